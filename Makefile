@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-live test-services lint
+
+# The ticket travels in the environment, unexpanded, so its text never meets make or the shell.
+unexport TICKET
+demo: export GRAPHFLOW_TICKET := $(value TICKET)
+demo: .venv/.runtime
+	@$(BIN)/python examples/refund_desk.py $${GRAPHFLOW_TICKET:+-- "$$GRAPHFLOW_TICKET"}
+
+test: .venv/.dev
+	$(BIN)/pytest -q -n auto
+
+test-live: .venv/.dev
+	$(BIN)/pytest -v -m live
+
+test-services: .venv/.dev
+	$(BIN)/pytest -q -m services
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Graphflow needs Python 3.11 or later: run make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.runtime: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e .
+	@touch $@
+
+.venv/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e '.[dev]'
+	@touch $@ .venv/.runtime

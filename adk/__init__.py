@@ -1,0 +1,1 @@
+"""Agents, and the Runner that makes any run durable."""

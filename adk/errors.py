@@ -1,0 +1,39 @@
+"""Errors about stored runs and agents."""
+
+from graphflow.errors import GraphflowError
+
+
+class CheckpointExistsError(GraphflowError):
+    """A new run was given the id of a stored one."""
+
+    def __init__(self, checkpoint_id: str) -> None:
+        super().__init__(checkpoint_id)
+        self.checkpoint_id = checkpoint_id
+
+    def __str__(self) -> str:
+        return (
+            f"A run with checkpoint id {self.checkpoint_id!r} already exists. "
+            "Continue it with resume(), or start this one under another id."
+        )
+
+
+class CheckpointNotFoundError(GraphflowError, LookupError):
+    """The store has no run with this id."""
+
+    def __init__(self, checkpoint_id: str) -> None:
+        super().__init__(checkpoint_id)
+        self.checkpoint_id = checkpoint_id
+
+    def __str__(self) -> str:
+        return (
+            f"No run has checkpoint id {self.checkpoint_id!r}. Check the id, and that this Runner "
+            "uses the store that the run started on; list_runs() shows what it holds."
+        )
+
+
+class RunConflictError(GraphflowError):
+    """Someone else has the run, or the conversation has an unfinished run."""
+
+
+class MaxIterationsError(GraphflowError):
+    """An agent's model still asked for tools after `max_iterations` calls."""

@@ -1,0 +1,119 @@
+"""What the Runner needs of a store."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal, Protocol
+
+Status = Literal["running", "interrupted", "completed", "cancelled", "failed", "crashed"]
+"""A run is "crashed" when it was never released and its owner is dead."""
+
+UNFINISHED: tuple[Status, ...] = ("running", "interrupted", "crashed")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunInfo:
+    """What a store knows about a run without reading its journal."""
+
+    checkpoint_id: str
+    target: str
+    """The name of the agent, graph or function."""
+    status: Status
+    conversation_id: str | None
+    created_at: datetime
+    updated_at: datetime
+    wake_at: datetime | None = None
+    """When an interrupted run can go on without an answer."""
+    cursor: str = ""
+    """Set by the store. Pass it to `list_runs` to get the runs that come after this one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Lease:
+    """The right to write one run. Each claim has a new token, which voids the earlier ones."""
+
+    checkpoint_id: str
+    token: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Ending:
+    """How an owner leaves a run."""
+
+    status: Status
+    at: datetime
+    wake_at: datetime | None = None
+    inbox_seen: int | None = None
+    """If the run waits for an event, how many letters it has looked at. With more than that in
+    the inbox, now or after a later `post`, an interrupted run's `wake_at` is at most `at`."""
+    conversation_entry: bytes | None = None
+    """To be appended to the run's conversation."""
+
+
+class Store(Protocol):
+    """Keeps runs, each a row of facts, a journal and an inbox; and conversations.
+
+    Each method is atomic, durable once it returns, and safe from any thread or event loop.
+    An unknown id raises `CheckpointNotFoundError`, a void lease `RunConflictError` (also when
+    its run was deleted), and any fault of the storage itself `StoreError`.
+    """
+
+    async def create(
+        self, run: RunInfo, records: Sequence[bytes], *, exclusive: bool = False
+    ) -> Lease:
+        """Add a run, owned by the caller, or raise `CheckpointExistsError`.
+
+        With `exclusive`, raise `RunConflictError` if its conversation has an unfinished run.
+        """
+
+    async def claim(self, checkpoint_id: str) -> tuple[Lease, RunInfo]:
+        """Own a run, which is then "running", and return it as it was before.
+
+        Raise `RunConflictError` if its owner is alive.
+        """
+
+    async def renew(self, lease: Lease) -> int:
+        """Show that the owner is alive, and return the number of letters in the run's inbox.
+
+        Owners call this several times a second, so it has to be cheap.
+        """
+
+    async def append(
+        self, lease: Lease, start: int, records: Sequence[bytes], ending: Ending | None = None
+    ) -> None:
+        """Write records at positions `start` and up, and with an `ending`, give the run up.
+
+        Positions that are filled already are skipped, so a write of unknown outcome can be
+        repeated. If a write with an `ending` fails, its owner counts as dead from then on.
+        """
+
+    async def read(self, checkpoint_id: str) -> list[bytes]:
+        """Return a run's journal."""
+
+    async def info(self, checkpoint_id: str) -> RunInfo:
+        """Return the facts about one run."""
+
+    async def find(
+        self,
+        *,
+        statuses: Collection[Status] | None = None,
+        target: str | None = None,
+        conversation_id: str | None = None,
+        wake_by: datetime | None = None,
+        updated_before: datetime | None = None,
+        cursor: str | None = None,
+        limit: int = 100,
+    ) -> list[RunInfo]:
+        """Return the runs that match every given filter, the last created first."""
+
+    async def post(self, checkpoint_id: str, letter: bytes) -> None:
+        """Add a letter to a run's inbox. Anyone may, at any time."""
+
+    async def inbox(self, checkpoint_id: str) -> list[bytes]:
+        """Return all the letters that were posted to a run, in order."""
+
+    async def conversation(self, conversation_id: str) -> list[bytes]:
+        """Return a conversation's entries in order: none, if it is unknown."""
+
+    async def delete(self, checkpoint_id: str) -> None:
+        """Remove a run and its inbox. Raise `RunConflictError` if its owner is alive."""

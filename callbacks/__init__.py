@@ -1,0 +1,1 @@
+"""Observers of runs: tracing and console output."""

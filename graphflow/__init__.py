@@ -1,0 +1,1 @@
+"""Typed, durable pipelines for language models."""

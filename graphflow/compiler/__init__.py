@@ -1,0 +1,1 @@
+"""From a builder's blueprint to a checked plan."""

@@ -1,0 +1,1 @@
+"""The three builders, and the Runnable that they compile to."""

@@ -1,0 +1,65 @@
+"""The root of our errors, and those that any kind of run can raise."""
+
+
+class GraphflowError(Exception):
+    """The base of every error that Graphflow raises."""
+
+
+class DefinitionError(GraphflowError, ValueError):
+    """A tool, agent, handler or option was set up in a way that cannot work."""
+
+
+class UsageError(GraphflowError, RuntimeError):
+    """A call that is not allowed here or now, such as a pause outside a Runner."""
+
+
+class InvalidValueError(GraphflowError, ValueError):
+    """A value is not what the place it was sent to takes."""
+
+
+class UnstorableValueError(GraphflowError, TypeError):
+    """A value or type would not come back from the journal as it went in."""
+
+
+class StepError(GraphflowError):
+    """A step failed. It looks the same live and replayed, so code that catches it replays too."""
+
+    def __init__(self, type_name: str, message: str) -> None:
+        super().__init__(type_name, message)
+        self.type_name = type_name
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.type_name}: {self.message}"
+
+
+class StepTimeoutError(GraphflowError, TimeoutError):
+    """A step or a run took longer than its `timeout=`."""
+
+
+class MaxStepsError(GraphflowError):
+    """A graph ran more nodes than its `max_steps`."""
+
+
+class InvalidAnswerError(GraphflowError, ValueError):
+    """An answer or event names no open pause, or is not of the type that the pause asks for."""
+
+
+class CheckpointMismatchError(GraphflowError):
+    """A stored run no longer fits the code. The run is left as it was."""
+
+    def __init__(self, address: str, reason: str) -> None:
+        super().__init__(address, reason)
+        self.address = address
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return (
+            f"The stored run no longer fits the code at step {self.address!r}: {self.reason}. "
+            "Resume it with the code that started it, keep the old path behind ctx.patched(), "
+            "or fork the run before that step."
+        )
+
+
+class StoreError(GraphflowError):
+    """The store could not be read or written, or holds something that we did not write."""

@@ -1,0 +1,113 @@
+"""Messages and their parts."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal, Self
+
+from pydantic import SerializerFunctionWrapHandler, model_serializer
+
+from graphflow.messages.usage import Usage
+
+Role = Literal["system", "user", "assistant", "tool"]
+
+
+def new_id() -> str:
+    """Make an id for a message or a tool call."""
+    return os.urandom(8).hex()
+
+
+class _Sparse:
+    """Leaves empty fields out of the data form, which most messages mostly consist of."""
+
+    __slots__ = ()
+
+    @model_serializer(mode="wrap")
+    def _without_empty_fields(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in serialize(self).items() if value}
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall(_Sparse):
+    """A model's request to run a tool.
+
+    If what the model wrote is no JSON object, `arguments` is empty and `unparsed` holds the text.
+    """
+
+    name: str = ""
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    _: KW_ONLY
+    id: str = field(default_factory=new_id)
+    unparsed: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ToolCallFragment:
+    """A piece of a tool call in a stream. Joining the chunks turns the pieces into calls."""
+
+    index: int | None = None
+    id: str = ""
+    name: str = ""
+    arguments: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment(_Sparse):
+    """An image or a file, given by an `https:` or a `data:` URL."""
+
+    url: str
+    _: KW_ONLY
+    media_type: str
+    name: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Message(_Sparse):
+    """One immutable message, or one chunk of a streamed message. Equality ignores `id`."""
+
+    role: Role
+    text: str = ""
+    _: KW_ONLY
+    id: str = field(default="", compare=False)
+    name: str = ""
+    attachments: tuple[Attachment, ...] = ()
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_fragments: tuple[ToolCallFragment, ...] = ()
+    tool_call_id: str = ""
+    is_error: bool = False
+    reasoning: str = ""
+    finish_reason: str = ""
+    usage: Usage | None = None
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    provider_data: Mapping[str, Any] = field(default_factory=dict)
+    """What a provider needs sent back, such as a signature. Only that provider reads it."""
+
+    @classmethod
+    def system(cls, text: str, **fields: Any) -> Self:
+        """An instruction to the model."""
+        return cls._new("system", text, fields)
+
+    @classmethod
+    def user(cls, text: str, *, attachments: Iterable[Attachment] = (), **fields: Any) -> Self:
+        """What a person says."""
+        return cls._new("user", text, fields, attachments=tuple(attachments))
+
+    @classmethod
+    def assistant(
+        cls, text: str = "", *, tool_calls: Iterable[ToolCall] = (), **fields: Any
+    ) -> Self:
+        """What a model says."""
+        return cls._new("assistant", text, fields, tool_calls=tuple(tool_calls))
+
+    @classmethod
+    def tool(
+        cls, text: str, tool_call_id: str, *, attachments: Iterable[Attachment] = (), **fields: Any
+    ) -> Self:
+        """The result of the tool call with the given id."""
+        return cls._new(
+            "tool", text, fields, tool_call_id=tool_call_id, attachments=tuple(attachments)
+        )
+
+    @classmethod
+    def _new(cls, role: Role, text: str, fields: dict[str, Any], **more: Any) -> Self:
+        return cls(role, text, id=fields.pop("id", None) or new_id(), **fields, **more)

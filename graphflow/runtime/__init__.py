@@ -1,0 +1,1 @@
+"""The step runtime, which graphs, agents and durable functions all run on."""

@@ -1,0 +1,1 @@
+"""Python's typing rules, applied at run time."""

@@ -1,0 +1,1 @@
+"""Values as data: how they are stored, compared and loaded."""
