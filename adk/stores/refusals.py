@@ -1,0 +1,45 @@
+"""The refusals that all our stores share, so that they read the same everywhere."""
+
+from adk.errors import RunConflictError
+from graphflow.errors import InvalidValueError, StoreError
+
+
+def still_running(checkpoint_id: str) -> RunConflictError:
+    """The run's owner is alive."""
+    return RunConflictError(
+        f"Run {checkpoint_id!r} is running, here or in another process. "
+        "Wait until it pauses or ends, or cancel it."
+    )
+
+
+def void_lease(checkpoint_id: str) -> RunConflictError:
+    """The caller no longer owns the run."""
+    return RunConflictError(
+        f"Run {checkpoint_id!r} was taken over, given up or deleted, so its former owner may not "
+        "write to it. Look up its status to see what became of it."
+    )
+
+
+def busy_conversation(conversation_id: str | None, checkpoint_id: str) -> RunConflictError:
+    """The conversation has an unfinished run."""
+    return RunConflictError(
+        f"Conversation {conversation_id!r} has an unfinished run, {checkpoint_id!r}. "
+        "Resume or cancel that run first."
+    )
+
+
+def gap(checkpoint_id: str, start: int, length: int) -> StoreError:
+    """A write starts past the journal's end."""
+    return StoreError(
+        f"The journal of run {checkpoint_id!r} has {length} records, so a write at position "
+        f"{start} would leave a gap. Resume the run to go on from what is stored."
+    )
+
+
+def read_cursor(cursor: str) -> int:
+    """Return the run number that a cursor stands for."""
+    if cursor.isascii() and cursor.isdigit() and len(cursor) < 19:
+        return int(cursor)
+    raise InvalidValueError(
+        f"{cursor!r} is not a cursor. Pass the `cursor` of the last run that was listed."
+    )
