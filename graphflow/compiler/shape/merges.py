@@ -90,17 +90,15 @@ class Merges:
         self._layout = layout
         self._seen: set[tuple[Level, Hashable]] = set()
         for node in layout.rank:
-            ways = exits[node]
+            ways = [way for way in exits[node] if not layout.rank.keys().isdisjoint(way.targets)]
             if len(ways) > 1 or any(way.pick != "one" and len(way.targets) > 1 for way in ways):
                 self._follow_fork(node, ways)
 
     def _follow_fork(self, fork: int, ways: Sequence[Exit]) -> None:
         layout = self._layout
         if len(ways) > 1 and fork in layout.level[fork].leavers:
-            ways = [way for way in ways if not layout.rank.keys().isdisjoint(way.targets)]
-            if len(ways) > 1:
-                self.faults[fork] = Fault("timing", (fork,), _SIDE_ARM)
-                return
+            self.faults[fork] = Fault("timing", (fork,), _SIDE_ARM)
+            return
 
         # A multi-branch's picks all stay in or all leave each loop: it forks on each level apart.
         frontiers: dict[Level, _Frontier] = defaultdict(_Frontier)
