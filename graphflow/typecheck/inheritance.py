@@ -1,0 +1,180 @@
+"""A type's arguments, as seen from the classes that it derives from."""
+
+from collections import abc
+from dataclasses import dataclass
+from types import FunctionType, NoneType
+from typing import Any, Generic, Protocol, Self, Tuple, TypeVar  # noqa: UP035
+
+from typing_extensions import NoDefault, is_typeddict
+
+from graphflow.typecheck import stdlib
+from graphflow.typecheck.forms import LITERALS, UNPACKS, is_model, is_starred, split, union
+from graphflow.typecheck.peeling import members
+from graphflow.typecheck.postponed import resolve
+from graphflow.typecheck.signatures import signature_of
+from graphflow.typecheck.variables import open_variables, replace
+
+# A class is one of these by having the method, whose result tells the type of its items.
+_ITEM_METHODS: dict[type, str] = {
+    abc.Iterable: "__iter__",
+    abc.Iterator: "__iter__",
+    abc.Collection: "__iter__",
+    abc.Reversible: "__iter__",
+    abc.AsyncIterable: "__aiter__",
+    abc.AsyncIterator: "__aiter__",
+}
+
+
+def arguments_as(tp: Any, base: type) -> tuple[Any, ...] | None:
+    """The type's arguments seen as `base`, `Any` where not given; None if it is no `base`."""
+    base = split(base)[0]
+    seen = [_arguments_as(member, base) for member in members(tp)]
+    known = [arguments for arguments in seen if arguments is not None]
+    if len(known) < len(seen) or len(set(map(len, known))) > 1:
+        return None
+    return known[0] if len(known) == 1 else tuple(map(union, zip(*known, strict=True)))
+
+
+def _arguments_as(tp: Any, base: type) -> tuple[Any, ...] | None:
+    origin, arguments = split(tp)
+    if origin in LITERALS:
+        return arguments_as(union(map(type, arguments)), base)
+    if not isinstance(origin, type) or origin is Any:
+        return None
+    if (declared := _inherited(tp, base)) is not None:
+        return declared
+    if not derives(origin, base):
+        return None
+    return (_item_type(tp, base),) if base in _ITEM_METHODS else (Any,) * len(parameters_of(base))
+
+
+def _inherited(tp: Any, base: type) -> tuple[Any, ...] | None:
+    origin, arguments = split(tp)
+    if origin is base:
+        if origin is tuple:
+            return (Any, ...) if tp in (tuple, Tuple) else arguments  # noqa: UP006
+        missing = parameters_of(origin)[len(arguments) :]
+        return (*arguments, *(_default(p) if arguments else Any for p in missing))
+    for parent in bases_of(tp):
+        if (found := _inherited(parent, base)) is not None:
+            return found
+    return None
+
+
+def _default(parameter: Any) -> Any:
+    default = getattr(parameter, "__default__", NoDefault)
+    return Any if default is NoDefault else NoneType if default is None else default
+
+
+def _item_type(tp: Any, base: type) -> Any:
+    cls = split(tp)[0]
+
+    def result(name: str) -> Any:
+        owner = next((c for c in cls.__mro__ if name in vars(c)), object)
+        if not isinstance(method := vars(owner).get(name), FunctionType):
+            return Any
+        return replace(signature_of(method).returns, bindings_in(tp, owner))
+
+    is_async = _ITEM_METHODS[base] == "__aiter__"
+    if hasattr(cls, step := "__anext__" if is_async else "__next__"):
+        return result(step)
+    iterator = result(_ITEM_METHODS[base])
+    if split(iterator)[0] is cls:
+        return Any
+    return (arguments_as(iterator, abc.AsyncIterable if is_async else abc.Iterable) or (Any,))[0]
+
+
+def derives(cls: type, base: type) -> bool:
+    """`issubclass`, but a protocol or TypedDict has only the subclasses that name it."""
+    if getattr(base, "_is_protocol", False) or is_typeddict(base):
+        return base in cls.__mro__
+    return issubclass(cls, base)
+
+
+def parameters_of(cls: Any) -> tuple[Any, ...]:
+    """The type parameters of a class."""
+    if cls in stdlib.PARAMETERS:
+        return stdlib.PARAMETERS[cls]
+    if is_model(cls):
+        return open_variables(cls)
+    if isinstance(own := vars(cls).get("__parameters__"), tuple):
+        return own
+    # `class Stack(list[T])` is generic without deriving from Generic.
+    bases = vars(cls).get("__orig_bases__", ())
+    return tuple(dict.fromkeys(p for base in bases for p in getattr(base, "__parameters__", ())))
+
+
+def bases_of(tp: Any) -> list[Any]:
+    """The direct bases of a type, with its arguments passed on to them."""
+    cls = split(tp)[0]
+    if cls is tuple:
+        return [abc.Sequence[union(shape_of(tp).items)]]  # type: ignore[misc]
+    if cls in stdlib.BASES:
+        bases = list(stdlib.BASES[cls])
+    else:
+        written = {split(base)[0]: base for base in vars(cls).get("__orig_bases__", ())}
+        if is_typeddict(cls):
+            bases = [*(b for c, b in written.items() if is_typeddict(c)), dict[str, object]]
+        elif is_named_tuple(cls) and tuple in cls.__bases__:
+            types = vars(cls).get("__annotations__", {})
+            bases = [tuple[*(resolve(types.get(name, Any), cls) for name in cls._fields)]]  # type: ignore[misc]
+        else:
+            bases = [written.get(b, b) for b in cls.__bases__ if b not in (Generic, Protocol)]
+            # In `class Tree(list["Tree"])` the argument is still text.
+            bases = [b if isinstance(b, type) else _resolved_base(b, cls) for b in bases]
+    bindings = bindings_in(tp, cls)
+    return [replace(base, bindings) for base in bases]
+
+
+def _resolved_base(base: Any, cls: type) -> Any:
+    resolved = resolve(base, cls)
+    return resolved if isinstance(split(resolved)[0], type) else split(base)[0]
+
+
+def bindings_in(tp: Any, owner: type) -> dict[Any, Any]:
+    """What `Self` and the type parameters of `owner`, one of its classes, mean for a type."""
+    parameters = parameters_of(owner)
+    arguments = (_inherited(tp, owner) or ()) if parameters else ()
+    if len(arguments) != len(parameters):
+        arguments = (Any,) * len(parameters)
+    pairs = zip(parameters, arguments, strict=True)
+    return {Self: tp} | {p: argument for p, argument in pairs if isinstance(p, TypeVar)}
+
+
+def is_named_tuple(cls: Any) -> bool:
+    """Whether this is a class made by `NamedTuple` or `namedtuple`, or a subclass of one."""
+    return isinstance(cls, type) and issubclass(cls, tuple) and hasattr(cls, "_fields")
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The item types of a tuple. The one at `repeated`, if any, occurs any number of times."""
+
+    items: tuple[Any, ...]
+    repeated: int | None = None
+
+    def stretched(self, length: int) -> tuple[Any, ...] | None:
+        """The item types of such a tuple with this length; None if there is none."""
+        items, at = self.items, self.repeated
+        if at is None:
+            return items if length == len(items) else None
+        count = length - len(items) + 1
+        return None if count < 0 else (*items[:at], *[items[at]] * count, *items[at + 1 :])
+
+
+def shape_of(tp: Any) -> Shape:
+    """The shape of a tuple type, a named tuple or another subclass of tuple."""
+    arguments = _inherited(tp, tuple) if isinstance(split(tp)[0], type) else None
+    if arguments is None or arguments[-1:] == (...,):
+        return Shape(arguments[:1] if arguments else (Any,), 0)
+    items: list[Any] = []
+    repeated = None
+    for argument in arguments:
+        origin, inner = split(argument)
+        if origin in UNPACKS or is_starred(argument):
+            part = shape_of(inner[0] if origin in UNPACKS else argument)
+            repeated = repeated if part.repeated is None else len(items) + part.repeated
+            items.extend(part.items)
+        else:
+            items.append(argument)
+    return Shape(tuple(items), repeated)
