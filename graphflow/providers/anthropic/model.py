@@ -1,0 +1,167 @@
+"""The model, and the requests that it writes."""
+
+import re
+from collections.abc import Iterator, Mapping
+from importlib.util import find_spec
+
+from graphflow.errors import DefinitionError
+from graphflow.messages.message import Attachment, Message, ToolCall
+from graphflow.models.chat_model import NO_OPTIONS, ModelOptions, ModelRequest
+from graphflow.providers import attachments
+from graphflow.providers.anthropic.reader import AnthropicReader
+from graphflow.providers.history import CallLabels, describe, in_order, stop_sequences
+from graphflow.providers.remote_model import RemoteModel
+from graphflow.providers.reply import Json
+from graphflow.providers.transport.address import ANTHROPIC
+from graphflow.providers.transport.endpoint import DEFAULT_TIMEOUT
+
+_VALID_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+_DEFAULT_MAX_TOKENS = 8192
+_LAST_VERSION_WITH_SAMPLING = "2023-06-01"
+_NOTHING = {"type": "text", "text": "…"}
+"""Stands in where the API demands text and the history has none."""
+
+
+class AnthropicModel(RemoteModel):
+    """A model behind Anthropic's Messages API. It needs the extra `anthropic`.
+
+    This API has no `seed`, and its current version refuses `temperature` and `top_p`. They are
+    left out, unless `headers={"anthropic-version": "2023-06-01"}` asks for the older version.
+    """
+
+    provider = "anthropic"
+    _vendor = ANTHROPIC
+    _path = "/v1/messages"
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        options: ModelOptions = NO_OPTIONS,
+        timeout: float | None = DEFAULT_TIMEOUT,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        """Set the model up, without connecting.
+
+        Args:
+            model: The server's name for the model.
+            base_url: The server, without `/v1`. The default is `ANTHROPIC_BASE_URL`, then
+                Anthropic's API.
+            api_key: The default is `ANTHROPIC_API_KEY`. `""` sends no key.
+            options: Settings for every call. A request's own options override them.
+            timeout: How many seconds the server may stay silent.
+            headers: Further HTTP headers.
+        """
+        if find_spec("anthropic") is None:
+            raise DefinitionError(
+                "AnthropicModel needs the anthropic package. In a clone of Graphflow, run: "
+                'pip install ".[anthropic]"'
+            )
+        super().__init__(
+            model,
+            base_url=base_url,
+            api_key=api_key,
+            options=options,
+            timeout=timeout,
+            headers=headers,
+        )
+
+    def _reader(self) -> AnthropicReader:
+        return AnthropicReader()
+
+    def _body(self, request: ModelRequest, options: ModelOptions, *, stream: bool) -> Json:
+        system, turns = self._conversation(request)
+        tools = [describe(tool, "input_schema") for tool in request.tools]
+        body = {
+            "system": system or None,
+            "messages": turns,
+            "tools": tools or None,
+            "tool_choice": _tool_choice(options.tool_choice) if tools else None,
+            "max_tokens": _DEFAULT_MAX_TOKENS if options.max_tokens is None else options.max_tokens,
+            "stop_sequences": stop_sequences(options),
+        }
+        if self._endpoint.address.headers.get("Anthropic-Version") == _LAST_VERSION_WITH_SAMPLING:
+            return {**body, "temperature": options.temperature, "top_p": options.top_p}
+        return body
+
+    def _conversation(self, request: ModelRequest) -> tuple[list[Json], list[Json]]:
+        """The opening system messages, and turns that alternate from the user to the user.
+
+        Only some models take a later system message, so it stays in its place as user text.
+        """
+        labels = CallLabels(request.tools, _VALID_ID)
+        system: list[Json] = []
+        turns: list[Json] = [{"role": "user", "content": []}]
+        for message in request.messages:
+            blocks = list(self._blocks(message, labels))
+            role = "assistant" if message.role == "assistant" else "user"
+            if message.role == "system" and len(turns) == 1 and not turns[0]["content"]:
+                system += blocks
+            elif role == turns[-1]["role"]:
+                turns[-1]["content"] += blocks
+            elif blocks:
+                turns.append({"role": role, "content": blocks})
+        if turns[-1]["role"] == "assistant":  # It would be a prefill, which many models refuse.
+            turns.append({"role": "user", "content": []})
+        for turn in turns[::2]:
+            results_first = sorted(turn["content"], key=lambda b: b["type"] != "tool_result")
+            turn["content"] = results_first or [_NOTHING]
+        return system, turns
+
+    def _blocks(self, message: Message, labels: CallLabels) -> Iterator[Json]:
+        if message.role in ("system", "assistant"):
+            attachments.refuse_attachments(message)
+        if message.role == "tool":
+            yield {
+                "type": "tool_result",
+                "tool_use_id": labels.result_id(message),
+                "content": _content(message) or [_NOTHING],
+                "is_error": message.is_error,
+            }
+        elif message.role != "assistant":
+            yield from _content(message)
+        elif message.text.strip() or message.tool_calls:  # A turn may not end in thinking.
+            layout = message.provider_data.get(self._maker, {}).get("layout", ())
+            for part, _ in in_order(message, layout):
+                if isinstance(part, str):
+                    yield from _text(part)
+                elif isinstance(part, ToolCall):
+                    id, name = labels.call_id(part), labels.name(part)
+                    yield {"type": "tool_use", "id": id, "name": name, "input": part.arguments}
+                else:
+                    yield part
+
+
+def _tool_choice(choice: str | None) -> Json | None:
+    if choice in ("auto", "none", "required"):
+        return {"type": "any" if choice == "required" else choice}
+    return {"type": "tool", "name": choice} if choice else None
+
+
+def _text(text: str) -> list[Json]:
+    """A blank block is refused."""
+    return [{"type": "text", "text": text}] if text.strip() else []
+
+
+def _content(message: Message) -> list[Json]:
+    return [*_text(message.text), *map(_block, message.attachments)]
+
+
+def _block(file: Attachment) -> Json:
+    if text := attachments.inline_text(file):
+        return {"type": "text", "text": text}
+    kind, data = attachments.media_type(file), attachments.base64_data(file)
+    source = (
+        {"type": "url", "url": file.url}
+        if data is None
+        else {"type": "base64", "media_type": kind, "data": data}
+    )
+    if attachments.is_image(file):
+        return {"type": "image", "source": source}
+    if kind == "application/pdf":
+        return {"type": "document", "source": source, "title": attachments.file_name(file)}
+    raise attachments.unsendable(
+        file, "this API takes images, PDFs, and text in a data: URL. Convert it to one of those"
+    )

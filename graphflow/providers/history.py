@@ -1,0 +1,90 @@
+"""Writing a request: the parts that all APIs share, whichever vendor made the history."""
+
+import re
+from collections.abc import Iterator, Sequence
+from hashlib import sha256
+from typing import Any
+
+from graphflow.messages.message import Message, ToolCall
+from graphflow.models.chat_model import ModelOptions, ToolDescription
+from graphflow.providers.reply import Json
+from graphflow.providers.transport.endpoint import encode
+
+_UNSAFE = re.compile(r"[^a-zA-Z0-9_-]")
+
+
+class CallLabels:
+    """The ids and names of one request's tool calls, changed only where a server would refuse.
+
+    A substitute depends only on the history before it, so prompt caches keep matching.
+    """
+
+    def __init__(self, tools: Sequence[ToolDescription], valid_id: re.Pattern[str]) -> None:
+        self._names = {tool.name: tool.name for tool in tools}
+        self._valid_id = valid_id
+        self._used: set[str] = set()
+        self._substitutes: dict[str, str] = {}
+
+    def call_id(self, call: ToolCall, *, trusted: bool = False) -> str:
+        """A valid id, and a new one: some servers number their calls afresh in every reply."""
+        id = call.id
+        if id in self._used or not (trusted or self._valid_id.fullmatch(id)):
+            digest = sha256(f"{len(self._used)} {id}".encode()).hexdigest()
+            id = self._substitutes[call.id] = f"call_{digest[:24]}"
+        self._used.add(id)
+        return id
+
+    def result_id(self, result: Message) -> str:
+        """The id given to the latest call that the result answers."""
+        return self._substitutes.get(result.tool_call_id, result.tool_call_id)
+
+    def name(self, call: ToolCall) -> str:
+        """A valid name, even for a tool that the model made up."""
+        if call.name not in self._names:
+            self._names[call.name] = _UNSAFE.sub("_", call.name)[:64] or "_"
+        return self._names[call.name]
+
+
+def arguments_text(call: ToolCall) -> str:
+    """Always a JSON object: servers parse it again, and would refuse `unparsed` text."""
+    return encode(call.arguments).decode()
+
+
+def describe(tool: ToolDescription, schema_field: str) -> Json:
+    """A tool's definition. Servers refuse an object schema that has no `properties`."""
+    schema = {"type": "object", "properties": {}, **tool.parameters}
+    description = {"description": tool.description} if tool.description else {}
+    return {"name": tool.name, **description, schema_field: schema}
+
+
+def stop_sequences(options: ModelOptions) -> list[str] | None:
+    """The `stop` option as a list. A lone string is one sequence, not one for each letter."""
+    stop = options.stop
+    return ([stop] if isinstance(stop, str) else list(stop)) if stop else None
+
+
+def in_order(message: Message, layout: Sequence[Json]) -> Iterator[tuple[Any, Json]]:
+    """A reply's texts, calls and signed blocks in their first order, each with its layout entry.
+
+    An entry is `{"block": …}`, `{"text": length}` or `{"call": True}`. The message decides what
+    is said: if a handler has rewritten it, the last text takes up the difference, and calls
+    beyond the layout's come at the end.
+    """
+    if not any("text" in entry for entry in layout):
+        first_call = next((n for n, entry in enumerate(layout) if "call" in entry), len(layout))
+        layout = [*layout[:first_call], {"text": 0}, *layout[first_call:]]
+    texts_left = sum("text" in entry for entry in layout)
+    text, calls = message.text, iter(message.tool_calls)
+    for entry in layout:
+        if "block" in entry:
+            yield entry["block"], entry
+        elif "text" in entry:
+            texts_left -= 1
+            end = entry["text"] if texts_left else len(text)
+            piece, text = text[:end], text[end:]
+            if piece:
+                yield piece, entry
+        elif call := next(calls, None):
+            yield call, entry
+    for call in calls:
+        yield call, {}

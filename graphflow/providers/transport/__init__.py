@@ -1,0 +1,1 @@
+"""HTTP to a model server, through the vendor's SDK."""

@@ -1,0 +1,118 @@
+"""Where a server is and how to sign in to it, with the secrets kept apart."""
+
+import os
+import re
+from base64 import b64encode
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
+
+from graphflow.errors import DefinitionError
+
+
+@dataclass(frozen=True, slots=True)
+class Vendor:
+    """An SDK and its conventions."""
+
+    package: str
+    client_class: str
+    default_url: str
+    client_options: Mapping[str, Any]
+
+    @property
+    def url_variable(self) -> str:
+        return f"{self.package.upper()}_BASE_URL"
+
+    @property
+    def key_variable(self) -> str:
+        return f"{self.package.upper()}_API_KEY"
+
+
+OPENAI = Vendor("openai", "AsyncOpenAI", "https://api.openai.com/v1", {})
+# Its own spans would double ours.
+ANTHROPIC = Vendor(
+    "anthropic", "AsyncAnthropic", "https://api.anthropic.com", {"open_telemetry": False}
+)
+
+
+class Address:
+    """A server's URL, which is safe to show, and the credentials, which are not."""
+
+    def __init__(
+        self, vendor: Vendor, base_url: str | None, api_key: str | None, headers: Mapping[str, str]
+    ) -> None:
+        if base_url is None:
+            base_url = os.environ.get(vendor.url_variable, "").strip() or vendor.default_url
+        if api_key is None:
+            api_key = os.environ.get(vendor.key_variable, "")
+        parts = _split(base_url.strip(), vendor)
+        self.host = parts.hostname or ""
+        self.url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
+        self.query = dict(parse_qsl(parts.query, keep_blank_values=True))
+        self.key = _header_value(api_key, f"api_key (or {vendor.key_variable})")
+        self.headers = {
+            name.title(): _header_value(value, f"The header {name!r}")
+            for name, value in headers.items()
+        }
+        user, password = unquote(parts.username or ""), unquote(parts.password or "")
+        if user or password:
+            login = b64encode(f"{user}:{password}".encode()).decode()
+            self.headers.setdefault("Authorization", f"Basic {login}")
+        self._secrets = {
+            self.key,
+            password or user,
+            *self.query.values(),
+            *(pair.partition("=")[2] for pair in parts.query.split("&")),
+            *(value.rpartition(" ")[2] for value in self.headers.values()),
+        }
+
+    def redact(self, text: str) -> str:
+        """The text without our credentials, which some servers echo."""
+        for secret in sorted(self._secrets, key=len, reverse=True):
+            if len(secret) >= 8:
+                text = text.replace(secret, "***")
+            elif len(secret) >= 3:  # A stand-in key like "test" must not garble other words.
+                text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
+        return text
+
+    def redact_chain(self, error: BaseException | None) -> None:
+        """Clean an SDK's error and its causes in place, as tracebacks print them all."""
+        seen = set()
+        while error is not None and id(error) not in seen:
+            seen.add(id(error))
+            error.args = tuple(map(self._redact_value, error.args))
+            for name in vars(error).keys() & {"message", "body"}:
+                setattr(error, name, self._redact_value(getattr(error, name)))
+            error = error.__cause__ or error.__context__
+
+    def _redact_value(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._redact_value(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._redact_value(item) for item in value]
+        if isinstance(value, BaseException):
+            value.args = tuple(map(self._redact_value, value.args))
+        return self.redact(value) if isinstance(value, str) else value
+
+
+def _split(url: str, vendor: Vendor) -> SplitResult:
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or not url.isprintable():
+        # The URL is not quoted: where it cannot be parsed, its password cannot be found.
+        raise DefinitionError(
+            f"base_url (or {vendor.url_variable}) is not a valid URL. It needs http:// or "
+            f"https:// and a host, like {vendor.default_url}."
+        )
+    return parts
+
+
+def _header_value(value: str, what: str) -> str:
+    value = value.strip()
+    if not (value.isascii() and value.isprintable()):
+        raise DefinitionError(f"{what} must be one line of ASCII text. Copy it again.")
+    return value
