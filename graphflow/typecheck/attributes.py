@@ -10,7 +10,7 @@ from types import CodeType, FunctionType
 from typing import Any, Final
 
 from graphflow.typecheck.fields import declared, fields_of
-from graphflow.typecheck.forms import CALLABLE, is_model, split
+from graphflow.typecheck.forms import CALLABLE, UNPACKS, is_model, split
 from graphflow.typecheck.inheritance import bindings_in
 from graphflow.typecheck.signatures import Signature, signature_of, without_self
 from graphflow.typecheck.stdlib import SPECIAL_RESULTS
@@ -70,7 +70,8 @@ def _defined(name: str, value: Any, bindings: dict[Any, Any]) -> Attribute | Non
 
 def _may_assign(cls: type, name: str) -> bool:
     """Whether instances may get the attribute from code, as in `self.name = name`."""
-    if hasattr(cls, "__getattr__") and not is_model(cls) and not name.startswith("__"):
+    is_dynamic = any("__getattr__" in vars(owner) for owner in cls.__mro__)
+    if is_dynamic and not is_model(cls) and not name.startswith("__"):
         return True
     return any(
         isinstance(value, FunctionType) and _stores(value.__code__, name)
@@ -87,7 +88,7 @@ def _stores(code: CodeType, name: str) -> bool:
 
 def _callable_signature(arguments: tuple[Any, ...]) -> Signature:
     takes, returns = arguments or (..., Any)
-    if not isinstance(takes, list):
+    if not isinstance(takes, list) or any(split(tp)[0] in UNPACKS for tp in takes):
         return Signature(ANY_PARAMETERS, returns, "sync")
     parameters = [
         Parameter(f"_{index}", Parameter.POSITIONAL_ONLY, annotation=tp)

@@ -7,11 +7,12 @@ from typing import Any, TypeVar
 
 from typing_extensions import get_protocol_members, is_protocol, is_typeddict
 
+from graphflow.typecheck.arguments import arguments_as
 from graphflow.typecheck.attributes import attribute_of, result_of
 from graphflow.typecheck.fields import fields_of
 from graphflow.typecheck.fit import Fit, fits
 from graphflow.typecheck.forms import CALLABLE, LITERALS, is_any, split, union
-from graphflow.typecheck.inheritance import arguments_as, derives, shape_of
+from graphflow.typecheck.inheritance import derives, shape_of
 from graphflow.typecheck.peeling import alternatives, members
 from graphflow.typecheck.signatures import Signature
 from graphflow.typecheck.structural import parameter_pairs

@@ -56,15 +56,7 @@ def _read(tp: Any) -> dict[str, Field] | None:
     if is_typeddict(cls):
         return _keys(tp)
     if dataclasses.is_dataclass(cls):
-        frozen = cls.__dataclass_params__.frozen  # type: ignore[union-attr]
-        return {
-            f.name: Field(
-                declared(tp, f.name)[0],
-                f.init and f.default is MISSING and f.default_factory is MISSING,
-                frozen,
-            )
-            for f in dataclasses.fields(cls)
-        }
+        return _dataclass_fields(tp)
     if is_named_tuple(cls):
         optional = cls._field_defaults
         return {n: Field(declared(tp, n)[0], n not in optional, True) for n in cls._fields}
@@ -82,6 +74,22 @@ def _model_fields(tp: Any) -> dict[str, Field]:
             frozen or bool(info.frozen),
         )
         for name, info in cls.model_fields.items()
+    }
+
+
+def _dataclass_fields(tp: Any) -> dict[str, Field]:
+    cls = split(tp)[0]
+
+    def is_required(field: dataclasses.Field[Any]) -> bool:
+        # In a pydantic dataclass, what looks like a default may be a `Field()` without one.
+        if info := getattr(cls, "__pydantic_fields__", {}).get(field.name):
+            return field.init and bool(info.is_required())
+        return field.init and field.default is MISSING and field.default_factory is MISSING
+
+    frozen = cls.__dataclass_params__.frozen
+    return {
+        field.name: Field(declared(tp, field.name)[0], is_required(field), frozen)
+        for field in dataclasses.fields(cls)
     }
 
 

@@ -7,10 +7,11 @@ from typing import Any, NewType, TypeVar
 from typing_extensions import get_protocol_members, is_protocol, is_typeddict
 
 from graphflow.typecheck import nominal, structural
+from graphflow.typecheck.arguments import arguments_as
 from graphflow.typecheck.attributes import attribute_of
 from graphflow.typecheck.degrees import Degree
 from graphflow.typecheck.forms import BOTTOMS, CALLABLE, LITERALS, is_any, literal, split
-from graphflow.typecheck.inheritance import arguments_as, derives
+from graphflow.typecheck.inheritance import derives
 from graphflow.typecheck.peeling import alternatives
 from graphflow.typecheck.signatures import Signature
 from graphflow.typecheck.stdlib import PROMOTIONS
@@ -107,11 +108,16 @@ class Comparison:
             return self._callables(source, target)
         (cls, given), (base, wanted) = split(source), split(target)
         if cls in LITERALS:
-            return Degree.NONE if base in LITERALS else self(type(given[0]), target)
+            # A literal is of exactly its class, so it is of no subclass.
+            kind = type(given[0])
+            is_subclass = isinstance(base, type) and kind in base.__mro__[1:]
+            return Degree.NONE if base in LITERALS or is_subclass else self(kind, target)
         if base in LITERALS:
             kind = type(wanted[0])
             return min(self(source, kind), self(kind, source), Degree.SOME)
-        if cls is object or not (isinstance(cls, type) and isinstance(base, type)):
+        if not (isinstance(cls, type) and isinstance(base, type)):
+            return Degree.GRADUAL  # A form unknown to us says as little as `Any`.
+        if cls is object:
             return Degree.SOME
         if is_typeddict(cls) or is_typeddict(base):
             return self._typed_dicts(source, target)
@@ -125,8 +131,8 @@ class Comparison:
             return nominal.upcast(self, source, target)
         if issubclass(cls, PROMOTIONS.get(base, ())):
             return Degree.ALL
-        if cls is type and issubclass(base, type) and split(source)[1]:
-            return Degree.ALL if isinstance(split(source)[1][0], base) else Degree.SOME
+        if cls is type and any(derives(type(tp), base) for tp in split(source)[1]):
+            return Degree.GRADUAL if split(target)[1] else Degree.ALL  # By its metaclass.
         if is_protocol(base):
             degree = structural.attributes(self, source, target, get_protocol_members(base))
             return degree or self._narrowed(source, target)
@@ -155,6 +161,8 @@ class Comparison:
                 return structural.mapping_to_typed_dict(self, source, target)
             is_subclass = derives(cls, abc.Mapping)
             return Degree.NONE if is_subclass else min(self(source, dict[str, Any]), Degree.SOME)
+        if is_protocol(base):
+            return self(dict[str, object], target)
         if not (derives(dict, base) and derives(base, abc.Mapping)):
             is_subclass = derives(base, abc.Mapping)
             return Degree.NONE if is_subclass else self(abc.Mapping[str, object], target)

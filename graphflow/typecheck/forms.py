@@ -85,7 +85,17 @@ def union(types: Iterable[Any]) -> Any:
             distinct.append(NoneType if tp is None else tp)
     if len(distinct) < 2:
         return distinct[0] if distinct else Never
-    return Union[tuple(distinct)]  # noqa: UP007
+    try:
+        return Union[tuple(distinct)]  # noqa: UP007
+    except TypeError:  # In older Pythons a union cannot hold unhashable metadata.
+        return Union[tuple(map(_without_metadata, distinct))]  # noqa: UP007
+
+
+def _without_metadata(tp: Any) -> Any:
+    origin, arguments = split(tp)
+    if origin is Annotated:
+        return _without_metadata(arguments[0])
+    return map_arguments(tp, _without_metadata)
 
 
 def literal(value: Any) -> Any:

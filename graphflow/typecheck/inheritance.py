@@ -1,54 +1,20 @@
-"""A type's arguments, as seen from the classes that it derives from."""
+"""The bases of a class, and the type arguments that it passes on to them."""
 
 from collections import abc
 from dataclasses import dataclass
-from types import FunctionType, NoneType
+from types import NoneType
 from typing import Any, Generic, Protocol, Self, Tuple, TypeVar  # noqa: UP035
 
 from typing_extensions import NoDefault, is_typeddict
 
 from graphflow.typecheck import stdlib
-from graphflow.typecheck.forms import LITERALS, UNPACKS, is_model, is_starred, split, union
-from graphflow.typecheck.peeling import members
+from graphflow.typecheck.forms import UNPACKS, is_model, is_starred, split, union
 from graphflow.typecheck.postponed import resolve
-from graphflow.typecheck.signatures import signature_of
 from graphflow.typecheck.variables import open_variables, replace
 
-# A class is one of these by having the method, whose result tells the type of its items.
-_ITEM_METHODS: dict[type, str] = {
-    abc.Iterable: "__iter__",
-    abc.Iterator: "__iter__",
-    abc.Collection: "__iter__",
-    abc.Reversible: "__iter__",
-    abc.AsyncIterable: "__aiter__",
-    abc.AsyncIterator: "__aiter__",
-}
 
-
-def arguments_as(tp: Any, base: type) -> tuple[Any, ...] | None:
-    """The type's arguments seen as `base`, `Any` where not given; None if it is no `base`."""
-    base = split(base)[0]
-    seen = [_arguments_as(member, base) for member in members(tp)]
-    known = [arguments for arguments in seen if arguments is not None]
-    if len(known) < len(seen) or len(set(map(len, known))) > 1:
-        return None
-    return known[0] if len(known) == 1 else tuple(map(union, zip(*known, strict=True)))
-
-
-def _arguments_as(tp: Any, base: type) -> tuple[Any, ...] | None:
-    origin, arguments = split(tp)
-    if origin in LITERALS:
-        return arguments_as(union(map(type, arguments)), base)
-    if not isinstance(origin, type) or origin is Any:
-        return None
-    if (declared := _inherited(tp, base)) is not None:
-        return declared
-    if not derives(origin, base):
-        return None
-    return (_item_type(tp, base),) if base in _ITEM_METHODS else (Any,) * len(parameters_of(base))
-
-
-def _inherited(tp: Any, base: type) -> tuple[Any, ...] | None:
+def inherited(tp: Any, base: type) -> tuple[Any, ...] | None:
+    """The arguments that a class passes on to `base`; None if it does not inherit from it."""
     origin, arguments = split(tp)
     if origin is base:
         if origin is tuple:
@@ -56,7 +22,7 @@ def _inherited(tp: Any, base: type) -> tuple[Any, ...] | None:
         missing = parameters_of(origin)[len(arguments) :]
         return (*arguments, *(_default(p) if arguments else Any for p in missing))
     for parent in bases_of(tp):
-        if (found := _inherited(parent, base)) is not None:
+        if (found := inherited(parent, base)) is not None:
             return found
     return None
 
@@ -64,24 +30,6 @@ def _inherited(tp: Any, base: type) -> tuple[Any, ...] | None:
 def _default(parameter: Any) -> Any:
     default = getattr(parameter, "__default__", NoDefault)
     return Any if default is NoDefault else NoneType if default is None else default
-
-
-def _item_type(tp: Any, base: type) -> Any:
-    cls = split(tp)[0]
-
-    def result(name: str) -> Any:
-        owner = next((c for c in cls.__mro__ if name in vars(c)), object)
-        if not isinstance(method := vars(owner).get(name), FunctionType):
-            return Any
-        return replace(signature_of(method).returns, bindings_in(tp, owner))
-
-    is_async = _ITEM_METHODS[base] == "__aiter__"
-    if hasattr(cls, step := "__anext__" if is_async else "__next__"):
-        return result(step)
-    iterator = result(_ITEM_METHODS[base])
-    if split(iterator)[0] is cls:
-        return Any
-    return (arguments_as(iterator, abc.AsyncIterable if is_async else abc.Iterable) or (Any,))[0]
 
 
 def derives(cls: type, base: type) -> bool:
@@ -134,7 +82,7 @@ def _resolved_base(base: Any, cls: type) -> Any:
 def bindings_in(tp: Any, owner: type) -> dict[Any, Any]:
     """What `Self` and the type parameters of `owner`, one of its classes, mean for a type."""
     parameters = parameters_of(owner)
-    arguments = (_inherited(tp, owner) or ()) if parameters else ()
+    arguments = (inherited(tp, owner) or ()) if parameters else ()
     if len(arguments) != len(parameters):
         arguments = (Any,) * len(parameters)
     pairs = zip(parameters, arguments, strict=True)
@@ -164,7 +112,7 @@ class Shape:
 
 def shape_of(tp: Any) -> Shape:
     """The shape of a tuple type, a named tuple or another subclass of tuple."""
-    arguments = _inherited(tp, tuple) if isinstance(split(tp)[0], type) else None
+    arguments = inherited(tp, tuple) if isinstance(split(tp)[0], type) else None
     if arguments is None or arguments[-1:] == (...,):
         return Shape(arguments[:1] if arguments else (Any,), 0)
     items: list[Any] = []

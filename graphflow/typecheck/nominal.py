@@ -7,9 +7,10 @@ from typing import Any, TypeVar
 from typing_extensions import is_protocol
 
 from graphflow.typecheck import structural
+from graphflow.typecheck.arguments import arguments_as
 from graphflow.typecheck.degrees import Compare, Degree, contravariant, each, invariant
 from graphflow.typecheck.forms import is_any, split
-from graphflow.typecheck.inheritance import arguments_as, bases_of, parameters_of, shape_of
+from graphflow.typecheck.inheritance import bases_of, parameters_of, shape_of
 
 
 def upcast(compare: Compare, source: Any, target: Any) -> Degree:

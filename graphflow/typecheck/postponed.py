@@ -15,9 +15,10 @@ def resolve(annotation: Any, owner: Any) -> Any:
     if type(annotation) is type:
         return annotation
     try:
-        resolved = _evaluate(annotation, _Scope(owner), ())
+        scope = _Scope(owner)
+        resolved = _evaluate(annotation, scope, scope.globals, ())
     except Exception:  # An annotation is any expression, so it can fail in any way.
-        return Unresolved(describe(annotation))
+        return Unresolved(describe(annotation).strip("'\""))
     return NoneType if resolved is None else resolved
 
 
@@ -30,18 +31,18 @@ def _module(name: str | None) -> dict[str, Any]:
     return getattr(sys.modules.get(name or ""), "__dict__", {})
 
 
-def _evaluate(tp: Any, scope: "_Scope", entered: tuple[str, ...]) -> Any:
+def _evaluate(tp: Any, scope: "_Scope", names: dict[str, Any], entered: tuple[str, ...]) -> Any:
     if isinstance(tp, ForwardRef):
-        text, names = tp.__forward_arg__, _module(tp.__forward_module__) or scope.globals
+        text, names = tp.__forward_arg__, _module(tp.__forward_module__) or names
     elif isinstance(tp, str):
-        text, names = tp, scope.globals
+        text = tp
     else:
-        return map_arguments(tp, lambda argument: _evaluate(argument, scope, entered))
+        return map_arguments(tp, lambda argument: _evaluate(argument, scope, names, entered))
     if text in entered:
         # An alias that names itself stays a reference, to be followed one level at a time.
         return ForwardRef(text, module=names.get("__name__"))
     found = eval(_compiled(text), names, scope)  # type: ignore[arg-type]
-    return _evaluate(found, scope, (*entered, text))
+    return _evaluate(found, scope, names, (*entered, text))
 
 
 @lru_cache(maxsize=1024)

@@ -3,14 +3,16 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, lru_cache, partial
 from inspect import Parameter
 from types import FunctionType, MethodType
 from typing import Any, Literal, Self, get_origin
 from weakref import WeakKeyDictionary
 
 from graphflow.errors import DefinitionError
-from graphflow.typecheck.forms import Unresolved
+from graphflow.typecheck import variables
+from graphflow.typecheck.forms import Unresolved, split
+from graphflow.typecheck.inheritance import bindings_in
 from graphflow.typecheck.postponed import globals_of, resolve
 
 Style = Literal["sync", "async", "generator", "async_generator"]
@@ -38,6 +40,12 @@ class Signature:
         """The signature with `change` applied to each of its types."""
         parameters = tuple(p.replace(annotation=change(p.annotation)) for p in self.parameters)
         return Signature(parameters, change(self.returns), self.style)
+
+    @cached_property
+    def _is_open(self) -> bool:
+        """Whether it mentions a type variable or `Self`."""
+        types = [self.returns, *(p.annotation for p in self.parameters)]
+        return variables.is_generic(types) or variables.replace(types, {Self: Any}) is not types
 
 
 class _Cache:
@@ -92,10 +100,29 @@ def without_self(signature: Signature) -> Signature:
 
 def _method(function: FunctionType, receiver: Any) -> Signature:
     signature = _methods.get(function)
-    if signature.returns is Self:
-        cls = receiver if isinstance(receiver, type) else type(receiver)
-        return Signature(signature.parameters, cls, signature.style)
-    return signature
+    if not signature._is_open:
+        return signature
+    if isinstance(receiver, type):
+        return _method_of(function, receiver)
+    cls: Any = type(receiver)
+    try:
+        return _method_of(function, getattr(receiver, "__dict__", {}).get("__orig_class__", cls))
+    except TypeError:  # Annotated metadata need not be hashable.
+        return _method_of(function, cls)
+
+
+@lru_cache(maxsize=256)
+def _method_of(function: FunctionType, tp: Any) -> Signature:
+    """A method's signature with `Self` and the variables of its class filled in."""
+    classes = split(tp)[0].__mro__
+    owner = next((c for c in classes if function in map(_unbound, vars(c).values())), object)
+    bindings = bindings_in(tp, owner)
+    return _methods.get(function).map(lambda annotation: variables.replace(annotation, bindings))
+
+
+def _unbound(attribute: Any) -> Any:
+    function = attribute.__func__ if isinstance(attribute, classmethod) else attribute
+    return function if isinstance(function, FunctionType) else None
 
 
 def _function(fn: FunctionType) -> Signature:
@@ -118,12 +145,12 @@ def _function(fn: FunctionType) -> Signature:
     return Signature(tuple(parameters), types.get("return", Any), style)
 
 
-def _inspected(fn: Any, owner: Any = None) -> Signature:
+def _inspected(fn: Any) -> Signature:
     try:
         raw = inspect.signature(fn)
     except (TypeError, ValueError):  # Many builtins do not say.
         return Signature(_ONE_VALUE, Any, "sync")
-    owner = owner or _author(fn)
+    owner = _author(fn)
     signature = Signature(tuple(raw.parameters.values()), raw.return_annotation, _style(fn))
     return signature.map(lambda tp: Any if tp is Parameter.empty else resolve(tp, owner))
 

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator
 from inspect import Parameter
 from typing import Any
 
+from graphflow.typecheck.arguments import arguments_as
 from graphflow.typecheck.attributes import Attribute, attribute_of, result_of
 from graphflow.typecheck.degrees import Compare, Degree, contravariant, each, invariant
 from graphflow.typecheck.fields import Field, fields_of
 from graphflow.typecheck.forms import is_any, is_model, split
-from graphflow.typecheck.inheritance import Shape, arguments_as
+from graphflow.typecheck.inheritance import Shape
 from graphflow.typecheck.signatures import POSITIONAL, Signature
 
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)

@@ -5,16 +5,18 @@ from collections import abc
 from collections.abc import Iterable, Iterator
 from dataclasses import is_dataclass
 from difflib import get_close_matches
+from functools import cached_property
 from itertools import repeat
 from typing import Any, NamedTuple, TypeVar
 
 from typing_extensions import get_protocol_members, is_protocol, is_typeddict
 
+from graphflow.typecheck.arguments import arguments_as
 from graphflow.typecheck.attributes import attribute_of
 from graphflow.typecheck.fields import extra_items, fields_of
 from graphflow.typecheck.fit import Fit, fits
 from graphflow.typecheck.forms import BOTTOMS, CALLABLE, LITERALS, is_any, is_model, split
-from graphflow.typecheck.inheritance import arguments_as, derives, is_named_tuple, shape_of
+from graphflow.typecheck.inheritance import derives, is_named_tuple, shape_of
 from graphflow.typecheck.peeling import members
 from graphflow.typecheck.signatures import Signature, signature_of
 from graphflow.typecheck.spelling import describe
@@ -74,7 +76,11 @@ class _Inspection:
         literals = [split(case)[1] for case in self._cases_of(tp) if split(case)[0] in LITERALS]
         if any(type(value) is type(constant) for group in literals for constant in group):
             return _Fault("", f"is {_a(type(value))}, but not {_a(tp)}")
-        return _wrong_kind(value, tp)
+        return _wrong_kind(value, upper_bound(tp) if isinstance(tp, TypeVar) else tp)
+
+    @cached_property
+    def _source_keys(self) -> set[str]:
+        return _declared_keys(self._source)
 
     def _cases_of(self, tp: Any) -> list[Any]:
         if id(tp) not in self._cases:
@@ -147,7 +153,7 @@ class _Inspection:
             elif (extra := extra_items(tp)) is not None:
                 if fault := self.check(item, extra):
                     return fault.under(f"[{_shown(key, index)}]")
-            elif key not in _declared_keys(self._source):
+            elif key not in self._source_keys:
                 reason = f"has the key {_shown(key, index)}, which {describe(tp)} does not declare"
                 meant = get_close_matches(key.lower(), absent, 1) if isinstance(key, str) else []
                 return _Fault("", reason + "".join(f" (did you mean {m!r}?)" for m in meant))
