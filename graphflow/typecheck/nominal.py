@@ -60,7 +60,7 @@ def _arguments(compare: Compare, base: type, source: Any, target: Any) -> Degree
 
 def _argument(compare: Compare, parameter: Any, given: Any, wanted: Any) -> Degree:
     if _is_inferred(parameter):
-        return compare(given, wanted) or contravariant(compare, given, wanted)
+        return max(compare(given, wanted), contravariant(compare, given, wanted))
     if parameter.__covariant__:
         return compare(given, wanted)
     if parameter.__contravariant__:

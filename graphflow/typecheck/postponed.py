@@ -32,6 +32,8 @@ def _module(name: str | None) -> dict[str, Any]:
 
 
 def _evaluate(tp: Any, scope: "_Scope", names: dict[str, Any], entered: tuple[str, ...]) -> Any:
+    if type(tp) is type:
+        return tp
     if isinstance(tp, ForwardRef):
         text, names = tp.__forward_arg__, _module(tp.__forward_module__) or names
     elif isinstance(tp, str):

@@ -41,7 +41,7 @@ def misfit(value: Any, tp: Any, *, source: Any = Any) -> str | None:
     `source` is the type that the value was declared as. A key that one of its TypedDicts
     declares is no slip, so it may be passed to a TypedDict that lacks it.
     """
-    if type(value) is tp or tp is Any:
+    if _plainly_is(value, tp):
         return None
     try:
         fault = _Inspection(source).check(value, tp)
@@ -60,11 +60,11 @@ class _Inspection:
         self._cases: dict[int, tuple[Any, list[Any]]] = {}
 
     def check(self, value: Any, tp: Any) -> _Fault | None:
-        if type(value) is tp or tp is Any:
+        if _plainly_is(value, tp):
             return None
         faults = []
         for case in self._cases_of(tp):
-            if type(value) is case:
+            if _plainly_is(value, case):
                 return None
             if _is_kind(value, case):
                 if (fault := self._once(value, case)) is None:
@@ -186,6 +186,13 @@ class _Inspection:
             if fits(own, wanted.type) is Fit.NO:
                 return _Fault(f".{name}", f"is not as {describe(tp)} declares it")
         return None
+
+
+def _plainly_is(value: Any, tp: Any) -> bool:
+    """Settle the usual cases, which need no look inside the value."""
+    if type(value) is tp or tp is Any:
+        return True
+    return type(tp) is type and isinstance(value, (tp, PROMOTIONS.get(tp, ())))
 
 
 def _is_kind(value: Any, tp: Any) -> bool:

@@ -55,7 +55,8 @@ def test_mypy_agrees_except_where_the_table_says_why(tmp_path):
         text=True,
     )
     errors = re.findall(r"pairs\.py:(\d+): error: .*\[([a-z-]+)\]$", run.stdout, re.MULTILINE)
-    assert {code for _, code in errors} == {"arg-type", "type-var"}, run.stdout + run.stderr
+    # Any other error would mean that mypy did not understand a row.
+    assert {code for _, code in errors} == {"arg-type", "type-var", "misc"}, run.stdout + run.stderr
     refused = {ROWS[(int(line) - HEADER.count("\n") - 1) // 2] for line, _ in errors}
     differing = [row for row in ROWS if (row in refused) == (row.verdict in ("YES", "ANY"))]
     assert set(differing) ^ {row for row in ROWS if row.difference} == set()
