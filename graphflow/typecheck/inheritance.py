@@ -36,7 +36,7 @@ def derives(cls: type, base: type) -> bool:
     """`issubclass`, but a protocol or TypedDict has only the subclasses that name it."""
     if getattr(base, "_is_protocol", False) or is_typeddict(base):
         return base in cls.__mro__
-    return issubclass(cls, base)
+    return issubclass(cls, (base, stdlib.FILES.get(base, ())))
 
 
 def parameters_of(cls: Any) -> tuple[Any, ...]:

@@ -1,6 +1,7 @@
 """Seeing through the wrappers that do not change which values a type has."""
 
 from dataclasses import InitVar
+from datetime import date, datetime
 from functools import lru_cache
 from types import NoneType, SimpleNamespace, UnionType
 from typing import Annotated, Any, ForwardRef, LiteralString, NewType
@@ -11,6 +12,17 @@ from graphflow.typecheck.forms import ALIASES, QUALIFIERS, UNIONS, split
 from graphflow.typecheck.postponed import resolve
 from graphflow.typecheck.variables import replace
 
+# Classes that only ask for validation. Their values, and what static checkers see, are plain.
+_PYDANTIC_MARKERS = {
+    "EmailStr": (str,),
+    "PastDate": (date,),
+    "FutureDate": (date,),
+    "AwareDatetime": (datetime,),
+    "NaiveDatetime": (datetime,),
+    "PastDatetime": (datetime,),
+    "FutureDatetime": (datetime,),
+}
+
 
 def members(tp: Any) -> tuple[Any, ...]:
     """The alternatives of a union, flat and unwrapped, or the one type that is no union."""
@@ -19,7 +31,7 @@ def members(tp: Any) -> tuple[Any, ...]:
 
 def alternatives(tp: Any, *, keep_new_types: bool = True) -> tuple[Any, ...]:
     """Like `members`, but a `NewType` stays itself."""
-    if type(tp) is type:
+    if type(tp) is type and tp.__name__ not in _PYDANTIC_MARKERS:
         return (tp,)
     found: list[Any] = []
     seen: list[Any] = []  # An alias may be a member of itself.
@@ -52,6 +64,8 @@ def _unwrapped(tp: Any) -> tuple[Any, ...]:
         return (replace(_value_of(origin), bindings) if bindings else _value_of(origin),)
     if isinstance(tp, str | ForwardRef):
         return (resolve(tp, SimpleNamespace()),)
+    if type(tp) is type and tp.__module__.startswith("pydantic."):
+        return _PYDANTIC_MARKERS.get(tp.__name__, ())
     if isinstance(tp, InitVar):
         return (tp.type,)
     return (str,) if tp is LiteralString else ()

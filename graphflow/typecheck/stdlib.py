@@ -4,10 +4,11 @@
 
 import collections
 import contextlib
+import io
 import re
 import types
 from collections import abc
-from typing import Any, get_args, get_origin
+from typing import IO, Any, BinaryIO, TextIO, get_args, get_origin
 
 from typing_extensions import TypeVar
 
@@ -68,6 +69,13 @@ BASES = {get_origin(tp) or tp: tuple(bases) for tp, *bases in _DECLARATIONS}
 
 # A number is welcome where a wider kind of number is asked for.
 PROMOTIONS: dict[type, tuple[type, ...]] = {float: (int,), complex: (int, float)}
+
+# Only in the stubs do real files derive from these.
+FILES: dict[type, tuple[type, ...]] = {
+    IO: (io.IOBase,),
+    TextIO: (io.TextIOBase,),
+    BinaryIO: (io.RawIOBase, io.BufferedIOBase),
+}
 
 # The interpreter enforces what these return, so they need no annotation.
 SPECIAL_RESULTS = {

@@ -20,7 +20,7 @@ from graphflow.typecheck.inheritance import derives, is_named_tuple, shape_of
 from graphflow.typecheck.peeling import members
 from graphflow.typecheck.signatures import Signature, signature_of
 from graphflow.typecheck.spelling import describe
-from graphflow.typecheck.stdlib import PROMOTIONS
+from graphflow.typecheck.stdlib import FILES, PROMOTIONS
 from graphflow.typecheck.variables import upper_bound
 
 _ABSENT = object()
@@ -69,10 +69,10 @@ class _Inspection:
             if _is_kind(value, case):
                 if (fault := self._once(value, case)) is None:
                     return None
-                faults.append(fault)
+                faults.append((case, fault))
         if faults:
-            # The alternative that the value followed furthest is likely the one that was meant.
-            return max(faults, key=lambda fault: len(fault.path))
+            # The alternative meant is the one whose tag the value has, or that it follows furthest.
+            return max(faults, key=lambda f: (_has_tags(value, f[0]), len(f[1].path)))[1]
         literals = [split(case)[1] for case in self._cases_of(tp) if split(case)[0] in LITERALS]
         if any(type(value) is type(constant) for group in literals for constant in group):
             return _Fault("", f"is {_a(type(value))}, but not {_a(tp)}")
@@ -204,7 +204,17 @@ def _is_kind(value: Any, tp: Any) -> bool:
         return tp not in BOTTOMS
     if is_typeddict(cls):
         return isinstance(value, dict)
-    return is_protocol(cls) or isinstance(value, (cls, *PROMOTIONS.get(cls, ())))
+    return is_protocol(cls) or isinstance(value, (cls, PROMOTIONS.get(cls, ()), FILES.get(cls, ())))
+
+
+def _has_tags(value: Any, tp: Any) -> bool:
+    """Whether a dict agrees with the Literal keys of a TypedDict, such as its "role"."""
+    fields = fields_of(tp) if is_typeddict(split(tp)[0]) else None
+    return all(
+        _is_kind(value[name], field.type)
+        for name, field in (fields or {}).items()
+        if name in value and split(field.type)[0] in LITERALS
+    )
 
 
 def _signature(fn: Any) -> Any:

@@ -26,7 +26,7 @@ ROWS = [
     if line and not line.startswith("#")
 ]
 HEADER = """\
-import collections, enum, queue, re, typing, typing_extensions
+import collections, datetime, enum, io, pydantic, queue, re, typing, typing_extensions
 from typing import *
 from tests.typecheck.zoo import *
 """

@@ -1,4 +1,6 @@
+import io
 import types
+from typing import Literal
 
 import pytest
 from pydantic import ConfigDict, with_config
@@ -19,6 +21,8 @@ def shout(text: str) -> str: ...
         (True, "int"),
         (None, "int | None"),
         (1, "UserId"),
+        ("a@example.com", "pydantic.EmailStr"),
+        (io.StringIO(), "IO[str]"),
         ("a", "Annotated[Literal['a', 'b'], 0]"),
         (zoo.Dog(), "Pet"),
         ("abc", "Sequence[str]"),
@@ -88,6 +92,17 @@ def test_values_that_fit(value, tp):
 )
 def test_values_that_do_not(value, tp, reason):
     assert misfit(value, parse(tp)) == reason
+
+
+def test_a_tagged_union_is_explained_by_the_alternative_with_the_tag():
+    class Move(TypedDict):
+        kind: Literal["move"]
+
+    class Say(TypedDict):
+        kind: Literal["say"]
+        text: str
+
+    assert "did you mean 'text'?" in misfit({"kind": "say", "txt": "a"}, Move | Say)
 
 
 def test_an_unresolved_type_takes_anything():

@@ -1,7 +1,9 @@
 """The types that the tests are about. Both Python and mypy read this file."""
 
 import collections
+import datetime
 import enum
+import io
 import queue
 import re
 import typing
@@ -9,6 +11,7 @@ from collections import abc
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, NewType, NotRequired, Protocol, Required, Self, TypeVar
 
+import pydantic
 import typing_extensions
 from pydantic import BaseModel
 from typing_extensions import ReadOnly, TypeAliasType, TypedDict
@@ -17,6 +20,9 @@ NAMES = {
     **{name: getattr(typing, name) for name in typing.__all__},
     **{name: getattr(abc, name) for name in abc.__all__ if name not in ("Set", "ByteString")},
     "collections": collections,
+    "datetime": datetime,
+    "io": io,
+    "pydantic": pydantic,
     "queue": queue,
     "re": re,
     "typing": typing,
