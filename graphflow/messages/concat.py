@@ -1,5 +1,6 @@
 """Joining the chunks of a streamed message."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -105,7 +106,8 @@ class _Draft:
     def finish(self) -> ToolCall:
         text = "".join(self.pieces)
         try:
-            value = from_json(text.encode(), allow_inf_nan=False) if text.strip() else None
+            value = from_json(text.encode()) if text.strip() else None
+            json.dumps(value, allow_nan=False)  # NaN and 1e999 could be neither stored nor sent.
         except ValueError:
             value = text
         if value is None or isinstance(value, dict):

@@ -125,7 +125,18 @@ def test_empty_arguments_are_an_empty_object(text):
 
 @pytest.mark.parametrize(
     "text",
-    ['{"x": "cu', "[1]", "0", '"{}"', "{'x': 1}", '{"x": NaN}', "{}{}", "\ud800", "[" * 100_000],
+    [
+        '{"x": "cu',
+        "[1]",
+        "0",
+        '"{}"',
+        "{'x': 1}",
+        '{"x": NaN}',
+        '{"x": 1e999}',
+        "{}{}",
+        "\ud800",
+        "[" * 100_000,
+    ],
     ids=lambda text: ascii(text[:12]),
 )
 def test_what_is_no_json_object_is_kept_and_not_repaired(text):

@@ -1,7 +1,9 @@
 """Connection pools that live exactly as long as their event loop."""
 
+import os
 from collections.abc import AsyncGenerator
 from contextlib import suppress
+from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -19,10 +21,19 @@ class Pool:
             cookies=CookieJar(DefaultCookiePolicy(allowed_domains=())),
             # A redirect would carry the prompt and custom headers to a host that nobody chose.
             follow_redirects=False,
+            verify=_tls_context(os.getenv("SSL_CERT_FILE"), os.getenv("SSL_CERT_DIR")),
         )
         self.clients: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
         """The SDK's client for each endpoint."""
         self.lifetime: AsyncGenerator[None, None] | None = None
+
+
+@cache
+def _tls_context(*settings: str | None) -> Any:
+    """Loading certificates takes tens of milliseconds, too long to repeat for every loop."""
+    import httpx2
+
+    return httpx2.create_ssl_context()
 
 
 _pools: dict[tuple[object, Any], Pool] = {}

@@ -64,9 +64,9 @@ class Endpoint:
         sdk = import_module(vendor.package)
         import httpx2
 
-        client = await self._client(sdk)
         headers = address.headers if address.key else {"Authorization": sdk.omit, **address.headers}
         try:
+            client = await self._client(sdk)
             response = await client.post(
                 path,
                 cast_to=httpx2.Response,
@@ -124,18 +124,14 @@ class Endpoint:
 
     def read_failed(self, error: Exception) -> ModelError:
         """The error for a connection that failed in the middle of a reply."""
-        import httpx2
-
-        if isinstance(self._cleaned(error), httpx2.TimeoutException):
+        if _is_silence(self._cleaned(error)):
             return self._timed_out()
         return self.broke_off(self._quote(str(error)) or "the connection was lost")
 
     def _unanswered(self, error: Exception) -> ModelError:
-        import httpx2
-
-        cause = error if isinstance(error, httpx2.RequestError) else error.__cause__ or error
-        if isinstance(cause, httpx2.ReadTimeout | httpx2.WriteTimeout | httpx2.PoolTimeout):
+        if _is_silence(error):
             return self._timed_out()
+        cause = error.__cause__ or error
         reason = self._quote(str(cause)) or type(cause).__name__
         return ModelConnectionError(
             f"Could not reach {self.address.url} ({reason}). Check that the server is running, "
@@ -177,7 +173,8 @@ class Response:
         if not self._response.is_closed:
             with anyio.CancelScope(shield=True):
                 await self._response.aclose()
-        await self._body.aclose()
+        with suppress(RuntimeError):  # A loop that is ending may be closing it already.
+            await self._body.aclose()
 
     async def receive(self) -> bytes:
         """The next bytes, or none at the end."""
@@ -213,6 +210,14 @@ class Response:
         if payload[:1] in (b"{", b""):
             raise self._endpoint.broke_off("its JSON is incomplete or damaged")
         raise self._endpoint.unreadable(payload)
+
+
+def _is_silence(error: Exception) -> bool:
+    """Whether a server that was reached took too long. An SDK may have wrapped the timeout."""
+    import httpx2
+
+    timeouts = (httpx2.ReadTimeout, httpx2.WriteTimeout, httpx2.PoolTimeout)
+    return isinstance(error, timeouts) or isinstance(error.__cause__, timeouts)
 
 
 def encode(value: object) -> bytes:

@@ -1,0 +1,159 @@
+"""The ways in which servers that speak Chat Completions differ."""
+
+from pathlib import Path
+
+import pytest
+
+from graphflow.messages.message import Message, ToolCall
+from graphflow.messages.usage import Usage
+from graphflow.models.chat_model import ModelRequest
+from graphflow.models.errors import IncompleteStreamError, OverloadedError
+from tests.fake_endpoint import CUT, Say, json_reply, sse
+from tests.providers.support import connect, streamed, whole
+from tests.wire_formats import chat_event as event
+
+CAPTURES = Path(__file__).parents[1] / "data" / "sse"
+
+
+@pytest.fixture
+def api():
+    return "chat"
+
+
+def call_event(name=None, arguments=None, **fields):
+    return event(tool_calls=[{**fields, "function": {"name": name, "arguments": arguments}}])
+
+
+async def sent_back(model, server, reply):
+    server.play("Done")
+    await whole(model, ModelRequest([reply]))
+    return server.requests[-1].json["messages"][0]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "calls", "usage"),
+    [
+        ("text", "The capital of France is Paris.", [], None),
+        ("usage", "The capital of France is Paris.", [], Usage(37, 8, 36)),
+        ("tool_call", "", [("get_weather", {"city": "Paris"})], None),
+    ],
+)
+async def test_streams_captured_from_llama_cpp(model, server, name, text, calls, usage):
+    server.play(sse((CAPTURES / f"{name}.sse").read_bytes()))
+    reply = await streamed(model)
+    assert (reply.text, reply.usage) == (text, usage)
+    assert [(call.name, call.arguments) for call in reply.tool_calls] == calls
+    assert reply.finish_reason == ("tool_calls" if calls else "stop")
+    assert reply.metadata["response_model"] == "smol-1.7B.gguf"
+
+
+@pytest.mark.parametrize("index", [{"index": 0}, {"index": 1}, {}])
+async def test_calls_under_one_index_or_none_that_finish_as_stop(model, server, index):
+    server.play(
+        sse(
+            call_event("f", '{"x":', id="a", **index),
+            call_event(None, "1}", **index),
+            call_event("f", {"x": 2}, id="b", **index),
+            call_event("g", None, id="c", **index),
+            event("stop"),
+        )
+    )
+    reply = await streamed(model)
+    assert reply.finish_reason == "tool_calls"
+    assert reply.tool_calls == (
+        ToolCall("f", {"x": 1}, id="a"),
+        ToolCall("f", {"x": 2}, id="b"),
+        ToolCall("g", id="c"),
+    )
+
+
+async def test_cut_arguments_that_finish_as_tool_calls(model, server, ask):
+    server.play(Say(calls=[("a", "f", '{"x": "cu')]))
+    assert (await ask(model)).tool_calls == (ToolCall("f", id="a", unparsed='{"x": "cu'),)
+
+
+async def test_chunks_without_choices_come_first_and_last(model, server):
+    usage = {"prompt_tokens": 3, "completion_tokens": 1, "prompt_tokens_details": None}
+    first, last = {"id": "", "model": "", "choices": []}, {"choices": None, "usage": usage}
+    server.play(sse(first, event(content="Hi"), event("stop"), last, "[DONE]"))
+    reply = await streamed(model)
+    assert (reply.text, reply.usage, reply.metadata["response_id"]) == (
+        "Hi",
+        Usage(3, 1),
+        "reply-1",
+    )
+    assert server.requests[0].json["stream_options"] == {"include_usage": True}
+
+
+@pytest.mark.parametrize("ending", [["[DONE]"], [event("stop")], [event("eos"), CUT]])
+async def test_one_sign_of_the_end_is_enough(model, server, ending):
+    server.play(Say("Hi there", fault=ending))
+    reply = await streamed(model)
+    assert (reply.text, reply.finish_reason) == ("Hi there", "stop")
+
+
+async def test_a_server_that_never_signs_off_can_be_accepted_but_not_a_lost_connection(server):
+    model = connect("chat", server, require_stream_end=False)
+    server.play(Say("Hi there", fault=[]), Say("Hi there", fault=[CUT]))
+    assert (await streamed(model)).text == "Hi there"
+    with pytest.raises(IncompleteStreamError):
+        await streamed(model)
+
+
+async def test_a_failure_given_as_the_finish_reason(model, server, ask):
+    server.play(Say("Hi", finish="error"))
+    with pytest.raises(OverloadedError):
+        await ask(model)
+
+
+async def test_a_refusal_is_the_text(model, server):
+    server.play(json_reply({"choices": [{"message": {"refusal": "No."}, "finish_reason": "stop"}]}))
+    reply = await whole(model)
+    assert (reply.text, reply.finish_reason) == ("No.", "content_filter")
+
+
+async def test_content_as_a_list_of_parts(model, server):
+    thinking = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm"}]}
+    server.play(sse(event("stop", content=[thinking, {"type": "text", "text": "Hi"}])))
+    reply = await streamed(model)
+    assert (reply.reasoning, reply.text) == ("Hm", "Hi")
+
+
+@pytest.mark.parametrize(
+    "names", [["reasoning"], ["reasoning_content"], ["reasoning_content", "reasoning"]]
+)
+async def test_reasoning_goes_back_under_the_name_that_it_came_in(model, server, names):
+    server.play(sse(event(**dict.fromkeys(names, "Hm")), event("stop", content="Hi")))
+    sent = await sent_back(model, server, await streamed(model))
+    assert sent == {"role": "assistant", "content": "Hi", names[0]: "Hm"}
+
+
+@pytest.mark.parametrize(("field", "expected"), [("reasoning", {"reasoning": "Hm"}), ("", {})])
+async def test_the_reasoning_field_can_be_chosen(server, field, expected):
+    model = connect("chat", server, reasoning_field=field)
+    server.play(Say("Hi", reasoning="Hm"))
+    for reply in (await whole(model), Message.assistant("Hi", reasoning="Hm")):
+        sent = await sent_back(model, server, reply)
+        assert sent == {"role": "assistant", "content": "Hi", **expected}
+
+
+async def test_a_signature_stays_with_its_call_when_calls_have_no_ids(model, server):
+    extra = {"google": {"thought_signature": "c2ln"}}
+    signed = call_event("f", '{"x": 1}', id="", extra_content=extra)
+    server.play(sse(signed, call_event("f", '{"x": 2}', id=""), "[DONE]"))
+    sent = await sent_back(model, server, await streamed(model))
+    assert [call.get("extra_content") for call in sent["tool_calls"]] == [extra, None]
+
+
+async def test_reasoning_details_go_back_whole(model, server):
+    text, sealed = {"type": "reasoning.text", "index": 0}, {"type": "reasoning.encrypted"}
+    pieces = [text | {"text": "H"}, text | {"text": "m"}, text | {"signature": "s"}, sealed]
+    server.play(sse(*[event(reasoning_details=[p]) for p in pieces], event("stop", content="Hi")))
+    sent = await sent_back(model, server, await streamed(model))
+    assert sent["reasoning_details"] == [text | {"text": "Hm", "signature": "s"}, sealed]
+
+
+async def test_a_server_gets_its_own_long_ids_back(model, server):
+    server.play(Say(calls=[("x" * 90, "f", {})]))
+    sent = await sent_back(model, server, await whole(model))
+    assert sent["tool_calls"][0]["id"] == "x" * 90
