@@ -49,14 +49,16 @@ class Lane:
         self._lock = threading.Lock()
         self._jobs: _Queue = SimpleQueue()
         self._thread: threading.Thread | None = None
+        self._session: Session | None = None
 
     def submit(self, job: Job[Any]) -> None:
         """Queue a job without waiting for it."""
         with self._lock:
             if self._thread is None:
+                self._session = self._new_session()
                 thread = threading.Thread(
                     target=_serve,
-                    args=(self._jobs, self._new_session()),
+                    args=(self._jobs, self._session),
                     name="graphflow store",
                     daemon=True,
                 )
@@ -79,6 +81,11 @@ class Lane:
         if job.error:
             raise job.error
         return job.result
+
+    def interrupt(self) -> None:
+        """Make the job in hand fail, if it is stuck waiting for a server."""
+        if self._session:
+            self._session.interrupt()
 
     def close(self) -> None:
         """Wait for the queued jobs, and close the connection. A later job opens a new one."""

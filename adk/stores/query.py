@@ -8,7 +8,7 @@ from typing import get_args
 from adk.stores.store import Status
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Query:
     """Which runs to list."""
 

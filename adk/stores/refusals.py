@@ -1,7 +1,9 @@
 """The refusals that all our stores share, so that they read the same everywhere."""
 
+import math
+
 from adk.errors import RunConflictError
-from graphflow.errors import InvalidValueError, StoreError
+from graphflow.errors import DefinitionError, InvalidValueError, StoreError
 
 
 def still_running(checkpoint_id: str) -> RunConflictError:
@@ -43,3 +45,9 @@ def read_cursor(cursor: str) -> int:
     raise InvalidValueError(
         f"{cursor!r} is not a cursor. Pass the `cursor` of the last run that was listed."
     )
+
+
+def check_seconds(name: str, value: float) -> None:
+    """Refuse an option that is not a length of time."""
+    if not (isinstance(value, int | float) and 0 < value < math.inf):
+        raise DefinitionError(f"{name} must be a positive number of seconds, not {value!r}.")

@@ -51,6 +51,9 @@ class Session(ABC):
     def rest(self) -> None:  # noqa: B027
         """Tidy up, now that no job has come for a while."""
 
+    def interrupt(self) -> None:  # noqa: B027
+        """Stop waiting for the server. Unlike the rest, this is called from another thread."""
+
     @abstractmethod
     def close(self) -> None: ...
 

@@ -1,6 +1,5 @@
 """The public face of the SQLite store."""
 
-import math
 import os
 from functools import partial
 from pathlib import Path
@@ -37,8 +36,7 @@ class SQLiteStore(SQLStore):
             )
         if not name or "\0" in name:
             raise DefinitionError(f"SQLiteStore needs a file's path, like 'runs.db', not {name!r}.")
-        if not 0 < timeout < math.inf:
-            raise DefinitionError(f"timeout must be a positive number of seconds, not {timeout!r}.")
+        refusals.check_seconds("timeout", timeout)
         self.path = Path(name).expanduser().absolute()
         self._only_lane = Lane(partial(SQLiteSession, self.path, fsync=fsync, timeout=timeout))
 

@@ -1,0 +1,147 @@
+"""A throwaway PostgreSQL on loopback.
+
+Import the fixtures that a test module uses, or list this module in `pytest_plugins`:
+
+    from tests.services import postgres_server, postgres_url  # noqa: F401
+
+The server is shared, so give each test a `PostgresStore(postgres_url, schema=new_schema())`.
+"""
+
+import atexit
+import functools
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+
+def new_schema():
+    return f"test_{secrets.token_hex(6)}"
+
+
+def find_binaries():
+    debian = sorted(
+        Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda path: float(path.parts[-3])
+    )
+    initdb = shutil.which("initdb") or (debian and debian[-1])
+    if not initdb:
+        pytest.fail(
+            "These tests need PostgreSQL's server programs, and initdb is neither on PATH nor in "
+            "/usr/lib/postgresql. On Debian or Ubuntu: apt-get install postgresql",
+            pytrace=False,
+        )
+    return Path(initdb).resolve().parent
+
+
+def server_account():
+    """PostgreSQL refuses to run as root."""
+    if os.geteuid() != 0:
+        return {}
+    import pwd
+
+    nobody = pwd.getpwnam("nobody")
+    return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+
+class PostgresServer:
+    def __init__(self):
+        self.binaries = find_binaries()
+        self.account = server_account()
+        self.folder = Path(tempfile.mkdtemp(prefix="graphflow-postgres-"))
+        self.data = self.folder / "data"
+        self.password = secrets.token_hex(12)
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            self.port = probe.getsockname()[1]
+        self.url = f"postgresql://tester:{self.password}@127.0.0.1:{self.port}/postgres"
+
+    def create(self):
+        (self.folder / "password").write_text(self.password)
+        if self.account:
+            for path in (self.folder, self.folder / "password"):
+                os.chown(path, self.account["user"], self.account["group"])
+        options = "--username=tester --pwfile=password --auth=scram-sha-256 --encoding=UTF8"
+        self._run("initdb", *options.split(), "--no-locale", "--no-sync")
+        with (self.data / "postgresql.conf").open("a") as settings:
+            settings.write(
+                f"listen_addresses = '127.0.0.1'\nport = {self.port}\n"
+                "unix_socket_directories = ''\nmax_connections = 200\n"
+            )
+
+    @property
+    def is_running(self):
+        return (self.data / "postmaster.pid").exists()
+
+    def start(self):
+        if not self.is_running:
+            self._run("pg_ctl", "start", "--wait", "--log=log")
+
+    def stop(self, mode="fast"):
+        """Stop the server. In mode "immediate" it is as if it had crashed."""
+        if self.is_running:
+            self._run("pg_ctl", "stop", "--wait", f"--mode={mode}")
+
+    def restart(self, mode="fast"):
+        self.stop(mode)
+        self.start()
+
+    def cut_connections(self):
+        """End every client's connection, and wait until they are gone."""
+        others = "FROM pg_stat_activity WHERE backend_type = 'client backend'"
+        ended = self.execute(
+            f"SELECT pid, pg_terminate_backend(pid) {others} AND pid <> pg_backend_pid()"
+        )
+        while self.execute(f"SELECT 1 {others} AND pid = ANY(%s)", [[pid for pid, _ in ended]]):
+            pass
+
+    def execute(self, query, values=None):
+        import psycopg
+
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            cursor = connection.execute(query, values)
+            return cursor.fetchall() if cursor.description else None
+
+    def remove(self):
+        self.stop("immediate")
+        shutil.rmtree(self.folder)
+
+    def _run(self, program, *arguments):
+        done = subprocess.run(
+            [self.binaries / program, f"--pgdata={self.data}", *arguments],
+            cwd=self.folder,
+            capture_output=True,
+            text=True,
+            **self.account,
+        )
+        if done.returncode:
+            log = self.folder / "log"
+            details = done.stdout + done.stderr + (log.read_text() if log.exists() else "")
+            pytest.fail(f"{program} failed:\n{details}", pytrace=False)
+
+
+@functools.cache
+def shared_server():
+    """One a process: pytest would run a session fixture once for each module that imports it."""
+    server = PostgresServer()
+    atexit.register(server.remove)
+    server.create()
+    server.start()
+    return server
+
+
+@pytest.fixture(scope="session")
+def postgres_url():
+    return shared_server().url
+
+
+@pytest.fixture
+def postgres_server():
+    """The server behind `postgres_url`, to stop, restart or cut off. It runs again afterwards."""
+    server = shared_server()
+    yield server
+    server.start()
