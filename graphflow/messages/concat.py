@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pydantic_core import from_json
 
 from graphflow.errors import InvalidValueError
-from graphflow.messages.message import Message, ToolCall, ToolCallFragment, new_id
+from graphflow.messages.message import Message, Role, ToolCall, ToolCallFragment, new_id
 from graphflow.messages.usage import Usage
 
 Text = TypeVar("Text", bound=str)
@@ -25,8 +25,9 @@ def concat_messages(chunks: Sequence[Message]) -> Message:
     calls = [call for chunk in chunks for call in chunk.tool_calls]
     if fragments := [fragment for chunk in chunks for fragment in chunk.tool_call_fragments]:
         calls += _assemble(fragments, cut_short=finish_reason == "length")
+    roles: set[Role] = {chunk.role for chunk in chunks}
     return Message(
-        _agreed("role", {chunk.role for chunk in chunks}) or "assistant",
+        _agreed("role", roles) or "assistant",
         "".join([chunk.text for chunk in chunks]),
         id=next((chunk.id for chunk in chunks if chunk.id), None) or new_id(),
         name=_agreed("name", {chunk.name for chunk in chunks}) or "",

@@ -4,6 +4,7 @@ import os
 import re
 from base64 import b64encode
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
@@ -97,18 +98,16 @@ class Address:
 
 
 def _split(url: str, vendor: Vendor) -> SplitResult:
-    try:
+    with suppress(ValueError):
         parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid or not url.isprintable():
-        # The URL is not quoted: where it cannot be parsed, its password cannot be found.
-        raise DefinitionError(
-            f"base_url (or {vendor.url_variable}) is not a valid URL. It needs http:// or "
-            f"https:// and a host, like {vendor.default_url}."
-        )
-    return parts
+        is_http = parts.scheme in ("http", "https")
+        if is_http and parts.hostname and parts.port != 0 and url.isprintable():
+            return parts
+    # The URL is not quoted: where it cannot be parsed, its password cannot be found.
+    raise DefinitionError(
+        f"base_url (or {vendor.url_variable}) is not a valid URL. It needs http:// or https:// "
+        f"and a host, like {vendor.default_url}."
+    )
 
 
 def _header_value(value: str, what: str) -> str:

@@ -1,0 +1,1 @@
+"""The interfaces of parts other than models and tools."""
