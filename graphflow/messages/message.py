@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from graphflow.messages.usage import Usage
+from graphflow.values.registry import register_own_types
 
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -111,3 +112,6 @@ class Message(_Sparse):
     @classmethod
     def _new(cls, role: Role, text: str, fields: dict[str, Any], **more: Any) -> Self:
         return cls(role, text, id=fields.pop("id", None) or new_id(), **fields, **more)
+
+
+register_own_types(Message, ToolCall, Attachment, Usage)

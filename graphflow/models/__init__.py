@@ -1,1 +1,31 @@
 """The interface to language models."""
+
+from graphflow.messages.message import ToolCallFragment
+from graphflow.models.chat_model import ChatModel, ModelOptions, ModelRequest
+from graphflow.models.errors import (
+    AuthenticationError,
+    BadRequestError,
+    ContextTooLongError,
+    IncompleteStreamError,
+    ModelConnectionError,
+    ModelError,
+    ModelTimeoutError,
+    OverloadedError,
+    RateLimitError,
+)
+
+__all__ = [
+    "AuthenticationError",
+    "BadRequestError",
+    "ChatModel",
+    "ContextTooLongError",
+    "IncompleteStreamError",
+    "ModelConnectionError",
+    "ModelError",
+    "ModelOptions",
+    "ModelRequest",
+    "ModelTimeoutError",
+    "OverloadedError",
+    "RateLimitError",
+    "ToolCallFragment",
+]

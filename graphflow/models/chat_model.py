@@ -67,7 +67,7 @@ class ModelRequest:
     """In an agent, its handlers' data for this run: the same mapping as `state.data`."""
 
 
-class ChatModel(Component[Prompt, Message]):
+class ChatModel(Component[Prompt | ModelRequest, Message]):
     """A language model. Implement `generate`, and `stream` if it can answer piece by piece."""
 
     name: str = "model"
@@ -81,7 +81,7 @@ class ChatModel(Component[Prompt, Message]):
         """Yield the reply in chunks."""
         yield await self.generate(request)
 
-    def __work__(self) -> Work[Prompt, Message]:
+    def __work__(self) -> Work[Prompt | ModelRequest, Message]:
         from graphflow.models.call import ModelNode
 
         return ModelNode(self)

@@ -1,0 +1,86 @@
+"""A conversation that grows without being copied."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any, overload
+
+from graphflow.errors import InvalidValueError
+from graphflow.messages.message import Message
+
+
+class History(Sequence[Message]):
+    """An immutable sequence of messages. Adding to its end takes time only for what is added.
+
+    Each history is a prefix of a list that it shares with the histories that extend it.
+    """
+
+    __slots__ = ("_head", "_length", "_shared")
+
+    def __init__(self, messages: Iterable[Message] = ()) -> None:
+        self._head: tuple[Message, ...] = ()
+        self._shared = list(messages)
+        self._length = len(self._shared)
+
+    def after(self, *head: Message) -> "History":
+        """These messages with others before them."""
+        return self._view(head + self._head, self._shared, self._length)
+
+    def added_since(self, earlier: "History") -> list[Message] | None:
+        """What was added to `earlier` to make this history, or None if it was made otherwise."""
+        related = self._shared is earlier._shared and self._head == earlier._head
+        if related and self._length >= earlier._length:
+            return self._shared[earlier._length : self._length]
+        return None
+
+    def __add__(self, more: Iterable[Message]) -> "History":
+        more = list(more)
+        at_end = self._length == len(self._shared)
+        shared = self._shared if at_end else self._shared[: self._length]
+        shared += more
+        return self._view(self._head, shared, len(shared))
+
+    def __radd__(self, first: Iterable[Message]) -> list[Message]:
+        return [*first, *self]
+
+    def __len__(self) -> int:
+        return len(self._head) + self._length
+
+    def __iter__(self) -> Iterator[Message]:
+        return chain(self._head, islice(self._shared, self._length))
+
+    @overload
+    def __getitem__(self, index: int) -> Message: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Message]: ...
+    def __getitem__(self, index: int | slice) -> Message | list[Message]:
+        position = range(len(self))[index]
+        if isinstance(position, range):
+            return [self[each] for each in position]
+        skipped = len(self._head)
+        return self._head[position] if position < skipped else self._shared[position - skipped]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, History | list | tuple) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return repr(list(self))
+
+    @staticmethod
+    def _view(head: tuple[Message, ...], shared: list[Message], length: int) -> "History":
+        view = History.__new__(History)
+        view._head, view._shared, view._length = head, shared, length
+        return view
+
+
+def as_messages(prompt: Any, id: str | None = None) -> list[Message]:
+    """Text as one user message, and a message or several as a list."""
+    if isinstance(prompt, str):
+        return [Message.user(prompt, id=id)]
+    messages = list(prompt) if isinstance(prompt, Sequence) else [prompt]
+    for message in messages:
+        if not isinstance(message, Message):
+            raise InvalidValueError(
+                f"Models and agents take text or Messages, not a {type(message).__name__}. "
+                "Turn it into text, or wrap it with Message.user(...)."
+            )
+    return messages

@@ -1,0 +1,182 @@
+"""Any callable as a step's work: sync, async or generator, with or without a Context."""
+
+import inspect
+import math
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+)
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, get_args
+
+import anyio
+import anyio.to_thread
+
+from graphflow.errors import DefinitionError
+from graphflow.runtime.caller import Caller
+from graphflow.runtime.pouring import pour, result_is_needed
+from graphflow.runtime.step import Step
+from graphflow.runtime.streams import as_stream
+from graphflow.runtime.work import Component, Work
+from graphflow.typecheck import Unresolved, arguments_as, class_of, signature_of
+
+if TYPE_CHECKING:
+    from graphflow.runtime.context import Context
+
+_EXHAUSTED = object()
+
+
+@cache
+def _context_class() -> "type[Context]":
+    # A Context runs functions, and functions take a Context, so one of the two imports late.
+    from graphflow.runtime.context import Context
+
+    return Context
+
+
+def is_context(parameter: inspect.Parameter) -> bool:
+    """Whether a first parameter asks for the Context: by its type, or else by the name `ctx`."""
+    annotation = parameter.annotation
+    if isinstance(annotation, Unresolved):
+        return annotation.text.partition("[")[0].endswith("Context")
+    return class_of(annotation) is _context_class() or (
+        annotation is Any and parameter.name == "ctx"
+    )
+
+
+def name_of(fn: Any) -> str:
+    """The name that a callable's steps get by default."""
+    name = getattr(fn, "__name__", None) or getattr(fn, "name", None)
+    if isinstance(name, str):
+        return name.strip("<>")
+    return name_of(fn.func) if isinstance(fn, partial) else type(fn).__name__
+
+
+def as_work(target: Any, kind: str = "node", *, inline: bool = False) -> Work[Any, Any]:
+    """The work of a component, or of a callable that takes at most one value."""
+    if isinstance(target, Component):
+        return target.__work__()
+    if not callable(target):
+        hint = " Call its compile() first." if hasattr(target, "compile") else ""
+        raise DefinitionError(f"{target!r} is neither callable nor a component.{hint}")
+    work = Function(target, kind, inline=inline)
+    required = [each.name for each in work.parameters[1:] if _is_required(each)]
+    if work.parameters and work.parameters[0].kind is inspect.Parameter.KEYWORD_ONLY:
+        required = [each.name for each in work.parameters if _is_required(each)]
+    if required:
+        raise DefinitionError(
+            f"{work.name}() is given one value, after an optional Context, but also needs "
+            f"{', '.join(required)}. Bind that with functools.partial, or read it from ctx.deps."
+        )
+    return work
+
+
+def _is_required(parameter: inspect.Parameter) -> bool:
+    variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    return parameter.default is parameter.empty and not variadic
+
+
+class Function(Work[Any, Any]):
+    """Calls a user's function with the step's input."""
+
+    strict = True
+    """The steps that it starts have to be those in the journal."""
+
+    def __init__(
+        self, fn: Callable[..., Any], kind: str, *, inline: bool = False, context: bool = False
+    ) -> None:
+        signature = signature_of(fn)
+        parameters, returns = signature.parameters, signature.returns
+        self.fn, self.kind, self.name = fn, kind, name_of(fn)
+        self.takes_context = context or bool(parameters and is_context(parameters[0]))
+        self.parameters = parameters[self.takes_context :]
+        self.reruns = kind in ("node", "route") or (kind == "function" and self.takes_context)
+        self._threaded = not inline and signature.style in ("sync", "generator")
+        self._generator = signature.style == "generator" or class_of(returns) is Iterator
+
+        if self.takes_context and parameters:
+            self.state_type = (*get_args(parameters[0].annotation), Any, Any)[1]
+        self._takes_value = bool(self.parameters) and self.parameters[0].kind in _POSITIONAL
+        if self._takes_value:
+            self.takes_stream, self.input_type = _unwrap(
+                self.parameters[0].annotation, AsyncIterable
+            )
+        _, returns = _unwrap(returns, Awaitable)
+        self.streams, self.output_type = _unwrap(
+            returns, Iterable if self._generator else AsyncIterable
+        )
+        self.streams |= signature.style.endswith("generator")
+        self._plain = signature.style == "async" and self._takes_value
+        self._plain &= not (self.takes_context or self.takes_stream or self.streams)
+
+    def perform(self, step: Step, value: Any, /) -> Awaitable[Any]:
+        if self._plain:
+            return self.fn(value)  # type: ignore[no-any-return]
+        if self.takes_stream:
+            value = as_stream(value)
+        return self.call(step, (value,) if self._takes_value else (), {})
+
+    async def call(self, step: Step, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        """Call the function with these arguments, after its Context if it takes one."""
+        if not self.takes_context:
+            return await self._result(step, partial(self.fn, *args, **kwargs))
+        caller = Caller(step, strict=self.strict)
+        call = partial(self.fn, _context_class()(caller), *args, **kwargs)
+        result = await caller.supervise(self._result(step, call))
+        if self.kind == "function" and self.output_type is Any and step.parent is not None:
+            step.passes_on = result is caller.last_result
+        return result
+
+    async def _result(self, step: Step, call: Callable[[], Any]) -> Any:
+        result = await _in_thread(call) if self._threaded else call()
+        if inspect.isawaitable(result):
+            result = await result
+        if not self.streams:
+            return result
+        source = self._iterate(iter(result)) if self._generator else result
+        keep = result_is_needed(step)
+        chunks = await pour(step, source, keep=keep)
+        return self.result_of(chunks)
+
+    async def _iterate(self, chunks: Iterator[Any]) -> AsyncGenerator[Any, None]:
+        advance = partial(next, chunks, _EXHAUSTED)
+        try:
+            while (
+                chunk := await _in_thread(advance) if self._threaded else advance()
+            ) is not _EXHAUSTED:
+                yield chunk
+        finally:
+            if inspect.isgenerator(chunks) and not chunks.gi_running:
+                chunks.close()
+
+
+class Spread(Function):
+    """Calls a function with any arguments: the step's input is `(args, kwargs)`."""
+
+    def perform(self, step: Step, value: Any, /) -> Awaitable[Any]:
+        return self.call(step, *value)
+
+
+_POSITIONAL = (
+    inspect.Parameter.POSITIONAL_ONLY,
+    inspect.Parameter.POSITIONAL_OR_KEYWORD,
+    inspect.Parameter.VAR_POSITIONAL,
+)
+
+
+def _unwrap(annotation: Any, wrapper: type) -> tuple[bool, Any]:
+    cls = class_of(annotation)
+    if cls is not None and cls.__module__ == "collections.abc" and issubclass(cls, wrapper):
+        return True, (arguments_as(annotation, wrapper) or (Any,))[0]
+    return False, annotation
+
+
+async def _in_thread(call: Callable[[], Any]) -> Any:
+    # A thread cannot be stopped. We wait for it, unless that would defeat a timeout.
+    timed = anyio.current_effective_deadline() < math.inf
+    return await anyio.to_thread.run_sync(call, abandon_on_cancel=timed)

@@ -1,0 +1,81 @@
+"""A run's append-only journal."""
+
+from collections.abc import Awaitable, Callable, Sequence
+
+import anyio
+
+from graphflow.runtime.address import lineage
+from graphflow.runtime.records import Record, decode, encode
+from graphflow.runtime.signals import Abort
+from graphflow.values.delta import Data, diff, patch
+
+Writer = Callable[[int, Sequence[bytes]], Awaitable[None]]
+
+_WORTH_A_DELTA = 384  # bytes
+
+
+class Journal:
+    """Collects records, and commits all that have gathered in one write."""
+
+    def __init__(self, write: Writer) -> None:
+        self.committed = 0
+        self.pending: list[bytes] = []
+        self.said: list[Data] = []
+        """The stored replies and tool results, which a run's last record refers to."""
+        self._write = write
+        self._lock = anyio.Lock(fast_acquire=True)
+        # A large value is most likely to repeat the last one, or its step's in the last round.
+        self._bases: dict[str, tuple[int, Data]] = {}
+
+    def load(self, checkpoint_id: str, stored: Sequence[bytes]) -> list[Record]:
+        """Take up a stored journal, and return its records with their values whole."""
+        records: list[Record] = []
+        for position, raw in enumerate(stored):
+            record = decode(raw, position, where=f"Record {position} of run {checkpoint_id!r}")
+            if "base" in record:
+                value, delta = records[record["base"]]["value"], record["delta"]
+                record["value"] = patch(value, delta) if delta else value
+            if "value" in record:
+                self._note(record, position, "base" in record or len(raw) > _WORTH_A_DELTA)
+            records.append(record)
+        self.committed = len(records)
+        return records
+
+    def append(self, record: Record) -> None:
+        """Add a record to the next commit."""
+        position = self.committed + len(self.pending)
+        raw = encode(record, position)
+        if "value" in record:
+            large = len(raw) > _WORTH_A_DELTA
+            if large:
+                raw = self._shortest(record, position, raw)
+            self._note(record, position, large)
+        self.pending.append(raw)
+
+    async def commit(self) -> None:
+        """Return once all records so far are durable."""
+        goal = self.committed + len(self.pending)
+        async with self._lock:
+            if self.committed >= goal:
+                return
+            batch = self.pending[:]
+            try:
+                await self._write(self.committed, batch)
+            except Exception as error:
+                raise Abort(error) from None
+            self.committed += len(batch)
+            del self.pending[: len(batch)]
+
+    def _note(self, record: Record, position: int, large: bool) -> None:
+        if large:
+            self._bases[""] = self._bases[lineage(record["address"])] = position, record["value"]
+        if record["kind"] in ("reply", "result"):
+            self.said.append(record["value"])
+
+    def _shortest(self, record: Record, position: int, raw: bytes) -> bytes:
+        bases = dict(filter(None, map(self._bases.get, ("", lineage(record["address"])))))
+        header = {key: value for key, value in record.items() if key != "value"}
+        for base, value in bases.items():
+            delta = diff(value, record["value"])
+            raw = min(raw, encode({**header, "base": base, "delta": delta}, position), key=len)
+        return raw

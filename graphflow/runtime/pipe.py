@@ -1,0 +1,87 @@
+"""The writing end of a stream."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import anyio
+
+from graphflow.values.concat import Chunks, Concat, concat
+
+WINDOW = 32
+"""How many chunks a producer may be ahead of its fastest reader."""
+
+
+class Bell:
+    """Wakes whoever waits. It costs nothing while nobody does."""
+
+    event: anyio.Event | None = None
+
+    def ring(self) -> None:
+        """Wake the waiters."""
+        if self.event is not None:
+            self.event.set()
+            self.event = None
+
+    async def wait(self) -> None:
+        """Wait for the next ring."""
+        if self.event is None:
+            self.event = anyio.Event()
+        await self.event.wait()
+
+
+class Buffer(deque[Any]):
+    """The chunks that one reader has yet to read."""
+
+    bell: Bell
+
+
+class Pipe:
+    """Hands one producer's chunks to each of its readers."""
+
+    def __init__(self, join: Concat = concat) -> None:
+        self.join = join
+        self.buffers: list[Buffer] = []
+        self.bell = Bell()
+        """Rings when a reader has caught up or left, and when the pipe ends."""
+        self.wanted = anyio.CancelScope()
+        """Cancelled when the last reader leaves."""
+        self.bounded = True
+        self.used = False
+        self.ended = False
+        self.error: BaseException | None = None
+        self.on_end: list[Callable[[], None]] = []
+
+    def put(self, chunk: Any) -> None:
+        """Hand a chunk to every reader."""
+        self.used = True
+        for buffer in self.buffers:
+            buffer.append(chunk)
+            if buffer.bell.event is not None:
+                buffer.bell.ring()
+
+    async def room(self) -> None:
+        """Wait until the fastest reader has caught up."""
+        while self.bounded and self.buffers and all(self.buffers):
+            await self.bell.wait()
+
+    def unbound(self) -> None:
+        """Let the producer finish at its own pace, since someone waits for its end."""
+        self.bounded = False
+        self.bell.ring()
+
+    def finish(self, result: Any) -> None:
+        """End with the producer's result, which goes out now if it was not streamed."""
+        if not self.used:
+            for chunk in result.chunks if type(result) is Chunks else (result,):
+                self.put(chunk)
+        self.end()
+
+    def end(self, error: BaseException | None = None) -> None:
+        """End the stream. After their last chunk, readers get `error`, if there is one."""
+        self.ended, self.error = True, error
+        for action in self.on_end:
+            action()
+        self.bell.ring()
+        for buffer in self.buffers:
+            buffer.bell.ring()

@@ -1,0 +1,78 @@
+"""Creating and updating a graph's state and the session."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from graphflow.errors import UnstorableValueError, UsageError
+from graphflow.runtime.cells import Cell
+from graphflow.runtime.replay import load
+from graphflow.runtime.signals import Abort
+from graphflow.runtime.step import Step
+from graphflow.runtime.work import Work
+from graphflow.typecheck import misfit
+from graphflow.values.codec import codec_for
+
+
+def state_of(step: Step) -> Cell:
+    """The state of the nearest graph or function that has one."""
+    if step.scope.state is None:
+        raise UsageError(
+            f"Step {step.address!r} has no state. Give its graph one with Graph(..., state=Notes), "
+            "or declare it on the Runner's function as Context[Deps, Notes]."
+        )
+    return step.scope.state
+
+
+async def open_state(step: Step, state_type: Any, create: Callable[[], Any]) -> None:
+    """Give the step, and all beneath it, a state of their own."""
+    cell = Cell(step.address, codec_for(state_type))
+    step.scope = replace(step.scope, state=cell)
+    await step.child(":state", _Create(cell)).execute(create)
+
+
+def store(step: Step, cell: Cell, value: Any) -> None:
+    """Make `value` the cell's content."""
+    try:
+        data = cell.codec.dump(value, "session" if cell.key == "session" else "state")
+    except UnstorableValueError as error:
+        raise Abort(error) from None
+    step.update(cell.key, data)
+
+
+async def with_latest(step: Step, cell: Cell, change: Callable[[Any], Any]) -> tuple[Any, Any]:
+    """Call `change` on a copy of the cell's latest value. Return that copy, and the result."""
+    value = load(cell.codec, step.run.updates.latest(cell.key), step.address)
+    result = change(value)
+    return value, await result if inspect.isawaitable(result) else result
+
+
+class _Create(Work[Callable[[], Any], None]):
+    kind = "update"
+    commit = "later"
+    observed = False
+
+    def __init__(self, cell: Cell) -> None:
+        self._cell = cell
+
+    async def perform(self, step: Step, create: Callable[[], Any], /) -> None:
+        store(step, self._cell, create())
+
+
+class Update(Work[Callable[[Any], Any], None]):
+    """Applies a function to a cell, under the cell's lock."""
+
+    kind = "update"
+    observed = False
+
+    def __init__(self, cell: Cell) -> None:
+        self._cell = cell
+
+    async def perform(self, step: Step, change: Callable[[Any], Any], /) -> None:
+        cell = self._cell
+        async with step.run.updates.locks[cell.key]:
+            value, result = await with_latest(step, cell, change)
+            # `lambda state: state.items.pop()` changes in place, and returns something by the way.
+            replaces = result is not None and misfit(result, cell.codec.declared) is None
+            store(step, cell, result if replaces else value)

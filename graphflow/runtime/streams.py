@@ -1,0 +1,171 @@
+"""The reading end of a stream: copied, converted, interleaved, joined."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from graphflow.runtime.pipe import Bell, Buffer, Pipe
+
+_PENDING = object()
+_ENDED = object()
+
+
+class Stream:
+    """An async iterator over one or more pipes. Only an unread stream is copied or joined."""
+
+    taps: list["Tap"]
+    bell: Bell
+
+    def poll(self) -> Any:
+        """Return the next chunk, `_PENDING` or `_ENDED`."""
+        raise NotImplementedError
+
+    def copy(self) -> "Stream":
+        """Another reader of the same chunks."""
+        raise NotImplementedError
+
+    def joined(self) -> Any:
+        """The whole value, once the stream is settled."""
+        raise NotImplementedError
+
+    def __aiter__(self) -> "Stream":
+        return self
+
+    async def __anext__(self) -> Any:
+        while (chunk := self.poll()) is _PENDING:
+            await self.bell.wait()
+        if chunk is _ENDED:
+            raise StopAsyncIteration
+        return chunk
+
+    async def aclose(self) -> None:
+        """Stop reading."""
+        self.close()
+
+    def close(self) -> None:
+        """Stop reading. A producer that has no reader left is stopped."""
+        for tap in self.taps:
+            pipe = tap.pipe
+            pipe.buffers = [buffer for buffer in pipe.buffers if buffer is not tap.buffer]
+            pipe.bell.ring()
+            if not pipe.buffers and not pipe.ended:
+                pipe.wanted.cancel()
+
+    def unbound(self) -> None:
+        """Let the producers run to their end without being read."""
+        for tap in self.taps:
+            tap.pipe.unbound()
+
+    async def settled(self) -> None:
+        """Wait until the producers have committed, and raise if one paused instead."""
+        self.unbound()
+        for tap in self.taps:
+            while not tap.pipe.ended:
+                await tap.pipe.bell.wait()
+            if tap.pipe.error is not None:
+                raise tap.pipe.error
+
+    def when_settled(self, action: Callable[[], None]) -> None:
+        """Call `action` once the producers have committed, before any reader learns of it."""
+        pipes = [tap.pipe for tap in self.taps]
+        if running := [pipe for pipe in pipes if not pipe.ended]:
+            running[0].on_end.append(lambda: self.when_settled(action))
+        elif all(pipe.error is None for pipe in pipes):
+            action()
+
+    async def value(self) -> Any:
+        """Wait for all the chunks, and join them."""
+        await self.settled()
+        return self.joined()
+
+
+def as_stream(value: Any) -> Stream:
+    """A stream as it is, and any other result as a finished stream."""
+    if isinstance(value, Stream):
+        return value
+    tap = Tap(Pipe(lambda chunks: value))
+    tap.pipe.finish(value)
+    return tap
+
+
+class Tap(Stream):
+    """Reads one pipe."""
+
+    def __init__(self, pipe: Pipe, unread: Iterable[Any] = ()) -> None:
+        self.pipe = pipe
+        self.buffer = Buffer(unread)
+        self.bell = self.buffer.bell = Bell()
+        pipe.buffers.append(self.buffer)
+
+    @property
+    def taps(self) -> list["Tap"]:  # type: ignore[override]
+        return [self]
+
+    def poll(self) -> Any:
+        if self.buffer:
+            return self.buffer.popleft()
+        if self.pipe.error is not None:
+            raise self.pipe.error
+        self.pipe.bell.ring()
+        return _ENDED if self.pipe.ended else _PENDING
+
+    def copy(self) -> Stream:
+        return Tap(self.pipe, self.buffer)
+
+    def joined(self) -> Any:
+        return self.pipe.join(list(self.buffer))
+
+
+class Converted(Stream):
+    """Applies a function to each chunk, or to the joined value."""
+
+    def __init__(self, source: Stream, convert: Callable[[Any], Any]) -> None:
+        self.source, self.convert = source, convert
+        self.taps, self.bell = source.taps, source.bell
+
+    def poll(self) -> Any:
+        chunk = self.source.poll()
+        return chunk if chunk is _PENDING or chunk is _ENDED else self.convert(chunk)
+
+    def copy(self) -> Stream:
+        return Converted(self.source.copy(), self.convert)
+
+    def joined(self) -> Any:
+        return self.convert(self.source.joined())
+
+
+class Interleaved(Stream):
+    """Several streams of dicts as one, in order of arrival. `merge` refuses shared keys."""
+
+    def __init__(
+        self, sources: Mapping[str, Stream], merge: Callable[[dict[str, Any]], Any]
+    ) -> None:
+        self.sources, self.merge = sources, merge
+        self.taps = [tap for source in sources.values() for tap in source.taps]
+        self.bell = Bell()
+        for tap in self.taps:
+            tap.buffer.bell = self.bell
+        self._open = deque(sources.items())
+        self._owners: dict[Any, str] = {}
+
+    def poll(self) -> Any:
+        for _ in range(len(self._open)):
+            name, source = self._open.popleft()
+            chunk = source.poll()
+            if chunk is not _ENDED:
+                self._open.append((name, source))
+                if chunk is not _PENDING:
+                    return self._claim(name, chunk)
+        return _PENDING if self._open else _ENDED
+
+    def copy(self) -> Stream:
+        return Interleaved({name: each.copy() for name, each in self.sources.items()}, self.merge)
+
+    def joined(self) -> Any:
+        return self.merge({name: source.joined() for name, source in self.sources.items()})
+
+    def _claim(self, name: str, chunk: Any) -> Any:
+        for key in self.merge({name: chunk}):
+            if (owner := self._owners.setdefault(key, name)) != name:
+                self.merge({owner: {key: None}, name: {key: None}})
+        return chunk

@@ -1,0 +1,79 @@
+"""Running things side by side."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+import anyio
+from anyio.abc import TaskGroup
+
+from graphflow.errors import UsageError
+from graphflow.runtime.signals import Paused
+
+T = TypeVar("T")
+Item = TypeVar("Item")
+
+
+@asynccontextmanager
+async def task_group() -> AsyncIterator[TaskGroup]:
+    """A task group that raises its first failure as itself, not in an ExceptionGroup."""
+    try:
+        async with anyio.create_task_group() as group:
+            yield group
+        return
+    except BaseExceptionGroup as failures:
+        first, *others = failures.exceptions
+    for other in others:
+        first.add_note(f"Another task failed at the same time, with {type(other).__name__}.")
+    context = first.__context__
+    try:
+        raise first
+    finally:
+        first.__context__ = context
+
+
+async def each(
+    job: Callable[[Item], Awaitable[T]], items: Sequence[Item], limit: int | None = None
+) -> list[T]:
+    """Run a job for each item, starting them in order, at most `limit` at once.
+
+    A failure cancels the rest. After a pause the rest go on, and all pauses are raised as one.
+    """
+    if len(items) == 1:
+        return [await job(items[0])]
+    results: list[Any] = [None] * len(items)
+    pauses: dict[int, Paused] = {}
+    queue = enumerate(items)
+
+    async def work() -> None:
+        for index, item in queue:
+            try:
+                results[index] = await job(item)
+            except Paused as pause:
+                pauses[index] = pause
+            except BaseException:
+                group.cancel_scope.cancel()
+                raise
+            if group.cancel_scope.cancel_called:
+                return
+
+    async with task_group() as group:
+        for _ in range(min(limit or len(items), len(items))):
+            group.start_soon(work)
+    if pauses:
+        raise Paused.together(pauses[index] for index in sorted(pauses))
+    return results
+
+
+def run_blocking(name: str, start: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    """Run the async method `name` on an event loop of its own, for its `_sync` form."""
+    try:
+        anyio.lowlevel.current_token()
+    except anyio.NoEventLoopError:
+        pass
+    else:
+        raise UsageError(
+            f"{name}_sync() would block the event loop that is already running here, as one does "
+            f"in a notebook. Write `await ....{name}(...)` instead."
+        )
+    return anyio.run(start)

@@ -1,0 +1,90 @@
+"""A model that says what it is told to."""
+
+import inspect
+import re
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from graphflow.errors import UsageError
+from graphflow.messages.message import Message, ToolCall, new_id
+from graphflow.models.chat_model import ChatModel, ModelRequest
+from graphflow.models.errors import IncompleteStreamError
+
+_WORD = re.compile(r"\s*\S+\s*|\s+")
+
+
+@dataclass(frozen=True)
+class BrokenStream:
+    """A scripted reply that streams `text` and then fails."""
+
+    text: str
+    error: Exception = field(default_factory=lambda: IncompleteStreamError("The stream broke off."))
+
+
+Reply = str | Message | ToolCall | Sequence[ToolCall] | Exception | BrokenStream
+
+
+def tool_call(
+    name: str, arguments: Mapping[str, Any] | None = None, *, id: str | None = None
+) -> ToolCall:
+    """A scripted reply that calls a tool. A list of them calls several at once."""
+    return ToolCall(name, dict(arguments or {}), id=id or new_id())
+
+
+class ScriptedModel(ChatModel):
+    """Gives its replies in order, or asks a function for each. It streams word by word.
+
+    A reply is text, a Message, a `tool_call` or a list of them, an exception, or a BrokenStream.
+    A list starts again in each process, so give a function to a test that resumes in another.
+    """
+
+    provider = "scripted"
+
+    def __init__(
+        self,
+        script: Sequence[Reply] | Callable[[ModelRequest], Reply | Awaitable[Reply]],
+        *,
+        name: str = "scripted",
+    ) -> None:
+        self.name = name
+        self.requests: list[ModelRequest] = []
+        """Every request so far."""
+        self._script = [script] if isinstance(script, str) else script
+
+    async def generate(self, request: ModelRequest) -> Message:
+        reply = await self._next(request)
+        if isinstance(reply, BrokenStream):
+            raise reply.error
+        return reply
+
+    async def stream(self, request: ModelRequest) -> AsyncGenerator[Message, None]:
+        reply = await self._next(request)
+        for word in _WORD.findall(reply.text):
+            yield Message("assistant", word)
+        if isinstance(reply, BrokenStream):
+            raise reply.error
+        yield replace(reply, text="")
+
+    async def _next(self, request: ModelRequest) -> Message | BrokenStream:
+        self.requests.append(request)
+        if callable(self._script):
+            reply = self._script(request)
+            return _as_message(await reply if inspect.isawaitable(reply) else reply)
+        if len(self.requests) > len(self._script):
+            raise UsageError(
+                f"The ScriptedModel has {len(self._script)} replies, and was asked for one more. "
+                "Add a reply to its script."
+            )
+        return _as_message(self._script[len(self.requests) - 1])
+
+
+def _as_message(reply: Reply) -> Message | BrokenStream:
+    if isinstance(reply, str):
+        return Message("assistant", reply, id=new_id(), finish_reason="stop")
+    if isinstance(reply, Message | BrokenStream):
+        return reply
+    if isinstance(reply, Exception):
+        raise reply
+    calls = (reply,) if isinstance(reply, ToolCall) else tuple(reply)
+    return Message("assistant", id=new_id(), tool_calls=calls, finish_reason="tool_calls")

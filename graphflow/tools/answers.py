@@ -1,0 +1,54 @@
+"""What a paused tool call asks, and the answers to it. Each answer's JSON form is its fields."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import with_config
+
+from graphflow.values.registry import register_own_types
+
+_closed = with_config(extra="forbid")
+
+
+@dataclass(frozen=True, slots=True)
+class ApprovalRequest:
+    """A tool call that waits on a person: the tool's name, and the arguments it runs with."""
+
+    tool: str
+    arguments: dict[str, Any]
+
+
+@_closed
+@dataclass(frozen=True, slots=True)
+class Reject:
+    """Refuse a tool call, and tell the model why."""
+
+    reason: str
+
+
+@_closed
+@dataclass(frozen=True, slots=True)
+class Edit:
+    """Approve a tool call, with these arguments in place of the model's."""
+
+    arguments: Mapping[str, Any]
+
+
+@_closed
+@dataclass(frozen=True, slots=True)
+class Rerun:
+    """The call whose outcome was unknown did not take effect: run it again."""
+
+    rerun: Literal[True] = True
+
+
+@_closed
+@dataclass(frozen=True, slots=True)
+class Completed:
+    """The call whose outcome was unknown did take effect, with this result."""
+
+    result: Any
+
+
+register_own_types(ApprovalRequest, Reject, Edit, Rerun, Completed)

@@ -1,0 +1,15 @@
+"""Why a tool did not run. In an agent, each goes back to the model as an error result."""
+
+from graphflow.errors import GraphflowError
+
+
+class ToolError(GraphflowError):
+    """A failure whose message is meant for the model, as it is."""
+
+
+class ToolArgumentsError(ToolError, ValueError):
+    """The arguments do not fit the tool's parameters."""
+
+
+class ToolRejectedError(ToolError):
+    """The call was not approved."""

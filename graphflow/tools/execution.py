@@ -1,0 +1,119 @@
+"""Running a tool: its arguments are checked, then approved, and then it runs, at most once."""
+
+import hashlib
+import inspect
+import json
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from pydantic import TypeAdapter
+from pydantic_core import to_jsonable_python
+
+from graphflow.runtime.fan_out import Gather
+from graphflow.runtime.signals import Paused
+from graphflow.runtime.step import Step
+from graphflow.runtime.waits import Duration, TimeIsUp, Wait
+from graphflow.runtime.work import Work
+from graphflow.tools import wording
+from graphflow.tools.answers import ApprovalRequest, Completed, Edit, Reject, Rerun
+from graphflow.tools.errors import ToolArgumentsError, ToolRejectedError
+from graphflow.tools.parameters import Parameters
+from graphflow.values.schema import explain
+
+Approval = bool | Callable[[dict[str, Any]], bool | Awaitable[bool]]
+
+
+class ToolWork(Work[Mapping[str, Any], Any]):
+    """A tool with its safeguards. Every way to call a tool comes through here."""
+
+    def __init__(
+        self,
+        body: Work[Any, Any],
+        description: str,
+        parameters: Parameters,
+        approval: Approval,
+        approval_timeout: Duration | None,
+        *,
+        idempotent: bool,
+    ) -> None:
+        self.imitate(body)
+        self.input_type, self.takes_stream = Mapping[str, Any], False
+        self.details = {"description": description}
+        self._body, self._parameters, self._idempotent = body, parameters, idempotent
+        self._approval, self._approval_timeout = approval, approval_timeout
+
+    async def perform(self, step: Step, given: Mapping[str, Any], /) -> Any:
+        """Run the tool. If a person edited its arguments, `step.report` is the Edit."""
+        arguments = self._validate(given)
+        # What a run has begun stands, even if a deploy has since made the tool less careful.
+        begun = [name for name in step.unreached or () if name.startswith(":")]
+        asks = any(name.startswith(":approval") for name in begun) or await self._asks(arguments)
+        if asks and (edit := await self._approve(step, self._request(given))):
+            step.report, given = edit, edit.arguments
+            arguments = self._validate(given)
+        if step.run.journal is None or (self._idempotent and ":attempt" not in begun):
+            return await self._body.perform(step, arguments)
+        return await self._at_most_once(step, arguments, self._request(given))
+
+    def _validate(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            return self._parameters.validate(given)
+        except ValueError as error:
+            reason = explain(error)
+        raise ToolArgumentsError(wording.BAD_ARGUMENTS(name=self.name, reason=reason))
+
+    def _request(self, given: Mapping[str, Any]) -> ApprovalRequest:
+        return ApprovalRequest(self.name, to_jsonable_python(dict(given)))
+
+    async def _asks(self, arguments: dict[str, Any]) -> bool:
+        verdict = self._approval(dict(arguments)) if callable(self._approval) else self._approval
+        return bool(await verdict if inspect.isawaitable(verdict) else verdict)
+
+    async def _approve(self, step: Step, request: ApprovalRequest) -> Edit | None:
+        # The arguments are part of the address, so an answer can never approve other ones.
+        digest = hashlib.sha256(json.dumps(request.arguments, sort_keys=True).encode()).hexdigest()
+        wait = Wait("approval", bool | Reject | Edit, self._approval_timeout, self._check_edit)
+        match await step.child(f":approval-{digest[:16]}", wait).execute(request):
+            case True:
+                return None
+            case Edit() as edit:
+                return edit
+            case TimeIsUp():
+                raise ToolRejectedError(wording.NOT_APPROVED_IN_TIME(name=self.name))
+            case Reject(reason) if reason:
+                raise ToolRejectedError(
+                    wording.REJECTED(name=self.name) + wording.REASON(reason=reason)
+                )
+        raise ToolRejectedError(wording.REJECTED(name=self.name))
+
+    def _check_edit(self, answer: Any) -> None:
+        if isinstance(answer, Edit):
+            self._parameters.validate(answer.arguments)
+
+    async def _at_most_once(
+        self, step: Step, arguments: dict[str, Any], request: ApprovalRequest
+    ) -> Any:
+        """Commit a start before each attempt. One with no known end is for a person to settle."""
+        while True:
+            attempt = step.child(":attempt", Gather())
+            if attempt.past is None or attempt.past.started is None:
+                attempt.write("started")
+                await step.commit()
+                try:
+                    return await self._body.perform(step, arguments)
+                except TimeoutError:
+                    pass
+                except (Exception, Paused):
+                    attempt.write("done", kind="attempt", at=step.run.now(), value=None)
+                    raise
+            elif attempt.past.outcome is not None:
+                continue
+            wait = Wait("unknown_outcome", Rerun | Completed, check=self._result_in)
+            answer = await step.child(":unknown_outcome", wait).execute(request)
+            if isinstance(answer, Completed):
+                return self._result_in(answer)
+
+    def _result_in(self, answer: Rerun | Completed) -> Any:
+        if isinstance(answer, Completed):
+            return TypeAdapter(self.output_type).validate_python(answer.result)
+        return None

@@ -1,0 +1,99 @@
+"""A tool's parameters: their JSON Schema, and checking arguments against them."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Annotated, Any, Protocol
+
+from pydantic import ConfigDict, Field, PydanticUserError, create_model
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import to_json
+
+from graphflow.errors import DefinitionError
+from graphflow.typecheck import Unresolved
+from graphflow.values.schema import schema_violation
+
+
+class Parameters(Protocol):
+    """What a tool takes."""
+
+    schema: Mapping[str, Any]
+
+    def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the function's keyword arguments, or raise ValueError."""
+
+
+class SchemaParameters:
+    """Parameters given as a JSON Schema."""
+
+    def __init__(self, schema: Mapping[str, Any]) -> None:
+        self.schema = schema
+
+    def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        if reason := schema_violation(dict(arguments), self.schema):
+            raise ValueError(reason)
+        return dict(arguments)
+
+
+class SignatureParameters:
+    """Parameters read from a function's signature, and described by its docstring."""
+
+    def __init__(
+        self, tool: str, parameters: Sequence[inspect.Parameter], notes: Mapping[str, str]
+    ) -> None:
+        # A parameter may have a name that a model's field cannot, such as `json` or `_id`.
+        self._names = {f"p{index}": each.name for index, each in enumerate(parameters)}
+        fields = {
+            field: _field(tool, parameter, notes.get(parameter.name))
+            for field, parameter in zip(self._names, parameters, strict=True)
+        }
+        try:
+            self._model = create_model(tool, __config__=ConfigDict(extra="forbid"), **fields)
+            self.schema: Mapping[str, Any] = {
+                key: value
+                for key, value in self._model.model_json_schema(schema_generator=_Untitled).items()
+                if key != "title"
+            }
+        except PydanticUserError as error:
+            raise DefinitionError(
+                f"A model cannot fill in the parameters of the tool {tool!r}: "
+                f"{error.message.partition('. ')[0]}. Pass clients and connections as ctx.deps."
+            ) from None
+
+    def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        values = vars(self._model.model_validate_json(to_json(arguments)))
+        return {name: values[field] for field, name in self._names.items()}
+
+
+class _Untitled(GenerateJsonSchema):
+    """Titles only repeat the names, at a cost in tokens."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def _field(tool: str, parameter: inspect.Parameter, note: str | None) -> Any:
+    if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+        raise DefinitionError(
+            f"The tool {tool!r} is called with named arguments, so it cannot take "
+            f"{str(parameter).partition(':')[0]!r}. Name each parameter, or give parameters=."
+        )
+    if isinstance(parameter.annotation, Unresolved):
+        raise DefinitionError(
+            f"The type {parameter.annotation.text!r} of {tool}({parameter.name}) is not known at "
+            "run time. Import it outside `if TYPE_CHECKING`."
+        )
+    annotation: Any = Annotated[parameter.annotation, Field(alias=parameter.name)]
+    if note and FieldInfo.from_annotation(annotation).description is None:
+        annotation = Annotated[annotation, Field(description=note)]
+    return annotation, ... if parameter.default is parameter.empty else parameter.default
+
+
+def read_docstring(fn: Callable[..., Any]) -> tuple[str, dict[str, str]]:
+    """A function's description, and its parameters', in Google, NumPy or Sphinx style."""
+    from docstring_parser import parse
+
+    docstring = parse(inspect.getdoc(fn.func if isinstance(fn, partial) else fn) or "")
+    notes = {each.arg_name: " ".join((each.description or "").split()) for each in docstring.params}
+    return (docstring.description or "").strip(), notes

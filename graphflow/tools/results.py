@@ -1,0 +1,80 @@
+"""A model's tool call, and the message that answers it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from pydantic_core import PydanticSerializationError, to_json
+
+from graphflow.errors import StepError
+from graphflow.messages.message import Attachment, Message, ToolCall, new_id
+from graphflow.runtime.step import Step
+from graphflow.runtime.work import Work
+from graphflow.tools import wording
+from graphflow.tools.errors import ToolArgumentsError, ToolError
+from graphflow.tools.tool import Tool
+
+MAX_ERROR_LENGTH = 1000
+_EXTRACT_LENGTH = 120
+
+
+def find_tool(tools: Mapping[str, Tool], call: ToolCall, finish_reason: str = "") -> Tool:
+    """The tool that can run a call. Raise ToolError if there is none, or the call is garbled."""
+    if call.name not in tools:
+        raise ToolError(wording.UNKNOWN_TOOL(name=call.name[:64], known=", ".join(tools) or "-"))
+    if call.unparsed:
+        phrase = wording.CUT_OFF if finish_reason == "length" else wording.NOT_JSON
+        reason = phrase(extract=call.unparsed[:_EXTRACT_LENGTH])
+        raise ToolArgumentsError(wording.BAD_ARGUMENTS(name=call.name, reason=reason))
+    return tools[call.name]
+
+
+def as_text(value: Any) -> str:
+    """Text as it is, and anything else as JSON."""
+    try:
+        return value if isinstance(value, str) else to_json(value).decode()
+    except PydanticSerializationError:
+        raise ToolError(
+            f"The tool ran, but its result, a {type(value).__name__}, cannot be shown as JSON."
+        ) from None
+
+
+def result_message(call: ToolCall, value: Any) -> Message:
+    """The message that gives `value` to the model. A Message or an Attachment keeps its content."""
+    if isinstance(value, Attachment):
+        value = Message("tool", attachments=(value,))
+    if not isinstance(value, Message):
+        return Message("tool", as_text(value), id=new_id(), name=call.name, tool_call_id=call.id)
+    if value.role == "tool" and value.tool_call_id == call.id and value.id:
+        return value
+    return replace(
+        value, role="tool", id=new_id(), name=call.name, tool_call_id=call.id, tool_calls=()
+    )
+
+
+def error_message(call: ToolCall, error: Exception) -> Message:
+    """The short message that tells the model why a call failed."""
+    named = isinstance(error, ToolError | StepError)
+    text = str(error) if named else f"{type(error).__name__}: {error}"
+    if len(text) > MAX_ERROR_LENGTH:
+        text = text[:MAX_ERROR_LENGTH] + "..."
+    return Message.tool(wording.ERROR(message=text), call.id, name=call.name, is_error=True)
+
+
+class Execution(Work[Mapping[str, Any], Message]):
+    """Runs a tool for a model. Only the message is stored, so the result need not be storable."""
+
+    kind = "tool"
+    output_type = Message
+
+    def __init__(self, tool: Tool, call: ToolCall) -> None:
+        self._work, self._call, self.name = tool.__work__(), call, tool.name
+        self.details = {**self._work.details, "call_id": call.id}
+
+    async def perform(self, step: Step, arguments: Mapping[str, Any], /) -> Message:
+        value = self._work.value_of(await self._work.perform(step, arguments))
+        message = result_message(self._call, value)
+        if edit := step.report:
+            note = wording.EDITED(arguments=as_text(edit.arguments))
+            return replace(message, text=message.text + note)
+        return message

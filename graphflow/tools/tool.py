@@ -1,0 +1,129 @@
+"""Defining tools."""
+
+import re
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, Unpack, overload
+
+from graphflow.errors import DefinitionError
+from graphflow.runtime.functions import Function, name_of
+from graphflow.runtime.policy import Guarded, Policies, guard
+from graphflow.runtime.step import Step
+from graphflow.runtime.waits import Duration
+from graphflow.runtime.work import Component
+from graphflow.tools.execution import Approval, ToolWork
+from graphflow.tools.parameters import (
+    Parameters,
+    SchemaParameters,
+    SignatureParameters,
+    read_docstring,
+)
+
+_VALID_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+class ToolOptions(Policies, total=False):
+    """How a tool runs."""
+
+    approval: Approval
+    """Whether a person has to approve a call: always, or if a function of its arguments says so."""
+    approval_timeout: Duration | None
+    """How long an approval may take, after which the call counts as rejected."""
+    idempotent: bool
+    """Whether a call cut off by a crash may just run again. True, unless it has `approval`."""
+    return_directly: bool
+    """An agent ends with this tool's result as its output."""
+    inline: bool
+    """Run a sync function on the event loop, not in a thread."""
+
+
+class Tool(Component[Mapping[str, Any], Any]):
+    """A function that a model may call. Without `parameters`, they come from its signature."""
+
+    def __init__(
+        self,
+        *,
+        fn: Callable[..., Any],
+        name: str | None = None,
+        description: str | None = None,
+        parameters: Mapping[str, Any] | None = None,
+        **options: Unpack[ToolOptions],
+    ) -> None:
+        self.fn = fn
+        self.name = name_of(fn) if name is None else name
+        if not _VALID_NAME.fullmatch(self.name):
+            raise DefinitionError(
+                f"Providers refuse the tool name {self.name!r}. "
+                "Give name= 1 to 64 ASCII letters, digits, '_' or '-'."
+            )
+        self.return_directly = options.pop("return_directly", False)
+        approval = options.pop("approval", False)
+        approval_timeout = options.pop("approval_timeout", None)
+        idempotent = options.pop("idempotent", not approval)
+        by_keyword = partial(_ByKeyword, kind="tool", inline=options.pop("inline", False))
+
+        function = by_keyword(fn)
+        function.name = self.name
+        checker: Parameters
+        if parameters is None:
+            summary, notes = read_docstring(fn)
+            bound = fn.keywords if isinstance(fn, partial) else {}
+            offered = [each for each in function.parameters if each.name not in bound]
+            checker = SignatureParameters(self.name, offered, notes)
+        else:
+            summary, checker = "", SchemaParameters(parameters)
+        self.description = summary if description is None else description
+        self.parameters = checker.schema
+
+        body = guard(function, options, lambda spare: by_keyword(getattr(spare, "fn", spare)))
+        if isinstance(body, Guarded):
+            body.timeout_is_final = not idempotent
+        self._work = ToolWork(
+            body, self.description, checker, approval, approval_timeout, idempotent=idempotent
+        )
+
+    def __work__(self) -> ToolWork:
+        return self._work
+
+    def __repr__(self) -> str:
+        return f"Tool({self.name!r})"
+
+
+class _ByKeyword(Function):
+    def perform(self, step: Step, arguments: Mapping[str, Any], /) -> Awaitable[Any]:
+        return self.call(step, (), arguments)
+
+
+@overload
+def tool(fn: Callable[..., Any], /) -> Tool: ...
+@overload
+def tool(
+    *, name: str | None = None, description: str | None = None, **options: Unpack[ToolOptions]
+) -> Callable[[Callable[..., Any]], Tool]: ...
+@overload
+def tool(
+    fn: Callable[..., Any],
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    **options: Unpack[ToolOptions],
+) -> Tool: ...
+def tool(fn: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Make a Tool of a function. Its signature and docstring tell the model how to call it."""
+    return partial(tool, **options) if fn is None else Tool(fn=fn, **options)
+
+
+def by_name(tools: Iterable[Tool | Callable[..., Any]]) -> dict[str, Tool]:
+    """Tools by their names, which have to differ. Plain functions become tools."""
+    found: dict[str, Tool] = {}
+    for each in tools:
+        if not isinstance(each, Tool) and not callable(each):
+            hint = (
+                "Pass its as_tool()." if hasattr(each, "as_tool") else "Pass a Tool or a function."
+            )
+            raise DefinitionError(f"{each!r} is not a tool. {hint}")
+        made = each if isinstance(each, Tool) else Tool(fn=each)
+        if found.setdefault(made.name, made) is not made:
+            raise DefinitionError(f"Two tools are named {made.name!r}. Give one another name=.")
+    return found

@@ -1,0 +1,201 @@
+"""Values to JSON data and back, through their declared types.
+
+Pydantic's own form is used wherever it brings the value back unchanged. Where it does not (a
+subclass, an ambiguous union, a registered type under `Any`), the value is tagged with its class:
+
+    {"$": name, "value": data}    pydantic's form for that class
+    {"$": name, "parts": ...}     its fields or items, each stored by the same rule
+    {"$": name, "pairs": ...}     a dict's keys and values, where the keys are not all text
+
+Only a whole value or a part can be a tag, and a dict with a "$" key is always stored in parts, so
+user data is never mistaken for one.
+"""
+
+from collections.abc import Mapping
+from functools import cached_property, lru_cache
+from typing import Any
+
+from pydantic import BaseModel, PydanticUserError, TypeAdapter
+from pydantic_core import to_json
+
+from graphflow.errors import UnstorableValueError
+from graphflow.typecheck import arguments_as, describe, fields_of, members, misfit
+from graphflow.values.classes import admitted, is_open, lookalikes, name_of
+from graphflow.values.delta import Data
+from graphflow.values.parts import COLLECTIONS, SCALARS, assemble, attributes, part_type, same
+
+MAX_DEPTH = 100
+_NOT_PLAIN = object()
+
+
+def codec_for(declared: Any) -> "Codec":
+    """The codec of a type."""
+    try:
+        return _cached(declared)
+    except TypeError:  # Annotated metadata need not be hashable.
+        return Codec(declared)
+
+
+class Codec:
+    """Stores the values of one declared type, or refuses them."""
+
+    def __init__(self, declared: Any) -> None:
+        self.declared = declared
+        alternatives = members(declared)
+        self._scalars = {cls for cls in SCALARS if cls in alternatives}
+        if any(map(is_open, alternatives)):
+            self._scalars |= SCALARS
+        if self._scalars & {int, float}:
+            self._scalars |= {int, bool}
+
+    def dump(self, value: Any, path: str = "value", depth: int = 0) -> Data:
+        """Return data that loads as an equal value of the same type, and shares nothing with it."""
+        if type(value) in self._scalars:
+            return value
+        data = self._plain(value)
+        return self._tagged(value, path, depth) if data is _NOT_PLAIN else data
+
+    def load(self, data: Data) -> Any:
+        """Return a fresh value. Raise ValueError if the data does not fit the type."""
+        if type(data) in self._scalars:
+            return data
+        if type(data) is dict and "$" in data:
+            return _load_tagged(*self._class_of(data), data)
+        if self._adapter is None:
+            raise ValueError(f"the stored value is no {describe(self.declared)}")
+        text = to_json(data, inf_nan_mode="constants")
+        return self._adapter.validate_json(text, by_alias=False, by_name=True)
+
+    @cached_property
+    def _adapter(self) -> TypeAdapter[Any] | None:
+        try:
+            return TypeAdapter(self.declared)
+        except PydanticUserError:  # Such as an abstract base, whose subclasses may still do.
+            return None
+
+    def _plain(self, value: Any) -> Data:
+        if self._adapter is None:
+            return _NOT_PLAIN
+        try:
+            data = self._adapter.dump_python(
+                value, mode="json", by_alias=False, round_trip=True, warnings=False
+            )
+            if not (type(data) is dict and "$" in data) and same(value, self.load(data)):
+                return data
+        except (
+            Exception
+        ):  # Users' serializers raise anything. The tagged form will say what failed.
+            pass
+        return _NOT_PLAIN
+
+    def _tagged(self, value: Any, path: str, depth: int) -> Data:
+        cls = type(value)
+        if depth > MAX_DEPTH:
+            raise UnstorableValueError(
+                f"{path[:80]}... contains itself, or is nested more than {MAX_DEPTH} deep."
+            )
+        views = [view for known, view in admitted(self.declared) if known is cls]
+        if not views:
+            raise UnstorableValueError(f"{path} {self._why_not_admitted(value)}")
+        # The declared class goes unnamed, so that renaming it changes nothing.
+        tag: dict[str, Data] = {"$": "" if members(self.declared) == (views[0],) else name_of(cls)}
+        plain = value if cls in SCALARS else codec_for(views[0])._plain(value)
+        if plain is _NOT_PLAIN or cls in COLLECTIONS or cls is dict:
+            tag |= _dump_parts(value, views[0] if len(views) == 1 else cls, path, depth + 1)
+        else:
+            tag["value"] = plain
+        if tag["$"] and cls is not dict and (keys := _field_names(tag)) is not None:
+            others = {name_of(other) for other in lookalikes(self.declared, keys)} - {tag["$"]}
+            tag |= {"not": sorted(others)} if others else {}
+        if not self._comes_back(value, tag):
+            raise UnstorableValueError(
+                f"{path}, a {cls.__name__}, would not come back from storage as it is. Secrets, "
+                "connections and private or excluded fields cannot be stored: pass them as deps."
+            )
+        return tag
+
+    def _comes_back(self, value: Any, data: Data) -> bool:
+        try:
+            return same(value, self.load(data))
+        except Exception:
+            return False
+
+    def _why_not_admitted(self, value: Any) -> str:
+        name = type(value).__name__
+        if any(map(is_open, members(self.declared))):
+            return (
+                f"is a {name}, which cannot be stored under {describe(self.declared)}. "
+                f"Declare its type with an annotation, or call register_type({name}, ...)."
+            )
+        return f"is a {name}, but is declared as {describe(self.declared)}. Change one of the two."
+
+    def _class_of(self, tag: dict[str, Data]) -> tuple[type, Any]:
+        named = [pair for pair in admitted(self.declared) if tag["$"] in ("", name_of(pair[0]))]
+        if named:
+            cls, view = named[0]
+            ambiguous = tag["$"] and sum(other is cls for other, _ in named) > 1
+            return cls, cls if ambiguous else view
+        # A renamed class is the one new name among those that have the stored fields.
+        keys = _field_names(tag)
+        found = lookalikes(self.declared, keys) if keys is not None else {}
+        renamed = [pair for pair in found.items() if name_of(pair[0]) not in tag.get("not", ())]
+        if len(renamed) != 1:
+            raise ValueError(
+                f"{describe(self.declared)} admits no class named {tag['$']!r}; "
+                "import it, or give a class that name with register_type()"
+            )
+        return renamed[0]
+
+
+_cached = lru_cache(maxsize=4096, typed=True)(Codec)
+
+
+def _field_names(tag: dict[str, Data]) -> list[str] | None:
+    fields = tag.get("value", tag.get("parts"))
+    return list(fields) if isinstance(fields, dict) else None
+
+
+def _key_type(view: Any) -> Any:
+    return (arguments_as(view, Mapping) or (Any,))[0]
+
+
+def _dump_parts(value: Any, view: Any, path: str, depth: int) -> dict[str, Data]:
+    def dump(key: Any, part: Any, step: str) -> Data:
+        return codec_for(part_type(view, key)).dump(part, path + step, depth)
+
+    if type(value) in COLLECTIONS:
+        return {"parts": [dump(index, item, f"[{index}]") for index, item in enumerate(value)]}
+    if type(value) is dict:
+        if fields_of(view) is not None and (reason := misfit(value, view)):
+            raise UnstorableValueError(f"{path} is no {describe(view)}: {reason}.")
+        if all(type(key) is str for key in value):
+            return {"parts": {key: dump(key, item, f"[{key!r}]") for key, item in value.items()}}
+        keys = codec_for(_key_type(view))
+        return {
+            "pairs": [
+                [keys.dump(key, f"a key of {path}", depth), dump(key, item, f"[{key!r}]")]
+                for key, item in value.items()
+            ]
+        }
+    fields = attributes(value)
+    if isinstance(value, BaseModel):  # What a model excludes from its dumps stays out of ours.
+        excluded = {name for name, field in type(value).model_fields.items() if field.exclude}
+        fields = {name: item for name, item in fields.items() if name not in excluded}
+    return {"parts": {name: dump(name, item, f".{name}") for name, item in fields.items()}}
+
+
+def _load_tagged(cls: type, view: Any, tag: dict[str, Data]) -> Any:
+    def load(key: Any, part: Data) -> Any:
+        return codec_for(part_type(view, key)).load(part)
+
+    if "value" in tag:
+        return codec_for(view).load(tag["value"])
+    if "pairs" in tag:
+        keys = codec_for(_key_type(view))
+        return {keys.load(key): load(key, part) for key, part in tag["pairs"]}
+    if cls in COLLECTIONS and isinstance(tag["parts"], list):
+        return cls(load(index, part) for index, part in enumerate(tag["parts"]))
+    if isinstance(tag["parts"], list) or (cls is not dict and fields_of(view) is None):
+        raise ValueError(f"the stored value is no {describe(view)}")
+    values = {key: load(key, part) for key, part in tag["parts"].items()}
+    return values if cls is dict else assemble(cls, values)

@@ -1,0 +1,74 @@
+"""Taking values apart one level, and putting them together again."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, get_args
+
+from pydantic import BaseModel
+
+from graphflow.typecheck import arguments_as, fields_of
+
+COLLECTIONS = (list, tuple, set, frozenset)
+SCALARS = frozenset({str, int, float, bool, type(None)})
+
+
+def same(a: Any, b: Any) -> bool:
+    """Whether two values are equal, and of the same types all the way down."""
+    cls = type(a)
+    if cls is not type(b):
+        return False
+    if a is b or cls in SCALARS:
+        return a is b or a == b or (a != a and b != b)
+    if isinstance(a, list | tuple):
+        return len(a) == len(b) and all(map(same, a, b))
+    if isinstance(a, dict):
+        return len(a) == len(b) and all(map(same, a.items(), b.items()))
+    if isinstance(a, set | frozenset):
+        twins = {item: item for item in b}
+        return a == b and all(same(item, twins[item]) for item in a)
+    if isinstance(a, BaseModel):
+        return (
+            same(attributes(a), attributes(b)) and a.__pydantic_private__ == b.__pydantic_private__
+        )
+    if dataclasses.is_dataclass(cls):
+        return all(same(getattr(a, name), getattr(b, name)) for name in fields_of(cls) or ())
+    equal = a == b
+    return bool(equal.all() if hasattr(equal, "all") else equal)  # Arrays compare item by item.
+
+
+def attributes(record: Any) -> dict[str, Any]:
+    """The fields of a model, dataclass or named tuple."""
+    values = {name: getattr(record, name) for name in fields_of(type(record)) or ()}
+    return values | (getattr(record, "__pydantic_extra__", None) or {})
+
+
+def part_type(whole: Any, key: Any) -> Any:
+    """The declared type of the field, item or entry `key` of the type `whole`."""
+    if (fields := fields_of(whole)) is not None:
+        return fields[key].type if key in fields else Any
+    if arguments := arguments_as(whole, Mapping):
+        return arguments[1]
+    arguments = get_args(whole)
+    if len(arguments) > 1 and arguments[-1] is not ...:
+        return arguments[key] if key < len(arguments) else Any
+    return arguments[0] if arguments else Any
+
+
+def assemble(cls: type, values: dict[str, Any]) -> Any:
+    """Make a record from finished values. Validators already had their say, so none runs."""
+    fields = fields_of(cls) or {}
+    if missing := [name for name, field in fields.items() if field.required and name not in values]:
+        raise ValueError(f"{cls.__name__} needs {missing[0]!r}, which the stored value lacks")
+    if issubclass(cls, BaseModel):
+        return cls.model_construct(**values)
+    if not dataclasses.is_dataclass(cls):
+        return cls(**{name: values[name] for name in fields if name in values})
+    record: Any = object.__new__(cls)
+    for field in dataclasses.fields(cls):
+        if field.name in values:
+            object.__setattr__(record, field.name, values[field.name])
+        elif field.default_factory is not dataclasses.MISSING:
+            object.__setattr__(record, field.name, field.default_factory())
+        else:
+            object.__setattr__(record, field.name, field.default)
+    return record

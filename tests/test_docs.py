@@ -1,0 +1,47 @@
+"""Runs every example of the manual.
+
+A page's `python` blocks run in order in one module, in an empty folder, and may use `await` at the
+top level. A `text` block right after one is its output, in which `...` stands for anything.
+"""
+
+import ast
+import doctest
+import inspect
+import re
+import sys
+from pathlib import Path
+from types import ModuleType
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.M | re.S)
+LINK = re.compile(r"\]\((?!https?:)([^)#]+)[^)]*\)")
+
+
+def text_of(page):
+    return page.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if EXAMPLE.search(text_of(page))], ids=lambda page: page.name
+)
+async def test_examples_run_and_print_what_they_show(page, tmp_path, monkeypatch, capsys):
+    module = ModuleType(f"manual_{page.stem}")
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    monkeypatch.chdir(tmp_path)
+    text = text_of(page)
+    for example in EXAMPLE.finditer(text):
+        source = "\n" * text.count("\n", 0, example.start(1)) + example[1]
+        code = compile(source, str(page), "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+        if inspect.iscoroutine(running := eval(code, vars(module))):
+            await running
+        printed, shown = capsys.readouterr().out, example[2] or ""
+        assert doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS), printed
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"^```.*?^```", "", text_of(page), flags=re.M | re.S)
+    assert [link for link in LINK.findall(prose) if not (page.parent / link).exists()] == []
