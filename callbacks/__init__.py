@@ -1,1 +1,19 @@
-"""Observers of runs: tracing and console output."""
+"""Observers of runs: traces and metrics, logs, costs, and a tree on the console."""
+
+from callbacks.console import ConsoleHandler
+from callbacks.logs import LoggingHandler
+from callbacks.telemetry.handler import OpenTelemetryHandler
+from callbacks.usage import Price, UsageHandler, UsageTotal
+from graphflow.runtime.observers import CallbackHandler, StepInfo, add_global_handlers
+
+__all__ = [
+    "CallbackHandler",
+    "ConsoleHandler",
+    "LoggingHandler",
+    "OpenTelemetryHandler",
+    "Price",
+    "StepInfo",
+    "UsageHandler",
+    "UsageTotal",
+    "add_global_handlers",
+]

@@ -1,0 +1,85 @@
+"""A run as structured log records."""
+
+import logging
+from dataclasses import asdict
+from time import perf_counter
+from typing import Any
+
+from callbacks.support.steps import Ending, Observer, enclosing_agent, shows_input
+from callbacks.support.values import as_data, printable
+from graphflow.models.chat_model import ModelRequest
+from graphflow.runtime.observers import StepInfo
+
+
+class LoggingHandler(Observer):
+    """Logs each step's start and end. The facts are attributes of the record, for formatters.
+
+    Args:
+        logger: The default is the logger `graphflow.steps`.
+        capture_content: Whether to log inputs, outputs, error messages and tracebacks.
+    """
+
+    def __init__(
+        self, *, logger: logging.Logger | None = None, capture_content: bool = False
+    ) -> None:
+        self._logger = logger or logging.getLogger("graphflow.steps")
+        self._content = capture_content
+
+    def on_start(self, info: StepInfo, input: Any) -> Any:
+        if self._logger.isEnabledFor(logging.DEBUG):
+            facts = _identity(info) | {"outcome": "started"}
+            if self._content and shows_input(info):
+                given = input.messages if isinstance(input, ModelRequest) else input
+                facts["input"] = as_data(given)
+            self._logger.debug("%s started", _label(info), extra=facts)
+        return perf_counter()
+
+    def _finish(self, info: StepInfo, ending: Ending, began: float) -> None:
+        level = _level(info, ending)
+        if not self._logger.isEnabledFor(level):
+            return
+        millis = round((perf_counter() - began) * 1000, 3)
+        facts = _identity(info) | {"outcome": ending.outcome, "duration_ms": millis}
+        summary: str = ending.outcome
+        if usage := ending.usage_of(info):
+            facts |= asdict(usage)
+        if ending.interrupts:
+            facts["interrupts"] = [{"id": each.id, "kind": each.kind} for each in ending.interrupts]
+        if ending.error_type:
+            facts["error_type"] = ending.error_type
+            summary += f" with {printable(ending.error_type)}"
+        if self._content and ending.error is not None:
+            facts["error_message"] = ending.error_message
+        if self._content and ending.outcome == "completed" and info.kind != "hook":
+            facts["output"] = as_data(ending.output)
+        # An error passes through every step above its own, and one traceback is enough.
+        traceback = ending.error if self._content and info.parent is None else None
+        message = "%s %s after %.0f ms"
+        self._logger.log(
+            level, message, _label(info), summary, millis, extra=facts, exc_info=traceback
+        )
+
+
+def _level(info: StepInfo, ending: Ending) -> int:
+    if ending.outcome == "failed":
+        return logging.ERROR if info.parent is None else logging.WARNING
+    notable = info.parent is None or info.kind in ("agent", "model", "tool")
+    return logging.INFO if notable else logging.DEBUG
+
+
+def _label(info: StepInfo) -> str:
+    return printable(f"{info.kind} {info.name} at {info.address}")
+
+
+def _identity(info: StepInfo) -> dict[str, Any]:
+    agent = info if info.kind == "agent" else enclosing_agent(info)
+    details = {key: info.details.get(key) for key in ("provider", "attempt", "call_id")}
+    return {
+        "step_kind": info.kind,
+        "step_name": info.name,
+        "address": info.address,
+        "checkpoint_id": info.checkpoint_id,
+        "conversation_id": info.conversation_id,
+        "agent": agent and agent.name,
+        **{key: value for key, value in details.items() if value is not None},
+    }

@@ -1,0 +1,1 @@
+"""Runs as OpenTelemetry spans and metrics, by the GenAI semantic conventions."""

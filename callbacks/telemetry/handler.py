@@ -1,0 +1,52 @@
+"""The handler that users register. OpenTelemetry is imported when the first one is made."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from callbacks.support.steps import Ending, Observer
+from graphflow.runtime.observers import StepInfo
+
+if TYPE_CHECKING:
+    from opentelemetry.metrics import MeterProvider
+    from opentelemetry.trace import TracerProvider
+
+    from callbacks.telemetry.spans import StepSpan
+
+CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+
+
+class OpenTelemetryHandler(Observer):
+    """Makes a span of each step, and measures models, tools, agents and workflows.
+
+    Args:
+        tracer_provider: The default is OpenTelemetry's global one.
+        meter_provider: The default is OpenTelemetry's global one.
+        capture_content: Whether spans hold messages, arguments, results and error messages.
+            By default they do only if OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT is
+            SPAN_ONLY or SPAN_AND_EVENT.
+    """
+
+    def __init__(
+        self,
+        *,
+        tracer_provider: "TracerProvider | None" = None,
+        meter_provider: "MeterProvider | None" = None,
+        capture_content: bool | None = None,
+    ) -> None:
+        from callbacks.telemetry.metrics import Metrics
+        from callbacks.telemetry.spans import Spans
+
+        if capture_content is None:
+            mode = os.environ.get(CONTENT_VARIABLE, "").strip().upper()
+            capture_content = mode in ("SPAN_ONLY", "SPAN_AND_EVENT")
+        self._spans = Spans(tracer_provider, Metrics(meter_provider), capture_content)
+
+    def on_start(self, info: StepInfo, input: Any) -> Any:
+        return self._spans.start(info, input)
+
+    def on_chunk(self, info: StepInfo, chunk: Any, token: Any) -> None:
+        if info.kind == "model":
+            self._spans.chunk(token)
+
+    def _finish(self, info: StepInfo, ending: Ending, token: "StepSpan") -> None:
+        self._spans.end(token, ending)

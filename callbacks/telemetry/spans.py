@@ -1,0 +1,136 @@
+"""A span's life: its parent, its link to the run's earlier trace, and its end."""
+
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from time import perf_counter
+from typing import Any
+
+from opentelemetry import context, trace
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from callbacks.support.steps import Ending, enclosing_agent
+from callbacks.telemetry import attributes, content
+from callbacks.telemetry.attributes import Attributes, sendable
+from callbacks.telemetry.metrics import Metrics
+from graphflow.runtime.observers import StepInfo
+
+_CURRENT_STEP = context.create_key("graphflow-step")
+# Not the global propagator: that would also put baggage, which may be private, in the journal.
+_W3C = TraceContextTextMapPropagator()
+
+
+class StepSpan:
+    """A running step's span. It is the current one, so the user's own spans nest under it."""
+
+    last_chunk: float | None = None
+
+    def __init__(
+        self, info: StepInfo, span: trace.Span, facts: Attributes, outer: context.Context
+    ) -> None:
+        self.info, self.span, self.facts = info, span, facts
+        self.calls: Counter[str] = Counter()
+        """For an agent, its own steps by kind."""
+        self.context = context.set_value(
+            _CURRENT_STEP, self, trace.set_span_in_context(span, outer)
+        )
+        self.attachment = context.attach(self.context)
+        self.began = perf_counter()
+
+
+class Spans:
+    """One handler's spans."""
+
+    def __init__(
+        self, provider: trace.TracerProvider | None, metrics: Metrics, capture_content: bool
+    ) -> None:
+        self._tracer = trace.get_tracer("graphflow", tracer_provider=provider)
+        self._metrics, self._content = metrics, capture_content
+        self._running: dict[int, StepSpan] = {}
+
+    def start(self, info: StepInfo, input: Any) -> StepSpan:
+        """Open a step's span."""
+        outer, facts = self._outer_context(info), sendable(attributes.at_start(info, input))
+        span = self._tracer.start_span(
+            attributes.span_name(info),
+            outer,
+            trace.SpanKind.CLIENT if info.kind == "model" else trace.SpanKind.INTERNAL,
+            facts,
+            _earlier_trace(info),
+        )
+        step = self._running[id(info)] = StepSpan(info, span, facts, outer)
+        if info.parent is None:
+            info.trace_context.pop("tracestate", None)
+            _W3C.inject(info.trace_context, step.context)
+        if agent := self._running.get(id(enclosing_agent(info))):
+            agent.calls[info.kind] += 1
+        self._add_content(step, content.of_input, input)
+        return step
+
+    def chunk(self, step: StepSpan) -> None:
+        """Time a chunk of a model's reply."""
+        now = perf_counter()
+        if step.last_chunk is None:
+            step.span.set_attribute("gen_ai.request.stream", True)
+            step.span.set_attribute("gen_ai.response.time_to_first_chunk", now - step.began)
+            self._metrics.first_chunk(step.facts, now - step.began)
+        else:
+            self._metrics.further_chunk(step.facts, now - step.last_chunk)
+        step.last_chunk = now
+
+    def end(self, step: StepSpan, ending: Ending) -> None:
+        """Close a step's span. Only a failure is an error: a pause or a cancellation is not."""
+        info, span, seconds = step.info, step.span, perf_counter() - step.began
+        try:
+            facts = sendable(attributes.at_end(info, ending))
+            span.set_attributes(facts)
+            if ending.outcome == "completed":
+                self._add_content(step, content.of_output, ending.output)
+            elif ending.outcome == "failed":
+                self._add_error(span, ending)
+            self._metrics.end(
+                step.facts | facts, seconds, step.calls if info.kind == "agent" else None
+            )
+        finally:
+            del self._running[id(info)]
+            span.end()
+            context.detach(step.attachment)
+
+    def _outer_context(self, info: StepInfo) -> context.Context:
+        """The current context, with any span of the user's, if it descends from the parent step.
+
+        It does not when a sibling starts the step's task, as a stream's producer may.
+        """
+        parent = self._running.get(id(info.parent))
+        if parent is None or context.get_value(_CURRENT_STEP) is parent:
+            return context.get_current()
+        return parent.context
+
+    def _add_content(
+        self, step: StepSpan, describe: Callable[[StepInfo, Any], Attributes], value: Any
+    ) -> None:
+        if self._content and step.span.is_recording():
+            with suppress(Exception):  # A value that cannot be shown must not cost the span.
+                step.span.set_attributes(sendable(describe(step.info, value)))
+
+    def _add_error(self, span: trace.Span, ending: Ending) -> None:
+        span.set_status(trace.StatusCode.ERROR)
+        if self._content:
+            event = sendable(
+                {
+                    "exception.type": ending.error_type,
+                    "exception.message": ending.error_message,
+                    "exception.stacktrace": "".join(traceback.format_exception(ending.error)),
+                }
+            )
+            span.add_event("exception", event)
+            span.set_status(trace.StatusCode.ERROR, event["exception.message"])
+
+
+def _earlier_trace(info: StepInfo) -> list[trace.Link]:
+    """A run may sleep for weeks, so its next part is a trace of its own that links back."""
+    if info.parent is not None:
+        return []
+    earlier = trace.get_current_span(_W3C.extract(info.trace_context)).get_span_context()
+    return [trace.Link(earlier, {"graphflow.link": "resumes"})] if earlier.is_valid else []
