@@ -1,9 +1,13 @@
 """The refusals that all our stores share, so that they read the same everywhere."""
 
 import math
+import re
 
 from adk.errors import RunConflictError
 from graphflow.errors import DefinitionError, InvalidValueError, StoreError
+
+# The longest fits an entry of PostgreSQL's indexes, even at four bytes a character.
+_NAME = re.compile(r"[^\0\ud800-\udfff]{0,500}")
 
 
 def still_running(checkpoint_id: str) -> RunConflictError:
@@ -45,6 +49,16 @@ def read_cursor(cursor: str) -> int:
     raise InvalidValueError(
         f"{cursor!r} is not a cursor. Pass the `cursor` of the last run that was listed."
     )
+
+
+def check_names(*names: str | None) -> None:
+    """Refuse an id or a target's name that a database would reject or cut short."""
+    for name in names:
+        if name is not None and not (isinstance(name, str) and _NAME.fullmatch(name)):
+            raise InvalidValueError(
+                f"{name!r:.80} cannot name a run, a conversation or a target. Use text of at most "
+                "500 characters, without NUL or lone surrogates."
+            )
 
 
 def check_seconds(name: str, value: float) -> None:

@@ -215,6 +215,15 @@ class StoreConformance:
         await store.create(_run("new"), [])
         _same(await _ids(store, cursor=page[-1].cursor, limit=3), ["9", "8", "7"])
 
+    async def test_a_new_run_never_lands_on_a_later_page(self, store: Store) -> None:
+        for name in "abc":
+            await _leave(store, _run(name), "completed")
+        (last,) = await store.find(limit=1)
+        for name in "bc":
+            await store.delete(name)
+        await store.create(_run("new"), [])
+        _same(await _ids(store, cursor=last.cursor), ["a"])
+
     async def test_threads_with_their_own_loops_share_a_store(self, store: Store) -> None:
         records = [b"0", b"1", b"2"]
 

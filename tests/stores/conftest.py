@@ -2,8 +2,7 @@ from functools import partial
 
 import pytest
 
-from adk.stores.postgres import PostgresStore
-from adk.stores.sqlite import SQLiteStore
+from adk.stores import PostgresStore, SQLiteStore
 from tests.services import new_schema, postgres_server, postgres_url  # noqa: F401
 
 

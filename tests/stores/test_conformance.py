@@ -1,6 +1,6 @@
 import pytest
 
-from adk.stores.memory import MemoryStore
+from adk.stores import MemoryStore
 from adk.testing import StoreConformance
 
 

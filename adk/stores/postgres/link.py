@@ -7,11 +7,12 @@ from typing import Any
 import psycopg
 
 from adk.stores.postgres.server import Connection, Server
-from adk.stores.session import Job, Session
+from adk.stores.sql.job import Job
+from adk.stores.sql.session import Session
 from adk.stores.store import Lease
 
 _MARK_CRASHED = """
-    UPDATE runs SET status = 'crashed', claimed_from = NULL, token = NULL, wake_at = NULL
+    UPDATE runs SET token = NULL, left_as = 'crashed', timer = NULL
     WHERE id IN (
         SELECT id FROM runs WHERE checkpoint_id = ANY(%s) AND token = ANY(%s) ORDER BY id FOR UPDATE
     )
@@ -30,7 +31,7 @@ class Link(Session):
         self._given_up = given_up
         self._socket: socket.socket | None = None  # our own handle on the connection's socket
 
-    def run(self, batch: list[Job[Any]]) -> None:
+    def _run(self, batch: list[Job[Any]]) -> None:
         for index, job in enumerate(batch):
             try:
                 self._connect()
@@ -74,8 +75,8 @@ class Link(Session):
             error = self.server.explain(error)
         for job in jobs:
             job.error = error
-            if job.gives_up:
-                self._given_up.add(job.gives_up)
+            if job.stakes:
+                self._given_up.add(job.stakes)
 
 
 def _has_hung_up(handle: socket.socket) -> bool:

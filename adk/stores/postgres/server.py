@@ -8,6 +8,7 @@ import psycopg
 from psycopg import errors, sql
 from psycopg.conninfo import conninfo_to_dict
 
+from adk.stores.sql.session import STATUS_COLUMN, WAKE_COLUMN
 from graphflow.errors import DefinitionError, StoreError
 
 VERSION = 1
@@ -20,16 +21,17 @@ CREATE TABLE runs (
     checkpoint_id text COLLATE "C" NOT NULL UNIQUE,
     target text COLLATE "C" NOT NULL,
     conversation_id text COLLATE "C",
-    status text NOT NULL,
-    claimed_from text,
-    token text,
-    expires_at timestamptz,
     created_at timestamptz NOT NULL,
     updated_at timestamptz NOT NULL,
-    wake_at timestamptz,
+    token text,
+    expires_at timestamptz,
+    left_as text,
+    timer timestamptz,
     records integer NOT NULL,
     letters integer NOT NULL DEFAULT 0,
-    inbox_seen integer
+    inbox_seen integer,
+    status text GENERATED ALWAYS AS ({STATUS_COLUMN}) STORED,
+    wake_at timestamptz GENERATED ALWAYS AS ({WAKE_COLUMN}) STORED
 );
 CREATE INDEX runs_by_status ON runs (status, id);
 CREATE INDEX runs_by_target ON runs (target, id);

@@ -7,9 +7,9 @@ from typing import TypeVar
 import anyio
 
 from adk.stores import refusals
-from adk.stores.lane import Lane
-from adk.stores.session import Job
-from adk.stores.sql import SQLStore
+from adk.stores.sql.job import Job
+from adk.stores.sql.lane import Lane
+from adk.stores.sql.store import SQLStore
 from adk.stores.store import Lease
 from graphflow.errors import DefinitionError
 
@@ -47,7 +47,7 @@ class PostgresStore(SQLStore):
 
         refusals.check_seconds("lease", lease)
         refusals.check_seconds("timeout", timeout)
-        if pool_size < 1:
+        if not isinstance(pool_size, int) or pool_size < 1:
             raise DefinitionError(f"pool_size must be at least 1, not {pool_size!r}.")
         self._server = Server(url, schema=schema, lease=lease, timeout=timeout)
         given_up: set[Lease] = set()
@@ -70,10 +70,9 @@ class PostgresStore(SQLStore):
         return self._renewals if job.renews else self._pool[hash(key) % len(self._pool)]
 
     async def _do(self, key: str | None, job: Job[T]) -> T:
-        lane = self._lane(key, job)
         with anyio.move_on_after(self._server.timeout):
-            return await lane.do(job)
-        lane.interrupt()
+            return await super()._do(key, job)
+        self._lane(key, job).interrupt()
         raise self._server.fault(
             f"it gave no answer within {self._server.timeout:g} seconds. Check the server and the "
             "network, or raise the store's timeout or pool_size, and try again"

@@ -1,73 +1,40 @@
-"""The store's operations on PostgreSQL's tables.
+"""The operations that PostgreSQL does in its own way.
 
 Each write to an existing run is one statement. It takes one round trip, and a client that freezes
 never holds the run's row, so it cannot hold up a takeover.
 """
 
+import re
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Any
 
 from adk.errors import CheckpointExistsError, CheckpointNotFoundError
 from adk.stores import refusals
 from adk.stores.postgres.link import Link
 from adk.stores.postgres.server import take_turn
-from adk.stores.query import Query
+from adk.stores.sql.query import Query
+from adk.stores.sql.session import LEFT, OWNED, Cursor, ending_values, lease_values, run_values
 from adk.stores.store import Ending, Lease, RunInfo
 
-_STATUS = "CASE WHEN status = 'running' AND expires_at < now() THEN 'crashed' ELSE status END"
-_INFO = f"""
-    id, checkpoint_id, target, conversation_id, created_at, updated_at,
-    CASE WHEN status <> 'running' THEN wake_at END AS wake_at, {_STATUS} AS reported
-"""
-_SELECT_RUN = f"SELECT {_INFO} FROM runs WHERE checkpoint_id = %(id)s"
-_EXPIRY = "clock_timestamp() + %(lease)s"
+_EXPIRY = "clock_timestamp() + :lease"
 
 _ADD_RECORDS = """
     INSERT INTO records
-    SELECT run.id, %(start)s + number - 1, data
-    FROM run, unnest(%(records)b::bytea[]) WITH ORDINALITY AS new (data, number)
+    SELECT run.id, :start + number - 1, data
+    FROM run, unnest(:records::bytea[]) WITH ORDINALITY AS new (data, number)
     ON CONFLICT DO NOTHING
 """
 
 _CREATE = f"""
     WITH run AS (
-        INSERT INTO runs (checkpoint_id, target, conversation_id, status, token, expires_at,
-                          created_at, updated_at, records)
-        VALUES (%(id)s, %(target)s, %(conversation)s, 'running', %(token)s, {_EXPIRY},
-                %(created_at)s, %(updated_at)s, %(end)s)
+        INSERT INTO runs (checkpoint_id, target, conversation_id, token, expires_at, created_at,
+                          updated_at, records)
+        VALUES (:id, :target, :conversation, :token, {_EXPIRY}, :created_at, :at, :end)
         ON CONFLICT (checkpoint_id) DO NOTHING RETURNING id
     ), added AS ({_ADD_RECORDS})
-    SELECT id FROM run
-"""
-
-_OTHER_UNFINISHED = """
-    SELECT checkpoint_id FROM runs WHERE conversation_id = %(conversation)s
-    AND checkpoint_id <> %(id)s AND status IN ('running', 'interrupted', 'crashed') LIMIT 1
-"""
-
-_CLAIM = f"""
-    WITH before AS ({_SELECT_RUN} FOR UPDATE), claimed AS (
-        UPDATE runs
-        SET status = 'running', claimed_from = reported, token = %(token)s, expires_at = {_EXPIRY}
-        FROM before WHERE runs.id = before.id AND reported <> 'running'
-    )
-    SELECT * FROM before
-"""
-
-_DELETE = f"""
-    WITH before AS ({_SELECT_RUN} FOR UPDATE), deleted AS (
-        DELETE FROM runs USING before WHERE runs.id = before.id AND reported <> 'running'
-    )
-    SELECT * FROM before
-"""
-
-_OWNED = "checkpoint_id = %(id)s AND token = %(token)s"
-
-_UNDO = f"""
-    WITH created AS (DELETE FROM runs WHERE {_OWNED} AND claimed_from IS NULL)
-    UPDATE runs SET status = claimed_from, claimed_from = NULL, token = NULL, expires_at = NULL
-    WHERE {_OWNED} AND claimed_from IS NOT NULL
+    SELECT FROM run
 """
 
 # Most renewals only read: a lease is written anew once a fifth of it is used up.
@@ -75,171 +42,103 @@ _RENEW = f"""
     WITH renewed AS (
         UPDATE runs SET expires_at = {_EXPIRY} WHERE id IN (
             SELECT id FROM runs
-            WHERE checkpoint_id = ANY(%(ids)s) AND token = ANY(%(tokens)s)
-            AND expires_at < now() + %(lease)s * 0.8
+            WHERE checkpoint_id = ANY(:ids) AND token = ANY(:tokens)
+            AND expires_at < now() + :lease * 0.8
             FOR NO KEY UPDATE SKIP LOCKED
         )
     )
-    SELECT token, letters FROM runs WHERE checkpoint_id = ANY(%(ids)s) AND token IS NOT NULL
+    SELECT token, letters FROM runs WHERE checkpoint_id = ANY(:ids) AND token IS NOT NULL
 """
 
 _APPEND = f"""
     WITH run AS (
-        UPDATE runs SET records = greatest(records, %(end)s), expires_at = {_EXPIRY}
-        WHERE {_OWNED} AND records >= %(start)s RETURNING id
+        UPDATE runs SET records = greatest(records, :end), expires_at = {_EXPIRY}
+        WHERE {OWNED} AND records >= :start RETURNING id
     ), added AS ({_ADD_RECORDS})
-    SELECT id FROM run
+    SELECT FROM run
 """
 
 _END = f"""
     WITH run AS (
-        UPDATE runs SET
-            records = greatest(records, %(end)s), status = %(status)s, claimed_from = NULL,
-            token = NULL, expires_at = NULL, updated_at = %(at)s, inbox_seen = %(seen)s::integer,
-            wake_at = CASE WHEN %(status)s = 'interrupted' AND letters > %(seen)s::integer
-                THEN least(%(wake_at)s::timestamptz, %(at)s) ELSE %(wake_at)s::timestamptz END
-        WHERE {_OWNED} AND records >= %(start)s RETURNING id, conversation_id
+        UPDATE runs SET records = greatest(records, :end), {LEFT}
+        WHERE {OWNED} AND records >= :start RETURNING id, conversation_id
     ), added AS ({_ADD_RECORDS}), entered AS (
-        INSERT INTO entries (conversation_id, data) SELECT conversation_id, %(entry)b::bytea
-        FROM run WHERE conversation_id IS NOT NULL AND %(entry)b::bytea IS NOT NULL
+        INSERT INTO entries (conversation_id, data) SELECT conversation_id, :entry::bytea
+        FROM run WHERE conversation_id IS NOT NULL AND :entry::bytea IS NOT NULL
     )
-    SELECT id FROM run
+    SELECT FROM run
 """
 
 _POST = """
-    WITH run AS (
-        UPDATE runs SET letters = letters + 1, wake_at = CASE
-            WHEN coalesce(claimed_from, status) = 'interrupted' AND letters + 1 > inbox_seen
-            THEN least(wake_at, updated_at) ELSE wake_at END
-        WHERE checkpoint_id = %(id)s RETURNING id, letters
-    )
-    INSERT INTO letters SELECT id, run.letters - 1, %(letter)b FROM run RETURNING 1
+    WITH run AS (UPDATE runs SET letters = letters + 1 WHERE checkpoint_id = :id RETURNING *)
+    INSERT INTO letters SELECT id, run.letters - 1, :letter FROM run
 """
 
 
 class PostgresSession(Link):
     """Leases are measured on the database's clock, so the machines' clocks need not agree."""
 
+    DEAD = "(token IS NOT NULL AND expires_at < now())"
+    OWN = f"token = :token, expires_at = {_EXPIRY}"
+    ITEMS = (
+        "SELECT data FROM runs LEFT JOIN {table} ON run = id "
+        "WHERE checkpoint_id = :id ORDER BY position"
+    )
+
     def create(self, lease: Lease, run: RunInfo, records: Sequence[bytes], exclusive: bool) -> None:
-        values = _write(lease, 0, records) | {
-            "target": run.target,
-            "conversation": run.conversation_id,
-            "created_at": run.created_at,
-            "updated_at": run.updated_at,
-        }
-        if not exclusive or run.conversation_id is None:
-            self._insert(values)
+        if not exclusive:
+            self._insert(lease, run, records)
             return
         with self.db.transaction():
             take_turn(self.db, f"conversation {self.server.schema} {run.conversation_id}")
-            # Before the insert, so that a client which freezes here holds no row.
-            if other := self._rows(_OTHER_UNFINISHED, values):
-                if self._rows(_SELECT_RUN, values):
-                    raise CheckpointExistsError(run.checkpoint_id)
-                raise refusals.busy_conversation(run.conversation_id, other[0][0])
-            self._insert(values)
-
-    def claim(self, lease: Lease) -> RunInfo:
-        return self._unless_running(_CLAIM, lease.checkpoint_id, token=lease.token)
-
-    def undo(self, lease: Lease) -> None:
-        self.db.execute(_UNDO, {"id": lease.checkpoint_id, "token": lease.token})
+            self._check_conversation(run)
+            self._insert(lease, run, records)
 
     def renew(self, leases: Sequence[Lease]) -> dict[str, int]:
         ids, tokens = [each.checkpoint_id for each in leases], [each.token for each in leases]
-        return dict(self._rows(_RENEW, {"ids": ids, "tokens": tokens}))
+        return dict(self._rows(_RENEW, ids=ids, tokens=tokens))
 
     def append(
         self, lease: Lease, start: int, records: Sequence[bytes], ending: Ending | None
     ) -> None:
-        values = _write(lease, start, records)
-        if ending:
-            values |= {
-                "status": ending.status,
-                "at": ending.at,
-                "wake_at": ending.wake_at,
-                "seen": ending.inbox_seen,
-                "entry": ending.conversation_entry,
-            }
-        if self._rows(_END if ending else _APPEND, values):
+        values = _write_values(lease, start, records) | (ending_values(ending) if ending else {})
+        if self._execute(_END if ending else _APPEND, **values).rowcount:
             return
-        if owned := self._rows(f"SELECT records FROM runs WHERE {_OWNED}", values):
+        if owned := self._rows(f"SELECT records FROM runs WHERE {OWNED}", **values):
             raise refusals.gap(lease.checkpoint_id, start, owned[0][0])
         raise refusals.void_lease(lease.checkpoint_id)
 
-    def read(self, checkpoint_id: str) -> list[bytes]:
-        return self._items("records", checkpoint_id)
-
-    def info(self, checkpoint_id: str) -> RunInfo:
-        return _info(*self._about(_SELECT_RUN, checkpoint_id)[0])
-
-    def find(self, query: Query) -> list[RunInfo]:
-        where = query.where("%({})s".format, _STATUS)
-        sql = f"SELECT {_INFO} FROM runs WHERE {where} ORDER BY id DESC LIMIT %(limit)s"
-        # Not prepared: the best index depends on the values.
-        rows = self.db.execute(sql.encode(), vars(query), binary=True, prepare=False)
-        return [_info(*row) for row in rows]
-
     def post(self, checkpoint_id: str, letter: bytes) -> None:
-        self._about(_POST, checkpoint_id, letter=letter)
+        if not self._execute(_POST, id=checkpoint_id, letter=letter).rowcount:
+            raise CheckpointNotFoundError(checkpoint_id)
 
-    def inbox(self, checkpoint_id: str) -> list[bytes]:
-        return self._items("letters", checkpoint_id)
+    def _insert(self, lease: Lease, run: RunInfo, records: Sequence[bytes]) -> None:
+        values = _write_values(lease, 0, records) | run_values(run)
+        if not self._execute(_CREATE, **values).rowcount:
+            raise CheckpointExistsError(run.checkpoint_id)
 
-    def conversation(self, conversation_id: str) -> list[bytes]:
-        sql = "SELECT data FROM entries WHERE conversation_id = %(id)s ORDER BY id"
-        return [data for (data,) in self._rows(sql, {"id": conversation_id})]
+    def _execute(self, sql: str, **values: object) -> Cursor:
+        values["lease"] = timedelta(seconds=self.server.lease)
+        return self.db.execute(_for_psycopg(sql), values, binary=True)
 
-    def delete(self, checkpoint_id: str) -> None:
-        self._unless_running(_DELETE, checkpoint_id)
+    def _search(self, sql: str, query: Query) -> list[Any]:
+        # Not prepared: the best index depends on the values.
+        statement = _for_psycopg(sql.format(index=""))
+        return self.db.execute(statement, vars(query), binary=True, prepare=False).fetchall()
 
-    def _rows(self, sql: str, values: dict[str, Any]) -> list[Any]:
-        values = values | {"lease": timedelta(seconds=self.server.lease)}
-        return self.db.execute(sql.encode(), values, binary=True).fetchall()
+    def _look_for_the_dead(self, checkpoint_id: str | None) -> dict[str, object]:
+        return {}  # the table tells
 
-    def _about(self, sql: str, checkpoint_id: str, **values: object) -> list[Any]:
-        """Run a statement that returns no rows only if the run is unknown."""
-        if rows := self._rows(sql, {"id": checkpoint_id, **values}):
-            return rows
-        raise CheckpointNotFoundError(checkpoint_id)
-
-    def _insert(self, values: dict[str, Any]) -> None:
-        if not self._rows(_CREATE, values):
-            raise CheckpointExistsError(values["id"])
-
-    def _unless_running(self, sql: str, checkpoint_id: str, **values: object) -> RunInfo:
-        before = _info(*self._about(sql, checkpoint_id, **values)[0])
-        if before.status == "running":
-            raise refusals.still_running(checkpoint_id)
-        return before
-
-    def _items(self, table: str, checkpoint_id: str) -> list[bytes]:
-        sql = (
-            f"SELECT data FROM runs LEFT JOIN {table} ON run = id "
-            "WHERE checkpoint_id = %(id)s ORDER BY position"
-        )
-        return [data for (data,) in self._about(sql, checkpoint_id) if data is not None]
+    def _moment(self, stored: datetime) -> datetime:
+        return stored
 
 
-def _write(lease: Lease, start: int, records: Sequence[bytes]) -> dict[str, Any]:
-    return {
-        "id": lease.checkpoint_id,
-        "token": lease.token,
-        "start": start,
-        "end": start + len(records),
-        "records": list(records),
-    }
+def _write_values(lease: Lease, start: int, records: Sequence[bytes]) -> dict[str, object]:
+    span = {"start": start, "end": start + len(records), "records": list(records)}
+    return lease_values(lease) | span
 
 
-def _info(*row: Any) -> RunInfo:
-    run_id, checkpoint_id, target, conversation_id, created_at, updated_at, wake_at, status = row
-    return RunInfo(
-        checkpoint_id=checkpoint_id,
-        target=target,
-        status=status,
-        conversation_id=conversation_id,
-        created_at=created_at,
-        updated_at=updated_at,
-        wake_at=wake_at,
-        cursor=str(run_id),
-    )
+@lru_cache
+def _for_psycopg(sql: str) -> bytes:
+    """Turn each `:name` into a binary parameter, and leave each `::type`."""
+    return re.sub(r"(?<!:):(\w+)", r"%(\1)b", sql).encode()

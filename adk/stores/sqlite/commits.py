@@ -9,12 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from adk.stores.session import Job, Session
+from adk.stores.sql.job import Job
+from adk.stores.sql.session import Session
 from adk.stores.sqlite import file
 from adk.stores.sqlite.owners import Owners
 from graphflow.errors import GraphflowError
-
-_SMALL_LOG = 16 * 1024
 
 
 class GroupCommits(Session):
@@ -32,11 +31,11 @@ class GroupCommits(Session):
         self._connected = False
         self._opened: os.stat_result | None = None  # of the file that `owners` belongs to
         self.in_use = threading.Lock()
-        self.wants_trim = False
+        self.wants_empty_log = False
         with _sessions_lock:
             _sessions.add(self)
 
-    def run(self, batch: list[Job[Any]]) -> None:
+    def _run(self, batch: list[Job[Any]]) -> None:
         with self.in_use:
             try:
                 self._connect()
@@ -50,14 +49,8 @@ class GroupCommits(Session):
             for job in batch:
                 if not job.writes:
                     self._read(job)
-            if self.wants_trim and len(batch) == 1:
-                self._trim_log()
-            self.wants_trim = False
-
-    def rest(self) -> None:
-        with self.in_use:
-            if self._connected:
-                self._trim_log()
+            if self.wants_empty_log:
+                self._empty_log()
 
     def close(self) -> None:
         with self.in_use:
@@ -87,20 +80,24 @@ class GroupCommits(Session):
             self._opened = opened
 
     def _commit(self, writes: list[Job[Any]]) -> None:
+        refused: dict[Job[Any], Exception] = {}
         try:
             with self.db:
                 self.db.execute("BEGIN IMMEDIATE")
                 for job in writes:
                     try:
-                        job.result, job.error = job.work(self), None
+                        job.result = job.work(self)
                     except GraphflowError as refusal:
-                        job.error = refusal
+                        refused[job] = refusal
         except Exception as error:
             if len(writes) == 1 or file.primary_code(error) == sqlite3.SQLITE_BUSY:
                 self._fail(writes, error)
             else:  # the fault may be one job's alone, such as a record that the disk can't hold
                 for job in writes:
                     self._commit([job])
+        else:  # a refusal may rest on an earlier write of the batch, so it stands only now
+            for job in refused:
+                job.error = refused[job]
 
     def _read(self, job: Job[Any]) -> None:
         try:
@@ -116,20 +113,20 @@ class GroupCommits(Session):
 
     def _release(self, jobs: list[Job[Any]]) -> None:
         for job in jobs:
-            if job.gives_up and self._opened:
+            if job.stakes and (job.ends or job.error) and self._opened:
                 with suppress(OSError):  # the lock then lasts until the process ends
-                    self.owners.release(job.gives_up.token)
+                    self.owners.release(job.stakes.token)
 
-    def _trim_log(self) -> None:
-        """Move the log into the database and empty it, unless someone else is using it."""
-        with suppress(sqlite3.Error, OSError):  # all is safe in the log, and we will try again
-            if file.beside(self._path, "-wal").stat().st_size > _SMALL_LOG:
-                (wait,) = self.db.execute("PRAGMA busy_timeout").fetchone()
-                self.db.execute("PRAGMA busy_timeout = 0")
-                try:
-                    self.db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-                finally:
-                    self.db.execute(f"PRAGMA busy_timeout = {wait}")
+    def _empty_log(self) -> None:
+        """Move the log into the database, unless someone else is using it."""
+        self.wants_empty_log = False
+        with suppress(sqlite3.Error):  # all is safe in the log
+            (wait,) = self.db.execute("PRAGMA busy_timeout").fetchone()
+            self.db.execute("PRAGMA busy_timeout = 0")
+            try:
+                self.db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            finally:
+                self.db.execute(f"PRAGMA busy_timeout = {wait}")
 
 
 def _is_still_at(path: Path, opened: os.stat_result) -> bool:

@@ -8,6 +8,7 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
+from adk.stores.sql.session import STATUS_COLUMN, WAKE_COLUMN
 from graphflow.errors import StoreError
 
 APPLICATION_ID = int.from_bytes(b"Gflw")
@@ -16,29 +17,37 @@ VERSION = 1
 # Records of about a kilobyte spill into overflow pages of this size with almost no waste. With
 # 4,096-byte pages a typical journal takes 40% more room.
 _PAGE_SIZE = 1024
+# A short log is soon written over in place, and syncing that takes a third less CPU than syncing a
+# file that grows.
+_LOG_PAGES = 128
+_LOG_LIMIT = 2**20  # bytes that the log keeps after a large commit
 _SMALLEST_DATABASE = 512
 _CHECK_WHOLE_UP_TO = 8 * 2**20
 
 _SCHEMA = (
-    """CREATE TABLE runs (
-  id INTEGER PRIMARY KEY,
+    f"""CREATE TABLE runs (
+  id INTEGER PRIMARY KEY AUTOINCREMENT,
   checkpoint_id TEXT NOT NULL UNIQUE,
   target TEXT NOT NULL,
   conversation_id TEXT,
-  status TEXT NOT NULL,
-  claimed_from TEXT,
-  token TEXT,
   created_at INTEGER NOT NULL,
   updated_at INTEGER NOT NULL,
-  wake_at INTEGER,
+  token TEXT,
+  left_as TEXT,
+  timer INTEGER,
   letters INTEGER NOT NULL DEFAULT 0,
-  inbox_seen INTEGER)""",
+  inbox_seen INTEGER,
+  status TEXT AS ({STATUS_COLUMN}) STORED,
+  wake_at INTEGER AS ({WAKE_COLUMN}) STORED)""",
     "CREATE INDEX runs_by_status ON runs (status)",
     "CREATE INDEX runs_by_target ON runs (target)",
     "CREATE INDEX runs_by_wake ON runs (wake_at) WHERE wake_at NOT NULL",
     "CREATE INDEX runs_by_conversation ON runs (conversation_id) WHERE conversation_id NOT NULL",
     "CREATE TABLE records (key INTEGER PRIMARY KEY, data BLOB NOT NULL)",
     "CREATE TABLE letters (key INTEGER PRIMARY KEY, data BLOB NOT NULL)",
+    """CREATE TRIGGER deleting AFTER DELETE ON runs BEGIN
+  DELETE FROM records WHERE key BETWEEN old.id << 32 AND (old.id << 32) + 0xFFFFFFFF;
+  DELETE FROM letters WHERE key BETWEEN old.id << 32 AND (old.id << 32) + 0xFFFFFFFF; END""",
     "CREATE TABLE entries (id INTEGER PRIMARY KEY, conversation_id TEXT NOT NULL, "
     "data BLOB NOT NULL)",
     "CREATE INDEX entries_by_conversation ON entries (conversation_id)",
@@ -81,7 +90,8 @@ def connect(path: Path, *, fsync: bool, timeout: float) -> sqlite3.Connection:
         _use_log(connection, timeout)
         connection.execute(f"PRAGMA synchronous = {'FULL' if fsync else 'NORMAL'}")
         connection.execute(f"PRAGMA fullfsync = {int(fsync)}")  # macOS's fsync skips the drive
-        connection.execute("PRAGMA wal_autocheckpoint = 4000")
+        connection.execute(f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}")
+        connection.execute(f"PRAGMA journal_size_limit = {_LOG_LIMIT}")
         if is_blank:
             _make_tables(connection, path)
     except BaseException:

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from adk.stores import refusals
-from adk.stores.lane import Lane
-from adk.stores.session import Job
-from adk.stores.sql import SQLStore
+from adk.stores.sql.job import Job
+from adk.stores.sql.lane import Lane
+from adk.stores.sql.store import SQLStore
 from adk.stores.sqlite.tables import SQLiteSession
 from adk.stores.store import Lease, RunInfo
 from graphflow.errors import DefinitionError

@@ -1,6 +1,5 @@
 """A thread that owns one database connection, and does jobs for any event loop."""
 
-import asyncio
 import atexit
 import os
 import threading
@@ -8,19 +7,19 @@ import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 import anyio
-from anyio.lowlevel import current_token
+from anyio.lowlevel import EventLoopToken, current_token
 
-from adk.stores.session import Job, Session
+from adk.stores.sql.job import Job
+from adk.stores.sql.session import Session
 from graphflow.errors import StoreError
 
 T = TypeVar("T")
 
 _MAX_BATCH = 1000
-_IDLE_SECONDS = 0.25
 _EXIT_SECONDS = 2.0
 
 _Queue = SimpleQueue[Job[Any] | None]
@@ -72,7 +71,7 @@ class Lane:
     async def do(self, job: Job[T]) -> T:
         """Queue a job and return its result."""
         done = anyio.Event()
-        job.waiter = (current_token().native_token, done)
+        job.waiter = (current_token(), done)
         self.submit(job)
         await done.wait()
         if isinstance(job.error, StoreError):
@@ -109,11 +108,7 @@ def _serve(jobs: _Queue, session: Session) -> None:
 
 def _serve_batch(jobs: _Queue, session: Session) -> bool:
     """Do the jobs that are waiting, and say whether to go on."""
-    try:
-        taken = [jobs.get(timeout=_IDLE_SECONDS)]
-    except Empty:
-        session.rest()
-        taken = [jobs.get()]
+    taken = [jobs.get()]
     while len(taken) < _MAX_BATCH and not jobs.empty():
         taken.append(jobs.get())
     if batch := [job for job in taken if job]:
@@ -123,17 +118,15 @@ def _serve_batch(jobs: _Queue, session: Session) -> bool:
 
 
 def _wake(batch: list[Job[Any]]) -> None:
-    """Wake the callers. anyio's own way waits for the loop, and one stuck loop would stop all."""
-    events: dict[Any, list[anyio.Event]] = {}
+    """Wake the callers without waiting for their loops, or one stuck loop would stop all."""
+    events: dict[EventLoopToken, list[anyio.Event]] = {}
     for job in batch:
         if job.waiter:
             loop, event = job.waiter
             events.setdefault(loop, []).append(event)
     for loop, waiting in events.items():
-        is_asyncio = isinstance(loop, asyncio.AbstractEventLoop)
-        call_soon = loop.call_soon_threadsafe if is_asyncio else loop.run_sync_soon
-        with suppress(RuntimeError):  # the loop has ended
-            call_soon(_set_all, waiting)
+        with suppress(anyio.RunFinishedError):
+            loop.backend_class.run_sync_soon(_set_all, (waiting,), loop.native_token)
 
 
 def _set_all(events: list[anyio.Event]) -> None:

@@ -4,15 +4,14 @@ import itertools
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
 from datetime import datetime
 from typing import TypeVar
 
-from adk.errors import CheckpointExistsError, CheckpointNotFoundError, RunConflictError
 from adk.stores import refusals
-from adk.stores.lane import Lane
-from adk.stores.query import Query
-from adk.stores.session import Job, Session
+from adk.stores.sql.job import Job
+from adk.stores.sql.lane import Lane
+from adk.stores.sql.query import Query
+from adk.stores.sql.session import Session
 from adk.stores.store import Ending, Lease, RunInfo, Status, Store
 
 T = TypeVar("T")
@@ -26,23 +25,29 @@ class SQLStore(Store):
         """Return the lane for a job. Writes to one run must share one, to stay in order."""
 
     async def _do(self, key: str | None, job: Job[T]) -> T:
+        refusals.check_names(key)
         return await self._lane(key, job).do(job)
 
     async def _take(self, lease: Lease, work: Callable[[Session], T]) -> T:
-        """Do a write that makes a lease, and take it back if the caller will never have it."""
+        """Do a write that makes a lease, and take it back if the caller leaves without it."""
+        refusals.check_names(lease.checkpoint_id)
+        job = Job(work, writes=True, stakes=lease)
         try:
-            return await self._do(lease.checkpoint_id, Job(work, writes=True))
-        except (CheckpointExistsError, CheckpointNotFoundError, RunConflictError):
-            raise
+            return await self._do(lease.checkpoint_id, job)
         except BaseException:
-            undo = Job(lambda session: session.undo(lease), writes=True, gives_up=lease)
-            self._lane(lease.checkpoint_id, undo).submit(undo)
+            if job.error is None:
+                undo = Job(
+                    lambda session: session.undo(lease), writes=True, stakes=lease, ends=True
+                )
+                self._lane(lease.checkpoint_id, undo).submit(undo)
             raise
 
     async def create(
         self, run: RunInfo, records: Sequence[bytes], *, exclusive: bool = False
     ) -> Lease:
+        refusals.check_names(run.target, run.conversation_id)
         lease, records = _new_lease(run.checkpoint_id), tuple(records)
+        exclusive = exclusive and run.conversation_id is not None
         await self._take(lease, lambda session: session.create(lease, run, records, exclusive))
         return lease
 
@@ -61,17 +66,17 @@ class SQLStore(Store):
         self, lease: Lease, start: int, records: Sequence[bytes], ending: Ending | None = None
     ) -> None:
         records = tuple(records)  # the job may outlive a cancelled caller, who reuses the list
-        if ending and ending.status == "running":
-            ending = replace(ending, status="crashed")
         job = Job(
             lambda session: session.append(lease, start, records, ending),
             writes=True,
-            gives_up=lease if ending else None,
+            stakes=lease if ending else None,
+            ends=ending is not None,
         )
         await self._do(lease.checkpoint_id, job)
 
     async def read(self, checkpoint_id: str) -> list[bytes]:
-        return await self._do(checkpoint_id, Job(lambda session: session.read(checkpoint_id)))
+        job = Job(lambda session: session.items("records", checkpoint_id))
+        return await self._do(checkpoint_id, job)
 
     async def info(self, checkpoint_id: str) -> RunInfo:
         return await self._do(checkpoint_id, Job(lambda session: session.info(checkpoint_id)))
@@ -87,6 +92,7 @@ class SQLStore(Store):
         cursor: str | None = None,
         limit: int = 100,
     ) -> list[RunInfo]:
+        refusals.check_names(target, conversation_id)
         query = Query(
             statuses=None if statuses is None else frozenset(statuses),
             target=target,
@@ -103,7 +109,8 @@ class SQLStore(Store):
         await self._do(checkpoint_id, job)
 
     async def inbox(self, checkpoint_id: str) -> list[bytes]:
-        return await self._do(checkpoint_id, Job(lambda session: session.inbox(checkpoint_id)))
+        job = Job(lambda session: session.items("letters", checkpoint_id))
+        return await self._do(checkpoint_id, job)
 
     async def conversation(self, conversation_id: str) -> list[bytes]:
         job = Job(lambda session: session.conversation(conversation_id))

@@ -1,0 +1,77 @@
+import multiprocessing
+import os
+import signal
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+
+import anyio
+
+from adk.stores import Ending, RunInfo
+
+NOW = datetime(2030, 1, 1, tzinfo=UTC)
+PAUSED = Ending(status="interrupted", at=NOW)
+DONE = Ending(status="completed", at=NOW)
+
+# Children fork from a clean process that has done the imports, so they start quickly.
+processes = multiprocessing.get_context("forkserver")
+processes.set_forkserver_preload(["pytest", "tests.stores.support", "adk.stores.postgres.tables"])
+
+
+def new_run(name, conversation_id=None):
+    return RunInfo(
+        checkpoint_id=name,
+        target="agent",
+        status="running",
+        conversation_id=conversation_id,
+        created_at=NOW,
+        updated_at=NOW,
+    )
+
+
+async def add_run(store, name, ending=PAUSED, records=(b"first",)):
+    await store.append(await store.create(new_run(name), records), len(records), [], ending)
+
+
+async def status_of(store, name):
+    return (await store.info(name)).status
+
+
+async def eventually(check):
+    with anyio.fail_after(20):
+        while not await check():
+            await anyio.sleep(0.01)
+
+
+class Child:
+    """Runs `await main(pipe, *arguments)` in a process of its own."""
+
+    def __init__(self, main, *arguments):
+        self.pipe, theirs = processes.Pipe()
+        self.process = processes.Process(target=anyio.run, args=(main, theirs, *arguments))
+        self.process.start()
+        theirs.close()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        self.process.close()
+        self.pipe.close()
+
+    def receive(self):
+        assert self.pipe.poll(30), "the child said nothing"
+        return self.pipe.recv()
+
+    def kill(self):
+        self.process.kill()
+        self.process.join()
+
+    @contextmanager
+    def frozen(self):
+        os.kill(self.process.pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            with suppress(ProcessLookupError):
+                os.kill(self.process.pid, signal.SIGCONT)

@@ -1,0 +1,287 @@
+"""Paths, wrong files, full disks and sizes."""
+
+import asyncio
+import gc
+import os
+import random
+import resource
+import shutil
+import signal
+import sqlite3
+import stat
+import tempfile
+import tracemalloc
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from adk.stores import SQLiteStore
+from graphflow.errors import DefinitionError, StoreError
+from tests.stores.support import DONE, Child, add_run, new_run, status_of
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "runs.db"
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+def size(folder):
+    return sum(file.stat().st_size for file in folder.iterdir())
+
+
+def execute(path, script):
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(script)
+
+
+async def refusal(store):
+    with pytest.raises(StoreError) as caught:
+        await add_run(store, "new")
+    assert str(store.path) in str(caught.value)
+    return str(caught.value)
+
+
+async def test_files_appear_on_first_use_for_their_owner_alone(path):
+    store = SQLiteStore(path)
+    assert not contents(path.parent)
+    await add_run(store, "a")
+    assert {stat.S_IMODE(file.stat().st_mode) for file in path.parent.iterdir()} == {0o600}
+    store.close()
+    assert sorted(contents(path.parent)) == ["runs.db", "runs.db-lock"]
+
+
+@pytest.mark.parametrize(
+    "name", ["a b?mode=ro#%41'\".db", "运行\n.db", "file:runs.db", "\udcff.db"]
+)
+async def test_a_relative_path_is_fixed_at_once_and_taken_as_written(name, tmp_path, monkeypatch):
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path)
+    store = SQLiteStore(name)
+    monkeypatch.chdir("elsewhere")
+    await add_run(store, "a")
+    store.close()
+    assert {file.name for file in tmp_path.iterdir()} == {name, f"{name}-lock", "elsewhere"}
+    assert await SQLiteStore(tmp_path / name).read("a") == [b"first"]
+
+
+async def test_a_tilde_is_the_home_folder(path, monkeypatch):
+    monkeypatch.setenv("HOME", str(path.parent))
+    await add_run(SQLiteStore("~/runs.db"), "a")
+    assert await SQLiteStore(path).read("a") == [b"first"]
+
+
+async def test_a_link_leads_to_the_same_owners(path):
+    link = path.with_name("link.db")
+    link.symlink_to(path)
+    owner = SQLiteStore(link)
+    await owner.create(new_run("a"), [])
+    assert await status_of(SQLiteStore(path), "a") == "running"
+
+
+async def test_an_empty_file_becomes_a_store(path):
+    path.touch()
+    await add_run(SQLiteStore(path), "a")
+    assert await SQLiteStore(path).read("a") == [b"first"]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "hint"),
+    [(":memory:", {}, "MemoryStore"), ("", {}, "runs.db"), ("a", {"timeout": 0}, "positive")],
+)
+def test_what_cannot_work_is_refused_at_once(name, options, hint):
+    with pytest.raises(DefinitionError, match=hint):
+        SQLiteStore(name, **options)
+
+
+async def test_a_refused_create_is_not_followed_by_any_other_work(path, monkeypatch):
+    tries = []
+
+    def connect(*arguments, **options):
+        tries.append(arguments)
+        raise sqlite3.OperationalError("unable to open database file")
+
+    monkeypatch.setattr(sqlite3, "connect", connect)
+    store = SQLiteStore(path)
+    assert "unable to open" in await refusal(store)
+    store.close()
+    assert len(tries) == 1
+
+
+async def test_a_missing_folder_is_named(tmp_path):
+    store = SQLiteStore(tmp_path / "data" / "runs.db")
+    assert "Create it" in await refusal(store)
+    (tmp_path / "data").mkdir()
+    await add_run(store, "a")
+    shutil.rmtree(tmp_path / "data")
+    assert "Create it" in await refusal(store)
+    (tmp_path / "data").mkdir()
+    assert await store.find() == []
+
+
+async def test_a_folder_is_not_a_file(path):
+    path.mkdir()
+    store = SQLiteStore(path)
+    assert "it is a folder" in await refusal(store)
+    path.rmdir()
+    assert await store.find() == []
+
+
+async def meet_read_only(pipe, name):
+    if os.geteuid() == 0:
+        os.setuid(65534)  # root may write anywhere
+    with tempfile.TemporaryDirectory() as folder:
+        store = SQLiteStore(Path(folder, "runs.db"))
+        await add_run(store, "a")
+        store.close()
+        Path(folder, name).chmod(0o500)
+        message = await refusal(store)
+        Path(folder, name).chmod(0o700)
+        await add_run(store, "b")
+        runs = len(await store.find())
+        store.close()
+    pipe.send((message, runs))
+
+
+@pytest.mark.parametrize("name", ["runs.db", "runs.db-lock", "."])
+def test_what_is_read_only_is_named(name):
+    with Child(meet_read_only, name) as child:
+        message, runs = child.receive()
+    assert "read-only" in message
+    assert runs == 2
+
+
+async def meet_a_full_disk(pipe, path):
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    store = SQLiteStore(path)
+    big, small = [await store.create(new_run(name), [b"0"]) for name in ("big", "small")]
+    room = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, room[1]))
+    outcomes = await asyncio.gather(
+        store.append(big, 1, [bytes(300_000)], DONE),
+        store.append(small, 1, [b"1"], DONE),
+        return_exceptions=True,
+    )
+    pipe.send(outcomes)
+    pipe.recv()
+    resource.setrlimit(resource.RLIMIT_FSIZE, room)
+    lease, _ = await store.claim("big")
+    await store.append(lease, 1, [bytes(300_000)], DONE)
+    pipe.send("resumed")
+
+
+async def test_a_full_disk_fails_one_write_and_frees_its_run(path):
+    store = SQLiteStore(path)
+    with Child(meet_a_full_disk, path) as child:
+        error, other = child.receive()
+        assert isinstance(error, StoreError) and other is None
+        assert f"{path}: the disk is full" in str(error)
+        assert await status_of(store, "big") == "crashed"
+        child.pipe.send("there is room again")
+        assert child.receive() == "resumed"
+    assert await store.read("big") == [b"0", bytes(300_000)]
+
+
+def overwrite(path, offset, data):
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(data)
+
+
+def replace_by(script):
+    return lambda path: (path.unlink(), execute(path, script))
+
+
+FOREIGN, DAMAGED = "not a Graphflow store", "it is damaged"
+WRONG_FILES = {
+    "one byte": (lambda path: path.write_text("\n"), FOREIGN),
+    "text": (lambda path: path.write_text("notes\n" * 500), FOREIGN),
+    "other tables": (replace_by("CREATE TABLE runs (distance)"), FOREIGN),
+    "other with a log": (replace_by("PRAGMA journal_mode = WAL; CREATE TABLE t (a)"), FOREIGN),
+    "other application": (replace_by("PRAGMA application_id = 7"), FOREIGN),
+    "newer": (lambda path: execute(path, "PRAGMA user_version = 2"), "format version 2"),
+    "cut short": (lambda path: os.truncate(path, path.stat().st_size // 2), DAMAGED),
+    "bad schema": (lambda path: overwrite(path, 100, b"\xff" * 900), DAMAGED),
+    "bad page": (lambda path: overwrite(path, 20 * 1024, b"\xff" * 2048), DAMAGED),
+}
+
+
+@pytest.mark.parametrize(("spoil", "reason"), WRONG_FILES.values(), ids=WRONG_FILES)
+async def test_a_wrong_file_is_refused_and_left_untouched(path, spoil, reason):
+    store = SQLiteStore(path)
+    await add_run(store, "a", records=[bytes(300)] * 100)
+    store.close()
+    path.with_name("runs.db-lock").unlink()
+    good = path.read_bytes()
+    spoil(path)
+    before = contents(path.parent)
+    assert reason in await refusal(store)
+    store.close()
+    assert contents(path.parent) == before
+    path.write_bytes(good)
+    assert len(await store.read("a")) == 100
+
+
+async def leave_a_log(pipe, path):
+    database = sqlite3.connect(path)
+    database.executescript("PRAGMA journal_mode = WAL; CREATE TABLE notes (text)")
+    pipe.send("written")
+    pipe.recv()
+
+
+async def test_another_applications_leftover_log_is_left_too(path):
+    with Child(leave_a_log, path) as child:
+        child.receive()
+    before = contents(path.parent)
+    assert FOREIGN in await refusal(SQLiteStore(path))
+    after = contents(path.parent)
+    assert all(after[name] == before[name] for name in ("runs.db", "runs.db-wal"))
+
+
+async def write_turns(store, turns):
+    """Two commits a turn, and a third record in every tenth: 1,450 bytes a turn on average."""
+    noise, length = random.Random(0), 0
+    lease = await store.create(new_run("a"), [])
+    for turn in range(turns):
+        for sizes in ([230], [1210] if turn % 10 else [1210, 100]):
+            await store.append(lease, length, [noise.randbytes(size) for size in sizes])
+            length += len(sizes)
+    return lease, length
+
+
+@pytest.mark.parametrize(("turns", "limit"), [(200, 375_000), (2000, 3_300_000)])
+async def test_a_long_run_takes_little_more_room_than_its_records(path, turns, limit):
+    store = SQLiteStore(path, fsync=False)
+    await store.append(*await write_turns(store, turns), [], DONE)
+    assert 1450 * turns < size(path.parent) < limit
+
+
+async def test_the_log_stays_short_and_deleted_runs_make_room(path):
+    store = SQLiteStore(path, fsync=False)
+    for _ in range(3):
+        lease, length = await write_turns(store, 200)
+        assert path.with_name("runs.db-wal").stat().st_size < 400_000
+        await store.append(lease, length, [], DONE)
+        assert size(path.parent) < 375_000
+        await store.delete("a")
+
+
+async def test_finished_runs_leave_nothing_in_memory(path):
+    store = SQLiteStore(path, fsync=False)
+
+    async def memory_after(numbers):
+        for number in numbers:
+            await add_run(store, str(number), DONE)
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    tracemalloc.start()
+    try:
+        warm = await memory_after(range(100))
+        assert await memory_after(range(100, 600)) - warm < 500 * 40
+    finally:
+        tracemalloc.stop()
