@@ -1,0 +1,112 @@
+"""Reading files and folders as documents."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+
+from graphflow.components.document import Document
+from graphflow.errors import DefinitionError, GraphflowError
+
+
+class LoadError(GraphflowError):
+    """A file or folder cannot be read as documents."""
+
+
+class FileLoader:
+    """Reads a file, or a folder and those within it. Each file's path is its document's id."""
+
+    name = "load"
+
+    def __init__(
+        self,
+        *,
+        extensions: Iterable[str] = (".md", ".markdown", ".rst", ".txt"),
+        parsers: Mapping[str, Callable[[bytes], str]] | None = None,
+        encoding: str = "utf-8",
+        max_bytes: int = 20_000_000,
+    ) -> None:
+        """Say what to read.
+
+        Args:
+            extensions: The text files to take from a folder, in any letter case.
+            parsers: Further extensions, each with a function that finds the text in such a file.
+            encoding: That of the text files.
+            max_bytes: A larger file is refused.
+        """
+        if isinstance(extensions, str):
+            raise DefinitionError(f"extensions= takes a list, such as [{extensions!r}].")
+        try:
+            "".encode(encoding)
+        except LookupError:
+            raise DefinitionError(f"{encoding!r} is no text encoding that Python knows.") from None
+        self._parsers = {_ending(key): parser for key, parser in (parsers or {}).items()}
+        self._endings = (*map(_ending, extensions), *self._parsers)
+        self._encoding, self._max_bytes = encoding, max_bytes
+
+    def __call__(self, path: str | Path) -> list[Document]:
+        """A document for each file, in the order of their paths."""
+        if path == "":  # An unset variable must not load the whole working folder.
+            raise LoadError("The path is empty. For the working folder, pass '.'.")
+        path = Path(path)
+        try:
+            if not path.is_dir():
+                return [self._read(path)]
+            files = sorted(self._files_in(path), key=Path.as_posix)
+            if not files:
+                raise LoadError(
+                    f"{str(path)!r} has no file that ends in {', '.join(self._endings)}. "
+                    "Name other kinds with extensions= or parsers=."
+                )
+            return [self._read(file) for file in files]
+        except OSError as error:
+            raise LoadError(
+                f"Cannot read {str(error.filename or path)!r}: {error.strerror or error}."
+            ) from error
+
+    def _files_in(self, folder: Path) -> Iterator[Path]:
+        inside = folder.resolve()
+        for parent, folders, names in os.walk(folder, onerror=_raise):
+            folders[:] = [name for name in folders if not name.startswith(".")]
+            for name in names:
+                file = Path(parent, name)
+                wanted = not name.startswith(".") and name.lower().endswith(self._endings)
+                # A link must not bring a file from elsewhere before a model.
+                if wanted and file.is_file() and file.resolve().is_relative_to(inside):
+                    yield file
+
+    def _read(self, file: Path) -> Document:
+        with file.open("rb") as stream:
+            content = stream.read(self._max_bytes + 1)
+        if len(content) > self._max_bytes:
+            raise LoadError(
+                f"{str(file)!r} has more than {self._max_bytes:,} bytes. Raise max_bytes=."
+            )
+        text = self._text_of(file, content).removeprefix("\ufeff")
+        source = os.fsencode(file.as_posix()).decode(errors="backslashreplace")
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+        return Document(text, id=source, metadata={"source": source})
+
+    def _text_of(self, file: Path, content: bytes) -> str:
+        for ending, parser in self._parsers.items():
+            if file.name.lower().endswith(ending):
+                try:
+                    return parser(content)
+                except Exception as error:
+                    raise LoadError(f"The parser failed on {str(file)!r}: {error}") from error
+        try:
+            if "\0" not in (text := content.decode(self._encoding)):
+                return text
+        except UnicodeError:
+            pass
+        raise LoadError(
+            f"{str(file)!r} is not {self._encoding} text. Save it so, or give encoding= for "
+            "another encoding, or parsers= for another format."
+        )
+
+
+def _ending(extension: str) -> str:
+    return "." + extension.lower().lstrip("*.")
+
+
+def _raise(error: OSError) -> None:
+    raise error

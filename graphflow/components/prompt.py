@@ -1,0 +1,203 @@
+"""Chat prompts: from variables to messages."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from numbers import Number
+from types import NoneType
+from typing import Any, Literal, NamedTuple
+
+from graphflow.components.template import Variable, is_path, parse, show
+from graphflow.errors import DefinitionError, InvalidValueError
+from graphflow.messages.message import Message, Role, new_id
+from graphflow.runtime.step import Step
+from graphflow.runtime.work import Commit, Component, Work
+from graphflow.typecheck import Fit, arguments_as, class_of, describe, fields_of, fits, members
+
+_ABSENT = object()
+
+
+@dataclass(frozen=True, slots=True)
+class Placeholder:
+    """The place in a ChatPrompt for the messages that a variable holds, such as a history."""
+
+    name: str
+
+
+class _Template(NamedTuple):
+    role: Role
+    parts: list[str | Variable]
+
+
+Part = str | tuple[Literal["system", "user", "assistant"], str] | Placeholder | Message
+
+
+class ChatPrompt(Component[Any, list[Message]]):
+    """Makes messages from the keys or fields of its input. Values are never read as templates."""
+
+    def __init__(self, *parts: Part, defaults: Mapping[str, Any] | None = None) -> None:
+        """Read the templates.
+
+        Args:
+            parts: Each is a `(role, template)` pair, a user's template alone, a Placeholder, or a
+                Message, which is sent as it is.
+            defaults: Values for the variables that the input lacks.
+        """
+        if not parts:
+            raise DefinitionError("A ChatPrompt needs at least one message.")
+        self._parts = [_read(part) for part in parts]
+        self._defaults = dict(defaults or {})
+        self._histories = [part for part in self._parts if isinstance(part, Variable)]
+        self._variables = list(dict.fromkeys(_variables_in(self._parts)))
+        names = list(dict.fromkeys(variable.path[0] for variable in self._variables))
+        if unused := [name for name in self._defaults if name not in names]:
+            raise DefinitionError(
+                f"defaults= has {unused[0]!r}, which is no variable.{_guess(unused[0], names)}"
+            )
+        self._required = [name for name in names if name not in self._defaults]
+        candidates = self._required or names
+        self._only = candidates[0] if len(candidates) == 1 else None
+
+    def format(self, value: Any, /) -> list[Message]:
+        """The messages for a mapping or an object, or for the bare value of the only variable."""
+        if self._only is not None and _is_bare(type(value)):
+            value = {self._only: value}
+        messages: list[Message] = []
+        for part in self._parts:
+            if isinstance(part, Message):
+                messages.append(part)
+            elif isinstance(part, Variable):
+                messages += _as_history(part, self._look_up(part, value))
+            else:
+                texts = (
+                    each if isinstance(each, str) else show(each, self._look_up(each, value))
+                    for each in part.parts
+                )
+                messages.append(Message(part.role, "".join(texts), id=new_id()))
+        return messages
+
+    def __work__(self) -> Work[Any, list[Message]]:
+        return _Formatting(self)
+
+    def _look_up(self, variable: Variable, value: Any) -> Any:
+        for depth, name in enumerate(variable.path):
+            found = _part_of(value, name, top=not depth)
+            if found is _ABSENT and not depth:
+                found = self._defaults.get(name, _ABSENT)
+            if found is _ABSENT:
+                known = value if isinstance(value, Mapping) else fields_of(type(value)) or ()
+                raise InvalidValueError(_lacks(variable, type(value), name, known))
+            value = found
+        return value
+
+    def _problems(self, source: Any) -> Iterator[str]:
+        cls = class_of(source)
+        bare = cls is not None and _is_bare(cls)
+        for variable in self._variables:
+            first, *rest = variable.path
+            if bare and first == self._only:
+                problem = self._problem(variable, source, rest)
+            elif first in self._defaults and first not in (fields_of(source) or ()):
+                continue
+            elif bare:
+                problem = _lacks(variable, source, first, ())
+            else:
+                problem = self._problem(variable, source, variable.path)
+            if problem:
+                yield problem
+
+    def _problem(self, variable: Variable, tp: Any, path: Sequence[str]) -> str | None:
+        """Say why no value of `tp` has what the variable needs at `path`."""
+        if len(alternatives := members(tp)) > 1:
+            problems = [self._problem(variable, each, path) for each in alternatives]
+            return problems[0] if all(problems) else None
+        if not path:
+            if variable in self._histories and fits(tp, Message | Sequence[Message]) is Fit.NO:
+                return _no_history(variable, tp)
+            return None
+        fields, cls = fields_of(tp), class_of(tp)
+        if fields is not None and path[0] in fields:
+            return self._problem(variable, fields[path[0]].type, path[1:])
+        if fields is None and (arguments := arguments_as(tp, Mapping)):
+            return self._problem(variable, arguments[1], path[1:])
+        if cls is None or (fields is None and not _is_bare(cls)) or _has_property(cls, path[0]):
+            return None
+        return _lacks(variable, tp, path[0], fields or ())
+
+
+class _Formatting(Work[Any, list[Message]]):
+    name = "prompt"
+    output_type = list[Message]
+    commit: Commit = "later"
+    reruns = True
+
+    def __init__(self, prompt: ChatPrompt) -> None:
+        self._prompt = prompt
+
+    async def perform(self, step: Step, value: Any, /) -> list[Message]:
+        return self._prompt.format(value)
+
+    def input_problem(self, source_type: Any) -> str | None:
+        # As on any edge, a union of which some member would do is left to the run.
+        problems = [" ".join(self._prompt._problems(each)) for each in members(source_type)]
+        return problems[0] if all(problems) else None
+
+
+def _read(part: Part) -> Message | Variable | _Template:
+    match part:
+        case Message():
+            return part
+        case Placeholder(str(name)) if is_path(name):
+            return Variable(tuple(name.split(".")))
+        case str():
+            return _Template("user", parse(part))
+        case ("system" | "user" | "assistant" as role, str(template)):
+            return _Template(role, parse(template))
+    raise DefinitionError(
+        f"{part!r:.80} is no part of a ChatPrompt. Give each as its own argument: a template, "
+        'a ("system" | "user" | "assistant", template) pair, Placeholder("name") or a Message.'
+    )
+
+
+def _variables_in(parts: Iterable[Message | Variable | _Template]) -> Iterator[Variable]:
+    for part in parts:
+        for each in part.parts if isinstance(part, _Template) else [part]:
+            if isinstance(each, Variable):
+                yield each
+
+
+def _is_bare(cls: type) -> bool:
+    """Whether values of this class are single values or lists, and not holders of variables."""
+    return issubclass(cls, Sequence | Number | NoneType) and fields_of(cls) is None
+
+
+def _has_property(cls: type, name: str) -> bool:
+    return hasattr(cls, name) and not callable(getattr(cls, name))
+
+
+def _part_of(value: Any, name: str, *, top: bool) -> Any:
+    if isinstance(value, Mapping):
+        return value.get(name, _ABSENT)
+    found = _ABSENT if top and _is_bare(type(value)) else getattr(value, name, _ABSENT)
+    return _ABSENT if callable(found) else found  # `{title}` never means `str.title`.
+
+
+def _as_history(variable: Variable, value: Any) -> Sequence[Message]:
+    messages = value if isinstance(value, Sequence) and not isinstance(value, str) else [value]
+    for each in messages:
+        if not isinstance(each, Message):
+            raise InvalidValueError(_no_history(variable, type(each)))
+    return messages
+
+
+def _no_history(variable: Variable, tp: Any) -> str:
+    return f"The placeholder {variable} takes Messages, not {describe(tp)}."
+
+
+def _lacks(variable: Variable, tp: Any, name: str, known: Iterable[Any]) -> str:
+    return f"The prompt needs {variable}, but {describe(tp)} has no {name!r}.{_guess(name, known)}"
+
+
+def _guess(name: str, known: Iterable[Any]) -> str:
+    close = get_close_matches(name, [str(each) for each in known], n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""

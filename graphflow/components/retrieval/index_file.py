@@ -1,0 +1,100 @@
+"""The SQLite file in which a DocumentIndex outlives its process."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from graphflow.errors import StoreError
+
+_APPLICATION_ID = 0x47466978
+_VERSION = 1
+_SCHEMA = (
+    # Each write gets a higher `seq`, so a reader catches up by reading what follows its last.
+    """CREATE TABLE documents (
+        seq INTEGER PRIMARY KEY AUTOINCREMENT,
+        id TEXT NOT NULL UNIQUE,
+        document TEXT,
+        vector BLOB NOT NULL
+    )""",
+    "CREATE TABLE embedder (name TEXT NOT NULL, dimensions INTEGER NOT NULL)",
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {_VERSION}",
+)
+
+
+class Row(NamedTuple):
+    """A document as JSON, or None if it is deleted, and its vector as 32-bit floats."""
+
+    id: str
+    document: str | None = None
+    vector: bytes = b""
+
+
+class IndexFile:
+    """Any number of processes may share one file. `embedder` is its name, or None without one."""
+
+    def __init__(self, path: Path, embedder: str | None) -> None:
+        self._path, self._embedder = path.absolute(), embedder
+        self._seen = 0
+
+    def write(self, rows: Sequence[Row]) -> None:
+        """Store all the rows, or none."""
+        with self._transaction("IMMEDIATE") as database:
+            if not self._is_ours(database):
+                for statement in _SCHEMA:
+                    database.execute(statement)
+            sizes = {len(row.vector) // 4 for row in rows if row.vector}
+            if database.execute("SELECT 1 FROM embedder").fetchone() is None:
+                database.execute("INSERT INTO embedder VALUES (?, 0)", [self._label])
+            self._check_embedder(database)
+            for size in sizes:
+                claim = "UPDATE embedder SET dimensions = ? WHERE dimensions IN (0, ?)"
+                if not database.execute(claim, [size, size]).rowcount:
+                    raise self._refusal(f"does not hold vectors of {size} numbers")
+            database.executemany("REPLACE INTO documents VALUES (NULL, ?, ?, ?)", rows)
+
+    def read_new(self) -> list[Row]:
+        """What any process has written since the last call."""
+        if not self._path.exists():
+            return []
+        with self._transaction("DEFERRED") as database:
+            if not self._is_ours(database):
+                return []
+            self._check_embedder(database)
+            query = "SELECT * FROM documents WHERE seq > ? ORDER BY seq"
+            found = database.execute(query, [self._seen]).fetchall()
+        self._seen = found[-1][0] if found else self._seen
+        return [Row(*row[1:]) for row in found]
+
+    @property
+    def _label(self) -> str:
+        return "no embedder" if self._embedder is None else f"the embedder {self._embedder!r}"
+
+    @contextmanager
+    def _transaction(self, mode: str) -> Iterator[sqlite3.Connection]:
+        # A connection for each call leaves nothing to close, and costs a fraction of a millisecond.
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with closing(sqlite3.connect(self._path, timeout=30)) as database, database:
+                database.execute(f"BEGIN {mode}")
+                yield database
+        except (sqlite3.Error, OSError, UnicodeError) as error:
+            raise StoreError(f"Cannot use the index {str(self._path)!r}: {error}.") from error
+
+    def _is_ours(self, database: sqlite3.Connection) -> bool:
+        """False for an empty file. Any other that we did not write is refused."""
+        query = "SELECT * FROM pragma_application_id, pragma_user_version, pragma_schema_version"
+        application, version, changes = database.execute(query).fetchone()
+        if changes and (application, version) != (_APPLICATION_ID, _VERSION):
+            raise self._refusal("is not a document index of this version of Graphflow")
+        return bool(changes)
+
+    def _check_embedder(self, database: sqlite3.Connection) -> None:
+        (label,) = database.execute("SELECT name FROM embedder").fetchone()
+        if label != self._label:
+            raise self._refusal(f"was built with {label}, but is opened with {self._label}")
+
+    def _refusal(self, reason: str) -> StoreError:
+        return StoreError(f"{str(self._path)!r} {reason}. Give this index a file of its own.")

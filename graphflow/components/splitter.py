@@ -1,0 +1,87 @@
+"""Cutting documents into chunks."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from graphflow.components.document import Document, as_chunks, as_documents
+from graphflow.errors import DefinitionError
+
+# Places to cut, the best first. A cut comes where a match ends.
+_BOUNDARIES = tuple(
+    re.compile(pattern)
+    for pattern in (
+        r"\n(?=#{1,6} )",
+        r"\n[ \t\r]*\n",
+        r"[.!?][\"')\]”’]?\s|[。！？][”」』）]?",
+        r"\n",
+        r"[；，、]|\s",
+    )
+)
+_NOT_SPACE = re.compile(r"\S|\Z")
+
+
+class TextSplitter:
+    """Cuts documents into chunks: at a heading if it can, else a paragraph, sentence or word."""
+
+    name = "split"
+
+    def __init__(self, *, size: int = 1000, overlap: int | None = None) -> None:
+        """Set the lengths, in characters.
+
+        Args:
+            size: The most that a chunk holds.
+            overlap: The most that a chunk repeats of the one before. The default is `size // 10`.
+        """
+        overlap = size // 10 if overlap is None else overlap
+        if not 0 <= overlap * 2 < size:
+            raise DefinitionError(
+                f"size= must be above zero, and overlap= from zero to under half of it, "
+                f"not {size} and {overlap}."
+            )
+        self._size, self._overlap = size, overlap
+
+    def __call__(self, documents: Sequence[Document]) -> list[Document]:
+        """The chunks of all the documents, in order."""
+        return [
+            chunk
+            for document in as_documents(documents, "A TextSplitter takes")
+            for chunk in as_chunks(document, self._pieces(document.text))
+        ]
+
+    def _pieces(self, text: str) -> Iterator[Document]:
+        text = text.rstrip()
+        start = fresh = _skip_space(text, 0)
+        while fresh < len(text):
+            end = self._end(text, start, fresh)
+            yield Document(text[start:end].rstrip(), id="piece", metadata={"start": start})
+            fresh = _skip_space(text, end)
+            start = self._start(text, start, fresh)
+
+    def _end(self, text: str, start: int, fresh: int) -> int:
+        """Where the chunk ends. What it repeats of the one before ends at `fresh`."""
+        latest = start + self._size
+        if latest >= len(text):
+            return len(text)
+        # A cut near the start would leave a scrap, so there only a word's end is better than none.
+        earliest = max(fresh, start + self._size // 3)
+        choices = [(each, earliest) for each in _BOUNDARIES] + [(_BOUNDARIES[-1], fresh)]
+        for boundary, first in choices:
+            if cuts := [match.end() for match in boundary.finditer(text, first, latest)]:
+                return cuts[-1]
+        return latest
+
+    def _start(self, text: str, previous: int, fresh: int) -> int:
+        """Where the next chunk starts: at a boundary in the overlap, unless a section begins."""
+        earliest = max(previous + 1, fresh - self._overlap)
+        if _BOUNDARIES[0].match(text, fresh - 1):
+            return fresh
+        for boundary in _BOUNDARIES:
+            match = boundary.search(text, earliest, fresh)
+            if match and (start := _skip_space(text, match.end())) < fresh:
+                return start
+        return fresh
+
+
+def _skip_space(text: str, position: int) -> int:
+    match = _NOT_SPACE.search(text, position)
+    return match.start() if match else position

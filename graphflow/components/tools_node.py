@@ -1,0 +1,134 @@
+"""Running the tool calls of a model's reply, in a graph."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from graphflow.errors import DefinitionError, InvalidValueError
+from graphflow.messages.message import Message, ToolCall
+from graphflow.runtime.address import escape
+from graphflow.runtime.signals import Paused
+from graphflow.runtime.step import Step
+from graphflow.runtime.tasks import each
+from graphflow.runtime.work import Commit, Component, Work
+from graphflow.tools.errors import ToolError
+from graphflow.tools.results import Execution, error_message, find_tool
+from graphflow.tools.tool import Tool, by_name
+from graphflow.tools.wording import Phrase
+
+SKIPPED = Phrase(
+    "{name} did not run, because an earlier call failed.",
+    "由于之前的调用失败，{name} 未执行。",
+)
+
+
+class ToolsNode(Component[Message, list[Message]]):
+    """Answers each tool call of a reply with one message, in order. Each call is its own step."""
+
+    def __init__(
+        self,
+        tools: Iterable[Tool | Callable[..., Any]],
+        *,
+        sequential: bool = False,
+        raise_errors: bool = False,
+    ) -> None:
+        """Take the tools.
+
+        Args:
+            tools: Tools or plain functions, whose names differ.
+            sequential: Run one call at a time. A pause holds up the rest, and a failure skips them.
+            raise_errors: Let a tool's exception fail the node, unless it is a ToolError. By
+                default it becomes a message for the model.
+        """
+        named = by_name(tools)
+        if not named:
+            raise DefinitionError("A ToolsNode needs at least one tool.")
+        self.tools = tuple(named.values())
+        """What to offer the model, as in `ModelRequest(messages, tools=node.tools)`."""
+        self._work = _Calls(named, sequential=sequential, raise_errors=raise_errors)
+
+    def __work__(self) -> Work[Message, list[Message]]:
+        return self._work
+
+
+class _Calls(Work[Message, list[Message]]):
+    name = "tools"
+    input_type = Message
+    output_type = list[Message]
+    commit: Commit = "later"
+    container = True
+
+    def __init__(self, tools: dict[str, Tool], *, sequential: bool, raise_errors: bool) -> None:
+        self._tools, self._sequential, self._raise_errors = tools, sequential, raise_errors
+        states = (work.state_type for _, work in self.parts() if work.state_type is not Any)
+        self.state_type = next(states, Any)
+
+    def parts(self) -> Iterator[tuple[str, Work[Any, Any]]]:
+        return ((name, tool.__work__()) for name, tool in self._tools.items())
+
+    async def perform(self, step: Step, reply: Message, /) -> list[Message]:
+        if not isinstance(reply, Message) or reply.role != "assistant":
+            given = f"{reply.role} message" if isinstance(reply, Message) else type(reply).__name__
+            raise InvalidValueError(f"A ToolsNode takes a model's reply, not a {given}.")
+        run = self._in_turn if self._sequential else self._side_by_side
+        return await run(step, reply)
+
+    async def _in_turn(self, step: Step, reply: Message) -> list[Message]:
+        results: list[Message] = []
+        for call in reply.tool_calls:
+            if results and results[-1].is_error:
+                results.append(error_message(call, ToolError(SKIPPED(name=call.name[:64]))))
+            else:
+                results.append(await self._answer(step, reply, call))
+        return results
+
+    async def _side_by_side(self, step: Step, reply: Message) -> list[Message]:
+        failures: dict[int, Exception] = {}
+
+        async def answer(index: int) -> Message:
+            # Cancelling the other calls would leave their outcomes unknown, so a failure waits.
+            try:
+                return await self._answer(step, reply, reply.tool_calls[index])
+            except Exception as error:
+                failures[index] = error
+                return reply
+
+        try:
+            results = await each(answer, range(len(reply.tool_calls)))
+        except Paused:
+            if not failures:
+                raise
+        if failures:
+            raise failures[min(failures)]
+        return results
+
+    async def _answer(self, step: Step, reply: Message, call: ToolCall) -> Message:
+        work: Work[Any, Message]
+        try:
+            work = Execution(find_tool(self._tools, call, reply.finish_reason), call)
+        except ToolError as error:
+            work = _Refusal(call, error)
+        child, began = step.child(escape(work.name), work), step.run.now()
+        try:
+            message: Message = await child.execute(call.arguments)
+        except Exception as error:
+            if self._raise_errors and not isinstance(error, ToolError):
+                raise
+            # Observers have seen the failure. To the journal, the message is the call's result.
+            message = error_message(call, error)
+            child.record(message, began)
+            await child.commit()
+        return message
+
+
+class _Refusal(Work[Any, Message]):
+    """A call that no tool can run. It is a step too, so that a deploy cannot change its answer."""
+
+    kind = "tool"
+    output_type = Message
+
+    def __init__(self, call: ToolCall, error: ToolError) -> None:
+        self.name, self._error = call.name[:64] or "tool", error
+        self.details = {"call_id": call.id}
+
+    async def perform(self, step: Step, arguments: Any, /) -> Message:
+        raise self._error

@@ -1,0 +1,149 @@
+"""Documents, the loader and the splitter."""
+
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from graphflow import DefinitionError, InvalidValueError
+from graphflow.components import Document, FileLoader, LoadError, TextSplitter
+from tests.components.support import ids
+
+TEXT = "# Café\n\nFirst line.\nSecond line, 你好。\n"
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "docs/sub").mkdir(parents=True)
+    return tmp_path / "docs"
+
+
+def test_an_id_is_made_from_the_content():
+    assert Document("a", metadata={"x": 1, "y": 2}) == Document("a", metadata={"y": 2, "x": 1})
+    assert len({Document("a").id, Document("b").id, Document("a", metadata={"x": 1}).id}) == 3
+
+
+@pytest.mark.parametrize("fields", [{"text": b"a"}, {"id": 7}, {"metadata": None}])
+def test_a_document_refuses_fields_of_other_types(fields):
+    with pytest.raises(InvalidValueError, match=next(iter(fields))):
+        Document(**{"text": "a", **fields})
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("name", ["a.md", "A.MD"])
+def test_a_file_reads_the_same_however_it_was_saved(folder, newline, mark, name):
+    (folder / name).write_bytes((mark + TEXT.replace("\n", newline)).encode())
+    source = f"docs/{name}"
+    expected = [Document(TEXT, id=source, metadata={"source": source})]
+    assert FileLoader()("docs") == FileLoader()(f"./{source}") == expected
+
+
+def test_a_folder_gives_its_visible_text_files_in_order(folder):
+    (folder / ".git").mkdir()
+    for name in ["z.txt", "sub/b.rst", "a.md", "photo.png", ".draft.md", ".git/x.md", "../out.md"]:
+        (folder / name).write_text("x")
+    (folder / "inside.md").symlink_to("a.md")
+    (folder / "outside.md").symlink_to("../out.md")
+    (folder / "broken.md").symlink_to("nothing")
+    (folder / "loop").symlink_to(".")
+    found = ids(FileLoader()("docs"))
+    assert found == ["docs/a.md", "docs/inside.md", "docs/sub/b.rst", "docs/z.txt"]
+
+
+def test_other_formats_and_encodings(folder):
+    (folder / "a.PDF").write_bytes(b"\xff\x00one\r\ntwo")
+    (folder / "b.log").write_text(TEXT, encoding="utf-16")
+    parsers = {"pdf": lambda content: content[2:].decode()}
+    loader = FileLoader(extensions=["*.LOG"], parsers=parsers, encoding="utf-16")
+    assert [each.text for each in loader(folder)] == ["one\ntwo", TEXT]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "hint"),
+    [
+        (TEXT.encode("utf-16"), {}, "encoding="),
+        ("plain".encode("utf-16-le"), {}, "encoding="),
+        ("café".encode("cp1252"), {}, "encoding="),
+        (b"x" * 11, {"max_bytes": 10}, "max_bytes="),
+        (b"x", {"parsers": {".md": int}}, "parser failed"),
+    ],
+)
+def test_an_unreadable_file_is_named(folder, content, options, hint):
+    (folder / "bad.md").write_bytes(content)
+    with pytest.raises(LoadError, match=hint) as caught:
+        FileLoader(**options)("docs")
+    assert "bad.md" in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("path", "hint"), [("nowhere", "'nowhere'"), ("docs", "extensions="), ("", "empty")]
+)
+def test_nothing_to_load_is_an_error(folder, path, hint):
+    with pytest.raises(LoadError, match=hint):
+        FileLoader()(path)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: FileLoader(extensions=".md"),
+        lambda: FileLoader(encoding="klingon"),
+        lambda: TextSplitter(size=0),
+        lambda: TextSplitter(size=10, overlap=5),
+        lambda: TextSplitter(overlap=-1),
+    ],
+)
+def test_bad_settings_are_refused(make):
+    with pytest.raises(DefinitionError):
+        make()
+
+
+def split(text, **options):
+    return [chunk.text for chunk in TextSplitter(**options)([Document(text)])]
+
+
+def test_the_best_boundary_wins():
+    text = "# One\nAaa bbb ccc ddd.\n# Two\nEee.\n\nFff ggg hhh iii jjj."
+    assert split(text, size=40, overlap=15) == [text[:22], text[23:]]
+    assert split("Aaa bbb. Ccc ddd eee", size=16) == ["Aaa bbb.", "Ccc ddd eee"]
+    assert split("今天天气很好。我们去公园吧。", size=10) == ["今天天气很好。", "我们去公园吧。"]
+    assert split("a" * 10, size=4) == ["aaaa", "aaaa", "aa"]
+    assert split(" \n ") == []
+
+
+def test_an_overlap_starts_at_a_boundary():
+    assert split("aa bb cc dd ee ff", size=9, overlap=4) == ["aa bb cc", "cc dd ee", "ee ff"]
+
+
+def test_chunks_lead_back_to_their_document():
+    chunks = TextSplitter(size=4)([Document("one two", id="d", metadata={"lang": "en"})])
+    assert ids(chunks) == ["d#1", "d#2"]
+    assert chunks[1].metadata == {"lang": "en", "start": 4, "parent_id": "d"}
+
+
+@pytest.mark.parametrize("value", ["text", ["text"], Document("text")])
+def test_the_splitter_wants_a_list_of_documents(value):
+    with pytest.raises(InvalidValueError, match="Documents"):
+        TextSplitter()(value)
+
+
+@given(
+    st.lists(st.sampled_from(["a", "word", " ", "\n", "\n\n", ". ", "。", "# ", "\t"])).map(
+        "".join
+    ),
+    st.integers(1, 30),
+    st.floats(0, 0.49),
+)
+def test_chunks_fit_and_lose_nothing(text, size, share):
+    overlap, covered, end = int(size * share), set(), 0
+    for chunk in TextSplitter(size=size, overlap=overlap)([Document(text)]):
+        start = chunk.metadata["start"]
+        assert 0 < len(chunk.text) <= size
+        assert chunk.text == chunk.text.strip() == text[start : start + len(chunk.text)]
+        assert end - overlap <= start and end < start + len(chunk.text)
+        end = start + len(chunk.text)
+        covered.update(range(start, end))
+    assert {match.start() for match in re.finditer(r"\S", text)} <= covered
