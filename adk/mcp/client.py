@@ -1,0 +1,154 @@
+"""The client that users hold. The SDK is imported when the first one is made."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Self, Unpack, cast
+
+from pydantic import SecretStr
+
+from adk.mcp.tools import Approvals, MCPTool, make_tools
+from graphflow.errors import DefinitionError
+from graphflow.runtime.policy import Policies
+from graphflow.runtime.waits import Duration, seconds
+from graphflow.tools.tool import ToolOptions
+
+if TYPE_CHECKING:
+    import httpx2
+
+    from adk.mcp.transports import Http, Stdio
+
+CONNECT_TIMEOUT = 60
+CALL_TIMEOUT = 300
+
+
+class SharedOptions(Policies, total=False):
+    """The options of `@tool` that mean the same for a server's tools."""
+
+    approval_timeout: Duration | None
+    idempotent: bool
+    return_directly: bool
+
+
+class MCPClient:
+    """A connection to one MCP server. Make it with `MCPClient.stdio` or `MCPClient.http`.
+
+    It connects on first use, and again after the server dies. Any task, on any event loop, may
+    use it and close it.
+    """
+
+    def __init__(self, name: str, transport: "Stdio | Http", connect_timeout: Duration) -> None:
+        from adk.mcp.connection import Connection
+
+        if not isinstance(name, str) or not (
+            name.isascii() and name.replace("-", "_").isidentifier()
+        ):
+            raise DefinitionError(
+                'The first argument is a short name for the server, such as "files": '
+                "ASCII letters, digits, '_' or '-'. It starts the names of its tools."
+            )
+        if connect_timeout is None or not seconds(connect_timeout) > 0:
+            raise DefinitionError("connect_timeout= must be above zero.")
+        self.name = name
+        self._connection = Connection(name, transport, seconds(connect_timeout))
+
+    @classmethod
+    def stdio(
+        cls,
+        name: str,
+        command: Sequence[str | os.PathLike[str]],
+        *,
+        env: Mapping[str, str | SecretStr] | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        connect_timeout: Duration = CONNECT_TIMEOUT,
+    ) -> Self:
+        """A server that runs as a child process.
+
+        Args:
+            name: Your name for the server.
+            command: The program and its arguments.
+            env: Its variables. Of ours it inherits only a few, such as PATH and HOME.
+            cwd: Its working directory.
+            connect_timeout: How long it may take to start, and to list its tools.
+        """
+        _require_sdk()
+        from adk.mcp.transports import Stdio
+
+        return cls(name, Stdio(command, env or {}, cwd), connect_timeout)
+
+    @classmethod
+    def http(
+        cls,
+        name: str,
+        url: str,
+        *,
+        headers: Mapping[str, str | SecretStr] | None = None,
+        auth: "httpx2.Auth | None" = None,
+        connect_timeout: Duration = CONNECT_TIMEOUT,
+    ) -> Self:
+        """A server that speaks streamable HTTP.
+
+        Args:
+            name: Your name for the server.
+            url: Its endpoint.
+            headers: Sent with every request.
+            auth: For credentials that change, such as OAuth's.
+            connect_timeout: How long it may take to answer, and to list its tools.
+        """
+        _require_sdk()
+        from adk.mcp.transports import Http
+
+        return cls(name, Http(url, headers or {}, auth), connect_timeout)
+
+    async def tools(
+        self,
+        *,
+        include: Collection[str] | None = None,
+        exclude: Collection[str] = (),
+        prefix: str | None = None,
+        approval: Approvals = False,
+        overrides: Mapping[str, ToolOptions] | None = None,
+        **options: Unpack[SharedOptions],
+    ) -> list[MCPTool]:
+        """Ask the server for its tools. Names given here are the server's own.
+
+        Args:
+            include: The only tools to take.
+            exclude: Tools to leave out.
+            prefix: Starts each tool's name. The default is the client's name and "_".
+            approval: Which calls a person has to approve: all, those of the named tools, or those
+                for which a function of the tool's name and the arguments says so.
+            overrides: Options of `@tool` for single tools.
+            options: Options of `@tool` for each tool. The default `timeout` is 300 seconds.
+        """
+        return make_tools(
+            self._connection,
+            await self._connection.list_tools(),
+            include=include,
+            exclude=exclude,
+            prefix=f"{self.name}_" if prefix is None else prefix,
+            approval=approval,
+            options=cast(ToolOptions, {"timeout": CALL_TIMEOUT, **options}),
+            overrides=overrides or {},
+        )
+
+    async def aclose(self) -> None:
+        """Disconnect, and wait until a child process is gone. Calls under way fail."""
+        await self._connection.aclose()
+
+    async def __aenter__(self) -> Self:
+        await self._connection.open()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    def __repr__(self) -> str:
+        return f"MCPClient({self.name!r})"
+
+
+def _require_sdk() -> None:
+    if find_spec("mcp") is None:
+        raise DefinitionError(
+            'MCPClient needs the mcp package. In a clone of Graphflow, run: pip install ".[mcp]"'
+        )

@@ -1,0 +1,37 @@
+"""Why a server gave no result. What matters most is whether the tool may have run."""
+
+from graphflow.tools.errors import ToolError
+from graphflow.tools.wording import Phrase
+
+_UNAVAILABLE = Phrase(
+    "the MCP server {server!r} is not available: {reason}",
+    "MCP 服务器 {server!r} 不可用：{reason}",
+)
+_NO_REPLY = Phrase(
+    "the connection to the MCP server {server!r} broke before it replied, so the tool may or may "
+    "not have run.",
+    "与 MCP 服务器 {server!r} 的连接在其回复前中断，工具可能已执行，也可能未执行。",
+)
+
+
+class MCPConnectionError(ToolError):
+    """The server could not be started or reached, or turned us away. No tool ran."""
+
+    def __init__(self, server: str, reason: str) -> None:
+        super().__init__(server, reason)
+        self.server = server
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return _UNAVAILABLE(server=self.server, reason=self.reason)
+
+
+class MCPNoReplyError(ToolError, TimeoutError):
+    """A call went out and its reply was lost. As after any timeout, the tool may have run."""
+
+    def __init__(self, server: str) -> None:
+        super().__init__(server)
+        self.server = server
+
+    def __str__(self) -> str:
+        return _NO_REPLY(server=self.server)

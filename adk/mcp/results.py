@@ -1,0 +1,91 @@
+"""A server's result as a message that any provider takes."""
+
+import json
+from base64 import b64decode, b64encode
+from contextlib import suppress
+from typing import Any
+
+import mcp_types as types
+
+from adk.mcp.secrets import Secrets
+from graphflow.messages.message import Attachment, Message
+from graphflow.tools.errors import ToolError
+from graphflow.tools.wording import Phrase
+
+MAX_RESULT_SIZE = 16 * 1024 * 1024
+"""In characters. A journal's record has room for this much of the widest."""
+
+# Any other type would have the provider refuse this request and all that follow it.
+_READABLE = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
+
+_LEFT_OUT = Phrase(
+    "[The tool also returned {media_type} data, which cannot be shown.]",
+    "[工具还返回了 {media_type} 数据，但无法显示。]",
+)
+_FAILED = Phrase("the tool failed, and gave no reason.", "工具执行失败，且未说明原因。")
+_TOO_LARGE = Phrase(
+    "the tool ran, but its result is over the limit of {limit} MiB. Ask for less.",
+    "工具已执行，但结果超过了 {limit} MiB 的上限。请缩小请求范围。",
+)
+
+
+def as_message(result: types.CallToolResult, secrets: Secrets) -> Message:
+    """The result's text and files. A result that reports an error is raised as a ToolError."""
+    parts = [_part(block) for block in result.content]
+    texts = [part for part in parts if isinstance(part, str)]
+    files = tuple(part for part in parts if isinstance(part, Attachment))
+    structured = result.structured_content
+    as_json = "" if structured is None else json.dumps(structured, ensure_ascii=False)
+    size = len(as_json) + sum(map(len, texts)) + sum(len(file.url) for file in files)
+    if size > MAX_RESULT_SIZE:
+        raise ToolError(_TOO_LARGE(limit=MAX_RESULT_SIZE >> 20))
+    if structured is not None and not _says_the_same(texts, structured):
+        texts.append(as_json)
+    if result.is_error:
+        raise ToolError(secrets.from_error("\n".join(texts)) or _FAILED())
+    metadata = {} if structured is None else {"structured_content": secrets.from_data(structured)}
+    text = secrets.from_data("\n".join(texts))
+    return Message("tool", text, attachments=files, metadata=metadata)
+
+
+def _part(block: types.ContentBlock) -> str | Attachment:
+    if isinstance(block, types.TextContent):
+        return block.text
+    if isinstance(block, types.ImageContent | types.AudioContent):
+        return _file(block.data, block.mime_type)
+    if isinstance(block, types.ResourceLink):
+        shown = {"type", "uri", "name", "description", "mime_type"}
+        return block.model_dump_json(include=shown, exclude_none=True)
+    resource = block.resource
+    if isinstance(resource, types.TextResourceContents):
+        return f"{resource.uri}:\n{resource.text}"
+    return _file(resource.blob, resource.mime_type or "application/octet-stream")
+
+
+def _file(data: str, declared_type: str) -> str | Attachment:
+    media_type = declared_type.partition(";")[0].strip().lower()
+    with suppress(ValueError):
+        content = b64decode("".join(data.split()), validate=True)
+        if media_type.startswith("text/") or media_type == "application/json":
+            return content.decode("utf-8-sig")
+        if media_type in _READABLE and content:
+            url = f"data:{media_type};base64,{b64encode(content).decode()}"
+            return Attachment(url, media_type=media_type)
+    return _LEFT_OUT(media_type=media_type[:100])
+
+
+def _says_the_same(texts: list[str], structured: Any) -> bool:
+    """Most servers repeat their structured content as text, and a model need not pay for both."""
+    if not texts:
+        return False
+    values = list(map(_parsed, texts))
+    readings = [texts, values, *([texts[0], values[0]] if len(texts) == 1 else [])]
+    # The official SDK wraps what is no object, and gives each item of a list a text of its own.
+    return any(structured in (reading, {"result": reading}) for reading in readings)
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text

@@ -1,0 +1,66 @@
+"""Keeping a server's credentials out of what it says, for some servers echo them."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from pydantic import SecretStr
+
+from graphflow.errors import DefinitionError
+
+_CREDENTIAL_NAME = re.compile(
+    r"(KEY|TOKEN|SECRET|PASS(WORD|WD|PHRASE)?|PWD|AUTH(ORIZATION)?|COOKIE|CREDENTIAL|_PAT|DSN)S?"
+    r"(?![A-Z])"
+)
+_URL_PASSWORD = re.compile(r"://[^:/@\s]*:([^@\s]+)@")
+_TELLING_LENGTH = 8
+
+
+class Secrets:
+    """The values that a server was given.
+
+    An error shows none of them. A result is data, which a setting such as a folder's name must
+    not garble, so it loses only credentials.
+    """
+
+    def __init__(self) -> None:
+        self._given: set[str] = set()
+        self._credentials: set[str] = set()
+
+    def take(self, name: str, value: str | SecretStr, *, credential: bool = False) -> str:
+        """Note a variable or a header, and return its text."""
+        if isinstance(value, SecretStr):
+            value, credential = value.get_secret_value(), True
+        if not isinstance(value, str):
+            raise DefinitionError(f"{name!r} must be text, not {type(value).__name__}. Is it set?")
+        passwords = _URL_PASSWORD.findall(value)
+        forms = {value.strip(), *value.split()[-1:], *passwords}  # "Bearer x" may come back as "x".
+        self._given |= forms
+        is_credential = credential or _CREDENTIAL_NAME.search(name.upper())
+        self._credentials.update(forms if is_credential else passwords)
+        return value
+
+    def from_error(self, text: str) -> str:
+        """An error's text without any of the values."""
+        text = _without(self._given, text)
+        for short in self._given:
+            if 3 <= len(short) < _TELLING_LENGTH:  # "test" must not garble "latest".
+                text = re.sub(rf"(?<!\w){re.escape(short)}(?!\w)", "***", text)
+        return text
+
+    def from_data(self, data: Any) -> Any:
+        """Text or JSON data without the credentials."""
+        if isinstance(data, dict):
+            return {self.from_data(key): self.from_data(item) for key, item in data.items()}
+        if isinstance(data, list):
+            return [self.from_data(item) for item in data]
+        return _without(self._credentials, data) if isinstance(data, str) else data
+
+
+def _without(secrets: Iterable[str], text: str) -> str:
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= _TELLING_LENGTH:
+            text = text.replace(secret, "***")
+            text = text.replace(json.dumps(secret)[1:-1], "***")
+    return text

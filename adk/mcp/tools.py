@@ -1,0 +1,127 @@
+"""A server's tools as ours."""
+
+import logging
+import re
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from difflib import get_close_matches
+from functools import partial
+from hashlib import sha256
+from typing import TYPE_CHECKING, Any
+
+from adk.mcp import schemas
+from graphflow.errors import DefinitionError
+from graphflow.messages.message import Message
+from graphflow.tools.tool import Tool, ToolOptions
+
+if TYPE_CHECKING:
+    import mcp_types
+
+    from adk.mcp.connection import Connection
+
+logger = logging.getLogger("graphflow")
+
+Approvals = bool | Collection[str] | Callable[[str, dict[str, Any]], bool | Awaitable[bool]]
+
+_UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
+_MAX_NAME = 64
+
+
+class MCPTool(Tool):
+    """A tool that runs on an MCP server. `MCPClient.tools` makes these."""
+
+    remote_name: str
+    """Its name on the server. Models, approvals and traces use `name`."""
+
+    def __init__(
+        self, connection: "Connection", listed: "mcp_types.Tool", name: str, options: ToolOptions
+    ) -> None:
+        # Text is in the type so that a call of unknown outcome can be Completed("It was sent.").
+        async def call(**arguments: Any) -> Message | str:
+            return await connection.call(listed.name, arguments)
+
+        hide = connection.secrets.from_data
+        schema = schemas.usable(hide(listed.input_schema))
+        shown, rules = schemas.for_model(schema)
+        description = f"{hide(listed.description or listed.title or '')}\n\n{rules}".strip()
+        if _admits_side_effects(listed.annotations):
+            options = {"idempotent": False, **options}
+        super().__init__(fn=call, name=name, description=description, parameters=schema, **options)
+        self.remote_name, self.parameters = listed.name, shown
+
+
+def safe_name(name: str) -> str:
+    """A name that providers accept. It depends on no other tool, so stored runs keep fitting."""
+    if 0 < len(name) <= _MAX_NAME and not _UNSAFE.search(name):
+        return name
+    digest = sha256(name.encode("utf-8", "surrogatepass")).hexdigest()[:8]
+    return f"{_UNSAFE.sub('_', name)[: _MAX_NAME - 9]}_{digest}"
+
+
+def make_tools(
+    connection: "Connection",
+    listing: Sequence["mcp_types.Tool"],
+    *,
+    include: Collection[str] | None,
+    exclude: Collection[str],
+    prefix: str,
+    approval: Approvals,
+    options: ToolOptions,
+    overrides: Mapping[str, ToolOptions],
+) -> list[MCPTool]:
+    """The chosen tools, each with its options."""
+    names = partial(_known_names, connection.server, [listed.name for listed in listing])
+    chosen = None if include is None else names("include", include)
+    excluded = names("exclude", exclude)
+    names("overrides", overrides)
+    if not (isinstance(approval, bool) or callable(approval)):
+        approval = names("approval", approval)
+
+    tools: dict[str, MCPTool] = {}
+    for listed in listing:
+        if listed.name in excluded or (chosen is not None and listed.name not in chosen):
+            continue
+        name = safe_name(prefix + listed.name)
+        if name in tools:
+            raise DefinitionError(
+                f"The tools {tools[name].remote_name!r} and {listed.name!r} of the MCP server "
+                f"{connection.server!r} would both be named {name!r}. Leave one out with exclude=."
+            )
+        own: ToolOptions = {**options, "approval": _approval_of(listed.name, approval)}
+        own.update(overrides.get(listed.name, {}))
+        try:
+            tools[name] = MCPTool(connection, listed, name, own)
+        except schemas.BrokenSchemaError as error:
+            problem = (
+                f"The tool {listed.name!r} of the MCP server {connection.server!r} has a schema "
+                f"that is not valid ({error})"
+            )
+            if chosen is not None:
+                raise DefinitionError(f"{problem}. Take it out of include=.") from None
+            logger.warning("%s, so it is left out.", problem)
+    return list(tools.values())
+
+
+def _known_names(server: str, known: list[str], option: str, given: Collection[str]) -> set[str]:
+    """Refuse a misspelt name, which would leave a tool offered or unguarded without a word."""
+    if isinstance(given, str) or not isinstance(given, Collection):
+        raise DefinitionError(f"{option}= takes a list of the server's tool names, not {given!r}.")
+    for name in sorted(set(given) - set(known)):
+        guess = get_close_matches(name, known, n=1)
+        hint = f"Did you mean {guess[0]!r}?" if guess else f"Its tools are {known[:20]}."
+        raise DefinitionError(
+            f"{option}= names {name!r}, but the MCP server {server!r} has no such tool. {hint}"
+        )
+    return set(given)
+
+
+def _approval_of(name: str, approval: Approvals) -> Any:
+    if callable(approval):
+        return partial(approval, name)
+    return approval if isinstance(approval, bool) else name in approval
+
+
+def _admits_side_effects(hints: "mcp_types.ToolAnnotations | None") -> bool:
+    """A server's hints are trusted only where they make us more careful."""
+    if hints is None or hints.read_only_hint or hints.idempotent_hint:
+        return False
+    return bool(hints.destructive_hint) or False in (hints.read_only_hint, hints.idempotent_hint)

@@ -1,0 +1,131 @@
+"""The two ways to reach a server. Each checks its settings at once, and can open many times."""
+
+import os
+import re
+import sys
+from base64 import b64encode
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import anyio
+import httpx2
+from mcp.client.stdio import StdioServerParameters, stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from pydantic import SecretStr
+
+from adk.mcp.results import MAX_RESULT_SIZE
+from adk.mcp.secrets import Secrets
+from graphflow.errors import DefinitionError
+
+Settings = Mapping[str, str | SecretStr]
+Streams = tuple[Any, Any]
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+
+
+class Stdio:
+    """A process of ours."""
+
+    hint = "Check its command, and what it wrote to standard error."
+
+    def __init__(
+        self,
+        command: Sequence[str | os.PathLike[str]],
+        env: Settings,
+        cwd: str | os.PathLike[str] | None,
+    ) -> None:
+        words = command if isinstance(command, list | tuple) else ()
+        if not words or not all(isinstance(word, str | os.PathLike) for word in words):
+            raise DefinitionError(
+                'An MCP command is a list of words, such as ["python", "server.py"]. '
+                "No shell reads it."
+            )
+        program, *arguments = map(os.fspath, words)
+        self.secrets = Secrets()
+        self._parameters = StdioServerParameters(
+            command=program,
+            args=arguments,
+            env={name: self.secrets.take(name, value) for name, value in env.items()},
+            cwd=None if cwd is None else os.fspath(cwd),
+        )
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[Streams]:
+        """Start the process, and end it on the way out."""
+        errors: Any = sys.__stderr__  # A notebook's sys.stderr is no file that a child can inherit.
+        # A cancellation in the middle of the spawn would leave the process with no owner.
+        with anyio.CancelScope(shield=True) as spawning:
+            async with stdio_client(self._parameters, errors) as streams:
+                spawning.shield = False
+                yield streams
+
+
+class Http:
+    """A server that speaks streamable HTTP."""
+
+    hint = "Check its URL, which often ends in /mcp, and its headers."
+
+    def __init__(self, url: str, headers: Settings, auth: httpx2.Auth | None) -> None:
+        if not isinstance(auth, httpx2.Auth | None):
+            raise DefinitionError("auth= takes an httpx2.Auth. A fixed token goes in headers=.")
+        address = _parse(url)
+        self.secrets = Secrets()
+        for name, value in address.params.multi_items():
+            self.secrets.take(name, value)
+        if address.userinfo:  # As a header, since httpx logs URLs.
+            self.secrets.take("password", address.password or address.username)
+            login = b64encode(f"{address.username}:{address.password}".encode()).decode()
+            headers = {"Authorization": f"Basic {login}", **headers}
+        self._url, self._auth = str(address.copy_with(userinfo=b"")), auth
+        self._headers = {name: self._header(name, value) for name, value in headers.items()}
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[Streams]:
+        """Open a connection pool, and end the server's session on the way out."""
+        # Our own deadlines bound all else: a tool may be silent for as long as it is allowed.
+        timeout = httpx2.Timeout(None, connect=30)
+        async with (
+            _StatusAware(headers=self._headers, auth=self._auth, timeout=timeout) as http,
+            streamable_http_client(
+                self._url,
+                http_client=http,
+                max_sse_event_size=4 * MAX_RESULT_SIZE,
+                keep_open_on_network_error=True,
+            ) as streams,
+        ):
+            yield streams
+
+    def _header(self, name: str, given: str | SecretStr) -> str:
+        if not _HEADER_NAME.fullmatch(name):
+            raise DefinitionError('A header is given as {"Name": "value"}: one has no valid name.')
+        value = self.secrets.take(name, given, credential=True).strip()
+        if not (value.isascii() and value.isprintable()):
+            raise DefinitionError(f"The header {name!r} must be one line of ASCII. Copy it again.")
+        return value
+
+
+class TurnedAway(httpx2.RequestError):
+    """The server answered with a status which says that it did nothing."""
+
+
+class _StatusAware(httpx2.AsyncClient):
+    """The SDK reports all statuses alike, though after some the tool may have run."""
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        response = await super().send(request, **options)
+        status = response.status_code
+        if request.method != "POST" or status not in (401, 403, 429, 502, 503, 504):
+            return response
+        await response.aclose()
+        failure = httpx2.ReadError if status in (502, 504) else TurnedAway
+        raise failure(f"HTTP {status} {httpx2.codes.get_reason_phrase(status)}")
+
+
+def _parse(url: str) -> httpx2.URL:
+    with suppress(httpx2.InvalidURL, AttributeError):
+        address = httpx2.URL(url.strip())
+        if address.scheme in ("http", "https") and address.host:
+            return address
+    # The URL is not quoted: where it cannot be parsed, its password cannot be found.
+    raise DefinitionError("An MCP server's URL needs http:// or https:// and a host.")
