@@ -1,1 +1,61 @@
 """Agents, and the Runner that makes any run durable."""
+
+from adk.agents.agent import Agent
+from adk.agents.answer import exit_tool
+from adk.agents.chat_model_agent import ChatModelAgent
+from adk.agents.handler import Handler, ToolRequest
+from adk.agents.state import AgentState
+from adk.errors import (
+    CheckpointExistsError,
+    CheckpointNotFoundError,
+    InvalidOutputError,
+    MaxIterationsError,
+    RunConflictError,
+)
+from adk.runner.handle import RunHandle
+from adk.runner.result import RunResult, StepRecord
+from adk.runner.runner import Runner
+from adk.runner.streamed import RunStream
+from adk.runner.worker import Worker
+from adk.stores.memory import MemoryStore
+from adk.stores.sqlite.store import SQLiteStore
+from adk.stores.store import RunInfo
+from graphflow.errors import CheckpointMismatchError, InvalidAnswerError, StoreError
+from graphflow.runtime.events import Event
+from graphflow.runtime.signals import Interrupt
+from graphflow.tools.answers import ApprovalRequest, Completed, Edit, Reject, Rerun
+from graphflow.tools.wording import set_language
+
+__all__ = [
+    "Agent",
+    "AgentState",
+    "ApprovalRequest",
+    "ChatModelAgent",
+    "CheckpointExistsError",
+    "CheckpointMismatchError",
+    "CheckpointNotFoundError",
+    "Completed",
+    "Edit",
+    "Event",
+    "Handler",
+    "Interrupt",
+    "InvalidAnswerError",
+    "InvalidOutputError",
+    "MaxIterationsError",
+    "MemoryStore",
+    "Reject",
+    "Rerun",
+    "RunConflictError",
+    "RunHandle",
+    "RunInfo",
+    "RunResult",
+    "RunStream",
+    "Runner",
+    "SQLiteStore",
+    "StepRecord",
+    "StoreError",
+    "ToolRequest",
+    "Worker",
+    "exit_tool",
+    "set_language",
+]

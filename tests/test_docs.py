@@ -37,7 +37,7 @@ async def test_examples_run_and_print_what_they_show(page, tmp_path, monkeypatch
         code = compile(source, str(page), "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
         if inspect.iscoroutine(running := eval(code, vars(module))):
             await running
-        printed, shown = capsys.readouterr().out, example[2] or ""
+        printed, shown = capsys.readouterr().out.rstrip("\n"), (example[2] or "").rstrip("\n")
         assert doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS), printed
 
 

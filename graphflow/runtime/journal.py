@@ -17,12 +17,14 @@ _WORTH_A_DELTA = 384  # bytes
 class Journal:
     """Collects records, and commits all that have gathered in one write."""
 
-    def __init__(self, write: Writer) -> None:
+    write: Writer
+    """Set by whoever owns the run."""
+
+    def __init__(self) -> None:
         self.committed = 0
         self.pending: list[bytes] = []
         self.said: list[Data] = []
         """The stored replies and tool results, which a run's last record refers to."""
-        self._write = write
         self._lock = anyio.Lock(fast_acquire=True)
         # A large value is most likely to repeat the last one, or its step's in the last round.
         self._bases: dict[str, tuple[int, Data]] = {}
@@ -60,7 +62,7 @@ class Journal:
                 return
             batch = self.pending[:]
             try:
-                await self._write(self.committed, batch)
+                await self.write(self.committed, batch)
             except Exception as error:
                 raise Abort(error) from None
             self.committed += len(batch)

@@ -23,11 +23,13 @@ def recall(step: "Step") -> Any:
     """Return or raise what the step came to before, or return NOT_RECALLED if it has to run."""
     run, work, past = step.run, step.work, step.past
     if past is not None and past.outcome is not None:
-        if run.checking == "rerun" and _reruns(step, past.outcome):
+        enters = run.checking == "rerun" or (run.checking and step.parent is None)
+        if enters and _reruns(step, past.outcome):
             return NOT_RECALLED
         return _replay(step, past.outcome)
     if run.checking:
-        if past is None or not (work.container or work.reruns):
+        if not (work.container or (work.reruns and past is not None)):
+            run.checked_to = run.checked_to or step.address
             raise Paused
     elif past is not None and past.waiting is not None:
         questions = [run.questions.get(id) for id in past.waiting["ids"]]

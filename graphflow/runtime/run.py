@@ -38,7 +38,10 @@ class Run:
     events: "EventFeed | None" = None
     questions: dict[str, Record]
     """The "asked" records of its pauses, by id."""
-    answers: Mapping[str, Any] = {}
+    answers: dict[str, Any]
+    """The answers that no pause has taken yet, by id."""
+    refusal: Exception | None = None
+    """Why a pause did not take its answer."""
     actor: str | None = None
     aimed: Mapping[str, tuple[tuple[CallbackHandler, ...], tuple[Any, ...]]] = {}
     """The callbacks and options for each node path."""
@@ -46,6 +49,8 @@ class Run:
     """Where agents are to stop. Outside an agent, any of these stops the next step."""
     checking: Literal["", "fit", "rerun"] = ""
     """The run is only being compared with the code, and must start nothing new."""
+    checked_to = ""
+    """The address of the step at which that comparison ran out of journal."""
 
     def __init__(self, deps: Any = None, clock: Clock = system_clock) -> None:
         self.deps = deps
@@ -91,9 +96,13 @@ def from_millis(millis: int) -> datetime:
 class EventFeed(CallbackHandler):
     """Numbers a streamed run's events, and makes those that mark each step's start and end."""
 
-    def __init__(self) -> None:
-        self.pipe = Pipe()
+    def __init__(self, pipe: Pipe | None = None) -> None:
+        self.pipe = pipe or Pipe()
         self._count = 0
+
+    def skip_to(self, seq: int) -> None:
+        """Number the events from `seq` on, unless they follow others of this feed."""
+        self._count = self._count or seq
 
     def emit(self, event: Callable[..., events.Event], address: str, *fields: Any) -> None:
         """Make an event and send it."""

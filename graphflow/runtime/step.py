@@ -85,6 +85,11 @@ class Step:
             child.extend_scope(*aimed)
         return child
 
+    def release(self, name: str, child: "Step") -> None:
+        """Let the next child of this name have the address of `child`, if that was the last."""
+        if self.counts and child.address.endswith(f"/{segment(name, self.counts[name])}"):
+            self.counts[name] -= 1
+
     async def execute(self, value: Any) -> Any:
         """Answer from the journal, or else do the work and append its result."""
         run, work = self.run, self.work

@@ -1,5 +1,6 @@
 """Running things side by side."""
 
+import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
@@ -77,3 +78,8 @@ def run_blocking(name: str, start: Callable[[], Coroutine[Any, Any, T]]) -> T:
             f"in a notebook. Write `await ....{name}(...)` instead."
         )
     return anyio.run(start)
+
+
+async def resolved(result: T | Awaitable[T]) -> T:
+    """The result of a user's function that may or may not be async."""
+    return await result if inspect.isawaitable(result) else result

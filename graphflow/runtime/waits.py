@@ -77,7 +77,8 @@ class Wait(Work[Any, Any]):
         question = (step.past and step.past.asked) or self._ask(step, info)
         now = run.now()  # Read first: an event sent by now is in the inbox that we read next.
         if question["id"] in run.answers:
-            return self._take_answer(step, question)
+            for answer in self._take_answer(step, question):
+                return answer
         if self.kind == "event":
             await run.inbox.refresh()
             for event in self._take_event(step, question):
@@ -87,6 +88,10 @@ class Wait(Work[Any, Any]):
         await step.commit()
         raise Paused([interrupt_of(question)])
 
+    def schema(self) -> dict[str, Any]:
+        """The JSON Schema of the answers."""
+        return self._answers.json_schema()
+
     def _ask(self, step: Step, info: Any) -> Record:
         now = step.run.now()
         try:
@@ -94,7 +99,7 @@ class Wait(Work[Any, Any]):
         except UnstorableValueError as error:
             raise Abort(error) from None
         if self.kind != "timer":
-            fields["schema"] = self._answers.json_schema()
+            fields["schema"] = self.schema()
         if self.timeout is not None:
             fields["wake_at"] = now + round(seconds(self.timeout) * 1000)
         question = step.write("asked", id=step.key[:16], kind=self.kind, at=now, **fields)
@@ -107,14 +112,16 @@ class Wait(Work[Any, Any]):
             self._check(value)
         return value
 
-    def _take_answer(self, step: Step, question: Record) -> Any:
+    def _take_answer(self, step: Step, question: Record) -> list[Any]:
         try:
-            value = self._validate(step.run.answers[question["id"]])
+            value = self._validate(step.run.answers.pop(question["id"]))
         except ValueError as error:
-            raise Abort(refusal(question, explain(error))) from None
+            # Raising here would cut off siblings, perhaps in the middle of an approved call.
+            step.run.refusal = refusal(question, explain(error))
+            return []
         if step.run.actor is not None:
             step.notes = {"actor": step.run.actor}
-        return value
+        return [value]
 
     def _take_event(self, step: Step, question: Record) -> list[Any]:
         inbox = step.run.inbox

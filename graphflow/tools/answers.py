@@ -35,7 +35,7 @@ class Edit:
     arguments: Mapping[str, Any]
 
 
-@_closed
+@with_config(extra="forbid", json_schema_extra={"required": ["rerun"]})  # So that {} is refused.
 @dataclass(frozen=True, slots=True)
 class Rerun:
     """The call whose outcome was unknown did not take effect: run it again."""

@@ -1,7 +1,6 @@
 """Running a tool: its arguments are checked, then approved, and then it runs, at most once."""
 
 import hashlib
-import inspect
 import json
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
@@ -12,6 +11,7 @@ from pydantic_core import to_jsonable_python
 from graphflow.runtime.fan_out import Gather
 from graphflow.runtime.signals import Paused
 from graphflow.runtime.step import Step
+from graphflow.runtime.tasks import resolved
 from graphflow.runtime.waits import Duration, TimeIsUp, Wait
 from graphflow.runtime.work import Work
 from graphflow.tools import wording
@@ -21,6 +21,25 @@ from graphflow.tools.parameters import Parameters
 from graphflow.values.schema import explain
 
 Approval = bool | Callable[[dict[str, Any]], bool | Awaitable[bool]]
+
+
+class _Approval(Wait):
+    """Takes only an Edit that fits the tool."""
+
+    def __init__(self, parameters: Parameters, timeout: Duration | None) -> None:
+        super().__init__("approval", bool | Reject | Edit, timeout, self._check_edit)
+        self._parameters = parameters
+
+    def schema(self) -> dict[str, Any]:
+        schema = super().schema()
+        # With an id of its own, its references still lead to its own definitions.
+        arguments = {"$id": "urn:graphflow:arguments", **self._parameters.schema}
+        schema["$defs"]["Edit"]["properties"]["arguments"] = arguments
+        return schema
+
+    def _check_edit(self, answer: Any) -> None:
+        if isinstance(answer, Edit):
+            self._parameters.validate(answer.arguments)
 
 
 class ToolWork(Work[Mapping[str, Any], Any]):
@@ -67,12 +86,12 @@ class ToolWork(Work[Mapping[str, Any], Any]):
 
     async def _asks(self, arguments: dict[str, Any]) -> bool:
         verdict = self._approval(dict(arguments)) if callable(self._approval) else self._approval
-        return bool(await verdict if inspect.isawaitable(verdict) else verdict)
+        return bool(await resolved(verdict))
 
     async def _approve(self, step: Step, request: ApprovalRequest) -> Edit | None:
         # The arguments are part of the address, so an answer can never approve other ones.
         digest = hashlib.sha256(json.dumps(request.arguments, sort_keys=True).encode()).hexdigest()
-        wait = Wait("approval", bool | Reject | Edit, self._approval_timeout, self._check_edit)
+        wait = _Approval(self._parameters, self._approval_timeout)
         match await step.child(f":approval-{digest[:16]}", wait).execute(request):
             case True:
                 return None
@@ -85,10 +104,6 @@ class ToolWork(Work[Mapping[str, Any], Any]):
                     wording.REJECTED(name=self.name) + wording.REASON(reason=reason)
                 )
         raise ToolRejectedError(wording.REJECTED(name=self.name))
-
-    def _check_edit(self, answer: Any) -> None:
-        if isinstance(answer, Edit):
-            self._parameters.validate(answer.arguments)
 
     async def _at_most_once(
         self, step: Step, arguments: dict[str, Any], request: ApprovalRequest

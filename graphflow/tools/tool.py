@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Unpack, overload
 
 from graphflow.errors import DefinitionError
@@ -18,6 +18,8 @@ from graphflow.tools.parameters import (
     SignatureParameters,
     read_docstring,
 )
+from graphflow.tools.wording import Phrase
+from graphflow.values.fingerprint import fingerprint
 
 _VALID_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -45,7 +47,7 @@ class Tool(Component[Mapping[str, Any], Any]):
         *,
         fn: Callable[..., Any],
         name: str | None = None,
-        description: str | None = None,
+        description: str | Phrase | None = None,
         parameters: Mapping[str, Any] | None = None,
         **options: Unpack[ToolOptions],
     ) -> None:
@@ -72,7 +74,7 @@ class Tool(Component[Mapping[str, Any], Any]):
             checker = SignatureParameters(self.name, offered, notes)
         else:
             summary, checker = "", SchemaParameters(parameters)
-        self.description = summary if description is None else description
+        self._description = summary if description is None else description
         self.parameters = checker.schema
 
         body = guard(function, options, lambda spare: by_keyword(getattr(spare, "fn", spare)))
@@ -81,6 +83,15 @@ class Tool(Component[Mapping[str, Any], Any]):
         self._work = ToolWork(
             body, self.description, checker, approval, approval_timeout, idempotent=idempotent
         )
+
+    @property
+    def description(self) -> str:
+        """What the model is told about the tool."""
+        return self._description() if isinstance(self._description, Phrase) else self._description
+
+    @cached_property
+    def _digest(self) -> int:
+        return fingerprint([self.name, self._description, self.parameters])
 
     def __work__(self) -> ToolWork:
         return self._work

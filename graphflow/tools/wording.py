@@ -1,7 +1,9 @@
 """Everything that Graphflow itself says to a model, in each language."""
 
 from contextvars import ContextVar
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
+
+from graphflow.errors import DefinitionError
 
 Language = Literal["en", "zh"]
 
@@ -11,6 +13,18 @@ class Languages:
 
     default: Language = "en"
     of_agent: ContextVar[Language | None] = ContextVar("language", default=None)
+
+
+def checked_language(language: Language) -> Language:
+    """Refuse a language that we have no words in."""
+    if language not in get_args(Language):
+        raise DefinitionError(f'The language is "en" or "zh", not {language!r}.')
+    return language
+
+
+def set_language(language: Language) -> None:
+    """Choose the language of all that Graphflow itself says to models, for the whole process."""
+    Languages.default = checked_language(language)
 
 
 class Phrase(NamedTuple):

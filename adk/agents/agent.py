@@ -1,0 +1,134 @@
+"""What all agents have in common."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Generic, Unpack
+
+from pydantic_core import to_jsonable_python
+from typing_extensions import TypeVar
+
+from adk.agents.answer import TypedArguments
+from adk.agents.report import Report
+from graphflow.errors import DefinitionError
+from graphflow.messages.history import History, as_messages
+from graphflow.messages.message import Message
+from graphflow.models.chat_model import Prompt
+from graphflow.runtime.cells import SESSION
+from graphflow.runtime.context import Context
+from graphflow.runtime.functions import Function
+from graphflow.runtime.state import Update
+from graphflow.runtime.step import Step
+from graphflow.runtime.work import Component, Work
+from graphflow.tools.results import as_text
+from graphflow.tools.tool import Tool, ToolOptions
+
+Out_co = TypeVar("Out_co", covariant=True, default=str)
+
+
+class Agent(Component[Prompt, Out_co], Generic[Out_co]):
+    """Subclass it and write `run`, as a durable function: it then pauses and resumes like any.
+
+    With `output_key`, the output is also put in the session, in its JSON form.
+    """
+
+    name: str = ""
+    description: str = ""
+    output_key: str | None = None
+
+    def __init__(
+        self, *, name: str | None = None, description: str = "", output_key: str | None = None
+    ) -> None:
+        if name is not None and not (isinstance(name, str) and name.strip()):
+            raise DefinitionError(f"An agent's name= must be text, not {name!r}.")
+        self.name = name or self.name or type(self).__name__
+        self.description = description or self.description
+        self.output_key = output_key or self.output_key
+
+    @abstractmethod
+    async def run(self, ctx: Context, messages: Sequence[Message]) -> Out_co:
+        """Answer the messages. The return annotation says how the output is stored."""
+
+    def as_tool(
+        self,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        input_type: Any = str,
+        **options: Unpack[ToolOptions],
+    ) -> Tool:
+        """A tool that runs this agent with no history but the request.
+
+        Its one argument is `request`. With `input_type` it takes that type's fields, and the agent
+        gets them as JSON.
+        """
+        name = self.__work__().name if name is None else name
+        typed = None if input_type is str else TypedArguments(name, input_type, "input_type")
+
+        async def ask(ctx: Context, request: str) -> Any:
+            return await ctx.call(self, request)
+
+        async def ask_typed(ctx: Context, /, **arguments: Any) -> Any:
+            assert typed is not None
+            return await ctx.call(self, typed.text(arguments))
+
+        ask.__annotations__["return"] = self.__work__().output_type
+        ask_typed.__annotations__["return"] = self.__work__().output_type
+        return Tool(
+            fn=ask_typed if typed else ask,
+            name=name,
+            description=self.description if description is None else description,
+            parameters=typed.schema if typed else None,
+            **options,
+        )
+
+    def __work__(self) -> Work[Prompt, Out_co]:
+        return self._work
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+    @cached_property
+    def _work(self) -> "AgentWork":
+        return _CustomWork(self)
+
+
+class AgentWork(Work[Prompt, Any]):
+    """Gives an agent its messages, and files its output."""
+
+    kind = "agent"
+    input_type = Prompt
+
+    def __init__(self, agent: Agent[Any]) -> None:
+        self.name, self._output_key = agent.name or type(agent).__name__, agent.output_key
+        self.details = {"description": agent.description}
+
+    async def perform(self, step: Step, prompt: Prompt, /) -> Any:
+        step.scope = replace(step.scope, in_agent=self.container)
+        earlier = History(step.run.conversation if step.parent is None else ())
+        output = await self.answer(step, earlier, as_messages(prompt, id=step.key[:16]))
+        if self._output_key is not None:
+            entry = {self._output_key: to_jsonable_python(output)}
+            await step.child(":output_key", Update(SESSION)).execute(lambda old: old | entry)
+        return output
+
+    @abstractmethod
+    async def answer(self, step: Step, earlier: History, given: list[Message]) -> Any:
+        """Return the output, and leave a Report on the step."""
+
+
+class _CustomWork(AgentWork):
+    reruns = True
+
+    def __init__(self, agent: Agent[Any]) -> None:
+        super().__init__(agent)
+        self._run = Function(agent.run, "agent", context=True)
+        self.output_type, self.state_type = self._run.output_type, self._run.state_type
+
+    async def answer(self, step: Step, earlier: History, given: list[Message]) -> Any:
+        output = self._run.value_of(await self._run.perform(step, [*earlier, *given]))
+        if step.parent is None:
+            said = output if isinstance(output, Message) else Message.assistant(as_text(output))
+            step.report = Report(messages=[*earlier, *given, said], own=[*given, said])
+        return output

@@ -1,0 +1,128 @@
+"""Running the handlers' state hooks, each as a step."""
+
+import copy
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from adk.agents.changes import Changes, apply, changes_between
+from adk.agents.data import RunData
+from adk.agents.handler import Handler, overriding
+from adk.agents.state import AgentState
+from graphflow.errors import UsageError
+from graphflow.runtime.address import escape, segment
+from graphflow.runtime.caller import Caller
+from graphflow.runtime.context import Context
+from graphflow.runtime.fan_out import Gather
+from graphflow.runtime.step import Step
+from graphflow.runtime.tasks import resolved
+from graphflow.runtime.work import Work
+from graphflow.tools.tool import Tool, by_name
+from graphflow.values.codec import Codec
+
+GROUP = Gather()
+
+PHASES = {
+    "before_agent": "before_agent",
+    "before_model": "before_model_rewrite_state",
+    "after_model": "after_model_rewrite_state",
+    "after_agent": "after_agent",
+}
+"""Each phase's name in addresses, and its hook."""
+
+
+class Workspace:
+    """What the steps of one run of an agent share."""
+
+    def __init__(self, state: AgentState, data: RunData, outputs: Codec) -> None:
+        self.state, self.data, self.outputs = state, data, outputs
+        self.known: dict[str, Tool] = {each.name: each for each in state.tools}
+        """Every tool that the state has held so far."""
+        self.unsaved = False
+        """A hook has changed something since the last commit."""
+
+    def draft(self) -> AgentState:
+        """A copy of the state, so that a hook that fails or pauses has changed nothing."""
+        draft = object.__new__(AgentState)
+        vars(draft).update(vars(self.state), tools=self.state.tools.copy())
+        return draft
+
+
+class Hook(Work[Workspace, Changes | None]):
+    """One hook of one handler. A handler that a deploy has removed is None."""
+
+    kind = "hook"
+    commit = "later"
+    output_type = Changes | None
+
+    def __init__(self, handler: Handler | None, method: str) -> None:
+        self.name = f"{type(handler).__name__}.{method}"
+        self.method = getattr(handler, method, None)
+
+    async def perform(self, step: Step, workspace: Workspace, /) -> Changes | None:
+        draft = workspace.draft()
+        await self.call(step, draft)
+        changes = changes_between(workspace.state, draft, workspace.known, workspace.outputs)
+        workspace.unsaved |= workspace.data.save(step) or bool(changes)
+        return changes or None
+
+    async def call(self, step: Step, draft: AgentState) -> None:
+        """Let the hook change `draft`."""
+        caller = Caller(step, strict=False)
+        await caller.supervise(self._call(Context(caller), draft))
+
+    async def _call(self, ctx: Context, draft: AgentState) -> None:
+        result: Any = await resolved(self.method and self.method(ctx, draft))
+        if result is not None and result is not draft:
+            raise UsageError(
+                f"{self.name} returned a {type(result).__name__}, which would be lost. "
+                "A hook assigns to `state`, and returns nothing."
+            )
+
+
+_REMOVED = Hook(None, "")
+
+
+def hooks_of(handlers: Sequence[Handler], method: str) -> dict[str, Hook]:
+    """One phase's hooks, by the names of their steps."""
+    seen: Counter[str] = Counter()
+    hooks = {}
+    for handler in overriding(handlers, method):
+        name = escape(type(handler).__name__)
+        seen[name] += 1
+        hooks[segment(name, seen[name])] = Hook(handler, method)
+    return hooks
+
+
+async def run_phase(
+    group: Step, hooks: dict[str, Hook], workspace: Workspace, *, passed: bool
+) -> None:
+    """Apply what the journal holds, whatever the handlers are now, and run the other hooks.
+
+    If the run has `passed` this phase before, none is left.
+    """
+    state, begun = workspace.state, group.unreached or {}
+    ending = bool(state.stop_reason)
+    for name in list({**begun, **hooks}):
+        finished = name in begun and begun[name].outcome is not None
+        if not finished and (passed or name not in hooks):
+            continue
+        step = group.child(name, hooks.get(name, _REMOVED))
+        if changes := await step.execute(workspace):
+            if finished and "brings_tools" in changes and name in hooks:
+                await _fetch_tools(step, hooks[name], workspace)
+            apply(changes, state, workspace.known, workspace.outputs)
+            if state.stop_reason and not ending:
+                break
+    if workspace.unsaved:
+        workspace.unsaved = False
+        await group.commit()
+    workspace.data.used.clear()
+
+
+async def _fetch_tools(step: Step, hook: Hook, workspace: Workspace) -> None:
+    """Tools are code, which no journal holds. Run the hook again on a copy, and keep only them."""
+    scratch = workspace.draft()
+    scratch.data = copy.deepcopy(dict(workspace.data))
+    await hook.call(step, scratch)
+    workspace.known |= by_name(scratch.tools)

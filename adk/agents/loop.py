@@ -1,0 +1,220 @@
+"""The loop of a ChatModelAgent: ask the model, run the tools it calls, and ask again."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from adk.agents.answer import ANSWER_AGAIN, EXIT, FINAL_ANSWER
+from adk.agents.data import RunData
+from adk.agents.hooks import GROUP, Workspace, run_phase
+from adk.agents.model_step import Reply
+from adk.agents.pairing import PairedView
+from adk.agents.report import Report, Transcript
+from adk.agents.state import AgentState
+from adk.agents.tool_step import Result
+from adk.errors import InvalidOutputError, MaxIterationsError
+from graphflow.messages.history import History
+from graphflow.messages.message import Message
+from graphflow.models.call import options_at
+from graphflow.models.chat_model import ModelRequest
+from graphflow.runtime.address import escape, segment
+from graphflow.runtime.run import SafePoint
+from graphflow.runtime.signals import Paused
+from graphflow.runtime.step import Step
+from graphflow.runtime.tasks import each
+from graphflow.tools.results import as_text
+from graphflow.tools.tool import Tool
+from graphflow.values.fingerprint import fingerprint
+from graphflow.values.schema import explain
+
+if TYPE_CHECKING:
+    from adk.agents.chat_model_agent import Setup
+
+
+class Loop:
+    """One run of an agent. On resume it starts over, and its finished steps replay."""
+
+    def __init__(self, setup: "Setup", step: Step, instruction: str, earlier: History) -> None:
+        self.setup, self.step = setup, step
+        data = RunData(step)
+        self.state = AgentState(instruction, earlier, list(setup.tools), data)
+        self.workspace = Workspace(self.state, data, setup.outputs)
+        self.reply = Reply(setup.model_wrappers, data)
+        self.transcript, self.view = Transcript(), PairedView()
+        self.options = options_at(step, setup.options)
+        self.offer = _Offer("", [])
+        self.results: list[Message | None] = []
+        self.turn = self.bad_answers = 0
+
+    async def run(self, given: list[Message]) -> Any:
+        """Return the output. The step gets a report, however this ends."""
+        state = self.state
+        try:
+            self.transcript.open(state.messages)
+            state.messages += given
+            await self._hooks("before_agent")
+            while not state.stop_reason:
+                await self._take_turn()
+            await self._conclude()
+            return state.output
+        finally:
+            self.transcript.close(state.messages)
+            self.step.report = Report(
+                messages=[*state.messages, *filter(None, self.results), *self.reply.cut_off()],
+                own=self.transcript.messages,
+                stop_reason=state.stop_reason,
+                condensed=state._condensed,
+            )
+
+    async def _take_turn(self) -> None:
+        state = self.state
+        if self.turn >= self.setup.max_iterations and not self._went_on():
+            return self._give_up()
+        self.turn += 1
+        self.transcript.close(state.messages)
+        await self._hooks("before_model")
+        self.transcript.open(state.messages)
+        if state.stop_reason:
+            return None
+        reply = await self._ask_model()
+        state.messages += (reply,)
+        await self._hooks("after_model")
+        if state.stop_reason or not state.messages or state.messages[-1].role != "assistant":
+            return None  # A hook has ended the run, or has put in something for the model.
+        reply = state.messages[-1]
+        if not reply.tool_calls:
+            cut_short = reply.finish_reason in ("length", "content_filter")
+            return self._answer(reply.text, reply.finish_reason if cut_short else "completed")
+        self._safe_point("after_model")
+        await self._run_tools(reply)
+        return None if state.stop_reason else self._safe_point("after_tools")
+
+    async def _hooks(self, phase: str) -> None:
+        step, hooks = self.step, self.setup.hooks[phase]
+        if not hooks and not step.unreached:
+            return
+        name = segment(phase, self.turn if phase.endswith("model") else 1)
+        if hooks or name in (step.unreached or ()):
+            group = step.child(name, GROUP)
+            await run_phase(group, hooks, self.workspace, passed=self._has_passed(phase))
+
+    async def _ask_model(self) -> Message:
+        state = self.state
+        if self.offer.instruction != state.instruction or self.offer.listed != state.tools:
+            self.offer = _Offer(state.instruction, state.tools)
+        request = ModelRequest(
+            self.view.of(state.messages).after(*self.offer.head),
+            tools=self.offer.tools,
+            options=self.options,
+            model=self.setup.model,
+            data=state.data,
+        )
+        step = self.step.child("model", self.reply)
+        step.notes = self.offer.notes
+        reply: Message = await step.execute(request)
+        return reply
+
+    async def _run_tools(self, reply: Message) -> None:
+        calls, tools = reply.tool_calls, {each.name: each for each in self.state.tools}
+        group = self.step.child(segment("tools", self.turn), GROUP)
+        arguments = (tools, self.setup.tool_wrappers, self.workspace.data, reply.finish_reason)
+        steps = [group.child(escape(call.name[:64]) or "_", Result(*arguments)) for call in calls]
+        self.results = [None] * len(calls)
+
+        async def run(index: int) -> Message:
+            result: Message = await steps[index].execute(calls[index])
+            self.results[index] = result
+            return result
+
+        if self.setup.parallel_tools:
+            results = await each(run, range(len(calls)))
+        else:
+            results = [await run(index) for index in range(len(calls))]
+        self.state.messages += results
+        self.results = []
+        self._return_directly(results, tools)
+
+    def _return_directly(self, results: list[Message], tools: dict[str, Tool]) -> None:
+        direct = [r for r in results if r.name in tools and tools[r.name].return_directly]
+        if not direct or self._went_on():
+            return
+        if good := [result for result in direct if not result.is_error]:
+            reasons = {FINAL_ANSWER: "completed", EXIT: "exit"}
+            self._answer(good[-1].text, reasons.get(good[-1].name, "return_directly"))
+        elif direct[-1].name == FINAL_ANSWER:
+            self._count_bad_answer(direct[-1].text)
+
+    def _answer(self, text: str, stop_reason: str) -> None:
+        try:
+            output = self.setup.answer.parse(text) if self.setup.answer else text
+        except ValueError as error:
+            self._count_bad_answer(reason := explain(error))
+            id = f"{self.step.key[:12]}-{self.turn}"
+            self.state.messages += (Message.user(ANSWER_AGAIN(reason=reason), id=id),)
+        else:
+            self.state.finish(output, stop_reason=stop_reason)
+
+    def _count_bad_answer(self, reason: str) -> None:
+        self.bad_answers += 1
+        if self.bad_answers > self.setup.max_output_retries and not self._went_on():
+            raise InvalidOutputError(
+                f"The agent {self.step.work.name!r} gave no valid output in {self.bad_answers} "
+                f"tries. The last: {reason} Raise max_output_retries, or loosen output_type."
+            )
+
+    def _give_up(self) -> None:
+        if self.setup.on_max_iterations == "raise":
+            raise MaxIterationsError(
+                f"The agent {self.step.work.name!r} had no answer after {self.turn} model calls. "
+                'Raise max_iterations, or set on_max_iterations="return".'
+            )
+        texts = (each.text for each in reversed(self.state.messages) if each.role == "assistant")
+        output = None if self.setup.answer else next(texts, "")
+        self.state.finish(output, stop_reason="max_iterations")
+
+    async def _conclude(self) -> None:
+        """Run the last hooks, and keep the output and the last message in step with each other."""
+        state = self.state
+        output, last = state.output, state.messages[-1:]
+        await self._hooks("after_agent")
+        now = state.messages[-1] if state.messages else Message("user")
+        if state.output is not output and [now] == last and _is_answer(now):
+            state.messages = [*state.messages[:-1], replace(now, text=as_text(state.output))]
+        elif _is_answer(now) and [now] != last and state.output is output and not self.setup.answer:
+            state.output = now.text
+        elif state.stop_reason not in _MODELS_OWN and now.text != as_text(state.output):
+            said = Message.assistant(as_text(state.output), id=f"{self.step.key[:12]}-end")
+            state.messages += (said,)
+
+    def _safe_point(self, point: SafePoint) -> None:
+        if point in self.step.run.stop_at:
+            raise Paused
+
+    def _has_passed(self, phase: str) -> bool:
+        ahead = self.step.unreached
+        if not ahead or phase == "after_agent":
+            return False
+        if phase == "before_model":
+            return segment("model", self.turn) in ahead
+        tools = phase == "after_model" and segment("tools", self.turn) in ahead
+        return tools or "after_agent" in ahead or self._went_on()
+
+    def _went_on(self) -> bool:
+        """Whether the journal has another turn, which stands even if limits have changed since."""
+        ahead = self.step.unreached or ()
+        return any(segment(name, self.turn + 1) in ahead for name in ("before_model", "model"))
+
+
+_MODELS_OWN = {"completed", "length", "content_filter", "return_directly", "exit", "max_iterations"}
+
+
+def _is_answer(message: Message) -> bool:
+    return message.role == "assistant" and not message.tool_calls
+
+
+class _Offer:
+    """The part of a request that seldom changes from turn to turn."""
+
+    def __init__(self, instruction: str, tools: list[Tool]) -> None:
+        self.instruction, self.listed, self.tools = instruction, tools.copy(), tuple(tools)
+        self.head = (Message("system", instruction),) if instruction else ()
+        self.notes = {"given": fingerprint([instruction, [each._digest for each in tools]])}

@@ -1,0 +1,48 @@
+"""What an agent tells the Runner besides its output."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from graphflow.messages.history import History
+from graphflow.messages.message import Message
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Report:
+    """A run's messages, and why it ended."""
+
+    messages: Sequence[Message]
+    """The history as the agent last held it."""
+    own: Sequence[Message]
+    """What the run adds to its conversation."""
+    stop_reason: str = "completed"
+    condensed: bool = False
+    """The conversation's next run is to start from `messages`."""
+
+
+class Transcript:
+    """What was said in a run. Hooks can edit what has just been said, but not what came before."""
+
+    def __init__(self) -> None:
+        self.messages: list[Message] = []
+        self._before: History | None = None
+
+    def open(self, history: History) -> None:
+        """Count what follows this history as said."""
+        self._before = history
+
+    def close(self, history: History) -> None:
+        """Take in what has been said since `open`."""
+        before, self._before = self._before, None
+        if before is None:
+            return
+        said = history.added_since(before)
+        self.messages += _tail(before, history) if said is None else said
+
+
+def _tail(before: History, now: History) -> list[Message]:
+    """What follows the last of the earlier messages, less any instructions that hooks put in."""
+    earlier = {message.id or id(message) for message in before}
+    starts = (at + 1 for at in reversed(range(len(now))) if (now[at].id or id(now[at])) in earlier)
+    start = next(starts, len(now) - 1 if before else 0)
+    return [message for message in now[start:] if message.role != "system"]

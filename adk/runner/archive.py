@@ -1,0 +1,179 @@
+"""What can be done with stored runs without running them."""
+
+import os
+from collections.abc import Collection
+from datetime import timedelta
+from typing import Any, get_args
+
+import anyio
+
+from adk.errors import CheckpointNotFoundError, RunConflictError
+from adk.runner.answers import as_data, check_event
+from adk.runner.claim import claiming
+from adk.runner.control import Control, When
+from adk.runner.conversation import Conversation
+from adk.runner.options import checked_id
+from adk.runner.result import StepRecord
+from adk.runner.stored import StoredRun
+from adk.stores.store import UNFINISHED, Ending, RunInfo, Status, Store
+from graphflow.errors import InvalidAnswerError, InvalidValueError
+from graphflow.messages.message import Message
+from graphflow.runtime.address import is_within
+from graphflow.runtime.records import encode
+from graphflow.runtime.run import Clock, system_clock, to_millis
+from graphflow.runtime.waits import Duration, seconds
+
+MAX_PAGE = 1000
+
+
+class Archive:
+    """The Runner's methods that need no target. They cover the whole store."""
+
+    def __init__(self, store: Store, *, clock: Clock = system_clock) -> None:
+        self.store, self._clock = store, clock
+
+    async def status(self, checkpoint_id: str) -> Status:
+        """Where a run stands. It is "crashed" if its owner died."""
+        return (await self.store.info(checked_id(checkpoint_id))).status
+
+    async def list_runs(
+        self,
+        *,
+        status: Status | Collection[Status] | None = None,
+        conversation_id: str | None = None,
+        limit: int = 100,
+        cursor: str | None = None,
+    ) -> list[RunInfo]:
+        """The newest runs first. For the next page, pass the `cursor` of this page's last run."""
+        statuses = [status] if isinstance(status, str) else status
+        if unknown := set(statuses or ()) - set(get_args(Status)):
+            raise InvalidValueError(
+                f"{unknown.pop()!r} is not one of {', '.join(get_args(Status))}."
+            )
+        if not 0 < limit <= MAX_PAGE:
+            raise InvalidValueError(f"limit= must be from 1 to {MAX_PAGE}. Use cursor= for more.")
+        if conversation_id is not None:
+            checked_id(conversation_id, "conversation_id")
+        return await self.store.find(
+            statuses=statuses, conversation_id=conversation_id, limit=limit, cursor=cursor
+        )
+
+    async def history(self, checkpoint_id: str) -> list[StepRecord]:
+        """A run's finished steps and open pauses, in the order in which they were stored."""
+        return (await StoredRun.read(self.store, checked_id(checkpoint_id))).history()
+
+    async def messages(self, conversation_id: str) -> list[Message]:
+        """All that the completed runs of a conversation have said."""
+        id = checked_id(conversation_id, "conversation_id")
+        return (await Conversation.read(self.store, id)).transcript
+
+    async def send_event(self, checkpoint_id: str, name: str, value: Any = None) -> None:
+        """Put an event in a run's inbox, where it stays until `ctx.wait_for_event` takes it.
+
+        A paused run goes on at its next resume, which a worker does by itself.
+        """
+        stored = await StoredRun.read(self.store, checked_id(checkpoint_id))
+        if stored.records[-1].get("status") == "completed":
+            raise InvalidAnswerError(f"Run {checkpoint_id!r} has completed, and takes no events.")
+        check_event(stored, checked_id(name, "An event's name"), data := as_data(value))
+        await self._post(checkpoint_id, {"event": name, "value": data, "at": self._now()})
+
+    async def cancel(
+        self, checkpoint_id: str, *, when: When = "now", timeout: Duration | None = None
+    ) -> bool:
+        """Ask a run to stop, in whatever process it is. Return False if it had ended already.
+
+        "after_model" and "after_tools" wait for that point in each agent, and elsewhere for the
+        running steps, but for no longer than `timeout`. A cancelled run can be resumed.
+        """
+        if when not in get_args(When):
+            raise InvalidValueError(f"when= is one of {', '.join(get_args(When))}, not {when!r}.")
+        if await self.status(checkpoint_id) not in UNFINISHED:
+            return False
+        limit = None if timeout is None else seconds(timeout)
+        await self._post(checkpoint_id, {"cancel": when, "timeout": limit})
+        await self._cancel_if_idle(checkpoint_id)
+        return True
+
+    async def fork(self, checkpoint_id: str, new_id: str, *, at: str | None = None) -> None:
+        """Copy a run up to just before the step whose address is `at`, or else as far as it got.
+
+        Resume the copy to go on from there. It adds nothing to the original's conversation.
+        """
+        stored = await StoredRun.read(self.store, checked_id(checkpoint_id))
+        kept = list(stored.raw[: _fork_point(stored, at)])
+        now = self._clock()
+        for record in (
+            {"type": "fork", "key": os.urandom(16).hex(), "from": checkpoint_id},
+            {"type": "end", "status": "interrupted", "at": to_millis(now), "letters": 0},
+        ):
+            kept.append(encode(record, len(kept)))
+        info = RunInfo(
+            checkpoint_id=checked_id(new_id),
+            target=stored.start["target"],
+            status="running",
+            conversation_id=None,
+            created_at=now,
+            updated_at=now,
+        )
+        with anyio.CancelScope(shield=True):
+            lease = await self.store.create(info, kept)
+            ending = Ending(status="interrupted", at=now, inbox_seen=0)
+            await self.store.append(lease, len(kept), (), ending)
+
+    async def delete(self, checkpoint_id: str) -> None:
+        """Remove a run that is not running. Its forks and its conversation stay."""
+        await self.store.delete(checked_id(checkpoint_id))
+
+    async def prune(self, *, older_than: Duration) -> int:
+        """Delete the completed, cancelled and failed runs that ended that long ago. Count them."""
+        before = self._clock() - timedelta(seconds=seconds(older_than))
+        ended = set(get_args(Status)) - set(UNFINISHED)
+        count, cursor = 0, None
+        while page := await self.store.find(statuses=ended, updated_before=before, cursor=cursor):
+            for run in page:
+                try:
+                    await self.store.delete(run.checkpoint_id)
+                    count += 1
+                except (CheckpointNotFoundError, RunConflictError):
+                    continue  # Someone has deleted or resumed it since.
+            cursor = page[-1].cursor
+        return count
+
+    def _now(self) -> int:
+        return to_millis(self._clock())
+
+    async def _post(self, checkpoint_id: str, letter: dict[str, Any]) -> None:
+        await self.store.post(checkpoint_id, encode(letter))
+        await Control.notify(self.store, checkpoint_id)
+
+    async def _cancel_if_idle(self, checkpoint_id: str) -> bool:
+        """End a run that has no owner to read the request."""
+        if await self.status(checkpoint_id) not in ("interrupted", "crashed"):
+            return False
+        try:
+            async with claiming(self.store, checkpoint_id) as claim:
+                if claim.before.status not in UNFINISHED:
+                    await claim.undo()
+                    return False
+                letters = len(await self.store.inbox(checkpoint_id))
+                record = {"status": "cancelled", "at": self._now(), "letters": letters}
+                await claim.end(record | {"usage": claim.stored.end.get("usage", ())})
+        except RunConflictError:
+            return False
+        return True
+
+
+def _fork_point(stored: StoredRun, at: str | None) -> int:
+    """How many records a fork keeps. The run's own result is never among them."""
+    for position, record in enumerate(stored.records):
+        address = record.get("address")
+        if address is not None and (
+            is_within(address, at) if at else "/" not in address and record["type"] == "done"
+        ):
+            return position
+    if at:
+        raise InvalidValueError(
+            f"Run {stored.checkpoint_id!r} has no step at {at!r}. history() shows the addresses."
+        )
+    return len(stored.records)

@@ -1,0 +1,70 @@
+"""Owning a run, and giving it up again."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+
+import anyio
+
+from adk.errors import RunConflictError
+from adk.runner.stored import StoredRun
+from adk.stores.store import Ending, Lease, RunInfo, Store
+from graphflow.errors import StoreError
+from graphflow.runtime.records import Record
+from graphflow.runtime.run import from_millis
+
+
+@dataclass
+class Claim:
+    """A lease on a run, and the run as it was found."""
+
+    store: Store
+    lease: Lease
+    before: RunInfo
+    stored: StoredRun
+
+    async def write(self, start: int, records: Sequence[bytes]) -> None:
+        """Commit records."""
+        await self.store.append(self.lease, start, records)
+
+    async def end(
+        self, record: Record, *, wake_at: int | None = None, entry: bytes | None = None
+    ) -> None:
+        """Commit all that is pending and an "end" record, and give the run up."""
+        journal = self.stored.journal
+        journal.append({"type": "end", **record})
+        ending = Ending(
+            status=record["status"],
+            at=from_millis(record["at"]),
+            wake_at=None if wake_at is None else from_millis(wake_at),
+            inbox_seen=record.get("letters"),
+            conversation_entry=entry if self.before.conversation_id else None,
+        )
+        with anyio.CancelScope(shield=True):
+            await self.store.append(self.lease, journal.committed, journal.pending, ending)
+
+    async def undo(self) -> None:
+        """Give the run up as it was found."""
+        await _put_back(self.store, self.lease, self.before, self.stored.end.get("letters"))
+
+
+@asynccontextmanager
+async def claiming(store: Store, checkpoint_id: str) -> AsyncIterator[Claim]:
+    """Own a run. If the block fails, the run is put back as it was; if not, it is still owned."""
+    with anyio.CancelScope(shield=True):  # A lease that nobody learns of would block the run.
+        lease, before = await store.claim(checkpoint_id)
+    claim = None
+    try:
+        claim = Claim(store, lease, before, await StoredRun.read(store, checkpoint_id))
+        yield claim
+    except BaseException:
+        await (claim.undo() if claim else _put_back(store, lease, before, None))
+        raise
+
+
+async def _put_back(store: Store, lease: Lease, before: RunInfo, letters: int | None) -> None:
+    ending = Ending(
+        status=before.status, at=before.updated_at, wake_at=before.wake_at, inbox_seen=letters
+    )
+    with anyio.CancelScope(shield=True), suppress(StoreError, RunConflictError):
+        await store.append(lease, 0, (), ending)

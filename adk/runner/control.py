@@ -1,0 +1,102 @@
+"""Keeping a running segment's lease alive, and stopping the segment when asked."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import ClassVar, Literal
+
+import anyio
+import anyio.lowlevel
+
+from adk.errors import RunConflictError
+from adk.runner.claim import Claim
+from adk.stores.store import Store
+from graphflow.errors import StoreError
+from graphflow.runtime.inbox import Inbox
+from graphflow.runtime.pipe import Bell
+from graphflow.runtime.run import Run, SafePoint
+
+When = Literal["now", "after_model", "after_tools"]
+POLL_SECONDS = 0.1
+
+
+class Control:
+    """Watches the store for one segment."""
+
+    _live: ClassVar[dict[tuple[int, str, object], "Control"]] = {}
+
+    def __init__(self, claim: Claim, inbox: Inbox, heeded: int) -> None:
+        self.claim, self.inbox = claim, inbox
+        self.heeded = heeded
+        """How many letters have been looked at for a request to cancel."""
+        self.scope = anyio.CancelScope()
+        self.stop_at: frozenset[SafePoint] = frozenset()
+        self.requested = False
+        self.cancelled = False
+        """The request came from a user, and not from a worker that shuts down."""
+        self.error: Exception | None = None
+        """Why the run cannot go on: another process has taken it over."""
+        self.mail = Bell()
+        self.run: Run | None = None
+
+    @classmethod
+    async def notify(cls, store: Store, checkpoint_id: str) -> None:
+        """If the run is going on this event loop, let it read its inbox now."""
+        if control := cls._live.get(_key(store, checkpoint_id)):
+            await control.read_letters()
+
+    @contextmanager
+    def registered(self) -> Iterator[None]:
+        """Let `notify` find this segment."""
+        key = _key(self.claim.store, self.claim.lease.checkpoint_id)
+        self._live[key] = self
+        try:
+            yield
+        finally:
+            if self._live.get(key) is self:
+                del self._live[key]
+
+    def stop(self, when: When = "now", timeout: float | None = None) -> None:
+        """End the segment at a safe point, or where it stands once `timeout` has passed."""
+        self.requested = True
+        if when == "now":
+            self.scope.cancel()
+            return
+        self.stop_at |= {when}
+        if self.run is not None:
+            self.run.stop_at = self.stop_at
+        deadline = anyio.current_time() + (math.inf if timeout is None else timeout)
+        self.scope.deadline = min(self.scope.deadline, deadline)
+        self.mail.ring()
+
+    async def watch(self) -> None:
+        """Renew the lease until cancelled. The more runs there are, the less often each does."""
+        while True:
+            await anyio.sleep(min(POLL_SECONDS + len(self._live) / 1000, 2))
+            try:
+                with suppress(StoreError):  # If that lasts, the next commit will say so.
+                    if await self.claim.store.renew(self.claim.lease) > self.heeded:
+                        await self.read_letters()
+            except RunConflictError as error:
+                self.error = error
+                self.scope.cancel()
+                return
+
+    async def read_letters(self, *, heed: bool = True) -> None:
+        """Fetch new letters, and heed those that ask to cancel."""
+        await self.inbox.refresh()
+        letters, self.heeded = self.inbox.letters[self.heeded :], len(self.inbox.letters)
+        for letter in letters:
+            if heed and "cancel" in letter:
+                self.cancelled = True
+                self.stop(letter["cancel"], letter["timeout"])
+        self.mail.ring()
+
+    async def missed_a_cancel(self) -> bool:
+        """Whether a request to cancel has come since the last look."""
+        await self.inbox.refresh()
+        return any("cancel" in letter for letter in self.inbox.letters[self.heeded :])
+
+
+def _key(store: Store, checkpoint_id: str) -> tuple[int, str, object]:
+    return id(store), checkpoint_id, anyio.lowlevel.current_token().native_token

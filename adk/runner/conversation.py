@@ -1,0 +1,60 @@
+"""A conversation: one entry for each run that completed in it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from adk.agents.report import Report
+from adk.stores.store import Store
+from graphflow.messages.message import Message, new_id
+from graphflow.messages.splice import Splice, splice, unsplice
+from graphflow.runtime.records import FORMAT, Record, decode, encode
+from graphflow.values.codec import codec_for
+
+_MESSAGES = codec_for(list[Message])
+PIECES = codec_for(Splice)
+
+
+class Conversation:
+    """The first `length` entries of a conversation. With no entries it stands for none."""
+
+    def __init__(self, id: str | None = None, entries: Sequence[bytes] = ()) -> None:
+        self.id, self.length = id, len(entries)
+        self.transcript: list[Message] = []
+        """All that was said."""
+        self.context: list[Message] = []
+        """What the next run starts from: the same, unless a handler has condensed it."""
+        for index, stored in enumerate(entries):
+            self._add(index, decode(stored, where=f"Entry {index} of conversation {id!r}"))
+
+    @classmethod
+    async def read(cls, store: Store, id: str | None, length: int | None = None) -> "Conversation":
+        """Fetch a conversation, as it was when it had `length` entries."""
+        return cls(id, () if id is None or length == 0 else (await store.conversation(id))[:length])
+
+    def entry(self, report: Report) -> bytes:
+        """The entry for a run that started from this conversation."""
+        entry = {"format": FORMAT, "messages": _MESSAGES.dump(list(report.own), "the messages")}
+        if report.condensed:
+            pieces = splice([*self.context, *report.own], report.messages)
+            entry |= {"after": self.length, "context": PIECES.dump(pieces, "the messages")}
+        return encode(entry)
+
+    def _add(self, index: int, entry: Record) -> None:
+        said = _MESSAGES.load(entry["messages"])
+        self.transcript += said
+        self.context += said
+        if entry.get("after") == index:  # Otherwise it would drop a run that ended in between.
+            self.context = unsplice(self.context, PIECES.load(entry["context"]))
+
+
+def exchange(earlier: Sequence[Message], given: Any, output: Any) -> Report:
+    """A graph's or function's report: its input and output, where they are text or messages."""
+    own = _said(given, "user") + _said(output, "assistant")
+    return Report(messages=[*earlier, *own], own=own)
+
+
+def _said(value: Any, role: Any) -> list[Message]:
+    if isinstance(value, str):
+        return [Message(role, value, id=new_id())]
+    values = value if isinstance(value, list | tuple) else [value]
+    return list(values) if all(isinstance(each, Message) for each in values) else []

@@ -1,0 +1,68 @@
+"""The options of starting and resuming a run."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, TypedDict
+
+from graphflow.errors import InvalidValueError
+from graphflow.runtime.observers import CallbackHandler
+from graphflow.runtime.root import Aimed
+from graphflow.runtime.waits import Duration, seconds
+
+MAX_ID_LENGTH = 255
+
+
+class RunOptions(TypedDict, total=False):
+    """These hold until the call returns, and are not stored."""
+
+    deps: Any
+    """Connections and clients, for `ctx.deps`."""
+    callbacks: Aimed[CallbackHandler]
+    options: Aimed[Any]
+    """Call options such as ModelOptions, for the whole run or by node path."""
+    timeout: Duration | None
+    """After this the run fails with StepTimeoutError, and can be resumed."""
+    wait: bool
+    """Sit out timers and events, and return only when the run ends or needs an answer."""
+
+
+class StartOptions(RunOptions, total=False):
+    """The options of a new run."""
+
+    checkpoint_id: str | None
+    conversation_id: str | None
+    if_paused: Literal["raise", "continue", "cancel"]
+    """What to do if the conversation has an unfinished run: refuse, leave it be, or cancel it."""
+    session: Mapping[str, Any] | None
+    """The first values of `ctx.session`."""
+
+
+class ResumeOptions(RunOptions, total=False):
+    """The options of a resume."""
+
+    actor: str | None
+    """Who gives the answers, for the history."""
+
+
+def check_options(given: Mapping[str, Any], kind: Any) -> None:
+    """Refuse what `**options` would otherwise swallow."""
+    for name in given:
+        if name not in kind.__optional_keys__:
+            raise TypeError(f"{name}= is not one of {', '.join(sorted(kind.__optional_keys__))}.")
+    if given.get("if_paused", "raise") not in ("raise", "continue", "cancel"):
+        raise InvalidValueError('if_paused= is "raise", "continue" or "cancel".')
+    if given.get("timeout") is not None and not seconds(given["timeout"]) > 0:
+        raise InvalidValueError("timeout= must be above zero, or None.")
+    for name in ("checkpoint_id", "conversation_id", "actor"):
+        if given.get(name) is not None:
+            checked_id(given[name], name)
+
+
+def checked_id(id: str, what: str = "checkpoint_id") -> str:
+    """Refuse an id that not every store could hold."""
+    fits = isinstance(id, str) and 0 < len(id) <= MAX_ID_LENGTH
+    if not fits or any(each == "\0" or "\ud800" <= each <= "\udfff" for each in id):
+        raise InvalidValueError(
+            f"{what} must be text of 1 to {MAX_ID_LENGTH} characters, with no NUL and no lone "
+            f"surrogate, not {id!r:.80}."
+        )
+    return id

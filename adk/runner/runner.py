@@ -1,0 +1,230 @@
+"""The Runner: runs that are stored, and so can pause, crash and go on."""
+
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
+from functools import partial
+from typing import Any, Generic, Unpack, overload
+
+import anyio
+
+from adk.errors import CheckpointExistsError, CheckpointNotFoundError, RunConflictError
+from adk.runner.answers import check_answers
+from adk.runner.archive import Archive
+from adk.runner.checking import check
+from adk.runner.claim import Claim, claiming
+from adk.runner.control import POLL_SECONDS
+from adk.runner.conversation import Conversation
+from adk.runner.options import ResumeOptions, StartOptions, check_options, checked_id
+from adk.runner.rebuild import stored_result
+from adk.runner.result import Out_co, RunResult
+from adk.runner.segment import Segment
+from adk.runner.stored import StoredRun
+from adk.runner.streamed import RunStream, streamed
+from adk.runner.target import Target
+from adk.runner.worker import Worker, working
+from adk.stores.memory import MemoryStore
+from adk.stores.store import UNFINISHED, RunInfo, Store
+from graphflow.errors import DefinitionError
+from graphflow.runtime.cells import SESSION
+from graphflow.runtime.observers import CallbackHandler
+from graphflow.runtime.records import FORMAT, Record, encode
+from graphflow.runtime.root import Aimed, root_step
+from graphflow.runtime.run import Clock, EventFeed, Run, system_clock, to_millis
+from graphflow.runtime.tasks import run_blocking
+from graphflow.runtime.waits import Duration
+from graphflow.runtime.work import Component
+
+Answers = Mapping[str, Any] | None
+_CANCEL_PATIENCE = 10  # seconds
+
+
+class Runner(Archive, Generic[Out_co]):
+    """Runs an agent, a compiled graph or a function, and stores each step as it finishes.
+
+    It holds no run's state, so one Runner serves any number of runs, threads and event loops.
+    """
+
+    @overload
+    def __init__(
+        self,
+        target: Component[Any, Out_co] | Callable[..., Awaitable[Out_co]],
+        *,
+        store: Store | None = None,
+        clock: Clock = ...,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self, target: Callable[..., Out_co], *, store: Store | None = None, clock: Clock = ...
+    ) -> None: ...
+    def __init__(
+        self, target: object, *, store: Store | None = None, clock: Clock = system_clock
+    ) -> None:
+        if store is not None and not hasattr(store, "claim"):
+            raise DefinitionError('store= takes a store, such as SQLiteStore("runs.db").')
+        super().__init__(MemoryStore() if store is None else store, clock=clock)
+        self._target = Target(target)
+
+    async def run(self, value: Any = None, **options: Unpack[StartOptions]) -> RunResult[Out_co]:
+        """Start a run, and return when it completes, pauses or is cancelled. A failure raises."""
+        return await self._drive(await self._start(value, options, None))
+
+    async def resume(
+        self, checkpoint_id: str, answers: Answers = None, **options: Unpack[ResumeOptions]
+    ) -> RunResult[Out_co]:
+        """Go on with a stored run, with `{pause.id: answer}` for any of its pauses."""
+        return await self._drive(await self._reopen(checkpoint_id, answers, options, None))
+
+    def stream(
+        self, value: Any = None, **options: Unpack[StartOptions]
+    ) -> AbstractAsyncContextManager[RunStream[Out_co]]:
+        """Like `run`, with events. Leaving the block early cancels the run, resumably."""
+        return streamed(partial(self._start, value, options), self._drive)
+
+    def stream_resume(
+        self, checkpoint_id: str, answers: Answers = None, **options: Unpack[ResumeOptions]
+    ) -> AbstractAsyncContextManager[RunStream[Out_co]]:
+        """Like `resume`, with events."""
+        return streamed(partial(self._reopen, checkpoint_id, answers, options), self._drive)
+
+    def run_sync(self, value: Any = None, **options: Unpack[StartOptions]) -> RunResult[Out_co]:
+        """`run`, for code that has no event loop."""
+        return run_blocking("run", partial(self.run, value, **options))
+
+    def resume_sync(
+        self, checkpoint_id: str, answers: Answers = None, **options: Unpack[ResumeOptions]
+    ) -> RunResult[Out_co]:
+        """`resume`, for code that has no event loop."""
+        return run_blocking("resume", partial(self.resume, checkpoint_id, answers, **options))
+
+    async def read(self, checkpoint_id: str) -> RunResult[Out_co]:
+        """A run's status, pauses and result as they are stored. Nothing runs."""
+        status = await self.status(checkpoint_id)
+        stored = await StoredRun.read(self.store, checkpoint_id)
+        return stored_result(self._target, stored, await self._conversation_of(stored), status)
+
+    async def check(self, checkpoint_id: str, *, rerun: bool = False, deps: Any = None) -> None:
+        """Replay a run against today's code, calling no model, tool or `ctx.step` function.
+
+        Raise CheckpointMismatchError at the first step that no longer fits. With `rerun`, nodes and
+        routes run again and have to give what they gave, and a changed instruction, tool
+        definition or step input counts too.
+        """
+        stored = await StoredRun.read(self.store, checked_id(checkpoint_id))
+        run = Run(deps, self._clock)
+        run.checking = "rerun" if rerun else "fit"
+        await check(run, self._target, stored, await self._conversation_of(stored))
+
+    def worker(
+        self,
+        *,
+        deps: Any = None,
+        callbacks: Aimed[CallbackHandler] = (),
+        concurrency: int = 100,
+        drain: Duration = 30,
+    ) -> AbstractAsyncContextManager[Worker[Out_co]]:
+        """Own background runs, wake this target's due runs, and adopt those whose owner died.
+
+        It takes up no further runs by itself while it has `concurrency`. When the block ends, its
+        runs have `drain` to finish, and the rest are left for the next worker.
+        """
+        return working(self, {"deps": deps, "callbacks": callbacks}, concurrency, drain)
+
+    async def _start(self, value: Any, options: StartOptions, feed: EventFeed | None) -> Segment:
+        check_options(options, StartOptions)
+        if options.get("callbacks") or options.get("options"):  # Refuse bad ones before storing.
+            aimed = options.get("callbacks") or (), options.get("options") or ()
+            root_step(Run(), self._target.work, *aimed)
+        id = options.get("checkpoint_id") or os.urandom(12).hex()
+        conversation_id, now = options.get("conversation_id"), self._clock()
+        records = self._first_records(value, options.get("session"), to_millis(now))
+        if conversation_id is not None and options.get("if_paused") == "cancel":
+            await self._clear(conversation_id, id)
+        conversation = await Conversation.read(self.store, conversation_id)
+        if conversation_id is not None:
+            records[0] |= {"conversation": conversation_id, "entries": conversation.length}
+        stored = StoredRun(id, [encode(record, at) for at, record in enumerate(records)])
+        info = RunInfo(
+            checkpoint_id=id,
+            target=self._target.name,
+            status="running",
+            conversation_id=conversation_id,
+            created_at=now,
+            updated_at=now,
+        )
+        exclusive = conversation_id is not None and options.get("if_paused") != "continue"
+        with anyio.CancelScope(shield=True):  # A lease that nobody learns of would block the run.
+            lease = await self.store.create(info, stored.raw, exclusive=exclusive)
+        claim = Claim(self.store, lease, info, stored)
+        return Segment(self._target, claim, conversation, self._clock, options, feed)
+
+    def _first_records(
+        self, value: Any, session: Mapping[str, Any] | None, at: int
+    ) -> list[Record]:
+        target = self._target
+        start = {"type": "start", "format": FORMAT, "key": os.urandom(16).hex(), "at": at}
+        start |= {
+            "target": target.name,
+            "kind": target.work.kind,
+            "input": target.dump_input(value),
+        }
+        if not session:
+            return [start]
+        data = SESSION.codec.dump(dict(session), "session")
+        return [start, {"type": "update", "cell": SESSION.key, "delta": ["=", data]}]
+
+    async def _clear(self, conversation_id: str, new_id: str) -> None:
+        """Cancel a conversation's unfinished runs, and give them a moment to stop."""
+        try:
+            await self.store.info(new_id)
+        except CheckpointNotFoundError:
+            find = partial(self.store.find, statuses=UNFINISHED, conversation_id=conversation_id)
+            for run in await find():
+                await self.cancel(run.checkpoint_id)
+            with anyio.move_on_after(_CANCEL_PATIENCE):
+                while await find():
+                    await anyio.sleep(POLL_SECONDS / 5)
+        else:
+            raise CheckpointExistsError(new_id)
+
+    async def _reopen(
+        self,
+        checkpoint_id: str,
+        answers: Answers,
+        options: ResumeOptions,
+        feed: EventFeed | None,
+        *,
+        by_itself: bool = False,
+    ) -> Segment | RunResult[Out_co]:
+        """Claim a run, or return its result. `by_itself`, a worker's, overrules no cancel."""
+        check_options(options, ResumeOptions)
+        if await self.status(checkpoint_id) == "completed":
+            return await self.read(checkpoint_id)
+        async with claiming(self.store, checkpoint_id) as claim:
+            stored, status = claim.stored, claim.before.status
+            if by_itself and status not in UNFINISHED:
+                raise RunConflictError(f"Run {checkpoint_id!r} has ended in the meantime.")
+            conversation = await self._conversation_of(stored)
+            if status == "completed":
+                await claim.undo()
+                return stored_result(self._target, stored, conversation, status)
+            check_answers(stored, {} if answers is None else answers, self._now())
+            segment = Segment(self._target, claim, conversation, self._clock, options, feed)
+            segment.answer(answers or {}, options.get("actor"))
+            await segment.control.read_letters(heed=by_itself)
+            return segment
+
+    async def _drive(self, opened: Segment | RunResult[Out_co]) -> RunResult[Out_co]:
+        if isinstance(opened, RunResult):
+            return opened
+        result = await opened.drive()
+        # A cancel may have come too late for the segment, yet while it still had the lease.
+        late = result.status == "interrupted" and await opened.control.missed_a_cancel()
+        if late and await self._cancel_if_idle(opened.checkpoint_id):
+            return replace(result, status="cancelled", stop_reason="cancelled")
+        return result
+
+    async def _conversation_of(self, stored: StoredRun) -> Conversation:
+        id, length = stored.start.get("conversation"), stored.start.get("entries")
+        return await Conversation.read(self.store, id, length)

@@ -1,0 +1,215 @@
+"""A segment: one stretch of a run under one lease, from its start or resume until it stops."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import astuple
+from functools import partial
+from typing import Any
+
+import anyio
+import anyio.lowlevel
+
+from adk.agents.report import Report
+from adk.errors import RunConflictError
+from adk.runner.claim import Claim
+from adk.runner.control import POLL_SECONDS, Control
+from adk.runner.conversation import PIECES, Conversation, exchange
+from adk.runner.options import RunOptions
+from adk.runner.rebuild import first_step, known_messages, load_value, restore
+from adk.runner.result import RunResult
+from adk.runner.stored import StoredRun
+from adk.runner.target import Target
+from adk.stores.store import Status
+from graphflow.errors import CheckpointMismatchError, StepTimeoutError, StoreError
+from graphflow.messages.splice import splice
+from graphflow.messages.usage import Usage
+from graphflow.runtime import events
+from graphflow.runtime.inbox import Inbox
+from graphflow.runtime.pipe import Pipe
+from graphflow.runtime.records import Record
+from graphflow.runtime.run import Clock, EventFeed, Run
+from graphflow.runtime.signals import Abort, Interrupt, Paused
+from graphflow.runtime.tasks import task_group
+from graphflow.runtime.waits import seconds
+
+_MAX_ERROR_LENGTH = 1000
+
+
+class Segment:
+    """Runs the target on a claimed run. However `drive` ends, the run is given up."""
+
+    hands_over = False
+    """If its worker stops it, the run is left due at once, for a worker to go on with."""
+
+    def __init__(
+        self,
+        target: Target,
+        claim: Claim,
+        conversation: Conversation,
+        clock: Clock,
+        options: RunOptions,
+        feed: EventFeed | None,
+    ) -> None:
+        self._target, self._claim, self._conversation = target, claim, conversation
+        self._clock, self._options, self._feed = clock, options, feed
+        self.checkpoint_id = claim.lease.checkpoint_id
+        inbox = Inbox(partial(claim.store.inbox, self.checkpoint_id))
+        self.control = Control(claim, inbox, claim.stored.end.get("letters", 0))
+        self._interrupts: tuple[Interrupt, ...] = ()
+        self._prepare()
+
+    def answer(self, answers: Mapping[str, Any], actor: str | None) -> None:
+        """Give the run answers for its pauses."""
+        self._run.answers, self._run.actor = dict(answers), actor
+
+    def first_seq(self) -> int:
+        """A number above those of any earlier segment's events, which are not stored."""
+        return max(self._run.now() - int(self._claim.stored.start["at"]), 0) * 1000
+
+    async def drive(self) -> RunResult[Any]:
+        """Run until the target returns, fails, pauses or is stopped."""
+        try:
+            result = await self._supervised()
+        except CheckpointMismatchError:
+            await self._claim.undo()
+            raise
+        except BaseException as error:
+            with suppress(StoreError, RunConflictError):
+                await self._end_by(error)
+            raise
+        if self._run.refusal is not None:
+            raise self._run.refusal
+        if self._feed is not None and result.status == "interrupted":
+            self._feed.emit(events.RunInterrupted, self._step.address, result.interrupts)
+        return result
+
+    def _prepare(self) -> None:
+        stored, options = self._claim.stored, self._options
+        stored.journal.write = self._claim.write
+        self._run = run = self.control.run = Run(options.get("deps"), self._clock)
+        restore(run, stored, self._conversation, self.control.inbox)
+        run.events, run.stop_at = self._feed, self.control.stop_at
+        aimed = options.get("callbacks") or (), options.get("options") or ()
+        self._step = step = first_step(run, self._target, stored, *aimed)
+        if self._feed is not None and step.work.streams:
+            step.sink = _Output(self._feed, step.address)
+        self._input = load_value(self._target.inputs, stored.start["input"], stored)
+
+    async def _supervised(self) -> RunResult[Any]:
+        control, timeout = self.control, self._options.get("timeout")
+        outputs: list[Any] = []
+        with control.registered():
+            async with task_group() as group:
+                group.start_soon(control.watch)
+                limit = None if timeout is None else seconds(timeout)
+                with anyio.move_on_after(limit) as timer, control.scope:
+                    outputs = await self._advance()
+                group.cancel_scope.cancel()
+        if outputs:
+            return await self._complete(outputs[0])
+        if control.error is not None:
+            raise control.error
+        if timer.cancelled_caught:
+            raise StepTimeoutError(
+                f"Run {self.checkpoint_id!r} took longer than its timeout of {limit:g} s. "
+                "It can be resumed."
+            )
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        return await self._suspend()
+
+    async def _advance(self) -> list[Any]:
+        """Return the output in a list, or an empty list if the run has to wait."""
+        while True:
+            try:
+                try:
+                    result = await self._step.execute(self._input)
+                    if self._step.sink is not None:
+                        self._step.sink.finish(result)
+                    return [self._step.work.value_of(result)]
+                except Paused as pause:
+                    self._interrupts = pause.interrupts
+                if not await self._a_wait_is_over():
+                    return []
+                await self._step.commit()
+            except Abort as abort:
+                raise abort.error from abort.error.__cause__
+            self._claim.stored = await StoredRun.read(self._claim.store, self.checkpoint_id)
+            self._interrupts = ()
+            self._prepare()
+
+    async def _a_wait_is_over(self) -> bool:
+        """One may have fallen due while its siblings ran. With `wait`, wait until one does."""
+        run, control = self._run, self.control
+        questions = [run.questions[pause.id] for pause in self._interrupts]
+        waits = self._options.get("wait") and all(
+            q["kind"] in ("timer", "event") for q in questions
+        )
+        await control.read_letters()
+        while questions and not control.requested and run.refusal is None:
+            if any(map(run.is_due, questions)):
+                return True
+            if not waits:
+                break
+            await self._step.commit()
+            left = min(q.get("wake_at", float("inf")) for q in questions) - run.now()
+            with anyio.move_on_after(min(left / 1000, POLL_SECONDS)):
+                await control.mail.wait()
+        return False
+
+    async def _complete(self, output: Any) -> RunResult[Any]:
+        report, conversation = self._step.report, self._conversation
+        if not isinstance(report, Report):
+            report = exchange(conversation.context, self._input, output)
+        pieces = splice(known_messages(self._claim.stored, conversation), report.messages)
+        record = self._end_record("completed")
+        record |= {"stop_reason": report.stop_reason, "messages": PIECES.dump(pieces, "messages")}
+        await self._claim.end(record, entry=conversation.entry(report) if conversation.id else None)
+        return self._result("completed", report, output)
+
+    async def _suspend(self) -> RunResult[Any]:
+        stopped = self.control.requested or not self._interrupts
+        handed_over = self.hands_over and not self.control.cancelled
+        status: Status = "cancelled" if stopped and not handed_over else "interrupted"
+        record = self._end_record(status)
+        times = [self._run.questions[pause.id].get("wake_at") for pause in self._interrupts]
+        if not stopped:
+            record["waits"] = [pause.id for pause in self._interrupts]
+        wake_at = record["at"] if stopped else min(filter(None, times), default=None)
+        await self._claim.end(record, wake_at=wake_at if status == "interrupted" else None)
+        report = self._step.report
+        return self._result(status, report if isinstance(report, Report) else None)
+
+    async def _end_by(self, error: BaseException) -> None:
+        if not isinstance(error, Exception):
+            self.control.requested = True
+            await self._suspend()
+            return
+        told = [type(error).__name__, str(error)[:_MAX_ERROR_LENGTH]]
+        await self._claim.end(self._end_record("failed") | {"error": told})
+
+    def _end_record(self, status: Status) -> Record:
+        record = {"status": status, "at": self._run.now(), "letters": self.control.heeded}
+        return record | {"usage": astuple(self._step.usage)} if self._step.usage else record
+
+    def _result(self, status: Status, report: Report | None, output: Any = None) -> RunResult[Any]:
+        return RunResult(
+            checkpoint_id=self.checkpoint_id,
+            status=status,
+            output=output,
+            interrupts=self._interrupts,
+            stop_reason=report.stop_reason if report and status == "completed" else status,
+            usage=self._step.usage or Usage(),
+            messages=report.messages if report else (),
+        )
+
+
+class _Output(Pipe):
+    """Turns the chunks of the run's own output into events."""
+
+    def __init__(self, feed: EventFeed, address: str) -> None:
+        super().__init__()
+        self._emit = partial(feed.emit, events.OutputChunk, address)
+
+    def put(self, chunk: Any) -> None:
+        self.used = True
+        self._emit(chunk)

@@ -1,0 +1,78 @@
+"""What a Runner runs."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+from graphflow.errors import CheckpointMismatchError, DefinitionError, UnstorableValueError
+from graphflow.messages.history import History
+from graphflow.runtime.functions import as_work
+from graphflow.runtime.records import Record
+from graphflow.runtime.root import all_parts
+from graphflow.runtime.state import open_state
+from graphflow.runtime.step import Step
+from graphflow.runtime.work import Work
+from graphflow.typecheck import class_of, describe, fields_of, substitute
+from graphflow.values.codec import codec_for
+from graphflow.values.delta import Data
+from graphflow.values.storable import why_unstorable
+
+
+class Target:
+    """An agent, graph or function, whose declared types are known to be storable."""
+
+    def __init__(self, target: object) -> None:
+        work = as_work(target, "function")
+        for reason in filter(None, _storage_problems(work)):
+            raise UnstorableValueError(reason)
+        has_state = work.kind != "graph" and work.state_type is not Any
+        self.work = _WithState(work) if has_state else copy.copy(work)
+        self.work.commit = "later"  # The result commits together with the run's end.
+        self.name = work.default_name
+        self.inputs = codec_for(substitute(work.input_type, {}))
+
+    def dump_input(self, value: Any) -> Data:
+        """The stored form of a run's input."""
+        return self.inputs.dump(list(value) if type(value) is History else value, "The input")
+
+    def work_for(self, start: Record) -> Work[Any, Any]:
+        """The work that goes on with a stored run. A function or graph may have been renamed."""
+        name, kind = start["target"], start["kind"]
+        if kind != self.work.kind or (kind == "agent" and name != self.name):
+            raise CheckpointMismatchError(
+                name,
+                f"it is a run of the {kind} {name!r}, not of the {self.work.kind} {self.name!r}",
+            )
+        if name == self.name:
+            return self.work
+        renamed = copy.copy(self.work)
+        renamed.name = name
+        return renamed
+
+
+def _storage_problems(work: Work[Any, Any]) -> Iterator[str | None]:
+    yield why_unstorable(work.input_type, f"The input of {work.name!r}")
+    yield why_unstorable(work.state_type, f"The state of {work.name!r}")
+    checked: list[Any] = []
+    for path, part in [(work.name, work), *all_parts(work)]:
+        if part.commit != "never" and part.output_type not in checked[-64:]:
+            checked.append(part.output_type)
+            yield why_unstorable(part.output_type, f"The output of {path!r}")
+
+
+class _WithState(Work[Any, Any]):
+    """Gives a function the state that its `Context[Deps, State]` names."""
+
+    def __init__(self, work: Work[Any, Any]) -> None:
+        self.imitate(work)
+        self._work = work
+        fields = fields_of(work.state_type) or {}
+        if required := [name for name, field in fields.items() if field.required]:
+            raise DefinitionError(
+                f"A run starts with an empty {describe(work.state_type)} as its state, "
+                f"so give {', '.join(required)} a default."
+            )
+
+    async def perform(self, step: Step, value: Any, /) -> Any:
+        await open_state(step, self.state_type, class_of(self.state_type) or dict)
+        return await self._work.perform(step, value)

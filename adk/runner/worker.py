@@ -1,0 +1,171 @@
+"""The worker: it owns runs in the background, and takes up those that are due or orphaned."""
+
+import logging
+from collections import deque
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Any, Generic, Unpack
+from weakref import WeakValueDictionary
+
+import anyio
+from anyio.abc import TaskGroup
+
+from adk.errors import CheckpointNotFoundError, RunConflictError
+from adk.runner.control import POLL_SECONDS
+from adk.runner.handle import RunHandle
+from adk.runner.options import ResumeOptions, RunOptions, StartOptions, checked_id
+from adk.runner.result import Out_co
+from adk.runner.segment import Segment
+from adk.stores.store import RunInfo
+from graphflow.errors import CheckpointMismatchError, DefinitionError, StoreError, UsageError
+from graphflow.runtime.pipe import Bell
+from graphflow.runtime.tasks import task_group
+from graphflow.runtime.waits import Duration, seconds
+
+if TYPE_CHECKING:
+    from adk.runner.runner import Runner
+
+logger = logging.getLogger("graphflow")
+
+_RECENT = 100
+"""For how many stopped runs the events are kept, though nobody holds their handles."""
+
+
+class Worker(Generic[Out_co]):
+    """Made by `Runner.worker()`. Any number of workers can share a store."""
+
+    def __init__(self, runner: "Runner[Out_co]", group: TaskGroup, defaults: RunOptions) -> None:
+        self._runner, self._group, self._defaults = runner, group, defaults
+        self._handles: WeakValueDictionary[str, RunHandle[Out_co]] = WeakValueDictionary()
+        self._recent: deque[RunHandle[Out_co]] = deque(maxlen=_RECENT)
+        self._segments: set[Segment] = set()
+        self._unfit: set[str] = set()
+        self._idle = Bell()
+        self._closing = False
+
+    @property
+    def running(self) -> int:
+        """How many runs it is at."""
+        return len(self._segments)
+
+    async def start(self, value: Any = None, **options: Unpack[StartOptions]) -> RunHandle[Out_co]:
+        """Store a new run, and return while it goes on."""
+        self._refuse_if_closing()
+        handle = RunHandle(self._runner, "")
+        segment = await self._runner._start(value, {**self._defaults, **options}, handle._feed)
+        handle.checkpoint_id = segment.checkpoint_id
+        self._handles[handle.checkpoint_id] = handle
+        self._launch(handle, segment)
+        return handle
+
+    async def resume(
+        self,
+        checkpoint_id: str,
+        answers: Mapping[str, Any] | None = None,
+        **options: Unpack[ResumeOptions],
+    ) -> RunHandle[Out_co]:
+        """Check the answers and claim the run, and return while it goes on."""
+        self._refuse_if_closing()
+        return await self._take_up(checkpoint_id, answers, options, by_itself=False)
+
+    def handle(self, checkpoint_id: str) -> RunHandle[Out_co]:
+        """The handle of any stored run."""
+        new = RunHandle(self._runner, checked_id(checkpoint_id))
+        return self._handles.setdefault(checkpoint_id, new)
+
+    async def _take_up(
+        self, id: str, answers: Mapping[str, Any] | None, options: ResumeOptions, *, by_itself: bool
+    ) -> RunHandle[Out_co]:
+        handle = self.handle(id)
+        opened = await self._runner._reopen(
+            id, answers, {**self._defaults, **options}, handle._feed, by_itself=by_itself
+        )
+        if isinstance(opened, Segment):
+            handle._feed.skip_to(opened.first_seq())
+            self._launch(handle, opened)
+        return handle
+
+    def _launch(self, handle: RunHandle[Out_co], segment: Segment) -> None:
+        handle._segment, handle._failure, handle._last = segment, None, None
+        self._segments.add(segment)
+        self._group.start_soon(self._drive, handle, segment)
+
+    async def _drive(self, handle: RunHandle[Out_co], segment: Segment) -> None:
+        segment.hands_over = True
+        try:
+            await self._runner._drive(segment)
+        except Exception as error:
+            handle._failure = error
+            self._note_failure(handle.checkpoint_id, error)
+        finally:
+            if handle._segment is segment:
+                handle._segment = None
+            self._segments.discard(segment)
+            self._recent.append(handle)
+            handle._log.news.ring()
+            self._idle.ring()
+
+    async def _adopt(self, concurrency: int) -> None:
+        while True:
+            try:
+                for run in await self._waiting_runs():
+                    if self.running < concurrency:
+                        await self._try(run.checkpoint_id)
+            except StoreError as error:
+                logger.warning("A worker cannot read its store, and will try again: %s", error)
+                await anyio.sleep(10 * POLL_SECONDS)
+            await anyio.sleep(POLL_SECONDS)
+
+    async def _waiting_runs(self) -> list[RunInfo]:
+        store, limit = self._runner.store, 1000 + len(self._unfit)
+        target, now = self._runner._target.name, self._runner._clock()
+        due = await store.find(statuses=["interrupted"], target=target, wake_by=now, limit=limit)
+        crashed = await store.find(statuses=["crashed"], target=target, limit=limit)
+        return [run for run in reversed(due + crashed) if run.checkpoint_id not in self._unfit]
+
+    async def _try(self, id: str) -> None:
+        try:
+            await self._take_up(id, None, {}, by_itself=True)
+        except (RunConflictError, CheckpointNotFoundError):
+            pass  # Another worker was quicker.
+        except (CheckpointMismatchError, StoreError) as error:
+            self.handle(id)._failure = error
+            self._note_failure(id, error)
+
+    def _note_failure(self, id: str, error: Exception) -> None:
+        logger.error("Run %r failed", id, exc_info=error)
+        if isinstance(error, CheckpointMismatchError):
+            self._unfit.add(id)  # It stays due, for a worker whose code fits it.
+
+    async def _drain(self, patience: float) -> None:
+        """Let the runs finish, then stop them at a safe point, and at last where they stand."""
+        self._closing = True
+        with anyio.move_on_after(patience / 2):
+            while self._segments:
+                await self._idle.wait()
+        for segment in self._segments:
+            segment.control.stop("after_model", patience / 2)
+            segment.control.stop("after_tools")
+
+    def _refuse_if_closing(self) -> None:
+        if self._closing:
+            raise UsageError("This worker has shut down. Use it inside its `async with` block.")
+
+
+@asynccontextmanager
+async def working(
+    runner: "Runner[Any]", defaults: RunOptions, concurrency: int, drain: Duration
+) -> AsyncIterator[Worker[Any]]:
+    """Keep a worker going for as long as the block lasts."""
+    if concurrency < 1:
+        raise DefinitionError("concurrency= must be at least 1.")
+    async with task_group() as runs:
+        worker = Worker(runner, runs, defaults)
+        try:
+            async with task_group() as adopting:
+                adopting.start_soon(worker._adopt, concurrency)
+                yield worker
+                adopting.cancel_scope.cancel()
+            await worker._drain(seconds(drain))
+        finally:
+            worker._closing = True

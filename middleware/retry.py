@@ -1,0 +1,118 @@
+"""Asking a model again."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+import anyio
+
+from adk.agents.handler import Handler, ModelCall
+from graphflow.errors import GraphflowError
+from graphflow.messages.message import Message
+from graphflow.models.chat_model import ModelRequest
+from graphflow.models.errors import ModelError
+from graphflow.runtime.context import Context
+from graphflow.runtime.policy import RetryPolicy, backoff
+from graphflow.runtime.tasks import resolved
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RetryAttempt:
+    """A finished attempt, counted from 1. It has either a reply or an error."""
+
+    number: int
+    request: ModelRequest
+    reply: Message | None
+    error: Exception | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TryAgain:
+    """A decision to retry, perhaps with another request or after a chosen number of seconds."""
+
+    reason: str = ""
+    request: ModelRequest | None = None
+    delay: float | None = None
+
+
+Verdict = TryAgain | bool | None
+
+
+class RetryExhaustedError(GraphflowError):
+    """Retry gave up. `last_error`, also the `__cause__`, is None if a reply was rejected."""
+
+    def __init__(self, message: str, attempts: int, last_error: Exception | None) -> None:
+        super().__init__(message, attempts, last_error)
+        self.attempts, self.last_error = attempts, last_error
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class Retry(Handler):
+    """Asks again after an error that can pass: a rate limit, an overload, a timeout, a cut stream.
+
+    Args:
+        max_retries: How many more attempts there may be after the first.
+        should_retry: Sees every attempt, good ones too. It returns True or a TryAgain to retry,
+            False to let the outcome stand, or None to leave it to the rule above.
+        initial_delay: The first wait in seconds. It doubles up to `max_delay`, plus jitter.
+        max_retry_after: A server's `Retry-After` is obeyed up to this. Past it, Retry gives up.
+    """
+
+    def __init__(
+        self,
+        max_retries: int = 2,
+        *,
+        should_retry: Callable[[RetryAttempt], Verdict | Awaitable[Verdict]] | None = None,
+        initial_delay: float = 0.1,
+        max_delay: float = 10.0,
+        max_retry_after: float = 60.0,
+    ) -> None:
+        self._policy = RetryPolicy(
+            max_retries=max_retries, initial_delay=initial_delay, max_delay=max_delay
+        )
+        self._should_retry, self._max_retry_after = should_retry, max_retry_after
+
+    async def wrap_model(self, ctx: Context, request: ModelRequest, call: ModelCall) -> Message:
+        number = 0
+        while True:
+            number += 1
+            try:
+                reply = await call(request)
+            except Exception as error:
+                attempt = RetryAttempt(number=number, request=request, reply=None, error=error)
+                if (again := await self._decide(attempt)) is None:
+                    raise
+            else:
+                if self._should_retry is None:
+                    return reply
+                attempt = RetryAttempt(number=number, request=request, reply=reply, error=None)
+                if (again := await self._decide(attempt)) is None:
+                    return reply
+            await anyio.sleep(self._delay(attempt, again))
+            request = again.request or request
+
+    async def _decide(self, attempt: RetryAttempt) -> TryAgain | None:
+        verdict = await resolved(self._should_retry(attempt)) if self._should_retry else None
+        if verdict is None:
+            verdict = _can_pass(attempt.error)
+        return verdict if isinstance(verdict, TryAgain) else TryAgain() if verdict else None
+
+    def _delay(self, attempt: RetryAttempt, again: TryAgain) -> float:
+        error = attempt.error
+        hint = (error.retry_after if isinstance(error, ModelError) else None) or 0
+        if attempt.number > self._policy.max_retries or hint > self._max_retry_after:
+            last = f"{type(error).__name__}: {error}" if error else "its reply was rejected"
+            wait = f" The server asks for a wait of {hint:g} s." if hint else ""
+            reason = f" ({again.reason})" if again.reason else ""
+            message = f"Gave up on the model after attempt {attempt.number}: {last}{reason}{wait}"
+            raise RetryExhaustedError(message, attempt.number, error) from error
+        if again.delay is not None:
+            return again.delay
+        return max(hint, backoff(self._policy, attempt.number))
+
+
+def _can_pass(error: Exception | None) -> bool:
+    if isinstance(error, ModelError):
+        return error.transient
+    return isinstance(error, TimeoutError | ConnectionError)
