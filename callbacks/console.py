@@ -35,6 +35,7 @@ class ConsoleHandler(Observer):
     """
 
     def __init__(self, *, file: TextIO | None = None, capture_content: bool = True) -> None:
+        super().__init__()
         self._file, self._content = file, capture_content
         self._running: dict[int, _Row] = {}
 
@@ -91,7 +92,7 @@ def _measures(info: StepInfo, ending: Ending, seconds: float) -> str:
     measures = [f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"]
     if (attempt := info.details.get("attempt", 1)) > 1:
         measures.append(f"attempt {attempt}")
-    if usage := ending.usage_of(info):
+    if usage := ending.usage:
         measures.append(f"{usage.input_tokens} in, {usage.output_tokens} out")
     return ", ".join(measures)
 

@@ -22,6 +22,7 @@ class LoggingHandler(Observer):
     def __init__(
         self, *, logger: logging.Logger | None = None, capture_content: bool = False
     ) -> None:
+        super().__init__()
         self._logger = logger or logging.getLogger("graphflow.steps")
         self._content = capture_content
 
@@ -41,7 +42,7 @@ class LoggingHandler(Observer):
         millis = round((perf_counter() - began) * 1000, 3)
         facts = _identity(info) | {"outcome": ending.outcome, "duration_ms": millis}
         summary: str = ending.outcome
-        if usage := ending.usage_of(info):
+        if usage := ending.usage:
             facts |= asdict(usage)
         if ending.interrupts:
             facts["interrupts"] = [{"id": each.id, "kind": each.kind} for each in ending.interrupts]

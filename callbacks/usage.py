@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from callbacks.support.steps import enclosing_agent
+from callbacks.support.steps import Ending, Observer, enclosing_agent
 from graphflow.errors import DefinitionError
 from graphflow.messages.usage import Usage
-from graphflow.runtime.observers import CallbackHandler, StepInfo
+from graphflow.runtime.observers import StepInfo
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -50,7 +50,7 @@ class UsageTotal:
         )
 
 
-class UsageHandler(CallbackHandler):
+class UsageHandler(Observer):
     """Adds up the model calls that it sees. Its totals can be read at any time, from any thread.
 
     Args:
@@ -58,6 +58,7 @@ class UsageHandler(CallbackHandler):
     """
 
     def __init__(self, *, prices: Mapping[str, Price] | None = None) -> None:
+        super().__init__()
         self._prices = dict(prices or {})
         for model, price in self._prices.items():
             if not isinstance(price, Price):
@@ -88,10 +89,10 @@ class UsageHandler(CallbackHandler):
             totals[model] = totals.get(model, UsageTotal()) + total
         return totals
 
-    def on_end(self, info: StepInfo, output: Any, token: Any) -> None:
-        if info.kind != "model":
+    def _finish(self, info: StepInfo, ending: Ending, token: Any) -> None:
+        if ending.reply is None:
             return
-        usage: Usage | None = getattr(output, "usage", None)
+        usage = ending.usage
         call = UsageTotal(calls=1, unreported=int(usage is None), usage=usage or Usage())
         agent = enclosing_agent(info)
         key = (agent.name if agent else None, info.name)

@@ -31,6 +31,8 @@ class Ending:
 
     outcome: Literal["completed", "interrupted", "cancelled", "failed"]
     output: Any = None
+    reply: Message | None = None
+    """The output, if the step is a model call and that model wrote it."""
     error: Exception | None = None
     interrupts: Sequence[Interrupt] = ()
 
@@ -46,22 +48,31 @@ class Ending:
         """What the error says, which may quote content."""
         return self.error.message if isinstance(self.error, StepError) else str(self.error)
 
-    def usage_of(self, info: StepInfo) -> Usage | None:
-        """What the step itself spent. One that only passes a reply on spent nothing."""
-        is_reply = info.kind == "model" and isinstance(self.output, Message)
-        return self.output.usage if is_reply else None
+    @property
+    def usage(self) -> Usage | None:
+        """What the step itself spent."""
+        return self.reply.usage if self.reply else None
 
 
 class Observer(CallbackHandler, ABC):
     """A handler that takes all the ways a step can end in one method."""
 
+    def __init__(self) -> None:
+        self._fell_back: set[int] = set()
+        """Model steps whose output is a fallback's, which must not be counted twice."""
+
     @abstractmethod
     def _finish(self, info: StepInfo, ending: Ending, token: Any) -> None: ...
 
     def on_end(self, info: StepInfo, output: Any, token: Any) -> None:
-        self._finish(info, Ending("completed", output), token)
+        if info.parent is not None and info.parent.kind == "model":
+            self._fell_back.add(id(info.parent))
+        own = info.kind == "model" and id(info) not in self._fell_back
+        self._fell_back.discard(id(info))
+        self._finish(info, Ending("completed", output, output if own else None), token)
 
     def on_error(self, info: StepInfo, error: BaseException, token: Any) -> None:
+        self._fell_back.discard(id(info))
         if isinstance(error, Exception):
             self._finish(info, Ending("failed", error=error), token)
         else:

@@ -22,20 +22,18 @@ def as_data(value: Any, within: tuple[int, ...] = ()) -> Any:
         return value
     if id(value) in within or len(within) == MAX_DEPTH:
         return "..."
-    within += (id(value),)
-    if (named := _named_parts(value)) is not None:
-        data = {str(name): as_data(part, within) for name, part in named.items()}
-        return {key: part for key, part in data.items() if part} if type(value) is Message else data
-    if isinstance(value, Sequence | Set) and not isinstance(value, bytes | bytearray | range):
-        return [as_data(item, within) for item in value]
-    if isinstance(value, Iterable):
+    try:
+        return _taken_apart(value, (*within, id(value)))
+    except Exception:  # A user's class may raise anything, which must not cost the rest.
         return _class_name(value)
-    return to_jsonable_python(value, inf_nan_mode="strings", fallback=_class_name)
 
 
 def as_json(value: Any) -> str:
     """A value as JSON text."""
-    return json.dumps(as_data(value), ensure_ascii=False)
+    try:
+        return json.dumps(as_data(value), ensure_ascii=False)
+    except ValueError:  # An integer with more digits than Python will print.
+        return json.dumps(_class_name(value))
 
 
 def printable(text: str) -> str:
@@ -44,6 +42,17 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def _taken_apart(value: Any, within: tuple[int, ...]) -> Any:
+    if (named := _named_parts(value)) is not None:
+        data = {str(name): as_data(part, within) for name, part in named.items()}
+        return {key: part for key, part in data.items() if part} if type(value) is Message else data
+    if isinstance(value, Sequence | Set) and not isinstance(value, bytes | bytearray | range):
+        return [as_data(item, within) for item in value]
+    if isinstance(value, Iterable):
+        return _class_name(value)
+    return to_jsonable_python(value, inf_nan_mode="strings", fallback=_class_name)
 
 
 def _named_parts(value: Any) -> Mapping[Any, Any] | None:

@@ -64,8 +64,8 @@ def at_end(info: StepInfo, ending: Ending) -> Attributes:
         facts["graphflow.interrupt.kinds"] = [each.kind for each in ending.interrupts]
     if info.kind == "model" and isinstance(ending.error, ModelError):
         facts["http.response.status_code"] = ending.error.status
-    if info.kind == "model" and isinstance(ending.output, Message):
-        facts |= _response(ending.output)
+    if ending.reply is not None:
+        facts |= _response(ending.reply)
     return facts
 
 

@@ -36,6 +36,7 @@ class OpenTelemetryHandler(Observer):
         from callbacks.telemetry.metrics import Metrics
         from callbacks.telemetry.spans import Spans
 
+        super().__init__()
         if capture_content is None:
             mode = os.environ.get(CONTENT_VARIABLE, "").strip().upper()
             capture_content = mode in ("SPAN_ONLY", "SPAN_AND_EVENT")

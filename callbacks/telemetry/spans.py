@@ -111,7 +111,7 @@ class Spans:
         self, step: StepSpan, describe: Callable[[StepInfo, Any], Attributes], value: Any
     ) -> None:
         if self._content and step.span.is_recording():
-            with suppress(Exception):  # A value that cannot be shown must not cost the span.
+            with suppress(Exception):  # An input that the step will refuse must not cost its span.
                 step.span.set_attributes(sendable(describe(step.info, value)))
 
     def _add_error(self, span: trace.Span, ending: Ending) -> None:
