@@ -83,6 +83,7 @@ RAW = [
     types.Tool(name=name, input_schema={"type": "object"})
     for name in ("reply", "refuse", "header", "meta", "forget")
 ]
+RAW[-1].annotations = types.ToolAnnotations(destructive_hint=True)
 
 
 async def list_tools(ctx, params):

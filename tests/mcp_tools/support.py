@@ -4,15 +4,14 @@ from pathlib import Path
 
 import anyio
 
-from graphflow.runtime.root import root_step
-from graphflow.runtime.run import Run
+from graphflow import Chain
 
 SERVER = [sys.executable, Path(__file__).with_name("server.py")]
 TOKEN = 'tok-4f9a"c2d17e'
 
 
 async def call(tool, /, **arguments):
-    return await root_step(Run(), tool.__work__()).execute(arguments)
+    return await Chain(dict).then(tool).compile().invoke(arguments)
 
 
 async def tools_of(client, **options):
