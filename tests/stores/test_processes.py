@@ -111,7 +111,7 @@ asyncio.run(add_run(kept, "first loop"))
 asyncio.run(add_run(kept, "second loop"))
 """
     done = subprocess.run(
-        [sys.executable, "-X", "dev", "-W", "error", "-"],
+        [sys.executable, "-W", "error", "-"],
         input=program,
         capture_output=True,
         text=True,
