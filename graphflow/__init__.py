@@ -1,5 +1,13 @@
 """Typed, durable pipelines for language models."""
 
+from graphflow.compiler.problems import CompileError, Problem
+from graphflow.compose.builder import Node
+from graphflow.compose.chain import Chain
+from graphflow.compose.each import for_each
+from graphflow.compose.graph import Graph
+from graphflow.compose.options import END, START
+from graphflow.compose.runnable import Runnable
+from graphflow.compose.workflow import Workflow
 from graphflow.errors import (
     DefinitionError,
     GraphflowError,
@@ -20,14 +28,22 @@ from graphflow.tools.tool import Tool, tool
 from graphflow.values.registry import register_type
 
 __all__ = [
+    "END",
+    "START",
     "Attachment",
+    "Chain",
+    "CompileError",
     "Context",
     "DefinitionError",
+    "Graph",
     "GraphflowError",
     "InvalidValueError",
     "MaxStepsError",
     "Message",
+    "Node",
+    "Problem",
     "RetryPolicy",
+    "Runnable",
     "StepError",
     "StepTimeoutError",
     "Tool",
@@ -36,7 +52,9 @@ __all__ = [
     "UnstorableValueError",
     "Usage",
     "UsageError",
+    "Workflow",
     "concat_messages",
+    "for_each",
     "register_type",
     "tool",
 ]

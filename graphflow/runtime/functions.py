@@ -19,6 +19,7 @@ import anyio.to_thread
 
 from graphflow.errors import DefinitionError
 from graphflow.runtime.caller import Caller
+from graphflow.runtime.pipe import NOT_KEPT
 from graphflow.runtime.pouring import pour, result_is_needed
 from graphflow.runtime.step import Step
 from graphflow.runtime.streams import as_stream
@@ -65,9 +66,9 @@ def as_work(target: Any, kind: str = "node", *, inline: bool = False) -> Work[An
         hint = " Call its compile() first." if hasattr(target, "compile") else ""
         raise DefinitionError(f"{target!r} is neither callable nor a component.{hint}")
     work = Function(target, kind, inline=inline)
-    required = [each.name for each in work.parameters[1:] if _is_required(each)]
+    required = [each.name for each in work.parameters[1:] if is_required(each)]
     if work.parameters and work.parameters[0].kind is inspect.Parameter.KEYWORD_ONLY:
-        required = [each.name for each in work.parameters if _is_required(each)]
+        required = [each.name for each in work.parameters if is_required(each)]
     if required:
         raise DefinitionError(
             f"{work.name}() is given one value, after an optional Context, but also needs "
@@ -76,7 +77,8 @@ def as_work(target: Any, kind: str = "node", *, inline: bool = False) -> Work[An
     return work
 
 
-def _is_required(parameter: inspect.Parameter) -> bool:
+def is_required(parameter: inspect.Parameter) -> bool:
+    """Whether a call has to give this parameter."""
     variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     return parameter.default is parameter.empty and not variadic
 
@@ -141,6 +143,10 @@ class Function(Work[Any, Any]):
         source = self._iterate(iter(result)) if self._generator else result
         keep = result_is_needed(step)
         chunks = await pour(step, source, keep=keep)
+        if (sink := step.sink) is not None:
+            sink.used = True  # An empty stream stays empty, though its result is "".
+            if not chunks and (sink.wanted.cancel_called or not keep):
+                return NOT_KEPT
         return self.result_of(chunks)
 
     async def _iterate(self, chunks: Iterator[Any]) -> AsyncGenerator[Any, None]:

@@ -1,7 +1,7 @@
 """The writing end of a stream."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import anyio
@@ -10,6 +10,8 @@ from graphflow.values.concat import Chunks, Concat, concat
 
 WINDOW = 32
 """How many chunks a producer may be ahead of its fastest reader."""
+NOT_KEPT: Chunks[Any] = Chunks([])
+"""The result of a stream that only its readers care about."""
 
 
 class Bell:
@@ -39,6 +41,8 @@ class Buffer(deque[Any]):
 class Pipe:
     """Hands one producer's chunks to each of its readers."""
 
+    result: Any = NOT_KEPT
+
     def __init__(self, join: Concat = concat) -> None:
         self.join = join
         self.buffers: list[Buffer] = []
@@ -47,6 +51,8 @@ class Pipe:
         self.wanted = anyio.CancelScope()
         """Cancelled when the last reader leaves."""
         self.bounded = True
+        self.keep = False
+        """A reader may ask for the whole value, so the producer has to return it."""
         self.used = False
         self.ended = False
         self.error: BaseException | None = None
@@ -75,7 +81,14 @@ class Pipe:
         if not self.used:
             for chunk in result.chunks if type(result) is Chunks else (result,):
                 self.put(chunk)
+        self.result = result
         self.end()
+
+    def joined(self, unread: Iterable[Any]) -> Any:
+        """The producer's result. If it kept none, the chunks that a reader still holds, joined."""
+        if type(self.result) is not Chunks:
+            return self.result
+        return self.join(self.result.chunks or list(unread))
 
     def end(self, error: BaseException | None = None) -> None:
         """End the stream. After their last chunk, readers get `error`, if there is one."""

@@ -44,4 +44,4 @@ async def pour(step: Step, source: AsyncIterable[Any], *, keep: bool = True) -> 
 
 def result_is_needed(step: Step) -> bool:
     """Whether anything but the readers of a step's stream will look at its result."""
-    return step.sink is None or bool(step.run.journal or step.past or step.watch)
+    return step.sink is None or bool(step.sink.keep or step.run.journal or step.past or step.watch)

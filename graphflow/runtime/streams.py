@@ -1,10 +1,12 @@
 """The reading end of a stream: copied, converted, interleaved, joined."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from graphflow.runtime.pipe import Bell, Buffer, Pipe
+from graphflow.values.concat import UnjoinableError
 
 _PENDING = object()
 _ENDED = object()
@@ -39,8 +41,16 @@ class Stream:
         return chunk
 
     async def aclose(self) -> None:
-        """Stop reading."""
-        self.close()
+        """Do nothing: the runtime closes a stream once its reader has succeeded.
+
+        A reader that closed it on its way to a failure or a pause would cut the producer short,
+        and a resume would then replay half a stream as if it were whole.
+        """
+
+    def arrived(self) -> Iterator[Any]:
+        """Read the chunks that need no waiting for."""
+        while (chunk := self.poll()) is not _PENDING and chunk is not _ENDED:
+            yield chunk
 
     def close(self) -> None:
         """Stop reading. A producer that has no reader left is stopped."""
@@ -83,7 +93,7 @@ def as_stream(value: Any) -> Stream:
     """A stream as it is, and any other result as a finished stream."""
     if isinstance(value, Stream):
         return value
-    tap = Tap(Pipe(lambda chunks: value))
+    tap = Tap(Pipe())
     tap.pipe.finish(value)
     return tap
 
@@ -113,7 +123,7 @@ class Tap(Stream):
         return Tap(self.pipe, self.buffer)
 
     def joined(self) -> Any:
-        return self.pipe.join(list(self.buffer))
+        return self.pipe.joined(self.buffer)
 
 
 class Converted(Stream):
@@ -128,10 +138,32 @@ class Converted(Stream):
         return chunk if chunk is _PENDING or chunk is _ENDED else self.convert(chunk)
 
     def copy(self) -> Stream:
-        return Converted(self.source.copy(), self.convert)
+        return type(self)(self.source.copy(), self.convert)
 
     def joined(self) -> Any:
         return self.convert(self.source.joined())
+
+
+class ConvertedWhole(Converted):
+    """Applies a function to the joined value only, since a chunk is just a part of one."""
+
+    def poll(self) -> Any:
+        return self.source.poll()
+
+
+class Wrapped(Converted):
+    """Puts each chunk under a key. An empty stream gives its key too, as its joined value does."""
+
+    _empty = True
+
+    def poll(self) -> Any:
+        chunk = super().poll()
+        if chunk is not _PENDING and self._empty:
+            self._empty = False
+            if chunk is _ENDED:
+                with suppress(UnjoinableError):
+                    return self.joined()
+        return chunk
 
 
 class Interleaved(Stream):

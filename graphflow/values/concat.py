@@ -22,6 +22,10 @@ class Chunks(Generic[T]):
     chunks: list[T]
 
 
+class UnjoinableError(InvalidValueError):
+    """A stream's chunks make no one value."""
+
+
 def _concat_dicts(chunks: Sequence[dict[Any, Any]]) -> dict[Any, Any]:
     by_key: dict[Any, list[Any]] = {}
     for chunk in chunks:
@@ -64,7 +68,7 @@ def concat(chunks: list[Any], chunk_type: Any = Any) -> Any:
     if len(chunks) == 1:
         return chunks[0]
     found = " and ".join(sorted(cls.__name__ for cls in classes)) if chunks else "no"
-    raise InvalidValueError(
+    raise UnjoinableError(
         f"A stream of {found} chunks cannot be joined into one value. "
         "Add its node with concat=, or take the stream as an AsyncIterator."
     )

@@ -124,7 +124,7 @@ def _in_order(sources: Edges) -> Sequence[int | list[int]]:
     except CycleError:
         import networkx  # slow to load, so only a graph with a loop pays for it
 
-    graph: networkx.DiGraph[int] = networkx.DiGraph(sources)
+    graph: networkx.DiGraph[int] = networkx.DiGraph(dict(sources))
     components = networkx.strongly_connected_components(graph)
     members = {min(component): sorted(component) for component in components}
     leader = {node: first for first, nodes in members.items() for node in nodes}

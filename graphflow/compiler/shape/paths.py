@@ -33,7 +33,7 @@ def _traps(stuck: Edges) -> list[Fault]:
     import networkx
 
     nearness = {node: index for index, node in enumerate(stuck)}
-    graph: networkx.DiGraph[int] = networkx.DiGraph(stuck)
+    graph: networkx.DiGraph[int] = networkx.DiGraph(dict(stuck))
     traps = networkx.attracting_components(graph)
     return [
         Fault("endless-loop", nodes, _ENDLESS)

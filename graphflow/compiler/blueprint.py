@@ -1,0 +1,71 @@
+"""What the builders hand to the compiler: the user's calls, with nothing checked yet."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from graphflow.compiler.problems import Site
+
+PASS: Any = object()
+"""The action of a pass-through node."""
+INFERRED: Any = object()
+"""The type of a node that takes whatever flows in."""
+
+
+@dataclass(frozen=True, slots=True)
+class Input:
+    """Data for a Workflow node, or for its field at the dotted path `target`."""
+
+    site: Site
+    source: str | None
+    target: str
+    origin: Any
+    """A dotted path into the source's output, or a function of it. With no source, the value."""
+
+
+@dataclass(frozen=True, slots=True)
+class NodeSpec:
+    """A node as it was added."""
+
+    site: Site
+    name: str
+    action: Any = PASS
+    options: Mapping[str, Any] = field(default_factory=dict)
+    declared: Any = INFERRED
+    """The type of a pass-through node, such as END."""
+    inputs: Sequence[Input] | None = None
+    """If these are given, the edges that lead here carry no data."""
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """An edge, which has one target, or a branch. `targets` has the name for each answer."""
+
+    site: Site
+    source: str
+    targets: Mapping[Any, str]
+    route: Any = PASS
+    inline: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Blueprint:
+    """A whole Chain, Graph or Workflow. Its first two nodes are START and END."""
+
+    name: str
+    nodes: Sequence[NodeSpec]
+    links: Sequence[Link]
+    state: Callable[[], Any] | None
+    outer_state: Any
+    is_workflow: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Settings:
+    """The arguments of `compile()`."""
+
+    site: Site
+    strict: bool = False
+    max_steps: int = 10_000
+    interrupt_before: Sequence[str] = ()
+    interrupt_after: Sequence[str] = ()

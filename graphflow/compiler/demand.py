@@ -1,0 +1,74 @@
+"""Who takes a node's output chunk by chunk, and who needs it whole."""
+
+from collections.abc import Sequence
+
+from graphflow.compiler.mapping import is_direct
+from graphflow.compiler.parts import Parts
+from graphflow.compiler.shape.wiring import END
+from graphflow.compiler.structure import Structure, Vertex
+from graphflow.runtime.work import Work
+from graphflow.scheduler.stages import Demand
+
+
+class Demands:
+    """Demand flows against the edges, through pass-through nodes and merges by key."""
+
+    def __init__(self, structure: Structure, parts: Sequence[Parts]) -> None:
+        self._parts, self._named = parts, structure.named
+        self.of_output = [Demand.NONE] * len(parts)
+        self.kept: set[int] = set()
+        """The nodes whose outputs are read later by a mapping."""
+        self.joined: dict[int, set[int]] = {}
+        """For each node, the sources whose values it gets as `{source name: value}`."""
+        self._direct: set[tuple[int, int]] = set()
+        for vertex in structure.vertices:
+            self._note(vertex, set(structure.shape.together(vertex.index)))
+
+        pending = list(structure.in_order)
+        while pending:
+            vertex = pending.pop()
+            for source in vertex.sources:
+                demand = self.of_output[source] | self.on_edge(source, vertex)
+                if demand is not self.of_output[source]:
+                    self.of_output[source] = demand
+                    if parts[source].work is None:
+                        pending.append(structure.vertices[source])
+
+    def on_edge(self, source: int, vertex: Vertex) -> Demand:
+        """What a node asks of one of its sources."""
+        if vertex.inputs is not None:
+            return self.of_input(vertex) if (source, vertex.index) in self._direct else Demand.NONE
+        if self._parts[vertex.index].merge and source in self.joined[vertex.index]:
+            return Demand.WHOLE
+        return self.of_input(vertex)
+
+    def of_input(self, vertex: Vertex) -> Demand:
+        """What a node asks of its input, once that is merged."""
+        parts = self._parts[vertex.index]
+        if parts.input_key is not None or parts.pre is not None:
+            return Demand.WHOLE
+        if parts.work is not None:
+            return _asked_by(parts.work)
+        if parts.post is not None:
+            return Demand.WHOLE
+        return Demand.OUTPUT if vertex.index == END else self.of_output[vertex.index]
+
+    def _note(self, vertex: Vertex, together: set[int]) -> None:
+        # A merge function that no two values need is still applied, since the node expects that.
+        joins_all = vertex.inputs is not None or (self._parts[vertex.index].merge and not together)
+        self.joined[vertex.index] = set(vertex.sources) if joins_all else together
+        for router in vertex.routers:
+            self.of_output[vertex.index] |= _asked_by(router.work) if router.work else Demand.NONE
+        for given in vertex.inputs or ():
+            if given.source is None:
+                continue
+            source = self._named[given.source]
+            if is_direct(given, source, vertex):
+                self._direct.add((source.index, vertex.index))
+            else:
+                self.kept.add(source.index)
+                self.of_output[source.index] |= Demand.WHOLE
+
+
+def _asked_by(work: Work[object, object]) -> Demand:
+    return Demand.CHUNKS if work.takes_stream else Demand.WHOLE

@@ -1,0 +1,241 @@
+"""A Workflow node's input, put together from fields of other nodes' outputs."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Never
+
+from pydantic import BaseModel
+
+from graphflow.compiler.blueprint import Input
+from graphflow.compiler.dicts import keys_of, made_dict
+from graphflow.compiler.fields import read, refuse_field, value_type_of
+from graphflow.compiler.flow import Flow
+from graphflow.compiler.parts import plain
+from graphflow.compiler.problems import Code, Report, Site, closest, listed
+from graphflow.compiler.structure import Structure, Vertex
+from graphflow.errors import DefinitionError, InvalidValueError
+from graphflow.scheduler.joins import Assemble, Path, Piece
+from graphflow.scheduler.plan import Reading
+from graphflow.scheduler.stages import Convert
+from graphflow.typecheck import (
+    Field,
+    class_of,
+    describe,
+    fields_of,
+    members,
+    misfit,
+    substitute,
+    union,
+)
+from graphflow.values.schema import explain
+
+
+def is_direct(given: Input, source: Vertex, vertex: Vertex) -> bool:
+    """Whether a whole output is the node's whole input, and always comes along an edge."""
+    arrives = vertex.index in source.targets or vertex.sources.keys() == {source.index}
+    return given.target == "" and given.origin == "" and arrives
+
+
+class Assembly:
+    """Checks a node's inputs against the type that it takes."""
+
+    def __init__(self, structure: Structure, vertex: Vertex, wanted: Any, report: Report) -> None:
+        self._structure, self._vertex, self._report = structure, vertex, report
+        self._wanted = wanted
+        self._records: dict[Path, Any] = {}
+        """The type of each record that has to be made."""
+        self._at: dict[Path, list[Input]] = defaultdict(list)
+        self._beneath: dict[Path, list[Input]] = defaultdict(list)
+        self._pieces: list[tuple[Piece, Flow]] = []
+        self.readings: list[Reading] = []
+
+    def flow(self, outputs: Mapping[int, Any], *, by_chunk: bool) -> Flow:
+        """The stage that builds the input, and the input's type."""
+        vertex = self._vertex
+        for given in vertex.inputs or ():
+            self._add(given, outputs, by_chunk=by_chunk)
+        self._refuse_conflicts()
+        if not vertex.inputs:
+            self._do_without()
+        elif () in self._at:
+            self._require(self._at[()] + self._beneath[()], "its input")
+        for path, record in self._records.items():
+            self._refuse_unfilled(path, record)
+
+        makers = {
+            path: partial(_make, class_of(record), vertex.name)
+            for path, record in self._records.items()
+            if fields_of(record) is not None and keys_of(record) is None
+        }
+        stage = Assemble([piece for piece, _ in self._pieces], makers)
+        checked = any(flow.checked for _, flow in self._pieces)
+        giver, site = f"the mapping to {vertex.name!r}", vertex.spec.site
+        return Flow(self._report, site, (vertex.name,), giver, self._type(), [stage], checked)
+
+    def _add(self, given: Input, outputs: Mapping[int, Any], *, by_chunk: bool) -> None:
+        vertex, target = self._vertex, _path(given.target)
+        source = None if given.source is None else self._structure.named[given.source]
+        nodes = (source.name, vertex.name) if source else (vertex.name,)
+        tp = outputs.get(source.index, Never) if source else type(given.origin)
+        flow = Flow(self._report, given.site, nodes, repr(given.source), tp)
+        slot = self._slot(flow, given, target)
+        taker = f"{given.target!r} of {vertex.name!r}" if target else repr(vertex.name)
+        if source is None:
+            piece = Piece(None, target, value=given.origin)
+            if reason := misfit(given.origin, slot.type):
+                message = f"The static value for {taker} does not fit: {reason}."
+                hint, types = "Give a value of the field's type.", (tp, slot.type)
+                self._report.add("type-mismatch", given.site, message, hint, nodes, types)
+        else:
+            self._require_order(given, source)
+            self._extract(flow, given, may_lack=not slot.required)
+            direct = is_direct(given, source, vertex)
+            flow.require(slot.type, taker, by_chunk=by_chunk and direct)
+            piece = Piece(source.name, target, flow.stages, direct=direct)
+            self.readings.append(Reading(source.name, given.target, flow.type))
+        self._pieces.append((piece, flow))
+
+    def _extract(self, flow: Flow, given: Input, *, may_lack: bool) -> None:
+        if isinstance(given.origin, str):
+            read(flow, _path(given.origin), may_lack=may_lack)
+            return
+        try:
+            extractor = plain(given.origin, "A mapping that is no path", "output")
+        except DefinitionError as error:
+            message = f"An input of {self._vertex.name!r} cannot be read."
+            self._report.add("bad-node", given.site, message, str(error), flow.nodes)
+            flow.type = Never
+            return
+        bindings = flow.bindings(extractor.takes[0])
+        flow.require(extractor.takes[0], f"{extractor.name}()")
+        flow.stages.append(Convert(extractor.fn))
+        flow.giver, flow.type = f"{extractor.name}()", substitute(extractor.returns, bindings)
+
+    def _slot(self, flow: Flow, given: Input, target: Path) -> Field:
+        """The field that an input fills. The records on the way to it will have to be made."""
+        slot = Field(self._wanted, required=True)
+        for depth, name in enumerate(target):
+            self._beneath[target[:depth]].append(given)
+            owners = [tp for tp in members(slot.type) if _field_of(tp, name)]
+            if len(owners) != 1 or self._records.setdefault(target[:depth], owners[0]) != owners[0]:
+                where = f"{'.'.join(target[:depth])!r} of " * bool(depth) + repr(self._vertex.name)
+                has = "is not one record with" if owners else "has no"
+                message = f"{where} takes {describe(slot.type)}, which {has} field {name!r}."
+                refuse_field(flow, message, slot.type, name)
+                if meant := closest(name, fields_of(slot.type) or ()):  # One slip, one problem.
+                    self._beneath[(*target[:depth], meant)].append(given)
+                return Field(Any, required=True)
+            slot = _field_of(owners[0], name) or slot
+        self._at[target].append(given)
+        return slot
+
+    def _require_order(self, given: Input, source: Vertex) -> None:
+        node = self._vertex
+        if not self._structure.certainty.precedes(source.index, node.index):
+            message = f"{node.name!r} reads {source.name!r}, but nothing makes that run first."
+            hint = f"Leave out data_only=True, or add .after({source.name!r})."
+            self._report.add("unordered-input", given.site, message, hint, (source.name, node.name))
+
+    def _refuse_conflicts(self) -> None:
+        for path, inputs in self._at.items():
+            for count, given in enumerate(inputs):
+                rivals = (*inputs[:count], *self._beneath.get(path, ()))
+                rival = next((each for each in rivals if not self._exclusive(given, each)), None)
+                if rival is not None:
+                    what = f"{given.target!r} of " * bool(path) + repr(self._vertex.name)
+                    first, last = sorted((rival, given), key=lambda each: each.site)
+                    message = f"The input {what} is filled from {_from(first)} and {_from(last)}."
+                    hint = "Keep one of them. Only arms of one branch may fill the same field."
+                    self._refuse("field-conflict", last.site, message, hint, [first, last])
+
+    def _exclusive(self, a: Input, b: Input) -> bool:
+        if a.source is None or b.source is None:
+            return False
+        named = self._structure.named
+        return self._structure.certainty.exclusive(named[a.source].index, named[b.source].index)
+
+    def _do_without(self) -> None:
+        """A node with no inputs gets None, or else a record of its defaults."""
+        vertex, wanted = self._vertex, self._wanted
+        if misfit(None, wanted) is None:
+            flow = Flow(self._report, vertex.spec.site, (), "", type(None))
+            self._pieces.append((Piece(None, ()), flow))
+        elif fields_of(wanted) is not None:
+            self._records[()] = wanted
+        elif not vertex.spec.inputs:
+            message = f"{vertex.name!r} takes {describe(wanted)}, but has no input."
+            self._refuse("missing-field", vertex.spec.site, message, "Call its add_input().", [])
+
+    def _refuse_unfilled(self, path: Path, record: Any) -> None:
+        whole = [
+            given for depth in range(len(path) + 1) for given in self._at.get(path[:depth], ())
+        ]
+        for name, field in (fields_of(record) or {}).items():
+            inner = (*path, name)
+            fillers = [*self._at.get(inner, ()), *self._beneath.get(inner, ())]
+            if field.required and not fillers:
+                message = f"Nothing fills {'.'.join(inner)!r} of {self._vertex.name!r}."
+                hint = f"{describe(record)} requires it. Map it, or give it a static value."
+                self._refuse("missing-field", self._vertex.spec.site, message, hint, [])
+            elif field.required and self._is_always_made(path):
+                self._require(fillers + whole, repr(".".join(inner)))
+
+    def _is_always_made(self, path: Path) -> bool:
+        owners = [(fields_of(self._records[path[:at]]) or {}, name) for at, name in enumerate(path)]
+        return all(name in fields and fields[name].required for fields, name in owners)
+
+    def _require(self, fillers: Sequence[Input], what: str) -> None:
+        names = {given.source: None for given in fillers}
+        sources = [self._structure.named[name].index for name in names if name is not None]
+        node = self._vertex
+        if None not in names and not self._structure.certainty.surely(sources, node.index):
+            message = f"{node.name!r} needs {what}, but a branch may skip {listed(names)}."
+            hint = "Fill it from the other arms too, or make it a field with a default."
+            self._refuse("missing-field", fillers[0].site, message, hint, fillers)
+
+    def _type(self) -> Any:
+        types = [flow.type for piece, flow in self._pieces if not piece.target]
+        if () in self._records and fields_of(self._records[()]) is not None:
+            types.append(self._records[()])
+        elif () in self._records:
+            by_key: dict[str, list[Any]] = defaultdict(list)
+            for piece, flow in self._pieces:
+                for key in piece.target[:1]:
+                    by_key[key].append(dict[str, Any] if piece.target[1:] else flow.type)
+            types.append(made_dict({key: Field(union(each), True) for key, each in by_key.items()}))
+        return union(types)
+
+    def _refuse(
+        self, code: Code, site: Site, message: str, hint: str, inputs: Sequence[Input]
+    ) -> None:
+        sources = dict.fromkeys(given.source for given in inputs if given.source is not None)
+        self._report.add(code, site, message, hint, (*sources, self._vertex.name), [self._wanted])
+
+
+def _path(dotted: str) -> Path:
+    return tuple(dotted.split(".")) if dotted else ()
+
+
+def _from(given: Input) -> str:
+    return "a static value" if given.source is None else repr(given.source)
+
+
+def _field_of(record: Any, name: str) -> Field | None:
+    if field := (fields_of(record) or {}).get(name):
+        return field
+    value_type = value_type_of(record)
+    if value_type is None or not issubclass(dict, class_of(record) or dict):
+        return None
+    return Field(value_type, required=True)
+
+
+def _make(cls: Callable[..., Any] | None, node: str, fields: dict[str, Any]) -> Any:
+    assert isinstance(cls, type)
+    try:
+        if issubclass(cls, BaseModel):
+            return cls.model_validate(fields, by_alias=False, by_name=True)
+        return cls(**fields)
+    except (TypeError, ValueError) as error:
+        reason = explain(error)
+    raise InvalidValueError(f"The fields mapped to {node!r} make no {cls.__name__}: {reason}.")

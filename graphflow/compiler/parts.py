@@ -1,0 +1,152 @@
+"""Turning what a node was given into work: its action, its handlers and its options."""
+
+import copy
+import inspect
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from graphflow.compiler.blueprint import PASS, NodeSpec
+from graphflow.compiler.problems import Report, suggest
+from graphflow.errors import DefinitionError
+from graphflow.runtime.fan_out import Each
+from graphflow.runtime.functions import as_work, name_of
+from graphflow.runtime.observers import CallbackHandler, checked
+from graphflow.runtime.policy import Guarded, Policies, guard
+from graphflow.runtime.work import Component, Work
+from graphflow.scheduler.works import StateHandler
+from graphflow.typecheck import arguments_as, class_of, signature_of, substitute
+
+_SHAPING = ("merge", "input_key", "output_key", "pre", "post")
+_RUNNING = ("inline", "concat", "callbacks", *Policies.__annotations__)
+
+
+@dataclass(frozen=True, slots=True)
+class Plain:
+    """A function that is called on the event loop, as no step of its own."""
+
+    fn: Callable[..., Any]
+    name: str
+    takes: tuple[Any, ...]
+    returns: Any
+
+
+@dataclass(slots=True)
+class Parts:
+    """What a node is made of. A broken node has been reported, and fits anywhere."""
+
+    work: Work[Any, Any] | None = None
+    pre: Work[Any, Any] | None = None
+    post: Work[Any, Any] | None = None
+    merge: Plain | None = None
+    concat: Plain | None = None
+    input_key: str | None = None
+    output_key: str | None = None
+    observers: tuple[CallbackHandler, ...] = ()
+    broken: bool = field(default=False, kw_only=True)
+
+
+def prepare(spec: NodeSpec, report: Report) -> Parts:
+    """Make a node's parts."""
+    try:
+        return _parts(spec)
+    except DefinitionError as error:
+        message = f"The node {spec.name!r} cannot be set up."
+        report.add("bad-node", spec.site, message, str(error), [spec.name])
+        return Parts(broken=True)
+
+
+def plain(fn: Any, role: str, *arguments: str, may_be_async: bool = False) -> Plain:
+    """Read a function that is called with these arguments."""
+    if not callable(fn):
+        raise DefinitionError(f"{role} takes a function, not {fn!r}.")
+    signature, name = signature_of(fn), name_of(fn)
+    try:
+        inspect.Signature(signature.parameters).bind(*arguments)
+    except TypeError:
+        raise DefinitionError(
+            f"{role} is called as {name}({', '.join(arguments)}), which {name}() does not allow."
+        ) from None
+    if signature.style != "sync" and not (may_be_async and signature.style == "async"):
+        raise DefinitionError(f"{role} takes a plain function. Do what {name}() does in a node.")
+    takes = [parameter.annotation for parameter in signature.parameters]
+    returns = signature.returns
+    if may_be_async and class_of(returns) is Awaitable:
+        returns = (arguments_as(returns, Awaitable) or (Any,))[0]
+    return Plain(fn, name, (*takes, *takes[-1:] * len(arguments))[: len(arguments)], returns)
+
+
+def specialise(work: Work[Any, Any], bindings: Mapping[Any, Any]) -> Work[Any, Any]:
+    """A copy of generic work, whose results are stored by the types that it is given here."""
+    work = copy.copy(work)
+    vars(work).pop("codec", None)
+    work.input_type = substitute(work.input_type, bindings)
+    work.output_type = substitute(work.output_type, bindings)
+    if isinstance(work, Each | Guarded):
+        work.work = specialise(work.work, bindings)
+    return work
+
+
+def node_work(action: Any, options: Mapping[str, Any], name: str | None = None) -> Work[Any, Any]:
+    """The work of a callable or component, under the options that say how it runs."""
+    inline = options.get("inline", False)
+    work = as_work(action, inline=inline)
+    if isinstance(action, Component):
+        work = copy.copy(work)  # It may be a node elsewhere too.
+    if name is not None and work.kind == "node":
+        work.name = name
+    if (concat := options.get("concat")) is not None:
+        if not work.streams:
+            raise DefinitionError(f"concat= joins chunks, but {work.name}() does not stream.")
+        work.concat = concat
+    policies: Any = {
+        option: value
+        for option, value in options.items()
+        if option in Policies.__annotations__ and value is not None
+    }
+    return guard(work, policies, partial(_fallback, work, inline)) if policies else work
+
+
+def refuse_unknown(options: Mapping[str, Any], known: tuple[str, ...]) -> None:
+    """Raise for an option that would otherwise be passed over."""
+    for option in options:
+        if option not in known:
+            hint = suggest(option, known, "The options are")
+            raise DefinitionError(f"{option}= is no option here. {hint}")
+
+
+def _parts(spec: NodeSpec) -> Parts:
+    options = spec.options
+    parts = Parts()
+    if options:
+        known = _SHAPING if spec.inputs is None else ("pre", "post")
+        refuse_unknown(options, known if spec.action is PASS else known + _RUNNING)
+        for key in ("input_key", "output_key"):
+            if not isinstance(options.get(key), str | None):
+                raise DefinitionError(f"{key}= takes a string, not {options[key]!r}.")
+        parts.input_key, parts.output_key = options.get("input_key"), options.get("output_key")
+        parts.pre, parts.post = _handler(options, "pre"), _handler(options, "post")
+        if options.get("merge") is not None:
+            parts.merge = plain(options["merge"], "merge=", "values")
+        if options.get("concat") is not None:
+            parts.concat = plain(options["concat"], "concat=", "chunks")
+        if not isinstance(callbacks := options.get("callbacks", ()), list | tuple):
+            raise DefinitionError("callbacks= takes a list of handlers.")
+        parts.observers = checked(callbacks)
+    if spec.action is not PASS:
+        parts.work = node_work(spec.action, options, spec.name)
+    return parts
+
+
+def _handler(options: Mapping[str, Any], side: str) -> Work[Any, Any] | None:
+    if options.get(side) is None:
+        return None
+    function = plain(options[side], f"{side}=", "value", "state", may_be_async=True)
+    work = StateHandler(function.fn, function.name)
+    (work.input_type, work.state_type), work.output_type = function.takes, function.returns
+    return work
+
+
+def _fallback(work: Work[Any, Any], inline: bool, action: Any) -> Work[Any, Any]:
+    return as_work(action, inline=inline)

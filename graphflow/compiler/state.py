@@ -1,0 +1,86 @@
+"""A graph's state: whether it can be made and stored, and whether the nodes agree on it."""
+
+from collections.abc import Iterator
+from types import NoneType
+from typing import Any
+
+from graphflow.compiler.blueprint import Blueprint
+from graphflow.compiler.dicts import keys_of
+from graphflow.compiler.parts import Parts
+from graphflow.compiler.problems import Report, Site, listed
+from graphflow.compiler.structure import Vertex
+from graphflow.runtime.functions import is_required
+from graphflow.runtime.policy import Guarded
+from graphflow.runtime.work import Work
+from graphflow.typecheck import Fit, describe, fits, signature_of
+from graphflow.values.storable import why_unstorable
+
+_HOW = "Pass state= a class whose fields all have defaults, or a function that makes the state."
+
+
+def state_type_of(blueprint: Blueprint, report: Report) -> Any:
+    """The type of the state that the nodes see, or None if they see none."""
+    state, site = blueprint.state, blueprint.nodes[0].site
+    if state is None:
+        return blueprint.outer_state
+    if not callable(state):
+        report.add("bad-state", site, f"state= is a {type(state).__name__}, not its class.", _HOW)
+        return type(state)
+    signature = signature_of(state)
+    tp = signature.returns
+    if isinstance(state, type) and (keys := keys_of(tp)) is not None:
+        needed = [name for name, key in keys.items() if key.required]
+    elif getattr(tp, "__module__", "") != "builtins":
+        needed = [each.name for each in signature.parameters if is_required(each)]
+    else:
+        needed = []
+    if blueprint.outer_state is not None:
+        message, hint = "A graph has one state.", "Give either state= or outer_state=."
+    elif signature.style != "sync":
+        message, hint = "state= is no plain function.", _HOW
+    elif needed:
+        message, hint = f"A new {describe(tp)} needs {listed(needed)}.", _HOW
+    elif reason := why_unstorable(tp, "state"):
+        message, hint = f"The state, a {describe(tp)}, cannot be stored.", reason
+    else:
+        return tp
+    report.add("bad-state", site, message, hint, types=[tp])
+    return tp
+
+
+def check_state(vertex: Vertex, parts: Parts, state_type: Any, report: Report) -> None:
+    """Refuse a node, handler or route that expects another state than the graph has."""
+    for site, work in _works_of(vertex, parts):
+        wanted, is_handler = work.state_type, work is parts.pre or work is parts.post
+        if not is_handler and (wanted is Any or wanted is NoneType):
+            continue
+        if state_type is None:
+            has = "none"
+            hint = "Give the graph state=, or outer_state= if a graph around it has the state."
+        elif fits(state_type, wanted) is Fit.NO or _is_wider(state_type, wanted):
+            has, hint = describe(state_type), "Make the two annotations agree."
+        else:
+            continue
+        who = repr(vertex.name) if work is parts.work else f"{work.name}() at {vertex.name!r}"
+        what = "a state" if wanted is Any else f"the state {describe(wanted)}"
+        message = f"{who} needs {what}, but the graph has {has}."
+        report.add("state-mismatch", site, message, hint, [vertex.name], [state_type, wanted])
+
+
+def _is_wider(state_type: Any, wanted: Any) -> bool:
+    """A state is of exactly its class, so a base never passes for a subclass."""
+    return (
+        fits(state_type, wanted) is Fit.MAYBE
+        and fits(wanted, state_type) is Fit.YES
+        and (isinstance(state_type, type) and state_type is not Any and isinstance(wanted, type))
+    )
+
+
+def _works_of(vertex: Vertex, parts: Parts) -> Iterator[tuple[Site, Work[Any, Any]]]:
+    fallback = parts.work.fallback if isinstance(parts.work, Guarded) else None
+    for work in (parts.pre, parts.work, fallback, parts.post):
+        if work is not None:
+            yield vertex.spec.site, work
+    for router in vertex.routers:
+        if router.work is not None:
+            yield router.site, router.work

@@ -1,0 +1,181 @@
+"""Chain: stages in a row."""
+
+import copy
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar, Unpack, overload
+
+from typing_extensions import TypeForm
+
+from graphflow.compiler.blueprint import INFERRED, PASS, Blueprint, Input, Link, NodeSpec
+from graphflow.compiler.problems import Site, calling_site
+from graphflow.compose.builder import Builder, In_contra, Out_co
+from graphflow.compose.options import END, START, Action, B, Later, NodeOptions, RunOptions, Takes
+from graphflow.runtime.functions import name_of
+from graphflow.runtime.work import Component
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class _Stage:
+    previous: "_Stage | None" = field(repr=False)
+    site: Site
+    kind: Literal["then", "parallel", "branch"]
+    name: str | None
+    action: Any
+    """The node, or a branch's route."""
+    options: Mapping[str, Any]
+    arms: Mapping[Any, Any] = field(default_factory=dict)
+    into: Any = INFERRED
+
+
+class Chain(Builder[In_contra, Out_co]):
+    """Stages that each take the last one's output. Adding a stage returns a new Chain.
+
+    A node is named after its function, so adding or moving others does not change its address.
+    """
+
+    def __init__(
+        self: "Chain[T, T]",  # pyright: ignore[reportInvalidTypeVarUse]
+        input_type: TypeForm[T],
+        /,
+        *,
+        name: str = "chain",
+        state: Callable[[], Any] | None = None,
+        outer_state: TypeForm[Any] | None = None,
+    ) -> None:
+        self._name, self._state, self._outer_state = name, state, outer_state
+        self._start = NodeSpec(calling_site(), START, declared=input_type)
+        self._last: _Stage | None = None
+
+    # fmt: off
+    @overload
+    def then(self, action: Component[Out_co, B], /, *, name: str | None = None, **options: Unpack[RunOptions]) -> "Chain[In_contra, B]": ...  # noqa: E501
+    @overload
+    def then(self, action: Takes[Out_co, Later[B]], /, *, name: str | None = None, **options: Unpack[RunOptions]) -> "Chain[In_contra, B]": ...  # noqa: E501
+    @overload
+    def then(self, action: Takes[Out_co, B], /, *, name: str | None = None, **options: Unpack[RunOptions]) -> "Chain[In_contra, B]": ...  # noqa: E501
+    @overload
+    def then(self, action: Action[Any], /, *, name: str | None = None, input_key: str, **options: Any) -> "Chain[In_contra, Any]": ...  # noqa: E501
+    @overload
+    def then(self, action: Action[Any], /, *, name: str | None = None, pre: Callable[[Out_co, Any], Any], **options: Any) -> "Chain[In_contra, Any]": ...  # noqa: E501
+    @overload
+    def then(self, action: Action[Out_co], /, *, name: str | None = None, **options: Unpack[NodeOptions]) -> "Chain[In_contra, Any]": ...  # noqa: E501
+    # fmt: on
+    def then(self, action: Any, /, *, name: str | None = None, **options: Any) -> "Chain[Any, Any]":
+        """Add a function or a component."""
+        return self._with(_Stage(self._last, calling_site(), "then", name, action, options))
+
+    @overload
+    def parallel(
+        self, arms: Mapping[str, Action[Out_co]], /, **options: Unpack[RunOptions]
+    ) -> "Chain[In_contra, dict[str, Any]]": ...
+    @overload
+    def parallel(
+        self, arms: Mapping[str, Action[Out_co]], /, *, into: type[T], **options: Unpack[RunOptions]
+    ) -> "Chain[In_contra, T]": ...
+    def parallel(
+        self, arms: Mapping[str, Any], /, *, into: Any = INFERRED, **options: Any
+    ) -> "Chain[Any, Any]":
+        """Run the arms side by side, each with the options. Their outputs make a dict by key.
+
+        With `into`, they are the fields of that model, dataclass or TypedDict.
+        """
+        site = calling_site()
+        return self._with(_Stage(self._last, site, "parallel", None, PASS, options, {**arms}, into))
+
+    # fmt: off
+    @overload
+    def branch(self, route: Action[Out_co], arms: Mapping[Any, Component[Out_co, B] | Takes[Out_co, Later[B]]], /, **options: Unpack[RunOptions]) -> "Chain[In_contra, B]": ...  # noqa: E501
+    @overload
+    def branch(self, route: Action[Out_co], arms: Mapping[Any, Action[Out_co]], /, **options: Unpack[RunOptions]) -> "Chain[In_contra, Any]": ...  # noqa: E501
+    # fmt: on
+    def branch(self, route: Any, arms: Mapping[Any, Any], /, **options: Any) -> "Chain[Any, Any]":
+        """Run the arm whose key `route` returns, with the options."""
+        site = calling_site()
+        return self._with(_Stage(self._last, site, "branch", None, route, options, {**arms}))
+
+    def _with(self, stage: _Stage) -> "Chain[Any, Any]":
+        chain = copy.copy(self)
+        chain._last = stage
+        return chain
+
+    def _blueprint(self) -> Blueprint:
+        stages, stage = [], self._last
+        while stage is not None:
+            stages.append(stage)
+            stage = stage.previous
+        site = stages[0].site if stages else self._start.site
+        row = _Row([self._start, NodeSpec(site, END)], (stage.name for stage in stages))
+        for stage in reversed(stages):
+            getattr(row, stage.kind)(stage)
+        row.lead_to(site, [END])
+        return Blueprint(
+            name=self._name,
+            nodes=row.nodes,
+            links=row.links,
+            state=self._state,
+            outer_state=self._outer_state,
+        )
+
+
+class _Row:
+    """Lays stages out as nodes and links."""
+
+    def __init__(self, ends: list[NodeSpec], given_names: Iterable[str | None]) -> None:
+        self.nodes = ends
+        self.links: list[Link] = []
+        self._tails: list[str] = [START]
+        self._taken = {START, END, *given_names}
+        self._uses: Counter[str] = Counter()
+
+    def then(self, stage: _Stage) -> None:
+        name = self._new_name(_default_name(stage.action)) if stage.name is None else stage.name
+        self._append(NodeSpec(stage.site, name, stage.action, stage.options))
+
+    def parallel(self, stage: _Stage) -> None:
+        site, keyed = stage.site, stage.into is INFERRED
+        if len(self._tails) > 1:
+            self._append(NodeSpec(site, self._new_name("fork")))
+        names = {key: self._new_name(str(key)) for key in stage.arms}
+        for key, name in names.items():
+            options = {**stage.options, "output_key": key} if keyed else stage.options
+            self.nodes.append(NodeSpec(site, name, stage.arms[key], options))
+        self.lead_to(site, list(names.values()))
+        inputs = None if keyed else [Input(site, name, key, "") for key, name in names.items()]
+        self._append(NodeSpec(site, self._new_name("join"), declared=stage.into, inputs=inputs))
+
+    def branch(self, stage: _Stage) -> None:
+        # The route hangs on a node of its own, so its address does not depend on the last stage.
+        site, source = stage.site, self._new_name(_default_name(stage.action))
+        self._append(NodeSpec(site, source))
+        names = {
+            key: self._new_name(key if isinstance(key, str) else _default_name(arm))
+            for key, arm in stage.arms.items()
+        }
+        self.nodes += [NodeSpec(site, names[key], stage.arms[key], stage.options) for key in names]
+        inline = stage.options.get("inline", False)
+        self.links.append(Link(site, source, names, stage.action, inline))
+        self._tails = list(names.values()) or [source]
+
+    def lead_to(self, site: Site, names: list[str]) -> None:
+        self.links += [Link(site, tail, {None: name}) for tail in self._tails for name in names]
+        self._tails = names
+
+    def _append(self, node: NodeSpec) -> None:
+        self.nodes.append(node)
+        self.lead_to(node.site, [node.name])
+
+    def _new_name(self, wanted: str) -> str:
+        name = wanted = str.__str__(wanted)
+        while name in self._taken:
+            self._uses[wanted] += 1
+            name = f"{wanted}_{self._uses[wanted] + 1}"
+        self._taken.add(name)
+        return name
+
+
+def _default_name(action: Any) -> str:
+    return action.__work__().default_name if isinstance(action, Component) else name_of(action)

@@ -1,0 +1,51 @@
+"""A map node."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypedDict, Unpack, overload
+
+from graphflow.compiler.parts import node_work, refuse_unknown
+from graphflow.compose.options import A, B, Later, OfValue
+from graphflow.runtime.fan_out import Each
+from graphflow.runtime.policy import RetryPolicy
+from graphflow.runtime.waits import Duration
+from graphflow.runtime.work import Component, Work
+
+
+class ItemOptions(TypedDict, total=False):
+    """The options of a node, for each item."""
+
+    timeout: Duration | None
+    retry: RetryPolicy | None
+    fallback: Callable[..., Any] | Component[Any, Any] | None
+    rate_limit: float | None
+    inline: bool
+    concat: Callable[[list[Any]], Any]
+
+
+class _Map(Component[Any, Any]):
+    def __init__(self, work: Each) -> None:
+        self._work = work
+
+    def __work__(self) -> Work[Any, Any]:
+        return self._work
+
+
+@overload
+def for_each(
+    action: Component[A, B] | OfValue[A, Later[B]],
+    /,
+    *,
+    concurrency: int | None = 8,
+    **options: Unpack[ItemOptions],
+) -> Component[Sequence[A], list[B]]: ...
+@overload
+def for_each(
+    action: OfValue[A, B], /, *, concurrency: int | None = 8, **options: Unpack[ItemOptions]
+) -> Component[Sequence[A], list[B]]: ...
+def for_each(action: Any, /, *, concurrency: int | None = 8, **options: Any) -> Component[Any, Any]:
+    """A node that runs `action` on each item of its input, and gives the results in order.
+
+    Each item is a step of its own, under the options. At most `concurrency` run at once.
+    """
+    refuse_unknown(options, tuple(ItemOptions.__annotations__))
+    return _Map(Each(node_work(action, options), concurrency))

@@ -1,0 +1,107 @@
+"""Graph: nodes, edges, branches and loops."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, Unpack, overload
+
+from typing_extensions import TypeForm
+
+from graphflow.compiler.blueprint import PASS, Blueprint, Link, NodeSpec
+from graphflow.compiler.problems import calling_site
+from graphflow.compose.builder import Builder, In, Named, Node, Out, Targets, labelled, name_of
+from graphflow.compose.options import (
+    END,
+    START,
+    A,
+    Action,
+    B,
+    Later,
+    NodeOptions,
+    OfStream,
+    OfValue,
+    RunOptions,
+    ShapeOptions,
+)
+from graphflow.runtime.work import Component
+
+T = TypeVar("T")
+
+
+class Graph(Builder[In, Out]):
+    """Nodes joined by edges and branches, which may fork, join and loop.
+
+    `state` makes each run's state: a class or a function. A graph that shares the state of one
+    around it declares that as `outer_state`. `merge` joins values that reach END together.
+    """
+
+    def __init__(
+        self,
+        input_type: TypeForm[In],
+        output_type: TypeForm[Out],
+        /,
+        *,
+        name: str = "graph",
+        state: Callable[[], Any] | None = None,
+        outer_state: TypeForm[Any] | None = None,
+        merge: Callable[[Any], Out] | None = None,
+    ) -> None:
+        site = calling_site()
+        self._name, self._state, self._outer_state = name, state, outer_state
+        self._nodes = [
+            NodeSpec(site, START, declared=input_type),
+            NodeSpec(site, END, options={"merge": merge}, declared=output_type),
+        ]
+        self._links: list[Link] = []
+
+    # fmt: off
+    @overload
+    def add_node(self, name: str, action: Component[A, B], /, **options: Unpack[RunOptions]) -> Node[A, B]: ...  # noqa: E501
+    @overload
+    def add_node(self, name: str, action: OfStream[A, Later[B]], /, **options: Unpack[RunOptions]) -> Node[A, B]: ...  # noqa: E501
+    @overload
+    def add_node(self, name: str, action: OfValue[A, Later[B]], /, **options: Unpack[RunOptions]) -> Node[A, B]: ...  # noqa: E501
+    @overload
+    def add_node(self, name: str, action: OfValue[A, B], /, **options: Unpack[RunOptions]) -> Node[A, B]: ...  # noqa: E501
+    @overload
+    def add_node(self, name: str, action: Action[Any], /, **options: Unpack[NodeOptions]) -> Node[Any, Any]: ...  # noqa: E501
+    # fmt: on
+    def add_node(self, name: str, action: Any, /, **options: Any) -> Node[Any, Any]:
+        """Add a function or a component as a node."""
+        self._nodes.append(NodeSpec(calling_site(), name, action, options))
+        return Node(name)
+
+    def add_passthrough(self, name: str, /, **options: Unpack[ShapeOptions]) -> Node[Any, Any]:
+        """Add a node that hands on what it gets, streams too, and takes its type from that."""
+        self._nodes.append(NodeSpec(calling_site(), name, PASS, options))
+        return Node(name)
+
+    def add_edge(self, source: Node[Any, T] | str, target: Node[T, Any] | str, /) -> None:
+        """Send every output of `source` to `target`."""
+        name = name_of(target)
+        self._links.append(Link(calling_site(), name_of(source), {None: name}))
+
+    @overload
+    def add_branch(
+        self, source: Node[Any, T], route: Action[T], targets: Targets, /, *, inline: bool = False
+    ) -> None: ...
+    @overload
+    def add_branch(
+        self, source: str, route: Action[Any], targets: Targets, /, *, inline: bool = False
+    ) -> None: ...
+    def add_branch(
+        self, source: Named, route: Any, targets: Targets, /, *, inline: bool = False
+    ) -> None:
+        """Send each output of `source` to the target that `route` picks for it.
+
+        A route that is annotated to return a set picks several. One that takes an AsyncIterator
+        can decide from the first chunks, and its target still gets them all.
+        """
+        self._links.append(Link(calling_site(), name_of(source), labelled(targets), route, inline))
+
+    def _blueprint(self) -> Blueprint:
+        return Blueprint(
+            name=self._name,
+            nodes=self._nodes,
+            links=self._links,
+            state=self._state,
+            outer_state=self._outer_state,
+        )

@@ -1,0 +1,141 @@
+"""A compiled Chain, Graph or Workflow."""
+
+from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from contextlib import AbstractAsyncContextManager
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
+
+from graphflow.compose.bare import Feed, execute, streaming
+from graphflow.errors import DefinitionError
+from graphflow.runtime.observers import CallbackHandler
+from graphflow.runtime.root import Aimed, root_step
+from graphflow.runtime.run import Run
+from graphflow.runtime.step import Step
+from graphflow.runtime.tasks import each, run_blocking
+from graphflow.runtime.work import Component, In_contra, Out_co
+from graphflow.tools.tool import Tool, ToolOptions
+from graphflow.typecheck import describe
+
+if TYPE_CHECKING:
+    from graphflow.scheduler.graph_work import GraphWork
+
+
+class CallOptions(TypedDict, total=False):
+    """What one call is run with. The two lists may instead be dicts of lists, by node path."""
+
+    deps: Any
+    """What nodes find in `ctx.deps`."""
+    callbacks: Aimed[CallbackHandler]
+    options: Aimed[Any]
+    """Call options, such as ModelOptions. A node reads its own kind with `ctx.option`."""
+
+
+class Runnable(Component[In_contra, Out_co]):
+    """What `compile()` returns. Call it, make it a node of another, or give it to a Runner.
+
+    Its own methods store nothing. It holds no run's data, so calls may overlap.
+    """
+
+    def __init__(self, work: "GraphWork") -> None:
+        self._work = work
+
+    def __work__(self) -> "GraphWork":
+        return self._work
+
+    @property
+    def name(self) -> str:
+        """The name that its builder was given."""
+        return self._work.name
+
+    async def invoke(self, value: In_contra, /, **call: Unpack[CallOptions]) -> Out_co:
+        """Run it, and return the whole output."""
+        output: Out_co = await execute(self._root(**call), value)
+        return output
+
+    def invoke_sync(self, value: In_contra, /, **call: Unpack[CallOptions]) -> Out_co:
+        """Like `invoke`, where no event loop is running."""
+        return run_blocking("invoke", partial(self.invoke, value, **call))
+
+    def stream(
+        self, value: In_contra, /, **call: Unpack[CallOptions]
+    ) -> AbstractAsyncContextManager[AsyncIterator[Out_co]]:
+        """Run it in an `async with` block, which gets the output's chunks. Leaving stops it."""
+        return streaming(self._root(**call), value)
+
+    async def collect(
+        self, chunks: AsyncIterable[In_contra], /, **call: Unpack[CallOptions]
+    ) -> Out_co:
+        """Like `invoke`, for an input that arrives in chunks."""
+        output: Out_co = await execute(self._root(**call), Feed(chunks))
+        return output
+
+    def transform(
+        self, chunks: AsyncIterable[In_contra], /, **call: Unpack[CallOptions]
+    ) -> AbstractAsyncContextManager[AsyncIterator[Out_co]]:
+        """Like `stream`, for an input that arrives in chunks."""
+        return streaming(self._root(**call), Feed(chunks))
+
+    # fmt: off
+    @overload
+    async def batch(self, values: Iterable[In_contra], /, *, concurrency: int = 8, return_exceptions: Literal[False] = False, **call: Unpack[CallOptions]) -> list[Out_co]: ...  # noqa: E501
+    @overload
+    async def batch(self, values: Iterable[In_contra], /, *, concurrency: int = 8, return_exceptions: bool, **call: Unpack[CallOptions]) -> list[Out_co | Exception]: ...  # noqa: E501
+    # fmt: on
+    async def batch(
+        self,
+        values: Iterable[In_contra],
+        /,
+        *,
+        concurrency: int = 8,
+        return_exceptions: bool = False,
+        **call: Unpack[CallOptions],
+    ) -> list[Any]:
+        """Invoke it for each value, `concurrency` at a time, and return the outputs in order.
+
+        A failure stops the rest, unless `return_exceptions` puts it in its output's place.
+        """
+        if not isinstance(concurrency, int) or concurrency < 1:
+            raise DefinitionError("concurrency= must be a whole number, and at least 1.")
+        if isinstance(values, str | bytes):
+            raise DefinitionError("batch() takes a list of inputs. For one, call invoke().")
+
+        async def invoke(value: In_contra) -> Any:
+            step = self._root(**call)
+            try:
+                return await execute(step, value)
+            except Exception as error:
+                if return_exceptions:
+                    return error
+                raise
+
+        return await each(invoke, list(values), concurrency)
+
+    def as_tool(
+        self, *, name: str | None = None, description: str, **options: Unpack[ToolOptions]
+    ) -> Tool:
+        """A tool that runs it. Its arguments are the input's fields, or else just `input`."""
+        from graphflow.compose.tool import tool_of
+
+        return tool_of(self, self.name if name is None else name, description, options)
+
+    def to_mermaid(self) -> str:
+        """A Mermaid flowchart, with the types on its edges."""
+        from graphflow.compose.drawing import outline_of, to_mermaid
+
+        return to_mermaid(outline_of(self._work))
+
+    def _repr_svg_(self) -> str | None:
+        from graphflow.compose.drawing import outline_of, to_svg
+
+        return to_svg(outline_of(self._work))
+
+    def __repr__(self) -> str:
+        work = self._work
+        return (
+            f"<Runnable {work.name!r}: {describe(work.input_type)} -> {describe(work.output_type)}>"
+        )
+
+    def _root(
+        self, *, deps: Any = None, callbacks: Aimed[CallbackHandler] = (), options: Aimed[Any] = ()
+    ) -> Step:
+        return root_step(Run(deps), self._work, callbacks, options)

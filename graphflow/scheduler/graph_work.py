@@ -1,0 +1,65 @@
+"""A plan as the work of a step."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+from weakref import WeakSet
+
+from graphflow.compiler.shape.wiring import END, START
+from graphflow.errors import CheckpointMismatchError
+from graphflow.runtime.past import Past
+from graphflow.runtime.replay import load
+from graphflow.runtime.signals import Abort
+from graphflow.runtime.state import open_state, state_of
+from graphflow.runtime.step import Step
+from graphflow.runtime.work import Commit, Work
+from graphflow.scheduler.plan import Plan
+from graphflow.scheduler.stages import Stage
+from graphflow.scheduler.verify import Rehearsal
+from graphflow.scheduler.walk import Walk
+from graphflow.values.concat import concat
+
+
+class GraphWork(Work[Any, Any]):
+    """Runs a plan. The compiler fills in its traits."""
+
+    kind = "graph"
+    container = True
+    commit: Commit = "later"
+    own_state: tuple[Any, Callable[[], Any]] | None = None
+    """The type of its state, and what makes one. `state_type` is what it asks of its caller."""
+
+    def __init__(self, name: str, plan: Plan, check_input: Stage) -> None:
+        self.name, self.plan, self._check_input = name, plan, check_input
+        self.input_type = plan.nodes[START].input_type
+        self.output_type = plan.nodes[END].output_type
+        self.concat = partial(concat, chunk_type=self.output_type)
+        self._verified: WeakSet[Past] = WeakSet()
+
+    async def perform(self, step: Step, value: Any, /) -> Any:
+        walk = Walk(self.plan, step)
+        if step.parent is None:  # Any other input comes along an edge or from typed code.
+            value = await self._check_input.run(walk, value)
+        if step.past is not None and step.past.stored:
+            try:
+                self.verify(step.address, step.past)
+            except CheckpointMismatchError as error:
+                raise Abort(error) from None
+        if self.own_state is not None:
+            await open_state(step, *self.own_state)
+            if step.past is not None:
+                cell = state_of(step)
+                load(cell.codec, step.run.updates.latest(cell.key), f"{step.address}/:state")
+        elif self.state_type is not Any:
+            state_of(step)
+        return await walk.run(value)
+
+    def parts(self) -> Iterator[tuple[str, Work[Any, Any]]]:
+        for node in self.plan.nodes:
+            for call in (*node.calls, *(branch.route for branch in node.branches)):
+                yield call.name, call.work
+
+    def verify(self, address: str, past: Past) -> None:
+        if past not in self._verified:
+            Rehearsal(self.plan, address, past).check()
+            self._verified.add(past)

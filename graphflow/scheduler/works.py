@@ -1,0 +1,79 @@
+"""The steps that a graph adds to its nodes: routes and state handlers."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from graphflow.errors import InvalidValueError
+from graphflow.runtime.state import state_of, store, with_latest
+from graphflow.runtime.step import Step
+from graphflow.runtime.work import Work
+
+Picks = str | list[str]
+
+
+class Route(Work[Any, Picks]):
+    """Asks a user's route, and gives the names of its picks. A bad pick is never recorded."""
+
+    kind = "route"
+    output_type = Picks
+
+    def __init__(
+        self,
+        work: Work[Any, Any],
+        labels: Mapping[Any, str],
+        splits_a_loop: Callable[[list[str]], bool] | None,
+    ) -> None:
+        """`splits_a_loop` is None for a route that picks one target."""
+        self._work, self._labels, self._splits_a_loop = work, labels, splits_a_loop
+        self.name, self.state_type = work.name, work.state_type
+        self.input_type, self.takes_stream = work.input_type, work.takes_stream
+        if work.takes_stream:
+            self.commit = "never"  # It decides early, and is recorded once its producer is.
+        else:
+            self.reruns = work.reruns
+
+    async def perform(self, step: Step, value: Any, /) -> Picks:
+        answer = self._work.value_of(await self._work.perform(step, value))
+        several = isinstance(answer, set | frozenset | list | tuple)
+        if not several or self._splits_a_loop is None:
+            return self._target(answer, several=several)
+        picks = sorted({self._target(label) for label in answer})
+        if not picks:
+            raise InvalidValueError(
+                f"The route {self.name}() picked nothing. It has to pick at least one of "
+                f"{list(self._labels)}."
+            )
+        if self._splits_a_loop(picks):
+            raise InvalidValueError(
+                f"The route {self.name}() picked {picks}, some of which stay in a loop while "
+                "others leave it. Pick only targets inside the loop, or only ones outside."
+            )
+        return picks
+
+    def _target(self, label: Any, *, several: bool = False) -> str:
+        try:
+            return self._labels[label]
+        except (KeyError, TypeError):
+            hint = " To pick several, annotate it as returning a set." if several else ""
+            raise InvalidValueError(
+                f"The route {self.name}() picked {label!r:.100}, which is not one of "
+                f"{list(self._labels)}.{hint}"
+            ) from None
+
+
+class StateHandler(Work[Any, Any]):
+    """Calls `handler(value, state)` under the state's lock, and keeps its changes to the state."""
+
+    kind = "update"
+    observed = False
+
+    def __init__(self, handler: Callable[[Any, Any], Any], name: str) -> None:
+        self._handler, self.name = handler, name
+
+    async def perform(self, step: Step, value: Any, /) -> Any:
+        cell = state_of(step)
+        async with step.run.updates.locks[cell.key]:
+            state, result = await with_latest(step, cell, partial(self._handler, value))
+            store(step, cell, state)
+        return result
