@@ -23,7 +23,7 @@ class Input:
     """A dotted path into the source's output, or a function of it. With no source, the value."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class NodeSpec:
     """A node as it was added."""
 
@@ -37,7 +37,7 @@ class NodeSpec:
     """If these are given, the edges that lead here carry no data."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Link:
     """An edge, which has one target, or a branch. `targets` has the name for each answer."""
 

@@ -15,7 +15,7 @@ class Certainty:
 
     def __init__(self, exits: Sequence[Sequence[Exit]], shape: Shape) -> None:
         self._exits, self._shape, self._rank = exits, shape, shape.layout.rank
-        self._order = sorted(self._rank, key=self._rank.__getitem__)
+        self._order = list(self._rank)  # Ranks were given out in order.
         self._has_branches = any(way.pick != "all" for ways in exits for way in ways)
 
     def surely(self, nodes: Collection[int], target: int) -> bool:

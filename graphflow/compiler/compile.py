@@ -21,7 +21,7 @@ from graphflow.errors import DefinitionError
 from graphflow.runtime.address import escape
 from graphflow.scheduler.graph_work import GraphWork
 from graphflow.scheduler.plan import Branch, Edge, Node, Plan
-from graphflow.scheduler.stages import Call, Demand
+from graphflow.scheduler.stages import CHUNKS, Call
 from graphflow.scheduler.works import Route
 
 _MAX_PASSES = 8
@@ -53,15 +53,15 @@ def compile_blueprint(blueprint: Blueprint, settings: Settings) -> GraphWork:
         Edge("", START, 0, False, False, False, lowered[START].stages),
         structure.shape,
         settings.max_steps,
-        streams_inside=any(Demand.CHUNKS in demand for demand in streamed),
+        streams_inside=any("chunks" in demand for demand in streamed),
         checks_whole_output=has_typed_dict(nodes[END].output_type)
         and any(edge.checked for edge in lowered[END].edges.values()),
     )
     subject = f"{blueprint.name!r} cannot take this input"
     work = GraphWork(blueprint.name, plan, check(nodes[START].input_type, subject))
-    work.streams = any(Demand.OUTPUT in demand for demand in streamed)
+    work.streams = any("output" in demand for demand in streamed)
     # If anything in it needs the whole input, the graph around it knows best how to join that.
-    work.takes_stream = demands.of_output[START] is Demand.CHUNKS
+    work.takes_stream = demands.of_output[START] == CHUNKS
     if blueprint.state is not None:
         work.own_state = state_type, blueprint.state
     elif state_type is not None:

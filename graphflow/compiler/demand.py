@@ -7,7 +7,7 @@ from graphflow.compiler.parts import Parts
 from graphflow.compiler.shape.wiring import END
 from graphflow.compiler.structure import Structure, Vertex
 from graphflow.runtime.work import Work
-from graphflow.scheduler.stages import Demand
+from graphflow.scheduler.stages import CHUNKS, NO_DEMAND, OUTPUT, WHOLE, Demand
 
 
 class Demands:
@@ -15,7 +15,7 @@ class Demands:
 
     def __init__(self, structure: Structure, parts: Sequence[Parts]) -> None:
         self._parts, self._named = parts, structure.named
-        self.of_output = [Demand.NONE] * len(parts)
+        self.of_output = [NO_DEMAND] * len(parts)
         self.kept: set[int] = set()
         """The nodes whose outputs are read later by a mapping."""
         self.joined: dict[int, set[int]] = {}
@@ -28,37 +28,37 @@ class Demands:
         while pending:
             vertex = pending.pop()
             for source in vertex.sources:
-                demand = self.of_output[source] | self.on_edge(source, vertex)
-                if demand is not self.of_output[source]:
-                    self.of_output[source] = demand
+                demand = self.on_edge(source, vertex)
+                if not demand <= (known := self.of_output[source]):
+                    self.of_output[source] = known | demand if known else demand
                     if parts[source].work is None:
                         pending.append(structure.vertices[source])
 
     def on_edge(self, source: int, vertex: Vertex) -> Demand:
         """What a node asks of one of its sources."""
         if vertex.inputs is not None:
-            return self.of_input(vertex) if (source, vertex.index) in self._direct else Demand.NONE
+            return self.of_input(vertex) if (source, vertex.index) in self._direct else NO_DEMAND
         if self._parts[vertex.index].merge and source in self.joined[vertex.index]:
-            return Demand.WHOLE
+            return WHOLE
         return self.of_input(vertex)
 
     def of_input(self, vertex: Vertex) -> Demand:
         """What a node asks of its input, once that is merged."""
         parts = self._parts[vertex.index]
         if parts.input_key is not None or parts.pre is not None:
-            return Demand.WHOLE
+            return WHOLE
         if parts.work is not None:
             return _asked_by(parts.work)
         if parts.post is not None:
-            return Demand.WHOLE
-        return Demand.OUTPUT if vertex.index == END else self.of_output[vertex.index]
+            return WHOLE
+        return OUTPUT if vertex.index == END else self.of_output[vertex.index]
 
     def _note(self, vertex: Vertex, together: set[int]) -> None:
         # A merge function that no two values need is still applied, since the node expects that.
         joins_all = vertex.inputs is not None or (self._parts[vertex.index].merge and not together)
         self.joined[vertex.index] = set(vertex.sources) if joins_all else together
         for router in vertex.routers:
-            self.of_output[vertex.index] |= _asked_by(router.work) if router.work else Demand.NONE
+            self.of_output[vertex.index] |= _asked_by(router.work) if router.work else NO_DEMAND
         for given in vertex.inputs or ():
             if given.source is None:
                 continue
@@ -67,8 +67,8 @@ class Demands:
                 self._direct.add((source.index, vertex.index))
             else:
                 self.kept.add(source.index)
-                self.of_output[source.index] |= Demand.WHOLE
+                self.of_output[source.index] |= WHOLE
 
 
 def _asked_by(work: Work[object, object]) -> Demand:
-    return Demand.CHUNKS if work.takes_stream else Demand.WHOLE
+    return CHUNKS if work.takes_stream else WHOLE

@@ -45,7 +45,7 @@ def _made(fields: tuple[tuple[str, Field], ...], others: Any) -> Any:
     keys = {key: f.type if f.required else NotRequired[f.type] for key, f in fields}
     make: Any = TypedDict
     made = make(ascii(name)[1:-1], keys, **({} if others is None else {"extra_items": others}))
-    made.__made__ = True
+    made.__made__ = dict(fields)
     return made
 
 
@@ -54,11 +54,13 @@ _cached = lru_cache(maxsize=1024)(_made)
 
 def is_made(tp: Any) -> bool:
     """Whether `made_dict` made this type."""
-    return getattr(tp, "__made__", False) is True
+    return isinstance(getattr(tp, "__made__", None), dict)
 
 
 def keys_of(tp: Any) -> dict[str, Field] | None:
     """The keys of a TypedDict, or None for any other type."""
+    if is_made(tp):
+        return tp.__made__  # type: ignore[no-any-return]
     return fields_of(tp) if class_of(tp) is dict else None
 
 
@@ -71,7 +73,7 @@ def as_plain_dict(source: Any, target: Any) -> Any:
     """The source as type variables in the target should see it."""
     if not is_made(source) or has_typed_dict(target) or class_of(target) is None:
         return source
-    types = [field.type for field in (fields_of(source) or {}).values()]
+    types = [field.type for field in (keys_of(source) or {}).values()]
     return dict[str, union([*types, *filter(None, [extra_items(source)])])]  # type: ignore[misc]
 
 
@@ -89,7 +91,7 @@ def _rank(verdict: Verdict) -> int:
 
 
 def _judge_made(source: Any, target: Any) -> Verdict:
-    have, others = fields_of(source) or {}, extra_items(source)
+    have, others = keys_of(source) or {}, extra_items(source)
     if (wanted := keys_of(target)) is not None:
         verdicts = [_judge_key(key, have.get(key), others, each) for key, each in wanted.items()]
         lacking = wanted.keys() - have.keys()
@@ -116,4 +118,5 @@ def _judge_key(key: str, have: Field | None, others: Any, wanted: Field) -> Verd
 
 
 def _judge_value(key: str, source: Any, target: Any) -> Verdict:
-    return judge(source, target)[0], f"{key!r} is {describe(source)}, not {describe(target)}"
+    fit = judge(source, target)[0]
+    return fit, "" if fit is Fit.YES else f"{key!r} is {describe(source)}, not {describe(target)}"

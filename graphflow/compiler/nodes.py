@@ -24,7 +24,15 @@ from graphflow.runtime.address import escape
 from graphflow.runtime.streams import Wrapped
 from graphflow.runtime.work import Work
 from graphflow.scheduler.plan import Edge, Node
-from graphflow.scheduler.stages import Call, Convert, Demand, Drain, Gate, Keep, Stage
+from graphflow.scheduler.stages import (
+    WHOLE,
+    Call,
+    Convert,
+    Drain,
+    Gate,
+    Keep,
+    Stage,
+)
 from graphflow.typecheck import Field, is_generic, substitute, union
 
 
@@ -86,7 +94,7 @@ class Lowering:
             elif self._parts.broken:
                 continue
             else:
-                flow = merging.by_key(in_chunks=Demand.CHUNKS in around.demands.of_input(vertex))
+                flow = merging.by_key(in_chunks="chunks" in around.demands.of_input(vertex))
             arrivals.append(([source.index for source in group], flow))
         return arrivals
 
@@ -150,7 +158,7 @@ class Lowering:
         elif bindings or is_generic(work.output_type):
             work = specialise(work, bindings)
 
-        demand = self._around.demands.of_output[vertex.index] if is_last else Demand.WHOLE
+        demand = self._around.demands.of_output[vertex.index] if is_last else WHOLE
         observers = parts.observers if is_main else ()
         call = Call(name, work, demand, observers, gated=vertex.after and is_last)
         self._calls.append(call)
@@ -164,7 +172,7 @@ class Lowering:
     def _add_edges(self, sources: Sequence[int], flow: Flow, order: Mapping[int, int]) -> None:
         vertex, around = self._vertex, self._around
         back = bool(sources) and around.structure.shape.is_back(sources[0], vertex.index)
-        drains = back and around.demands.of_input(vertex) is not Demand.WHOLE
+        drains = back and around.demands.of_input(vertex) != WHOLE
         stages = (*flow.stages, *([Drain()] if drains else ()), *self.stages)
         for source in sources:
             demand = around.demands.on_edge(source, vertex)
@@ -174,7 +182,7 @@ class Lowering:
                 order[source],
                 back=back,
                 joins=source in around.demands.joined[vertex.index],
-                reads_stream=not back and demand not in (Demand.NONE, Demand.WHOLE),
+                reads_stream=not back and not demand <= WHOLE,
                 stages=stages,
                 checked=flow.checked,
             )

@@ -7,7 +7,7 @@ from graphflow.compiler.parts import Plain, specialise
 from graphflow.runtime.fan_out import Each
 from graphflow.runtime.policy import Guarded
 from graphflow.runtime.work import Work
-from graphflow.scheduler.stages import Demand
+from graphflow.scheduler.stages import CHUNKS, WHOLE, Demand
 from graphflow.typecheck import Fit, bind, describe, fits, substitute
 from graphflow.values.concat import can_concat
 
@@ -15,7 +15,7 @@ from graphflow.values.concat import can_concat
 def check_concat(flow: Flow, work: Work[Any, Any], concat: Plain | None, demand: Demand) -> None:
     """Refuse a stream that has to be joined and cannot be."""
     while isinstance(work, Each | Guarded) and not work.streams:
-        work, demand = work.work, Demand.WHOLE
+        work, demand = work.work, WHOLE
     if not work.streams:
         return
     tp = work.output_type
@@ -29,7 +29,7 @@ def check_concat(flow: Flow, work: Work[Any, Any], concat: Plain | None, demand:
             )
             hint = "concat= takes a list of the chunks, and returns one value of their type."
             flow.report.add("type-mismatch", flow.site, message, hint, flow.nodes, (tp, joined))
-    elif work.concat is None and demand not in (Demand.NONE, Demand.CHUNKS) and not can_concat(tp):
+    elif work.concat is None and not demand <= CHUNKS and not can_concat(tp):
         message = f"{flow.giver} streams {describe(tp)}, and its chunks are needed as one value."
         hint = "Only text, bytes, lists, dicts and messages join by themselves. Give it concat=."
         flow.report.add("missing-concat", flow.site, message, hint, flow.nodes, (tp,))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import Flag, auto
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
@@ -18,14 +17,12 @@ if TYPE_CHECKING:
     from graphflow.scheduler.walk import Walk
 
 
-class Demand(Flag):
-    """How a node's output is taken by all that follows it."""
-
-    NONE = 0
-    CHUNKS = auto()
-    WHOLE = auto()
-    OUTPUT = auto()
-    """It reaches END, so it is taken as the graph's caller likes."""
+Demand = frozenset[Literal["chunks", "whole", "output"]]
+"""The ways in which a value is taken. As the graph's "output", that is up to the caller."""
+NO_DEMAND: Demand = frozenset()
+CHUNKS: Demand = frozenset(["chunks"])
+WHOLE: Demand = frozenset(["whole"])
+OUTPUT: Demand = frozenset(["output"])
 
 
 class Stage(Protocol):
@@ -43,15 +40,15 @@ class Call:
         self,
         name: str,
         work: Work[Any, Any],
-        demand: Demand = Demand.WHOLE,
+        demand: Demand = WHOLE,
         observers: tuple[CallbackHandler, ...] = (),
         *,
         gated: bool = False,
     ) -> None:
         self.name, self.work, self.observers, self.gated = name, work, observers, gated
-        self._chunks = Demand.CHUNKS in demand
-        self._whole = Demand.WHOLE in demand
-        self._output = Demand.OUTPUT in demand
+        self._chunks = "chunks" in demand
+        self._whole = "whole" in demand
+        self._output = "output" in demand
 
     async def run(self, walk: "Walk", value: Any, /) -> Any:
         work = self.work

@@ -1,5 +1,6 @@
 """One run of a plan."""
 
+from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -33,6 +34,8 @@ class Walk:
     _result: Any = None
     _failed = False
     _loop_steps = 0
+    _helpers_due = 0
+    """Tasks that have yet to start. While a node is ready, there is at least one."""
 
     def __init__(self, plan: Plan, step: Step) -> None:
         self.step = step
@@ -41,6 +44,7 @@ class Walk:
         # With no merge there is no fork, so there is one value, which never has to wait.
         self._tracker = Tracker(plan.shape) if plan.shape.merges else None
         self._mailboxes: dict[int, list[Arrival]] = {}
+        self._ready: deque[int] = deque()
         self._pipes: set[Pipe] = set()
         self._pauses: list[Paused] = []
 
@@ -129,9 +133,22 @@ class Walk:
             started = tracker.finish(node.index, [edge.target for edge in edges])
             if not started:
                 return
-            for other in started[1:]:
-                self._group.start_soon(self._supervise, self._follow, *self._collect(other))
+            if len(started) > 1:
+                self._ready += started[1:]
+                self._call_for_help()
             edge, value = self._collect(started[0])
+
+    def _call_for_help(self, taken: int = 0) -> None:
+        """Tasks double for as long as nodes are ready, so nodes that never wait need few."""
+        for _ in range(min(len(self._ready) - taken - self._helpers_due, 2)):
+            self._helpers_due += 1
+            self._group.start_soon(self._help)
+
+    async def _help(self) -> None:
+        self._helpers_due -= 1
+        self._call_for_help(taken=1)
+        while self._ready:
+            await self._supervise(self._follow, *self._collect(self._ready.popleft()))
 
     def _send(self, edges: Sequence[Edge], value: Any) -> None:
         is_stream = isinstance(value, Stream)

@@ -81,6 +81,8 @@ def _value_of(alias: Any) -> Any:
 
 def class_of(tp: Any) -> type | None:
     """The class of the type's values: `list` for `list[int]`, None if there is no one class."""
+    if type(tp) is type and tp.__name__ not in _PYDANTIC_MARKERS:
+        return tp
     first, *others = members(tp)
     origin = split(first)[0]
     if others or origin is Any or not isinstance(origin, type):

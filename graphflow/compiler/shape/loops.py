@@ -12,7 +12,7 @@ So a loop is a range of ranks, and all but the back edges lead to higher ranks.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
@@ -124,7 +124,8 @@ def _in_order(sources: Edges) -> Sequence[int | list[int]]:
     except CycleError:
         import networkx  # slow to load, so only a graph with a loop pays for it
 
-    graph: networkx.DiGraph[int] = networkx.DiGraph(dict(sources))
+    edges: dict[int, Iterable[int]] = dict(sources)
+    graph = networkx.DiGraph(edges)
     components = networkx.strongly_connected_components(graph)
     members = {min(component): sorted(component) for component in components}
     leader = {node: first for first, nodes in members.items() for node in nodes}

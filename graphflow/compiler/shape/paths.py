@@ -1,5 +1,7 @@
 """Every node must lie on a path from START to END."""
 
+from collections.abc import Iterable
+
 from graphflow.compiler.shape.wiring import END, START, Edges, Fault, restrict, reverse, search
 
 _UNREACHABLE = "Add an edge or a branch that leads here from START, or remove what is not used."
@@ -33,7 +35,8 @@ def _traps(stuck: Edges) -> list[Fault]:
     import networkx
 
     nearness = {node: index for index, node in enumerate(stuck)}
-    graph: networkx.DiGraph[int] = networkx.DiGraph(dict(stuck))
+    edges: dict[int, Iterable[int]] = dict(stuck)
+    graph = networkx.DiGraph(edges)
     traps = networkx.attracting_components(graph)
     return [
         Fault("endless-loop", nodes, _ENDLESS)
