@@ -77,7 +77,9 @@ class Loop:
             return None
         reply = await self._ask_model()
         state.messages += (reply,)
+        with_reply = state.messages
         await self._hooks("after_model")
+        self._correct(with_reply)
         if state.stop_reason or not state.messages or state.messages[-1].role != "assistant":
             return None  # A hook has ended the run, or has put in something for the model.
         reply = state.messages[-1]
@@ -174,7 +176,7 @@ class Loop:
     async def _conclude(self) -> None:
         """Run the last hooks, and keep the output and the last message in step with each other."""
         state = self.state
-        output, last = state.output, state.messages[-1:]
+        output, before, last = state.output, state.messages, state.messages[-1:]
         await self._hooks("after_agent")
         now = state.messages[-1] if state.messages else Message("user")
         if state.output is not output and [now] == last and _is_answer(now):
@@ -184,6 +186,11 @@ class Loop:
         elif state.stop_reason not in _MODELS_OWN and now.text != as_text(state.output):
             said = Message.assistant(as_text(state.output), id=f"{self.step.key[:12]}-end")
             state.messages += (said,)
+        self._correct(before)
+
+    def _correct(self, before: History) -> None:
+        if self.reply.shown is not None:
+            self.reply.shown.correct(before, self.state.messages)
 
     def _safe_point(self, point: SafePoint) -> None:
         if point in self.step.run.stop_at:

@@ -10,10 +10,12 @@ from adk.agents.pairing import paired
 from adk.agents.wrapping import Wrapper, through
 from graphflow.errors import InvalidValueError
 from graphflow.messages.concat import concat_messages
+from graphflow.messages.history import History
 from graphflow.messages.message import Message, new_id
 from graphflow.models.call import Attempt, ModelWork
 from graphflow.models.chat_model import ChatModel, ModelRequest
 from graphflow.runtime import events
+from graphflow.runtime.run import EventFeed
 from graphflow.runtime.step import Step
 from graphflow.runtime.work import Work
 
@@ -24,6 +26,7 @@ class Reply(Work[ModelRequest, Message]):
     kind = "reply"
     observed = False
     output_type = Message
+    shown: "Shown | None" = None
 
     def __init__(self, wrappers: Sequence[Wrapper[ModelRequest]], data: RunData) -> None:
         self._wrappers, self._data = wrappers, data
@@ -43,7 +46,7 @@ class Reply(Work[ModelRequest, Message]):
             self._discard(list(self._standing))
             raise
         if step.run.events is not None:
-            self._announce(step, reply)
+            self._announce(step, reply, step.run.events)
         self._standing.clear()
         return reply
 
@@ -76,15 +79,38 @@ class Reply(Work[ModelRequest, Message]):
         for attempt in attempts:
             attempt.discard(self._standing.pop(attempt)[0])
 
-    def _announce(self, step: Step, reply: Message) -> None:
-        """Make the deltas that stand add up to the reply, even if a handler has changed it."""
-        assert step.run.events is not None
+    def _announce(self, step: Step, reply: Message, feed: EventFeed) -> None:
+        """Make the deltas that stand add up to the reply, even if a wrapper has changed it."""
         texts = {each: said and said.text for each, (_, said) in self._standing.items()}
         kept = next((each for each, text in texts.items() if text == reply.text), None)
         self._discard([each for each in texts if each is not kept])
-        if kept is None and reply.text:
-            step.run.events.emit(events.TextDelta, step.address, reply.text, new_id())
-        step.run.events.emit(events.ModelReplied, step.address, reply)
+        self.shown = Shown(feed, step.address, reply, kept.id if kept else None)
+        feed.emit(events.ModelReplied, step.address, reply)
+
+
+class Shown:
+    """The latest reply, as the run's listeners have seen it."""
+
+    def __init__(
+        self, feed: EventFeed, address: str, reply: Message, attempt_id: str | None
+    ) -> None:
+        self._feed, self._address, self._reply = feed, address, reply
+        self._attempt_id = attempt_id or self._send(reply)
+
+    def correct(self, before: History, after: History) -> None:
+        """If hooks have changed or dropped the reply, take it back and send what stands instead."""
+        if after.added_since(before) is not None or any(each is self._reply for each in after):
+            return
+        self._feed.emit(events.AttemptDiscarded, self._address, self._attempt_id)
+        if after and after[-1].role == "assistant":
+            self._reply = after[-1]
+            self._attempt_id = self._send(self._reply)
+
+    def _send(self, reply: Message) -> str:
+        attempt_id = new_id()
+        if reply.text:
+            self._feed.emit(events.TextDelta, self._address, reply.text, attempt_id)
+        return attempt_id
 
 
 class _Try(ModelWork):

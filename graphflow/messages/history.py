@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, NoReturn, overload
 
 from graphflow.errors import InvalidValueError
 from graphflow.messages.message import Message
@@ -61,6 +61,12 @@ class History(Sequence[Message]):
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, History | list | tuple) and list(self) == list(other)
+
+    if not TYPE_CHECKING:  # Checkers would let any attribute through.
+
+        def __getattr__(self, name: str) -> NoReturn:
+            hint = " It is immutable: write `state.messages += [message]`, or assign a new list."
+            raise AttributeError(f"A history has no {name!r}.{hint if hasattr(list, name) else ''}")
 
     def __repr__(self) -> str:
         return repr(list(self))
