@@ -36,6 +36,7 @@ def recall(step: "Step") -> Any:
         if all(question and not run.is_due(question) for question in questions):
             _count(step, past.waiting)
             raise Paused(interrupt_of(question) for question in questions if question)
+        past.waiting = None  # A second try in this process must get in too.
     elif run.stop_at and not step.scope.in_agent and not (past and past.stored):
         raise Paused
     return NOT_RECALLED
