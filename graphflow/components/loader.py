@@ -96,11 +96,12 @@ class FileLoader:
         try:
             if "\0" not in (text := content.decode(self._encoding)):
                 return text
-        except UnicodeError:
-            pass
+            reason = "it has a NUL character"
+        except UnicodeDecodeError as error:
+            reason = f"{error.reason} at byte {error.start}"
         raise LoadError(
-            f"{str(file)!r} is not {self._encoding} text. Save it so, or give encoding= for "
-            "another encoding, or parsers= for another format."
+            f"{str(file)!r} is not {self._encoding} text: {reason}. Save it so, or give encoding= "
+            "for another encoding, or parsers= for another format."
         )
 
 

@@ -64,7 +64,7 @@ class DocumentIndex:
         query: str,
         *,
         top_k: int = 5,
-        where: Mapping[str, Any] | None = None,
+        where: Mapping[str, object] | None = None,
         min_similarity: float = 0.0,
     ) -> list[Document]:
         """Return the best matches, best first.
@@ -148,7 +148,7 @@ class DocumentIndex:
         text, metadata = json.loads(self._rows[id].document or "")
         return Document(text, id=id, metadata=codec_for(Any).load(metadata), score=score)
 
-    def _matching(self, where: Mapping[str, Any]) -> set[str]:
+    def _matching(self, where: Mapping[str, object]) -> set[str]:
         return {
             id
             for id, metadata in self._metadata.items()

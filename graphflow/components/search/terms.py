@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 
 # Thai, kana, Han and Hangul, in which spaces do not mark where a word ends.
 _UNSPACED = "\u0e00-\u0e7f\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U000323af"
@@ -74,8 +75,8 @@ def _terms_of(token: str) -> tuple[str, ...]:
 @lru_cache(maxsize=1 << 15)
 def _word_terms(token: str) -> tuple[str, ...]:
     parts = [part.casefold() for part in _SEAM.split(token) if part]
-    if len(parts) > 1:  # As a whole too, so that `GitHub` meets `github`.
-        parts.append("".join(parts))
+    # Neighbours are joined too, so that `createGitHubIssue` meets `github`.
+    parts += [first + second for first, second in pairwise(parts)]
     return tuple(dict.fromkeys(term for part in parts for term in _part_terms(part)))
 
 

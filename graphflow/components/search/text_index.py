@@ -22,7 +22,7 @@ _BATCH = 1024  # As lists of floats, vectors take eight times the memory.
 
 
 class TextIndex:
-    """Texts by key. Its sync methods are for one thread at a time."""
+    """Texts by key. While one thread changes it, no other may use it."""
 
     def __init__(self, embedder: Embedder | None) -> None:
         if embedder is not None and not callable(getattr(embedder, "embed", None)):
@@ -53,15 +53,11 @@ class TextIndex:
                 vectors[text] = self._checked(array("f", vector))
         return [vectors.get(text, array("f")) for text in texts]
 
-    def put(self, key: str, text: str, vector: Sequence[float] = (), *, name: str = "") -> None:
+    def put(self, key: str, text: str, vector: Sequence[float], *, name: str = "") -> None:
         """Add a text, or replace the one with this key. `name` is an identifier that it has."""
         self.remove(key)
         self._keywords.put(key, text, name)
-        self.put_vector(key, vector)
-
-    def put_vector(self, key: str, vector: Sequence[float]) -> None:
-        """Let a text that is here be found by its meaning too."""
-        if vector and self._embedder is not None:
+        if vector:
             from graphflow.components.search.vectors import VectorIndex
 
             self._vectors = self._vectors or VectorIndex()
