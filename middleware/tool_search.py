@@ -23,14 +23,14 @@ from graphflow.tools.tool import Tool, by_name
 from graphflow.tools.wording import Phrase
 
 NAME = "tool_search"
-"""The tool's name, and the key in `state.data` of the names that it has found."""
+"""The tool's name, and the key in `state.data` of {name found: whether it is loaded yet}."""
 
 MAX_QUERY_LENGTH = 2000
 _MAX_EMBEDDED_LENGTH = 2000
 _MAX_LISTED_LENGTH = 4000
 _MAX_CARRIED_OVER = 30
 _SELECTION = re.compile(r"select\s*:(.*)", re.I | re.S)
-_REQUIRED = re.compile(r"(?<![^\s,])\+(\w[\w-]*)")
+_REQUIRED = re.compile(r"(?<![^\s,])\+(?!\d+\b)(\w[\w-]*)")  # Not a phone number.
 _MATCHES = re.compile(r"matches\W+?\[([^\]]*)")
 _TOOL_NAME = re.compile(r"[\w-]+")
 
@@ -47,8 +47,8 @@ INSTRUCTION = Phrase(
 )
 NAMES = Phrase(" They are: {names}.", "它们是：{names}。")
 NOT_LOADED = Phrase(
-    "{name} is not loaded. First call tool_search with the query select:{name}.",
-    "{name} 尚未加载。请先调用 tool_search，query 为 select:{name}。",
+    "{name} is not loaded. Call it in a turn after tool_search has found it: select:{name}.",
+    "{name} 尚未加载。请先用 tool_search 找到它（select:{name}），再在之后的轮次调用。",
 )
 BAD_QUERY = Phrase(
     "the query needs from 1 to {limit} characters: what the tool does, or select:name.",
@@ -91,32 +91,34 @@ class ToolSearch(Handler):
 
     async def before_agent(self, ctx: Context, state: AgentState) -> None:
         for each in state.tools:
-            if self._hidden.get(each.name, each).fn != each.fn:
+            if _conduct(self._hidden.get(each.name, each)) != _conduct(each):
                 raise DefinitionError(
                     f"The agent and its ToolSearch have different tools named {each.name!r}. "
-                    "Give one another name=."
+                    "List it in one place only, or give one another name=."
                 )
         # The model reads in a conversation's earlier turns that these are loaded.
         earlier = [name for message in state.messages for name in self._found_in(message)]
-        state.data[NAME] = list(dict.fromkeys(reversed(earlier)))[:_MAX_CARRIED_OVER]
+        latest = list(dict.fromkeys(reversed(earlier)))[:_MAX_CARRIED_OVER]
+        state.data[NAME] = dict.fromkeys(latest, False)
         names = ", ".join(self._hidden)
         note = INSTRUCTION(count=len(self._hidden))
         note += NAMES(names=names) if len(names) <= _MAX_LISTED_LENGTH else ""
         state.instruction += f"\n\n{note}" if state.instruction else note
 
     async def before_model_rewrite_state(self, ctx: Context, state: AgentState) -> None:
-        found = self._hidden.keys() & state.data.get(NAME, ())
+        state.data[NAME] = dict.fromkeys(state.data.get(NAME, ()), True)
+        found = self._hidden.keys() & state.data[NAME]
         kept = [each for each in state.tools if each.name in found or each.name not in self._hidden]
         # New tools go last, for a provider's prompt cache, and by name, whichever search was first.
         new = sorted(found - {each.name for each in kept})
         state.tools = kept + [self._hidden[name] for name in new]
 
     async def wrap_tool(self, ctx: Context, request: ToolRequest, call: ToolInvocation) -> Message:
-        if request.name in self._hidden and request.name not in request.data.get(NAME, ()):
+        if request.name in self._hidden and not request.data.get(NAME, {}).get(request.name):
             raise ToolError(NOT_LOADED(name=request.name))
         result = await call(request)
         if names := self._found_in(result):
-            request.data[NAME] = list(dict.fromkeys([*request.data.get(NAME, ()), *names]))
+            request.data[NAME] = dict.fromkeys(names, False) | request.data.get(NAME, {})
         return result
 
     async def _answer(
@@ -159,7 +161,8 @@ class _Catalog:
         for word in set(_REQUIRED.findall(query.lower())):
             in_name = (names for name, names in self._by_lowercase.items() if word in name)
             holders = self._index.containing(word).union(*in_name)
-            among = holders if among is None else among & holders
+            if not (among := holders if among is None else among & holders):
+                return []
         (vector,) = await self._index.embed([_REQUIRED.sub(r"\1", query)])
         ranked = self._index.rank(query, vector, limit, among=among)
         return list(dict.fromkeys([*self.named(query), *ranked, *sorted(among or ())]))[:limit]
@@ -178,6 +181,12 @@ class _Catalog:
 
             await anyio.to_thread.run_sync(fill)
             self._index, self._built = index, True
+
+
+def _conduct(tool: Tool) -> tuple[object, ...]:
+    """What two tools have to share, for one to stand in for the other without losing a guard."""
+    work = tool.__work__()
+    return tool.fn, work._approval, work._idempotent
 
 
 def _checked(query: str) -> str:

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -10,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
-from adk import ChatModelAgent, Handler, Runner, SQLiteStore
-from graphflow import DefinitionError, Tool, ToolError, tool
+from adk import ChatModelAgent, Handler, MemoryStore, Runner, SQLiteStore
+from graphflow import DefinitionError, Message, Tool, ToolError, tool
 from graphflow.testing import ScriptedModel, tool_call
 from middleware import ToolSearch
 from tests.components.support import TopicEmbedder
@@ -85,6 +86,7 @@ async def play(script, *, handlers=(HANDLER,), **options):
         ("北京明天的天气怎么样？", "tianqi"),
         ("帮我查一下快递", "kuaidi"),
         ("用slack发消息", "slack_post"),
+        ("send +4915550100 the forecast for a city", "get_weather"),
     ],
 )
 async def test_ranking(query, best):
@@ -174,17 +176,23 @@ async def test_a_hidden_tool_cannot_be_called_even_beside_its_search():
     script = [tool_call("rent"), [search("select:rent"), tool_call("rent")], tool_call("rent")]
     _, results = await play(script, parallel_tools=False)
     assert [each.is_error for each in results] == [True, False, True, False]
-    assert "select:rent" in results[0].text
+    assert "select:rent" in results[0].text and results[2].text == results[0].text
 
 
-async def test_a_tool_that_the_agent_lists_too_is_hidden_and_a_namesake_is_refused():
+async def test_a_tool_that_the_agent_lists_too_is_hidden():
     model, _ = await play([search("select:ship")], tools=[ship])
     assert [names(each.tools) for each in model.requests] == [
         ["tool_search"],
         ["tool_search", "ship"],
     ]
-    with pytest.raises(DefinitionError, match="different tools named 'ship'"):
-        await play([], tools=[stub("ship")])
+
+
+@pytest.mark.parametrize(
+    "own", [stub("ship"), tool(ship, approval=True), tool(ship, idempotent=False), refund.fn]
+)
+async def test_a_namesake_with_other_code_or_guards_is_refused(own):
+    with pytest.raises(DefinitionError, match="different tools named"):
+        await play([], tools=[own])
 
 
 async def test_the_model_is_told_how_to_do_better():
@@ -254,34 +262,60 @@ async def test_a_conversation_keeps_its_tools():
     assert ["rent" in names(each.tools) for each in model.requests] == [False, True, True, False]
 
 
-def refunding(path):
-    """Its model searches, refunds, searches again and then says what it is offered."""
+def refunding(path, *, approval, crash_at=None):
+    """Each reply of its model says what it was given, so equal histories show equal requests."""
+    script = [
+        [search("money back")],
+        [search("truck"), tool_call("refund", {"cents": 5}), tool_call("rent")],
+        [tool_call("rent"), tool_call("ship"), search("send a message")],
+        [],
+    ]
 
     def reply(request):
-        offered = names(request.tools)
-        if "refund" not in offered:
-            return search("money back")
-        if "rent" not in offered:
-            return [tool_call("refund", {"cents": 5}), search("select:rent")]
-        return " ".join(offered)
+        turn = sum(each.role == "assistant" for each in request.messages)
+        if turn == crash_at:
+            os._exit(3)
+        given = f"{request.messages[0].text} {names(request.tools)}"
+        return Message.assistant(given, tool_calls=script[turn])
 
-    agent = ChatModelAgent(model=ScriptedModel(reply), handlers=[Forget(), ToolSearch(TOOLS)])
+    tools = [*TOOLS[:-1], tool(refund.fn, approval=approval)]
+    handlers = [ToolSearch(tools, TopicEmbedder())]
+    agent = ChatModelAgent(model=ScriptedModel(reply), handlers=handlers)
     return Runner(agent, store=SQLiteStore(path))
 
 
-async def test_a_resume_in_a_new_process_has_the_same_tools(tmp_path):
-    paused = await refunding(tmp_path / "runs.db").run("Go.", checkpoint_id="r")
-    (pause,) = paused.interrupts
-    code = (
-        "import sys; from tests.middleware.test_tool_search import refunding;"
-        "result = refunding(sys.argv[1]).resume_sync('r', {sys.argv[2]: True});"
-        "print(result.output)"
-    )
-    command = [sys.executable, "-c", code, tmp_path / "runs.db", pause.id]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert done.stdout == "tool_search refund rent\n", done.stderr
-    history = await refunding(tmp_path / "runs.db").history("r")
-    assert "refunded 5" in repr(history)
+def elsewhere(code):
+    code = f"from tests.middleware.test_tool_search import *; {code}"
+    return subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+
+
+async def test_a_run_is_the_same_after_a_pause_and_a_crash_in_other_processes(tmp_path):
+    straight = await refunding(tmp_path / "other.db", approval=False).run("Go.")
+    expected = [each.text for each in straight.messages]
+    assert "refunded 5" in expected and expected.count("rent ran") == 1
+    assert "['tool_search', 'refund', 'rent', " in straight.output
+
+    path = str(tmp_path / "runs.db")
+    (pause,) = (await refunding(path, approval=True).run("Go.", checkpoint_id="r")).interrupts
+    crashing = f"refunding({path!r}, approval=True, crash_at=3)"
+    done = elsewhere(f"{crashing}.resume_sync('r', {{{pause.id!r}: True}})")
+    assert done.returncode == 3, done.stderr
+    resumed = await refunding(path, approval=True).resume("r")
+    assert [each.text for each in resumed.messages] == expected
+
+
+async def test_a_resume_keeps_the_found_tools_that_a_deploy_has_left():
+    def deploy(tools, script):
+        agent = ChatModelAgent(model=script, handlers=[Forget(), ToolSearch(tools, embedder)])
+        return Runner(agent, store=store)
+
+    store, embedder, model = MemoryStore(), TopicEmbedder(), ScriptedModel(["Done."])
+    first = ScriptedModel([[search("truck"), search("+money")], tool_call("refund", {"cents": 5})])
+    (pause,) = (await deploy(TOOLS, first).run("Go.", checkpoint_id="r")).interrupts
+    embedder.texts.clear()
+    await deploy([refund, stub("new")], model).resume("r", {pause.id: True})
+    assert names(model.requests[0].tools) == ["tool_search", "refund"]
+    assert embedder.texts == []
 
 
 @pytest.mark.parametrize("tools", [[], [stub("a"), stub("a")], [stub("tool_search")], ["a"]])
