@@ -12,6 +12,7 @@ from graphflow.compiler.blueprint import INFERRED, PASS, Blueprint, Input, Link,
 from graphflow.compiler.problems import Site, calling_site
 from graphflow.compose.builder import Builder, In_contra, Out_co
 from graphflow.compose.options import END, START, Action, B, Later, NodeOptions, RunOptions, Takes
+from graphflow.errors import DefinitionError
 from graphflow.runtime.functions import name_of
 from graphflow.runtime.work import Component
 
@@ -83,8 +84,8 @@ class Chain(Builder[In_contra, Out_co]):
 
         With `into`, they are the fields of that model, dataclass or TypedDict.
         """
-        site = calling_site()
-        return self._with(_Stage(self._last, site, "parallel", None, PASS, options, {**arms}, into))
+        site, arms = calling_site(), _arms(arms)
+        return self._with(_Stage(self._last, site, "parallel", None, PASS, options, arms, into))
 
     # fmt: off
     @overload
@@ -95,7 +96,7 @@ class Chain(Builder[In_contra, Out_co]):
     def branch(self, route: Any, arms: Mapping[Any, Any], /, **options: Any) -> "Chain[Any, Any]":
         """Run the arm whose key `route` returns, with the options."""
         site = calling_site()
-        return self._with(_Stage(self._last, site, "branch", None, route, options, {**arms}))
+        return self._with(_Stage(self._last, site, "branch", None, route, options, _arms(arms)))
 
     def _with(self, stage: _Stage) -> "Chain[Any, Any]":
         chain = copy.copy(self)
@@ -129,10 +130,15 @@ class _Row:
         self.links: list[Link] = []
         self._tails: list[str] = [START]
         self._taken = {START, END, *given_names}
+        self._placed: set[str] = {START, END}
         self._uses: Counter[str] = Counter()
 
     def then(self, stage: _Stage) -> None:
         name = self._new_name(_default_name(stage.action)) if stage.name is None else stage.name
+        if name in self._placed:  # The compiler reports the clash, which must not make a loop too.
+            self.nodes.append(NodeSpec(stage.site, name))
+            name = self._new_name(name)
+        self._placed.add(name)
         self._append(NodeSpec(stage.site, name, stage.action, stage.options))
 
     def parallel(self, stage: _Stage) -> None:
@@ -175,6 +181,12 @@ class _Row:
             name = f"{wanted}_{self._uses[wanted] + 1}"
         self._taken.add(name)
         return name
+
+
+def _arms(arms: Mapping[Any, Any]) -> dict[Any, Any]:
+    if not isinstance(arms, Mapping) or not arms:
+        raise DefinitionError(f"The arms are a dict of one or more nodes by key, not {arms!r}.")
+    return {**arms}
 
 
 def _default_name(action: Any) -> str:

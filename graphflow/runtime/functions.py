@@ -1,21 +1,9 @@
 """Any callable as a step's work: sync, async or generator, with or without a Context."""
 
 import inspect
-import math
-from collections.abc import (
-    AsyncGenerator,
-    AsyncIterable,
-    Awaitable,
-    Callable,
-    Iterable,
-    Iterator,
-    Mapping,
-)
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, get_args
-
-import anyio
-import anyio.to_thread
 
 from graphflow.errors import DefinitionError
 from graphflow.runtime.caller import Caller
@@ -23,13 +11,12 @@ from graphflow.runtime.pipe import NOT_KEPT
 from graphflow.runtime.pouring import pour, result_is_needed
 from graphflow.runtime.step import Step
 from graphflow.runtime.streams import as_stream
+from graphflow.runtime.threads import in_thread, iterate_in_threads, iterate_inline
 from graphflow.runtime.work import Component, Work
 from graphflow.typecheck import Unresolved, arguments_as, class_of, signature_of
 
 if TYPE_CHECKING:
     from graphflow.runtime.context import Context
-
-_EXHAUSTED = object()
 
 
 @cache
@@ -135,12 +122,13 @@ class Function(Work[Any, Any]):
         return result
 
     async def _result(self, step: Step, call: Callable[[], Any]) -> Any:
-        result = await _in_thread(call) if self._threaded else call()
+        result = await in_thread(call) if self._threaded else call()
         if inspect.isawaitable(result):
             result = await result
         if not self.streams:
             return result
-        source = self._iterate(iter(result)) if self._generator else result
+        iterate = iterate_in_threads if self._threaded else iterate_inline
+        source = iterate(iter(result)) if self._generator else result
         keep = result_is_needed(step)
         chunks = await pour(step, source, keep=keep)
         if (sink := step.sink) is not None:
@@ -148,17 +136,6 @@ class Function(Work[Any, Any]):
             if not chunks and (sink.wanted.cancel_called or not keep):
                 return NOT_KEPT
         return self.result_of(chunks)
-
-    async def _iterate(self, chunks: Iterator[Any]) -> AsyncGenerator[Any, None]:
-        advance = partial(next, chunks, _EXHAUSTED)
-        try:
-            while (
-                chunk := await _in_thread(advance) if self._threaded else advance()
-            ) is not _EXHAUSTED:
-                yield chunk
-        finally:
-            if inspect.isgenerator(chunks) and not chunks.gi_running:
-                chunks.close()
 
 
 class Spread(Function):
@@ -180,9 +157,3 @@ def _unwrap(annotation: Any, wrapper: type) -> tuple[bool, Any]:
     if cls is not None and cls.__module__ == "collections.abc" and issubclass(cls, wrapper):
         return True, (arguments_as(annotation, wrapper) or (Any,))[0]
     return False, annotation
-
-
-async def _in_thread(call: Callable[[], Any]) -> Any:
-    # A thread cannot be stopped. We wait for it, unless that would defeat a timeout.
-    timed = anyio.current_effective_deadline() < math.inf
-    return await anyio.to_thread.run_sync(call, abandon_on_cancel=timed)

@@ -6,7 +6,8 @@ import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import timedelta
 from typing import Any, TypedDict
 from weakref import WeakKeyDictionary
 
@@ -15,6 +16,7 @@ import anyio.lowlevel
 
 from graphflow.errors import DefinitionError, StepTimeoutError
 from graphflow.runtime.functions import Function
+from graphflow.runtime.observers import StepInfo, Watch
 from graphflow.runtime.past import Past
 from graphflow.runtime.step import Step
 from graphflow.runtime.streams import Stream
@@ -36,6 +38,10 @@ class RetryPolicy:
     def __post_init__(self) -> None:
         if min(self.max_retries, self.initial_delay, self.max_delay) < 0:
             raise DefinitionError("max_retries, initial_delay and max_delay cannot be negative.")
+        if not (callable(self.retry_on) or isinstance(self.retry_on, tuple)):
+            raise DefinitionError(
+                "retry_on= takes an exception class, a tuple of them, or a function of the error."
+            )
 
 
 def is_retried(policy: RetryPolicy, error: Exception) -> bool:
@@ -63,6 +69,13 @@ class Policies(TypedDict, total=False):
     """The most attempts at once, over all runs on an event loop."""
     rate_limit: float | None
     """The most attempts started in a second, over all runs in the process."""
+
+
+_AMOUNTS: dict[str, tuple[tuple[type, ...], str]] = {
+    "timeout": ((int, float, timedelta), "seconds or a timedelta"),
+    "concurrency": ((int,), "a whole number"),
+    "rate_limit": ((int, float), "starts a second"),
+}
 
 
 class Limits:
@@ -107,10 +120,12 @@ def guard(
             f"{min(unknown)}= is no option of {work.name!r}. "
             f"The policies are {', '.join(Policies.__annotations__)}."
         )
-    for option in ("timeout", "concurrency", "rate_limit"):
+    for option, (types, what) in _AMOUNTS.items():
         amount: Any = policies.get(option)
-        if amount is not None and not seconds(amount) > 0:
-            raise DefinitionError(f"{option}= of {work.name!r} must be above zero, or None.")
+        if amount is not None and not (isinstance(amount, types) and seconds(amount) > 0):
+            raise DefinitionError(
+                f"{option}= of {work.name!r} must be above zero, or None. It takes {what}."
+            )
     if not isinstance(policies.get("retry"), RetryPolicy | None):
         raise DefinitionError(f"retry= of {work.name!r} takes a RetryPolicy(max_retries=...).")
     fallback = policies.get("fallback")
@@ -123,7 +138,10 @@ def guard(
 
 
 class Guarded(Work[Any, Any]):
-    """Work under policies. From outside in: fallback, retry, limits, timeout."""
+    """Work under policies. From outside in: fallback, retry, limits, timeout.
+
+    The attempts share an address and a record, but observers see each start and end by itself.
+    """
 
     timeout_is_final = False
     """After a timeout the work may still be going on, and must not be started again."""
@@ -166,6 +184,7 @@ class Guarded(Work[Any, Any]):
             except Exception as error:
                 if self._is_final(error):
                     raise
+                _end_watch(step, error)
         if isinstance(value, Stream) and not self.fallback.takes_stream:
             value = await value.value()
         child = step.child(":fallback", self.fallback)
@@ -187,12 +206,17 @@ class Guarded(Work[Any, Any]):
                 spent = retry is None or attempt > retry.max_retries or self._is_final(error)
                 if retry is None or spent or not is_retried(retry, error):
                     raise
+                watched = _end_watch(step, error)
             finally:
                 if own is not value:
                     own.close()
             await anyio.sleep(backoff(retry, attempt))
             step.counts, step.updated = dict(counts), 0
             step.take_up(step.past)
+            if watched is not None:
+                info = replace(watched, details={**watched.details, "attempt": attempt + 1})
+                shown = None if isinstance(value, Stream) else value
+                step.watch = Watch(step.scope.observers, info, shown)
 
     async def _attempt(self, step: Step, value: Any) -> Any:
         limit = None if self._timeout is None else seconds(self._timeout)
@@ -203,3 +227,12 @@ class Guarded(Work[Any, Any]):
 
     def _is_final(self, error: Exception) -> bool:
         return self.timeout_is_final and isinstance(error, TimeoutError)
+
+
+def _end_watch(step: Step, error: Exception) -> StepInfo | None:
+    """Show observers that an attempt has failed, though its step goes on."""
+    watch, step.watch = step.watch, None
+    if watch is None:
+        return None
+    watch.fail(error)
+    return watch.info
