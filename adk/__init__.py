@@ -5,6 +5,7 @@ from adk.agents.answer import exit_tool
 from adk.agents.chat_model_agent import ChatModelAgent
 from adk.agents.handler import Handler, ToolRequest
 from adk.agents.state import AgentState
+from adk.deep_agent import DeepAgent
 from adk.errors import (
     CheckpointExistsError,
     CheckpointNotFoundError,
@@ -35,6 +36,7 @@ __all__ = [
     "CheckpointMismatchError",
     "CheckpointNotFoundError",
     "Completed",
+    "DeepAgent",
     "Edit",
     "Event",
     "Handler",

@@ -1,0 +1,157 @@
+"""An agent for long tasks: it plans, keeps files, and hands parts of the work to sub-agents."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, Unpack
+
+from typing_extensions import TypedDict, TypeForm
+
+from adk.agents.agent import Agent, Out_co
+from adk.agents.chat_model_agent import AtTheLimit, ChatModelAgent, Instruction
+from adk.agents.handler import Handler
+from adk.agents.state import AgentState
+from adk.toolkits import LocalFiles, MemoryFiles, Shell, Todos
+from adk.toolkits.instruction import add_instruction
+from graphflow.errors import DefinitionError
+from graphflow.models.chat_model import NO_OPTIONS, ChatModel, ModelOptions
+from graphflow.runtime.context import Context
+from graphflow.tools.tool import Tool
+from graphflow.tools.wording import Language, Phrase
+
+GENERAL = "general"
+
+PERSEVERE = Phrase(
+    "Work until the task is done, and check the outcome before you report it.",
+    "请持续工作直到任务完成，并在汇报前核对结果。",
+)
+PLAN = Phrase(
+    "If the task has several steps, plan them with write_todos, and keep the list up to date.",
+    "如果任务包含多个步骤，请用 write_todos 制定计划，并及时更新清单。",
+)
+DELEGATE = Phrase(
+    "With the tool `task` you can hand a self-contained part of the work to one of these agents:",
+    "你可以用 `task` 工具把相对独立的一部分工作交给以下智能体之一：",
+)
+LIKE_YOU = Phrase(
+    "Has your tools and your files. Use it for work whose details you do not need to see.",
+    "拥有与你相同的工具和文件，适合处理你无需了解细节的工作。",
+)
+TASK = Phrase(
+    "Have another agent do a task, and get its answer. It sees nothing of this conversation, so "
+    "put all that it needs in `request`. Tasks that you start together run side by side.",
+    "让另一个智能体完成一项任务并返回其答复。它看不到本次对话，请在 `request` 中写明所需的全部"
+    "信息。同时发起的任务会并行执行。",
+)
+
+
+class _OwnOptions(TypedDict, total=False):
+    """ChatModelAgent's options that the general sub-agent does not inherit."""
+
+    description: str
+    on_max_iterations: AtTheLimit
+    max_output_retries: int
+    output_key: str | None
+
+
+class DeepAgent(ChatModelAgent[Out_co]):
+    """A ChatModelAgent with file tools, a to-do list and sub-agents, and a shell if given one.
+
+    Args:
+        files: Where its files are. By default, in the run's memory.
+        todos: Whether it has a to-do list.
+        sub_agents: Agents that it may hand tasks to. It chooses by their descriptions.
+        general_agent: Whether there is also a sub-agent like itself, which cannot delegate further.
+    """
+
+    def __init__(
+        self,
+        *,
+        model: ChatModel,
+        name: str = "deep_agent",
+        instruction: Instruction = "",
+        tools: Iterable[Tool | Callable[..., Any]] = (),
+        handlers: Iterable[Handler] = (),
+        files: MemoryFiles | LocalFiles | None = None,
+        shell: Shell | None = None,
+        todos: bool = True,
+        sub_agents: Iterable[Agent[Any]] = (),
+        general_agent: bool = True,
+        max_iterations: int = 100,
+        output_type: TypeForm[Out_co] = str,  # type: ignore[assignment]
+        options: ModelOptions = NO_OPTIONS,
+        parallel_tools: bool = True,
+        language: Language | None = None,
+        **own: Unpack[_OwnOptions],
+    ) -> None:
+        _check(files, shell)
+        self.files = files or MemoryFiles()
+        kits = [self.files, *([shell] if shell else []), *([Todos()] if todos else [])]
+        handlers = list(handlers)
+        shared: dict[str, Any] = {
+            "model": model,
+            "instruction": instruction,
+            "tools": list(tools),
+            "max_iterations": max_iterations,
+            "options": options,
+            "parallel_tools": parallel_tools,
+            "language": language,
+        }
+        agents = [_checked(agent) for agent in sub_agents]
+        if general_agent:
+            agents += [_General(name=GENERAL, handlers=[*kits, *handlers], **shared)]
+        super().__init__(
+            name=name,
+            handlers=[*kits, _Lead(agents, plans=todos), *handlers],
+            output_type=output_type,
+            **shared,
+            **own,
+        )
+
+
+class _General(ChatModelAgent):
+    """Its description is ours, and so comes in the run's language."""
+
+
+class _Lead(Handler):
+    """Tells the model how to go about a long task, and gives it `task`."""
+
+    def __init__(self, agents: list[Agent[Any]], *, plans: bool) -> None:
+        self._agents, self._plans = {agent.name: agent for agent in agents}, plans
+        if len(self._agents) < len(agents):
+            raise DefinitionError(
+                f"The sub-agents need different names, not {[agent.name for agent in agents]}. "
+                f"To have your own {GENERAL!r}, pass general_agent=False."
+            )
+
+        async def task(ctx: Context, agent: str, request: str) -> Any:
+            return await ctx.call(self._agents[agent], request)
+
+        if agents:
+            task.__annotations__["agent"] = Literal[*self._agents]
+            self.tools = (Tool(fn=task, description=TASK),)
+
+    async def before_agent(self, ctx: Context, state: AgentState) -> None:
+        lines = [PERSEVERE(), PLAN() if self._plans else "", DELEGATE() if self._agents else ""]
+        for name, agent in self._agents.items():
+            about = LIKE_YOU() if isinstance(agent, _General) else agent.description
+            lines.append(f"- {name}: {about}")
+        add_instruction(state, "\n".join(filter(None, lines)))
+
+
+def _checked(agent: Agent[Any]) -> Agent[Any]:
+    if not isinstance(agent, Agent):
+        raise DefinitionError(f"sub_agents= takes agents, not {agent!r}. Tools go in tools=.")
+    if not agent.description:
+        raise DefinitionError(f"The model chooses by description=, so give {agent!r} one.")
+    return agent
+
+
+def _check(files: object, shell: object) -> None:
+    if not isinstance(files, MemoryFiles | LocalFiles | None):
+        raise DefinitionError(f"files= takes MemoryFiles() or LocalFiles(folder), not {files!r}.")
+    if not isinstance(shell, Shell | None):
+        raise DefinitionError(f"shell= takes Shell(folder), not {shell!r}.")
+    if shell and not files:
+        raise DefinitionError(
+            "A shell cannot see files in memory. Pass files=LocalFiles(folder) too, or "
+            "files=MemoryFiles() to keep the two apart."
+        )

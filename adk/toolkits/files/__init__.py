@@ -1,0 +1,1 @@
+"""The file tools, and the two places where their files can be."""

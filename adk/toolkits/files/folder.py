@@ -1,0 +1,55 @@
+"""What the tools need of a place with files, and the one form that paths have there."""
+
+import posixpath
+import re
+import unicodedata
+from collections.abc import Callable
+from typing import Literal, Protocol
+
+from adk.toolkits.files import wording
+from graphflow.tools.errors import ToolError
+
+MAX_PATH_LENGTH = 1024
+_CONTROL = re.compile(r"[\x00-\x1f\ud800-\udfff]")
+
+Kind = Literal["file", "folder", "linked folder"]
+Change = Callable[[str | None], str]
+"""Gives a file's new text from its old one, which is None if there is no such file."""
+
+
+class Folder(Protocol):
+    """Its methods take clean paths, may block, and raise ToolError."""
+
+    def kind(self, path: str) -> Kind | None:
+        """What is at the path, if anything."""
+
+    def entries(self, path: str) -> dict[str, Kind]:
+        """What a folder holds, by name."""
+
+    def read(self, path: str) -> str:
+        """A file's text, exactly."""
+
+
+def clean(path: str) -> str:
+    """The path from the folder's top, which is ".". A leading / means that top too."""
+    if len(path) > MAX_PATH_LENGTH or not is_showable(path):
+        raise ToolError(wording.BAD_PATH(limit=MAX_PATH_LENGTH))
+    cleaned = posixpath.normpath(path.replace("\\", "/").lstrip("/"))
+    if cleaned.partition("/")[0] == "..":
+        raise ToolError(wording.OUTSIDE(path=path))
+    return cleaned
+
+
+def is_showable(name: str) -> bool:
+    """Whether a model could read the name on one line of a listing, and type it."""
+    return not _CONTROL.search(name)
+
+
+def composed(name: str) -> str:
+    """The name as it is typed. macOS may save an accented letter as two characters."""
+    return unicodedata.normalize("NFC", name)
+
+
+def within(folder: str, name: str) -> str:
+    """The clean path of a folder's entry."""
+    return name if folder == "." else f"{folder}/{name}"

@@ -1,0 +1,122 @@
+"""Files that belong to a run, and live in its journal."""
+
+from collections.abc import Mapping
+from pathlib import PurePosixPath
+from typing import Any
+
+from adk.runner.options import checked_id
+from adk.runner.runner import Runner
+from adk.runner.stored import StoredRun
+from adk.toolkits import cells
+from adk.toolkits.files import wording
+from adk.toolkits.files.folder import Change, Kind, clean, composed, within
+from adk.toolkits.files.text import difference
+from adk.toolkits.files.toolkit import Files
+from adk.toolkits.options import check_limits
+from graphflow.errors import DefinitionError
+from graphflow.runtime.context import Context
+from graphflow.tools.errors import ToolError
+from graphflow.tools.execution import Approval
+from graphflow.values.delta import patch
+
+Splices = list[list[Any]]
+"""A file, as the `[start, end, text]` replacements that make it from nothing. It grows by appends,
+so the journal takes only the changed part of an edit, wherever in the file that is."""
+
+
+class MemoryFiles(Files):
+    """File tools over files that each run has for itself, and still has after a resume.
+
+    Args:
+        initial: The texts that every run starts with, by path. One is stored once it is changed.
+        name: All agents of a run that use the same name share their changes.
+        read_only: Leave out write_file and edit_file.
+        approval: Whether those two ask first: always, or if a function of the arguments says so.
+        max_bytes: The size of the largest file.
+        max_chars: About the length of the longest result.
+    """
+
+    def __init__(
+        self,
+        initial: Mapping[str, str] | None = None,
+        *,
+        name: str = "files",
+        read_only: bool = False,
+        approval: Approval = False,
+        max_bytes: int = 10_000_000,
+        max_chars: int = 50_000,
+    ) -> None:
+        super().__init__(read_only=read_only, approval=approval, max_chars=max_chars)
+        check_limits(max_bytes=max_bytes)
+        self._cell, self._max_bytes = f":files:{name}", max_bytes
+        self._initial: dict[str, Splices] = {}
+        if not isinstance(initial, Mapping | None):
+            raise DefinitionError("MemoryFiles takes texts by path. For a folder, use LocalFiles.")
+        for path, text in (initial or {}).items():
+            if not (isinstance(path, str) and isinstance(text, str)):
+                raise DefinitionError(f"The path and the content of {path!r} must both be text.")
+            try:
+                self._initial[self._clean(path)] = [[0, 0, text]]
+            except ToolError as error:
+                raise DefinitionError(f"MemoryFiles cannot hold {path!r:.80}: {error}") from None
+
+    async def contents(self, runner: Runner[Any], checkpoint_id: str) -> dict[str, str]:
+        """The texts by path, as far as a stored run has got."""
+        stored = await StoredRun.read(runner.store, checked_id(checkpoint_id))
+        changed: cells.Entries = {}
+        for record in stored.records:
+            if record["type"] == "update" and record["cell"] == self._cell:
+                changed = patch(changed, record["delta"])
+        return {path: _text(file) for path, file in sorted((self._initial | changed).items())}
+
+    def _clean(self, path: str) -> str:
+        return composed(clean(path))
+
+    def _folder(self, ctx: Context) -> "_MemoryFolder":
+        return _MemoryFolder(self._initial | cells.latest(ctx, self._cell))
+
+    async def _change(self, ctx: Context, path: str, change: Change) -> None:
+        def apply(changed: cells.Entries) -> cells.Entries:
+            old = _MemoryFolder(self._initial | changed).text_to_change(path)
+            new = change(old)
+            if len(new.encode()) > self._max_bytes:
+                raise ToolError(wording.TOO_LARGE(path=path, limit=self._max_bytes))
+            # An initial file is stored whole, since a deploy may give it another text.
+            splice = difference(old or "", new) if path in changed else (0, 0, new)
+            return changed | {path: [*changed.get(path, ()), list(splice)]}
+
+        await cells.update(ctx, self._cell, apply)
+
+
+class _MemoryFolder:
+    def __init__(self, files: Mapping[str, Splices]) -> None:
+        self._files = files
+
+    def kind(self, path: str) -> Kind | None:
+        if path in self._files:
+            return "file"
+        return "folder" if path == "." or self.entries(path) else None
+
+    def entries(self, path: str) -> dict[str, Kind]:
+        start = within(path, "")
+        rests = (each[len(start) :] for each in self._files if each.startswith(start))
+        return {rest.partition("/")[0]: "folder" if "/" in rest else "file" for rest in rests}
+
+    def read(self, path: str) -> str:
+        if path not in self._files:
+            phrase = wording.NOT_A_FILE if self.kind(path) else wording.NOT_FOUND
+            raise ToolError(phrase(path=path))
+        return _text(self._files[path])
+
+    def text_to_change(self, path: str) -> str | None:
+        for parent in map(str, PurePosixPath(path).parents):
+            if parent in self._files:
+                raise ToolError(wording.NOT_A_FOLDER(path=parent))
+        return self.read(path) if self.kind(path) else None
+
+
+def _text(file: Splices) -> str:
+    text = ""
+    for start, end, replacement in file:
+        text = text[:start] + replacement + text[end:]
+    return text

@@ -1,0 +1,123 @@
+"""Listing, reading and searching a folder, with results that fit a model's context."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+import anyio.from_thread
+
+from adk.toolkits.files import patterns, wording
+from adk.toolkits.files.folder import Folder, Kind, within
+from adk.toolkits.files.text import lines_of
+from graphflow.tools.errors import ToolError
+
+Output = Literal["lines", "files", "count"]
+
+_SKIPPED = {".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"}
+_MAX_MATCH_LENGTH = 500
+
+
+class Reading:
+    """One call of a tool that reads. It runs in a worker thread."""
+
+    def __init__(self, folder: Folder, max_chars: int) -> None:
+        self._folder, self._max_chars = folder, max_chars
+        self._unread: list[str] = []
+
+    def ls(self, path: str) -> str:
+        """A folder's entries."""
+        if self._kind(path) == "file":
+            return path
+        entries = sorted(self._folder.entries(path).items())
+        names = (name if kind == "file" else f"{name}/" for name, kind in entries)
+        return self._listing(names, wording.EMPTY())
+
+    def read(self, path: str, offset: int, limit: int) -> str:
+        """Numbered lines, and where to read on."""
+        lines = lines_of(self._folder.read(path))
+        if not lines:
+            return wording.EMPTY()
+        if offset > len(lines):
+            raise ToolError(wording.PAST_THE_END(path=path, total=len(lines)))
+        wanted = enumerate(lines[offset - 1 : offset - 1 + limit], offset)
+        shown, _ = self._fitting(f"{n}\t{_cut(line, self._max_chars)}" for n, line in wanted)
+        if (following := offset + len(shown)) <= len(lines):
+            shown.append(wording.MORE_LINES(total=len(lines), offset=following))
+        return "\n".join(shown)
+
+    def glob(self, pattern: str, path: str) -> str:
+        """The files that fit a glob."""
+        return self._listing(self._files(path, pattern), wording.NO_MATCHES())
+
+    def grep(self, pattern: str, path: str, glob: str, output: Output, ignore_case: bool) -> str:
+        """The lines that match, their files, or their number in each file."""
+        matches = patterns.regex(pattern, ignore_case=ignore_case)
+
+        def results() -> Iterator[str]:
+            for file, text in self._texts(path, glob):
+                found = [(n, line) for n, line in enumerate(lines_of(text), 1) if matches(line)]
+                if output == "lines":
+                    yield from (f"{file}:{n}:{_cut(line, _MAX_MATCH_LENGTH)}" for n, line in found)
+                elif found:
+                    yield file if output == "files" else f"{file}:{len(found)}"
+
+        return self._listing(results(), wording.NO_MATCHES())
+
+    def _kind(self, path: str) -> Kind:
+        if kind := self._folder.kind(path):
+            return kind
+        raise ToolError(wording.NOT_FOUND(path=path))
+
+    def _texts(self, path: str, glob: str) -> Iterator[tuple[str, str]]:
+        if self._kind(path) == "file":
+            yield path, self._folder.read(path)
+            return
+        for file in self._files(path, glob):
+            try:
+                yield file, self._folder.read(file)
+            except ToolError:
+                self._unread.append(file)
+
+    def _files(self, top: str, glob: str) -> Iterator[str]:
+        """Links to folders are not followed, so a circle of them ends and no file comes twice."""
+        if self._kind(top) == "file":
+            raise ToolError(wording.NOT_A_FOLDER(path=top))
+        fits, pending = patterns.glob(glob or "*"), [top]
+        while pending:
+            folder = pending.pop()
+            try:
+                entries = sorted(self._folder.entries(folder).items())
+            except ToolError:
+                self._unread.append(folder)
+                continue
+            beneath = []
+            for name, kind in entries:
+                anyio.from_thread.check_cancelled()
+                path = within(folder, name)
+                if kind == "folder" and name not in _SKIPPED:
+                    beneath.append(path)
+                elif kind == "file" and (fits(path.removeprefix(f"{top}/")) or fits(path)):
+                    yield path
+            pending += reversed(beneath)
+
+    def _listing(self, lines: Iterable[str], nothing: str) -> str:
+        shown, more = self._fitting(lines)
+        notes = [wording.MORE_RESULTS()] if more else []
+        if self._unread:
+            notes.append(wording.NOT_SEARCHED(count=len(self._unread), path=self._unread[0]))
+        return "\n".join((shown or [nothing]) + notes)
+
+    def _fitting(self, lines: Iterable[str]) -> tuple[list[str], bool]:
+        """As many lines as fit, but at least one, and whether any are left."""
+        shown: list[str] = []
+        room = self._max_chars
+        for line in lines:
+            room -= len(line) + 1
+            if room < 0 and shown:
+                return shown, True
+            shown.append(line)
+        return shown, False
+
+
+def _cut(line: str, length: int) -> str:
+    over = len(line) - length
+    return line[:length] + wording.LINE_CUT(count=over) if over > 0 else line

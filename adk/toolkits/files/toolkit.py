@@ -1,0 +1,117 @@
+"""The six file tools, over any folder."""
+
+from abc import ABC, abstractmethod
+from functools import partial
+from typing import Annotated
+
+from pydantic import Field
+
+from adk.agents.handler import Handler
+from adk.toolkits.files import wording
+from adk.toolkits.files.folder import Change, Folder, clean
+from adk.toolkits.files.reading import Output, Reading
+from adk.toolkits.files.text import edited, rewritten
+from adk.toolkits.options import check_limits
+from graphflow.runtime.context import Context
+from graphflow.tools.errors import ToolError
+from graphflow.tools.execution import Approval
+from graphflow.tools.tool import Tool
+
+Positive = Annotated[int, Field(ge=1)]
+Pattern = Annotated[str, Field(max_length=2000)]
+
+
+class Files(Handler, ABC):
+    """Gives an agent ls, read_file, glob and grep, and write_file and edit_file."""
+
+    def __init__(self, *, read_only: bool, approval: Approval, max_chars: int) -> None:
+        check_limits(max_chars=max_chars)
+        self._max_chars = max_chars
+        # Running a change again after a crash does no harm, so an approved one need not ask twice.
+        changing = partial(Tool, approval=approval, idempotent=True)
+        self.tools = [
+            Tool(fn=self._ls, name="ls", description=wording.LS),
+            Tool(fn=self._read_file, name="read_file", description=wording.READ_FILE),
+            Tool(fn=self._glob, name="glob", description=wording.GLOB),
+            Tool(fn=self._grep, name="grep", description=wording.GREP),
+        ]
+        if not read_only:
+            self.tools += [
+                changing(fn=self._write_file, name="write_file", description=wording.WRITE_FILE),
+                changing(fn=self._edit_file, name="edit_file", description=wording.EDIT_FILE),
+            ]
+
+    async def read(self, ctx: Context, path: str) -> str:
+        """A file's exact text, read as a step. Raises StepError."""
+
+        def read(path: str) -> str:
+            return self._folder(ctx).read(self._clean(path))
+
+        return await ctx.step("read_file", read, path)
+
+    async def write(self, ctx: Context, path: str, text: str) -> None:
+        """Make this the file's exact text, as a step. Raises StepError."""
+
+        async def write(ctx: Context, path: str) -> None:
+            await self._change(ctx, self._clean(path), lambda old: text)
+
+        await ctx.step("write_file", write, path)
+
+    @abstractmethod
+    def _folder(self, ctx: Context) -> Folder:
+        """The files as they are now."""
+
+    @abstractmethod
+    async def _change(self, ctx: Context, path: str, change: Change) -> None:
+        """Change a file once, however often this step is cut off and runs again."""
+
+    def _clean(self, path: str) -> str:
+        return clean(path)
+
+    def _reading(self, ctx: Context) -> Reading:
+        return Reading(self._folder(ctx), self._max_chars)
+
+    def _ls(self, ctx: Context, path: str = ".") -> str:
+        return self._reading(ctx).ls(self._clean(path))
+
+    def _read_file(
+        self, ctx: Context, path: str, offset: Positive = 1, limit: Positive = 2000
+    ) -> str:
+        return self._reading(ctx).read(self._clean(path), offset, limit)
+
+    def _glob(self, ctx: Context, pattern: Pattern, path: str = ".") -> str:
+        return self._reading(ctx).glob(pattern, self._clean(path))
+
+    def _grep(
+        self,
+        ctx: Context,
+        pattern: Pattern,
+        path: str = ".",
+        glob: Pattern = "*",
+        output: Output = "lines",
+        ignore_case: bool = False,
+    ) -> str:
+        return self._reading(ctx).grep(pattern, self._clean(path), glob, output, ignore_case)
+
+    async def _write_file(self, ctx: Context, path: str, content: str) -> str:
+        path = self._clean(path)
+        await self._change(ctx, path, lambda old: rewritten(old, content))
+        return wording.WROTE(path=path)
+
+    async def _edit_file(
+        self,
+        ctx: Context,
+        path: str,
+        old_text: Annotated[str, Field(min_length=1)],
+        new_text: str,
+        replace_all: bool = False,
+    ) -> str:
+        path = self._clean(path)
+
+        def edit(text: str | None) -> str:
+            if text is None:
+                raise ToolError(wording.NOT_FOUND(path=path))
+            return edited(text, old_text, new_text, everywhere=replace_all)
+
+        await self._change(ctx, path, edit)
+        return wording.EDITED(path=path)

@@ -1,0 +1,95 @@
+"""A tool that runs shell commands."""
+
+import os
+from collections.abc import Mapping
+
+from adk.agents.handler import Handler
+from adk.toolkits.options import StrPath, check_limits, existing_folder
+from adk.toolkits.process import run_command
+from graphflow.errors import DefinitionError
+from graphflow.runtime.waits import Duration, seconds
+from graphflow.tools.execution import Approval
+from graphflow.tools.tool import Tool
+from graphflow.tools.wording import Phrase
+
+_INHERITED = ("PATH", "HOME", "USER", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR")
+"""The others may hold keys, which a command's output would carry to the model and the journal."""
+
+EXECUTE = Phrase(
+    "Run a shell command, and return what it prints. Each call starts a new shell in the working "
+    "folder, with no input. Background jobs end with the command.",
+    "运行一条 shell 命令并返回其输出。每次调用都在工作目录中启动新的 shell，且没有输入。"
+    "后台任务会随命令一同结束。",
+)
+EXIT_CODE = Phrase("(exit code {code})", "（退出码 {code}）")
+TIMED_OUT = Phrase(
+    "(stopped after {seconds:g} s, before it had finished)",
+    "（命令在 {seconds:g} 秒后仍未完成，已被终止）",
+)
+LEFT_OUT = Phrase("\n({count} bytes left out)\n", "\n（省略了 {count} 字节）\n")
+
+
+class Shell(Handler):
+    """Gives an agent `execute(command)`. It is no sandbox: a command can do all that you can.
+
+    Args:
+        folder: Where each command starts.
+        approval: Whether a command asks first: always, or if a function of the arguments says so.
+        timeout: After this long a command is killed, with its children.
+        max_bytes: Of longer output, the model gets the start and the end.
+        env: Variables besides PATH, HOME, USER, TMPDIR and those of locale and time zone.
+    """
+
+    def __init__(
+        self,
+        folder: StrPath,
+        *,
+        approval: Approval = True,
+        timeout: Duration = 120,
+        max_bytes: int = 30_000,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        if os.name != "posix":
+            raise DefinitionError("Shell needs Linux or macOS. On Windows, run it in WSL.")
+        check_limits(max_bytes=max_bytes)
+        if timeout is None or not seconds(timeout) > 0:
+            raise DefinitionError(f"timeout= must be above zero, not {timeout!r}.")
+        self._folder, self._env = existing_folder(folder), env or {}
+        self._timeout, self._max_bytes = seconds(timeout), max_bytes
+        self.tools = (
+            Tool(
+                fn=self._execute,
+                name="execute",
+                description=EXECUTE,
+                approval=approval,
+                idempotent=False,
+            ),
+        )
+
+    async def _execute(self, command: str) -> str:
+        env = {name: os.environ[name] for name in _INHERITED if name in os.environ} | {**self._env}
+        output = _Output(self._max_bytes)
+        code = await run_command(
+            command, folder=self._folder, env=env, timeout=self._timeout, on_output=output.add
+        )
+        ending = TIMED_OUT(seconds=self._timeout) if code is None else EXIT_CODE(code=code)
+        printed = output.text().removesuffix("\n")
+        return f"{printed}\n{ending}" if printed else ending
+
+
+class _Output:
+    """Keeps the start and the end, however much is printed."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit, self._kept, self._dropped = limit, bytearray(), 0
+
+    def add(self, chunk: bytes) -> None:
+        self._kept += chunk
+        over = max(0, len(self._kept) - self._limit)
+        del self._kept[self._limit // 2 : self._limit // 2 + over]
+        self._dropped += over
+
+    def text(self) -> str:
+        gap = LEFT_OUT(count=self._dropped).encode() if self._dropped else b""
+        middle = self._limit // 2
+        return (self._kept[:middle] + gap + self._kept[middle:]).decode(errors="replace")

@@ -1,0 +1,143 @@
+"""A to-do list whose items can wait for one another."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from typing import Annotated, Any, Literal, NotRequired
+
+from pydantic import Field, with_config
+from typing_extensions import TypedDict
+
+from adk.agents.handler import Handler
+from adk.toolkits import cells
+from graphflow.runtime.context import Context
+from graphflow.tools.errors import ToolError
+from graphflow.tools.tool import Tool
+from graphflow.tools.wording import Phrase
+from graphflow.values.registry import register_own_types
+
+MAX_TODOS = 500
+
+WRITE_TODOS = Phrase(
+    "Add, change or delete items of your to-do list. Send only what is new or changes: a new item "
+    "needs a short `id` of your choice and its `content`. An item cannot be started or completed "
+    "before the items in its `depends_on` are completed.",
+    "添加、修改或删除待办事项。只需发送新增或变化的部分：新事项需要一个自定的简短 `id` 和 "
+    "`content`。`depends_on` 中的事项全部完成后，该事项才能开始或完成。",
+)
+READ_TODOS = Phrase("Show your whole to-do list.", "显示完整的待办清单。")
+PROGRESS = Phrase("{done} of {total} completed.", "已完成 {done} 项，共 {total} 项。")
+READY = Phrase(" Ready to start: {ids}.", "可以开始：{ids}。")
+UNCHANGED = Phrase("{reason} The list is unchanged.", "{reason}清单未作改动。")
+UNKNOWN = Phrase("there is no item {id!r}.", "没有事项 {id!r}。")
+NO_CONTENT = Phrase("the new item {id!r} needs content.", "新事项 {id!r} 缺少 content。")
+CIRCLE = Phrase("these wait for one another: {ids}.", "这些事项互相等待：{ids}。")
+BLOCKED = Phrase("{id!r} has to wait for {ids}.", "{id!r} 必须等待 {ids} 完成。")
+TOO_MANY = Phrase("the list holds at most {limit} items.", "清单最多容纳 {limit} 项。")
+
+
+@dataclass(frozen=True, slots=True)
+class Todo:
+    """One item of an agent's list."""
+
+    id: str
+    content: str
+    status: Literal["pending", "in_progress", "completed"]
+    depends_on: tuple[str, ...]
+
+
+register_own_types(Todo)
+
+
+@with_config(extra="forbid", coerce_numbers_to_str=True)
+class _Item(TypedDict):
+    id: Annotated[str, Field(min_length=1, max_length=64)]
+    content: NotRequired[str | None]
+    status: NotRequired[Literal["pending", "in_progress", "completed", "deleted"] | None]
+    depends_on: NotRequired[list[str] | None]
+
+
+class Todos(Handler):
+    """Gives an agent write_todos and read_todos. Each run of each agent has a list of its own."""
+
+    def __init__(self) -> None:
+        self.tools = (
+            Tool(fn=_write_todos, name="write_todos", description=WRITE_TODOS),
+            Tool(fn=_read_todos, name="read_todos", description=READ_TODOS, inline=True),
+        )
+
+    @staticmethod
+    async def current(ctx: Context) -> list[Todo]:
+        """The list of the agent that this hook or tool belongs to, read as a step."""
+        return await ctx.step("read_todos", _read_todos)
+
+
+def _cell(ctx: Context) -> str:
+    step = ctx._step
+    while step.work.kind != "agent" and step.parent is not None:
+        step = step.parent
+    return f"{step.address}:todos"
+
+
+def _read_todos(ctx: Context) -> list[Todo]:
+    return [
+        Todo(id, item["content"], item["status"], tuple(item["depends_on"]))
+        for id, item in cells.latest(ctx, _cell(ctx)).items()
+    ]
+
+
+async def _write_todos(
+    ctx: Context, todos: Annotated[list[_Item], Field(max_length=MAX_TODOS)]
+) -> str:
+    await cells.update(ctx, _cell(ctx), lambda items: _changed(items, todos))
+    await ctx.emit(_read_todos(ctx))
+    items = cells.latest(ctx, _cell(ctx))
+    done = sum(item["status"] == "completed" for item in items.values())
+    pending = (id for id, item in items.items() if item["status"] == "pending")
+    ready = [id for id in pending if not _awaited(items, id)]
+    return PROGRESS(done=done, total=len(items)) + (READY(ids=", ".join(ready)) if ready else "")
+
+
+def _changed(old: cells.Entries, changes: Sequence[_Item]) -> cells.Entries:
+    """All the changes are made, or none is. So their order does not matter."""
+    items, deleted = dict(old), set()
+    for change in changes:
+        fields: dict[str, Any] = {key: value for key, value in change.items() if value is not None}
+        id = fields.pop("id")
+        if fields.get("status") == "deleted":
+            if items.pop(id, None) is None:
+                raise _refusal(UNKNOWN(id=id))
+            deleted.add(id)
+        else:
+            items[id] = (
+                items.get(id, {"content": "", "status": "pending", "depends_on": []}) | fields
+            )
+    gone = deleted - items.keys()
+    for id, item in items.items():
+        items[id] = item | {"depends_on": [each for each in item["depends_on"] if each not in gone]}
+    _check(items, [id for id in items if items[id] != old.get(id)])
+    return items
+
+
+def _check(items: cells.Entries, changed: Iterable[str]) -> None:
+    if len(items) > MAX_TODOS:
+        raise _refusal(TOO_MANY(limit=MAX_TODOS))
+    try:
+        TopologicalSorter({id: item["depends_on"] for id, item in items.items()}).prepare()
+    except CycleError as error:
+        raise _refusal(CIRCLE(ids=", ".join(error.args[1][1:]))) from None
+    for id in changed:
+        if not items[id]["content"].strip():
+            raise _refusal(NO_CONTENT(id=id))
+        if unknown := [each for each in items[id]["depends_on"] if each not in items]:
+            raise _refusal(UNKNOWN(id=unknown[0]))
+        if items[id]["status"] != "pending" and (awaited := _awaited(items, id)):
+            raise _refusal(BLOCKED(id=id, ids=", ".join(awaited)))
+
+
+def _awaited(items: cells.Entries, id: str) -> list[str]:
+    return [each for each in items[id]["depends_on"] if items[each]["status"] != "completed"]
+
+
+def _refusal(reason: str) -> ToolError:
+    return ToolError(UNCHANGED(reason=reason))
