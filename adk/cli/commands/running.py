@@ -1,0 +1,79 @@
+"""`run`, `resume` and `chat`."""
+
+import os
+import shlex
+import sys
+from argparse import Namespace
+from typing import Any
+
+from adk.cli.backend import open_runner
+from adk.cli.exits import CommandError, Exit
+from adk.cli.loading import open_deps
+from adk.cli.terminal import questions
+from adk.cli.terminal.screen import Screen
+from adk.cli.terminal.session import Session
+from adk.cli.values import as_answer, as_input, read_file
+from adk.runner.result import RunResult
+from adk.stores.store import UNFINISHED
+from graphflow.typecheck import describe, misfit
+
+
+async def run(args: Namespace, screen: Screen) -> Exit:
+    """Start a run, and show it live."""
+    if args.file is not None and args.input is not None:
+        raise CommandError("Give the input as an argument or with --file, not both.")
+    text = args.input if args.file is None else read_file(args.file)
+    async with open_runner(args) as runner, open_deps(args.deps) as deps:
+        value = as_input(text, runner._target.work.input_type, is_json=args.json_input)
+        session = Session(runner, deps, args, screen)
+        return await session.start(value, checkpoint_id=args.id, conversation_id=args.conversation)
+
+
+async def resume(args: Namespace, screen: Screen) -> Exit:
+    """Go on with a run that paused, failed, crashed or was cancelled."""
+    async with open_runner(args, must_exist=True) as runner, open_deps(args.deps) as deps:
+        answers = _answers(args, await runner.read(args.id))
+        return await Session(runner, deps, args, screen).resume(args.id, answers)
+
+
+async def chat(args: Namespace, screen: Screen) -> Exit:
+    """Talk to an agent. Each line is a run in one conversation."""
+    id = args.conversation or os.urandom(6).hex()
+    async with open_runner(args) as runner, open_deps(args.deps) as deps:
+        if misfit("", takes := runner._target.work.input_type):
+            raise CommandError(f"{args.target} takes {describe(takes)}, not text. Use `run`.")
+        session, code = Session(runner, deps, args, screen), Exit.OK
+        screen.note(f"Ctrl-D leaves. To come back, add --conversation {shlex.quote(id)}", "dim")
+        for unfinished in await runner.list_runs(status=UNFINISHED, conversation_id=id):
+            code = await session.resume(unfinished.checkpoint_id, {})
+        # A script's later lines may build on a turn that failed. A person can see that it did.
+        while code == Exit.OK or (code != Exit.PAUSED and sys.stdin.isatty()):
+            try:
+                line = screen.ask("> ").removeprefix("\ufeff").strip()
+            except EOFError:
+                break
+            if line:
+                code = await session.start(line, conversation_id=id)
+        return code
+
+
+def _answers(args: Namespace, stored: RunResult[Any]) -> dict[str, Any]:
+    if not args.approve and args.reject is None and args.answer is None:
+        if args.pause is not None:
+            raise CommandError("--pause needs --approve, --reject or --answer.")
+        return {}
+    pauses = list(filter(questions.is_for_a_person, stored.interrupts))
+    chosen = [pause for pause in pauses if args.pause in (None, pause.id)]
+    if not pauses:
+        raise CommandError(f"Run {args.id!r} is {stored.status}, and waits for no answer.")
+    if len(chosen) != 1:
+        listing = "".join(f"\n  {pause.id}  {questions.describe(pause)}" for pause in pauses)
+        raise CommandError(f"Choose one of the run's open pauses with --pause:{listing}")
+    [pause] = chosen
+    if args.answer is not None:
+        return {pause.id: as_answer(args.answer, pause.answer_schema)}
+    if pause.kind != "approval":
+        raise CommandError(
+            f"The pause is no approval, so use --answer. {questions.describe(pause)}"
+        )
+    return {pause.id: {"reason": args.reject} if args.reject else args.approve}

@@ -1,0 +1,47 @@
+"""Running one command."""
+
+import inspect
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+
+import anyio
+
+from adk.cli.exits import CommandError, Exit
+from adk.cli.loading import import_all
+from adk.cli.parser import build_parser
+from adk.cli.terminal.screen import Screen
+from adk.errors import CheckpointExistsError, CheckpointNotFoundError, RunConflictError
+from graphflow.errors import InvalidAnswerError
+
+_REFUSALS = (
+    CommandError,
+    CheckpointExistsError,
+    CheckpointNotFoundError,
+    InvalidAnswerError,
+    RunConflictError,
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command that `arguments` or the process's own give, and return its exit code."""
+    args = build_parser().parse_args(arguments)
+    screen = Screen(sys.stdout, sys.stderr)
+    try:
+        with redirect_stdout(sys.stderr):  # What a user's code prints is no part of the result.
+            if inspect.iscoroutinefunction(args.command):
+                import_all(args)
+                code: Exit = anyio.run(args.command, args, screen)
+            else:
+                code = args.command(args, screen)
+    except KeyboardInterrupt:
+        code = Exit.STOPPED
+    except BrokenPipeError:
+        # A reader such as `head` has had enough. Python would complain as it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = Exit.FAILED
+    except Exception as error:
+        screen.error(error)
+        code = Exit.REFUSED if isinstance(error, _REFUSALS) else Exit.FAILED
+    return int(code)

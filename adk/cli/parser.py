@@ -1,0 +1,140 @@
+"""The commands and their options."""
+
+from argparse import Action, ArgumentParser, _SubParsersAction
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, get_args
+
+from adk.cli import backend
+from adk.cli.commands import new, running, runs, services, wiring
+from adk.cli.values import between, duration, identifier
+from adk.runner.archive import MAX_PAGE
+from adk.runner.control import When
+from adk.stores.store import Status
+
+_TARGET = "an agent, graph or function, as module:attribute or file.py:attribute"
+_EXITS = "Exit codes: 0 done, 1 failed, 2 refused, 3 paused, 4 cancelled, 130 stopped by Ctrl-C."
+_Part = Callable[[ArgumentParser], object]
+
+
+def build_parser() -> ArgumentParser:
+    """The parser of the whole command. Its result has the function to call as `command`."""
+    parser = ArgumentParser(
+        prog="graphflow", description="Check, run and serve agents and graphs.", epilog=_EXITS
+    )
+    parser.add_argument(
+        "--version", action="version", version=f"graphflow {version('graphflow-adk')}"
+    )
+    group = parser.add_subparsers(metavar="COMMAND", required=True)
+
+    _add(group, "new", new.new).add_argument("folder", metavar="DIR", type=Path)
+    _add(group, "check", wiring.check, _target, _json)
+    option = _add(group, "draw", wiring.draw, _target).add_argument
+    option("--format", choices=("mermaid", "svg"), help="default: by FILE's name, or mermaid")
+    option("-o", "--output", metavar="FILE", type=Path, help="default: standard output")
+
+    option = _add(group, "run", running.run, _target, _conversation, _session, _json).add_argument
+    _optional(option("input", metavar="[INPUT]", help="text if the target takes it, or else JSON"))
+    option("-f", "--file", help="read the input from a file, or from standard input for -")
+    option("--json-input", action="store_true", help="the input is JSON, though text would fit")
+    option("--id", type=identifier, help="the run's checkpoint id (default: a new one)")
+    _add(group, "chat", running.chat, _target, _conversation, _session).set_defaults(json=False)
+    _add(group, "resume", running.resume, _target, _id, _answer, _session, _json)
+
+    text = "List, show, fork, cancel and prune stored runs, or send one an event."
+    stored = group.add_parser("runs", help=text, description=text)
+    _add_runs(stored.add_subparsers(metavar="COMMAND", required=True))
+
+    _add(group, "worker", services.worker, _service)
+    option = _add(group, "serve", services.serve, _service).add_argument
+    option("--host", default="127.0.0.1", help=f"any other needs ${services.TOKEN_VARIABLE}")
+    option("--port", type=between(0, 65535), default=8000, help="0 picks one (default: 8000)")
+    option("--auth", metavar="MODULE:ATTRIBUTE", help="a function that says who a request is from")
+    option("--allow-host", action="append", default=[], metavar="HOST", help="may repeat")
+    option("--allow-origin", action="append", default=[], metavar="ORIGIN", help="may repeat")
+    return parser
+
+
+def _add_runs(group: "_SubParsersAction[ArgumentParser]") -> None:
+    store = backend.add_options
+    option = _add(group, "list", runs.list_runs, _conversation, store, _json).add_argument
+    option("--status", action="append", choices=get_args(Status), help="may repeat")
+    option("--limit", type=between(1, MAX_PAGE), default=50, help="default: 50")
+    option("--cursor", help="go on after the run that has this cursor")
+    _add(group, "show", runs.show, _id, store, _json)
+    option = _add(group, "fork", runs.fork, _id, store).add_argument
+    _optional(option("new_id", metavar="[NEW_ID]", type=identifier, help="default: a new one"))
+    option("--at", metavar="STEP", help="the address of the first step to run again")
+    option = _add(group, "cancel", runs.cancel, _id, store).add_argument
+    option("--when", choices=get_args(When), default="now", help="default: now")
+    option("--timeout", type=duration, metavar="TIME", help="how long to wait for that point")
+    option = _add(group, "send", runs.send, _id, store).add_argument
+    option("name", metavar="NAME", type=identifier)
+    _optional(option("value", metavar="[JSON]", default="null"))
+    option = _add(group, "prune", runs.prune, store).add_argument
+    option("--older-than", type=duration, metavar="TIME", required=True, help="such as 30d")
+
+
+def _add(
+    group: "_SubParsersAction[ArgumentParser]", name: str, fn: Callable[..., Any], *parts: _Part
+) -> ArgumentParser:
+    parser = group.add_parser(name, help=fn.__doc__, description=fn.__doc__, allow_abbrev=False)
+    parser.set_defaults(command=fn)
+    for add_part in parts:
+        add_part(parser)
+    return parser
+
+
+def _optional(argument: Action) -> None:
+    """With nargs="?", argparse would not find the argument after an option."""
+    argument.required = False
+
+
+def _target(parser: ArgumentParser) -> None:
+    parser.add_argument("target", metavar="TARGET", help=_TARGET)
+
+
+def _id(parser: ArgumentParser) -> None:
+    parser.add_argument("id", metavar="ID", type=identifier, help="the run's checkpoint id")
+
+
+def _json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def _conversation(parser: ArgumentParser) -> None:
+    parser.add_argument("--conversation", metavar="ID", type=identifier, help="a conversation's id")
+
+
+def _deps(parser: ArgumentParser) -> None:
+    backend.add_options(parser)
+    parser.add_argument(
+        "--deps", metavar="MODULE:ATTRIBUTE", help="ctx.deps, or a function that makes it"
+    )
+
+
+def _session(parser: ArgumentParser) -> None:
+    _deps(parser)
+    option = parser.add_argument
+    option("--wait", action="store_true", help="sit out timers and events")
+    option("--timeout", type=duration, metavar="TIME", help="fail after this long, such as 90s")
+    option("--actor", type=identifier, help="who answers, for the run's history")
+    option("--no-input", action="store_true", help="leave pauses open, even at a terminal")
+    option("-q", "--quiet", action="store_true", help="show no progress")
+
+
+def _answer(parser: ArgumentParser) -> None:
+    option = parser.add_mutually_exclusive_group().add_argument
+    option("--approve", action="store_true", help="let the tool run")
+    option("--reject", metavar="REASON", nargs="?", const="", help="do not let it run")
+    option("--answer", metavar="VALUE", help="text if the pause asks for text, or else JSON")
+    parser.add_argument("--pause", metavar="ID", help="the pause to answer, if several are open")
+
+
+def _service(parser: ArgumentParser) -> None:
+    _deps(parser)
+    option = parser.add_argument
+    option("targets", metavar="TARGET", nargs="+", help=_TARGET)
+    option("--concurrency", type=between(1, 10**6), default=100, help="runs at once (default: 100)")
+    option("--drain", type=duration, default="30s", metavar="TIME", help="to finish in, on a stop")

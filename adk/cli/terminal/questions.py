@@ -1,0 +1,98 @@
+"""Pauses, described and answered at the prompt."""
+
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import Any
+
+from adk.cli.exits import CommandError
+from adk.cli.terminal.screen import Screen, as_text, to_json
+from adk.cli.values import as_answer, as_json, asks_for_text, resolve
+from graphflow.runtime.signals import Interrupt
+from graphflow.values.schema import schema_violation
+
+_YES, _NO = ("y", "yes"), ("n", "no")
+
+
+def local(moment: datetime) -> str:
+    """A time, in the machine's zone."""
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def is_for_a_person(pause: Interrupt) -> bool:
+    """Whether it takes an answer, and is no timer or event."""
+    return pause.kind not in ("timer", "event")
+
+
+def describe(pause: Interrupt) -> str:
+    """What a pause waits for. Nothing is cut short, since a person may approve it."""
+    until = f" until {local(pause.wake_at)}" if pause.wake_at else ""
+    match pause.kind:
+        case "timer":
+            return f"Sleeping{until}."
+        case "event":
+            return f"Waiting for the event {pause.info['event']!r}{until}."
+        case "approval":
+            return f"Approval needed{until}: {pause.info.tool} {to_json(pause.info.arguments)}"
+        case "unknown_outcome":
+            call = f"{pause.info.tool} {to_json(pause.info.arguments)}"
+            return f"This call was cut off, and may have taken effect: {call}"
+    return f"Answer needed{until}: {as_text(pause.info)}"
+
+
+def ask(screen: Screen, pause: Interrupt) -> Any:
+    """Ask until the answer fits. Raise EOFError if the person leaves it for later."""
+    screen.note(describe(pause), "bold")
+    schema = pause.answer_schema or {}
+    question = {"approval": _approval, "unknown_outcome": _outcome}.get(pause.kind, _input)
+    while True:
+        try:
+            answer = question(screen.ask, schema)
+            if (reason := schema_violation(answer, schema)) is None:
+                return answer
+            screen.note(f"That does not fit: {reason}.", "red")
+        except CommandError as error:
+            screen.note(str(error), "red")
+
+
+def _approval(ask: Callable[[str], str], schema: Mapping[str, Any]) -> Any:
+    choice = ask("[y]es, [n]o, [e]dit the arguments, or [l]ater? ").strip().lower()
+    if choice in _YES:
+        return True
+    if choice in _NO:
+        reason = ask("A reason for the model, if any: ").strip()
+        return {"reason": reason} if reason else False
+    if choice in ("e", "edit"):
+        return {"arguments": as_json(ask("All the arguments, as JSON: "))}
+    raise _otherwise(choice, "y, n, e or l")
+
+
+def _outcome(ask: Callable[[str], str], schema: Mapping[str, Any]) -> Any:
+    choice = ask("[r]un it again, say it is [d]one, or [l]ater? ").strip().lower()
+    if choice in ("r", "run"):
+        return {"rerun": True}
+    if choice in ("d", "done"):
+        return {"result": as_json(ask("Its result, as JSON: "))}
+    raise _otherwise(choice, "r, d or l")
+
+
+def _input(ask: Callable[[str], str], schema: Mapping[str, Any]) -> Any:
+    if schema.get("type") == "boolean":
+        choice = ask("[y]es, [n]o, or [l]ater? ").strip().lower()
+        if choice in _YES + _NO:
+            return choice in _YES
+        raise _otherwise(choice, "y, n or l")
+    if schema.get("type") == "null":
+        ask("Press Enter to go on. ")
+        return None
+    shape = resolve(schema)
+    if choices := shape.get("enum"):
+        wanted = f"One of {', '.join(map(as_text, choices))}"
+    elif fields := shape.get("properties"):
+        wanted = f"JSON with {', '.join(fields)}"
+    else:
+        wanted = "Your answer" if asks_for_text(schema) else f"JSON {shape.get('type', 'value')}"
+    return as_answer(ask(f"{wanted}: "), schema)
+
+
+def _otherwise(choice: str, choices: str) -> Exception:
+    return EOFError() if choice in ("l", "later") else CommandError(f"Type {choices}.")

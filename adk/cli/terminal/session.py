@@ -1,0 +1,133 @@
+"""Taking a run as far as it will go in a terminal."""
+
+import shlex
+import sys
+from argparse import Namespace
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager, suppress
+from typing import Any, Unpack
+
+import anyio
+
+from adk.cli import backend
+from adk.cli.exits import Exit
+from adk.cli.terminal import questions
+from adk.cli.terminal.live import Live
+from adk.cli.terminal.screen import Screen, as_text
+from adk.runner.options import RunOptions, StartOptions
+from adk.runner.result import RunResult
+from adk.runner.runner import Runner
+from adk.runner.streamed import RunStream
+from graphflow.errors import CheckpointMismatchError, InvalidAnswerError
+from graphflow.messages.message import Message
+
+_EXITS = {"completed": Exit.OK, "interrupted": Exit.PAUSED, "cancelled": Exit.CANCELLED}
+_OPTIONS = {"approval": ["--approve"], "unknown_outcome": ["--answer", "JSON"]}
+_Opening = AbstractAsyncContextManager[RunStream[Any]]
+
+
+class Session:
+    """Shows a run live, asks what it needs to know, and says how to go on with it."""
+
+    def __init__(self, runner: Runner[Any], deps: Any, args: Namespace, screen: Screen) -> None:
+        self._runner, self._args, self._screen = runner, args, screen
+        self._options: RunOptions = {"deps": deps, "wait": args.wait, "timeout": args.timeout}
+        self._asks = sys.stdin.isatty() and not args.no_input
+        self._live = Live(screen)
+
+    async def start(self, value: Any, **options: Unpack[StartOptions]) -> Exit:
+        """Start a run."""
+        return await self._see_through(self._runner.stream(value, **{**self._options, **options}))
+
+    async def resume(self, checkpoint_id: str, answers: Mapping[str, Any]) -> Exit:
+        """Go on with a stored run."""
+        return await self._see_through(self._resuming(checkpoint_id, answers))
+
+    def _resuming(self, checkpoint_id: str, answers: Mapping[str, Any]) -> _Opening:
+        return self._runner.stream_resume(
+            checkpoint_id, answers, actor=self._args.actor, **self._options
+        )
+
+    async def _see_through(self, opening: _Opening) -> Exit:
+        result = await self._follow(opening)
+        while result is not None and (answers := self._ask(result)):
+            try:
+                result = await self._follow(self._resuming(result.checkpoint_id, answers))
+            except InvalidAnswerError as error:  # Too late, or refused by the type's own checks.
+                self._screen.error(error)
+                result = await self._follow(self._resuming(result.checkpoint_id, {}))
+        return Exit.FAILED if result is None else self._report(result)
+
+    async def _follow(self, opening: _Opening) -> RunResult[Any] | None:
+        """Show one stretch of the run. Return None if it fails."""
+        self._live = Live(self._screen)
+        async with opening as run:
+            try:
+                async for event in run:
+                    if not self._args.quiet:
+                        self._live.show(event)
+                return await run.result()
+            except anyio.get_cancelled_exc_class():
+                self._advise(run.checkpoint_id, "was stopped. To go on")
+                raise
+            except (InvalidAnswerError, CheckpointMismatchError):
+                raise  # These leave the run as it was.
+            except Exception as error:
+                self._screen.error(error)
+                self._advise(run.checkpoint_id, "failed. To try that step again")
+                if self._args.json:
+                    self._screen.json(_as_data(await self._runner.read(run.checkpoint_id)))
+                return None
+
+    def _ask(self, result: RunResult[Any]) -> dict[str, Any]:
+        answers = {}
+        if self._asks and result.status == "interrupted":
+            try:
+                for pause in filter(questions.is_for_a_person, result.interrupts):
+                    answers[pause.id] = questions.ask(self._screen, pause)
+            except EOFError:
+                self._asks = False
+            except KeyboardInterrupt:
+                self._advise(result.checkpoint_id, "is paused. To go on")
+                raise
+        return answers
+
+    def _report(self, result: RunResult[Any]) -> Exit:
+        if self._args.json:
+            self._screen.json(_as_data(result))
+        elif result.status == "completed" and result.output is not None:
+            output = result.output
+            text = output.text if isinstance(output, Message) else as_text(output, 2)
+            if not (self._screen.is_one and text == self._live.last_said):
+                self._screen.result(text)
+        if result.status == "cancelled":
+            self._advise(result.checkpoint_id, "was cancelled. To go on")
+        elif result.status == "interrupted":
+            self._list_pauses(result)
+        return _EXITS[result.status]
+
+    def _list_pauses(self, result: RunResult[Any]) -> None:
+        self._screen.note(f"Run {result.checkpoint_id} is paused.", "yellow")
+        for pause in result.interrupts:
+            options = ["--wait"]
+            if questions.is_for_a_person(pause):
+                options = ["--pause", pause.id, *_OPTIONS.get(pause.kind, ["--answer", "VALUE"])]
+            self._screen.note(questions.describe(pause))
+            self._suggest(result.checkpoint_id, *options)
+
+    def _advise(self, checkpoint_id: str, news: str) -> None:
+        with suppress(BrokenPipeError):
+            self._screen.note(f"Run {checkpoint_id} {news}:", "yellow")
+            self._suggest(checkpoint_id)
+
+    def _suggest(self, checkpoint_id: str, *options: str) -> None:
+        args = self._args
+        deps = ["--deps", args.deps] if args.deps else []
+        words = [args.target, checkpoint_id, *options, *deps, *backend.as_arguments(args)]
+        self._screen.note(f"  graphflow resume {shlex.join(words)}")
+
+
+def _as_data(result: RunResult[Any]) -> dict[str, Any]:
+    names = ("checkpoint_id", "status", "stop_reason", "output", "interrupts", "usage")
+    error = result.error and {"type_name": result.error.type_name, "message": result.error.message}
+    return {name: getattr(result, name) for name in names} | {"error": error}

@@ -1,0 +1,107 @@
+"""From what a person types to a value."""
+
+import re
+import sys
+from argparse import ArgumentTypeError
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+from pydantic_core import from_json
+
+from adk.cli.exits import CommandError
+from adk.runner.options import checked_id
+from graphflow.errors import InvalidValueError
+from graphflow.runtime.records import MAX_RECORD_BYTES
+from graphflow.typecheck import describe, misfit, substitute
+from graphflow.values.schema import explain
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_DURATION = re.compile(r"(\d{1,4}(?:\.\d+)?) ?([smhdw])", re.IGNORECASE)
+
+
+def duration(text: str) -> timedelta:
+    """An argument such as 90s, 15m, 2h, 30d or 1w."""
+    if not (found := _DURATION.fullmatch(text)):
+        raise ArgumentTypeError(f"{text!r} is no duration. Write it as 90s, 15m, 2h, 30d or 1w.")
+    return timedelta(seconds=float(found[1]) * _UNITS[found[2].lower()])
+
+
+def identifier(text: str) -> str:
+    """An argument that is an id or a name."""
+    try:
+        return checked_id(text, "it")
+    except InvalidValueError as error:
+        raise ArgumentTypeError(str(error)) from None
+
+
+def between(least: int, most: int) -> Callable[[str], int]:
+    """The reader of an argument that is a whole number in this range."""
+
+    def number(text: str) -> int:
+        if not least <= int(text) <= most:
+            raise ArgumentTypeError(f"{text} is not from {least} to {most}.")
+        return int(text)
+
+    return number
+
+
+def read_file(name: str) -> str:
+    """The text of a UTF-8 file, or of standard input for "-"."""
+    try:
+        source = sys.stdin.fileno() if name == "-" else Path(name)
+        with open(source, encoding="utf-8-sig", closefd=name != "-") as file:
+            text = file.read(MAX_RECORD_BYTES + 1)
+    except OSError as error:
+        raise CommandError(f"Cannot read {name}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise CommandError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
+    if len(text) > MAX_RECORD_BYTES:
+        raise CommandError(f"{name} is over {MAX_RECORD_BYTES >> 20} MiB. Pass its name instead.")
+    return text
+
+
+def as_input(text: str | None, declared: Any, *, is_json: bool = False) -> Any:
+    """A run's input: the text itself if the target takes text, and else that text as JSON."""
+    declared = substitute(declared, {})
+    if text is None and misfit(None, declared):
+        raise CommandError(f"Give an input: {_wanted(declared)}.")
+    if text is None or (not is_json and not misfit("", declared)):
+        return text
+    try:
+        return TypeAdapter(declared).validate_json(text)
+    except ValueError as error:
+        raise CommandError(
+            f"The input must be JSON that fits {describe(declared)}. {explain(error)}."
+        ) from None
+
+
+def as_answer(text: str, schema: Mapping[str, Any] | None) -> Any:
+    """An answer: the text itself if the pause asks for text, and else that text as JSON."""
+    return text if asks_for_text(schema or {}) else as_json(text)
+
+
+def as_json(text: str) -> Any:
+    """Parse JSON."""
+    try:
+        return from_json(text.encode("utf-8", "replace"), allow_inf_nan=False)
+    except ValueError as error:
+        raise CommandError(f"That is not JSON: {error}. Text needs double quotes.") from None
+
+
+def asks_for_text(schema: Mapping[str, Any]) -> bool:
+    """Whether every answer that fits is a string."""
+    return bool(resolve(schema).get("type") == "string")
+
+
+def resolve(schema: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A schema, or the definition that it only refers to."""
+    name = schema.get("$ref", "").removeprefix("#/$defs/")
+    found: Mapping[str, Any] = schema.get("$defs", {}).get(name, schema)
+    return found
+
+
+def _wanted(declared: Any) -> str:
+    return f"JSON that fits {describe(declared)}" if misfit("", declared) else "some text"
