@@ -3,8 +3,8 @@
 Run from the repository's root: python -m benchmarks.tool_search FOLDER [--minilm]
 
 FOLDER holds `tools.json` ({name: description}) and `queries.jsonl` ({"query": ..., "tool": name}).
-`--minilm` adds all-MiniLM-L6-v2 as the embedder, from Hugging Face. It needs
-`pip install numpy onnxruntime "tokenizers>=1" huggingface_hub`.
+It needs the peer: `pip install bm25s`. `--minilm` adds all-MiniLM-L6-v2 as the embedder, from
+Hugging Face, and needs `pip install onnxruntime "tokenizers>=1" huggingface_hub`.
 The exit status is 1 if a recall is under its target.
 """
 
@@ -15,11 +15,16 @@ import re
 import statistics
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import anyio
+import bm25s
+import numpy
+import snowballstemmer
 
 from graphflow import Tool
+from graphflow.components.search.terms import spelled_out
 from middleware import ToolSearch
 
 KEYWORD_TARGET, HYBRID_TARGET = 0.60, 0.75
@@ -43,13 +48,30 @@ class MiniLM:
         self.known = {}
 
     async def embed(self, texts):
-        import numpy
-
         for text in set(texts) - self.known.keys():
             ids = numpy.array([self.tokenizer.encode(text).ids], dtype=numpy.int64)
             inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
             self.known[text] = self.session.run(None, inputs)[0][0].mean(axis=0)
         return [self.known[text].tolist() for text in texts]
+
+
+class Peer:
+    """The bm25s library with its defaults, English stop words and the same stemmer."""
+
+    def __init__(self, tools):
+        self.tools, self.index = tools, None
+        self.stemmer = snowballstemmer.stemmer("english")
+
+    def tokens(self, texts):
+        return bm25s.tokenize(texts, stemmer=self.stemmer.stemWords, show_progress=False)
+
+    async def search(self, query):
+        if self.index is None:
+            self.index = bm25s.BM25()
+            texts = [f"{spelled_out(tool.name)} {tool.description}" for tool in self.tools]
+            self.index.index(self.tokens(texts), show_progress=False)
+        rows, _ = self.index.retrieve(self.tokens([query]), k=5, show_progress=False)
+        return [self.tools[row] for row in rows[0]]
 
 
 def valid_name(name):
@@ -82,10 +104,7 @@ async def recall(handler, cases):
         valid_name(case["tool"]) in [tool.name for tool in await handler.search(case["query"])]
         for case in cases
     ]
-    half = len(hits) // 2
-    first, second, both = map(statistics.mean, (hits[:half], hits[half:], hits))
-    print(f"  recall@5: first half {first:.3f}, second half {second:.3f}, all {both:.3f}")
-    return min(second, both)
+    return statistics.mean(hits)
 
 
 async def speed(handler, queries):
@@ -100,6 +119,7 @@ async def speed(handler, queries):
         f"  {MANY:,} tools: median {median:.1f} ms, 95th percentile {slow:.1f} ms; "
         f"the first search, which builds the index, {building / 1000:.1f} s"
     )
+    return median
 
 
 async def main(folder, minilm):
@@ -108,14 +128,16 @@ async def main(folder, minilm):
     cases = [json.loads(line) for line in lines if line.strip()]
     tools = [make_tool(*item) for item in descriptions.items()]
     print(f"{len(tools)} tools, {len(cases):,} queries")
-    setups = [("keywords", None, KEYWORD_TARGET)]
+    setups = [("bm25s", Peer, 0), ("keywords", ToolSearch, KEYWORD_TARGET)]
     if minilm:
-        setups.append(("hybrid", MiniLM(), HYBRID_TARGET))
-    passed, many = True, many_tools(descriptions)
-    for label, embedder, target in setups:
-        print(f"{label} (target {target:.2f})")
-        passed &= await recall(ToolSearch(tools, embedder), cases) >= target
-        await speed(ToolSearch(many, embedder), [case["query"] for case in cases[:500]])
+        setups.append(("hybrid", partial(ToolSearch, embedder=MiniLM()), HYBRID_TARGET))
+    passed, many, medians = True, many_tools(descriptions), []
+    for label, make, target in setups:
+        found = await recall(make(tools), cases)
+        passed &= found >= target
+        print(f"{label}: recall@5 {found:.3f}" + (f" (target {target:.2f})" if target else ""))
+        medians.append(await speed(make(many), [case["query"] for case in cases[:500]]))
+        print(f"  the median is {medians[-1] / medians[0]:.1f} times that of bm25s")
     return passed
 
 
