@@ -24,8 +24,8 @@ _DURATION = re.compile(r"(\d{1,4}(?:\.\d+)?) ?([smhdw])", re.IGNORECASE)
 
 def duration(text: str) -> timedelta:
     """An argument such as 90s, 15m, 2h, 30d or 1w."""
-    if not (found := _DURATION.fullmatch(text)):
-        raise ArgumentTypeError(f"{text!r} is no duration. Write it as 90s, 15m, 2h, 30d or 1w.")
+    if not (found := _DURATION.fullmatch(text)) or not float(found[1]):
+        raise ArgumentTypeError(f"{text!r} is no time above zero. Write it as 90s, 15m, 2h or 30d.")
     return timedelta(seconds=float(found[1]) * _UNITS[found[2].lower()])
 
 
