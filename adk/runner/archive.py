@@ -5,23 +5,21 @@ from collections.abc import Collection
 from datetime import timedelta
 from typing import Any, get_args
 
-import anyio
-
 from adk.errors import CheckpointNotFoundError, RunConflictError
 from adk.runner.answers import as_data, check_event
-from adk.runner.claim import claiming
+from adk.runner.claim import claiming, creating
 from adk.runner.control import Control, When
 from adk.runner.conversation import Conversation
 from adk.runner.options import checked_id
 from adk.runner.result import StepRecord
 from adk.runner.stored import StoredRun
-from adk.stores.store import UNFINISHED, Ending, RunInfo, Status, Store
+from adk.stores.store import UNFINISHED, RunInfo, Status, Store
 from graphflow.errors import InvalidAnswerError, InvalidValueError
 from graphflow.messages.message import Message
 from graphflow.runtime.address import is_within
 from graphflow.runtime.records import encode
 from graphflow.runtime.run import Clock, system_clock, to_millis
-from graphflow.runtime.waits import Duration, seconds
+from graphflow.runtime.waits import Duration, checked_seconds
 
 MAX_PAGE = 1000
 
@@ -88,9 +86,9 @@ class Archive:
         """
         if when not in get_args(When):
             raise InvalidValueError(f"when= is one of {', '.join(get_args(When))}, not {when!r}.")
+        limit = None if timeout is None else checked_seconds(timeout, "timeout=", InvalidValueError)
         if await self.status(checkpoint_id) not in UNFINISHED:
             return False
-        limit = None if timeout is None else seconds(timeout)
         await self._post(checkpoint_id, {"cancel": when, "timeout": limit})
         await self._cancel_if_idle(checkpoint_id)
         return True
@@ -101,25 +99,11 @@ class Archive:
         Resume the copy to go on from there. It adds nothing to the original's conversation.
         """
         stored = await StoredRun.read(self.store, checked_id(checkpoint_id))
-        kept = list(stored.raw[: _fork_point(stored, at)])
-        now = self._clock()
-        for record in (
-            {"type": "fork", "key": os.urandom(16).hex(), "from": checkpoint_id},
-            {"type": "end", "status": "interrupted", "at": to_millis(now), "letters": 0},
-        ):
-            kept.append(encode(record, len(kept)))
-        info = RunInfo(
-            checkpoint_id=checked_id(new_id),
-            target=stored.start["target"],
-            status="running",
-            conversation_id=None,
-            created_at=now,
-            updated_at=now,
-        )
-        with anyio.CancelScope(shield=True):
-            lease = await self.store.create(info, kept)
-            ending = Ending(status="interrupted", at=now, inbox_seen=0)
-            await self.store.append(lease, len(kept), (), ending)
+        kept = stored.raw[: _fork_point(stored, at)]
+        mark = {"type": "fork", "key": os.urandom(16).hex(), "from": checkpoint_id}
+        info = self._new_run(checked_id(new_id), stored.start["target"])
+        async with creating(self.store, info, [*kept, encode(mark, len(kept))]) as claim:
+            await claim.end({"status": "interrupted", "at": self._now(), "letters": 0})
 
     async def delete(self, checkpoint_id: str) -> None:
         """Remove a run that is not running. Its forks and its conversation stay."""
@@ -127,7 +111,8 @@ class Archive:
 
     async def prune(self, *, older_than: Duration) -> int:
         """Delete the completed, cancelled and failed runs that ended that long ago. Count them."""
-        before = self._clock() - timedelta(seconds=seconds(older_than))
+        age = checked_seconds(older_than, "older_than=", InvalidValueError)
+        before = self._clock() - timedelta(seconds=age)
         ended = set(get_args(Status)) - set(UNFINISHED)
         count, cursor = 0, None
         while page := await self.store.find(statuses=ended, updated_before=before, cursor=cursor):
@@ -142,6 +127,17 @@ class Archive:
 
     def _now(self) -> int:
         return to_millis(self._clock())
+
+    def _new_run(self, id: str, target: str, conversation_id: str | None = None) -> RunInfo:
+        now = self._clock()
+        return RunInfo(
+            checkpoint_id=id,
+            target=target,
+            status="running",
+            conversation_id=conversation_id,
+            created_at=now,
+            updated_at=now,
+        )
 
     async def _post(self, checkpoint_id: str, letter: dict[str, Any]) -> None:
         await self.store.post(checkpoint_id, encode(letter))

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import anyio
 
@@ -22,10 +22,6 @@ class Claim:
     lease: Lease
     before: RunInfo
     stored: StoredRun
-
-    async def write(self, start: int, records: Sequence[bytes]) -> None:
-        """Commit records."""
-        await self.store.append(self.lease, start, records)
 
     async def end(
         self, record: Record, *, wake_at: int | None = None, entry: bytes | None = None
@@ -49,9 +45,25 @@ class Claim:
 
 
 @asynccontextmanager
+async def creating(
+    store: Store, run: RunInfo, records: Sequence[bytes], *, exclusive: bool = False
+) -> AsyncIterator[Claim]:
+    """Add a run and own it. If the block fails, the run is left as cancelled."""
+    stored = StoredRun(run.checkpoint_id, records)
+    with anyio.CancelScope(shield=True):  # A lease that nobody learns of would block the run.
+        lease = await store.create(run, records, exclusive=exclusive)
+    claim = Claim(store, lease, replace(run, status="cancelled"), stored)
+    try:
+        yield claim
+    except BaseException:
+        await claim.undo()
+        raise
+
+
+@asynccontextmanager
 async def claiming(store: Store, checkpoint_id: str) -> AsyncIterator[Claim]:
     """Own a run. If the block fails, the run is put back as it was; if not, it is still owned."""
-    with anyio.CancelScope(shield=True):  # A lease that nobody learns of would block the run.
+    with anyio.CancelScope(shield=True):
         lease, before = await store.claim(checkpoint_id)
     claim = None
     try:

@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 import anyio
 import anyio.lowlevel
 
-from adk.errors import RunConflictError
+from adk.errors import CheckpointNotFoundError, RunConflictError
 from adk.runner.claim import Claim
 from adk.stores.store import Store
 from graphflow.errors import StoreError
@@ -82,20 +82,21 @@ class Control:
                 self.scope.cancel()
                 return
 
-    async def read_letters(self, *, heed: bool = True) -> None:
+    async def read_letters(self) -> None:
         """Fetch new letters, and heed those that ask to cancel."""
         await self.inbox.refresh()
         letters, self.heeded = self.inbox.letters[self.heeded :], len(self.inbox.letters)
         for letter in letters:
-            if heed and "cancel" in letter:
+            if "cancel" in letter:
                 self.cancelled = True
                 self.stop(letter["cancel"], letter["timeout"])
         self.mail.ring()
 
     async def missed_a_cancel(self) -> bool:
-        """Whether a request to cancel has come since the last look."""
-        await self.inbox.refresh()
-        return any("cancel" in letter for letter in self.inbox.letters[self.heeded :])
+        """Whether a request to cancel has come for a segment that ended without heeding it."""
+        with suppress(StoreError, CheckpointNotFoundError):  # The run is stored, so this is extra.
+            await self.read_letters()
+        return self.cancelled
 
 
 def _key(store: Store, checkpoint_id: str) -> tuple[int, str, object]:

@@ -9,7 +9,7 @@ import anyio
 from adk.runner.control import POLL_SECONDS, When
 from adk.runner.result import Out_co, RunResult
 from adk.runner.segment import Segment
-from graphflow.errors import CheckpointMismatchError, InvalidAnswerError
+from graphflow.errors import CheckpointMismatchError
 from graphflow.runtime.events import Event
 from graphflow.runtime.pipe import Bell, Pipe
 from graphflow.runtime.run import EventFeed
@@ -88,8 +88,8 @@ class RunHandle(Generic[Out_co]):
 
     async def _settled(self) -> RunResult[Out_co] | Exception | None:
         info = await self._runner.store.info(self.checkpoint_id)
-        if isinstance(self._failure, CheckpointMismatchError | InvalidAnswerError):
-            return self._failure  # These leave the stored run as it was.
+        if isinstance(self._failure, CheckpointMismatchError) and info.status != "completed":
+            return self._failure  # It leaves the stored run as it was.
         if info.status in ("running", "crashed"):
             return None
         if self._last is None or self._last[0] != (info.status, info.updated_at):

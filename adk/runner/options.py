@@ -6,7 +6,7 @@ from typing import Any, Literal, TypedDict
 from graphflow.errors import InvalidValueError
 from graphflow.runtime.observers import CallbackHandler
 from graphflow.runtime.root import Aimed
-from graphflow.runtime.waits import Duration, seconds
+from graphflow.runtime.waits import Duration, checked_seconds
 
 MAX_ID_LENGTH = 255
 
@@ -50,11 +50,19 @@ def check_options(given: Mapping[str, Any], kind: Any) -> None:
             raise TypeError(f"{name}= is not one of {', '.join(sorted(kind.__optional_keys__))}.")
     if given.get("if_paused", "raise") not in ("raise", "continue", "cancel"):
         raise InvalidValueError('if_paused= is "raise", "continue" or "cancel".')
-    if given.get("timeout") is not None and not seconds(given["timeout"]) > 0:
+    timeout = given.get("timeout")
+    if timeout is not None and not checked_seconds(timeout, "timeout=", InvalidValueError):
         raise InvalidValueError("timeout= must be above zero, or None.")
+    if not isinstance(given.get("session"), Mapping | None):
+        raise InvalidValueError("session= takes a dict of the session's first values.")
     for name in ("checkpoint_id", "conversation_id", "actor"):
         if given.get(name) is not None:
             checked_id(given[name], name)
+
+
+def aimed_in(options: RunOptions) -> tuple[Aimed[CallbackHandler], Aimed[Any]]:
+    """The callbacks and the call options."""
+    return options.get("callbacks") or (), options.get("options") or ()
 
 
 def checked_id(id: str, what: str = "checkpoint_id") -> str:

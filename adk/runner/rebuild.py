@@ -48,6 +48,8 @@ def first_step(run: Run, target: Target, stored: StoredRun, *aimed: Any) -> Step
     step = root_step(run, target.work_for(stored.start), *aimed)
     if (past := stored.past.children.get(step.address)) is not None:
         step.take_up(past)
+        if step.work.kind == "agent" and not run.checking:
+            past.outcome = None  # It returned, but the run's end, with its messages, is missing.
         if past.outcome is None or run.checking:
             try:
                 step.work.verify(step.address, past)

@@ -13,7 +13,7 @@ from adk.errors import CheckpointExistsError, CheckpointNotFoundError, RunConfli
 from adk.runner.answers import check_answers
 from adk.runner.archive import Archive
 from adk.runner.checking import check
-from adk.runner.claim import Claim, claiming
+from adk.runner.claim import claiming, creating
 from adk.runner.control import POLL_SECONDS
 from adk.runner.conversation import Conversation
 from adk.runner.options import ResumeOptions, StartOptions, check_options, checked_id
@@ -25,13 +25,11 @@ from adk.runner.streamed import RunStream, streamed
 from adk.runner.target import Target
 from adk.runner.worker import Worker, working
 from adk.stores.memory import MemoryStore
-from adk.stores.store import UNFINISHED, RunInfo, Store
+from adk.stores.store import UNFINISHED, Store
 from graphflow.errors import DefinitionError
-from graphflow.runtime.cells import SESSION
 from graphflow.runtime.observers import CallbackHandler
-from graphflow.runtime.records import FORMAT, Record, encode
-from graphflow.runtime.root import Aimed, root_step
-from graphflow.runtime.run import Clock, EventFeed, Run, system_clock, to_millis
+from graphflow.runtime.root import Aimed
+from graphflow.runtime.run import Clock, EventFeed, Run, system_clock
 from graphflow.runtime.tasks import run_blocking
 from graphflow.runtime.waits import Duration
 from graphflow.runtime.work import Component
@@ -133,46 +131,18 @@ class Runner(Archive, Generic[Out_co]):
 
     async def _start(self, value: Any, options: StartOptions, feed: EventFeed | None) -> Segment:
         check_options(options, StartOptions)
-        if options.get("callbacks") or options.get("options"):  # Refuse bad ones before storing.
-            aimed = options.get("callbacks") or (), options.get("options") or ()
-            root_step(Run(), self._target.work, *aimed)
+        self._target.check_aimed(options)
         id = options.get("checkpoint_id") or os.urandom(12).hex()
-        conversation_id, now = options.get("conversation_id"), self._clock()
-        records = self._first_records(value, options.get("session"), to_millis(now))
-        if conversation_id is not None and options.get("if_paused") == "cancel":
+        conversation_id, if_paused = options.get("conversation_id"), options.get("if_paused")
+        records = self._target.first_records(value, options, self._now())
+        if conversation_id is not None and if_paused == "cancel":
             await self._clear(conversation_id, id)
-        conversation = await Conversation.read(self.store, conversation_id)
-        if conversation_id is not None:
-            records[0] |= {"conversation": conversation_id, "entries": conversation.length}
-        stored = StoredRun(id, [encode(record, at) for at, record in enumerate(records)])
-        info = RunInfo(
-            checkpoint_id=id,
-            target=self._target.name,
-            status="running",
-            conversation_id=conversation_id,
-            created_at=now,
-            updated_at=now,
-        )
-        exclusive = conversation_id is not None and options.get("if_paused") != "continue"
-        with anyio.CancelScope(shield=True):  # A lease that nobody learns of would block the run.
-            lease = await self.store.create(info, stored.raw, exclusive=exclusive)
-        claim = Claim(self.store, lease, info, stored)
-        return Segment(self._target, claim, conversation, self._clock, options, feed)
-
-    def _first_records(
-        self, value: Any, session: Mapping[str, Any] | None, at: int
-    ) -> list[Record]:
-        target = self._target
-        start = {"type": "start", "format": FORMAT, "key": os.urandom(16).hex(), "at": at}
-        start |= {
-            "target": target.name,
-            "kind": target.work.kind,
-            "input": target.dump_input(value),
-        }
-        if not session:
-            return [start]
-        data = SESSION.codec.dump(dict(session), "session")
-        return [start, {"type": "update", "cell": SESSION.key, "delta": ["=", data]}]
+        info = self._new_run(id, self._target.name, conversation_id)
+        exclusive = conversation_id is not None and if_paused != "continue"
+        async with creating(self.store, info, records, exclusive=exclusive) as claim:
+            # Only now: until the run had its place, another could still add to the conversation.
+            conversation = await self._conversation_of(claim.stored)
+            return Segment(self._target, claim, conversation, self._clock, options, feed)
 
     async def _clear(self, conversation_id: str, new_id: str) -> None:
         """Cancel a conversation's unfinished runs, and give them a moment to stop."""
@@ -201,6 +171,8 @@ class Runner(Archive, Generic[Out_co]):
         check_options(options, ResumeOptions)
         if await self.status(checkpoint_id) == "completed":
             return await self.read(checkpoint_id)
+        # A resume overrules the requests to cancel that came before it, and none after.
+        overruled = 0 if by_itself else len(await self.store.inbox(checkpoint_id))
         async with claiming(self.store, checkpoint_id) as claim:
             stored, status = claim.stored, claim.before.status
             if by_itself and status not in UNFINISHED:
@@ -212,7 +184,8 @@ class Runner(Archive, Generic[Out_co]):
             check_answers(stored, {} if answers is None else answers, self._now())
             segment = Segment(self._target, claim, conversation, self._clock, options, feed)
             segment.answer(answers or {}, options.get("actor"))
-            await segment.control.read_letters(heed=by_itself)
+            segment.control.heeded = max(segment.control.heeded, overruled)
+            await segment.control.read_letters()
             return segment
 
     async def _drive(self, opened: Segment | RunResult[Out_co]) -> RunResult[Out_co]:

@@ -1,6 +1,6 @@
 """A segment: one stretch of a run under one lease, from its start or resume until it stops."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import astuple
 from functools import partial
@@ -14,7 +14,7 @@ from adk.errors import RunConflictError
 from adk.runner.claim import Claim
 from adk.runner.control import POLL_SECONDS, Control
 from adk.runner.conversation import PIECES, Conversation, exchange
-from adk.runner.options import RunOptions
+from adk.runner.options import RunOptions, aimed_in
 from adk.runner.rebuild import first_step, known_messages, load_value, restore
 from adk.runner.result import RunResult
 from adk.runner.stored import StoredRun
@@ -25,7 +25,7 @@ from graphflow.messages.splice import splice
 from graphflow.messages.usage import Usage
 from graphflow.runtime import events
 from graphflow.runtime.inbox import Inbox
-from graphflow.runtime.pipe import Pipe
+from graphflow.runtime.pipe import Bell, Pipe
 from graphflow.runtime.records import Record
 from graphflow.runtime.run import Clock, EventFeed, Run
 from graphflow.runtime.signals import Abort, Interrupt, Paused
@@ -40,6 +40,8 @@ class Segment:
 
     hands_over = False
     """If its worker stops it, the run is left due at once, for a worker to go on with."""
+    holds_answers = False
+    """It was given answers that are not stored yet."""
 
     def __init__(
         self,
@@ -56,11 +58,16 @@ class Segment:
         inbox = Inbox(partial(claim.store.inbox, self.checkpoint_id))
         self.control = Control(claim, inbox, claim.stored.end.get("letters", 0))
         self._interrupts: tuple[Interrupt, ...] = ()
+        self.answered = Bell()
+        """Rings when its answers are stored."""
+        if conversation.id is not None and "entries" not in claim.stored.start:
+            claim.stored.journal.append({"type": "joined", "entries": conversation.length})
         self._prepare()
 
     def answer(self, answers: Mapping[str, Any], actor: str | None) -> None:
         """Give the run answers for its pauses."""
         self._run.answers, self._run.actor = dict(answers), actor
+        self.holds_answers = bool(answers)
 
     def first_seq(self) -> int:
         """A number above those of any earlier segment's events, which are not stored."""
@@ -83,14 +90,20 @@ class Segment:
             self._feed.emit(events.RunInterrupted, self._step.address, result.interrupts)
         return result
 
+    async def _write(self, start: int, records: Sequence[bytes]) -> None:
+        all_taken = not self._run.answers and self._run.refusal is None
+        await self._claim.store.append(self._claim.lease, start, records)
+        if all_taken:
+            self.holds_answers = False
+            self.answered.ring()
+
     def _prepare(self) -> None:
         stored, options = self._claim.stored, self._options
-        stored.journal.write = self._claim.write
+        stored.journal.write = self._write
         self._run = run = self.control.run = Run(options.get("deps"), self._clock)
         restore(run, stored, self._conversation, self.control.inbox)
         run.events, run.stop_at = self._feed, self.control.stop_at
-        aimed = options.get("callbacks") or (), options.get("options") or ()
-        self._step = step = first_step(run, self._target, stored, *aimed)
+        self._step = step = first_step(run, self._target, stored, *aimed_in(options))
         if self._feed is not None and step.work.streams:
             step.sink = _Output(self._feed, step.address)
         self._input = load_value(self._target.inputs, stored.start["input"], stored)
@@ -120,6 +133,7 @@ class Segment:
     async def _advance(self) -> list[Any]:
         """Return the output in a list, or an empty list if the run has to wait."""
         while True:
+            await anyio.lowlevel.checkpoint_if_cancelled()
             try:
                 try:
                     result = await self._step.execute(self._input)
@@ -171,10 +185,13 @@ class Segment:
         handed_over = self.hands_over and not self.control.cancelled
         status: Status = "cancelled" if stopped and not handed_over else "interrupted"
         record = self._end_record(status)
-        times = [self._run.questions[pause.id].get("wake_at") for pause in self._interrupts]
+        questions = [self._run.questions[pause.id] for pause in self._interrupts]
         if not stopped:
             record["waits"] = [pause.id for pause in self._interrupts]
-        wake_at = record["at"] if stopped else min(filter(None, times), default=None)
+        # An event may have been read just now, and the store wakes a run only for unread ones.
+        due = stopped or any(map(self._run.is_due, questions))
+        times = [each["wake_at"] for each in questions if "wake_at" in each]
+        wake_at = record["at"] if due else min(times, default=None)
         await self._claim.end(record, wake_at=wake_at if status == "interrupted" else None)
         report = self._step.report
         return self._result(status, report if isinstance(report, Report) else None)

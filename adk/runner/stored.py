@@ -13,6 +13,7 @@ from graphflow.runtime.records import Record
 from graphflow.runtime.replay import interrupt_of
 from graphflow.runtime.run import from_millis
 from graphflow.runtime.signals import Interrupt
+from graphflow.values.display import untagged
 
 
 class StoredRun:
@@ -24,7 +25,9 @@ class StoredRun:
         self.records = self.journal.load(checkpoint_id, stored)
         if not self.records or self.records[0]["type"] != "start":
             raise StoreError(f"Run {checkpoint_id!r} has lost its first record. Restore a backup.")
-        self.start = self.records[0]
+        joined = (each for each in self.records if each["type"] == "joined")
+        self.start = next(joined, {}) | self.records[0]
+        """What it starts from, with its conversation's number of "entries" once it has joined."""
 
     @classmethod
     async def read(cls, store: Store, checkpoint_id: str) -> "StoredRun":
@@ -38,8 +41,9 @@ class StoredRun:
 
     @cached_property
     def end(self) -> Record:
-        """The last "end" record, or an empty one."""
-        return next((each for each in reversed(self.records) if each["type"] == "end"), {})
+        """The last "end" record, or an empty one. Those before a fork are another run's."""
+        ends = (each for each in reversed(self.records) if each["type"] in ("end", "fork"))
+        return next(ends, {})
 
     @cached_property
     def questions(self) -> dict[str, Record]:
@@ -58,12 +62,13 @@ class StoredRun:
     def history(self) -> list[StepRecord]:
         """Its steps, each where it ended, and open pauses where they were asked."""
         asked = {each["address"]: each for each in self.records if each["type"] == "asked"}
-        return [
-            _step(record, asked.get(record["address"], {}))
+        latest = {
+            record["address"]: record
             for record in self.records
             if (record["type"] in ("done", "failed") and record["kind"] != "attempt")
             or (record["type"] == "asked" and record["id"] in self.questions)
-        ]
+        }
+        return [_step(record, asked.get(address, {})) for address, record in latest.items()]
 
 
 def _step(record: Record, question: Record) -> StepRecord:
@@ -74,8 +79,8 @@ def _step(record: Record, question: Record) -> StepRecord:
         status="failed" if "error" in record else "completed" if ended else "waiting",
         started_at=from_millis((question or record)["at"]),
         finished_at=from_millis(record["at"] + record.get("ms", 0)) if ended else None,
-        value=record.get("value"),
-        info=question.get("info"),
+        value=untagged(record.get("value")),
+        info=untagged(question.get("info")),
         actor=record.get("actor"),
         error=StepError(*record["error"]) if "error" in record else None,
         usage=Usage(*record["usage"]) if "usage" in record else None,

@@ -1,20 +1,23 @@
 """What a Runner runs."""
 
 import copy
+import os
 from collections.abc import Iterator
 from typing import Any
 
+from adk.runner.options import RunOptions, StartOptions, aimed_in
 from graphflow.errors import CheckpointMismatchError, DefinitionError, UnstorableValueError
 from graphflow.messages.history import History
+from graphflow.runtime.cells import SESSION
 from graphflow.runtime.functions import as_work
-from graphflow.runtime.records import Record
-from graphflow.runtime.root import all_parts
+from graphflow.runtime.records import FORMAT, Record, encode
+from graphflow.runtime.root import all_parts, root_step
+from graphflow.runtime.run import Run
 from graphflow.runtime.state import open_state
 from graphflow.runtime.step import Step
 from graphflow.runtime.work import Work
 from graphflow.typecheck import class_of, describe, fields_of, substitute
 from graphflow.values.codec import codec_for
-from graphflow.values.delta import Data
 from graphflow.values.storable import why_unstorable
 
 
@@ -31,9 +34,30 @@ class Target:
         self.name = work.default_name
         self.inputs = codec_for(substitute(work.input_type, {}))
 
-    def dump_input(self, value: Any) -> Data:
-        """The stored form of a run's input."""
-        return self.inputs.dump(list(value) if type(value) is History else value, "The input")
+    def check_aimed(self, options: RunOptions) -> None:
+        """Refuse bad callbacks and call options, before a run is stored with them."""
+        if any(aimed := aimed_in(options)):
+            root_step(Run(), self.work, *aimed)
+
+    def first_records(self, value: Any, options: StartOptions, at: int) -> list[bytes]:
+        """The records that a new run is stored with."""
+        start = {
+            "type": "start",
+            "format": FORMAT,
+            "key": os.urandom(16).hex(),
+            "at": at,
+            "target": self.name,
+            "kind": self.work.kind,
+            "input": self.inputs.dump(
+                list(value) if type(value) is History else value, "The input"
+            ),
+        }
+        if conversation_id := options.get("conversation_id"):
+            start["conversation"] = conversation_id
+        if not (session := options.get("session")):
+            return [encode(start)]
+        delta = ["=", SESSION.codec.dump(dict(session), "session")]
+        return [encode(start), encode({"type": "update", "cell": SESSION.key, "delta": delta}, 1)]
 
     def work_for(self, start: Record) -> Work[Any, Any]:
         """The work that goes on with a stored run. A function or graph may have been renamed."""
@@ -54,7 +78,7 @@ def _storage_problems(work: Work[Any, Any]) -> Iterator[str | None]:
     yield why_unstorable(work.input_type, f"The input of {work.name!r}")
     yield why_unstorable(work.state_type, f"The state of {work.name!r}")
     checked: list[Any] = []
-    for path, part in [(work.name, work), *all_parts(work)]:
+    for path, part in [*all_parts(work), (work.name, work)]:
         if part.commit != "never" and part.output_type not in checked[-64:]:
             checked.append(part.output_type)
             yield why_unstorable(part.output_type, f"The output of {path!r}")

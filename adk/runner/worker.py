@@ -1,6 +1,7 @@
 """The worker: it owns runs in the background, and takes up those that are due or orphaned."""
 
 import logging
+import math
 from collections import deque
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -17,10 +18,16 @@ from adk.runner.options import ResumeOptions, RunOptions, StartOptions, checked_
 from adk.runner.result import Out_co
 from adk.runner.segment import Segment
 from adk.stores.store import RunInfo
-from graphflow.errors import CheckpointMismatchError, DefinitionError, StoreError, UsageError
+from graphflow.errors import (
+    CheckpointMismatchError,
+    DefinitionError,
+    InvalidAnswerError,
+    StoreError,
+    UsageError,
+)
 from graphflow.runtime.pipe import Bell
 from graphflow.runtime.tasks import task_group
-from graphflow.runtime.waits import Duration, seconds
+from graphflow.runtime.waits import Duration, checked_seconds
 
 if TYPE_CHECKING:
     from adk.runner.runner import Runner
@@ -29,6 +36,7 @@ logger = logging.getLogger("graphflow")
 
 _RECENT = 100
 """For how many stopped runs the events are kept, though nobody holds their handles."""
+_LONGEST_DELAY = 300  # seconds
 
 
 class Worker(Generic[Out_co]):
@@ -39,7 +47,8 @@ class Worker(Generic[Out_co]):
         self._handles: WeakValueDictionary[str, RunHandle[Out_co]] = WeakValueDictionary()
         self._recent: deque[RunHandle[Out_co]] = deque(maxlen=_RECENT)
         self._segments: set[Segment] = set()
-        self._unfit: set[str] = set()
+        self._shelved: dict[str, tuple[float, float]] = {}
+        """For the runs that stay due though they failed here: when to try again, and the delay."""
         self._idle = Bell()
         self._closing = False
 
@@ -55,7 +64,7 @@ class Worker(Generic[Out_co]):
         segment = await self._runner._start(value, {**self._defaults, **options}, handle._feed)
         handle.checkpoint_id = segment.checkpoint_id
         self._handles[handle.checkpoint_id] = handle
-        self._launch(handle, segment)
+        await self._launch(handle, segment)
         return handle
 
     async def resume(
@@ -64,7 +73,7 @@ class Worker(Generic[Out_co]):
         answers: Mapping[str, Any] | None = None,
         **options: Unpack[ResumeOptions],
     ) -> RunHandle[Out_co]:
-        """Check the answers and claim the run, and return while it goes on."""
+        """Claim a run, and return once the answers are stored, while it goes on."""
         self._refuse_if_closing()
         return await self._take_up(checkpoint_id, answers, options, by_itself=False)
 
@@ -82,27 +91,39 @@ class Worker(Generic[Out_co]):
         )
         if isinstance(opened, Segment):
             handle._feed.skip_to(opened.first_seq())
-            self._launch(handle, opened)
+            await self._launch(handle, opened)
+            while opened.holds_answers and opened in self._segments:
+                await opened.answered.wait()
+            if opened.holds_answers and handle._failure is not None:
+                raise handle._failure
         return handle
 
-    def _launch(self, handle: RunHandle[Out_co], segment: Segment) -> None:
+    async def _launch(self, handle: RunHandle[Out_co], segment: Segment) -> None:
         handle._segment, handle._failure, handle._last = segment, None, None
         self._segments.add(segment)
-        self._group.start_soon(self._drive, handle, segment)
+        if not self._closing:
+            self._group.start_soon(self._drive, handle, segment)
+            return
+        # It shut down while the run was being claimed. Answers have to be stored all the same.
+        segment.control.stop("after_model" if segment.holds_answers else "now")
+        await self._drive(handle, segment)
 
     async def _drive(self, handle: RunHandle[Out_co], segment: Segment) -> None:
         segment.hands_over = True
         try:
             await self._runner._drive(segment)
+            self._shelved.pop(handle.checkpoint_id, None)
+        except InvalidAnswerError as error:
+            handle._failure = error  # For `resume` to raise.
         except Exception as error:
-            handle._failure = error
-            self._note_failure(handle.checkpoint_id, error)
+            self._note_failure(handle, error)
         finally:
             if handle._segment is segment:
                 handle._segment = None
             self._segments.discard(segment)
             self._recent.append(handle)
             handle._log.news.ring()
+            segment.answered.ring()
             self._idle.ring()
 
     async def _adopt(self, concurrency: int) -> None:
@@ -117,11 +138,12 @@ class Worker(Generic[Out_co]):
             await anyio.sleep(POLL_SECONDS)
 
     async def _waiting_runs(self) -> list[RunInfo]:
-        store, limit = self._runner.store, 1000 + len(self._unfit)
+        store, limit = self._runner.store, 1000 + len(self._shelved)
         target, now = self._runner._target.name, self._runner._clock()
         due = await store.find(statuses=["interrupted"], target=target, wake_by=now, limit=limit)
         crashed = await store.find(statuses=["crashed"], target=target, limit=limit)
-        return [run for run in reversed(due + crashed) if run.checkpoint_id not in self._unfit]
+        later = {id for id, (until, _) in self._shelved.items() if until > anyio.current_time()}
+        return [run for run in reversed(due + crashed) if run.checkpoint_id not in later]
 
     async def _try(self, id: str) -> None:
         try:
@@ -129,13 +151,16 @@ class Worker(Generic[Out_co]):
         except (RunConflictError, CheckpointNotFoundError):
             pass  # Another worker was quicker.
         except (CheckpointMismatchError, StoreError) as error:
-            self.handle(id)._failure = error
-            self._note_failure(id, error)
+            self._note_failure(self.handle(id), error)
 
-    def _note_failure(self, id: str, error: Exception) -> None:
+    def _note_failure(self, handle: RunHandle[Out_co], error: Exception) -> None:
+        handle._failure, id = error, handle.checkpoint_id
         logger.error("Run %r failed", id, exc_info=error)
         if isinstance(error, CheckpointMismatchError):
-            self._unfit.add(id)  # It stays due, for a worker whose code fits it.
+            self._shelved[id] = math.inf, math.inf  # It is for a worker whose code fits it.
+        elif isinstance(error, StoreError):  # Each try may pay for a step that cannot be stored.
+            delay = min(2 * self._shelved.get(id, (0, POLL_SECONDS / 2))[1], _LONGEST_DELAY)
+            self._shelved[id] = anyio.current_time() + delay, delay
 
     async def _drain(self, patience: float) -> None:
         """Let the runs finish, then stop them at a safe point, and at last where they stand."""
@@ -159,6 +184,8 @@ async def working(
     """Keep a worker going for as long as the block lasts."""
     if concurrency < 1:
         raise DefinitionError("concurrency= must be at least 1.")
+    patience = checked_seconds(drain, "drain=")
+    runner._target.check_aimed(defaults)
     async with task_group() as runs:
         worker = Worker(runner, runs, defaults)
         try:
@@ -166,6 +193,6 @@ async def working(
                 adopting.start_soon(worker._adopt, concurrency)
                 yield worker
                 adopting.cancel_scope.cancel()
-            await worker._drain(seconds(drain))
+            await worker._drain(patience)
         finally:
             worker._closing = True

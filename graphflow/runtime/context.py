@@ -230,6 +230,8 @@ def _shared_limits(identity: object, concurrency: int | None, rate_limit: float 
 
 
 def _is_replaying(step: Step) -> bool:
+    if step.past is not None and step.past.outcome is not None:  # A check enters finished steps.
+        return True
     return any(not name.startswith(":") for name in step.unreached or ())
 
 

@@ -1,13 +1,12 @@
 """What a streamed run reports as it goes."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, ClassVar
-
-from pydantic_core import to_jsonable_python
 
 from graphflow.messages.message import Message, ToolCall
 from graphflow.runtime.signals import Interrupt
 from graphflow.values.delta import to_text
+from graphflow.values.display import displayed
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,14 +19,8 @@ class Event:
 
     def to_json(self) -> str:
         """The event as a JSON object. An object that is not data appears as its class's name."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        data = to_jsonable_python(
-            {"kind": self.kind, **values},
-            bytes_mode="base64",
-            inf_nan_mode="null",
-            fallback=lambda value: f"<{type(value).__name__}>",
-        )
-        return to_text(data)
+        text = to_text({"kind": self.kind, **displayed(self)})
+        return text.encode(errors="backslashreplace").decode()  # UTF-8 has no lone surrogates.
 
 
 @dataclass(frozen=True, slots=True)

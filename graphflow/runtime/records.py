@@ -15,13 +15,12 @@ Record = dict[str, Any]
 
 def encode(record: Record, position: int = 0) -> bytes:
     """Encode a record. The checksum starts from its position, so a lost neighbour shows too."""
-    body = to_text(record).encode("utf-8", "surrogatepass")
+    try:
+        body = to_text(record).encode("utf-8", "surrogatepass")
+    except ValueError:
+        raise _too_large(record, "holds an integer with more digits than Python writes") from None
     if len(body) > MAX_RECORD_BYTES:
-        raise UnstorableValueError(
-            f"The value at {record.get('address', 'the start of the run')} takes "
-            f"{len(body) >> 20} MiB, and a record may take {MAX_RECORD_BYTES >> 20} MiB. "
-            "Keep it in a file or an object store, and pass on its name."
-        )
+        raise _too_large(record, f"takes more than a record's {MAX_RECORD_BYTES >> 20} MiB")
     return b"%08x%b" % (zlib.crc32(body, position), body)
 
 
@@ -36,3 +35,10 @@ def decode(stored: bytes, position: int = 0, *, where: str) -> Record:
             "Upgrade Graphflow."
         )
     return record
+
+
+def _too_large(record: Record, reason: str) -> UnstorableValueError:
+    place = f" of step {record['address']!r}" if "address" in record else ""
+    return UnstorableValueError(
+        f"A value{place} {reason}. Keep it in a file or an object store, and pass on its name."
+    )

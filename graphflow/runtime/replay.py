@@ -10,6 +10,7 @@ from graphflow.runtime.signals import Abort, Interrupt, Paused
 from graphflow.typecheck import describe
 from graphflow.values.codec import Codec, codec_for
 from graphflow.values.delta import Data
+from graphflow.values.display import untagged
 from graphflow.values.parts import same
 from graphflow.values.schema import explain
 
@@ -89,7 +90,7 @@ def _info_of(data: Data) -> Any:
     try:
         return codec_for(Any).load(data)
     except ValueError:  # A process that only lists pauses need not know the run's own types.
-        return data
+        return untagged(data)
 
 
 def _reruns(step: "Step", outcome: Record) -> bool:

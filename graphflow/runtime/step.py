@@ -31,6 +31,7 @@ class Scope:
     options: tuple[Any, ...] = ()
     state: Cell | None = None
     in_agent: bool = False
+    """A request to stop does not keep the next step from starting: an ancestor picks the moment."""
     may_repeat: bool = False
     """An ancestor may try again, and will then replay what has finished."""
 

@@ -75,7 +75,7 @@ def run_blocking(name: str, start: Callable[[], Coroutine[Any, Any, T]]) -> T:
     else:
         raise UsageError(
             f"{name}_sync() would block the event loop that is already running here, as one does "
-            f"in a notebook. Write `await ....{name}(...)` instead."
+            f"in a notebook. Await {name}() instead."
         )
     return anyio.run(start)
 

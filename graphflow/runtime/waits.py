@@ -25,11 +25,23 @@ logger = logging.getLogger("graphflow")
 
 Duration = float | timedelta
 """A number is in seconds."""
+_LONGEST = 1000 * 365.25 * 24 * 3600  # So that every deadline is a date.
 
 
 def seconds(duration: Duration) -> float:
     """A duration in seconds."""
     return duration.total_seconds() if isinstance(duration, timedelta) else duration
+
+
+def checked_seconds(
+    duration: Duration, what: str, error: type[Exception] = DefinitionError, *, past: bool = False
+) -> float:
+    """A user's duration in seconds. With `past`, it may be negative."""
+    amount = seconds(duration)
+    if isinstance(amount, int | float) and abs(amount) <= _LONGEST and (past or amount >= 0):
+        return amount
+    span = "of at most 1,000 years" if past else "from zero to 1,000 years"
+    raise error(f"{what} must be seconds or a timedelta, {span}, not {duration!r:.80}.")
 
 
 @dataclass(frozen=True)
@@ -61,7 +73,9 @@ class Wait(Work[Any, Any]):
         timeout: Duration | None = None,
         check: Callable[[Any], object] | None = None,
     ) -> None:
-        self.kind, self.timeout, self._check = kind, timeout, check
+        if timeout is not None or kind == "timer":
+            timeout = checked_seconds(timeout, "A wait's time", past=True)  # type: ignore[arg-type]
+        self.kind, self._timeout, self._check = kind, timeout, check
         self.output_type = union([answer_type, TimeIsUp])
         self._answers = _adapter(answer_type)
 
@@ -100,8 +114,8 @@ class Wait(Work[Any, Any]):
             raise Abort(error) from None
         if self.kind != "timer":
             fields["schema"] = self.schema()
-        if self.timeout is not None:
-            fields["wake_at"] = now + round(seconds(self.timeout) * 1000)
+        if self._timeout is not None:
+            fields["wake_at"] = now + round(self._timeout * 1000)
         question = step.write("asked", id=step.key[:16], kind=self.kind, at=now, **fields)
         step.run.questions[question["id"]] = question
         return question
@@ -110,14 +124,18 @@ class Wait(Work[Any, Any]):
         value = self._answers.validate_python(answer, strict=False)
         if self._check is not None:
             self._check(value)
+        self.codec.dump(value, "it")
         return value
 
     def _take_answer(self, step: Step, question: Record) -> list[Any]:
         try:
             value = self._validate(step.run.answers.pop(question["id"]))
-        except ValueError as error:
+        except (ValueError, UnstorableValueError) as error:
             # Raising here would cut off siblings, perhaps in the middle of an approved call.
-            step.run.refusal = refusal(question, explain(error))
+            step.run.refusal = refusal(question, explain(error).rstrip("."))
+            if question["schema"] != self.schema():  # Or no answer might fit both, after a deploy.
+                question["schema"] = self.schema()
+                step.write(**question)
             return []
         if step.run.actor is not None:
             step.notes = {"actor": step.run.actor}
@@ -129,7 +147,7 @@ class Wait(Work[Any, Any]):
             inbox.taken.add(index)
             try:
                 value = self._validate(inbox.letters[index]["value"])
-            except ValueError as error:
+            except (ValueError, UnstorableValueError) as error:
                 # It came before its type was known. Failing on it would fail every resume too.
                 logger.warning("%s skips an ill-typed event: %s", step.address, explain(error))
                 step.write("skipped", letter=index)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -109,17 +110,22 @@ class ToolWork(Work[Mapping[str, Any], Any]):
         self, step: Step, arguments: dict[str, Any], request: ApprovalRequest
     ) -> Any:
         """Commit a start before each attempt. One with no known end is for a person to settle."""
+        # A stop between the tool's own steps would start it again from its top.
+        step.scope = replace(step.scope, in_agent=True)
         while True:
             attempt = step.child(":attempt", Gather())
             if attempt.past is None or attempt.past.started is None:
                 attempt.write("started")
-                await step.commit()
+                began = False
                 try:
+                    await step.commit()
+                    began = True
                     return await self._body.perform(step, arguments)
                 except TimeoutError:
                     pass
-                except (Exception, Paused):
-                    attempt.write("done", kind="attempt", at=step.run.now(), value=None)
+                except BaseException as error:
+                    if not began or isinstance(error, Exception | Paused):
+                        attempt.write("done", kind="attempt", at=step.run.now(), value=None)
                     raise
             elif attempt.past.outcome is not None:
                 continue

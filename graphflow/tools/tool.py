@@ -9,7 +9,7 @@ from graphflow.errors import DefinitionError
 from graphflow.runtime.functions import Function, name_of
 from graphflow.runtime.policy import Guarded, Policies, guard
 from graphflow.runtime.step import Step
-from graphflow.runtime.waits import Duration
+from graphflow.runtime.waits import Duration, checked_seconds
 from graphflow.runtime.work import Component
 from graphflow.tools.execution import Approval, ToolWork
 from graphflow.tools.parameters import (
@@ -61,6 +61,8 @@ class Tool(Component[Mapping[str, Any], Any]):
         self.return_directly = options.pop("return_directly", False)
         approval = options.pop("approval", False)
         approval_timeout = options.pop("approval_timeout", None)
+        if approval_timeout is not None:
+            checked_seconds(approval_timeout, f"approval_timeout= of {self.name!r}")
         idempotent = options.pop("idempotent", not approval)
         by_keyword = partial(_ByKeyword, kind="tool", inline=options.pop("inline", False))
 

@@ -1,0 +1,37 @@
+"""Every test here gets its runners from `make_runner`, so one suite serves each kind of runner."""
+
+from functools import partial
+
+import pytest
+
+from adk import MemoryStore, Runner, SQLiteStore
+from adk.stores import PostgresStore
+from graphflow.testing import FakeClock
+from tests.services import new_schema, postgres_url  # noqa: F401
+
+
+@pytest.fixture
+def clock():
+    return FakeClock()
+
+
+@pytest.fixture(params=["memory", "sqlite", pytest.param("postgres", marks=pytest.mark.services)])
+def make_runner(request, tmp_path, clock):
+    """`make_runner(target)`. One test's runners share their runs, as the processes of an app do."""
+    if request.param == "memory":
+        yield partial(Runner, store=MemoryStore(), clock=clock)
+        return
+    if request.param == "sqlite":
+        new_store = partial(SQLiteStore, tmp_path / "runs.db", fsync=False)
+    else:
+        url = request.getfixturevalue("postgres_url")
+        new_store = partial(PostgresStore, url, schema=new_schema(), pool_size=1)
+    stores = []
+
+    def make(target):
+        stores.append(new_store())
+        return Runner(target, store=stores[-1], clock=clock)
+
+    yield make
+    for store in stores:
+        store.close()

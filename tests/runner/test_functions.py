@@ -1,0 +1,174 @@
+"""What a durable function can do with its Context."""
+
+import asyncio
+import logging
+from dataclasses import dataclass, field
+
+import pytest
+
+from graphflow import Context, RetryPolicy, StepError, UsageError
+from tests.runner.support import Ledger
+
+
+@dataclass
+class Notes:
+    lines: list[str] = field(default_factory=list)
+
+
+async def finish(runner, **options):
+    """Run, and answer each question with None."""
+    result = await runner.run(**options)
+    while result.interrupts:
+        answers = dict.fromkeys(pause.id for pause in result.interrupts)
+        result = await runner.resume(result.checkpoint_id, answers)
+    return result.output
+
+
+def fail(ledger) -> None:
+    ledger.append("tried")
+    raise KeyError("gone")
+
+
+async def test_a_caught_failure_replays_as_it_was(make_runner):
+    ledger, seen = Ledger(), []
+
+    async def job(ctx: Context) -> None:
+        try:
+            await ctx.step("fail", fail, ledger)
+        except StepError as error:
+            seen.append((error.type_name, error.message))
+        await ctx.interrupt("go on?")
+
+    runner = make_runner(job)
+    await finish(runner, checkpoint_id="a")
+    assert (seen, ledger) == ([("KeyError", "'gone'")] * 2, ["tried"])
+    first = (await runner.history("a"))[0]
+    assert (first.status, first.error.type_name) == ("failed", "KeyError")
+
+
+async def test_gather_and_map_keep_their_order_and_pause_together(make_runner):
+    ledger = Ledger()
+
+    async def item(ctx: Context, name: str) -> str:
+        await ctx.step("note", ledger.note, name)
+        return name + await ctx.interrupt(name, str)
+
+    async def job(ctx: Context) -> tuple[list[str], str]:
+        return await ctx.gather(
+            lambda ctx: ctx.map("each", item, "abc", concurrency=2), lambda ctx: item(ctx, "d")
+        )
+
+    runner = make_runner(job)
+    pauses = (await runner.run(checkpoint_id="a")).interrupts
+    assert [pause.info for pause in pauses] == sorted(ledger) == list("abcd")
+    for pause in reversed(pauses):
+        result = await runner.resume("a", {pause.id: pause.info.upper()})
+    assert (result.output, len(ledger)) == ((["aA", "bB", "cC"], "dD"), 4)
+
+
+async def test_a_retry_repeats_only_what_failed(make_runner):
+    ledger = Ledger()
+
+    async def attempt(ctx: Context) -> None:
+        await ctx.step("once", ledger.note, "once")
+        if ledger.count("tried") < 2:
+            await ctx.step("fail", fail, ledger)
+
+    async def job(ctx: Context) -> None:
+        await ctx.call(attempt, retry=RetryPolicy(initial_delay=0))
+
+    await finish(make_runner(job))
+    assert ledger == ["once", "tried", "tried"]
+
+
+async def test_updates_apply_once_and_snapshots_replay_the_same(make_runner):
+    seen = []
+
+    async def job(ctx: Context[None, Notes]) -> tuple[Notes, int]:
+        for line in "ab":
+            seen.append((*ctx.state.lines, ctx.session["n"]))
+            await ctx.update_state(lambda notes, line=line: notes.lines.append(line))
+            await ctx.update_session(lambda session: session | {"n": session["n"] + 1})
+            await ctx.interrupt("go on?")
+        return ctx.state, ctx.session["n"]
+
+    assert await finish(make_runner(job), session={"n": 0}) == (Notes(["a", "b"]), 2)
+    assert seen == [(0,), (0,), ("a", 1), (0,), ("a", 1)]
+
+
+async def test_updates_side_by_side_lose_none(make_runner):
+    async def add(ctx: Context, line: str) -> None:
+        async def slowly(notes):
+            lines = notes.lines
+            await asyncio.sleep(0)
+            return Notes([*lines, line])
+
+        await ctx.update_state(slowly)
+
+    async def job(ctx: Context[None, Notes]) -> list[str]:
+        await ctx.map("each", add, "abcdef")
+        await ctx.interrupt("go on?")
+        return sorted(ctx.state.lines)
+
+    assert await finish(make_runner(job)) == list("abcdef")
+
+
+async def test_a_change_to_a_snapshot_is_refused_not_lost(make_runner):
+    async def job(ctx: Context[None, Notes]) -> None:
+        ctx.state.lines.append("lost")
+
+    with pytest.raises(UsageError, match=r"ctx\.update_state"):
+        await make_runner(job).run()
+
+
+async def test_the_log_is_silent_on_replay(make_runner, caplog):
+    async def job(ctx: Context) -> None:
+        for n in range(3):
+            ctx.log.info("round %d", n)
+            await ctx.interrupt("go on?")
+
+    with caplog.at_level(logging.INFO, "graphflow.run"):
+        await finish(make_runner(job), checkpoint_id="a")
+    assert caplog.messages == ["round 0", "round 1", "round 2"]
+    assert {(each.checkpoint_id, each.address) for each in caplog.records} == {("a", "job")}
+
+
+async def test_an_idempotency_key_belongs_to_one_step_of_one_run(make_runner):
+    keys = []
+
+    def charge(ctx: Context) -> None:
+        keys.append(ctx.idempotency_key)
+        if len(keys) == 1:
+            raise ConnectionError
+
+    async def job(ctx: Context) -> None:
+        await ctx.step("charge", charge)
+        await ctx.step("charge", charge)
+
+    runner = make_runner(job)
+    with pytest.raises(ConnectionError):
+        await runner.run(checkpoint_id="a")
+    await runner.resume("a")
+    await runner.delete("a")
+    await runner.run(checkpoint_id="a")
+    assert keys[0] == keys[1] and len(set(keys)) == 4
+
+
+async def test_one_context_in_two_tasks_points_to_gather(make_runner):
+    async def job(ctx: Context) -> None:
+        steps = (ctx.step(name, asyncio.sleep, 0) for name in "ab")
+        raise (await asyncio.gather(*steps, return_exceptions=True))[1]
+
+    with pytest.raises(UsageError, match=r"ctx\.gather"):
+        await make_runner(job).run()
+
+
+async def test_names_cannot_collide_with_the_parts_of_an_address(make_runner):
+    ledger, names = Ledger(), ["a", "a", "a#2", "a/b", "a%2Fb", ":state", "", "名"]
+
+    async def job(ctx: Context) -> list[str]:
+        notes = [await ctx.step(name, ledger.note, str(n)) for n, name in enumerate(names)]
+        await ctx.interrupt("go on?")
+        return notes
+
+    assert await finish(make_runner(job)) == ledger == list("01234567")
