@@ -12,8 +12,10 @@ from typing import Any
 import anyio
 from anyio.abc import Process
 
-_WATCHDOG = ("/bin/sh", "-c", 'read _; kill -s KILL -- "-$0"')
-"""Waits on a pipe that closes when this process dies, and then ends the command's group."""
+# The launcher tells the watchdog its group, through a pipe that we then hold open. If we are
+# killed, the pipe closes and the watchdog ends that group.
+_LAUNCHER = ("/bin/sh", "-c", 'echo $$ >&0 && exec "$0" -c -- "$1" </dev/null')
+_WATCHDOG = ("/bin/sh", "-c", 'read group && { read _; kill -s KILL -- "-$group"; }')
 _DRAIN_SECONDS = 2
 
 
@@ -26,10 +28,10 @@ async def run_command(
     on_output: Callable[[bytes], None],
 ) -> int | None:
     """Return the exit code, or None if the time ran out."""
-    shell, code = [shutil.which("bash") or "/bin/sh", "-c", "--", command], None
+    shell, code = [*_LAUNCHER, shutil.which("bash") or "/bin/sh", command], None
     async with (
-        _group(shell, stdin=DEVNULL, stderr=STDOUT, cwd=folder, env=env) as process,
-        _group([*_WATCHDOG, str(process.pid)], stdout=DEVNULL, stderr=DEVNULL, env={}),
+        _watched() as lifeline,
+        _group(shell, stdin=lifeline, stderr=STDOUT, cwd=folder, env=env) as process,
         anyio.create_task_group() as tasks,
     ):
 
@@ -45,6 +47,18 @@ async def run_command(
         # A daemon that has left the group may hold the pipe open.
         tasks.cancel_scope.deadline = anyio.current_time() + _DRAIN_SECONDS
     return code
+
+
+@asynccontextmanager
+async def _watched() -> AsyncIterator[int]:
+    """The writing end of a watchdog's pipe."""
+    reader, writer = os.pipe()
+    try:
+        async with _group([*_WATCHDOG], stdin=reader, stdout=DEVNULL, stderr=DEVNULL, env={}):
+            yield writer
+    finally:
+        os.close(reader)
+        os.close(writer)
 
 
 @asynccontextmanager

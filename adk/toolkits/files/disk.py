@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from adk.toolkits.files import wording
-from adk.toolkits.files.folder import Kind, clean, composed, is_showable
+from adk.toolkits.files.folder import Kind, clean, composed, is_showable, refuse_files_as_folders
 from adk.toolkits.options import StrPath, check_limits, existing_folder
 from graphflow.errors import DefinitionError
 from graphflow.tools.errors import ToolError
@@ -75,6 +75,7 @@ class DiskFolder:
     def text_to_change(self, path: str) -> str | None:
         """The file's text, if saving it again would give the same bytes."""
         if self.kind(path) is None:
+            refuse_files_as_folders(self, path)
             return None
         content = self._bytes(path)
         text = self._decode(path, content)

@@ -4,6 +4,7 @@ import posixpath
 import re
 import unicodedata
 from collections.abc import Callable
+from pathlib import PurePosixPath
 from typing import Literal, Protocol
 
 from adk.toolkits.files import wording
@@ -38,6 +39,15 @@ def clean(path: str) -> str:
     if cleaned.partition("/")[0] == "..":
         raise ToolError(wording.OUTSIDE(path=path))
     return cleaned
+
+
+def refuse_files_as_folders(folder: Folder, path: str) -> None:
+    """Refuse to create anything beneath a file."""
+    for parent in map(str, reversed(PurePosixPath(path).parents)):
+        if (kind := folder.kind(parent)) is None:
+            return
+        if kind == "file":
+            raise ToolError(wording.NOT_A_FOLDER(path=parent))
 
 
 def is_showable(name: str) -> bool:

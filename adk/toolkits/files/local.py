@@ -35,7 +35,9 @@ class LocalFiles(Files):
         max_bytes: int = 10_000_000,
         max_chars: int = 50_000,
     ) -> None:
-        super().__init__(read_only=read_only, approval=approval, max_chars=max_chars)
+        super().__init__(
+            read_only=read_only, approval=approval, max_bytes=max_bytes, max_chars=max_chars
+        )
         self._disk = DiskFolder(folder, encoding=encoding, max_bytes=max_bytes)
         self._changing = Limits(concurrency=1, rate_limit=None)
 

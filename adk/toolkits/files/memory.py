@@ -1,7 +1,6 @@
 """Files that belong to a run, and live in its journal."""
 
 from collections.abc import Mapping
-from pathlib import PurePosixPath
 from typing import Any
 
 from adk.runner.options import checked_id
@@ -9,10 +8,9 @@ from adk.runner.runner import Runner
 from adk.runner.stored import StoredRun
 from adk.toolkits import cells
 from adk.toolkits.files import wording
-from adk.toolkits.files.folder import Change, Kind, clean, composed, within
+from adk.toolkits.files.folder import Change, Kind, clean, composed, refuse_files_as_folders, within
 from adk.toolkits.files.text import difference
 from adk.toolkits.files.toolkit import Files
-from adk.toolkits.options import check_limits
 from graphflow.errors import DefinitionError
 from graphflow.runtime.context import Context
 from graphflow.tools.errors import ToolError
@@ -46,9 +44,10 @@ class MemoryFiles(Files):
         max_bytes: int = 10_000_000,
         max_chars: int = 50_000,
     ) -> None:
-        super().__init__(read_only=read_only, approval=approval, max_chars=max_chars)
-        check_limits(max_bytes=max_bytes)
-        self._cell, self._max_bytes = f":files:{name}", max_bytes
+        super().__init__(
+            read_only=read_only, approval=approval, max_bytes=max_bytes, max_chars=max_chars
+        )
+        self._cell = f":files:{name}"
         self._initial: dict[str, Splices] = {}
         if not isinstance(initial, Mapping | None):
             raise DefinitionError("MemoryFiles takes texts by path. For a folder, use LocalFiles.")
@@ -109,9 +108,7 @@ class _MemoryFolder:
         return _text(self._files[path])
 
     def text_to_change(self, path: str) -> str | None:
-        for parent in map(str, PurePosixPath(path).parents):
-            if parent in self._files:
-                raise ToolError(wording.NOT_A_FOLDER(path=parent))
+        refuse_files_as_folders(self, path)
         return self.read(path) if self.kind(path) else None
 
 

@@ -2,7 +2,6 @@
 
 import re
 from bisect import bisect_left
-from itertools import count
 
 from adk.toolkits.files import wording
 from graphflow.tools.errors import ToolError
@@ -47,9 +46,7 @@ def edited(text: str, old: str, new: str, *, everywhere: bool) -> str:
     # Text that is quoted only to find the place is not rewritten.
     start, end, replacement = difference(old, new)
     bom = int(text.startswith(BOM))
-    crlfs = [
-        crlf.start() - n for crlf, n in zip(re.finditer("\r\n", text), count(bom), strict=False)
-    ]
+    crlfs = [crlf.start() - n for n, crlf in enumerate(re.finditer("\r\n", text), bom)]
 
     def in_text(at: int) -> int:
         return bom + at + bisect_left(crlfs, at)

@@ -10,7 +10,7 @@ from adk.agents.handler import Handler
 from adk.toolkits.files import wording
 from adk.toolkits.files.folder import Change, Folder, clean
 from adk.toolkits.files.reading import Output, Reading
-from adk.toolkits.files.text import edited, rewritten
+from adk.toolkits.files.text import edited, plain, rewritten
 from adk.toolkits.options import check_limits
 from graphflow.runtime.context import Context
 from graphflow.tools.errors import ToolError
@@ -24,9 +24,11 @@ Pattern = Annotated[str, Field(max_length=2000)]
 class Files(Handler, ABC):
     """Gives an agent ls, read_file, glob and grep, and write_file and edit_file."""
 
-    def __init__(self, *, read_only: bool, approval: Approval, max_chars: int) -> None:
-        check_limits(max_chars=max_chars)
-        self._max_chars = max_chars
+    def __init__(
+        self, *, read_only: bool, approval: Approval, max_bytes: int, max_chars: int
+    ) -> None:
+        check_limits(max_bytes=max_bytes, max_chars=max_chars)
+        self._max_bytes, self._max_chars = max_bytes, max_chars
         # Running a change again after a crash does no harm, so an approved one need not ask twice.
         changing = partial(Tool, approval=approval, idempotent=True)
         self.tools = [
@@ -111,6 +113,10 @@ class Files(Handler, ABC):
         def edit(text: str | None) -> str:
             if text is None:
                 raise ToolError(wording.NOT_FOUND(path=path))
+            # Checked beforehand too, since many long replacements could fill the memory.
+            matches = plain(text).count(plain(old_text)) if replace_all else 1
+            if matches * (len(new_text) - len(old_text)) > self._max_bytes:
+                raise ToolError(wording.TOO_LARGE(path=path, limit=self._max_bytes))
             return edited(text, old_text, new_text, everywhere=replace_all)
 
         await self._change(ctx, path, edit)

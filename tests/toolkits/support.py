@@ -1,0 +1,69 @@
+from adk import ChatModelAgent, Runner
+from graphflow.testing import ScriptedModel, tool_call
+from tests.agents.support import in_order
+
+
+def call(name, /, **arguments):
+    return tool_call(name, arguments)
+
+
+def write(path, content):
+    return call("write_file", path=path, content=content)
+
+
+def edit(path, old, new, **options):
+    return call("edit_file", path=path, old_text=old, new_text=new, **options)
+
+
+def read(path, **options):
+    return call("read_file", path=path, **options)
+
+
+def scripted(*turns):
+    return ScriptedModel(in_order(*turns, "done"))
+
+
+def runner_for(kit, *turns, **options):
+    model = scripted(*turns)
+    return Runner(ChatModelAgent(model=model, handlers=[kit], max_iterations=200, **options))
+
+
+def results(run):
+    return [message.text for message in run.messages if message.role == "tool"]
+
+
+async def use(kit, *turns, **options):
+    """What the model is told when it makes these calls."""
+    return results(await runner_for(kit, *turns, **options).run("go"))
+
+
+async def instruction_with(*handlers, **options):
+    model = scripted()
+    await Runner(ChatModelAgent(model=model, handlers=handlers, **options)).run("go")
+    return "".join(each.text for each in model.requests[0].messages if each.role == "system")
+
+
+async def journal(runner, checkpoint_id):
+    return b"".join(await runner.store.read(checkpoint_id))
+
+
+def save(folder, files):
+    folder.mkdir(parents=True, exist_ok=True)
+    for path, content in files.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder
+
+
+def on_disk(folder):
+    files = (each for each in folder.rglob("*") if each.is_file() and not each.is_symlink())
+    return {each.relative_to(folder).as_posix(): each.read_bytes() for each in files}
+
+
+SAVED_AS = {
+    "plain": lambda text: text,
+    "crlf": lambda text: text.replace("\n", "\r\n"),
+    "cr": lambda text: text.replace("\n", "\r"),
+    "bom": lambda text: "\ufeff" + text,
+    "bom-crlf": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+}
