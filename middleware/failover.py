@@ -68,30 +68,39 @@ class Failover(Handler):
         )
 
     async def wrap_model(self, ctx: Context, request: ModelRequest, call: ModelCall) -> Message:
-        first = min(request.data.get(_KEY, 0), self._max_failovers)
-        failure: Exception | None = None
-        failed: list[ModelRequest] = []
+        worked = request.data.get(_KEY, 0)
+        first, spare = worked, await self._request_for(worked, request, None)
+        if spare is None:
+            first, spare = 0, request
+        tried: list[ModelRequest] = []
+        errors: list[Exception] = []
         for number in (first, *(n for n in range(self._max_failovers + 1) if n != first)):
-            spare = await self._request_for(number, request, failure) if number else request
-            if spare is None or spare in failed:
+            if errors and (spare := await self._request_for(number, request, errors[-1])) is None:
+                break
+            if spare in tried:
                 continue
+            tried.append(spare)
             try:
                 reply = await call(spare)
             except Exception as error:
                 if not await resolved(self._should_failover(error)):
                     raise
-                failure = error
-                failed.append(spare)
+                errors.append(error)
             else:
-                if number != first:
+                if number != worked:
                     request.data[_KEY] = number
                 return reply
-        assert failure is not None
-        raise failure
+        for each in errors[:-1]:
+            errors[-1].add_note(f"Before it, a model failed with {type(each).__name__}: {each}")
+        raise errors[-1]
 
     async def _request_for(
         self, number: int, request: ModelRequest, error: Exception | None
     ) -> ModelRequest | None:
+        if number == 0:
+            return request
+        if number > self._max_failovers:  # A deploy has removed the spare that worked.
+            return None
         attempt = FailoverAttempt(number=number, request=request, error=error)
         spare = await resolved(self._get_spare(attempt))
         if isinstance(spare, ChatModel):

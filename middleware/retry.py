@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import anyio
 
 from adk.agents.handler import Handler, ModelCall
-from graphflow.errors import GraphflowError
+from graphflow.errors import DefinitionError, GraphflowError, InvalidValueError
 from graphflow.messages.message import Message
 from graphflow.models.chat_model import ModelRequest
 from graphflow.models.errors import ModelError
@@ -68,6 +68,10 @@ class Retry(Handler):
         max_delay: float = 10.0,
         max_retry_after: float = 60.0,
     ) -> None:
+        if not isinstance(max_retries, int) or not (should_retry is None or callable(should_retry)):
+            raise DefinitionError(
+                "max_retries= takes a whole number, and should_retry= a function."
+            )
         self._policy = RetryPolicy(
             max_retries=max_retries, initial_delay=initial_delay, max_delay=max_delay
         )
@@ -96,6 +100,11 @@ class Retry(Handler):
         verdict = await resolved(self._should_retry(attempt)) if self._should_retry else None
         if verdict is None:
             verdict = _can_pass(attempt.error)
+        if not isinstance(verdict, TryAgain | bool):
+            raise InvalidValueError(
+                f"should_retry returned a {type(verdict).__name__}. "
+                "Return True, False, None or a TryAgain."
+            )
         return verdict if isinstance(verdict, TryAgain) else TryAgain() if verdict else None
 
     def _delay(self, attempt: RetryAttempt, again: TryAgain) -> float:
@@ -109,7 +118,8 @@ class Retry(Handler):
             raise RetryExhaustedError(message, attempt.number, error) from error
         if again.delay is not None:
             return again.delay
-        return max(hint, backoff(self._policy, attempt.number))
+        # Added, so that runs which were given the same hint do not all come back at once.
+        return hint + backoff(self._policy, attempt.number)
 
 
 def _can_pass(error: Exception | None) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 from typing_extensions import TypedDict
 
 from adk.agents.state import AgentState
-from graphflow.messages.history import as_messages
+from graphflow.messages.history import History, as_messages
 from graphflow.messages.message import Message
 from graphflow.messages.splice import Splice, splice, unsplice
 from graphflow.tools.tool import Tool, by_name
@@ -61,10 +61,19 @@ def changes_between(
     return changes
 
 
-def apply(changes: Changes, state: AgentState, known: dict[str, Tool], outputs: Codec) -> None:
-    """Make the changes. A live hook takes effect this way too, so a replay cannot differ."""
+def apply(
+    changes: Changes,
+    state: AgentState,
+    known: dict[str, Tool],
+    outputs: Codec,
+    drafted: History | None = None,
+) -> None:
+    """Make the changes. A live hook takes effect this way too, so a replay cannot differ.
+
+    A live hook's `drafted` history has the additions, and making them again would copy the rest.
+    """
     if "added" in changes:
-        state.messages += changes["added"]
+        state.messages = drafted or state.messages + changes["added"]
     if "messages" in changes:
         state.messages = unsplice(state.messages, changes["messages"])
     state._condensed |= "condensed" in changes

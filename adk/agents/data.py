@@ -1,15 +1,20 @@
 """The handlers' data of one run, kept in a cell."""
 
 from collections.abc import Iterator, MutableMapping
+from functools import cached_property
 from typing import Any
 
 from graphflow.errors import UnstorableValueError
+from graphflow.messages.message import Message
+from graphflow.runtime.fan_out import Gather
 from graphflow.runtime.replay import load
 from graphflow.runtime.signals import Abort
 from graphflow.runtime.step import Step
+from graphflow.runtime.work import Work
 from graphflow.values.codec import codec_for
 
 _CODEC = codec_for(Any)
+_ELAPSED = ":elapsed"
 
 
 class RunData(MutableMapping[str, Any]):
@@ -21,6 +26,18 @@ class RunData(MutableMapping[str, Any]):
         self._values = {key: load(_CODEC, data, step.address) for key, data in stored.items()}
         self.used: dict[str, None] = {}
         """Reading counts too, since a value can be changed in place."""
+        self._step = step
+        self._began = step.run.now() - self._values.get(_ELAPSED, 0)
+
+    def elapsed(self) -> float:
+        """The seconds that the agent has run. The reading is stored, and a resume counts on."""
+        self[_ELAPSED] = millis = self._step.run.now() - self._began
+        return float(millis / 1000)
+
+    @cached_property
+    def memo(self) -> "Memo":
+        """Messages that handlers keep for the rest of the run."""
+        return Memo(self._step)
 
     def save(self, step: Step) -> bool:
         """Let the changes so far commit together with `step`. Say whether there were any."""
@@ -61,3 +78,45 @@ class RunData(MutableMapping[str, Any]):
 
     def __repr__(self) -> str:
         return repr(self._values)
+
+
+class Kept(Work[Message, Message]):
+    """Stores the message that it is given, and on replay answers with the stored one."""
+
+    kind = "attempt"
+    commit = "later"
+    observed = False
+    output_type = Message
+
+    async def perform(self, step: Step, message: Message, /) -> Message:
+        return message
+
+
+KEPT = Kept()
+
+
+class Memo:
+    """Messages by key. Each is a step of its own, so one more costs the same however many it has.
+
+    In the cell a tool's result would be stored again. As a step it refers to the tool's record.
+    """
+
+    def __init__(self, agent: Step) -> None:
+        self._group = agent.child(":memo", Gather())
+        self._group.remember()
+
+    async def get(self, key: str) -> Message | None:
+        """The message that was kept under `key`, if any."""
+        assert self._group.past is not None
+        past = self._group.past.children.get(key)
+        return await self._execute(key, None) if past and past.outcome else None
+
+    async def keep(self, key: str, message: Message) -> None:
+        """Keep a message, unless the key has one."""
+        await self._execute(key, message)
+
+    async def _execute(self, key: str, message: Message | None) -> Message:
+        step = self._group.child(key, KEPT)
+        self._group.release(key, step)
+        kept: Message = await step.execute(message)
+        return kept

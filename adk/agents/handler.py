@@ -23,6 +23,8 @@ class ToolRequest:
     arguments: Mapping[str, Any]
     _: KW_ONLY
     call_id: str
+    tool: Tool | None = field(default=None, repr=False, compare=False)
+    """The tool that the model called. None if it is not on offer, or the call is garbled."""
     data: MutableMapping[str, Any] = field(repr=False, compare=False)
     """The handlers' data for this run: the same mapping as `state.data`."""
 
@@ -38,6 +40,8 @@ class Handler:
     """Tools that the handler adds to its agent's."""
     encloses: ClassVar[tuple[type["Handler"], ...]] = ()
     """Kinds of handler that this one's wrappers go around, even if they are listed before it."""
+    holds_replies: bool = False
+    """Stream nothing of a reply until the `wrap_model` hooks have returned it."""
 
     async def before_agent(self, ctx: Context, state: AgentState) -> None:
         """Runs once, before the first model call."""

@@ -10,6 +10,7 @@ from adk.agents.data import RunData
 from adk.agents.handler import Handler, overriding
 from adk.agents.state import AgentState
 from graphflow.errors import UsageError
+from graphflow.messages.history import History
 from graphflow.runtime.address import escape, segment
 from graphflow.runtime.caller import Caller
 from graphflow.runtime.context import Context
@@ -40,6 +41,9 @@ class Workspace:
         """Every tool that the state has held so far."""
         self.unsaved = False
         """A hook has changed something since the last commit."""
+        self.drafted: History | None = None
+        """The history as the last hook that ran left it."""
+        state._stopwatch = data.elapsed
 
     def draft(self) -> AgentState:
         """A copy of the state, so that a hook that fails or pauses has changed nothing."""
@@ -63,6 +67,7 @@ class Hook(Work[Workspace, Changes | None]):
         draft = workspace.draft()
         await self.call(step, draft)
         changes = changes_between(workspace.state, draft, workspace.known, workspace.outputs)
+        workspace.drafted = draft.messages
         workspace.unsaved |= workspace.data.save(step) or bool(changes)
         return changes or None
 
@@ -108,10 +113,13 @@ async def run_phase(
         if not finished and (passed or name not in hooks):
             continue
         step = group.child(name, hooks.get(name, _REMOVED))
+        if group.parent is not None and group.parent.usage is not None:
+            state.usage = group.parent.usage
         if changes := await step.execute(workspace):
             if finished and "brings_tools" in changes and name in hooks:
                 await _fetch_tools(step, hooks[name], workspace)
-            apply(changes, state, workspace.known, workspace.outputs)
+            drafted = None if finished else workspace.drafted
+            apply(changes, state, workspace.known, workspace.outputs, drafted)
             if state.stop_reason and not ending:
                 break
     if workspace.unsaved:

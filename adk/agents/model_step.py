@@ -5,7 +5,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from adk.agents.data import RunData
+import anyio
+
+from adk.agents.data import KEPT, RunData
 from adk.agents.pairing import paired
 from adk.agents.wrapping import Wrapper, through
 from graphflow.errors import InvalidValueError
@@ -16,8 +18,11 @@ from graphflow.models.call import Attempt, ModelWork
 from graphflow.models.chat_model import ChatModel, ModelRequest
 from graphflow.runtime import events
 from graphflow.runtime.run import EventFeed
+from graphflow.runtime.signals import Paused
 from graphflow.runtime.step import Step
 from graphflow.runtime.work import Work
+
+_SAID = ":said"
 
 
 class Reply(Work[ModelRequest, Message]):
@@ -32,17 +37,23 @@ class Reply(Work[ModelRequest, Message]):
         self._wrappers, self._data = wrappers, data
         self._standing: dict[Attempt, tuple[Step, Message | None]] = {}
         """The attempts that listeners have not been told to discard, and their replies."""
+        self._over: list[Attempt] = []
+        """Those of them that have ended, which the next attempt replaces."""
+        self._unstored: list[Message] = []
+        handlers = (getattr(each, "__self__", None) for each in wrappers)
+        self._held = any(getattr(each, "holds_replies", False) for each in handlers)
 
     async def perform(self, step: Step, request: ModelRequest, /) -> Message:
         self._attempts, self._messages = 0, request.messages
+        self._over, self._unstored = [], []
         try:
             if self._wrappers:
-                ask = partial(self._ask, step)
-                reply = await through(step, self._wrappers, ask, request, _as_reply)
+                ask, store = partial(self._ask, step), partial(self._store, step)
+                reply = await through(step, self._wrappers, ask, request, as_reply, store)
                 self._data.save(step)
             else:
                 reply = await self._ask(step, request)
-        except Exception:
+        except (Exception, Paused):
             self._discard(list(self._standing))
             raise
         if step.run.events is not None:
@@ -57,14 +68,16 @@ class Reply(Work[ModelRequest, Message]):
         return [partial] if partial.text else []
 
     async def _ask(self, parent: Step, request: ModelRequest) -> Message:
-        if not isinstance(model := request.model, ChatModel):
-            raise InvalidValueError(f"request.model must be a ChatModel, not {model!r}.")
-        if self._standing:
-            self._discard([each for each, (_, reply) in self._standing.items() if reply])
+        if parent.unreached and _has_a_stored_reply(parent):
+            stored: Message = await parent.child(_SAID, KEPT).execute(None)
+            return stored
+        if self._over:
+            self._discard(self._over)
+            self._over = []
         if request.messages is not self._messages:
             request = replace(request, messages=paired(request.messages))
         self._attempts += 1
-        work = _Try(model, self._attempts)
+        work = Try(request.model, self._attempts, silent=self._held)
         step = parent.child("attempt", work)
         self._standing[work.attempt] = step, None
         try:
@@ -72,8 +85,21 @@ class Reply(Work[ModelRequest, Message]):
         except Exception:
             self._discard([work.attempt])
             raise
+        except anyio.get_cancelled_exc_class():  # Perhaps by a wrapper's timeout.
+            self._over.append(work.attempt)
+            raise
         self._standing[work.attempt] = step, reply
+        self._over.append(work.attempt)
+        self._unstored.append(reply)
         return reply
+
+    def _store(self, parent: Step) -> None:
+        """A wrapper's step may be about a reply, so a resume must get that reply and no new one."""
+        for reply in self._unstored:
+            step = parent.child(_SAID, KEPT)
+            step.usage = reply.usage
+            step.record(reply, parent.run.now())
+        self._unstored = []
 
     def _discard(self, attempts: list[Attempt]) -> None:
         for attempt in attempts:
@@ -83,6 +109,7 @@ class Reply(Work[ModelRequest, Message]):
         """Make the deltas that stand add up to the reply, even if a wrapper has changed it."""
         texts = {each: said and said.text for each, (_, said) in self._standing.items()}
         kept = next((each for each, text in texts.items() if text == reply.text), None)
+        kept = None if self._held else kept
         self._discard([each for each in texts if each is not kept])
         self.shown = Shown(feed, step.address, reply, kept.id if kept else None)
         feed.emit(events.ModelReplied, step.address, reply)
@@ -113,18 +140,40 @@ class Shown:
         return attempt_id
 
 
-class _Try(ModelWork):
+class Try(ModelWork):
+    """One attempt at a reply. A `silent` one sends no deltas."""
+
     commit = "never"
 
-    def __init__(self, model: ChatModel, number: int) -> None:
-        self.model, self.name, self.attempt = model, model.name, Attempt()
+    def __init__(self, model: ChatModel | None, number: int, *, silent: bool) -> None:
+        if not isinstance(model, ChatModel):
+            raise InvalidValueError(f"request.model must be a ChatModel, not {model!r}.")
+        self.model, self.name = model, model.name
+        self.attempt = _Silent() if silent else Attempt()
         self.details = {"provider": model.provider, "attempt": number}
 
     def perform(self, step: Step, request: ModelRequest, /) -> Any:
         return self.attempt.make(step, self.model, request)
 
 
-def _as_reply(reply: object) -> Message:
+class _Silent(Attempt):
+    async def make(self, step: Step, model: ChatModel, request: ModelRequest) -> Message:
+        reply = await model.generate(request)
+        if reply.usage is not None:
+            step.spend(reply.usage)
+        return as_reply(reply)
+
+    def discard(self, step: Step) -> None:
+        pass
+
+
+def _has_a_stored_reply(step: Step) -> bool:
+    ahead = (step.unreached or {}).items()
+    return any(name.startswith(_SAID) and past.outcome for name, past in ahead)
+
+
+def as_reply(reply: object) -> Message:
+    """What a `wrap_model` hook returned, with an id."""
     if not isinstance(reply, Message):
         raise InvalidValueError(
             f"A wrap_model hook returned a {type(reply).__name__}, not a Message. "

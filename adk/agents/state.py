@@ -1,10 +1,12 @@
 """What a ChatModelAgent's handlers read and change."""
 
-from collections.abc import Iterable, MutableMapping
+from collections.abc import Callable, Iterable, MutableMapping
 from typing import Any
 
+from adk.agents.tokens import Meter
 from graphflow.messages.history import History, as_messages
 from graphflow.messages.message import Message
+from graphflow.messages.usage import Usage
 from graphflow.tools.tool import Tool
 
 
@@ -20,12 +22,17 @@ class AgentState:
     """The agent's output, once it has one."""
     stop_reason: str = ""
     """Why the agent ends, once that is known."""
+    usage: Usage = Usage()
+    """The tokens that the agent had paid for as the hook started, children included."""
     _condensed = False
+    _rewritten_to = 0
+    _stopwatch: Callable[[], float]
 
     def __init__(
         self, instruction: str, messages: History, tools: list[Tool], data: MutableMapping[str, Any]
     ) -> None:
         self.instruction, self._messages, self.tools, self.data = instruction, messages, tools, data
+        self._meter = Meter()
 
     @property
     def messages(self) -> History:
@@ -34,8 +41,20 @@ class AgentState:
 
     @messages.setter
     def messages(self, messages: Iterable[Message]) -> None:
-        is_history = type(messages) is History
-        self._messages = messages if is_history else History(as_messages([*messages]))  # type: ignore[assignment]
+        if type(messages) is not History:
+            messages = History(as_messages([*messages]))
+            self._rewritten_to = len(messages)
+        self._messages = messages
+
+    @property
+    def tokens(self) -> int:
+        """About how large the next request is, going by the last reply's usage where that holds."""
+        return self._meter.read(self.instruction, self.tools, self._messages, self._rewritten_to)
+
+    @property
+    def elapsed(self) -> float:
+        """The seconds that the agent has run, without its pauses."""
+        return self._stopwatch()
 
     def condense(self, messages: Iterable[Message]) -> None:
         """Assign `messages`, and let the conversation's later runs start from them too."""

@@ -63,7 +63,10 @@ class Result(Work[ToolCall, Message]):
 
         if step.run.journal is not None:
             step.remember()
-        request = ToolRequest(call.name, call.arguments, call_id=call.id, data=self._data)
+        tool = None if call.unparsed else self._tools.get(call.name)
+        request = ToolRequest(
+            call.name, call.arguments, call_id=call.id, tool=tool, data=self._data
+        )
         return await through(step, self._wrappers, run, request, partial(result_message, call))
 
     async def _run(self, parent: Step, call: ToolCall) -> Message:

@@ -1,0 +1,74 @@
+"""Limits on what one run of an agent may spend."""
+
+from typing import Any
+
+from adk.agents.handler import Handler
+from adk.agents.state import AgentState
+from graphflow.errors import DefinitionError
+from graphflow.runtime.context import Context
+from graphflow.runtime.waits import Duration, seconds
+from middleware.support.options import check_limits
+from middleware.support.rounds import own_key, pending_calls
+from middleware.support.stopping import stop
+
+
+class Budget(Handler):
+    """Stops the agent before its next model call once a limit is reached. It cuts nothing off.
+
+    Args:
+        max_tokens: Input and output, with those of rejected replies, summaries and child agents.
+        max_model_calls: The agent's own, retries aside.
+        max_tool_calls: If a reply's calls would pass this, none of them runs.
+        max_time: The time that the agent runs, without its pauses.
+        answer: The output to stop with. Without it, AgentStoppedError is raised.
+    """
+
+    def __init__(
+        self,
+        *,
+        max_tokens: int | None = None,
+        max_model_calls: int | None = None,
+        max_tool_calls: int | None = None,
+        max_time: Duration | None = None,
+        answer: Any = None,
+    ) -> None:
+        if max_tokens is max_model_calls is max_tool_calls is max_time is None:
+            raise DefinitionError(
+                "Budget needs max_tokens=, max_model_calls=, max_tool_calls= or max_time=."
+            )
+        check_limits(
+            max_tokens=max_tokens, max_model_calls=max_model_calls, max_tool_calls=max_tool_calls
+        )
+        self._max_seconds = None if max_time is None else seconds(max_time)
+        if max_time is not None and not (
+            isinstance(self._max_seconds, int | float) and self._max_seconds > 0
+        ):
+            raise DefinitionError(f"max_time= takes seconds or a timedelta, not {max_time!r}.")
+        self._max_tokens, self._max_model_calls = max_tokens, max_model_calls
+        self._max_tool_calls, self._answer = max_tool_calls, answer
+
+    async def before_model_rewrite_state(self, ctx: Context, state: AgentState) -> None:
+        model_calls, _ = state.data.get(own_key(ctx), (0, 0))
+        if self._max_tokens and state.usage.total_tokens >= self._max_tokens:
+            self._stop(state, f"{self._max_tokens} tokens")
+        elif self._max_model_calls and model_calls >= self._max_model_calls:
+            self._stop(state, f"{self._max_model_calls} model calls")
+        elif self._max_seconds and state.elapsed >= self._max_seconds:
+            self._stop(state, f"{self._max_seconds:g} s")
+
+    async def after_model_rewrite_state(self, ctx: Context, state: AgentState) -> None:
+        if self._max_seconds:
+            _ = state.elapsed  # Reading stores it, so a pause in the tools keeps the model's time.
+        if not (self._max_model_calls or self._max_tool_calls):
+            return
+        model_calls, tool_calls = state.data.get(own_key(ctx), (0, 0))
+        endings = {each.name for each in state.tools if each.return_directly}
+        tool_calls += sum(call.name not in endings for call in pending_calls(state.messages))
+        if self._max_tool_calls and tool_calls > self._max_tool_calls:
+            self._stop(state, f"{self._max_tool_calls} tool calls")
+        else:
+            state.data[own_key(ctx)] = [model_calls + 1, tool_calls]
+
+    def _stop(self, state: AgentState, limit: str) -> None:
+        why = f"The agent has used up its budget of {limit}. Resume it with a larger one."
+        stop(state, self._answer, "budget", why)

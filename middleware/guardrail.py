@@ -1,0 +1,123 @@
+"""Checking what goes into an agent, and what comes out."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from adk.agents.handler import Handler, ModelCall, ToolInvocation, ToolRequest
+from adk.agents.state import AgentState
+from graphflow.errors import DefinitionError, InvalidValueError
+from graphflow.messages.message import Message
+from graphflow.models.chat_model import ModelRequest
+from graphflow.runtime.context import Context
+from graphflow.runtime.functions import as_work
+from graphflow.runtime.work import Component
+from graphflow.tools.answers import Reject
+from graphflow.tools.results import as_text
+from graphflow.tools.wording import Phrase
+from middleware.failover import Failover
+from middleware.retry import Retry
+from middleware.support.stopping import AgentStoppedError, stop
+
+Check = Callable[..., Any] | Component[str, Any]
+_STOP_REASON = "guardrail"
+_KEY = "Guardrail"
+
+WITHHELD = Phrase("[This message was withheld.]", "[该消息已被拦截。]")
+
+
+class Guardrail(Handler):
+    """Checks text. A check returns True, other text to use instead, or False or Reject(reason).
+
+    Args:
+        check_input: Is given each user message of the run's input.
+        check_output: Is given each reply's text before any of it is streamed, and the result of
+            a tool that ends the agent, such as a typed output as JSON.
+        answer: The output to stop with after a refusal. Without it, AgentStoppedError is raised.
+    """
+
+    encloses = (Failover, Retry)
+
+    def __init__(
+        self,
+        *,
+        check_input: Check | None = None,
+        check_output: Check | None = None,
+        answer: Any = None,
+    ) -> None:
+        checks = [each for each in (check_input, check_output) if each is not None]
+        if not checks:
+            raise DefinitionError("Guardrail needs check_input= or check_output=.")
+        for check in checks:
+            as_work(check)
+        self._check_input, self._check_output, self._answer = check_input, check_output, answer
+        self.holds_replies = check_output is not None
+
+    async def before_agent(self, ctx: Context, state: AgentState) -> None:
+        if self._check_input is None:
+            return
+        earlier, messages = set(map(id, ctx.conversation)), list(state.messages)
+        refusals = []
+        for at, message in enumerate(messages):
+            if message.role == "user" and id(message) not in earlier:
+                verdict = await _verdict(ctx, self._check_input, message.text)
+                if isinstance(verdict, Reject):
+                    refusals.append(verdict)
+                    # Or the conversation's next run would show it to the model after all.
+                    messages[at] = replace(message, text=WITHHELD(), attachments=())
+                else:
+                    messages[at] = replace(message, text=verdict)
+        state.messages = messages
+        if refusals:
+            stop(state, self._answer, _STOP_REASON, _why("input", refusals[0]))
+
+    async def wrap_model(self, ctx: Context, request: ModelRequest, call: ModelCall) -> Message:
+        reply = await call(request)
+        if self._check_output is None or not reply.text:
+            return reply
+        verdict = await _verdict(ctx, self._check_output, reply.text)
+        if isinstance(verdict, Reject):
+            request.data[_KEY] = text = self._instead(verdict)
+            return Message.assistant(text, usage=reply.usage)
+        if verdict == reply.text:
+            return reply
+        return replace(reply, text=verdict)
+
+    async def wrap_tool(self, ctx: Context, request: ToolRequest, call: ToolInvocation) -> Message:
+        result = await call(request)
+        is_output = request.tool and request.tool.return_directly and not result.is_error
+        if self._check_output is None or not is_output:
+            return result
+        verdict = await _verdict(ctx, self._check_output, result.text)
+        if isinstance(verdict, Reject):
+            request.data[_KEY] = verdict = self._instead(verdict)
+        return replace(result, text=verdict)
+
+    async def after_agent(self, ctx: Context, state: AgentState) -> None:
+        # A wrapper cannot end the agent, so it has put the answer in the model's mouth.
+        if _KEY in state.data and state.data[_KEY] == as_text(state.output):
+            state.finish(state.output, stop_reason=_STOP_REASON)
+
+    def _instead(self, refusal: Reject) -> str:
+        if self._answer is None:
+            raise AgentStoppedError(_why("output", refusal), _STOP_REASON)
+        return as_text(self._answer)
+
+
+async def _verdict(ctx: Context, check: Check, text: str) -> str | Reject:
+    match verdict := await ctx.call(check, text):
+        case True:
+            return text
+        case False:
+            return Reject("")
+        case str() | Reject():
+            return verdict
+    raise InvalidValueError(
+        f"A Guardrail's check returned {verdict!r:.80}. Return True to pass the text, other text "
+        "to replace it, or False or Reject(reason) to refuse it."
+    )
+
+
+def _why(what: str, refusal: Reject) -> str:
+    reason = f" ({refusal.reason})" if refusal.reason else ""
+    return f"A Guardrail refused the agent's {what}{reason}."

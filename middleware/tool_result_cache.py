@@ -1,0 +1,48 @@
+"""Answering a repeated call with its earlier result."""
+
+from dataclasses import replace
+
+from adk.agents.data import RunData
+from adk.agents.handler import Handler, ToolInvocation, ToolRequest
+from graphflow.errors import DefinitionError
+from graphflow.messages.message import Message
+from graphflow.runtime.context import Context
+from middleware.support.options import NamedTools, tool_names
+from middleware.support.rounds import digest
+
+
+class ToolResultCache(Handler):
+    """Runs each of `tools` once for the same arguments in a run. Failures are not cached.
+
+    Args:
+        cleared_by: The tools that can change what those return. By default, all others.
+    """
+
+    def __init__(self, tools: NamedTools, *, cleared_by: NamedTools | None = None) -> None:
+        self._cached = tool_names(tools)
+        if not self._cached:
+            raise DefinitionError("ToolResultCache needs the tools whose results it may reuse.")
+        self._cleared_by = None if cleared_by is None else tool_names(cleared_by)
+        self._key = f"ToolResultCache-{digest(sorted(self._cached))[:8]}"
+
+    async def wrap_tool(self, ctx: Context, request: ToolRequest, call: ToolInvocation) -> Message:
+        if request.tool is None:
+            return await call(request)
+        if request.name in self._cached:
+            return await self._reuse(request, call)
+        try:
+            return await call(request)
+        finally:  # At its end, so that what was read beside it is forgotten too.
+            if self._cleared_by is None or request.name in self._cleared_by:
+                request.data[self._key] = request.data.get(self._key, 0) + 1
+
+    async def _reuse(self, request: ToolRequest, call: ToolInvocation) -> Message:
+        assert isinstance(request.data, RunData)
+        memo, clears = request.data.memo, request.data.get(self._key, 0)
+        key = digest([self._key, clears, request.name, dict(request.arguments)])
+        if (earlier := await memo.get(key)) is not None:
+            return replace(earlier, id="")  # Which makes it a new message, for this call.
+        result = await call(request)
+        if not result.is_error:
+            await memo.keep(key, result)
+        return result

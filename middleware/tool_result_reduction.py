@@ -1,0 +1,132 @@
+"""Keeping tool results from filling the context."""
+
+from dataclasses import replace
+from typing import Annotated
+
+from pydantic import Field
+
+from adk.agents.handler import Handler, ToolInvocation, ToolRequest
+from adk.agents.state import AgentState
+from adk.agents.tokens import tokens_in
+from graphflow.messages.message import Message
+from graphflow.runtime.context import Context
+from graphflow.tools.errors import ToolError
+from graphflow.tools.tool import Tool
+from graphflow.tools.wording import Phrase
+from middleware.support.options import NamedTools, check_counts, check_limits, tool_names
+from middleware.support.rounds import own_key
+from middleware.support.shelf import Place, Shelf
+from middleware.support.window import PINNED
+
+READ_RESULT = "read_result"
+_OFFLOADED = "offloaded"
+_PAGE_LENGTH = 50_000
+_WORTH_CLEARING = 200  # characters; the placeholders are shorter, so nothing is cleared twice
+_GROWTH_BETWEEN_CLEARS = 1.25
+
+LEFT_OUT = Phrase("{count} characters are left out here.", "此处省略了 {count} 个字符。")
+CLEARED = Phrase("This old result was cleared to save room.", "为节省空间，这条旧结果已被清除。")
+POINTER = Phrase(
+    ' To read it, call read_result with id "{id}" and offset {offset}.',
+    '如需阅读，请调用 read_result，id 为 "{id}"，offset 为 {offset}。',
+)
+DESCRIPTION = Phrase(
+    "Read a tool result that was shortened or cleared, from the character at `offset` on.",
+    "阅读被截短或清除的工具结果，从第 `offset` 个字符开始。",
+)
+UNKNOWN = Phrase("no result is kept under that id.", "没有以该 id 保存的结果。")
+PAST_THE_END = Phrase("the result has only {count} characters.", "该结果只有 {count} 个字符。")
+
+
+class ToolResultReduction(Handler):
+    """Shortens long tool results as they come, and clears old ones once the history is large.
+
+    Args:
+        max_chars: How much of a result's text is kept, half from each end.
+        clear_above_tokens: Old results are cleared when `state.tokens` is past this.
+        keep_rounds: How many of the latest replies' results are not yet old.
+        offload: A folder or a mapping that keeps the whole texts, for the tool `read_result`.
+        exclude: Tools whose results are left alone.
+    """
+
+    def __init__(
+        self,
+        *,
+        max_chars: int | None = 50_000,
+        clear_above_tokens: int | None = 60_000,
+        keep_rounds: int = 1,
+        offload: Place | None = None,
+        exclude: NamedTools = (),
+    ) -> None:
+        check_limits(max_chars=max_chars, clear_above_tokens=clear_above_tokens)
+        check_counts(keep_rounds=keep_rounds)
+        self._max_chars, self._clear_above = max_chars, clear_above_tokens
+        self._keep_rounds, self._excluded = keep_rounds, tool_names(exclude)
+        self._shelf = None if offload is None else Shelf(offload)
+        if self._shelf is not None:
+            self.tools = (Tool(fn=self._read, name=READ_RESULT, description=DESCRIPTION),)
+
+    async def wrap_tool(self, ctx: Context, request: ToolRequest, call: ToolInvocation) -> Message:
+        result, limit = await call(request), self._max_chars
+        if limit is None or len(result.text) <= limit or request.name in self._excluded:
+            return result
+        if request.tool is not None and (
+            request.tool.return_directly or request.tool in self.tools
+        ):
+            return result
+        text, head = result.text, (limit + 1) // 2
+        result, pointer = await self._offloaded(result, offset=head)
+        note = LEFT_OUT(count=len(text) - limit) + pointer
+        return replace(result, text=f"{text[:head]}\n[{note}]\n{text[len(text) - limit + head :]}")
+
+    async def before_model_rewrite_state(self, ctx: Context, state: AgentState) -> None:
+        if self._clear_above is None:
+            return
+        # What a clear leaves may itself be past the limit. To clear at every turn from then on
+        # would cost a pass over the history, and the provider's prompt cache, each time.
+        key, tokens = own_key(ctx), state.tokens
+        left = state.data.get(key, 0)
+        if tokens > max(self._clear_above, left * _GROWTH_BETWEEN_CLEARS):
+            state.data[key] = tokens - await self._clear(state)
+        elif tokens < left:
+            state.data[key] = tokens
+
+    async def _clear(self, state: AgentState) -> int:
+        """Return the tokens saved."""
+        messages, saved = list(state.messages), 0
+        rounds = [at for at, each in enumerate(messages) if each.tool_calls][-self._keep_rounds :]
+        for at, old in enumerate(messages[: rounds[0]] if rounds else ()):
+            if self._may_clear(old):
+                kept, pointer = await self._offloaded(old, offset=0)
+                messages[at] = replace(kept, text=f"[{CLEARED()}{pointer}]", attachments=())
+                saved += tokens_in(old) - tokens_in(messages[at])
+        if saved:
+            state.condense(messages)
+        return saved
+
+    def _may_clear(self, message: Message) -> bool:
+        spared = message.name in self._excluded or message.metadata.get(PINNED)
+        large = len(message.text) > _WORTH_CLEARING or bool(message.attachments)
+        return message.role == "tool" and large and not spared
+
+    async def _offloaded(self, result: Message, offset: int) -> tuple[Message, str]:
+        """The result, noting where its whole text is, and the words that lead the model there."""
+        if self._shelf is None or not result.text:
+            return result, ""
+        id = result.metadata.get(_OFFLOADED) or await self._shelf.put(result.text)
+        noted = replace(result, metadata={**result.metadata, _OFFLOADED: id})
+        return noted, POINTER(id=id, offset=offset)
+
+    async def _read(self, id: str, offset: Annotated[int, Field(ge=0)] = 0) -> str:
+        assert self._shelf is not None
+        try:
+            text = await self._shelf.get(id)
+        except KeyError:
+            raise ToolError(UNKNOWN()) from None
+        if offset >= len(text):
+            raise ToolError(PAST_THE_END(count=len(text)))
+        end = offset + (self._max_chars or _PAGE_LENGTH)
+        if end >= len(text):
+            return text[offset:]
+        note = LEFT_OUT(count=len(text) - end) + POINTER(id=id, offset=end)
+        return f"{text[offset:end]}\n[{note}]"
