@@ -1,0 +1,96 @@
+"""The AG-UI route. A thread is a conversation, and an interrupt is a pause."""
+
+import logging
+from typing import Any
+
+from ag_ui import core as ui
+from fastapi import APIRouter, Response
+
+from adk.server.ag_ui.inputs import input_of, session_of
+from adk.server.ag_ui.translation import Translation
+from adk.server.core.following import End, follow
+from adk.server.core.refusal import Refusal
+from adk.server.core.served import Served
+from adk.server.core.service import Service
+from adk.server.core.shapes import Run, read_run
+from adk.server.http.needs import Actor, Segment, TheService, counted_as_stream
+from adk.server.http.replies import EVENT_STREAM, event_stream, message
+from adk.stores.store import UNFINISHED
+from graphflow.runtime.events import Event
+from graphflow.values.delta import to_text
+
+logger = logging.getLogger("graphflow")
+router = APIRouter()
+
+
+@router.post(
+    "/ag-ui/{name}",
+    dependencies=[counted_as_stream],
+    response_class=Response,
+    responses=EVENT_STREAM,
+)
+async def run_ag_ui(
+    service: TheService, actor: Actor, name: Segment, request: ui.RunAgentInput
+) -> Response:
+    """Run a target for an AG-UI client, or go on with the thread's interrupted run."""
+    target = service.target(name)
+    id, earlier = await _begin(service, target, request, actor)
+    translation = Translation(request, id, earlier)
+
+    def encode(event: Event | End) -> bytes:
+        return b"".join(map(_message, translation.of(event)))
+
+    events = follow(service, target, id, earlier[-1].seq if earlier else 0)
+    return event_stream(events, encode, first=_message(translation.first()))
+
+
+async def _begin(
+    service: Service, target: Served, request: ui.RunAgentInput, actor: str | None
+) -> tuple[str, list[Event]]:
+    """Return the id of the run to follow, and those of its events that the client has had."""
+    thread = request.thread_id
+    runs, _ = await service.page(target=target.name, conversation_id=thread, limit=100)
+    if any(run.checkpoint_id == request.run_id for run in runs) and not request.resume:
+        return request.run_id, []  # The request is being repeated.
+    unfinished = [run for run in runs if run.status in UNFINISHED]
+    if not (unfinished or (runs and request.resume)):
+        value = await input_of(target, request)
+        id, is_new = await service.start(
+            target, value, request.run_id, conversation_id=thread, session=session_of(request)
+        )
+        if not is_new and (await service.find(id))[1].conversation_id != thread:
+            raise Refusal(409, "CheckpointExistsError", f"Another thread has the run {id!r}.")
+        return id, []
+    # If the interrupts were answered elsewhere, the client learns here how the run ended.
+    run = await read_run(target, (unfinished or runs)[0].checkpoint_id)
+    if run.status in UNFINISHED and not (run.status == "interrupted" and run.questions):
+        message = f"Run {run.id!r} of this thread is still going on. Wait for it, or cancel it."
+        raise Refusal(409, "RunConflictError", message)
+    earlier = [event async for event in (await service.handle(target, run.id)).events()]
+    if run.status == "interrupted":
+        await _answer(service, target, run, request.resume or [], actor)
+    return run.id, earlier
+
+
+async def _answer(
+    service: Service, target: Served, run: Run, entries: list[ui.ResumeEntry], actor: str | None
+) -> None:
+    """A pause with no entry stays open, and interrupts again."""
+    kinds = {pause.id: pause.kind for pause in run.questions}
+    answers: dict[str, Any] = {}
+    for entry in entries:
+        if (id := entry.interrupt_id) not in kinds:
+            logger.warning("Run %r has no open pause %.80r to resume", run.id, id)
+        elif entry.status == "resolved":
+            answers[id] = entry.payload
+        elif kinds[id] == "approval":
+            answers[id] = False
+        else:  # The run cannot do without this answer.
+            await target.runner.cancel(run.id)
+            return
+    if answers:
+        await service.resume(target, run.id, answers, actor)
+
+
+def _message(event: ui.BaseEvent) -> bytes:
+    return message(to_text(event.model_dump(mode="json", by_alias=True)))

@@ -1,0 +1,60 @@
+"""From what an AG-UI client sends to a run's input."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ag_ui import core as ui
+
+from adk.server.core.refusal import Refusal
+from adk.server.core.served import Served
+from graphflow.messages.message import Attachment, Message
+
+
+async def input_of(target: Served, request: ui.RunAgentInput) -> Any:
+    """An agent gets the messages that its thread lacks, and other targets one value."""
+    if target.kind == "agent":
+        return _new_messages(request.messages, await target.runner.messages(request.thread_id))
+    if isinstance(request.forwarded_props, dict) and "input" in request.forwarded_props:
+        return target.input_from(request.forwarded_props["input"])
+    return target.input_from(_new_messages(request.messages, ())[-1].text)
+
+
+def session_of(request: ui.RunAgentInput) -> dict[str, Any] | None:
+    """The client's state and context, under a key that marks them as the client's."""
+    context = [each.model_dump(mode="json") for each in request.context or ()]
+    given = {"state": request.state, "context": context}
+    return {"ag_ui": given} if request.state or context else None
+
+
+def _new_messages(sent: Sequence[ui.Message], stored: Sequence[Message]) -> list[Message]:
+    """The stored thread is the authority: a client adds to it only what a user says."""
+    known = {message.id for message in stored}
+    start = max((at + 1 for at, each in enumerate(sent) if each.id in known), default=0)
+    new = []
+    for each in sent[start:]:
+        if isinstance(each, ui.UserMessage):
+            new.append(_user_message(each))
+        elif isinstance(each, ui.AssistantMessage) and each.content and not stored:
+            new.append(Message.assistant(each.content, id=each.id))
+    if not new or new[-1].role != "user":
+        message = "The messages end with no new one from the user. Add one, with an id of its own."
+        raise Refusal(422, "NoNewMessage", message)
+    return new
+
+
+def _user_message(sent: ui.UserMessage) -> Message:
+    if isinstance(sent.content, str):
+        return Message.user(sent.content, id=sent.id)
+    text = "\n".join(part.text for part in sent.content if isinstance(part, ui.TextPart))
+    media = [part.source for part in sent.content if not isinstance(part, ui.TextPart)]
+    return Message.user(text, attachments=map(_attachment, media), id=sent.id)
+
+
+def _attachment(source: ui.DataSource | ui.UrlSource | ui.FileSource) -> Attachment:
+    if isinstance(source, ui.DataSource):
+        url = f"data:{source.mime_type};base64,{source.value}"
+        return Attachment(url, media_type=source.mime_type)
+    if isinstance(source, ui.UrlSource) and source.mime_type:
+        return Attachment(source.value, media_type=source.mime_type)
+    message = "Send an attachment as data, or as a URL with its mimeType."
+    raise Refusal(422, "UnsupportedAttachment", message)

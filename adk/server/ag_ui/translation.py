@@ -1,0 +1,158 @@
+"""A run's events as those of AG-UI."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+from ag_ui import core as ui
+
+from adk.server.ag_ui.chat import Chat, Events
+from adk.server.core.following import End
+from adk.server.core.shapes import Pause, Run
+from adk.server.core.values import as_json
+from graphflow.messages.message import Message, new_id
+from graphflow.runtime import events
+
+T = TypeVar("T")
+
+_NOT_STEPS = ("model", "tool", "hook", "route")
+"""The messages show the first two, and the others mean nothing to a user."""
+
+
+class Translation:
+    """One AG-UI run: a stretch of ours, from a start or an answer to the next pause or the end."""
+
+    def __init__(self, request: ui.RunAgentInput, id: str, earlier: Iterable[events.Event]) -> None:
+        self._thread_id, self._run_id, self._id = request.thread_id, request.run_id, id
+        self._chat = Chat(request.messages)
+        self._agents: dict[str, str | None] = {}
+        """The running agents by address: a subagent's id, or None for the target itself."""
+        self._starts: Counter[str] = Counter()
+        self._steps: list[str] = []
+        self._calls = {e.address: e.call.id for e in earlier if isinstance(e, events.ToolCalled)}
+        self._output_id: str | None = None
+
+    def first(self) -> ui.BaseEvent:
+        """The event that opens the stream."""
+        return ui.RunStartedEvent(
+            thread_id=self._thread_id, run_id=self._run_id, protocol_version=ui.PROTOCOL_VERSION
+        )
+
+    def of(self, event: events.Event | End) -> Events:
+        """The AG-UI events for one of ours."""
+        if isinstance(event, End):
+            yield from self._end(event)
+            return
+        chat, speaker = self._chat, _nearest(self._agents, event.address)
+        # A model that is a node may be a classifier or a draft. Only the graph's output is said.
+        in_agent = any(event.address.startswith(f"{agent}/") for agent in self._agents)
+        match event:
+            case events.TextDelta(text=text, attempt_id=id) if in_agent:
+                yield from chat.say(id, text, speaker)
+            case events.ReasoningDelta(text=text, attempt_id=id) if in_agent:
+                yield from chat.think(id, text, speaker)
+            case events.AttemptDiscarded(attempt_id=id):
+                yield from chat.discard(id)
+            case events.ModelReplied(message=reply):
+                yield from chat.finish(speaker)
+                if not reply.text:
+                    chat.new_turn(speaker)
+            case events.ToolCalled(call=call):
+                self._calls[event.address] = call.id
+                yield from chat.call(call, speaker)
+            case events.ToolReturned(message=result):
+                yield from chat.result(result, speaker)
+            case events.OutputChunk(chunk=str(text) | Message(text=text)):
+                yield from self._output(text)
+            case events.Emitted(value=value):
+                yield ui.CustomEvent(name="emit", value=as_json(value), subagent_run_id=speaker)
+            case events.StepStarted():
+                yield from self._start(event, speaker)
+            case events.StepFinished() | events.StepFailed() | events.StepPaused():
+                yield from self._stop(event.address, event)
+
+    def _start(self, event: events.StepStarted, parent: str | None) -> Events:
+        address, nested = event.address, "/" in event.address
+        if event.step_kind == "agent" and nested:
+            # The id has to be the same after a pause, and another for a second try.
+            self._starts[address] += 1
+            id = self._agents[address] = f"{self._id}/{address}:{self._starts[address]}"
+            yield ui.SubagentStartedEvent(
+                subagent_run_id=id,
+                name=event.name,
+                parent_subagent_run_id=parent,
+                parent_tool_call_id=_nearest(self._calls, address),
+            )
+        elif event.step_kind == "agent":
+            self._agents[address] = None
+        elif nested and event.step_kind not in _NOT_STEPS:
+            self._steps.append(address)
+            yield ui.StepStartedEvent(step_name=address.partition("/")[2])
+
+    def _stop(self, address: str, how: events.Event | None) -> Events:
+        if address in self._steps:
+            self._steps.remove(address)
+            yield ui.StepFinishedEvent(step_name=address.partition("/")[2])
+        if address not in self._agents:
+            return
+        yield from self._chat.finish(id := self._agents.pop(address))
+        if id is None:
+            return
+        if isinstance(how, events.StepFailed):
+            yield ui.SubagentErrorEvent(subagent_run_id=id, message=how.message, code=how.type_name)
+        elif isinstance(how, events.StepFinished):
+            yield ui.SubagentFinishedEvent(subagent_run_id=id, result=as_json(how.output))
+        else:
+            suspended = ui.SubagentFinishedSuspendedOutcome()
+            yield ui.SubagentFinishedEvent(subagent_run_id=id, outcome=suspended)
+
+    def _output(self, text: str) -> Events:
+        # An agent's last reply is often the output too, and has been shown.
+        if text and (self._output_id or text != self._chat.last_text):
+            self._output_id = self._output_id or new_id()
+            yield from self._chat.say(self._output_id, text, None)
+
+    def _end(self, end: End) -> Events:
+        run = end.run
+        for address in sorted([*self._steps, *self._agents], reverse=True):
+            yield from self._stop(address, None)
+        if run is not None and self._output_id is None:
+            match run.output:
+                case str(text) | {"role": "assistant", "text": str(text)}:
+                    yield from self._output(text)
+        yield from self._chat.finish(None)
+        if error := end.error or (run and run.error):
+            yield ui.RunErrorEvent(message=error.message, code=error.type)
+        elif run is not None:
+            yield ui.RunFinishedEvent(
+                thread_id=self._thread_id,
+                run_id=self._run_id,
+                result=run.output,
+                outcome=self._outcome(run),
+            )
+
+    def _outcome(self, run: Run) -> ui.RunFinishedOutcome:
+        if run.status == "completed":
+            return ui.RunFinishedSuccessOutcome()
+        if run.status == "interrupted" and run.questions:
+            interrupts = list(map(self._interrupt, run.questions))
+            return ui.RunFinishedInterruptOutcome(interrupts=interrupts)
+        return ui.RunFinishedCancelledOutcome()
+
+    def _interrupt(self, pause: Pause) -> ui.Interrupt:
+        return ui.Interrupt(
+            id=pause.id,
+            reason=pause.kind,
+            message=pause.info if isinstance(pause.info, str) else None,
+            tool_call_id=_nearest(self._calls, pause.address),
+            response_schema=pause.answer_schema,
+            expires_at=pause.wake_at.isoformat() if pause.wake_at else None,
+            metadata={"info": pause.info, "runId": pause.run_id},
+        )
+
+
+def _nearest(by_address: Mapping[str, T], address: str) -> T | None:
+    """The entry for an address, or for its closest ancestor that has one."""
+    while address and address not in by_address:
+        address = address.rpartition("/")[0]
+    return by_address.get(address)

@@ -1,0 +1,1 @@
+"""The runs behind the server, whatever protocol asks for them."""

@@ -1,0 +1,100 @@
+"""What the journal leaves out: inputs, retries, and steps that are under way or ended the run."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+from adk.server.core.values import as_json, preview
+from graphflow.errors import StepError
+from graphflow.models.chat_model import ModelRequest
+from graphflow.runtime.address import lineage
+from graphflow.runtime.observers import CallbackHandler, StepInfo
+from graphflow.runtime.run import system_clock
+from graphflow.runtime.signals import Interrupt
+from graphflow.values.delta import Data
+
+MAX_NOTES = 50_000
+
+# An agent stores one step for all the attempts at a reply, and one for those at a tool's result.
+_STORED_AS = {("model", "attempt"): "reply", ("tool", "run"): "result"}
+
+
+@dataclass(slots=True)
+class Note:
+    """What this process saw of a step."""
+
+    kind: str
+    started_at: datetime
+    input: Data
+    clipped: bool
+    status: Literal["running", "waiting", "completed", "failed"] = "running"
+    retries: int = 0
+    failed_at: datetime | None = None
+    error: StepError | None = None
+
+
+class Notes(CallbackHandler):
+    """Keeps notes on the latest steps."""
+
+    def __init__(self) -> None:
+        self._runs: OrderedDict[str, OrderedDict[str, Note]] = OrderedDict()
+        self._count = 0
+
+    def of(self, id: str) -> dict[str, Note]:
+        """A run's notes by address, in the order in which the steps began."""
+        return self._runs.get(id, {})
+
+    def forget(self, id: str) -> None:
+        """Drop a run's notes."""
+        self._count -= len(self._runs.pop(id, ()))
+
+    def on_start(self, info: StepInfo, input: Any) -> Note:
+        id, (address, kind) = info.checkpoint_id or "", _as_stored(info)
+        notes = self._runs.setdefault(id, OrderedDict())
+        self._runs.move_to_end(id)
+        if (note := notes.get(address)) is None:
+            note = notes[address] = Note(kind, system_clock(), *preview(_shown(info, input)))
+            self._count += 1
+            self._make_room()
+        elif note.error is not None or info.details.get("attempt", 1) > 1:
+            note.retries += 1
+        note.status, note.error, note.failed_at = "running", None, None
+        return note
+
+    def on_end(self, info: StepInfo, output: Any, token: Note) -> None:
+        token.status = "completed"
+
+    def on_error(self, info: StepInfo, error: BaseException, token: Note) -> None:
+        if isinstance(error, Exception):
+            token.status, token.failed_at = "failed", system_clock()
+            token.error = StepError(type(error).__name__, str(error)[:1000])
+        else:
+            token.status = "waiting"
+
+    def on_interrupt(self, info: StepInfo, interrupts: Sequence[Interrupt], token: Note) -> None:
+        token.status = "waiting"
+
+    def _make_room(self) -> None:
+        if self._count > MAX_NOTES:
+            id, notes = next(iter(self._runs.items()))
+            notes.popitem(last=False)
+            self._count -= 1
+            if not notes:
+                del self._runs[id]
+
+
+def _as_stored(info: StepInfo) -> tuple[str, str]:
+    parent, _, last = info.address.rpartition("/")
+    kind = _STORED_AS.get((info.kind, lineage(last)))
+    if kind and info.parent and info.parent.kind == "agent" and info.parent.address != parent:
+        return parent, kind
+    return info.address, info.kind
+
+
+def _shown(info: StepInfo, input: Any) -> Data:
+    if info.kind in ("step", "hook"):  # They are handed connections, keys and live state.
+        return None
+    # The whole history at each model call would make a long run cost its length squared.
+    return as_json(list(input.messages[-1:]) if isinstance(input, ModelRequest) else input)

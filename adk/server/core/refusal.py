@@ -1,0 +1,47 @@
+"""What a client is told when its request cannot be met."""
+
+import logging
+
+from adk.errors import CheckpointExistsError, CheckpointNotFoundError, RunConflictError
+from graphflow.errors import (
+    CheckpointMismatchError,
+    InvalidAnswerError,
+    InvalidValueError,
+    StoreError,
+    UnstorableValueError,
+    UsageError,
+)
+
+logger = logging.getLogger("graphflow")
+
+_STATUSES: dict[type[Exception], int] = {
+    CheckpointNotFoundError: 404,
+    CheckpointExistsError: 409,
+    CheckpointMismatchError: 409,
+    RunConflictError: 409,
+    InvalidAnswerError: 422,
+    InvalidValueError: 422,
+    UnstorableValueError: 422,
+    UsageError: 503,
+}
+
+
+class Refusal(Exception):
+    """An HTTP status, a name for programs and a message for people."""
+
+    def __init__(self, status: int, type: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.type, self.message = status, type, message
+
+    @classmethod
+    def of(cls, error: Exception) -> "Refusal":
+        """The refusal for an error. One that is not the client's doing is only logged."""
+        if isinstance(error, Refusal):
+            return error
+        for kind, status in _STATUSES.items():
+            if isinstance(error, kind):
+                return cls(status, kind.__name__, str(error))
+        logger.error("A request failed", exc_info=error)
+        if isinstance(error, StoreError):
+            return cls(503, "StoreError", "The store failed. The server's log has the cause.")
+        return cls(500, "InternalError", "The server failed. Its log has the cause.")

@@ -1,0 +1,222 @@
+"""Starting, finding and following runs, within the server's limits."""
+
+import os
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Any, Unpack
+from weakref import WeakValueDictionary
+
+import anyio
+
+from adk.errors import CheckpointExistsError, CheckpointNotFoundError
+from adk.runner.handle import RunHandle
+from adk.runner.options import StartOptions, checked_id
+from adk.server.core.notes import Notes
+from adk.server.core.refusal import Refusal
+from adk.server.core.served import Served
+from adk.stores.store import RunInfo, Status
+from graphflow.errors import CheckpointMismatchError, DefinitionError, InvalidAnswerError
+from graphflow.runtime.observers import CallbackHandler, StepInfo, checked
+from graphflow.runtime.waits import Duration
+
+MAX_WAIT = 300  # seconds
+HELD_RUNS = 1000
+"""For how many of the latest runs the events are kept."""
+
+
+class Service:
+    """The targets' runners and workers. They share one store."""
+
+    def __init__(
+        self,
+        targets: Sequence[Served],
+        *,
+        deps: Any,
+        callbacks: Sequence[CallbackHandler],
+        drain: Duration,
+        max_runs: int,
+        max_streams: int,
+    ) -> None:
+        names = [each.name for each in targets]
+        if not names:
+            raise DefinitionError("Give the Server at least one agent, graph or function.")
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise DefinitionError(f"Two targets are named {twice[0]!r}. Give each its own name=.")
+        self.targets = dict(zip(names, targets, strict=True))
+        self.notes = Notes()
+        self._archive = targets[0].runner
+        self._deps, self._callbacks, self._drain = deps, checked(callbacks), drain
+        self._max_runs, self._max_streams = max_runs, max_streams
+        self._admitted = self._streams = 0
+        self._held: OrderedDict[str, RunHandle[Any]] = OrderedDict()
+        self._locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
+        self._waits: set[anyio.CancelScope] = set()
+
+    @asynccontextmanager
+    async def working(self, target: Served) -> AsyncIterator[None]:
+        """Keep a target's worker going."""
+        holder = _OnRunStart(lambda id: self._hold(target.worker.handle(id)))
+        async with target.runner.worker(
+            deps=self._deps,
+            callbacks=[self.notes, holder, *self._callbacks],
+            concurrency=self._max_runs,
+            drain=self._drain,
+        ) as target.worker:
+            yield
+
+    def target(self, name: str | None) -> Served:
+        """The target of this name, or the only one."""
+        if name is None and len(self.targets) == 1:
+            return next(iter(self.targets.values()))
+        if name in self.targets:
+            return self.targets[name]
+        hint = f"Name one of {', '.join(map(repr, self.targets))}."
+        if name is None:
+            raise Refusal(422, "UnknownTarget", f"The server has several targets. {hint}")
+        raise Refusal(404, "UnknownTarget", f"No target is named {name!r:.80}. {hint}")
+
+    async def find(self, id: str) -> tuple[Served, RunInfo]:
+        """A run and its target. To clients, the runs of other targets do not exist."""
+        with suppress(CheckpointNotFoundError):
+            run = await self._archive.store.info(checked_id(id, "A run's id"))
+            if run.target in self.targets:
+                return self.targets[run.target], run
+        message = f"No run has the id {id!r}. GET /runs lists them."
+        raise Refusal(404, CheckpointNotFoundError.__name__, message)
+
+    async def page(
+        self,
+        *,
+        status: Collection[Status] | None = None,
+        target: str | None = None,
+        conversation_id: str | None = None,
+        limit: int,
+        cursor: str | None = None,
+    ) -> tuple[list[RunInfo], str | None]:
+        """Some runs, newest first, and the cursor that leads on."""
+        names = self.targets if target is None else [self.target(target).name]
+        found = await self._archive.list_runs(
+            status=status, conversation_id=conversation_id, limit=limit + 1, cursor=cursor
+        )
+        runs = [run for run in found[:limit] if run.target in names]
+        return runs, found[limit - 1].cursor if len(found) > limit else None
+
+    async def start(
+        self, target: Served, value: Any, id: str | None = None, **options: Unpack[StartOptions]
+    ) -> tuple[str, bool]:
+        """Start a run unless it exists. Return its id, and whether it is new."""
+        if id is not None:
+            checked_id(id, "A run's id")
+        options["checkpoint_id"] = id = id or new_id()
+        async with self._lock(id):
+            with suppress(CheckpointNotFoundError):
+                return await self._existing(target, id), False
+            self.notes.forget(id)  # A deleted run may have had this id.
+            try:
+                with self._admission():
+                    await target.worker.start(value, **options)
+            except CheckpointExistsError:  # Another server was quicker.
+                return await self._existing(target, id), False
+        return id, True
+
+    async def resume(
+        self, target: Served, id: str, answers: Mapping[str, Any], actor: str | None
+    ) -> None:
+        """Go on with a run, in the background."""
+        with self._admission():
+            await target.worker.resume(id, answers, actor=actor)
+
+    async def fork(
+        self, target: Served, id: str, fork_id: str | None, at: str | None, *, resume: bool
+    ) -> str:
+        """Copy a run, and return the copy's id."""
+        fork_id = new_id() if fork_id is None else fork_id
+        with self._admission():
+            await target.runner.fork(id, fork_id, at=at)
+            self.notes.forget(fork_id)
+            if resume:
+                await target.worker.resume(fork_id)
+        return fork_id
+
+    async def handle(self, target: Served, id: str) -> RunHandle[Any]:
+        """A run's handle. One taken while the run is being started would miss its events."""
+        async with self._lock(id):
+            return target.worker.handle(id)
+
+    async def settle(self, target: Served, id: str, seconds: float) -> Refusal | None:
+        """Wait until a run ends or needs an answer. Say so if its last resume came to nothing."""
+        with anyio.move_on_after(seconds) as scope:
+            self._waits.add(scope)
+            try:
+                await (await self.handle(target, id)).result()
+            except (CheckpointMismatchError, InvalidAnswerError) as error:
+                return Refusal.of(error)
+            except Exception:
+                pass  # A run's own failure is stored with it.
+            finally:
+                self._waits.discard(scope)
+        return None
+
+    def end_waits(self) -> None:
+        """Let all who wait have their reply now."""
+        for scope in self._waits:
+            scope.cancel()
+
+    @contextmanager
+    def stream_slot(self) -> Iterator[None]:
+        """Count a request that stays open."""
+        if self._streams >= self._max_streams:
+            raise _busy("TooManyStreams", f"{self._max_streams} streams and waits", "max_streams")
+        self._streams += 1
+        try:
+            yield
+        finally:
+            self._streams -= 1
+
+    @contextmanager
+    def _admission(self) -> Iterator[None]:
+        running = sum(target.worker.running for target in self.targets.values())
+        if running + self._admitted >= self._max_runs:
+            raise _busy("TooManyRuns", f"{self._max_runs} runs", "max_runs")
+        self._admitted += 1
+        try:
+            yield
+        finally:
+            self._admitted -= 1
+
+    async def _existing(self, target: Served, id: str) -> str:
+        if (await self._archive.store.info(id)).target != target.name:
+            message = f"A run of another target has the id {id!r}. Choose another id."
+            raise Refusal(409, CheckpointExistsError.__name__, message)
+        return id
+
+    def _lock(self, id: str) -> anyio.Lock:
+        return self._locks.setdefault(id, anyio.Lock(fast_acquire=True))
+
+    def _hold(self, handle: RunHandle[Any]) -> None:
+        self._held[handle.checkpoint_id] = handle
+        self._held.move_to_end(handle.checkpoint_id)
+        if len(self._held) > HELD_RUNS:
+            self._held.popitem(last=False)
+
+
+class _OnRunStart(CallbackHandler):
+    """Tells of each run that starts or goes on, those that a worker takes up by itself too."""
+
+    def __init__(self, tell: Callable[[str], None]) -> None:
+        self._tell = tell
+
+    def on_start(self, info: StepInfo, input: Any) -> None:
+        if info.parent is None and info.checkpoint_id is not None:
+            self._tell(info.checkpoint_id)
+
+
+def new_id() -> str:
+    """An id for a run."""
+    return os.urandom(12).hex()
+
+
+def _busy(type: str, what: str, option: str) -> Refusal:
+    message = f"The server is at its limit of {what} at once. Try again soon, or raise {option}=."
+    return Refusal(429, type, message)

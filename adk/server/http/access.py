@@ -1,0 +1,124 @@
+"""Who may use the server, and from where."""
+
+import hmac
+import re
+import time
+from collections.abc import Awaitable, Callable, Collection
+from ipaddress import IPv4Address, IPv6Address, ip_address
+
+from starlette.requests import Request
+
+from adk.server.core.refusal import Refusal
+from graphflow.errors import DefinitionError
+from graphflow.runtime.tasks import resolved
+
+Verdict = str | bool | None
+Auth = Callable[[Request], Verdict | Awaitable[Verdict]]
+
+SESSION_SECONDS = 12 * 3600
+_HOST = re.compile(r"(?:\[(?P<ipv6>[0-9a-f:.]+)\]|(?P<name>[a-z0-9_.-]+))(?::[0-9]+)?")
+_ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[^/*\s]+")
+_TOKEN = re.compile(r"[!-~]+")
+
+
+class Access:
+    """The rules for Host, Origin and credentials."""
+
+    def __init__(
+        self,
+        token: str | None,
+        auth: Auth | None,
+        hosts: Collection[str],
+        origins: Collection[str],
+    ) -> None:
+        self.token, self._auth = None if token is None else token.strip(), auth
+        if self.token is not None and not _TOKEN.fullmatch(self.token):
+            raise DefinitionError(
+                "token= must be ASCII, not empty, and without spaces. "
+                "secrets.token_urlsafe() makes a good one."
+            )
+        if isinstance(hosts, str) or isinstance(origins, str):
+            raise DefinitionError("allowed_hosts= and allowed_origins= each take a list.")
+        self.hosts = {each if each == "*" else _name_of(each) for each in hosts}
+        if None in self.hosts:
+            raise DefinitionError('allowed_hosts= takes names such as "agents.example.com".')
+        self.origins = [each.lower().rstrip("/") for each in origins]
+        if not all(map(_ORIGIN.fullmatch, self.origins)):
+            raise DefinitionError('allowed_origins= takes origins such as "https://example.com".')
+        self.guarded = token is not None or auth is not None
+        # Browsers share cookies between ports, so each token has a name of its own.
+        self.cookie_name = f"graphflow_{self._sign('name')[:8]}"
+
+    def check_source(self, request: Request) -> None:
+        """Refuse other machines if nothing guards the server, and other sites' pages always."""
+        peer = _address(request.client.host) if request.client else None
+        if peer is not None and not peer.is_loopback and not self.guarded:
+            message = "This server answers only its own machine. Give it a token= or an auth= hook."
+            raise Refusal(403, "NotLoopback", message)
+        host = request.headers.get("host", "").lower()
+        if not self._is_ours(_name_of(host)):
+            message = f"The host {host!r:.80} is not this server's. Add it to allowed_hosts=."
+            raise Refusal(403, "ForbiddenHost", message)
+        origin = request.headers.get("origin", f"http://{host}").lower()
+        if origin not in (f"http://{host}", f"https://{host}", *self.origins):
+            message = f"Pages of {origin!r:.80} may not call. Add it to allowed_origins=."
+            raise Refusal(403, "ForbiddenOrigin", message)
+
+    async def identify(self, request: Request) -> str | bool:
+        """The caller's name, or else whether they may come in."""
+        if not self.guarded:
+            return True
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and self.is_token(given):
+            return True
+        if self._is_session(request.cookies.get(self.cookie_name, "")):
+            return True
+        verdict = await resolved(self._auth(request)) if self._auth else None
+        return (verdict or False) if isinstance(verdict, str) else verdict is True
+
+    def is_token(self, given: str) -> bool:
+        """Whether this is the server's token."""
+        return self.token is not None and _same(given.strip(), self.token)
+
+    def new_session(self) -> str:
+        """A cookie's value. It runs out, and does not give the token away."""
+        until = str(int(time.time()) + SESSION_SECONDS)
+        return f"{until}.{self._sign(until)}"
+
+    def _is_session(self, value: str) -> bool:
+        until, _, signature = value.partition(".")
+        signed = self.token is not None and _same(signature, self._sign(until))
+        return signed and until.isdecimal() and int(until) > time.time()
+
+    def _sign(self, text: str) -> str:
+        return hmac.new((self.token or "").encode(), text.encode(), "sha256").hexdigest()
+
+    def _is_ours(self, name: str | None) -> bool:
+        if name is None:
+            return False
+        # A hostile page can point its own name at us, but it cannot do that with an address.
+        by_address = self.guarded and _address(name) is not None
+        return is_loopback(name) or by_address or bool({name, "*"} & self.hosts)
+
+
+def is_loopback(host: str) -> bool:
+    """Whether a name or an address can only mean this machine."""
+    address = _address(host)
+    return host.lower() == "localhost" if address is None else address.is_loopback
+
+
+def _address(host: str) -> IPv4Address | IPv6Address | None:
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return None
+    return getattr(address, "ipv4_mapped", None) or address
+
+
+def _name_of(host: str) -> str | None:
+    found = _HOST.fullmatch(host.lower())
+    return found["ipv6"] or found["name"] if found else None
+
+
+def _same(given: str, expected: str) -> bool:
+    return hmac.compare_digest(given.encode(), expected.encode())

@@ -1,0 +1,71 @@
+"""The checks that come before any route, and the one way in which errors leave."""
+
+from http import HTTPStatus
+from urllib.parse import unquote
+
+from fastapi.exceptions import RequestValidationError
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from adk.server.core.refusal import Refusal
+from adk.server.http.access import Access
+from adk.server.http.body import read_body, replaying
+from adk.server.http.replies import refused
+
+_HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
+
+
+class Gate:
+    """ASGI middleware that checks a request's source and its body."""
+
+    def __init__(self, app: ASGIApp, access: Access, max_body_bytes: int, max_depth: int) -> None:
+        self._app, self._access, self._limits = app, access, (max_body_bytes, max_depth)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        begun = False
+
+        async def reply(message: Message) -> None:
+            nonlocal begun
+            if message["type"] == "http.response.start":
+                begun = True
+                for name, value in _HEADERS.items():
+                    MutableHeaders(scope=message).setdefault(name, value)
+            await send(message)
+
+        request = Request(scope, receive)
+        try:
+            self._access.check_source(request)
+            body = await read_body(request, *self._limits)
+            _keep_slashes_encoded(scope)
+            await self._app(scope, replaying(body, receive), reply)
+        except ClientDisconnect:
+            pass
+        except Exception as error:
+            if begun:
+                raise
+            await refused(Refusal.of(error))(scope, receive, reply)
+
+
+async def reworded(request: Request, error: Exception) -> Response:
+    """FastAPI's own refusals in our shape. They never repeat the input, which may be secret."""
+    if isinstance(error, HTTPException):
+        name = HTTPStatus(error.status_code).phrase.replace(" ", "")
+        response = refused(Refusal(error.status_code, name, str(error.detail)))
+        response.headers.update(error.headers or {})
+        return response
+    assert isinstance(error, RequestValidationError)
+    reasons = [f"{'.'.join(map(str, e['loc'])):.200}: {e['msg']:.300}" for e in error.errors()[:5]]
+    return refused(Refusal(422, "InvalidRequest", "; ".join(reasons)))
+
+
+def _keep_slashes_encoded(scope: Scope) -> None:
+    """Let an id such as "orders/42" stay one segment of the path. Routes decode it."""
+    raw = (scope.get("raw_path") or b"").decode("latin-1").partition("?")[0]
+    if "%" in raw and unquote(raw) == scope["path"]:
+        segments = (unquote(segment) for segment in raw.split("/"))
+        scope["path"] = "/".join(each.replace("%", "%25").replace("/", "%2F") for each in segments)

@@ -1,0 +1,57 @@
+"""Listening on a port, with uvicorn."""
+
+import socket
+from collections.abc import Callable
+
+import anyio
+import uvicorn
+from starlette.types import ASGIApp
+
+from graphflow.runtime.tasks import task_group
+
+_PATIENCE = 5  # seconds, for open requests at shutdown
+
+
+async def listen(
+    app: ASGIApp,
+    host: str,
+    port: int,
+    on_ready: Callable[[str], object] | None,
+    on_closing: Callable[[], None],
+) -> None:
+    """Serve until a signal comes or the caller is cancelled. Either way, shut down in order."""
+
+    class Listener(uvicorn.Server):
+        async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+            await super().startup(sockets)
+            started.set()
+
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            on_closing()
+            await super().shutdown(sockets)
+
+    async def run() -> None:
+        with anyio.CancelScope(shield=True):
+            await listener.serve([bound])
+        group.cancel_scope.cancel()
+
+    # With no log_config, uvicorn leaves the application's logging as it is.
+    config = uvicorn.Config(
+        app, lifespan="on", ws="none", log_config=None, timeout_graceful_shutdown=_PATIENCE
+    )
+    listener, started = Listener(config), anyio.Event()
+    family, name = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
+    # Left to bind by itself, uvicorn would exit the process over a port that is taken.
+    with socket.create_server((host, port), family=family) as bound:
+        # asyncio sets this only on sockets that it has made, and replies lag 40 ms without it.
+        bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        url = f"http://{name}:{bound.getsockname()[1]}"
+        async with task_group() as group:
+            group.start_soon(run)
+            try:
+                await started.wait()
+                if on_ready is not None:
+                    on_ready(url)
+                await anyio.sleep_forever()
+            finally:
+                listener.should_exit = True

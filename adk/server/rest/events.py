@@ -1,0 +1,46 @@
+"""A run's events, as server-sent events."""
+
+from dataclasses import fields
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Query, Response
+
+from adk.server.core.following import End, follow
+from adk.server.core.values import as_json
+from adk.server.http.needs import Segment, TheService, counted_as_stream
+from adk.server.http.replies import EVENT_STREAM, event_stream, message
+from graphflow.runtime.events import Event
+from graphflow.values.delta import to_text
+
+router = APIRouter()
+
+
+@router.get(
+    "/runs/{id}/events",
+    dependencies=[counted_as_stream],
+    response_class=Response,
+    responses=EVENT_STREAM,
+)
+async def stream_events(
+    service: TheService,
+    id: Segment,
+    after: Annotated[int, Query(ge=0)] = 0,
+    last_event_id: Annotated[int | None, Header(ge=0)] = None,
+) -> Response:
+    """The events after the given one. The last, of the kind "end", has the run as it then is."""
+    target, _ = await service.find(id)
+    return event_stream(follow(service, target, id, last_event_id or after), _message)
+
+
+def _message(item: Event | End) -> bytes:
+    if isinstance(item, End):
+        return message(to_text({"kind": "end", **as_json(item)}))
+    return message(_json(item), item.seq)
+
+
+def _json(event: Event) -> str:
+    try:
+        return event.to_json()
+    except Exception:  # One value whose serializer fails must not end the stream.
+        values = {field.name: as_json(getattr(event, field.name)) for field in fields(event)}
+        return to_text({"kind": event.kind, **values})

@@ -1,0 +1,142 @@
+"""The Server: an ASGI app for agents, graphs and functions."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextvars import Context
+from typing import Any
+
+import anyio
+from anyio.abc import TaskStatus
+from starlette.types import Receive, Scope, Send
+
+from adk.runner.runner import Runner
+from adk.server.core.served import Served
+from adk.server.core.service import Service
+from adk.server.http.access import Access, Auth, is_loopback
+from adk.server.http.app import build_app
+from adk.server.http.body import MAX_DEPTH
+from adk.server.http.listening import listen
+from adk.server.mcp_tools import MCPTools
+from adk.stores.memory import MemoryStore
+from adk.stores.store import Store
+from graphflow.errors import DefinitionError, UsageError
+from graphflow.runtime.observers import CallbackHandler
+from graphflow.runtime.tasks import task_group
+from graphflow.runtime.waits import Duration
+
+
+class Server:
+    """Offers its targets over REST, server-sent events, AG-UI and MCP, and runs them.
+
+    Call `serve`, give it to any ASGI server, or mount it in another app.
+    """
+
+    def __init__(
+        self,
+        *targets: Any,
+        store: Store | None = None,
+        runner: Callable[..., Runner[Any]] = Runner,
+        deps: Any = None,
+        callbacks: Sequence[CallbackHandler] = (),
+        drain: Duration = 30,
+        token: str | None = None,
+        auth: Auth | None = None,
+        allowed_hosts: Collection[str] = (),
+        allowed_origins: Collection[str] = (),
+        max_body_bytes: int = 1024 * 1024,
+        max_depth: int = 64,
+        max_runs: int = 256,
+        max_streams: int = 1000,
+    ) -> None:
+        if min(max_body_bytes, max_depth, max_runs, max_streams) < 1 or max_depth > MAX_DEPTH:
+            raise DefinitionError(f"Each limit is at least 1, and max_depth= at most {MAX_DEPTH}.")
+        if any(isinstance(target, Runner) for target in targets):
+            raise DefinitionError("Give the Server the Runner's target, and its store as store=.")
+        store = MemoryStore() if store is None else store
+        self._access = Access(token, auth, allowed_hosts, allowed_origins)
+        self._service = Service(
+            [Served(target, runner(target, store=store)) for target in targets],
+            deps=deps,
+            callbacks=callbacks,
+            drain=drain,
+            max_runs=max_runs,
+            max_streams=max_streams,
+        )
+        self._mcp = MCPTools(self._service, max_body_bytes)
+        self._app = build_app(
+            self._service,
+            self._access,
+            self._mcp.router,
+            self.lifespan,
+            max_body_bytes=max_body_bytes,
+            max_depth=max_depth,
+        )
+        self._up = False
+        self._background: tuple[asyncio.Task[None], anyio.Event] | None = None
+
+    async def serve(
+        self,
+        *,
+        host: str = "127.0.0.1",
+        port: int = 8000,
+        on_ready: Callable[[str], object] | None = None,
+    ) -> None:
+        """Listen until cancelled, or until SIGINT or SIGTERM. `on_ready` is given the URL."""
+        if not is_loopback(host) and not self._access.guarded:
+            raise DefinitionError(
+                f"On {host!r}, other machines could run your agents. Give the server a token or "
+                "an auth hook, or listen on 127.0.0.1."
+            )
+        self._access.hosts.add(host.lower())
+        await listen(self, host, port, on_ready, self._service.end_waits)
+
+    @asynccontextmanager
+    async def lifespan(self, app: object = None) -> AsyncIterator[None]:
+        """Run the workers while the block lasts. Give it to the app that the server is mounted in.
+
+        Without it, they start at the first request, and have no time to drain at the end.
+        """
+        if self._up:
+            raise UsageError("This Server is running already. Make one for each app.")
+        self._up, closing = True, anyio.Event()
+
+        async def keep(
+            part: AbstractAsyncContextManager[None], task_status: TaskStatus[None]
+        ) -> None:
+            async with part:
+                task_status.started()
+                await closing.wait()
+
+        try:
+            async with task_group() as group:  # Each has a task, so that they drain side by side.
+                await group.start(keep, self._mcp.running())
+                for target in self._service.targets.values():
+                    await group.start(keep, self._service.working(target))
+                yield
+                closing.set()
+        finally:
+            self._up = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and (self._background or not self._up):
+            await self._start_in_background()
+        await self._app(scope, receive, send)
+
+    async def _start_in_background(self) -> None:
+        """A mounted app is told of no lifespan, so its workers get a task of their own."""
+
+        async def live() -> None:
+            try:
+                async with self.lifespan():
+                    ready.set()
+                    await anyio.sleep_forever()
+            finally:
+                self._background = None
+                ready.set()
+
+        if self._background is None:
+            ready = anyio.Event()
+            # No task group outlives the request, and anyio starts no task without one.
+            self._background = asyncio.create_task(live(), context=Context()), ready
+        await self._background[1].wait()

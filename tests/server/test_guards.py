@@ -1,0 +1,185 @@
+import json
+import time
+
+import anyio
+import pytest
+from fastapi import HTTPException
+from hypothesis import given
+from hypothesis import settings as hypothesis_settings
+from hypothesis import strategies as st
+
+from adk import MemoryStore, StoreError
+from adk.server import Server
+from graphflow.errors import DefinitionError
+from tests.server.support import echo, gated, get, post, refusal, serving
+
+TOKEN = "s3cret-token"
+BEARER = {"Authorization": f"Bearer {TOKEN}"}
+JSON = {"Content-Type": "application/json"}
+ELSEWHERE = "192.0.2.7"  # Only ever named as a request's source. Nothing connects to it.
+
+
+async def statuses(client, header, values, **more):
+    return [(await client.get("/runs", headers={header: v} | more)).status_code for v in values]
+
+
+async def test_only_our_own_host_names_are_answered():
+    ours = ["localhost", "LocalHost:80", "127.0.0.1:8000", "[::1]:1", "Agents.Test:443"]
+    others = ["evil.test", "localhost.evil.test", "evil.test@localhost", "", ELSEWHERE, "[::1"]
+    async with serving(echo, allowed_hosts=["agents.TEST"]) as client:
+        assert set(await statuses(client, "Host", ours)) == {200}
+        assert set(await statuses(client, "Host", others)) == {403}
+    async with serving(echo, token=TOKEN) as client:
+        assert await statuses(client, "Host", [ELSEWHERE, "evil.test"], **BEARER) == [200, 403]
+
+
+async def test_only_our_own_and_the_allowed_origins_are_answered():
+    others = ["null", "http://evil.test", "http://localhost:3000", "https://app.test.evil.test"]
+    async with serving(echo, allowed_origins=["https://App.test/"]) as client:
+        assert (
+            await statuses(client, "Origin", ["http://localhost", "https://app.test"]) == [200] * 2
+        )
+        assert set(await statuses(client, "Origin", others)) == {403}
+        asks = {"Origin": "https://app.test", "Access-Control-Request-Method": "POST"}
+        preflight = await client.options("/runs", headers=asks)
+        assert preflight.headers["access-control-allow-origin"] == "https://app.test"
+
+
+async def test_other_machines_need_a_token_or_a_hook():
+    with pytest.raises(DefinitionError, match="token"):
+        await Server(echo).serve(host="example.invalid", port=0)
+    async with serving(echo, peer=ELSEWHERE) as client:
+        assert refusal(await client.get("/runs")) == (403, "NotLoopback")
+    async with serving(echo, peer=ELSEWHERE, token=TOKEN) as client:
+        assert (await client.get("/runs", headers=BEARER)).status_code == 200
+
+
+async def test_every_route_but_the_open_ones_asks_for_the_token():
+    async with serving(echo, token=f"{TOKEN}\r\n") as client:
+        paths = (await client.get("/openapi.json", headers=BEARER)).json()["paths"]
+        routes = [(method, path) for path in paths for method in paths[path]]
+        open = {
+            path
+            for method, path in [*routes, ("get", "/openapi.json")]
+            if (await client.request(method, path)).status_code != 401
+        }
+        assert open == {"/health", "/session"}
+        given = [f"bearer {TOKEN}", f"Bearer {TOKEN}x", f"Basic {TOKEN}", "Bearer ", b"Bearer \xe9"]
+        assert await statuses(client, "Authorization", given) == [200, 401, 401, 401, 401]
+
+
+async def test_a_browser_signs_in_with_a_cookie_that_runs_out(monkeypatch):
+    async with serving(echo, token=TOKEN) as client:
+        assert await get(client, "/session") == {"signed_in": False, "takes_token": True}
+        assert (await client.post("/session", json={"token": "güess"})).status_code == 401
+        cookie = (await client.post("/session", json={"token": TOKEN})).headers["set-cookie"]
+        assert "HttpOnly" in cookie and "SameSite=strict" in cookie and TOKEN not in cookie
+        assert (await client.get("/runs")).status_code == 200
+        await client.delete("/session")
+        assert (await client.get("/runs")).status_code == 401
+
+        pair = cookie.partition(";")[0]
+        assert await statuses(client, "Cookie", [pair, pair.replace("=", "=9")]) == [200, 401]
+        tomorrow = time.time() + 24 * 3600
+        monkeypatch.setattr(time, "time", lambda: tomorrow)
+        assert await statuses(client, "Cookie", [pair]) == [401]
+
+
+async def test_an_auth_hook_decides_and_can_read_the_body():
+    async def auth(request):
+        if "x-banned" in request.headers:
+            raise HTTPException(403, "Banned.")
+        return request.headers.get("x-signature") == str(len(await request.body()))
+
+    async with serving(echo, auth=auth) as client:
+        body, signed = b'{"input": 7}', JSON | {"X-Signature": "12"}
+        assert (await client.post("/runs?wait=9", content=body, headers=signed)).json()[
+            "output"
+        ] == 7
+        assert (await client.post("/runs", content=body, headers=JSON)).status_code == 401
+        assert refusal(await client.get("/runs", headers={"X-Banned": "1"})) == (403, "Forbidden")
+
+
+async def test_bodies_past_the_limits_are_refused():
+    async def endless():
+        while True:
+            yield b" " * 1024
+
+    def nested(depth):
+        return b'{"input":' + b"[" * (depth - 1) + b"]" * (depth - 1) + b"}"
+
+    refused = [
+        (b" " * (2**20 + 1), 413, "BodyTooLarge"),
+        (endless(), 413, "BodyTooLarge"),
+        (nested(65), 422, "TooDeep"),
+        (b"[" * 2**20, 422, "TooDeep"),
+        (b'{"input": NaN}', 400, "InvalidJSON"),
+        (b'{"input": "\\ud83d"}', 400, "InvalidJSON"),
+        (b'{"input": "caf\xe9"}', 400, "InvalidJSON"),
+    ]
+    async with serving(echo) as client:
+        for body, *expected in refused:
+            assert [*refusal(await client.post("/runs", content=body, headers=JSON))] == expected
+        assert refusal(await client.post("/runs", data={"input": "x"})) == (415, "NotJSON")
+        assert (await get(client, "/runs"))["runs"] == []
+        for body in (nested(64), b'\xef\xbb\xbf{\r\n"input": "[[[["\r\n}\r\n'):
+            headers = {"Content-Type": "Application/JSON; charset=UTF-8"}
+            run = (await client.post("/runs?wait=60", content=body, headers=headers)).json()
+            assert run["output"] == json.loads(body)["input"]
+
+
+async def test_runs_past_the_limit_are_refused_until_there_is_room():
+    gate, replies = anyio.Event(), {}
+
+    async def start(id):
+        replies[id] = await client.post("/runs", json={"input": 1, "id": id})
+
+    async with serving(gated, deps=gate, max_runs=2) as client:
+        async with anyio.create_task_group() as group:
+            for id in "abcde":
+                group.start_soon(start, id)
+        started = [id for id in replies if replies[id].status_code == 201]
+        refused = [id for id in replies if replies[id].headers.get("retry-after") == "1"]
+        assert (len(started), len(refused)) == (2, 3)
+        assert refusal(await client.post(f"/runs/{started[0]}/fork")) == (429, "TooManyRuns")
+        gate.set()
+        await post(client, "/runs", {"input": 1, "id": started[0]}, status=[200])
+        await post(client, "/runs", {"input": 1, "id": refused[0]}, status=[201])
+
+
+@pytest.mark.parametrize(("error", "status"), [(StoreError, 503), (KeyError, 500)])
+async def test_the_servers_own_faults_are_logged_and_not_told(error, status, caplog):
+    class Broken(MemoryStore):
+        async def info(self, checkpoint_id):
+            raise error("/srv/private/runs.db")
+
+    async with serving(echo, store=Broken()) as client:
+        response = await client.get("/runs/r")
+    assert response.status_code == status and "log" in response.json()["error"]["message"]
+    assert "private" not in response.text and "private" in caplog.text
+
+
+DATA = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.text(max_size=5) | st.sampled_from(["r", "$"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text("$a\0"), inner, max_size=2),
+    max_leaves=4,
+)
+FIELDS = {
+    "/runs": ["input", "id", "conversation_id", "if_paused", "session"],
+    "/runs/r/resume": ["answers"],
+    "/runs/r/cancel": ["when", "timeout"],
+    "/runs/r/fork": ["at", "id", "resume"],
+    "/runs/r/events/e": ["value"],
+}
+REQUESTS = st.sampled_from(list(FIELDS)).flatmap(
+    lambda path: st.tuples(st.just(path), st.dictionaries(st.sampled_from(FIELDS[path]), DATA))
+)
+
+
+@hypothesis_settings(max_examples=8)
+@given(st.lists(REQUESTS, min_size=25, max_size=25))
+async def test_no_body_makes_the_server_fail(requests):
+    async with serving(gated, deps=anyio.Event()) as client:
+        await client.post("/runs", json={"input": 1, "id": "r"})
+        for path, body in requests:
+            assert (await client.post(path, json=body)).status_code < 500

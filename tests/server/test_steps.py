@@ -1,0 +1,103 @@
+import anyio
+
+from adk import ChatModelAgent, MemoryStore
+from graphflow import Chain, Context, RetryPolicy
+from graphflow.testing import BrokenStream, ScriptedModel
+from middleware import Retry
+from tests.server.support import answer, desk, gated, get, post, refusal, serving
+
+
+def columns(steps, *names):
+    return [tuple(step[name] for name in names) for step in steps]
+
+
+async def test_an_agents_steps_have_inputs_outputs_and_tokens():
+    store = MemoryStore()
+    async with serving(desk(), store=store, auth=lambda request: "ada") as client:
+        run = await post(client, "/runs", {"input": "Refund A1", "id": "r"})
+        nodes = dict(columns((await get(client, "/runs/r/nodes"))["nodes"], "path", "status"))
+        assert (nodes["desk/model"], nodes["desk/tools/refund"]) == ("completed", "waiting")
+        await answer(client, run, True)
+        reply, approval, result, _, agent = (await get(client, "/runs/r/steps"))["steps"]
+    assert (reply["input"][0]["text"], reply["usage"]["input_tokens"]) == ("Refund A1", 10)
+    assert columns([approval], "input", "output", "actor") == [
+        (run["pauses"][0]["info"], True, "ada")
+    ]
+    assert result["output"]["text"] == "900 cents sent"
+    assert (agent["input"], agent["usage"]["input_tokens"]) == ("Refund A1", 20)
+
+    async with serving(desk(), store=store) as client:
+        steps = (await get(client, "/runs/r/steps"))["steps"]
+    assert columns([steps[0], steps[2]], "input", "retries") == [
+        (None, None),
+        ({"order_id": "A1", "cents": 900}, None),
+    ]
+
+
+async def test_retries_of_models_and_nodes_are_counted():
+    failures = [OSError(), OSError()]
+
+    async def flaky(text: str) -> str:
+        if failures:
+            raise failures.pop()
+        return text
+
+    model = ScriptedModel([BrokenStream("Hel"), "Hello"])
+    agent = ChatModelAgent(model=model, handlers=[Retry(initial_delay=0)])
+    chain = Chain(str, name="c").then(flaky, retry=RetryPolicy(initial_delay=0)).then(agent)
+    async with serving(chain.compile()) as client:
+        await post(client, "/runs", {"input": "Hi", "id": "r"})
+        steps = (await get(client, "/runs/r/steps"))["steps"]
+    assert columns(steps, "address", "status", "retries") == [
+        ("c/flaky", "completed", 2),
+        ("c/agent/model", "completed", 1),
+        ("c/agent", "completed", 0),
+        ("c", "completed", 0),
+    ]
+
+
+async def test_the_step_that_failed_a_run_shows_but_not_a_steps_arguments():
+    async def login(key: str) -> None:
+        raise PermissionError("locked out")
+
+    async def job(ctx: Context) -> None:
+        await ctx.step("login", login, "hunter2")
+
+    async with serving(job) as client:
+        run = await post(client, "/runs", {"id": "r"})
+        response = await client.get("/runs/r/steps")
+    assert run["error"] == {"type": "PermissionError", "message": "locked out"}
+    failed = response.json()["steps"][0]
+    assert (failed["address"], failed["error"]) == ("job/login", run["error"])
+    assert "hunter2" not in response.text
+
+
+async def test_steps_under_way_are_listed_apart():
+    async with serving(gated, deps=anyio.Event()) as client:
+        await client.post("/runs", json={"input": 3, "id": "r"})
+        while not (page := await get(client, "/runs/r/steps"))["running"]:
+            await anyio.sleep(0.01)
+        assert columns(page["running"], "address", "status", "input") == [("gated", "running", 3)]
+        await post(client, "/runs/r/cancel")
+        assert await get(client, "/runs/r/steps") == {"steps": [], "total": 0, "running": []}
+
+
+async def test_5000_steps_come_in_pages_with_long_values_clipped():
+    async def text(number: int) -> str:
+        return "x" * (3000 if number == 0 else 1)
+
+    async def long(ctx: Context) -> None:
+        for number in range(4999):
+            await ctx.call(text, number)
+
+    async with serving(long) as client:
+        await post(client, "/runs", {"id": "r"})
+        pages = [await get(client, "/runs/r/steps", offset=at, limit=1000) for at in (0, 4000)]
+        whole = await get(client, "/runs/r/step", address="long/text")
+        nodes = (await get(client, "/runs/r/nodes"))["nodes"]
+        assert refusal(await client.get("/runs/r/step?address=x")) == (404, "UnknownStep")
+    assert [page["total"] for page in pages] == [5000, 5000]
+    assert [step["input"] for step in pages[1]["steps"]] == [*range(4000, 4999), None]
+    assert columns(pages[0]["steps"][:2], "output", "clipped") == [("x" * 2000, True), ("x", False)]
+    assert whole["output"] == "x" * 3000
+    assert columns(nodes, "path", "count") == [("long/text", 4999), ("long", 1)]
