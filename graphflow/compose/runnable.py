@@ -49,7 +49,7 @@ class Runnable(Component[In_contra, Out_co]):
 
     async def invoke(self, value: In_contra, /, **call: Unpack[CallOptions]) -> Out_co:
         """Run it, and return the whole output."""
-        output: Out_co = await execute(self._root(**call), value)
+        output: Out_co = await execute(self._root(call), value)
         return output
 
     def invoke_sync(self, value: In_contra, /, **call: Unpack[CallOptions]) -> Out_co:
@@ -60,20 +60,20 @@ class Runnable(Component[In_contra, Out_co]):
         self, value: In_contra, /, **call: Unpack[CallOptions]
     ) -> AbstractAsyncContextManager[AsyncIterator[Out_co]]:
         """Run it in an `async with` block, which gets the output's chunks. Leaving stops it."""
-        return streaming(self._root(**call), value)
+        return streaming(self._root(call), value)
 
     async def collect(
         self, chunks: AsyncIterable[In_contra], /, **call: Unpack[CallOptions]
     ) -> Out_co:
         """Like `invoke`, for an input that arrives in chunks."""
-        output: Out_co = await execute(self._root(**call), Feed(chunks))
+        output: Out_co = await execute(self._root(call), Feed(chunks))
         return output
 
     def transform(
         self, chunks: AsyncIterable[In_contra], /, **call: Unpack[CallOptions]
     ) -> AbstractAsyncContextManager[AsyncIterator[Out_co]]:
         """Like `stream`, for an input that arrives in chunks."""
-        return streaming(self._root(**call), Feed(chunks))
+        return streaming(self._root(call), Feed(chunks))
 
     # fmt: off
     @overload
@@ -100,7 +100,7 @@ class Runnable(Component[In_contra, Out_co]):
             raise DefinitionError("batch() takes a list of inputs. For one, call invoke().")
 
         async def invoke(value: In_contra) -> Any:
-            step = self._root(**call)
+            step = self._root(call)
             try:
                 return await execute(step, value)
             except Exception as error:
@@ -135,7 +135,11 @@ class Runnable(Component[In_contra, Out_co]):
             f"<Runnable {work.name!r}: {describe(work.input_type)} -> {describe(work.output_type)}>"
         )
 
-    def _root(
-        self, *, deps: Any = None, callbacks: Aimed[CallbackHandler] = (), options: Aimed[Any] = ()
-    ) -> Step:
-        return root_step(Run(deps), self._work, callbacks, options)
+    def _root(self, call: CallOptions) -> Step:
+        if call and (unknown := call.keys() - CallOptions.__optional_keys__):
+            raise DefinitionError(
+                f"{min(unknown)}= is no option of a call, which takes deps=, callbacks= and "
+                "options=. To store a run or give it a session or a timeout, use a Runner."
+            )
+        aimed = call.get("callbacks") or (), call.get("options") or ()
+        return root_step(Run(call.get("deps")), self._work, *aimed)

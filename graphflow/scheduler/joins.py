@@ -87,7 +87,7 @@ class Assemble:
         for piece in self.pieces:
             values = arrived if piece.direct else walk.kept
             if piece.source is None:
-                value = piece.value
+                value = _fresh(piece.value)
             elif piece.source not in values:
                 continue
             else:
@@ -109,6 +109,13 @@ class Assemble:
             for name, value in fields.items()
         }
         return self.makers[path](values) if path in self.makers else values
+
+
+def _fresh(value: Any) -> Any:
+    """A static value's own lists, dicts and sets, so that one run's edits do not reach the next."""
+    if type(value) is dict:
+        return {key: _fresh(each) for key, each in value.items()}
+    return type(value)(map(_fresh, value)) if type(value) in (list, set) else value
 
 
 class _Fields(dict[str, Any]):

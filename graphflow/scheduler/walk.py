@@ -17,6 +17,7 @@ from graphflow.runtime.step import Step
 from graphflow.runtime.streams import Stream, Tap
 from graphflow.runtime.tasks import task_group
 from graphflow.scheduler.plan import Branch, Edge, Node, Plan
+from graphflow.scheduler.provisional import Provisional
 from graphflow.scheduler.tracker import Tracker
 from graphflow.values.concat import Chunks, UnjoinableError
 
@@ -45,7 +46,8 @@ class Walk:
         self._tracker = Tracker(plan.shape) if plan.shape.merges else None
         self._mailboxes: dict[int, list[Arrival]] = {}
         self._ready: deque[int] = deque()
-        self._pipes: set[Pipe] = set()
+        self._pipes: dict[Pipe, Step] = {}
+        self._provisional: Provisional | None = None
         self._pauses: list[Paused] = []
 
     @property
@@ -70,7 +72,7 @@ class Walk:
         """Start a step in a task of its own, and return its chunks."""
         step.sink = pipe = Pipe(step.work.join)
         pipe.keep, pipe.bounded = keep, not self._pauses
-        self._pipes.add(pipe)
+        self._pipes[pipe] = step
         self._group.start_soon(self._supervise, self._produce, step, value, pipe)
         return Tap(pipe)
 
@@ -108,7 +110,7 @@ class Walk:
             pipe.end(Paused())
             raise
         finally:
-            self._pipes.discard(pipe)
+            del self._pipes[pipe]
         if step.upstream is not None:
             step.upstream.close()
         pipe.finish(result)
@@ -119,6 +121,9 @@ class Walk:
             node = nodes[edge.target]
             if node.loop:
                 self._count(node)
+            if self._provisional is not None and node.index != END:
+                for stream in self._provisional.behind(edge, value):
+                    await self.settle(stream)
             for stage in edge.stages:
                 value = await stage.run(self, value)
             if node.index == END:
@@ -129,7 +134,7 @@ class Walk:
                 edge = edges[0]
                 value = {edge.source: value} if edge.joins else value
                 continue
-            self._send(edges, value)
+            self._send(node, edges, value)
             started = tracker.finish(node.index, [edge.target for edge in edges])
             if not started:
                 return
@@ -150,8 +155,11 @@ class Walk:
         while self._ready:
             await self._supervise(self._follow, *self._collect(self._ready.popleft()))
 
-    def _send(self, edges: Sequence[Edge], value: Any) -> None:
+    def _send(self, node: Node, edges: Sequence[Edge], value: Any) -> None:
         is_stream = isinstance(value, Stream)
+        if is_stream and self.step.run.journal and (node.branches or any(e.back for e in edges)):
+            self._provisional = self._provisional or Provisional(self._plan.shape, self._pipes)
+            self._provisional.note(node.index, value)
         for edge in edges:
             own = value.copy() if is_stream and edge is not edges[-1] else value
             if is_stream and not edge.reads_stream:
