@@ -84,7 +84,7 @@ class Skills(Handler):
         folder = skill.folder
         if file:
             return plain(folder.read(folder.clean(file)))
-        body = _split(folder.read(skill.file))[1].strip("\n")
+        body = _split(folder.read(skill.file))[1].strip()
         files = Reading(folder, _MAX_LISTING_LENGTH).glob("*", ".")
         return body if files == skill.file else body + FILES(folder=folder.top, files=files)
 
