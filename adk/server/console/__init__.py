@@ -1,0 +1,37 @@
+"""The console: static files, which use the same routes as any other client."""
+
+from pathlib import Path
+
+from starlette.requests import Request
+from starlette.responses import FileResponse, Response
+from starlette.routing import Route
+
+_FOLDER = Path(__file__).with_name("static")
+# The system's own table may call a script plain text, and a browser would then not run it.
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+# With this the browser itself refuses other sites, and any attempt to turn text into markup.
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'; trusted-types 'none'"
+)
+
+
+def routes() -> list[Route]:
+    """The page at `/`, and a route for each of its files under `/console/`."""
+    files = [file for file in _FOLDER.rglob("*") if file.suffix in _TYPES]
+    return [_route(file) for file in files]
+
+
+def _route(file: Path) -> Route:
+    async def send(request: Request) -> Response:
+        headers = {"Content-Security-Policy": _POLICY}
+        return FileResponse(file, headers=headers, media_type=_TYPES[file.suffix])
+
+    name = file.relative_to(_FOLDER).as_posix()
+    return Route("/" if name == "index.html" else f"/console/{name}", send, include_in_schema=False)

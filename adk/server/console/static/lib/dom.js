@@ -1,0 +1,103 @@
+// Building the page. A string only ever becomes a text node, never markup.
+
+import { refreshAll } from "./poll.js";
+
+const STATUS_NAMES = { interrupted: "paused" };
+let idCount = 0;
+
+export const newId = () => `e${++idCount}`;
+
+/** `h("a.small", { href, onclick }, "text")`. Children that are null or false are left out. */
+export function h(tag, attributes = {}, ...children) {
+  const [name, ...classes] = tag.split(".");
+  const node = document.createElement(name);
+  node.classList.add(...classes);
+  for (const [key, value] of Object.entries(attributes)) {
+    if (key.startsWith("on")) node.addEventListener(key.slice(2), value);
+    else if (key === "style") Object.assign(node.style, value);
+    else if (value != null && value !== false) node.setAttribute(key, value === true ? "" : value);
+  }
+  return fill(node, ...children);
+}
+
+export function fill(node, ...children) {
+  node.replaceChildren(...children.flat().filter((child) => child != null && child !== false));
+  return node;
+}
+
+/** Like `fill`, but only when `state` is new, so that a refresh keeps selections and the focus. */
+export function redraw(node, state, draw) {
+  const version = JSON.stringify(state);
+  if (node.drawnFor === version) return;
+  node.drawnFor = version;
+  const focused = node.contains(document.activeElement) && document.activeElement;
+  fill(node, draw());
+  if (!focused) return;
+  const { key } = focused.dataset;
+  const twin = [...node.querySelectorAll("[data-key]")].find((each) => each.dataset.key === key);
+  (twin ?? document.querySelector("h1")).focus({ preventScroll: true });
+}
+
+export const title = (text) => h("h1", { tabindex: -1 }, text);
+export const statusName = (status) => STATUS_NAMES[status] ?? status;
+export const badge = (status) => h("span.badge", { "data-status": status }, statusName(status));
+export const runLink = (id) => `#/run?${new URLSearchParams({ id })}`;
+export const announce = (text) => fill(document.getElementById("news"), text);
+
+export const empty = (headline, hint) =>
+  h("div.empty", {}, h("strong", {}, headline), h("p", {}, hint));
+
+export const panel = (name, tools, ...children) =>
+  h(
+    "section.panel",
+    { "aria-label": name },
+    h("header", {}, h("h2", {}, name), tools),
+    ...children,
+  );
+
+export function table(heads, rows) {
+  const head = h("tr", {}, heads.map((name) => h("th", { scope: "col" }, name)));
+  const body = rows.map((cells) => h("tr", {}, cells.map((cell) => h("td", {}, cell))));
+  return h("table", {}, h("thead", {}, head), h("tbody", {}, body));
+}
+
+/** A form that calls `submit(button)`, one call at a time, and shows what that throws. */
+export function form(submit, fields, ...buttons) {
+  const problem = h("p.problem", { role: "alert" });
+  const node = h("form", {}, fields, problem, h("div.buttons", {}, buttons));
+  node.addEventListener("submit", async (event) => {
+    event.preventDefault();
+    if (node.ariaBusy) return;
+    node.ariaBusy = "true";
+    fill(problem);
+    try {
+      await submit(event.submitter);
+    } catch (error) {
+      fill(problem, error.message);
+    }
+    node.ariaBusy = null;
+    refreshAll();
+  });
+  // The second click of a double click may land on a question that has only just appeared.
+  node.addEventListener("click", (event) => {
+    if (event.detail > 1 && event.target.matches("button")) event.preventDefault();
+  });
+  node.addEventListener("keydown", (event) => {
+    const sends = event.key === "Enter" && (event.ctrlKey || event.metaKey);
+    if (sends && event.target.matches("textarea")) node.requestSubmit();
+  });
+  return node;
+}
+
+/** Show a form over the page, until `submit` succeeds or it is dismissed. */
+export function openDialog(name, fields, verb, submit) {
+  const dialog = h("dialog", { "aria-label": name, onclose: () => dialog.remove() });
+  const send = async () => {
+    await submit();
+    dialog.close();
+  };
+  const dismiss = h("button", { type: "button", onclick: () => dialog.close() }, "Close");
+  fill(dialog, h("h2", {}, name), form(send, fields, h("button.primary", {}, verb), dismiss));
+  document.body.append(dialog);
+  dialog.showModal();
+}

@@ -1,0 +1,77 @@
+// Times, numbers and values, as a person reads them.
+
+import { isRecord } from "./api.js";
+import { h } from "./dom.js";
+
+// Controls, and the marks that hide or reorder text: what is approved must be what is seen.
+const UNSEEN = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069\u{e0000}-\u{e007f}]/gu;
+const FOLDED_LENGTH = 20_000;
+const NUMBERS = new Intl.NumberFormat();
+const MOMENTS = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+
+export const count = (number) => NUMBERS.format(number);
+export const moment = (iso) => h("time", { datetime: iso }, MOMENTS.format(new Date(iso)));
+export const tokens = (usage) => (usage ? usage.input_tokens + usage.output_tokens : 0);
+export const inAndOut = (usage) =>
+  tokens(usage) ? `${count(usage.input_tokens)} in, ${count(usage.output_tokens)} out` : null;
+
+export function duration(ms) {
+  if (ms < 1000) return `${Math.round(ms)} ms`;
+  if (ms < 60_000) return `${(ms / 1000).toFixed(1)} s`;
+  if (ms < 3_600_000) return `${(ms / 60_000).toFixed(1)} min`;
+  return `${(ms / 3_600_000).toFixed(1)} h`;
+}
+
+export const visible = (text) =>
+  text.replace(UNSEEN, (mark) => `\\u${mark.codePointAt(0).toString(16).padStart(4, "0")}`);
+
+export const asText = (value) =>
+  visible(typeof value === "string" ? value : JSON.stringify(value, null, 2));
+
+/** A value in a box. The browser would be slow to lay out a very long one, so that is asked for. */
+export function block(value) {
+  const text = asText(value);
+  const box = h(typeof value === "string" ? "pre.value.prose" : "pre.value", { tabindex: 0 });
+  box.textContent = text.slice(0, FOLDED_LENGTH);
+  if (text.length <= FOLDED_LENGTH) return box;
+  const unfold = () => {
+    box.textContent = text;
+    box.focus();
+    button.remove();
+  };
+  const label = `Show all ${count(text.length)} characters`;
+  const button = h("button.quiet", { type: "button", onclick: unfold }, label);
+  return h("div", {}, box, button);
+}
+
+/** Names and values side by side. Those without a value are left out. */
+export function facts(pairs, kind = "facts") {
+  const given = pairs.filter(([, value]) => value != null && value !== false);
+  const pair = ([name, value]) => h("div", {}, h("dt", {}, visible(name)), h("dd", {}, value));
+  return h(`dl.${kind}`, {}, given.map(pair));
+}
+
+export const isMessage = (value) =>
+  isRecord(value) &&
+  ["system", "user", "assistant", "tool"].includes(value.role) &&
+  (typeof value.text === "string" || Array.isArray(value.tool_calls));
+
+/** A message's words and calls, and any other value whole. */
+export function content(value) {
+  if (Array.isArray(value) && value.length === 1 && isMessage(value[0])) return content(value[0]);
+  if (!isMessage(value)) return block(value);
+  const calls = (value.tool_calls ?? []).map((call) =>
+    block(`${call.name}(${call.unparsed ?? JSON.stringify(call.arguments ?? {})})`),
+  );
+  const whole = h("details", {}, h("summary", {}, "The whole message"), block(value));
+  return h("div.message", {}, value.text ? block(value.text) : null, calls, whole);
+}
+
+/** An address, or a part of one, without the runtime's own marks. */
+export const stepName = (address) =>
+  visible(address)
+    .replace(/(^|\/)(run\/)?:(approval)-\w+/g, "$1$3")
+    .replace(/(^|\/):/g, "$1")
+    .replace(/#(\d+)/g, " #$1")
+    .replaceAll("/", " › ")
+    .replace(/%(25|2F|23|3A)/g, decodeURIComponent);

@@ -1,0 +1,52 @@
+// The steps that ran most often and took longest, each summed over its rounds.
+
+import { h, panel, redraw, table } from "../lib/dom.js";
+import { count, duration, stepName, tokens } from "../lib/format.js";
+import { isBusy, isWithin } from "./steps.js";
+
+const SHOWN = 6;
+
+export function totalsPanel(onPick) {
+  const inside = h("div.totals");
+  const node = panel("Where the time went", null, inside);
+  node.hidden = true;
+
+  function row(totals, slow) {
+    const pick = { onclick: () => onPick(totals.path), "data-key": totals.path };
+    const name = h("button.link.cut", pick, stepName(totals.path.replace(/^[^/]*\//, "")));
+    return [
+      h("span.name", {}, name, heat(totals, slow)),
+      count(totals.count),
+      duration(totals.total_ms),
+      duration(totals.max_ms),
+      tokens(totals.usage) ? count(tokens(totals.usage)) : "",
+    ];
+  }
+
+  function show(nodes, tree) {
+    const paths = new Set(tree.leaves.map((leaf) => leaf.path));
+    const slow = slowPaths(tree);
+    const ranked = nodes.filter((each) => paths.has(each.path));
+    ranked.sort((a, b) => b.total_ms - a.total_ms || b.count - a.count);
+    const shown = ranked.slice(0, SHOWN);
+    shown.push(...ranked.slice(SHOWN).filter(isBusy).slice(0, SHOWN));
+    node.hidden = shown.length < 2 && !shown.some(isBusy);
+    redraw(inside, [shown, slow], () =>
+      table(["Step", "Count", "Total", "Longest", "Tokens"], shown.map((each) => row(each, slow))),
+    );
+  }
+  return { node, show };
+}
+
+export const slowPaths = (tree) => [
+  ...new Set(tree.leaves.filter((leaf) => leaf.slow).map((leaf) => leaf.path)),
+];
+
+/** The tags of a node that is busy, or has a slow step in it. */
+export const heat = (totals, slow) =>
+  h(
+    "span.tags",
+    {},
+    isBusy(totals) && h("span.tag.hot", {}, "busy"),
+    slow.some((path) => isWithin(path, totals.path)) && h("span.tag.hot", {}, "slow"),
+  );

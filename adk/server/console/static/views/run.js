@@ -1,0 +1,96 @@
+import { pauseList } from "../answers/pause.js";
+import { get, post, runPath } from "../lib/api.js";
+import { announce, badge, empty, form, h, panel, redraw, statusName, title } from "../lib/dom.js";
+import { block, content, count, duration, facts, inAndOut, moment, visible } from "../lib/format.js";
+import { poll } from "../lib/poll.js";
+import { graphPanel } from "../run/graph.js";
+import { speechPanel } from "../run/speech.js";
+import { stepPanel } from "../run/step.js";
+import { Steps } from "../run/steps.js";
+import { timelinePanel } from "../run/timeline.js";
+import { totalsPanel } from "../run/totals.js";
+
+export function runView(id, targets, signal) {
+  const [status, actions, summary, outcome] = [h("span"), h("div.actions"), h("div"), h("div")];
+  const steps = new Steps(id);
+  const pauses = pauseList();
+  const speech = speechPanel(id, signal);
+  const step = stepPanel(id);
+  const timeline = timelinePanel(step.show);
+  const graph = graphPanel(timeline.narrowTo);
+  const totals = totalsPanel(timeline.narrowTo);
+  const work = h("div.columns", {}, h("div.stack", {}, timeline.node, totals.node), step.node);
+  const parts = [summary, pauses.node, outcome, speech.node, graph.node, work];
+  const body = h("div.stack", { hidden: true }, parts);
+  const missing = h("div.panel", { hidden: true }, empty("There is no such run", "Check the id."));
+  let drawn = null;
+
+  function draw(run) {
+    const tree = steps.tree(run);
+    redraw(summary, [run, tree.working, tree.rows.length, tree.retries], () => figures(run, tree));
+    timeline.show(tree);
+    return tree;
+  }
+
+  async function refresh() {
+    const run = await get(runPath(id)).catch((error) => {
+      if (![404, 422].includes(error.status)) throw error;
+    });
+    [body.hidden, missing.hidden] = [!run, Boolean(run)];
+    if (!run || signal.aborted) return 5000;
+    const running = run.status === "running";
+    if (drawn && drawn.status !== run.status) announce(`The run is ${statusName(run.status)}.`);
+    redraw(status, run.status, () => badge(run.status));
+    redraw(actions, [run.status, run.pauses.length], () => actionsOf(run));
+    redraw(outcome, [run.status, run.output, run.error], () => outcomeOf(run));
+    pauses.show(["interrupted", "crashed"].includes(run.status) ? run.pauses : []);
+    speech.listen(running);
+    if (running || JSON.stringify(run) !== JSON.stringify(drawn)) {
+      await steps.fetch(() => draw(run), signal);
+      const { nodes } = await get(runPath(id, "nodes"));
+      const tree = draw(run);
+      graph.show(targets.find((target) => target.name === run.target)?.graph, nodes, tree, run);
+      totals.show(nodes, tree);
+    }
+    drawn = run;
+    return running ? 400 : 2000;
+  }
+
+  poll(signal, refresh);
+  const heading = h("div.heading", {}, title(visible(id)), status, actions);
+  return h("div.view.run", {}, heading, missing, body);
+}
+
+const figures = (run, tree) =>
+  facts(
+    [
+      ["Target", run.target],
+      ["Started", moment(run.created_at)],
+      ["Working time", duration(tree.working)],
+      ["Steps", count(tree.rows.length - 1)],
+      ["Tokens", inAndOut(run.usage)],
+      ["Retries", tree.retries > 0 && count(tree.retries)],
+      ["Stop reason", run.stop_reason !== run.status && run.stop_reason],
+      ["Conversation", run.conversation_id && visible(run.conversation_id)],
+    ],
+    "figures",
+  );
+
+function actionsOf(run) {
+  const stalled = run.status === "interrupted" && !run.pauses.length;
+  const canResume = stalled || ["failed", "cancelled", "crashed"].includes(run.status);
+  const canCancel = ["running", "interrupted", "crashed"].includes(run.status);
+  const button = (value, name) => h("button", { value, "data-key": value }, name);
+  return form(
+    (pressed) => post(runPath(run.id, pressed.value), {}, { wait: 1 }),
+    null,
+    canResume && button("resume", "Resume"),
+    canCancel && button("cancel", "Cancel run"),
+  );
+}
+
+function outcomeOf({ status, output, error }) {
+  const box = (name, part) => panel(name, null, h("div.inside", {}, part));
+  if (error) return box("Error", h("div.error", {}, block(`${error.type}: ${error.message}`)));
+  return status === "completed" && output != null ? box("Output", content(output)) : null;
+}

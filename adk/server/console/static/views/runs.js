@@ -1,0 +1,52 @@
+import { gather } from "../lib/api.js";
+import { badge, empty, h, redraw, runLink, statusName, table, title } from "../lib/dom.js";
+import { moment, visible } from "../lib/format.js";
+import { poll, refreshAll } from "../lib/poll.js";
+
+const STATUSES = ["running", "interrupted", "completed", "failed", "cancelled", "crashed"];
+const PAGE = 50;
+
+export function runsView(asked, signal) {
+  const status = STATUSES.includes(asked) ? asked : null;
+  const list = h("div.panel.runs");
+  let wanted = PAGE;
+  const showMore = () => {
+    wanted += PAGE;
+    refreshAll();
+  };
+
+  poll(signal, async () => {
+    const { items, more } = await gather("runs", { status, limit: Math.min(wanted, 500) }, wanted);
+    redraw(list, [items, more], () => [
+      items.length ? runTable(items) : nothing(status),
+      more && h("button.more", { onclick: showMore, "data-key": "" }, "Show older runs"),
+    ]);
+    return 2000;
+  });
+
+  const filter = (each) =>
+    h(
+      "a",
+      { href: each ? `#/runs?status=${each}` : "#/runs", "aria-current": each === status && "true" },
+      each ? statusName(each) : "all",
+    );
+  const filters = h("nav.filters", { "aria-label": "Status" }, [null, ...STATUSES].map(filter));
+  return h("div.view", {}, h("div.heading", {}, title("Runs"), filters), list);
+}
+
+const nothing = (status) =>
+  status
+    ? empty(`No ${statusName(status)} runs`, "Choose another status.")
+    : empty("No runs yet", "Start one with New run, or with POST /runs.");
+
+const runTable = (runs) =>
+  table(
+    ["Run", "Target", "Status", "Conversation", "Started"],
+    runs.map((run) => [
+      h("a.code", { href: runLink(run.id), "data-key": run.id }, visible(run.id)),
+      run.target,
+      badge(run.status),
+      h("span.code.faint", {}, visible(run.conversation_id ?? "")),
+      moment(run.created_at),
+    ]),
+  );

@@ -1,0 +1,12 @@
+import { post } from "../lib/api.js";
+import { form, h, title } from "../lib/dom.js";
+
+export function signInView(session, enter) {
+  const token = h("input", { id: "token", type: "password", required: true, autofocus: true });
+  const signIn = () => post("session", { token: token.value }).then(enter);
+  const fields = h("div.field", {}, h("label", { for: "token" }, "The server's token"), token);
+  const way = session.takes_token
+    ? form(signIn, fields, h("button.primary", {}, "Sign in"))
+    : h("p", {}, "Sign in to the application that this server belongs to, and reload this page.");
+  return h("div.panel.sign-in", {}, title("Sign in"), way);
+}
