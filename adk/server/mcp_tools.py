@@ -16,11 +16,11 @@ from adk.server.core.refusal import Refusal
 from adk.server.core.served import Served
 from adk.server.core.service import MAX_WAIT, Service
 from adk.server.core.shapes import Run, read_run
-from adk.server.core.values import as_json
 from adk.server.http.body import replaying
 from graphflow.errors import DefinitionError, InvalidValueError
 from graphflow.tools.results import as_text
 from graphflow.tools.wording import Phrase
+from graphflow.values.display import displayed
 from graphflow.values.schema import schema_violation
 
 WAIT_FOR_RUN = "wait_for_run"
@@ -155,7 +155,9 @@ def _result(run: Run) -> mcp.CallToolResult:
         text = _GOES_ON(id=run.id)
     return mcp.CallToolResult(
         content=_content(text),
-        structured_content=as_json({"run_id": run.id, "status": run.status, "output": run.output}),
+        structured_content=displayed(
+            {"run_id": run.id, "status": run.status, "output": run.output}
+        ),
         is_error=run.status in ("failed", "cancelled"),
     )
 

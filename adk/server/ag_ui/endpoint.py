@@ -16,7 +16,7 @@ from adk.server.core.shapes import Run, read_run
 from adk.server.http.needs import Actor, Segment, TheService, counted_as_stream
 from adk.server.http.replies import EVENT_STREAM, event_stream, message
 from adk.stores.store import UNFINISHED
-from graphflow.runtime.events import Event
+from graphflow.runtime.events import Event, RunInterrupted
 from graphflow.values.delta import to_text
 
 logger = logging.getLogger("graphflow")
@@ -61,14 +61,16 @@ async def _begin(
         if not is_new and (await service.find(id))[1].conversation_id != thread:
             raise Refusal(409, "CheckpointExistsError", f"Another thread has the run {id!r}.")
         return id, []
-    # If the interrupts were answered elsewhere, the client learns here how the run ended.
     run = await read_run(target, (unfinished or runs)[0].checkpoint_id)
-    if run.status in UNFINISHED and not (run.status == "interrupted" and run.questions):
+    if not run.settled:
         message = f"Run {run.id!r} of this thread is still going on. Wait for it, or cancel it."
         raise Refusal(409, "RunConflictError", message)
     earlier = [event async for event in (await service.handle(target, run.id)).events()]
     if run.status == "interrupted":
         await _answer(service, target, run, request.resume or [], actor)
+    else:  # It was answered elsewhere, so the client has yet to see what came of that.
+        while earlier and not isinstance(earlier[-1], RunInterrupted):
+            earlier.pop()
     return run.id, earlier
 
 

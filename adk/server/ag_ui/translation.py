@@ -9,9 +9,9 @@ from ag_ui import core as ui
 from adk.server.ag_ui.chat import Chat, Events
 from adk.server.core.following import End
 from adk.server.core.shapes import Pause, Run
-from adk.server.core.values import as_json
 from graphflow.messages.message import Message, new_id
 from graphflow.runtime import events
+from graphflow.values.display import displayed
 
 T = TypeVar("T")
 
@@ -65,7 +65,7 @@ class Translation:
             case events.OutputChunk(chunk=str(text) | Message(text=text)):
                 yield from self._output(text)
             case events.Emitted(value=value):
-                yield ui.CustomEvent(name="emit", value=as_json(value), subagent_run_id=speaker)
+                yield ui.CustomEvent(name="emit", value=displayed(value), subagent_run_id=speaker)
             case events.StepStarted():
                 yield from self._start(event, speaker)
             case events.StepFinished() | events.StepFailed() | events.StepPaused():
@@ -101,7 +101,7 @@ class Translation:
         if isinstance(how, events.StepFailed):
             yield ui.SubagentErrorEvent(subagent_run_id=id, message=how.message, code=how.type_name)
         elif isinstance(how, events.StepFinished):
-            yield ui.SubagentFinishedEvent(subagent_run_id=id, result=as_json(how.output))
+            yield ui.SubagentFinishedEvent(subagent_run_id=id, result=displayed(how.output))
         else:
             suspended = ui.SubagentFinishedSuspendedOutcome()
             yield ui.SubagentFinishedEvent(subagent_run_id=id, outcome=suspended)

@@ -34,7 +34,7 @@ async def follow(
                 break
             refusal = await service.settle(target, id, 1)
             run = await read_run(target, id)
-            if refusal or run.status != "running":
+            if refusal or run.settled:
                 end = End(run, _told(refusal))
     except Exception as error:
         end = End(None, _told(Refusal.of(error)))

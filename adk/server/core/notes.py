@@ -6,16 +6,17 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
-from adk.server.core.values import as_json, preview
 from graphflow.errors import StepError
 from graphflow.models.chat_model import ModelRequest
 from graphflow.runtime.address import lineage
 from graphflow.runtime.observers import CallbackHandler, StepInfo
 from graphflow.runtime.run import system_clock
 from graphflow.runtime.signals import Interrupt
-from graphflow.values.delta import Data
+from graphflow.values.delta import Data, to_text
+from graphflow.values.display import displayed
 
 MAX_NOTES = 50_000
+MAX_PREVIEW = 2000  # characters
 
 # An agent stores one step for all the attempts at a reply, and one for those at a tool's result.
 _STORED_AS = {("model", "attempt"): "reply", ("tool", "run"): "result"}
@@ -85,6 +86,12 @@ class Notes(CallbackHandler):
                 del self._runs[id]
 
 
+def preview(data: Data) -> tuple[Data, bool]:
+    """The data, or the start of its text if that is long; and whether it was clipped."""
+    text = data if isinstance(data, str) else to_text(data)
+    return (text[:MAX_PREVIEW], True) if len(text) > MAX_PREVIEW else (data, False)
+
+
 def _as_stored(info: StepInfo) -> tuple[str, str]:
     parent, _, last = info.address.rpartition("/")
     kind = _STORED_AS.get((info.kind, lineage(last)))
@@ -97,4 +104,4 @@ def _shown(info: StepInfo, input: Any) -> Data:
     if info.kind in ("step", "hook"):  # They are handed connections, keys and live state.
         return None
     # The whole history at each model call would make a long run cost its length squared.
-    return as_json(list(input.messages[-1:]) if isinstance(input, ModelRequest) else input)
+    return displayed(list(input.messages[-1:]) if isinstance(input, ModelRequest) else input)

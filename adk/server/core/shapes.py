@@ -6,11 +6,11 @@ from typing import Any, Literal, Self
 
 from adk.runner.result import RunResult
 from adk.server.core.served import Served
-from adk.server.core.values import as_json
-from adk.stores.store import RunInfo, Status
+from adk.stores.store import UNFINISHED, RunInfo, Status
 from graphflow.errors import StepError
 from graphflow.messages.usage import Usage
 from graphflow.runtime.signals import Interrupt, PauseKind
+from graphflow.values.display import displayed
 
 StepStatus = Literal["running", "waiting", "completed", "failed"]
 FOR_A_PERSON: tuple[PauseKind, ...] = ("input", "approval", "unknown_outcome")
@@ -71,6 +71,12 @@ class Run(RunSummary):
         """The pauses that wait for a person."""
         return [pause for pause in self.pauses if pause.kind in FOR_A_PERSON]
 
+    @property
+    def settled(self) -> bool:
+        """Whether it has ended or needs an answer."""
+        asks = self.status == "interrupted" and bool(self.questions)
+        return asks or self.status not in UNFINISHED
+
 
 @dataclass(kw_only=True)
 class Step:
@@ -124,7 +130,7 @@ async def read_run(target: Served, id: str) -> Run:
     summary = summary_of(replace(await target.runner.store.info(id), status=result.status))
     return Run(
         **vars(summary),
-        output=as_json(result.output),
+        output=displayed(result.output),
         stop_reason=result.stop_reason,
         usage=result.usage,
         pauses=[_pause(summary, each) for each in result.interrupts],
@@ -138,7 +144,7 @@ def _pause(run: RunSummary, pause: Interrupt) -> Pause:
         run_id=run.id,
         target=run.target,
         kind=pause.kind,
-        info=as_json(pause.info),
+        info=displayed(pause.info),
         address=pause.address,
         answer_schema=None if pause.answer_schema is None else dict(pause.answer_schema),
         wake_at=pause.wake_at,

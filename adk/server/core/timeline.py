@@ -6,9 +6,8 @@ from datetime import datetime
 from typing import Any
 
 from adk.runner.result import StepRecord
-from adk.server.core.notes import Note
+from adk.server.core.notes import Note, preview
 from adk.server.core.shapes import Error, NodeTotals, Step
-from adk.server.core.values import preview, untagged
 from graphflow.runtime.address import lineage
 
 
@@ -55,8 +54,8 @@ def shortened(step: Step) -> Step:
 def _stored(history: Sequence[StepRecord], notes: Mapping[str, Note]) -> Iterator[Step]:
     arguments: dict[str, Any] = {}
     for record in history:
-        note, output = notes.get(record.address), untagged(record.value)
-        input, clipped = (note.input, note.clipped) if note else (untagged(record.info), False)
+        note, output = notes.get(record.address), record.value
+        input, clipped = (note.input, note.clipped) if note else (record.info, False)
         match record.kind, output:
             case "reply", {"tool_calls": calls}:
                 arguments |= {call.get("id"): call.get("arguments", {}) for call in calls}

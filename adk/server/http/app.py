@@ -1,8 +1,6 @@
 """All the routes and checks, put together."""
 
 from dataclasses import dataclass
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
@@ -11,6 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import Lifespan
 
+from adk.server import console
 from adk.server.ag_ui import endpoint as ag_ui
 from adk.server.core.service import Service
 from adk.server.core.shapes import Error
@@ -63,8 +62,7 @@ def build_app(
     for router in (runs.router, events.router, reading.router, ag_ui.router, mcp, _description):
         app.include_router(router, dependencies=[Depends(admit)])
     app.include_router(session.router)
-    if (spec := find_spec("adk.server.console")) and spec.origin:
-        app.router.routes.extend(import_module(spec.name).routes())
+    app.router.routes.extend(console.routes())
     app.add_middleware(Gate, access, max_body_bytes, max_depth)
     if access.origins:
         app.add_middleware(

@@ -1,16 +1,15 @@
 """A run's events, as server-sent events."""
 
-from dataclasses import fields
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Response
 
 from adk.server.core.following import End, follow
-from adk.server.core.values import as_json
 from adk.server.http.needs import Segment, TheService, counted_as_stream
 from adk.server.http.replies import EVENT_STREAM, event_stream, message
 from graphflow.runtime.events import Event
 from graphflow.values.delta import to_text
+from graphflow.values.display import displayed
 
 router = APIRouter()
 
@@ -34,13 +33,5 @@ async def stream_events(
 
 def _message(item: Event | End) -> bytes:
     if isinstance(item, End):
-        return message(to_text({"kind": "end", **as_json(item)}))
-    return message(_json(item), item.seq)
-
-
-def _json(event: Event) -> str:
-    try:
-        return event.to_json()
-    except Exception:  # One value whose serializer fails must not end the stream.
-        values = {field.name: as_json(getattr(event, field.name)) for field in fields(event)}
-        return to_text({"kind": event.kind, **values})
+        return message(to_text({"kind": "end", **displayed(item)}))
+    return message(item.to_json(), item.seq)
