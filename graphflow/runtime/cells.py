@@ -30,6 +30,7 @@ class Updates:
         self.locks: dict[str, anyio.Lock] = defaultdict(lambda: anyio.Lock(fast_acquire=True))
         self._deltas: dict[str, list[tuple[int, Delta]]] = defaultdict(list)
         self._latest: dict[str, Data] = {}
+        self._recent: dict[str, tuple[int, Data]] = {}  # A replay asks for versions in order.
 
     def apply(self, key: str, delta: Delta) -> None:
         """Add an update."""
@@ -47,4 +48,9 @@ class Updates:
         count = bisect_right(deltas, version, key=lambda update: update[0])
         if count == len(deltas):
             return self.latest(key)
-        return reduce(patch, (delta for _, delta in deltas[:count]), {})
+        done, data = self._recent.get(key, (0, {}))
+        if done > count:
+            done, data = 0, {}
+        data = reduce(patch, (delta for _, delta in deltas[done:count]), data)
+        self._recent[key] = count, data
+        return data

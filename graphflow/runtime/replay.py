@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphflow.errors import CheckpointMismatchError, StepError
 from graphflow.messages.usage import Usage
+from graphflow.runtime.past import Past
 from graphflow.runtime.records import Record
 from graphflow.runtime.run import from_millis
 from graphflow.runtime.signals import Abort, Interrupt, Paused
@@ -106,6 +107,15 @@ def _replay(step: "Step", outcome: Record) -> Any:
     if step.run.journal is None:  # A retry in a bare invoke keeps the values themselves.
         return outcome["value"]
     return load(step.work.codec, outcome["value"], step.address)
+
+
+def count_passed_over(step: "Step", pasts: dict[str, Past]) -> None:
+    """Count the tokens and updates of finished steps that this attempt had no need to replay."""
+    for past in pasts.values():
+        if past.outcome is not None:
+            _count(step, past.outcome)
+        else:
+            count_passed_over(step, past.children)
 
 
 def _count(step: "Step", record: Record) -> None:

@@ -13,7 +13,7 @@ from graphflow.runtime.observers import CallbackHandler, StepInfo, Watch
 from graphflow.runtime.past import Past
 from graphflow.runtime.pipe import WINDOW, Pipe
 from graphflow.runtime.records import Record
-from graphflow.runtime.replay import NOT_RECALLED, compare, recall
+from graphflow.runtime.replay import NOT_RECALLED, compare, count_passed_over, recall
 from graphflow.runtime.run import Run
 from graphflow.runtime.signals import Abort, Paused
 from graphflow.runtime.streams import Stream
@@ -149,6 +149,8 @@ class Step:
 
     def totals(self) -> dict[str, Any]:
         """The record fields that let a replay count what happened beneath this step."""
+        if self.unreached:  # Such as those of a failed attempt, once its fallback has begun.
+            count_passed_over(self, self.unreached)
         totals: dict[str, Any] = {"usage": astuple(self.usage)} if self.usage else {}
         return totals | {"updated": self.updated} if self.updated else totals
 

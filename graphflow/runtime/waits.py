@@ -1,5 +1,6 @@
 """Steps that wait: for an answer, an event or a time."""
 
+import json
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -61,6 +62,11 @@ def _adapter(answer_type: Any) -> TypeAdapter[Any]:
     return TypeAdapter(answer_type)
 
 
+@lru_cache(maxsize=1024)
+def _schema_text(adapter: TypeAdapter[Any]) -> str:
+    return json.dumps(adapter.json_schema())
+
+
 class Wait(Work[Any, Any]):
     """Asks once, with its input as the pause's `info`, and then pauses until something is due."""
 
@@ -104,7 +110,8 @@ class Wait(Work[Any, Any]):
 
     def schema(self) -> dict[str, Any]:
         """The JSON Schema of the answers."""
-        return self._answers.json_schema()
+        schema: dict[str, Any] = json.loads(_schema_text(self._answers))
+        return schema
 
     def _ask(self, step: Step, info: Any) -> Record:
         now = step.run.now()

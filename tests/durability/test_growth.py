@@ -1,0 +1,115 @@
+"""A journal grows with what is new."""
+
+import random
+from dataclasses import dataclass, field
+
+import pytest
+
+from adk import ChatModelAgent, MemoryStore, Runner, SQLiteStore
+from graphflow import END, START, Context, Graph, UnstorableValueError, tool
+from graphflow.testing import ScriptedModel, tool_call
+from tests.runner.support import answer, echo
+
+
+def page(n: int) -> str:
+    """1 KB that is like no other."""
+    return random.Random(n).randbytes(512).hex()
+
+
+def reader(turns):
+    """It reads that many pages, and then needs an approval."""
+
+    def script(request):
+        turn = len(request.messages) // 2
+        if turn < turns:
+            return tool_call("page", {"n": turn})
+        return tool_call("echo", {"text": "sent"}) if turn == turns else "done"
+
+    tools = [tool(page, inline=True), tool(echo, approval=True)]
+    return ChatModelAgent(model=ScriptedModel(script), tools=tools, max_iterations=turns + 2)
+
+
+async def on_disk(folder, turns):
+    folder.mkdir()
+    runner = Runner(reader(turns), store=SQLiteStore(folder / "runs.db", fsync=False))
+    result = await answer(runner, await runner.run("go"), True)
+    assert len(result.messages) == 2 * turns + 4
+    return sum(path.stat().st_size for path in folder.iterdir())
+
+
+async def test_an_agents_turns_take_little_more_room_than_their_content(tmp_path):
+    small = await on_disk(tmp_path / "200", 200)
+    assert small <= 400_000
+    assert await on_disk(tmp_path / "2000", 2000) <= 10 * small
+
+
+@dataclass
+class Pages:
+    read: list[str] = field(default_factory=list)
+
+
+def loop(node, rounds, value_type, count, **options):
+    graph = Graph(value_type, value_type, **options)
+    graph.add_node("read", node)
+    graph.add_edge(START, "read")
+    graph.add_branch(
+        "read", lambda v: END if count(v) == rounds else "read", ["read", END], inline=True
+    )
+    return graph.compile()
+
+
+async def into_state(ctx: Context[None, Pages], n: int) -> int:
+    await ctx.update_state(lambda pages: pages.read.append(page(n)))
+    return n + 1
+
+
+async def into_session(ctx: Context, n: int) -> int:
+    await ctx.update_session(lambda session: session.setdefault("read", []).append(page(n)))
+    return n + 1
+
+
+async def into_value(pages: Pages) -> Pages:
+    return Pages([*pages.read, page(len(pages.read))])
+
+
+@pytest.mark.parametrize(
+    ("make", "value"),
+    [
+        (lambda rounds: loop(into_state, rounds, int, int, state=Pages), 0),
+        (lambda rounds: loop(into_session, rounds, int, int), 0),
+        (lambda rounds: loop(into_value, rounds, Pages, lambda pages: len(pages.read)), Pages()),
+    ],
+    ids=["state", "session", "value"],
+)
+async def test_what_a_graph_appends_is_stored_once(make, value):
+    for rounds in (10, 100):
+        runner = Runner(make(rounds))
+        await runner.run(value, checkpoint_id="a")
+        assert 1024 < sum(map(len, await runner.store.read("a"))) / rounds < 1800
+
+
+async def test_a_conversation_stores_each_message_once():
+    runner = Runner(ChatModelAgent(model=ScriptedModel(lambda _: "noted")))
+    for n in range(30):
+        await runner.run(page(n), conversation_id="c", checkpoint_id=str(n))
+    first, last = [sum(map(len, await runner.store.read(id))) for id in ("0", "29")]
+    assert last < first + 50
+    assert max(map(len, await runner.store.conversation("c"))) < 1300
+
+
+async def test_a_record_past_the_limit_is_refused_and_the_run_can_be_mended():
+    sizes = [10, 64 << 20]
+
+    async def job(ctx: Context, text: str) -> int:
+        await ctx.step("first", echo, text)
+        return len(await ctx.step("fetch", lambda: "x" * sizes.pop()))
+
+    runner = Runner(job, store=MemoryStore())
+    with pytest.raises(UnstorableValueError, match=r"64 MiB\. Keep it in a file"):
+        await runner.run("x" * sizes[-1])
+    assert await runner.list_runs() == []
+    with pytest.raises(
+        UnstorableValueError, match=r"'job/fetch' takes more than a record's 64 MiB"
+    ):
+        await runner.run("", checkpoint_id="a")
+    assert (await runner.resume("a")).output == 10
