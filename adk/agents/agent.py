@@ -4,13 +4,13 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Generic, Unpack
+from typing import Any, Generic, Unpack, final
 
 from pydantic_core import to_jsonable_python
 from typing_extensions import TypeVar
 
 from adk.agents.answer import TypedArguments
-from adk.agents.report import Report
+from adk.agents.report import Report, file_stop_reason
 from graphflow.errors import DefinitionError
 from graphflow.messages.history import History, as_messages
 from graphflow.messages.message import Message
@@ -36,6 +36,8 @@ class Agent(Component[Prompt, Out_co], Generic[Out_co]):
     name: str = ""
     description: str = ""
     output_key: str | None = None
+    _may_exit = False
+    """It is known to be able to end with the stop reason "exit"."""
 
     def __init__(
         self, *, name: str | None = None, description: str = "", output_key: str | None = None
@@ -94,6 +96,23 @@ class Agent(Component[Prompt, Out_co], Generic[Out_co]):
         return _CustomWork(self)
 
 
+class BuiltInAgent(Agent[Out_co]):
+    """An agent that brings its own work, and so never calls `run`."""
+
+    @final
+    async def run(self, ctx: Context, messages: Sequence[Message]) -> Out_co:
+        """Answer the messages, as a child of `ctx`'s step. To start a run, use a Runner."""
+        return await ctx.call(self, messages)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "run" in vars(cls):
+            raise DefinitionError(
+                f"{cls.__name__}.run would never be called. Subclass Agent, and call the "
+                f"{cls.__bases__[0].__name__} from its run() with ctx.call."
+            )
+
+
 class AgentWork(Work[Prompt, Any]):
     """Gives an agent its messages, and files its output."""
 
@@ -111,6 +130,8 @@ class AgentWork(Work[Prompt, Any]):
         if self._output_key is not None:
             entry = {self._output_key: to_jsonable_python(output)}
             await step.child(":output_key", Update(SESSION)).execute(lambda old: old | entry)
+        if step.report is not None:
+            file_stop_reason(step, step.report.stop_reason)
         return output
 
     @abstractmethod

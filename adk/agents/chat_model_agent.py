@@ -1,13 +1,14 @@
 """The agent that lets a chat model call tools until it has an answer."""
 
+import copy
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self, get_args
 
 from typing_extensions import TypeForm
 
-from adk.agents.agent import Agent, AgentWork, Out_co
-from adk.agents.answer import FINAL_ANSWER, TypedArguments, final_answer_tool
+from adk.agents.agent import Agent, AgentWork, BuiltInAgent, Out_co
+from adk.agents.answer import EXIT, FINAL_ANSWER, TypedArguments, final_answer_tool
 from adk.agents.handler import Handler, ToolRequest, wrappers
 from adk.agents.hooks import PHASES, Hook, hooks_of
 from adk.agents.loop import Loop
@@ -28,7 +29,7 @@ Instruction = str | Callable[[Context], str | Awaitable[str]]
 AtTheLimit = Literal["raise", "return"]
 
 
-class ChatModelAgent(Agent[Out_co]):
+class ChatModelAgent(BuiltInAgent[Out_co]):
     """Asks `model`, runs the tools that it calls, and asks again, until it answers.
 
     Args:
@@ -82,11 +83,24 @@ class ChatModelAgent(Agent[Out_co]):
             max_output_retries=max_output_retries,
             outputs=codec_for(union([output_type, None]) if may_be_none else output_type),
         )
-        self._work = _LoopWork(self, setup, instruction, language and checked_language(language))
+        self._may_exit = any(each.name == EXIT for each in setup.tools)
+        self._work: _LoopWork = _LoopWork(
+            self, setup, instruction, language and checked_language(language)
+        )
 
-    async def run(self, ctx: Context, messages: Sequence[Message]) -> Out_co:
-        """Answer the messages, as a child of `ctx`'s step. To start a run, use a Runner."""
-        return await ctx.call(self, messages)
+    def _with_handoffs(self, tools: Sequence[Tool]) -> Self:
+        """A copy that also has these tools, each of which ends it with text for its output."""
+        agent, setup = copy.copy(self), self._work._setup
+        agent._work = work = copy.copy(self._work)
+        vars(work).pop("codec", None)
+        work.output_type = union([work.output_type, str])
+        work._setup = replace(
+            setup,
+            tools=list(by_name([*setup.tools, *tools]).values()),
+            handoffs=frozenset(each.name for each in tools),
+            outputs=work.codec,
+        )
+        return agent
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -105,6 +119,8 @@ class Setup:
     answer: TypedArguments | None
     max_output_retries: int
     outputs: Codec
+    handoffs: frozenset[str] = frozenset()
+    """The names of the tools that pass the turn on. Each is a stop reason too."""
 
 
 class _LoopWork(AgentWork):

@@ -139,7 +139,10 @@ class Loop:
         direct = [r for r in results if r.name in tools and tools[r.name].return_directly]
         if not direct or self._went_on():
             return
-        if good := [result for result in direct if not result.is_error]:
+        good = [result for result in direct if not result.is_error]
+        if good and good[-1].name in self.setup.handoffs:
+            self.state.finish(good[-1].text, stop_reason=good[-1].name)
+        elif good:
             reasons = {FINAL_ANSWER: "completed", EXIT: "exit"}
             self._answer(good[-1].text, reasons.get(good[-1].name, "return_directly"))
         elif direct[-1].name == FINAL_ANSWER:
@@ -176,14 +179,15 @@ class Loop:
     async def _conclude(self) -> None:
         """Run the last hooks, and keep the output and the last message in step with each other."""
         state = self.state
-        output, before, last = state.output, state.messages, state.messages[-1:]
+        output, before = state.output, state.messages
         await self._hooks("after_agent")
-        now = state.messages[-1] if state.messages else Message("user")
-        if state.output is not output and [now] == last and _is_answer(now):
-            state.messages = [*state.messages[:-1], replace(now, text=as_text(state.output))]
-        elif _is_answer(now) and [now] != last and state.output is output and not self.setup.answer:
-            state.output = now.text
-        elif state.stop_reason not in _MODELS_OWN and now.text != as_text(state.output):
+        last = _last_of(state.messages)
+        new_output, new_last = state.output is not output, last != _last_of(before)
+        if _is_answer(last) and new_output and not new_last:
+            state.messages = [*state.messages[:-1], replace(last, text=as_text(state.output))]
+        elif _is_answer(last) and new_last and not new_output and not self.setup.answer:
+            state.output = last.text
+        elif state.stop_reason not in _MODELS_OWN and last.text != as_text(state.output):
             said = Message.assistant(as_text(state.output), id=f"{self.step.key[:12]}-end")
             state.messages += (said,)
         self._correct(before)
@@ -212,6 +216,10 @@ class Loop:
 
 
 _MODELS_OWN = {"completed", "length", "content_filter", "return_directly", "exit", "max_iterations"}
+
+
+def _last_of(history: History) -> Message:
+    return history[-1] if history else Message("user")
 
 
 def _is_answer(message: Message) -> bool:

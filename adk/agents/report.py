@@ -1,10 +1,12 @@
-"""What an agent tells the Runner besides its output."""
+"""What an agent tells the Runner, or its team, besides its output."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graphflow.messages.history import History
 from graphflow.messages.message import Message
+from graphflow.runtime.address import escape, segment
+from graphflow.runtime.step import Step
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -18,6 +20,18 @@ class Report:
     stop_reason: str = "completed"
     condensed: bool = False
     """The conversation's next run is to start from `messages`."""
+
+
+def file_stop_reason(step: Step, stop_reason: str) -> None:
+    """Keep an unusual reason for the step's caller. It commits together with the step."""
+    if step.parent is not None and stop_reason != "completed":
+        step.update(f"{step.address}:stop_reason", stop_reason)
+
+
+def last_stop_reason(caller: Step, name: str) -> str:
+    """Why the agent of this name ended when `caller` last called it, live and replayed alike."""
+    child = segment(escape(name), (caller.counts or {})[escape(name)])
+    return caller.run.updates.latest(f"{caller.address}/{child}:stop_reason") or "completed"
 
 
 class Transcript:

@@ -1,0 +1,124 @@
+"""A chat among agents, in which each round has one speaker."""
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Unpack
+
+from adk.agents.agent import Agent
+from adk.agents.chat_model_agent import AtTheLimit, ChatModelAgent
+from adk.agents.handler import Handler
+from adk.teams.members import introduce, known, members_of
+from adk.teams.message import TeamMessage
+from adk.teams.team import AgentOptions, Meeting, Rounds, Until
+from graphflow.errors import DefinitionError
+from graphflow.models.chat_model import ChatModel
+from graphflow.runtime.tasks import resolved
+from graphflow.tools.wording import Phrase
+
+Choose = Callable[[Sequence[TeamMessage]], str | Awaitable[str]]
+
+MODERATOR = "moderator"
+
+YOU_MODERATE = Phrase(
+    "You moderate a discussion among these members:\n{members}",
+    "你正在主持一场讨论，成员如下：\n{members}",
+)
+WHO_IS_NEXT = Phrase(
+    "Who should speak next? Give the name by calling final_answer.",
+    "接下来应由谁发言？请调用 final_answer 给出名字。",
+)
+REVIEW = Phrase(
+    "{sender} wants to say what follows. Approve it, or veto it and give the reason.\n{text}",
+    "{sender} 想发表以下内容。请批准，或否决并说明理由。\n{text}",
+)
+VETOED = Phrase(
+    "{critic} has vetoed that, and nobody else has seen it. Give a better reply. Reason: {reason}",
+    "{critic} 否决了该发言，其他成员并未看到。请给出更好的回复。理由：{reason}",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """Whether a reply may stand, and if not, why."""
+
+    approved: bool
+    reason: str = ""
+
+
+class GroupChat(Rounds):
+    """Lets one agent speak in each round, and all the others hear it.
+
+    Args:
+        speaker: Chooses who is next: a model, or a function from the replies so far to a name.
+            By default they take turns.
+        handlers: For the calls of that model, such as Retry.
+        critic: An agent whose output is a Verdict. It sees each reply first, and one that it
+            vetoes goes back to its speaker, who has the next round too.
+        until: Gets the replies that stand after each new one, and ends the chat by returning true.
+        on_max_rounds: At `max_rounds`, return with that stop reason, or raise MaxIterationsError.
+        output_from: The agent whose latest output is the chat's. By default, the last to speak.
+    """
+
+    def __init__(
+        self,
+        agents: Iterable[Agent[Any]],
+        *,
+        speaker: ChatModel | Choose | None = None,
+        handlers: Iterable[Handler] = (),
+        critic: Agent[Verdict] | None = None,
+        until: Until | None = None,
+        max_rounds: int = 10,
+        on_max_rounds: AtTheLimit = "return",
+        output_from: str | None = None,
+        **options: Unpack[AgentOptions],
+    ) -> None:
+        speakers, handlers = members_of(agents), list(handlers)
+        staff: list[Agent[Any]] = [] if critic is None else [critic]
+        if isinstance(speaker, ChatModel):
+            staff.append(
+                ChatModelAgent(
+                    name=MODERATOR,
+                    model=speaker,
+                    instruction=self._introduce,
+                    handlers=handlers,
+                    output_type=Literal[*speakers],  # type: ignore[arg-type]
+                )
+            )
+        elif not (speaker is None or callable(speaker)):
+            raise DefinitionError(f"speaker= takes a ChatModel or a function, not {speaker!r}.")
+        elif handlers:
+            raise DefinitionError("handlers= is for the speaker= model. Give agents their own.")
+        super().__init__(speakers, staff, until, max_rounds, on_max_rounds, output_from, options)
+        if critic is not None and critic.__work__().output_type is not Verdict:
+            raise DefinitionError(f"Give the critic {critic!r} output_type=Verdict.")
+        self._speaker = speaker
+        self._critic = None if critic is None else critic.__work__().name
+
+    async def _round(self, meeting: Meeting, standing: list[TeamMessage]) -> list[TeamMessage]:
+        hub = meeting.hub
+        if meeting.sent_back is None:
+            reply = await hub.send(await self._next_speaker(meeting, standing))
+        else:
+            reply, meeting.sent_back = await hub.send(*meeting.sent_back), None
+        if self._critic is not None:
+            review = await hub.send(self._critic, REVIEW(sender=reply.sender, text=reply.text))
+            if not review.payload.approved:
+                veto = VETOED(critic=self._critic, reason=review.payload.reason)
+                meeting.sent_back = reply.sender, veto
+                return []
+        meeting.publish(reply)
+        return [reply]
+
+    async def _next_speaker(self, meeting: Meeting, standing: list[TeamMessage]) -> str:
+        async def choose(speaker: Choose) -> str:
+            return known(self._speakers, await resolved(speaker(tuple(standing))))
+
+        if self._speaker is None:
+            return list(self._speakers)[len(standing) % len(self._speakers)]
+        if isinstance(self._speaker, ChatModel):
+            return (await meeting.hub.send(MODERATOR, WHO_IS_NEXT())).text
+        return await meeting.ctx.step("speaker", choose, self._speaker)
+
+    async def _introduce(self, ctx: object) -> str:
+        lines = (f"- {introduce(self._speakers, name)}" for name in self._speakers)
+        return YOU_MODERATE(members="\n".join(lines))

@@ -1,0 +1,218 @@
+"""The message hub: it keeps what each member has heard, and asks members for replies."""
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar, overload
+
+from typing_extensions import TypeForm
+
+from adk.agents.agent import Agent
+from adk.agents.answer import TypedArguments
+from adk.agents.report import last_stop_reason
+from adk.errors import InvalidOutputError
+from adk.teams.members import known, members_of
+from adk.teams.message import TeamMessage, heard_by, spoken, text_of
+from graphflow.errors import DefinitionError, InvalidValueError, StepError
+from graphflow.messages.history import as_messages
+from graphflow.messages.message import Message
+from graphflow.models.chat_model import Prompt
+from graphflow.runtime.caller import Caller
+from graphflow.runtime.context import Context
+from graphflow.runtime.fan_out import Gather
+from graphflow.runtime.policy import Policies
+from graphflow.runtime.step import Step
+from graphflow.runtime.tasks import each
+from graphflow.runtime.waits import Duration
+from graphflow.tools.wording import Phrase
+from graphflow.values.schema import explain
+
+T = TypeVar("T")
+Sendable = str | TeamMessage[Any]
+Arm = Callable[[Context], Awaitable[TeamMessage]]
+
+GO_ON = Phrase("It is your turn again. Go on.", "又轮到你了，请继续。")
+AS_JSON = Phrase(
+    "Reply with nothing but JSON that fits this schema: {schema}",
+    "请只回复符合以下模式的 JSON：{schema}",
+)
+REDO = Phrase(
+    "That reply is not valid ({reason}). Correct it, and give all of it again.",
+    "该回复无效（{reason}）。请更正后重新给出完整回复。",
+)
+SILENT = Phrase("({name} gave no reply.)", "（{name} 没有回复。）")
+
+
+class MessageHub:
+    """Passes messages among agents. Make one inside a durable function, node, tool or agent.
+
+    Only the replies are stored. A resume makes the hub again, and fills it by replay.
+
+    Args:
+        history: What every member has heard to begin with.
+        max_reply_retries: How often a reply that is not of its `reply_type` goes back.
+    """
+
+    def __init__(
+        self,
+        ctx: Context,
+        members: Iterable[Agent[Any]],
+        *,
+        history: Prompt = (),
+        max_reply_retries: int = 2,
+    ) -> None:
+        if not isinstance(ctx, Context):
+            raise DefinitionError("A hub belongs to one run: write MessageHub(ctx, members).")
+        self._ctx, self._members, self._retries = ctx, members_of(members), max_reply_retries
+        self._prefix, self._count = ctx.idempotency_key[:12], 0
+        self._history = as_messages(history)
+        self._heard: dict[str, dict[str, Message]] = {name: {} for name in self._members}
+        self._messages: dict[str, TeamMessage] = {}
+
+    @property
+    def messages(self) -> Sequence[TeamMessage]:
+        """All that has passed through the hub, in order."""
+        return tuple(self._messages.values())
+
+    def broadcast(self, *messages: Sendable) -> None:
+        """Let every member hear these before its next reply. No model is called."""
+        for message in messages:
+            self._deliver(message, self._members)
+
+    # fmt: off
+    @overload
+    async def send(self, to: str, message: Sendable | None = None, *, timeout: Duration | None = None) -> TeamMessage[Any]: ...  # noqa: E501
+    @overload
+    async def send(self, to: str, message: Sendable | None = None, *, reply_type: TypeForm[T], timeout: Duration | None = None) -> TeamMessage[T]: ...  # noqa: E501
+    # fmt: on
+    async def send(
+        self,
+        to: str,
+        message: Sendable | None = None,
+        *,
+        reply_type: Any = Any,
+        timeout: Duration | None = None,
+    ) -> TeamMessage[Any]:
+        """Ask one member, and return its reply. The others hear neither. Raises StepError."""
+        question = self._question([to], message, reply_type, timeout)
+        return self._deliver(await self._ask(to, question, self._ctx), [to])
+
+    # fmt: off
+    @overload
+    async def gather(self, message: Sendable | None = None, *, to: Iterable[str] | None = None, timeout: Duration | None = None, require_all: bool = True) -> list[TeamMessage[Any]]: ...  # noqa: E501
+    @overload
+    async def gather(self, message: Sendable | None = None, *, to: Iterable[str] | None = None, reply_type: TypeForm[T], timeout: Duration | None = None, require_all: bool = True) -> list[TeamMessage[T | None]]: ...  # noqa: E501
+    # fmt: on
+    async def gather(
+        self,
+        message: Sendable | None = None,
+        *,
+        to: Iterable[str] | None = None,
+        reply_type: Any = Any,
+        timeout: Duration | None = None,
+        require_all: bool = True,
+    ) -> list[TeamMessage[Any]]:
+        """Ask the members side by side, and return their replies in the members' order.
+
+        If one fails or runs out of time, raise StepError, or without `require_all` put a
+        placeholder in its place.
+        """
+        chosen = self._members if to is None else [to] if isinstance(to, str) else to
+        names = list(dict.fromkeys(known(self._members, name) for name in chosen))
+        question = self._question(names, message, reply_type, timeout)
+        ask = self._ask if require_all else self._ask_or_stand_in
+        arms = [partial(ask, name, question) for name in names]
+        replies = await self._ctx._caller.start("gather", _SideBySide(), arms)
+        return [self._deliver(reply, [reply.sender]) for reply in replies]
+
+    def _question(
+        self, to: list[str], message: Sendable | None, reply_type: Any, timeout: Duration | None
+    ) -> "_Question":
+        to = [known(self._members, name) for name in to]
+        if message is not None:
+            self._deliver(message, to)
+        form = None if reply_type is Any else TypedArguments("reply", reply_type, "reply_type")
+        return _Question(reply_type, form, {} if timeout is None else {"timeout": timeout})
+
+    def _deliver(self, message: Sendable, to: Iterable[str]) -> TeamMessage:
+        message = TeamMessage(message) if isinstance(message, str) else message
+        if not isinstance(message, TeamMessage):
+            raise InvalidValueError(
+                f"A hub takes text or a TeamMessage, not a {type(message).__name__}. "
+                "Wrap it, as in TeamMessage(payload=...)."
+            )
+        # A message that comes again is heard once, unless it was edited or only shares an id.
+        if not message.id or self._messages.get(message.id, message) != message:
+            self._count += 1
+            message = replace(message, id=f"{self._prefix}-{self._count}")
+        said = spoken(message)
+        self._messages[message.id] = message
+        for name in to:
+            if (said.text or said.attachments) and not (message.error and name == message.sender):
+                self._heard[name].setdefault(message.id, heard_by(name, said))
+        return message
+
+    async def _ask(self, name: str, question: "_Question", ctx: Context) -> TeamMessage:
+        """Change nothing in the hub, since a replay of a failed gather does not come here."""
+        agent, form = self._members[name], question.form
+        prompt = [*map(partial(heard_by, name), self._history), *self._heard[name].values()]
+        if form and agent.__work__().output_type != question.reply_type:
+            prompt.append(Message.user(AS_JSON(schema=text_of(form.adapter.json_schema()))))
+        elif not prompt or prompt[-1].role == "assistant":  # Providers would go on with that text.
+            prompt.append(Message.user(GO_ON()))
+        tries = 0
+        while True:
+            output = await ctx.call(agent, prompt, **question.policies)
+            try:
+                payload = question.payload_in(output)
+                break
+            except ValueError as error:
+                reason, tries = explain(error), tries + 1
+            if tries > self._retries:
+                raise InvalidOutputError(
+                    f"The member {name!r} gave no valid reply in {tries} tries. The last: "
+                    f"{reason}. Raise max_reply_retries, or loosen reply_type."
+                )
+            redo = Message.user(REDO(reason=reason))
+            prompt = [*prompt, Message.assistant(text_of(output)), redo]
+        stop_reason = last_stop_reason(ctx._step, name)
+        return TeamMessage(text_of(payload), payload=payload, sender=name, stop_reason=stop_reason)
+
+    async def _ask_or_stand_in(self, name: str, question: "_Question", ctx: Context) -> TeamMessage:
+        try:
+            return await self._ask(name, question, ctx)
+        except StepError as error:
+            reason = str(error)
+        except InvalidOutputError as error:
+            reason = f"InvalidOutputError: {error}"
+        ctx.log.warning("Going on without %r: %s", name, reason)
+        return TeamMessage(SILENT(name=name), sender=name, error=reason)
+
+
+@dataclass(frozen=True, slots=True)
+class _Question:
+    reply_type: Any
+    form: TypedArguments | None
+    policies: Policies
+
+    def payload_in(self, output: Any) -> Any:
+        if self.form is None:
+            return output
+        try:
+            return self.form.adapter.validate_python(output, strict=True)
+        except ValueError:
+            return self.form.parse(text_of(output))
+
+
+class _SideBySide(Gather):
+    """The arms share one step, so a member's address holds its name and not its position."""
+
+    async def perform(self, step: Step, arms: Sequence[Any], /) -> list[TeamMessage]:
+        async def run(arm: Arm) -> TeamMessage:
+            caller = Caller(step, strict=False)
+            return await caller.supervise(arm(Context(caller)))
+
+        replies = await each(run, arms)
+        if any(reply.error for reply in replies):
+            await step.commit()  # What follows counts on that member's silence.
+        return replies

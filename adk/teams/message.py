@@ -1,0 +1,69 @@
+"""What the members of a team tell each other."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, Generic
+
+from pydantic_core import PydanticSerializationError, to_json
+from typing_extensions import TypeVar
+
+from graphflow.errors import InvalidValueError
+from graphflow.messages.message import Message
+from graphflow.tools.wording import Phrase
+
+Payload_co = TypeVar("Payload_co", covariant=True, default=Any)
+
+SAID = Phrase("{sender} said:\n{text}", "{sender} 说：\n{text}")
+
+
+@dataclass(frozen=True, slots=True)
+class TeamMessage(Generic[Payload_co]):
+    """One message in a team. In a reply, `payload` is the agent's output and `text` its text."""
+
+    text: str = ""
+    _: KW_ONLY
+    payload: Payload_co = None  # type: ignore[assignment]
+    sender: str = ""
+    """Empty for the team itself."""
+    id: str = ""
+    """A hub gives it one, which is the same after a resume."""
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    stop_reason: str = ""
+    """Why the agent that gave this reply ended."""
+    error: str = ""
+    """If this only stands in for a reply, why there is none."""
+
+
+def text_of(value: Any) -> str:
+    """Text and a Message's text as they are, and anything else as JSON."""
+    if isinstance(value, str | Message):
+        return value if isinstance(value, str) else value.text
+    try:
+        return to_json(value).decode()
+    except PydanticSerializationError:
+        raise InvalidValueError(
+            f"Agents read a payload as JSON, and a {type(value).__name__} has no such form. "
+            "Make it a dataclass or a pydantic model."
+        ) from None
+
+
+def spoken(message: TeamMessage) -> Message:
+    """The message as its sender said it."""
+    texts = [message.text, "" if message.payload is None else text_of(message.payload)]
+    return Message(
+        "assistant" if message.sender else "user",
+        "\n".join(dict.fromkeys(filter(None, texts))),
+        id=message.id,
+        name=message.sender,
+        attachments=message.payload.attachments if isinstance(message.payload, Message) else (),
+        metadata=message.metadata,
+    )
+
+
+def heard_by(listener: str, message: Message) -> Message:
+    """A model takes every assistant message for its own, so the others' become quotations."""
+    if message.role != "assistant" or not message.name or message.tool_calls:
+        return message
+    if message.name == listener:  # Unnamed, it is also the own word of a team's members.
+        return replace(message, name="")
+    return replace(message, role="user", text=SAID(sender=message.name, text=message.text))

@@ -1,0 +1,56 @@
+"""A model that directs other agents."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from typing_extensions import TypeForm
+
+from adk.agents.agent import Agent, Out_co
+from adk.agents.chat_model_agent import ChatModelAgent, Instruction
+from adk.teams.members import introduce, members_of, tool_name
+from graphflow.models.chat_model import ChatModel
+from graphflow.tools.tool import Tool
+from graphflow.tools.wording import Phrase
+
+YOU_LEAD = Phrase(
+    "You lead a team, whose members you call as tools. A member sees only the request that you "
+    "write, so make it complete. Check what comes back, and then give the answer yourself.",
+    "你带领一个团队，可以像调用工具一样调用各位成员。成员只能看到你写的请求，因此请求必须完整。"
+    "请核对返回的结果，然后亲自给出答案。",
+)
+
+
+class Supervisor(ChatModelAgent[Out_co]):
+    """A ChatModelAgent whose tools are agents, and which takes the same further options.
+
+    Each answer or failure comes back to it, and agents that it calls together run side by side.
+    """
+
+    def __init__(
+        self,
+        agents: Iterable[Agent[Any]],
+        *,
+        model: ChatModel,
+        name: str = "supervisor",
+        instruction: Instruction = "",
+        tools: Iterable[Tool | Callable[..., Any]] = (),
+        output_type: TypeForm[Out_co] = str,  # type: ignore[assignment]
+        **options: Any,
+    ) -> None:
+        members = members_of(agents)
+        team = [
+            agent.as_tool(name=tool_name(member), description=introduce(members, member))
+            for member, agent in members.items()
+        ]
+        super().__init__(
+            model=model,
+            name=name,
+            instruction=instruction or _lead,
+            tools=[*team, *tools],
+            output_type=output_type,
+            **options,
+        )
+
+
+async def _lead(ctx: object) -> str:
+    return YOU_LEAD()
