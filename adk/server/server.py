@@ -1,29 +1,31 @@
 """The Server: an ASGI app for agents, graphs and functions."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import asynccontextmanager
 from contextvars import Context
 from typing import Any
 
 import anyio
-from anyio.abc import TaskStatus
 from starlette.types import Receive, Scope, Send
 
 from adk.runner.runner import Runner
+from adk.server.core.refusal import Refusal
 from adk.server.core.served import Served
 from adk.server.core.service import Service
 from adk.server.http.access import Access, Auth, is_loopback
 from adk.server.http.app import build_app
 from adk.server.http.body import MAX_DEPTH
 from adk.server.http.listening import listen
-from adk.server.mcp_tools import MCPTools
+from adk.server.http.replies import refused
 from adk.stores.memory import MemoryStore
 from adk.stores.store import Store
 from graphflow.errors import DefinitionError, UsageError
 from graphflow.runtime.observers import CallbackHandler
-from graphflow.runtime.tasks import task_group
 from graphflow.runtime.waits import Duration
+
+logger = logging.getLogger("graphflow")
 
 
 class Server:
@@ -63,11 +65,9 @@ class Server:
             max_runs=max_runs,
             max_streams=max_streams,
         )
-        self._mcp = MCPTools(self._service, max_body_bytes)
         self._app = build_app(
             self._service,
             self._access,
-            self._mcp.router,
             self.lifespan,
             max_body_bytes=max_body_bytes,
             max_depth=max_depth,
@@ -89,7 +89,7 @@ class Server:
                 "an auth hook, or listen on 127.0.0.1."
             )
         self._access.hosts.add(host.lower())
-        await listen(self, host, port, on_ready, self._service.end_waits)
+        await listen(self._app, self.lifespan(), (host, port), on_ready, self._service.end_waits)
 
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
@@ -99,28 +99,20 @@ class Server:
         """
         if self._up:
             raise UsageError("This Server is running already. Make one for each app.")
-        self._up, closing = True, anyio.Event()
-
-        async def keep(
-            part: AbstractAsyncContextManager[None], task_status: TaskStatus[None]
-        ) -> None:
-            async with part:
-                task_status.started()
-                await closing.wait()
-
+        self._up = True
         try:
-            async with task_group() as group:  # Each has a task, so that they drain side by side.
-                await group.start(keep, self._mcp.running())
-                for target in self._service.targets.values():
-                    await group.start(keep, self._service.working(target))
+            async with self._service.working():
                 yield
-                closing.set()
         finally:
             self._up = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and (self._background or not self._up):
             await self._start_in_background()
+            if not self._up:
+                message = "The workers could not start. The server's log has the cause."
+                await refused(Refusal(503, "NotStarted", message))(scope, receive, send)
+                return
         await self._app(scope, receive, send)
 
     async def _start_in_background(self) -> None:
@@ -131,6 +123,8 @@ class Server:
                 async with self.lifespan():
                     ready.set()
                     await anyio.sleep_forever()
+            except Exception:
+                logger.exception("The server's workers failed")
             finally:
                 self._background = None
                 ready.set()

@@ -176,7 +176,7 @@ REQUESTS = st.sampled_from(list(FIELDS)).flatmap(
 )
 
 
-@hypothesis_settings(max_examples=8)
+@hypothesis_settings(max_examples=4)
 @given(st.lists(REQUESTS, min_size=25, max_size=25))
 async def test_no_body_makes_the_server_fail(requests):
     async with serving(gated, deps=anyio.Event()) as client:

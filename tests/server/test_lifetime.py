@@ -104,6 +104,19 @@ async def test_a_port_that_is_taken_raises():
         await Server(echo).serve(port=taken.getsockname()[1])
 
 
+async def test_workers_that_cannot_start_are_reported(caplog):
+    class Unreachable(Runner):
+        def worker(self, **options):
+            raise ConnectionError("no fleet")
+
+    server = Server(echo, runner=Unreachable)
+    with pytest.raises(ConnectionError):
+        await server.serve(port=0)
+    async with direct(server) as client:
+        assert (await client.get("/health")).status_code == 503
+    assert "no fleet" in caplog.text
+
+
 async def use_mounted(app):
     async with direct(app) as client:
         assert await get(client, "/own") == "ours"

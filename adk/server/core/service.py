@@ -8,6 +8,7 @@ from typing import Any, Unpack
 from weakref import WeakValueDictionary
 
 import anyio
+from anyio.abc import TaskStatus
 
 from adk.errors import CheckpointExistsError, CheckpointNotFoundError
 from adk.runner.handle import RunHandle
@@ -18,6 +19,7 @@ from adk.server.core.served import Served
 from adk.stores.store import RunInfo, Status
 from graphflow.errors import CheckpointMismatchError, DefinitionError, InvalidAnswerError
 from graphflow.runtime.observers import CallbackHandler, StepInfo, checked
+from graphflow.runtime.tasks import task_group
 from graphflow.runtime.waits import Duration
 
 MAX_WAIT = 300  # seconds
@@ -54,16 +56,26 @@ class Service:
         self._waits: set[anyio.CancelScope] = set()
 
     @asynccontextmanager
-    async def working(self, target: Served) -> AsyncIterator[None]:
-        """Keep a target's worker going."""
-        holder = _OnRunStart(lambda id: self._hold(target.worker.handle(id)))
-        async with target.runner.worker(
-            deps=self._deps,
-            callbacks=[self.notes, holder, *self._callbacks],
-            concurrency=self._max_runs,
-            drain=self._drain,
-        ) as target.worker:
+    async def working(self) -> AsyncIterator[None]:
+        """Keep a worker going for each target. At the end they drain side by side."""
+        closing = anyio.Event()
+
+        async def work(target: Served, task_status: TaskStatus[None]) -> None:
+            holder = _OnRunStart(lambda id: self._hold(target.worker.handle(id)))
+            async with target.runner.worker(
+                deps=self._deps,
+                callbacks=[self.notes, holder, *self._callbacks],
+                concurrency=self._max_runs,
+                drain=self._drain,
+            ) as target.worker:
+                task_status.started()
+                await closing.wait()
+
+        async with task_group() as group:
+            for target in self.targets.values():
+                await group.start(work, target)
             yield
+            closing.set()
 
     def target(self, name: str | None) -> Served:
         """The target of this name, or the only one."""

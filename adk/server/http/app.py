@@ -17,6 +17,8 @@ from adk.server.http.access import Access
 from adk.server.http.gate import Gate, reworded
 from adk.server.http.needs import admit
 from adk.server.http.replies import JSONReply
+from adk.server.mcp import endpoint as mcp
+from adk.server.mcp.tools import Tools
 from adk.server.rest import events, reading, runs, session
 
 
@@ -39,7 +41,6 @@ async def _describe(request: Request) -> Response:
 def build_app(
     service: Service,
     access: Access,
-    mcp: APIRouter,
     lifespan: Lifespan[FastAPI],
     *,
     max_body_bytes: int,
@@ -58,9 +59,10 @@ def build_app(
         generate_unique_id_function=lambda route: route.name,
         telemetry={"operation_spans": False},
     )
-    app.state.service, app.state.access = service, access
-    for router in (runs.router, events.router, reading.router, ag_ui.router, mcp, _description):
+    app.state.service, app.state.access, app.state.tools = service, access, Tools(service)
+    for router in (runs.router, events.router, reading.router, ag_ui.router, mcp.router):
         app.include_router(router, dependencies=[Depends(admit)])
+    app.include_router(_description, dependencies=[Depends(admit)])
     app.include_router(session.router)
     app.router.routes.extend(console.routes())
     app.add_middleware(Gate, access, max_body_bytes, max_depth)

@@ -2,6 +2,7 @@
 
 import socket
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 
 import anyio
 import uvicorn
@@ -14,8 +15,8 @@ _PATIENCE = 5  # seconds, for open requests at shutdown
 
 async def listen(
     app: ASGIApp,
-    host: str,
-    port: int,
+    lifespan: AbstractAsyncContextManager[None],
+    address: tuple[str, int],
     on_ready: Callable[[str], object] | None,
     on_closing: Callable[[], None],
 ) -> None:
@@ -30,19 +31,24 @@ async def listen(
             on_closing()
             await super().shutdown(sockets)
 
+        def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
+            return nullcontext()  # `run` does, so that a signal waits for the lifespan's end too.
+
     async def run() -> None:
-        with anyio.CancelScope(shield=True):
-            await listener.serve([bound])
+        with anyio.CancelScope(shield=True), uvicorn.Server.capture_signals(listener):
+            async with lifespan:
+                await listener.serve([bound])
         group.cancel_scope.cancel()
 
     # With no log_config, uvicorn leaves the application's logging as it is.
     config = uvicorn.Config(
-        app, lifespan="on", ws="none", log_config=None, timeout_graceful_shutdown=_PATIENCE
+        app, lifespan="off", ws="none", log_config=None, timeout_graceful_shutdown=_PATIENCE
     )
     listener, started = Listener(config), anyio.Event()
+    host = address[0]
     family, name = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
-    # Left to bind by itself, uvicorn would exit the process over a port that is taken.
-    with socket.create_server((host, port), family=family) as bound:
+    # Left to bind or to run the lifespan by itself, uvicorn would exit the process on a failure.
+    with socket.create_server(address, family=family) as bound:
         # asyncio sets this only on sockets that it has made, and replies lag 40 ms without it.
         bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         url = f"http://{name}:{bound.getsockname()[1]}"

@@ -1,0 +1,1 @@
+"""The Model Context Protocol, which makes the targets tools for other agents."""

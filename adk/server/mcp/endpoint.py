@@ -1,0 +1,18 @@
+"""The MCP route."""
+
+from importlib import import_module
+
+import anyio.to_thread
+from fastapi import APIRouter, Request, Response
+
+router = APIRouter()
+
+
+@router.post("/mcp", response_class=Response)
+async def call_mcp(request: Request) -> Response:
+    """The Model Context Protocol, over streamable HTTP."""
+    # The SDK takes as long to import as all the rest, so not at start-up, and not on the loop.
+    await anyio.to_thread.run_sync(import_module, "adk.server.mcp.transport")
+    from adk.server.mcp.transport import Exchange
+
+    return Exchange(request.app.state.tools, await request.body())

@@ -1,0 +1,105 @@
+"""The targets as tools of a Model Context Protocol server."""
+
+import re
+from typing import Any
+
+from adk.server.core.served import Served
+from adk.server.core.service import MAX_WAIT, Service
+from adk.server.core.shapes import Run, read_run
+from graphflow.errors import DefinitionError, InvalidValueError
+from graphflow.tools.results import as_text
+from graphflow.tools.wording import Phrase
+from graphflow.values.schema import schema_violation
+
+WAIT_FOR_RUN = "wait_for_run"
+
+_ABOUT_WAITING = Phrase(
+    "Get the result of a run that another tool left unfinished.",
+    "获取其他工具尚未完成的运行的结果。",
+)
+_NEEDS_A_PERSON = Phrase(
+    "Run {id} waits for a person to answer {questions}. Tell the user. Once they have answered, "
+    "call wait_for_run.",
+    "运行 {id} 正在等待人工答复：{questions}。请告知用户，待其答复后调用 wait_for_run。",
+)
+_GOES_ON = Phrase(
+    "Run {id} is still going on. Call wait_for_run for its result.",
+    "运行 {id} 仍在进行。请调用 wait_for_run 获取结果。",
+)
+_CANCELLED = Phrase("Run {id} was cancelled.", "运行 {id} 已被取消。")
+
+
+class Tools:
+    """No tool answers a pause: a model must not approve what was meant for a person."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._targets = {_tool_name(name): each for name, each in service.targets.items()}
+        if len({*self._targets, WAIT_FOR_RUN}) <= len(service.targets):
+            raise DefinitionError(
+                f"As MCP tools, the targets' names must differ from {WAIT_FOR_RUN!r}, and from "
+                "each other in their ASCII letters and digits."
+            )
+        self.schemas = {name: _parameters(each) for name, each in self._targets.items()}
+        self.schemas[WAIT_FOR_RUN] = _one_parameter("run_id", {"type": "string"})
+
+    def about(self, tool: str) -> str:
+        """A tool's description."""
+        return _ABOUT_WAITING() if tool == WAIT_FOR_RUN else self._targets[tool].description
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> Run:
+        """Start or find a run, and return it once it has ended or asks, or has taken long."""
+        with self._service.stream_slot():
+            target, id = await self._run_of(tool, arguments)
+            if refusal := await self._service.settle(target, id, MAX_WAIT):
+                raise refusal
+        return await read_run(target, id)
+
+    async def _run_of(self, tool: str, arguments: dict[str, Any]) -> tuple[Served, str]:
+        if reason := schema_violation(arguments, self.schemas[tool]):
+            raise InvalidValueError(f"{tool!r} cannot take these arguments: {reason}.")
+        if tool == WAIT_FOR_RUN:
+            return (await self._service.find(arguments["run_id"]))[0], arguments["run_id"]
+        target = self._targets[tool]
+        data = arguments if _is_record(target) else next(iter(arguments.values()), None)
+        return target, (await self._service.start(target, target.input_from(data)))[0]
+
+
+def told(run: Run) -> str:
+    """What the calling model reads."""
+    if run.error is not None:
+        return f"{run.error.type}: {run.error.message}"
+    if run.status == "completed":
+        return as_text(run.output)
+    if run.status == "cancelled":
+        return _CANCELLED(id=run.id)
+    if run.questions:
+        return _NEEDS_A_PERSON(id=run.id, questions=as_text([each.info for each in run.questions]))
+    return _GOES_ON(id=run.id)
+
+
+def _tool_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
+
+
+def _is_record(target: Served) -> bool:
+    return "properties" in target.input_schema
+
+
+def _parameters(target: Served) -> dict[str, Any]:
+    if target.kind == "agent":
+        return _one_parameter("request", {"type": "string"})
+    return (
+        target.input_schema if _is_record(target) else _one_parameter("input", target.input_schema)
+    )
+
+
+def _one_parameter(name: str, schema: dict[str, Any]) -> dict[str, Any]:
+    own = {key: value for key, value in schema.items() if key != "$defs"}
+    return {
+        "type": "object",
+        "properties": {name: own},
+        "required": [] if schema_violation(None, schema) is None else [name],
+        "additionalProperties": False,
+        **({"$defs": schema["$defs"]} if "$defs" in schema else {}),
+    }

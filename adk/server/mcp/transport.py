@@ -1,0 +1,48 @@
+"""One MCP request, answered by the official SDK."""
+
+import mcp_types as mcp
+from mcp.server.lowlevel import Server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.shared.exceptions import MCPError
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from adk.server.core.refusal import Refusal
+from adk.server.http.body import replaying
+from adk.server.mcp.tools import Tools, told
+
+
+class Exchange(Response):
+    """There are no sessions, so any server on the store can answer any request."""
+
+    def __init__(self, tools: Tools, request_body: bytes) -> None:
+        super().__init__()
+        self._tools, self._request_body = tools, request_body
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        server = Server("graphflow", on_list_tools=self._list, on_call_tool=self._call)
+        size = len(self._request_body) + 1  # Our own limit has been applied.
+        transport = StreamableHTTPSessionManager(server, stateless=True, max_request_body_size=size)
+        async with transport.run():
+            await transport.handle_request(scope, replaying(self._request_body, receive), send)
+
+    async def _list(self, context: object, page: object) -> mcp.ListToolsResult:
+        tools = [
+            mcp.Tool(name=name, description=self._tools.about(name) or None, input_schema=schema)
+            for name, schema in self._tools.schemas.items()
+        ]
+        return mcp.ListToolsResult(tools=tools)
+
+    async def _call(self, context: object, call: mcp.CallToolRequestParams) -> mcp.CallToolResult:
+        if call.name not in self._tools.schemas:
+            raise MCPError(mcp.INVALID_PARAMS, f"No tool is named {call.name!r:.80}.")
+        try:
+            run = await self._tools.call(call.name, call.arguments or {})
+        except Exception as error:
+            reason = mcp.TextContent(text=Refusal.of(error).message)
+            return mcp.CallToolResult(content=[reason], is_error=True)
+        return mcp.CallToolResult(
+            content=[mcp.TextContent(text=told(run))],
+            structured_content={"run_id": run.id, "status": run.status, "output": run.output},
+            is_error=run.status in ("failed", "cancelled"),
+        )
