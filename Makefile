@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-live test-services lint
+.PHONY: bench demo test test-live test-services lint
 
 # The ticket travels in the environment, unexpanded, so its text never meets make or the shell.
 unexport TICKET
@@ -24,6 +24,10 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# For example: make bench ARGS="agent:200 --profile"
+bench: .venv-bench/.peers
+	.venv-bench/bin/python -m benchmarks.suite $(ARGS)
+
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Graphflow needs Python 3.11 or later: run make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
@@ -35,3 +39,8 @@ $(BIN)/python:
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -q -e '.[dev]'
 	@touch $@ .venv/.runtime
+
+.venv-bench/.peers: pyproject.toml benchmarks/suite/requirements.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install -q -e . -r benchmarks/suite/requirements.txt
+	@touch $@

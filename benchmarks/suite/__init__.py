@@ -1,0 +1,1 @@
+"""Graphflow beside its peers. docs/performance.md has the method and the figures."""
