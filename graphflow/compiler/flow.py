@@ -1,6 +1,6 @@
 """Following a value's type through a node, and noting the stages that the value needs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Never
@@ -10,7 +10,16 @@ from graphflow.compiler.problems import Report, Site
 from graphflow.errors import InvalidValueError
 from graphflow.runtime.streams import Converted, ConvertedWhole
 from graphflow.scheduler.stages import Convert, Stage
-from graphflow.typecheck import Fit, bind, describe, fields_of, is_generic, misfit, substitute
+from graphflow.typecheck import (
+    Fit,
+    bind,
+    class_of,
+    describe,
+    fields_of,
+    is_generic,
+    misfit,
+    substitute,
+)
 
 
 @dataclass(slots=True)
@@ -69,4 +78,6 @@ def _checked(wanted: Any, subject: str, source: Any, value: Any) -> Any:
 def _hint(source: Any, wanted: Any) -> str:
     if is_made(source) and fields_of(wanted) is not None and not has_typed_dict(wanted):
         return f"Build the {describe(wanted)} with merge=, with into=, or in a Workflow."
+    if class_of(wanted) is Iterator:
+        return "To read a stream chunk by chunk, take an AsyncIterator in an async function."
     return "Correct one of the two annotations, or put a node that converts between them."

@@ -119,6 +119,11 @@ def refuse_unknown(options: Mapping[str, Any], known: tuple[str, ...]) -> None:
 def _parts(spec: NodeSpec) -> Parts:
     options = spec.options
     parts = Parts()
+    if inspect.isroutine(spec.declared) or isinstance(spec.declared, Component | partial):
+        raise DefinitionError(
+            f"It takes a type, as in Chain(str), but was given {name_of(spec.declared)}. "
+            "Add that as a node."
+        )
     if options:
         known = _SHAPING if spec.inputs is None else ("pre", "post")
         refuse_unknown(options, known if spec.action is PASS else known + _RUNNING)

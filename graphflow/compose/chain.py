@@ -11,7 +11,18 @@ from typing_extensions import TypeForm
 from graphflow.compiler.blueprint import INFERRED, PASS, Blueprint, Input, Link, NodeSpec
 from graphflow.compiler.problems import Site, calling_site
 from graphflow.compose.builder import Builder, In_contra, Out_co
-from graphflow.compose.options import END, START, Action, B, Later, NodeOptions, RunOptions, Takes
+from graphflow.compose.options import (
+    END,
+    START,
+    Action,
+    AnyAction,
+    B,
+    Later,
+    NodeOptions,
+    RunOptions,
+    Simple,
+    Takes,
+)
 from graphflow.errors import DefinitionError
 from graphflow.runtime.functions import name_of
 from graphflow.runtime.work import Component
@@ -55,28 +66,38 @@ class Chain(Builder[In_contra, Out_co]):
     @overload
     def then(self, action: Component[Out_co, B], /, *, name: str | None = None, **options: Unpack[RunOptions]) -> "Chain[In_contra, B]": ...  # noqa: E501
     @overload
+    def then(self, action: Callable[[Out_co], Later[B]], /, *, name: str | None = None, **options: Unpack[RunOptions]) -> "Chain[In_contra, B]": ...  # noqa: E501
+    @overload
+    def then(self, action: Callable[[Out_co], B], /, *, name: str | None = None, **options: Unpack[RunOptions]) -> "Chain[In_contra, B]": ...  # noqa: E501
+    @overload
     def then(self, action: Takes[Out_co, Later[B]], /, *, name: str | None = None, **options: Unpack[RunOptions]) -> "Chain[In_contra, B]": ...  # noqa: E501
     @overload
     def then(self, action: Takes[Out_co, B], /, *, name: str | None = None, **options: Unpack[RunOptions]) -> "Chain[In_contra, B]": ...  # noqa: E501
     @overload
-    def then(self, action: Action[Any], /, *, name: str | None = None, input_key: str, **options: Any) -> "Chain[In_contra, Any]": ...  # noqa: E501
+    def then(self, action: AnyAction, /, *, name: str | None = None, input_key: str, **options: Any) -> "Chain[In_contra, Any]": ...  # noqa: E501
     @overload
-    def then(self, action: Action[Any], /, *, name: str | None = None, pre: Callable[[Out_co, Any], Any], **options: Any) -> "Chain[In_contra, Any]": ...  # noqa: E501
+    def then(self, action: AnyAction, /, *, name: str | None = None, pre: Callable[[Out_co, Any], Any], **options: Any) -> "Chain[In_contra, Any]": ...  # noqa: E501
+    @overload
+    def then(self, action: Simple[Out_co, Any], /, *, name: str | None = None, **options: Unpack[NodeOptions]) -> "Chain[In_contra, Any]": ...  # noqa: E501
     @overload
     def then(self, action: Action[Out_co], /, *, name: str | None = None, **options: Unpack[NodeOptions]) -> "Chain[In_contra, Any]": ...  # noqa: E501
     # fmt: on
     def then(self, action: Any, /, *, name: str | None = None, **options: Any) -> "Chain[Any, Any]":
         """Add a function or a component."""
+        if name is not None and not (isinstance(name, str) and name):
+            raise DefinitionError(f"name= takes some text, not {name!r}.")
         return self._with(_Stage(self._last, calling_site(), "then", name, action, options))
 
+    # fmt: off
     @overload
-    def parallel(
-        self, arms: Mapping[str, Action[Out_co]], /, **options: Unpack[RunOptions]
-    ) -> "Chain[In_contra, dict[str, Any]]": ...
+    def parallel(self, arms: Mapping[str, Simple[Out_co, Any]], /, **options: Unpack[RunOptions]) -> "Chain[In_contra, dict[str, Any]]": ...  # noqa: E501
     @overload
-    def parallel(
-        self, arms: Mapping[str, Action[Out_co]], /, *, into: type[T], **options: Unpack[RunOptions]
-    ) -> "Chain[In_contra, T]": ...
+    def parallel(self, arms: Mapping[str, Action[Out_co]], /, **options: Unpack[RunOptions]) -> "Chain[In_contra, dict[str, Any]]": ...  # noqa: E501
+    @overload
+    def parallel(self, arms: Mapping[str, Simple[Out_co, Any]], /, *, into: type[T], **options: Unpack[RunOptions]) -> "Chain[In_contra, T]": ...  # noqa: E501
+    @overload
+    def parallel(self, arms: Mapping[str, Action[Out_co]], /, *, into: type[T], **options: Unpack[RunOptions]) -> "Chain[In_contra, T]": ...  # noqa: E501
+    # fmt: on
     def parallel(
         self, arms: Mapping[str, Any], /, *, into: Any = INFERRED, **options: Any
     ) -> "Chain[Any, Any]":
@@ -88,6 +109,10 @@ class Chain(Builder[In_contra, Out_co]):
         return self._with(_Stage(self._last, site, "parallel", None, PASS, options, arms, into))
 
     # fmt: off
+    @overload
+    def branch(self, route: Simple[Out_co, Any], arms: Mapping[Any, Component[Out_co, B] | Callable[[Out_co], Later[B]]], /, **options: Unpack[RunOptions]) -> "Chain[In_contra, B]": ...  # noqa: E501
+    @overload
+    def branch(self, route: Simple[Out_co, Any], arms: Mapping[Any, Simple[Out_co, Any]], /, **options: Unpack[RunOptions]) -> "Chain[In_contra, Any]": ...  # noqa: E501
     @overload
     def branch(self, route: Action[Out_co], arms: Mapping[Any, Component[Out_co, B] | Takes[Out_co, Later[B]]], /, **options: Unpack[RunOptions]) -> "Chain[In_contra, B]": ...  # noqa: E501
     @overload

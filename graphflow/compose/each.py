@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypedDict, Unpack, overload
 
 from graphflow.compiler.parts import node_work, refuse_unknown
-from graphflow.compose.options import A, B, Later, OfValue
+from graphflow.compose.options import A, B, Later, OfValue, Untyped
 from graphflow.runtime.fan_out import Each
 from graphflow.runtime.policy import RetryPolicy
 from graphflow.runtime.waits import Duration
@@ -30,6 +30,10 @@ class _Map(Component[Any, Any]):
         return self._work
 
 
+@overload
+def for_each(
+    action: Untyped, /, *, concurrency: int | None = 8, **options: Unpack[ItemOptions]
+) -> Component[Sequence[Any], list[Any]]: ...
 @overload
 def for_each(
     action: Component[A, B] | OfValue[A, Later[B]],

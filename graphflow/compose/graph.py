@@ -13,6 +13,7 @@ from graphflow.compose.options import (
     START,
     A,
     Action,
+    AnyAction,
     B,
     Later,
     NodeOptions,
@@ -20,6 +21,8 @@ from graphflow.compose.options import (
     OfValue,
     RunOptions,
     ShapeOptions,
+    Simple,
+    Untyped,
 )
 from graphflow.runtime.work import Component
 
@@ -56,13 +59,15 @@ class Graph(Builder[In, Out]):
     @overload
     def add_node(self, name: str, action: Component[A, B], /, **options: Unpack[RunOptions]) -> Node[A, B]: ...  # noqa: E501
     @overload
+    def add_node(self, name: str, action: Untyped, /, **options: Unpack[NodeOptions]) -> Node[Any, Any]: ...  # noqa: E501
+    @overload
     def add_node(self, name: str, action: OfStream[A, Later[B]], /, **options: Unpack[RunOptions]) -> Node[A, B]: ...  # noqa: E501
     @overload
     def add_node(self, name: str, action: OfValue[A, Later[B]], /, **options: Unpack[RunOptions]) -> Node[A, B]: ...  # noqa: E501
     @overload
     def add_node(self, name: str, action: OfValue[A, B], /, **options: Unpack[RunOptions]) -> Node[A, B]: ...  # noqa: E501
     @overload
-    def add_node(self, name: str, action: Action[Any], /, **options: Unpack[NodeOptions]) -> Node[Any, Any]: ...  # noqa: E501
+    def add_node(self, name: str, action: AnyAction, /, **options: Unpack[NodeOptions]) -> Node[Any, Any]: ...  # noqa: E501
     # fmt: on
     def add_node(self, name: str, action: Any, /, **options: Any) -> Node[Any, Any]:
         """Add a function or a component as a node."""
@@ -79,14 +84,14 @@ class Graph(Builder[In, Out]):
         name = name_of(target)
         self._links.append(Link(calling_site(), name_of(source), {None: name}))
 
+    # fmt: off
     @overload
-    def add_branch(
-        self, source: Node[Any, T], route: Action[T], targets: Targets, /, *, inline: bool = False
-    ) -> None: ...
+    def add_branch(self, source: Node[Any, T], route: Simple[T, Any], targets: Targets, /, *, inline: bool = False) -> None: ...  # noqa: E501
     @overload
-    def add_branch(
-        self, source: str, route: Action[Any], targets: Targets, /, *, inline: bool = False
-    ) -> None: ...
+    def add_branch(self, source: Node[Any, T], route: Action[T], targets: Targets, /, *, inline: bool = False) -> None: ...  # noqa: E501
+    @overload
+    def add_branch(self, source: str, route: AnyAction, targets: Targets, /, *, inline: bool = False) -> None: ...  # noqa: E501
+    # fmt: on
     def add_branch(
         self, source: Named, route: Any, targets: Targets, /, *, inline: bool = False
     ) -> None:

@@ -1,7 +1,7 @@
 """What the builders accept, as mypy and pyright see it."""
 
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from typing import Any, Final, TypeAlias, TypedDict, TypeVar
+from typing import Any, Final, Never, TypeAlias, TypedDict, TypeVar
 
 from graphflow.runtime.context import Context
 from graphflow.runtime.observers import CallbackHandler
@@ -26,6 +26,12 @@ Takes: TypeAlias = OfValue[A, R] | OfStream[A, R] | Callable[[Context[Any, Any]]
 Later: TypeAlias = Awaitable[B] | AsyncIterable[B] | Iterator[B]
 """What an async function or a generator returns, if its result or its chunks are B."""
 Action: TypeAlias = Component[A, Any] | Takes[A, Any]
+# pyright gives a lambda's parameter the type of any one Callable in a union, such as Context. So
+# the builders try these, which have only one, first or instead.
+Simple: TypeAlias = Component[A, R] | Callable[[A], R]
+AnyAction: TypeAlias = Component[Any, Any] | Callable[..., Any]
+Untyped: TypeAlias = Callable[[Any], Never]
+"""Only a function whose result is unknown fits this, such as most lambdas."""
 
 
 class RunOptions(Policies, total=False):

@@ -9,7 +9,7 @@ from typing_extensions import TypeForm
 from graphflow.compiler.blueprint import Blueprint, Input, Link, NodeSpec
 from graphflow.compiler.problems import Site, calling_site
 from graphflow.compose.builder import Builder, In, Named, Node, Out, Targets, labelled, name_of
-from graphflow.compose.options import END, START, Action, WorkflowNodeOptions
+from graphflow.compose.options import END, START, AnyAction, WorkflowNodeOptions
 from graphflow.errors import DefinitionError
 
 Origin = str | Callable[[Any], Any]
@@ -82,14 +82,14 @@ class Workflow(Builder[In, Out]):
         self._branches: list[Link] = []
 
     def add_node(
-        self, name: str, action: Action[Any], /, **options: Unpack[WorkflowNodeOptions]
+        self, name: str, action: AnyAction, /, **options: Unpack[WorkflowNodeOptions]
     ) -> WorkflowNode:
         """Add a function or a component as a node."""
         self._nodes.append(WorkflowNode(NodeSpec(calling_site(), name, action, options)))
         return self._nodes[-1]
 
     def add_branch(
-        self, source: Named, route: Action[Any], targets: Targets, /, *, inline: bool = False
+        self, source: Named, route: AnyAction, targets: Targets, /, *, inline: bool = False
     ) -> None:
         """Run the targets that `route` picks from the output of `source`, and skip the others."""
         link = Link(calling_site(), name_of(source), labelled(targets), route, inline)

@@ -33,7 +33,7 @@ class Gather(Work[Sequence[Job], list[Any]]):
     container = True
 
     def __init__(self, concurrency: int | None = None) -> None:
-        if concurrency is not None and concurrency < 1:
+        if concurrency is not None and not (isinstance(concurrency, int) and concurrency >= 1):
             raise DefinitionError("concurrency= must be at least 1, or None for no limit.")
         self._concurrency = concurrency
 

@@ -1,11 +1,15 @@
 """Any callable as a step's work: sync, async or generator, with or without a Context."""
 
+import asyncio
 import inspect
+import math
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, get_args
 
-from graphflow.errors import DefinitionError
+import anyio
+
+from graphflow.errors import DefinitionError, UsageError
 from graphflow.runtime.caller import Caller
 from graphflow.runtime.pipe import NOT_KEPT
 from graphflow.runtime.pouring import pour, result_is_needed
@@ -105,7 +109,7 @@ class Function(Work[Any, Any]):
 
     def perform(self, step: Step, value: Any, /) -> Awaitable[Any]:
         if self._plain:
-            return self.fn(value)  # type: ignore[no-any-return]
+            return self._awaited(self.fn(value))
         if self.takes_stream:
             value = as_stream(value)
         return self.call(step, (value,) if self._takes_value else (), {})
@@ -113,13 +117,26 @@ class Function(Work[Any, Any]):
     async def call(self, step: Step, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         """Call the function with these arguments, after its Context if it takes one."""
         if not self.takes_context:
-            return await self._result(step, partial(self.fn, *args, **kwargs))
+            return await self._awaited(self._result(step, partial(self.fn, *args, **kwargs)))
         caller = Caller(step, strict=self.strict)
         call = partial(self.fn, _context_class()(caller), *args, **kwargs)
-        result = await caller.supervise(self._result(step, call))
+        result = await caller.supervise(self._awaited(self._result(step, call)))
         if self.kind == "function" and self.output_type is Any and step.parent is not None:
             step.passes_on = result is caller.last_result
         return result
+
+    async def _awaited(self, body: Awaitable[Any]) -> Any:
+        """Task groups drop a CancelledError, so one that nobody asked for has to be a failure."""
+        try:
+            return await body
+        except asyncio.CancelledError as error:
+            task = asyncio.current_task()
+            if task is None or task.cancelling() or anyio.current_effective_deadline() == -math.inf:
+                raise
+            raise UsageError(
+                f"{self.name}() raised CancelledError, though its run was not cancelled. It may "
+                "have awaited a task that something else cancelled."
+            ) from error
 
     async def _result(self, step: Step, call: Callable[[], Any]) -> Any:
         result = await in_thread(call) if self._threaded else call()

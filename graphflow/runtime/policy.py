@@ -122,7 +122,7 @@ def guard(
         )
     for option, (types, what) in _AMOUNTS.items():
         amount: Any = policies.get(option)
-        if amount is not None and not (isinstance(amount, types) and seconds(amount) > 0):
+        if amount is not None and not (issubclass(type(amount), types) and seconds(amount) > 0):
             raise DefinitionError(
                 f"{option}= of {work.name!r} must be above zero, or None. It takes {what}."
             )

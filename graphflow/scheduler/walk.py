@@ -9,7 +9,7 @@ from typing import Any
 from anyio.abc import TaskGroup
 
 from graphflow.compiler.shape.wiring import END
-from graphflow.errors import MaxStepsError
+from graphflow.errors import MaxStepsError, UsageError
 from graphflow.runtime.pipe import Pipe
 from graphflow.runtime.pouring import pour, result_is_needed
 from graphflow.runtime.signals import Paused
@@ -63,6 +63,9 @@ class Walk:
             return self._result
         async with task_group() as self._group:
             await self._supervise(self._follow, plan.entrance, value)
+        if self._failed:  # The group has dropped a cancellation, and there is no result.
+            await self.step.run.breathe()
+            raise UsageError(f"A node of {self.step.address!r} was cancelled, but its run was not.")
         if self._pauses:
             interrupts = Paused.together(self._pauses).interrupts
             raise Paused(sorted(interrupts, key=lambda interrupt: interrupt.address))
