@@ -3,6 +3,7 @@
 Run: python benchmarks/graphs.py
 """
 
+import gc
 import time
 from collections.abc import AsyncIterator
 from typing import Literal
@@ -87,6 +88,10 @@ async def best(action, repeats=7):
     return min(times)
 
 
+async def build_times(build):
+    return await best(lambda: build(1000)), await best(lambda: build(10_000), 2)
+
+
 async def main():
     for title, runnable, count in [
         ("a step of a chain of 100", chain(100), 100),
@@ -109,11 +114,18 @@ async def main():
                 pass
 
     print(f"{'a chunk through two nodes to the caller':50}{await best(read) / 0.02:8.1f} µs")
+    print(
+        f"\n{'building and compiling':24}{'1,000':>10}{'10,000':>11}{'growth':>9}{'with no GC':>12}"
+    )
     for build in (chain, fan_out, workflow):
-        for size in (1000, 10_000):
-            seconds = await best(lambda build=build, size=size: build(size), 3 + 5000 // size)
-            title = f"building and compiling a {build.__name__} of {size:,}"
-            print(f"{title:50}{seconds * 1e3:8.1f} ms")
+        small, large = await build_times(build)
+        gc.disable()  # Its passes over all live objects are not the compiler's own work.
+        bare_small, bare_large = await build_times(build)
+        gc.enable()
+        print(
+            f"a {build.__name__:22}{small * 1e3:7.0f} ms{large * 1e3:8.0f} ms"
+            f"{large / small:8.1f}x{bare_large / bare_small:11.1f}x"
+        )
 
 
 if __name__ == "__main__":

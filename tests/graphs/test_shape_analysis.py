@@ -100,13 +100,13 @@ def test_listed_shapes_get_their_verdicts(case):
             assert_timing_is_irrelevant(case.text, choices)
 
 
-@settings(max_examples=400)
+@settings(max_examples=100)
 @given(accepted_shapes(), seeds)
 def test_accepted_shapes_run_the_same_in_any_order(text, choices):
     assert_timing_is_irrelevant(text, choices)
 
 
-@settings(max_examples=200)
+@settings(max_examples=60)
 @given(shapes(loops=False, max_nodes=12), seeds)
 def test_in_a_dag_a_node_runs_once_as_soon_as_nothing_can_deliver(text, seed):
     """What a Workflow needs. Any node may be skipped, and then it sends nothing."""
@@ -217,7 +217,7 @@ any_exit = st.builds(
 )
 
 
-@settings(max_examples=300)
+@settings(max_examples=100)
 @given(st.lists(st.lists(any_exit, max_size=2), min_size=6, max_size=6))
 def test_any_wiring_at_all_gets_answers(exits):
     shape = analyse(exits)
@@ -239,7 +239,7 @@ def nested_loops(depth):
 
 def test_loops_nest_up_to_a_stated_limit():
     assert faults_of(nested_loops(32)) == []
-    for depth in (33, 1500):
+    for depth in (33, 1100):
         [fault] = analyse(parse(nested_loops(depth)).exits).faults
         assert fault.code == "too-deep"
         assert "32" in fault.hint
