@@ -8,7 +8,7 @@ from typing import Any
 from adk.cli.backend import open_archive
 from adk.cli.exits import CommandError, Exit
 from adk.cli.terminal.questions import describe, local
-from adk.cli.terminal.screen import Screen, brief
+from adk.cli.terminal.screen import Screen, brief, error_data
 from adk.cli.values import as_json
 from adk.runner.result import StepRecord
 from adk.runner.stored import StoredRun
@@ -50,7 +50,7 @@ async def show(args: Namespace, screen: Screen) -> Exit:
     failed = info.status == "failed" and "error" in stored.end
     error = StepError(*stored.end["error"]) if failed else None
     if args.json:
-        more = {"input": stored.start["input"], "error": _error(error), "interrupts": pauses}
+        more = {"input": stored.start["input"], "error": error_data(error), "interrupts": pauses}
         screen.json(asdict(info) | more | {"steps": [*map(_as_data, steps)]})
         return Exit.OK
     facts = [info.checkpoint_id, info.target, info.status, local(info.created_at)]
@@ -130,8 +130,4 @@ def _gist(value: Any) -> Any:
 
 def _as_data(step: StepRecord) -> dict[str, Any]:
     data = {field.name: getattr(step, field.name) for field in fields(step)}
-    return data | {"error": _error(step.error)}
-
-
-def _error(error: StepError | None) -> dict[str, str] | None:
-    return error and {"type_name": error.type_name, "message": error.message}
+    return data | {"error": error_data(step.error)}

@@ -4,15 +4,20 @@ import logging
 import os
 import signal
 from argparse import Namespace
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
 
 import anyio
 
-from adk.cli.backend import open_backend
+from adk.cli.backend import Backend, open_backend
 from adk.cli.exits import CommandError, Exit
 from adk.cli.loading import load, load_target, open_deps
 from adk.cli.terminal.screen import Screen
+from adk.runner.runner import Runner
 from graphflow.errors import DefinitionError
+from graphflow.runtime.tasks import task_group
 
 TOKEN_VARIABLE = "GRAPHFLOW_TOKEN"
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -20,27 +25,19 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 async def worker(args: Namespace, screen: Screen) -> Exit:
     """Wake the runs whose timers or events are due, and adopt those whose process died."""
-    _log_warnings()
-    stops: list[int] = []
+    stopping = anyio.Event()
 
-    def stop(number: int, frame: object) -> None:
-        stops.append(number)
-        for each in _STOP_SIGNALS:  # A second signal kills, and the next worker adopts the runs.
-            signal.signal(each, signal.SIG_DFL)
+    async def work(runner: Runner[Any], deps: Any) -> None:
+        async with runner.worker(deps=deps, concurrency=args.concurrency, drain=args.drain):
+            await stopping.wait()
 
-    async with open_backend(args) as backend, open_deps(args.deps) as deps:
-        await backend.archive.list_runs(limit=1)  # A worker would wait for a bad store for ever.
-        async with AsyncExitStack() as workers:
-            for reference in args.targets:
-                runner = backend.runner(load_target(reference), store=backend.store)
-                working = runner.worker(deps=deps, concurrency=args.concurrency, drain=args.drain)
-                await workers.enter_async_context(working)
-            for each in _STOP_SIGNALS:
-                signal.signal(each, stop)
-            screen.note(f"Working for {', '.join(args.targets)} on {backend.store!r}.")
-            while not stops:
-                await anyio.sleep(0.1)
-            screen.note("Stopping once the runs under way are safe. Ctrl-C stops at once.")
+    async with _service(args) as (backend, deps, stopped), task_group() as group:
+        for target in map(load_target, args.targets):
+            group.start_soon(work, backend.runner(target, store=backend.store), deps)
+        screen.note(f"Working for {', '.join(args.targets)} on {backend.store!r}.")
+        await stopped()
+        screen.note("Stopping once the runs under way are safe. Ctrl-C stops at once.")
+        stopping.set()
     return Exit.OK
 
 
@@ -51,9 +48,11 @@ async def serve(args: Namespace, screen: Screen) -> Exit:
     except ImportError as error:
         raise CommandError(str(error)) from None
 
-    _log_warnings()
-    async with open_backend(args) as backend, open_deps(args.deps) as deps:
-        await backend.archive.list_runs(limit=1)
+    def ready(url: str) -> None:
+        screen.note(f"Serving {', '.join(args.targets)}. Ctrl-C stops. The console is at:")
+        screen.result(url)
+
+    async with _service(args) as (backend, deps, stopped):
         try:
             server = Server(
                 *map(load_target, args.targets),
@@ -61,16 +60,21 @@ async def serve(args: Namespace, screen: Screen) -> Exit:
                 runner=backend.runner,
                 deps=deps,
                 drain=args.drain,
-                token=os.environ.get(TOKEN_VARIABLE) or None,
+                token=os.environ.get(TOKEN_VARIABLE),
                 auth=args.auth and load(args.auth),
                 allowed_hosts=args.allow_host,
                 allowed_origins=args.allow_origin,
                 max_runs=args.concurrency,
             )
-            await server.serve(host=args.host, port=args.port, on_ready=screen.result)
+            async with task_group() as group:
+                group.start_soon(
+                    partial(server.serve, host=args.host, port=args.port, on_ready=ready)
+                )
+                await stopped()
+                group.cancel_scope.cancel()
         except DefinitionError as error:
-            error_text = f"{error}\nThis command takes a token from ${TOKEN_VARIABLE}."
-            raise CommandError(error_text if "token" in str(error) else str(error)) from None
+            hint = f" This command reads it from ${TOKEN_VARIABLE}." * ("token" in str(error))
+            raise CommandError(f"{error}{hint}") from None
         except OSError as error:
             raise CommandError(
                 f"Cannot listen on {args.host}, port {args.port}: {error.strerror or error}. "
@@ -79,6 +83,28 @@ async def serve(args: Namespace, screen: Screen) -> Exit:
     return Exit.OK
 
 
-def _log_warnings() -> None:
-    """This does nothing if the user's code has set up logging."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+@asynccontextmanager
+async def _service(
+    args: Namespace,
+) -> AsyncIterator[tuple[Backend, Any, Callable[[], Awaitable[None]]]]:
+    """The backend, the deps, and a function that waits for SIGINT or SIGTERM."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")  # Unless the user has.
+    received: list[int] = []
+
+    def receive(number: int, frame: object) -> None:
+        received.append(number)
+        for each in _STOP_SIGNALS:  # A second one kills, and the next worker adopts the runs.
+            signal.signal(each, signal.SIG_DFL)
+
+    async def stopped() -> None:
+        while not received:
+            await anyio.sleep(0.1)
+
+    async with open_backend(args) as backend, open_deps(args.deps) as deps:
+        await backend.archive.list_runs(limit=1)  # A worker would wait for a bad store for ever.
+        before = {each: signal.signal(each, receive) for each in _STOP_SIGNALS}
+        try:
+            yield backend, deps, stopped
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)

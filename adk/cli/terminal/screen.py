@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any, Literal, TextIO
 
 import anyio
-from pydantic_core import to_jsonable_python
 
 import adk
 import graphflow
-from graphflow.errors import GraphflowError
+from graphflow.errors import GraphflowError, StepError
+from graphflow.values.display import displayed
 
 Style = Literal["plain", "dim", "bold", "red", "yellow"]
 _CODES = {"dim": 2, "bold": 1, "red": 31, "yellow": 33}
@@ -38,10 +38,12 @@ def as_text(value: Any, indent: int | None = None) -> str:
 
 def to_json(value: Any, indent: int | None = None) -> str:
     """A value as JSON. An object that is not data appears as its class's name."""
-    data = to_jsonable_python(
-        value, bytes_mode="base64", inf_nan_mode="null", fallback=lambda v: f"<{type(v).__name__}>"
-    )
-    return json.dumps(data, ensure_ascii=False, indent=indent)
+    return json.dumps(displayed(value), ensure_ascii=False, indent=indent)
+
+
+def error_data(error: StepError | None) -> dict[str, str] | None:
+    """A stored failure, for JSON."""
+    return None if error is None else {"type_name": error.type_name, "message": error.message}
 
 
 def brief(value: Any, width: int = 100) -> str:

@@ -13,7 +13,7 @@ from adk.cli import backend
 from adk.cli.exits import Exit
 from adk.cli.terminal import questions
 from adk.cli.terminal.live import Live
-from adk.cli.terminal.screen import Screen, as_text
+from adk.cli.terminal.screen import Screen, as_text, error_data
 from adk.runner.options import RunOptions, StartOptions
 from adk.runner.result import RunResult
 from adk.runner.runner import Runner
@@ -37,7 +37,8 @@ class Session:
 
     async def start(self, value: Any, **options: Unpack[StartOptions]) -> Exit:
         """Start a run."""
-        return await self._see_through(self._runner.stream(value, **{**self._options, **options}))
+        merged: StartOptions = {**self._options, **options}
+        return await self._see_through(self._runner.stream(value, **merged))
 
     async def resume(self, checkpoint_id: str, answers: Mapping[str, Any]) -> Exit:
         """Go on with a stored run."""
@@ -51,11 +52,12 @@ class Session:
     async def _see_through(self, opening: _Opening) -> Exit:
         result = await self._follow(opening)
         while result is not None and (answers := self._ask(result)):
+            id = result.checkpoint_id
             try:
-                result = await self._follow(self._resuming(result.checkpoint_id, answers))
+                result = await self._follow(self._resuming(id, answers))
             except InvalidAnswerError as error:  # Too late, or refused by the type's own checks.
                 self._screen.error(error)
-                result = await self._follow(self._resuming(result.checkpoint_id, {}))
+                result = await self._follow(self._resuming(id, {}))
         return Exit.FAILED if result is None else self._report(result)
 
     async def _follow(self, opening: _Opening) -> RunResult[Any] | None:
@@ -129,5 +131,4 @@ class Session:
 
 def _as_data(result: RunResult[Any]) -> dict[str, Any]:
     names = ("checkpoint_id", "status", "stop_reason", "output", "interrupts", "usage")
-    error = result.error and {"type_name": result.error.type_name, "message": result.error.message}
-    return {name: getattr(result, name) for name in names} | {"error": error}
+    return {name: getattr(result, name) for name in names} | {"error": error_data(result.error)}

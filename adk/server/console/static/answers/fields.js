@@ -5,6 +5,9 @@ import { h, newId } from "../lib/dom.js";
 import { asText } from "../lib/format.js";
 
 const MAX_DEPTH = 4; // Deeper values, and so recursive ones, are typed as JSON.
+const MAX_LINE = 255;
+
+export const ID = { type: "string", maxLength: MAX_LINE };
 
 export function field(schema, options) {
   const { label, initial, required = true, root = schema, depth = 0 } = options;
@@ -87,7 +90,9 @@ function control(shape, initial) {
   if (choices && (initial == null || choices.includes(initial))) return choice(choices, initial);
   if (shape.type === "string" && fits("string")) {
     const hint = shape.format && `Format: ${shape.format}.`;
-    return { input: h("textarea", { rows: 1 }, initial), read: (text) => text, hint };
+    const isLine = (shape.format || shape.maxLength <= MAX_LINE) && !initial?.includes("\n");
+    const input = isLine ? h("input", { value: initial }) : h("textarea", { rows: 1 }, initial);
+    return { input, read: (text) => text, hint };
   }
   if (["integer", "number"].includes(shape.type) && fits("number")) {
     const step = shape.type === "integer" ? 1 : "any";

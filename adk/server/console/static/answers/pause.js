@@ -41,8 +41,8 @@ function card(pause, withRun) {
   const source = h(
     "span.faint",
     {},
-    stepName(pause.address),
-    withRun && [" in run ", h("a.code", { href: runLink(pause.run_id) }, visible(pause.run_id))],
+    stepName(pause.address).replace(/ › approval$/, ""),
+    withRun && [" · run ", h("a.code", { href: runLink(pause.run_id) }, visible(pause.run_id))],
     pause.wake_at && [" · until ", moment(pause.wake_at)],
   );
   const header = h("header", {}, h("h2", {}, headline), source);

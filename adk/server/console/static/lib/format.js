@@ -4,7 +4,8 @@ import { isRecord } from "./api.js";
 import { h } from "./dom.js";
 
 // Controls, and the marks that hide or reorder text: what is approved must be what is seen.
-const UNSEEN = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069\u{e0000}-\u{e007f}]/gu;
+const UNSEEN =
+  /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069\u{e0000}-\u{e007f}]/gu;
 const FOLDED_LENGTH = 20_000;
 const NUMBERS = new Intl.NumberFormat();
 const MOMENTS = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
@@ -44,6 +45,8 @@ export function block(value) {
   return h("div", {}, box, button);
 }
 
+export const failure = ({ type, message }) => h("div.error", {}, block(`${type}: ${message}`));
+
 /** Names and values side by side. Those without a value are left out. */
 export function facts(pairs, kind = "facts") {
   const given = pairs.filter(([, value]) => value != null && value !== false);
@@ -51,7 +54,7 @@ export function facts(pairs, kind = "facts") {
   return h(`dl.${kind}`, {}, given.map(pair));
 }
 
-export const isMessage = (value) =>
+const isMessage = (value) =>
   isRecord(value) &&
   ["system", "user", "assistant", "tool"].includes(value.role) &&
   (typeof value.text === "string" || Array.isArray(value.tool_calls));

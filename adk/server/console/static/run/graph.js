@@ -64,7 +64,7 @@ const placeOf = ({ x, y, width, height }) => ({
 });
 
 function label(node, status, totals, slow) {
-  const rounds = totals?.count > 1 ? `${count(totals.count)} × · ` : "";
+  const rounds = totals?.count > 1 ? `${count(totals.count)} times, ` : "";
   const state = status === "completed" ? rounds + duration(totals.total_ms) : (status ?? "not run");
   return [
     h(
@@ -74,20 +74,22 @@ function label(node, status, totals, slow) {
       h("span.cut", {}, visible(node.name)),
       node.inner && h("span.faint", { "aria-label": "opens a graph" }, "›"),
     ),
-    h("span.name.faint", {}, h("span.cut", {}, state), totals && heat(totals, slow)),
+    h("span.state.cut", {}, state),
+    totals && heat(totals, slow),
   ];
 }
 
 function edges(lines, reached) {
-  const head = { id: "head", viewBox: "0 0 8 8", refX: 8, refY: 4, orient: "auto" };
+  const head = { id: "head", viewBox: "0 0 8 8", refX: 8, refY: 4, orient: "auto-start-reverse" };
   const tip = svg("path", { d: "M0,0 8,4 0,8z" });
-  const paths = lines.map(({ edge, path }) => {
+  const paths = lines.map(({ edge, path, bothWays }) => {
     const lit = reached.has(edge.source) && reached.has(edge.target);
-    const told = [edge.source, "→", edge.target, edge.type && `(${edge.type})`].join(" ");
-    const attributes = { d: path, class: `${edge.pick} ${lit ? "lit" : ""}`, "marker-end": "url(#head)" };
-    return svg("path", attributes, svg("title", {}, told));
+    const ends = { "marker-end": "url(#head)", "marker-start": bothWays ? "url(#head)" : "none" };
+    const attributes = { d: path, class: `${edge.pick} ${lit ? "lit" : ""}`, ...ends };
+    return svg("path", attributes, svg("title", {}, edge.type ?? ""));
   });
-  return svg("svg", {}, svg("marker", { ...head, markerWidth: 5, markerHeight: 5 }, tip), ...paths);
+  const marker = svg("marker", { ...head, markerWidth: 5, markerHeight: 5 }, tip);
+  return svg("svg", { "aria-hidden": "true" }, marker, ...paths);
 }
 
 function svg(name, attributes, ...children) {

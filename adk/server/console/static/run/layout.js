@@ -3,7 +3,8 @@
 const NODE = { width: 152, height: 48 };
 const TERMINAL = { width: 54, height: 26 };
 const BEND = { width: 0, height: 6 };
-const GAP = { x: 44, y: 14 };
+const GAP = { x: 52, y: 16 };
+const STRAIGHT = 7; // At each end of a line, for the head of its arrow.
 const MARGIN = 20;
 
 export function layOut({ nodes, edges }) {
@@ -15,13 +16,13 @@ export function layOut({ nodes, edges }) {
     const size = ["start", "end"].includes(node.kind) ? TERMINAL : NODE;
     cells.set(node.name, { node, column, before: [], ...size });
   }
-  const routes = edges.map((edge) => route(cells.get(edge.source), cells.get(edge.target)));
+  // Two nodes that lead to each other get one line, with a head at each end.
+  const hasTwin = ({ source, target }) =>
+    source !== target && edges.some((edge) => edge.source === target && edge.target === source);
+  const drawn = edges.filter((edge) => !(edge.back && hasTwin(edge)));
+  const routes = drawn.map((edge) => route(cells.get(edge.source), cells.get(edge.target)));
   const size = arrange([...new Set([...cells.values(), ...routes.flat()])]);
-  const hasTwin = (edge) => edges.some((e) => e.source === edge.target && e.target === edge.source);
-  const lines = edges.map((edge, index) => ({
-    edge,
-    path: pathOf(routes[index], hasTwin(edge) ? (edge.back ? 6 : -6) : 0),
-  }));
+  const lines = drawn.map((edge, at) => ({ edge, path: pathOf(routes[at]), bothWays: hasTwin(edge) }));
   return { ...size, cells: [...cells.values()], lines };
 }
 
@@ -58,19 +59,20 @@ function arrange(cells) {
   return { width: x - GAP.x + MARGIN, height };
 }
 
-function pathOf(cells, shift) {
+function pathOf(cells) {
   const [first, last] = [cells[0], cells.at(-1)];
   if (first.column === last.column) {
     const [from, to] = [first.y - first.height / 2, last.y - last.height / 2];
-    const [right, left] = [first.x + 16, last.x - 16];
+    const [right, left] = [first.x - 24, last.x - 56];
     return `M${right},${from} C${right},${from - 18} ${left},${to - 18} ${left},${to}`;
   }
   const side = Math.sign(last.x - first.x);
-  let [x, y] = [first.x + (side * first.width) / 2, first.y + shift];
-  let path = `M${x},${y}`;
+  const rim = first.x + (side * first.width) / 2;
+  let [x, y] = [rim + side * STRAIGHT, first.y];
+  let path = `M${rim},${y} H${x}`;
   for (const cell of cells.slice(1)) {
-    const near = cell.x - side * (cell.width / 2 + 6); // The arrow's head needs a straight end.
-    const [middle, level] = [(x + near) / 2, cell.y + (cell.node ? shift : 0)];
+    const near = cell.x - side * (cell.width / 2 + STRAIGHT);
+    const [middle, level] = [(x + near) / 2, cell.y];
     x = cell.x + (side * cell.width * (cell === last ? -1 : 1)) / 2;
     path += ` C${middle},${y} ${middle},${level} ${near},${level} H${x}`;
     y = level;

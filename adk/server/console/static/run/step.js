@@ -1,9 +1,10 @@
 // The selected step, in full.
 
+import { field, ID } from "../answers/fields.js";
 import { get, post, runPath } from "../lib/api.js";
-import { field } from "../answers/fields.js";
 import { badge, empty, form, h, openDialog, panel, redraw, runLink } from "../lib/dom.js";
-import { block, content, duration, facts, inAndOut, moment, stepName, visible } from "../lib/format.js";
+import { content, duration, facts, failure, inAndOut, moment } from "../lib/format.js";
+import { stepName, visible } from "../lib/format.js";
 import { kindName } from "./steps.js";
 
 export function stepPanel(runId) {
@@ -22,7 +23,7 @@ export function stepPanel(runId) {
     const isWhole = row && whole?.address === row.step.address && whole.status === row.step.status;
     const step = isWhole ? whole : row?.step;
     redraw(inside, [row?.step ?? null, isWhole], () => {
-      if (!row) return empty("No step is selected", "Click one, or use the arrow keys in the list.");
+      if (!row) return empty("No step is selected", "Click one, or use the arrow keys.");
       const more = step.clipped && !isWhole && form(fetchWhole, null, h("button", {}, "Show more"));
       const forks = ["completed", "waiting"].includes(step.status);
       const fork = { onclick: () => askToFork(runId, step.address), "data-key": "fork" };
@@ -34,26 +35,25 @@ export function stepPanel(runId) {
 
 function describe(row, step) {
   const part = (name, body) => h("div.part", {}, h("h4", {}, name), body);
-  const ms = row.children.length ? row.to - row.from : step.duration_ms;
   return [
     h("div.heading", {}, h("h3", {}, stepName(row.name)), badge(row.status)),
     facts([
       ["Address", h("span.code", {}, visible(step.address))],
       ["Kind", kindName(step.kind)],
       ["Started", moment(new Date(row.start).toISOString())],
-      ["Time", step.duration_ms != null && duration(ms)],
+      ["Time", step.duration_ms != null && duration(row.ms)],
       ["Tokens", inAndOut(step.usage)],
       ["Retries", step.retries > 0 && step.retries],
       ["Answered by", step.actor && visible(step.actor)],
     ]),
     part("Input", step.input == null ? h("p.faint", {}, "None is kept.") : content(step.input)),
     step.status === "completed" && part("Output", content(step.output)),
-    step.error && part("Error", h("div.error", {}, block(`${step.error.type}: ${step.error.message}`))),
+    step.error && part("Error", failure(step.error)),
   ];
 }
 
 function askToFork(runId, address) {
-  const id = field({ type: "string" }, { label: "The copy's id", required: false });
+  const id = field(ID, { label: "The copy's id", required: false });
   const warning = `A copy keeps all that came before ${stepName(address)}. It runs that step and the
     later ones again, with their effects. This run stays as it is.`;
   openDialog("Fork this run", [h("p", {}, warning), id.node], "Fork", async () => {

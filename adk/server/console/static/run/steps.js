@@ -5,7 +5,7 @@ import { get, runPath } from "../lib/api.js";
 const PAGE = 1000;
 const PAUSES = ["input", "approval", "unknown_outcome", "timer", "event"];
 const KIND_NAMES = { reply: "model", result: "tool", unknown_outcome: "outcome" };
-const SLOW = { ms: 100, timesTheMedian: 3 };
+const SLOW = { ms: 100, timesTheOthers: 3 };
 const BUSY_COUNT = 10;
 
 export const kindName = (kind) => KIND_NAMES[kind] ?? kind;
@@ -21,19 +21,20 @@ export class Steps {
     this.#id = id;
   }
 
-  /** Fetch what is new. `onPage` is called whenever there are more pages to come. */
+  /** Fetch what is new. `onPage` is called after each page. */
   async fetch(onPage, signal) {
     // Open pauses, and the failures at the end, may be gone by now. All before them stays.
     let offset = this.#stored.findIndex((step) => step.status === "waiting");
     if (offset < 0) offset = this.#stored.findLastIndex((step) => step.status !== "failed") + 1;
-    for (let total = null; !signal.aborted; onPage()) {
+    let total = null;
+    do {
       const page = await get(runPath(this.#id, "steps"), { offset, limit: PAGE });
       this.#stored.splice(offset, Infinity, ...page.steps);
       this.#running = page.running;
       offset += PAGE;
       total ??= page.total; // A run may grow faster than its pages are read.
-      if (offset >= total) return;
-    }
+      onPage();
+    } while (offset < total && !signal.aborted);
   }
 
   /** A row for each step, parents first, and figures for the whole run. */
@@ -47,12 +48,14 @@ export class Steps {
     for (const row of rows.values()) if (row !== root) adopt(row, rows);
     span(root);
     const ordered = [...inOrder(root, 0)];
-    const leaves = ordered.filter((row) => row.works && !row.children.length);
-    const times = leaves.map((row) => row.ms).sort((a, b) => a - b);
-    const limit = Math.max(SLOW.ms, SLOW.timesTheMedian * times[(times.length - 1) >> 1]);
-    for (const row of leaves) row.slow = row.ms >= limit;
-    const clock = workingClock(leaves);
-    for (const row of ordered) [row.from, row.to] = [clock(row.start), clock(row.end)];
+    const leaves = ordered.filter((row) => row.work && !row.holds);
+    markSlow(leaves);
+    const finished = ordered.filter((row) => row.work && row.holds && row.status === "completed");
+    const clock = workingClock([...leaves, ...finished].map((row) => row.work));
+    for (const row of ordered) {
+      [row.from, row.to] = [clock(row.start), clock(row.end)];
+      if (row.holds) row.ms = row.to - row.from;
+    }
     return {
       rows: ordered,
       leaves,
@@ -64,17 +67,20 @@ export class Steps {
 
 function rowOf(step) {
   const start = Date.parse(step.started_at);
-  const ms = step.duration_ms ?? (step.status === "running" ? Math.max(Date.now() - start, 0) : null);
+  const soFar = step.status === "running" ? Math.max(Date.now() - start, 0) : null;
+  const ms = step.duration_ms ?? soFar;
+  const end = start + (ms ?? 0);
   return {
     step,
     path: step.address.replace(/#\d+/g, ""),
     name: step.address,
     // A tool that fails gives the model an error result, so its step is stored as completed.
     status: step.kind === "result" && step.output?.is_error ? "failed" : step.status,
-    works: ms != null && !PAUSES.includes(step.kind),
+    work: ms != null && !PAUSES.includes(step.kind) ? { start, end } : null,
+    holds: false, // Whether other steps work beneath it.
     ms,
     start,
-    end: start + (ms ?? 0),
+    end,
     children: [],
   };
 }
@@ -88,14 +94,27 @@ function adopt(row, rows) {
   row.name = address.slice(cut + 1);
 }
 
-/** A step that was resumed began before the time that is stored for it. */
+/** A step that was resumed began before its pauses, and took up its work again after them. */
 function span(row) {
   for (const child of row.children) {
     span(child);
     row.start = Math.min(row.start, child.start);
     row.end = Math.max(row.end, child.end);
+    row.holds ||= child.holds || Boolean(child.work);
+    if (row.work && !child.work && child.end > row.work.start) {
+      row.work.start = Math.min(child.end, row.work.end);
+      row.ms = row.work.end - row.work.start;
+    }
   }
   row.children.sort((a, b) => a.start - b.start);
+}
+
+function markSlow(leaves) {
+  const total = leaves.reduce((sum, row) => sum + row.ms, 0);
+  for (const row of leaves) {
+    const others = (total - row.ms) / (leaves.length - 1);
+    row.slow = row.ms >= Math.max(SLOW.ms, SLOW.timesTheOthers * others);
+  }
 }
 
 function* inOrder(row, depth) {
@@ -105,9 +124,9 @@ function* inOrder(row, depth) {
 }
 
 /** A clock that stands still while no step works, so that a day's pause does not dwarf the rest. */
-function workingClock(leaves) {
+function workingClock(works) {
   const stretches = [];
-  for (const { start, end } of leaves.toSorted((a, b) => a.start - b.start)) {
+  for (const { start, end } of works.toSorted((a, b) => a.start - b.start)) {
     const last = stretches.at(-1);
     if (last && start <= last.end) last.end = Math.max(last.end, end);
     else stretches.push({ start, end, before: last ? last.before + last.end - last.start : 0 });

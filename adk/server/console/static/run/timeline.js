@@ -11,7 +11,7 @@ const MOVES = { ArrowDown: 1, ArrowUp: -1, PageDown: 12, PageUp: -12, End: 1e9, 
 
 export function timelinePanel(onSelect) {
   const prefix = newId();
-  const search = h("input", { type: "search", placeholder: "Filter", "aria-label": "Filter steps" });
+  const search = h("input", { type: "search", placeholder: "Filter", "aria-label": "Filter" });
   const order = h("select", { "aria-label": "Order" }, ["In order", "Slowest first"].map(option));
   const chip = h("button.chip", { hidden: true, onclick: () => narrowTo(null) });
   const canvas = h("div.canvas", { role: "presentation" });
@@ -67,7 +67,7 @@ export function timelinePanel(onSelect) {
     selected = rows[at].step.address;
     onSelect(rows[at]);
     paint();
-    list.focus({ preventScroll: true });
+    list.focus({ preventScroll: true, focusVisible: false });
   }
 
   function rearrange() {
@@ -99,6 +99,7 @@ export function timelinePanel(onSelect) {
     if (!(event.key in MOVES)) return;
     event.preventDefault();
     select(position() + MOVES[event.key]);
+    canvas.querySelector('[aria-selected="true"]')?.scrollIntoView({ block: "nearest" });
   });
   search.addEventListener("input", rearrange);
   order.addEventListener("change", rearrange);
@@ -112,7 +113,6 @@ function cells(row, working, flat) {
   const share = (ms) => `${(100 * ms) / (working || 1)}%`;
   const name = stepName(flat ? address.replace(/^[^/]*\//, "") : row.name);
   const bar = { style: { left: share(row.from), width: share(row.to - row.from) } };
-  const ms = row.children.length ? row.to - row.from : row.ms;
   return [
     h(
       "span.name",
@@ -123,8 +123,8 @@ function cells(row, working, flat) {
       row.slow && h("span.tag.hot", {}, "slow"),
     ),
     h("span.faint", {}, kindName(kind)),
-    h("span.track", {}, h(row.children.length ? "span.bar.outer" : "span.bar", bar)),
-    h("span", {}, ms == null ? "" : duration(ms)),
+    h("span.track", {}, h(row.holds ? "span.bar.outer" : "span.bar", bar)),
+    h("span", {}, row.ms == null ? "" : duration(row.ms)),
     h("span.faint", {}, tokens(usage) ? count(tokens(usage)) : ""),
   ];
 }

@@ -1,8 +1,9 @@
 import { pauseList } from "../answers/pause.js";
 import { get, post, runPath } from "../lib/api.js";
 import { announce, badge, empty, form, h, panel, redraw, statusName, title } from "../lib/dom.js";
-import { block, content, count, duration, facts, inAndOut, moment, visible } from "../lib/format.js";
-import { poll } from "../lib/poll.js";
+import { content, count, duration, facts, failure, inAndOut, moment } from "../lib/format.js";
+import { visible } from "../lib/format.js";
+import { poll, refreshAll } from "../lib/poll.js";
 import { graphPanel } from "../run/graph.js";
 import { speechPanel } from "../run/speech.js";
 import { stepPanel } from "../run/step.js";
@@ -19,17 +20,18 @@ export function runView(id, targets, signal) {
   const timeline = timelinePanel(step.show);
   const graph = graphPanel(timeline.narrowTo);
   const totals = totalsPanel(timeline.narrowTo);
-  const work = h("div.columns", {}, h("div.stack", {}, timeline.node, totals.node), step.node);
+  const work = h("div.columns", {}, timeline.node, step.node, totals.node);
   const parts = [summary, pauses.node, outcome, speech.node, graph.node, work];
   const body = h("div.stack", { hidden: true }, parts);
   const missing = h("div.panel", { hidden: true }, empty("There is no such run", "Check the id."));
   let drawn = null;
 
-  function draw(run) {
+  function draw(run, nodes) {
     const tree = steps.tree(run);
     redraw(summary, [run, tree.working, tree.rows.length, tree.retries], () => figures(run, tree));
     timeline.show(tree);
-    return tree;
+    graph.show(targets.find((target) => target.name === run.target)?.graph, nodes, tree, run);
+    totals.show(nodes, tree);
   }
 
   async function refresh() {
@@ -39,18 +41,18 @@ export function runView(id, targets, signal) {
     [body.hidden, missing.hidden] = [!run, Boolean(run)];
     if (!run || signal.aborted) return 5000;
     const running = run.status === "running";
-    if (drawn && drawn.status !== run.status) announce(`The run is ${statusName(run.status)}.`);
     redraw(status, run.status, () => badge(run.status));
     redraw(actions, [run.status, run.pauses.length], () => actionsOf(run));
     redraw(outcome, [run.status, run.output, run.error], () => outcomeOf(run));
     pauses.show(["interrupted", "crashed"].includes(run.status) ? run.pauses : []);
     speech.listen(running);
     if (running || JSON.stringify(run) !== JSON.stringify(drawn)) {
-      await steps.fetch(() => draw(run), signal);
       const { nodes } = await get(runPath(id, "nodes"));
-      const tree = draw(run);
-      graph.show(targets.find((target) => target.name === run.target)?.graph, nodes, tree, run);
-      totals.show(nodes, tree);
+      await steps.fetch(() => draw(run, nodes), signal);
+    }
+    if (drawn && drawn.status !== run.status) {
+      announce(`The run is ${statusName(run.status)}.`);
+      refreshAll(); // The inbox's count may have changed with it.
     }
     drawn = run;
     return running ? 400 : 2000;
@@ -91,6 +93,6 @@ function actionsOf(run) {
 
 function outcomeOf({ status, output, error }) {
   const box = (name, part) => panel(name, null, h("div.inside", {}, part));
-  if (error) return box("Error", h("div.error", {}, block(`${error.type}: ${error.message}`)));
+  if (error) return box("Error", failure(error));
   return status === "completed" && output != null ? box("Output", content(output)) : null;
 }

@@ -1,5 +1,5 @@
-import { field } from "../answers/fields.js";
-import { post } from "../lib/api.js";
+import { field, ID } from "../answers/fields.js";
+import { get, post, runPath } from "../lib/api.js";
 import { fill, h, openDialog, runLink } from "../lib/dom.js";
 
 const TEXT = { type: "string" };
@@ -7,8 +7,8 @@ const TEXT = { type: "string" };
 export function openStartDialog(targets) {
   const names = targets.map((target) => target.name);
   const picker = field({ enum: names }, { label: "Target", initial: names[0] });
-  const id = field(TEXT, { label: "Run id", required: false });
-  const conversation = field(TEXT, { label: "Conversation id", required: false });
+  const id = field(ID, { label: "Run id", required: false });
+  const conversation = field(ID, { label: "Conversation id", required: false });
   const place = h("div");
   let input;
 
@@ -21,10 +21,15 @@ export function openStartDialog(targets) {
   }
 
   async function start() {
+    const wanted = id.read()?.trim();
+    // The server would give back that run, and the input would be dropped without a word.
+    if (wanted && (await get(runPath(wanted)).catch(() => null))) {
+      throw new Error("A run has this id already. Choose another, or leave it out.");
+    }
     const run = await post("runs", {
       target: picker.read(),
       input: input.read(),
-      id: id.read()?.trim(),
+      id: wanted,
       conversation_id: conversation.read()?.trim(),
     });
     location.hash = runLink(run.id);
@@ -33,6 +38,7 @@ export function openStartDialog(targets) {
   picker.node.querySelector("option").remove(); // The empty choice.
   picker.node.addEventListener("change", pick);
   pick();
-  const fields = [names.length > 1 && picker.node, place, h("div.pair", {}, id.node, conversation.node)];
+  const ids = h("div.pair", {}, id.node, conversation.node);
+  const fields = [names.length > 1 && picker.node, place, ids];
   openDialog(names.length > 1 ? "New run" : `New run of ${names[0]}`, fields, "Start", start);
 }

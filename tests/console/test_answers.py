@@ -1,0 +1,88 @@
+import pytest
+from playwright.sync_api import expect
+
+from tests.console.targets import LONG_ID
+
+pytestmark = pytest.mark.services
+
+
+@pytest.fixture
+def inbox(console):
+    console.page.get_by_role("link", name="Inbox").click()
+    return console.page.get_by_role("article")
+
+
+def output_of(console, id="r"):
+    return console.api.get(f"runs/{id}?wait=100").json()["output"]
+
+
+def test_an_edit_changes_only_what_was_edited(console, inbox, world):
+    console.start("support", "two\r\nlines")
+    expect(inbox).to_contain_text(str(LONG_ID))
+    console.button("Edit…").click()
+    inbox.get_by_label("cents").fill("450")
+    console.start("support", "another", id="other")
+    expect(inbox).to_have_count(2)
+    console.button("Approve as edited").click()
+    expect(inbox).to_have_count(1)
+    output_of(console)
+    assert world.refunds == [(LONG_ID, 450, "two\r\nlines")]
+
+
+def test_a_rejections_reason_reaches_the_model(console, inbox, world):
+    console.start("support", "A kettle")
+    console.button("Reject…").click()
+    inbox.get_by_label("Reason").fill("It is out of warranty.")
+    console.button("Reject").click()
+    expect(console.page.get_by_text("Nothing waits for you")).to_be_visible()
+    assert "It is out of warranty." in output_of(console)
+    assert world.refunds == []
+
+
+def test_a_double_click_does_not_approve_the_next_call_too(console, inbox, world):
+    console.start("support", "first")
+    console.start("support", "second", id="other")
+    expect(inbox).to_have_count(2)
+    console.button("Approve").first.hover()
+    for clicks in (1, 2):
+        console.page.mouse.down(click_count=clicks)
+        console.page.mouse.up(click_count=clicks)
+        expect(inbox).to_have_count(1)
+    console.button("Reject…").click()
+    console.button("Reject").click()
+    expect(inbox).to_have_count(0)
+    output_of(console), output_of(console, "other")
+    assert len(world.refunds) == 1
+
+
+def test_forms_come_from_the_answers_schema(console):
+    console.start("ship")
+    console.open_run()
+    card = console.page.get_by_role("article")
+    card.get_by_label("carrier").select_option("courier")
+    card.get_by_label("boxes").fill("02")
+    card.get_by_label("city").fill("Atlantis")
+    card.get_by_label("tags").fill("[fragile]")
+    console.button("Send").click()
+    expect(card.get_by_role("alert")).to_contain_text("tags is not valid")
+    card.get_by_label("tags").fill('["fragile"]')
+    console.button("Send").click()
+    expect(card.get_by_role("alert")).to_contain_text("nobody delivers there")
+    card.get_by_label("city").fill("Oslo")
+    console.button("Send").click()
+    console.button("No").click()
+    card.get_by_label("Value").fill("1.5")
+    console.button("Send").click()
+    expect(console.status).to_have_text("completed")
+    plan = {"carrier": "courier", "boxes": 2, "to": {"city": "Oslo"}, "tags": ["fragile"]}
+    assert output_of(console) == [plan | {"express": False, "note": None}, False, 1.5]
+
+
+def test_an_unknown_outcome_is_settled(console, inbox):
+    console.start("pay")
+    expect(inbox).to_contain_text("Did wire take effect?")
+    console.button("It did…").click()
+    inbox.get_by_label("result").fill('"sent"')
+    console.button("Go on").click()
+    expect(inbox).to_have_count(0)
+    assert output_of(console) == "sent"

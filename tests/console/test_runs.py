@@ -1,0 +1,190 @@
+import re
+from functools import partial
+
+import pytest
+from playwright.sync_api import expect
+from starlette.applications import Starlette
+from starlette.routing import Mount
+
+from adk.server import Server
+from adk.server.http.listening import listen
+from tests.console.targets import LONG_ID, MARKUP, desk
+
+pytestmark = pytest.mark.services
+
+
+def test_start_pause_approve_and_finish(console, world):
+    page = console.page
+    expect(page.get_by_text("No runs yet")).to_be_visible()
+    console.button("New run").click()
+    page.get_by_label("Input").fill("A broken kettle")
+    console.button("Start").click()
+
+    expect(console.status).to_have_text("paused")
+    expect(page.get_by_role("link", name="Inbox")).to_have_text("Inbox 1")
+    expect(console.node("read")).to_have_attribute("data-status", "completed")
+    expect(console.node("support")).to_have_attribute("data-status", "waiting")
+    expect(console.node("ignore")).to_contain_text("not run")
+    assert world.refunds == []
+
+    console.button("Approve").click()
+    expect(console.status).to_have_text("completed")
+    expect(console.panel("Output")).to_contain_text("Refunded 900.")
+    expect(console.node("support")).to_have_attribute("data-status", "completed")
+    expect(page.get_by_role("listbox").locator('[data-status="waiting"]')).to_have_count(0)
+    expect(page.locator(".figures")).to_contain_text("400 in, 30 out")
+    assert world.refunds == [(LONG_ID, 900, "A broken kettle")]
+
+    console.step("lookup").click()
+    expect(console.panel("Step")).to_contain_text('"query": "A broken kettle"')
+    expect(console.panel("Step")).to_contain_text("Found A broken kettle")
+
+
+def test_the_same_by_keyboard_and_then_a_fork(console, world):
+    page = console.page
+    console.tab_to(console.button("New run")).press("Enter")
+    keys = console.tab_to(page.get_by_label("Input"))
+    keys.type("A broken kettle")
+    keys.press("Control+Enter")
+    console.tab_to(console.button("Approve")).press("Enter")
+    expect(console.status).to_have_text("completed")
+    expect(console.step("model #3")).to_be_visible()
+
+    console.tab_to(page.get_by_role("listbox"))
+    for key in ("End", "ArrowUp", "ArrowUp"):
+        keys.press(key)
+    expect(console.panel("Step").get_by_role("heading", level=3)).to_have_text(
+        re.compile("refund$")
+    )
+    console.tab_to(console.button("Fork from here…")).press("Enter")
+    keys.type("copy")
+    keys.press("Enter")
+    expect(page.get_by_role("heading", level=1)).to_have_text("copy")
+    console.tab_to(console.button("Reject…")).press("Enter")
+    console.tab_to(console.button("Reject")).press("Space")
+    expect(console.status).to_have_text("completed")
+    assert len(world.refunds) == 1
+
+
+def test_text_from_models_tools_and_users_stays_text(console, world):
+    page, id = console.page, "<b>a/b?c#d%20é</b>"
+
+    def check(place):
+        expect(place).to_contain_text(MARKUP)
+        expect(page.locator("main").locator("img, b, script")).to_have_count(0)
+
+    console.start("desk", f"{MARKUP}\u202e", id=id)
+    page.get_by_role("link", name="Inbox").click()
+    check(page.get_by_role("article"))
+    expect(page.get_by_role("article")).to_contain_text("</script>\\u202e")
+    page.get_by_role("link", name=id).click()
+    console.step("lookup").click()
+    check(console.panel("Step"))
+    console.button("Approve").click()
+    check(console.panel("Output"))
+    assert page.title() == f"{id} · Graphflow"
+
+    world.broken = True
+    console.start("desk", MARKUP)
+    console.open_run()
+    check(console.panel("Error"))
+
+
+def test_a_reply_shows_as_it_streams_and_its_retry_is_counted(console, world):
+    console.start("talker", "Talk.", wait=0)
+    console.open_run()
+    expect(console.panel("Live").locator("pre")).to_have_text(MARKUP)
+    expect(console.step("1 retry")).to_have_attribute("data-status", "running")
+    world.open.set()
+    expect(console.panel("Output")).to_contain_text("Finished.")
+    expect(console.panel("Live")).to_be_hidden()
+
+
+def test_a_run_is_cancelled_and_a_failed_one_resumed(console, world):
+    world.broken = True
+    console.start("desk", "A kettle")
+    console.open_run()
+    expect(console.node("read")).to_have_attribute("data-status", "failed")
+    expect(console.step("2 retries")).to_contain_text("read")
+    world.broken = False
+    console.button("Resume").click()
+    expect(console.status).to_have_text("paused")
+    expect(console.page.get_by_role("listbox").locator('[data-status="failed"]')).to_have_count(0)
+    console.button("Cancel run").click()
+    expect(console.status).to_have_text("cancelled")
+    expect(console.button("Approve")).to_be_hidden()
+
+
+def test_runs_are_filtered_and_paged(console):
+    console.start("support", "A kettle", id="waits")
+    for number in range(50):
+        console.start("desk", "", id=f"done-{number}")
+    links = console.page.get_by_role("table").get_by_role("link")
+    expect(links).to_have_count(50)
+    console.button("Show older runs").click()
+    expect(links).to_have_count(51)
+    console.page.get_by_role("link", name="paused").click()
+    expect(links).to_have_text(["waits"])
+    console.open_run("unknown")
+    expect(console.page.get_by_text("There is no such run")).to_be_visible()
+
+
+def test_a_taken_id_is_refused_and_the_input_kept(console):
+    console.start("desk", "")
+    console.button("New run").click()
+    console.page.get_by_label("Input").fill("A kettle")
+    console.page.get_by_label("Run id").fill("r")
+    console.button("Start").click()
+    expect(console.page.get_by_role("dialog")).to_contain_text("has this id already")
+    expect(console.page.get_by_label("Input")).to_have_value("A kettle")
+
+
+def test_a_run_of_5000_steps_opens_page_by_page_and_draws_only_what_is_in_sight(console):
+    page, held = console.page, []
+    console.start("loop", 0)
+    page.route(re.compile("offset=1000"), lambda route: held.append(route), times=1)
+    console.open_run()
+    console.step("count #2 node").click()  # It works while most of the steps have yet to come.
+    expect(console.panel("Step")).to_contain_text("loop/count#2")
+    while not held:
+        page.wait_for_timeout(10)
+    held[0].continue_()
+
+    expect(page.locator(".figures")).to_contain_text("5,002")
+    page.keyboard.press("End")
+    expect(console.step("dawdle")).to_be_in_viewport()
+    assert page.locator("main *").count() < 1000
+    expect(console.node("count")).to_contain_text(re.compile("2,500 times.*busy"))
+    expect(console.node("finish")).to_contain_text("slow")
+
+    console.node("finish").click()
+    console.node("dawdle").click()
+    expect(console.step("")).to_have_count(1)
+    console.button("Show all steps").click()
+    page.get_by_label("Filter").fill("COUNT #1234")
+    expect(console.step("")).to_have_count(1)
+
+
+def test_signing_in_to_a_mounted_server(open_console):
+    server = Server(desk, token="a-token-for-this-test-only")
+    app = Starlette(routes=[Mount("/agents", server)], lifespan=server.lifespan)
+    serve = partial(listen, app, "127.0.0.1", on_closing=lambda: None)
+    console = open_console(serve, "/agents/")
+    token = console.page.get_by_label("token")
+    token.fill("a guess")
+    token.press("Enter")
+    expect(console.page.get_by_text("not this server's token")).to_be_visible()
+    token.fill("a-token-for-this-test-only")
+    token.press("Enter")
+    expect(console.page.get_by_text("No runs yet")).to_be_visible()
+    console.page.context.clear_cookies()
+    expect(token).to_be_visible()
+
+
+def test_a_lost_connection_is_shown_until_it_is_back(console):
+    trouble = console.page.get_by_text("cannot be reached")
+    expect(console.page.get_by_text("No runs yet")).to_be_visible()
+    console.page.context.set_offline(True)
+    expect(trouble).to_be_visible()
+    console.page.context.set_offline(False)
+    expect(trouble).to_be_hidden()
