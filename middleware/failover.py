@@ -14,7 +14,7 @@ from graphflow.runtime.tasks import resolved
 from middleware.retry import Retry, RetryExhaustedError
 
 Spare = ChatModel | ModelRequest | None
-_KEY = "Failover"
+_KEY = ":failover"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -68,9 +68,8 @@ class Failover(Handler):
         )
 
     async def wrap_model(self, ctx: Context, request: ModelRequest, call: ModelCall) -> Message:
-        worked = request.data.get(_KEY, 0)
-        first, spare = worked, await self._request_for(worked, request, None)
-        if spare is None:
+        first = request.data.get(_KEY, 0)
+        if (spare := await self._request_for(first, request, None)) is None:
             first, spare = 0, request
         tried: list[ModelRequest] = []
         errors: list[Exception] = []
@@ -80,16 +79,15 @@ class Failover(Handler):
             if spare in tried:
                 continue
             tried.append(spare)
+            if number != request.data.get(_KEY, 0):
+                # Beforehand, since another wrapper may pause between the reply and our return.
+                request.data[_KEY] = number
             try:
-                reply = await call(spare)
+                return await call(spare)
             except Exception as error:
                 if not await resolved(self._should_failover(error)):
                     raise
                 errors.append(error)
-            else:
-                if number != worked:
-                    request.data[_KEY] = number
-                return reply
         for each in errors[:-1]:
             errors[-1].add_note(f"Before it, a model failed with {type(each).__name__}: {each}")
         raise errors[-1]

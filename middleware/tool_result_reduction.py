@@ -22,7 +22,7 @@ READ_RESULT = "read_result"
 _OFFLOADED = "offloaded"
 _PAGE_LENGTH = 50_000
 _WORTH_CLEARING = 200  # characters; the placeholders are shorter, so nothing is cleared twice
-_GROWTH_BETWEEN_CLEARS = 1.25
+_GROWTH_BETWEEN_CLEARS = 1.5
 
 LEFT_OUT = Phrase("{count} characters are left out here.", "此处省略了 {count} 个字符。")
 CLEARED = Phrase("This old result was cleared to save room.", "为节省空间，这条旧结果已被清除。")
@@ -96,7 +96,7 @@ class ToolResultReduction(Handler):
         messages, saved = list(state.messages), 0
         rounds = [at for at, each in enumerate(messages) if each.tool_calls][-self._keep_rounds :]
         for at, old in enumerate(messages[: rounds[0]] if rounds else ()):
-            if self._may_clear(old):
+            if old.role == "tool" and self._may_clear(old):
                 kept, pointer = await self._offloaded(old, offset=0)
                 messages[at] = replace(kept, text=f"[{CLEARED()}{pointer}]", attachments=())
                 saved += tokens_in(old) - tokens_in(messages[at])
@@ -105,9 +105,8 @@ class ToolResultReduction(Handler):
         return saved
 
     def _may_clear(self, message: Message) -> bool:
-        spared = message.name in self._excluded or message.metadata.get(PINNED)
         large = len(message.text) > _WORTH_CLEARING or bool(message.attachments)
-        return message.role == "tool" and large and not spared
+        return large and message.name not in self._excluded and not message.metadata.get(PINNED)
 
     async def _offloaded(self, result: Message, offset: int) -> tuple[Message, str]:
         """The result, noting where its whole text is, and the words that lead the model there."""

@@ -75,7 +75,7 @@ def apply(
     if "added" in changes:
         state.messages = drafted or state.messages + changes["added"]
     if "messages" in changes:
-        state.messages = unsplice(state.messages, changes["messages"])
+        state.messages = unsplice(list(state.messages), changes["messages"])
     state._condensed |= "condensed" in changes
     state.instruction = changes.get("instruction", state.instruction)
     state.instruction += changes.get("instruction_added", "")

@@ -39,13 +39,18 @@ class RunData(MutableMapping[str, Any]):
         """Messages that handlers keep for the rest of the run."""
         return Memo(self._step)
 
-    def save(self, step: Step) -> bool:
-        """Let the changes so far commit together with `step`. Say whether there were any."""
-        if not self.used or (step.run.journal is None and step.past is None):
+    def save(self, step: Step, *, early: bool = False) -> bool:
+        """Let the changes so far commit together with `step`. Say whether there were any.
+
+        An `early` save is made while hooks may yet run again. It takes only the keys that start
+        with a colon, which are ours, and which it is safe to set twice.
+        """
+        keys = [key for key in self.used if key.startswith(":")] if early else self.used
+        if not keys or (step.run.journal is None and step.past is None):
             return False
         updates = step.run.updates
         version, stored = updates.version, dict(updates.latest(self._cell))
-        for key in self.used:
+        for key in keys:
             try:
                 stored[key] = _CODEC.dump(self._values[key], f"state.data[{key!r}]")
             except KeyError:

@@ -100,6 +100,7 @@ class Reply(Work[ModelRequest, Message]):
             step.usage = reply.usage
             step.record(reply, parent.run.now())
         self._unstored = []
+        self._data.save(parent, early=True)
 
     def _discard(self, attempts: list[Attempt]) -> None:
         for attempt in attempts:

@@ -33,6 +33,7 @@ class Meter:
 
     def __init__(self) -> None:
         self._history, self._total = History(), 0
+        self._sizes: list[int] = []
         self._offer: tuple[str, list[Tool]] = "", []
         self._in_offer = 0
         self._reported_at, self._beyond_total = -1, 0
@@ -43,11 +44,13 @@ class Meter:
         if self._offer != (instruction, tools):
             self._offer = instruction, tools.copy()
             self._in_offer = tokens_in_offer(instruction, tools)
-        added = history.added_since(self._history)
-        if added is None:
-            added, self._total, self._reported_at = list(history), 0, -1
+        added, known = history.added_since(self._history), {}
+        if added is None:  # A rewrite keeps most messages, and measuring is the slow part.
+            known = dict(zip(map(id, self._history), self._sizes, strict=True))
+            added, self._sizes, self._total, self._reported_at = list(history), [], 0, -1
         for index, message in enumerate(added, len(history) - len(added)):
-            self._total += tokens_in(message)
+            self._sizes.append(known.get(id(message)) or tokens_in(message))
+            self._total += self._sizes[-1]
             if message.role == "assistant" and message.usage is not None:
                 self._reported_at = index
                 self._beyond_total = message.usage.total_tokens - self._total
