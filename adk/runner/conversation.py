@@ -5,10 +5,12 @@ from typing import Any
 
 from adk.agents.report import Report
 from adk.stores.store import Store
+from graphflow.errors import StoreError
 from graphflow.messages.message import Message, new_id
 from graphflow.messages.splice import Splice, splice, unsplice
 from graphflow.runtime.records import FORMAT, Record, decode, encode
 from graphflow.values.codec import codec_for
+from graphflow.values.schema import explain
 
 _MESSAGES = codec_for(list[Message])
 PIECES = codec_for(Splice)
@@ -24,7 +26,11 @@ class Conversation:
         self.context: list[Message] = []
         """What the next run starts from: the same, unless a handler has condensed it."""
         for index, stored in enumerate(entries):
-            self._add(index, decode(stored, where=f"Entry {index} of conversation {id!r}"))
+            where = f"Entry {index} of conversation {id!r}"
+            try:
+                self._add(index, decode(stored, where=where))
+            except ValueError as error:  # Its metadata has a class that this process lacks.
+                raise StoreError(f"{where} cannot be loaded: {explain(error)}.") from None
 
     @classmethod
     async def read(cls, store: Store, id: str | None, length: int | None = None) -> "Conversation":

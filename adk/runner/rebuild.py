@@ -7,7 +7,7 @@ from adk.runner.result import RunResult
 from adk.runner.stored import StoredRun
 from adk.runner.target import Target
 from adk.stores.store import Status
-from graphflow.errors import StepError
+from graphflow.errors import StepError, StoreError
 from graphflow.messages.message import Message
 from graphflow.messages.splice import unsplice
 from graphflow.messages.usage import Usage
@@ -68,7 +68,8 @@ def load_value(codec: Codec, data: Any, stored: StoredRun) -> Any:
 
 def known_messages(stored: StoredRun, conversation: Conversation) -> list[Message]:
     """The messages that a run's "end" record can refer to, since they are stored already."""
-    return [*conversation.context, *map(_MESSAGE.load, stored.journal.said)]
+    said = (load_value(_MESSAGE, data, stored) for data in stored.journal.said)
+    return [*conversation.context, *said]
 
 
 def stored_result(
@@ -77,9 +78,13 @@ def stored_result(
     """A run's result, from its journal alone."""
     end, finished = stored.end, {}
     if status == "completed":
+        if end.get("status") != status:
+            raise StoreError(
+                f"Run {stored.checkpoint_id!r} has lost its last record. Restore a backup."
+            )
         work = target.work_for(stored.start)
         outcome = stored.past.children[escape(stored.start["target"])].outcome or {}
-        pieces = PIECES.load(end["messages"])
+        pieces = load_value(PIECES, end["messages"], stored)
         finished = {
             "output": work.value_of(load_value(work.codec, outcome["value"], stored)),
             "messages": unsplice(known_messages(stored, conversation), pieces),

@@ -9,6 +9,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, Unpack, overlo
 import typing_extensions
 from typing_extensions import TypeForm
 
+from graphflow.errors import UsageError
 from graphflow.messages.message import Message
 from graphflow.runtime import events
 from graphflow.runtime.address import escape
@@ -171,6 +172,11 @@ class Context(Generic[Deps, State]):
         self, name: str, fn: Any, items: Iterable[Any], *, concurrency: int | None = 8
     ) -> list[Any]:
         """Run `fn` on each item, each as its own step, and keep the order. Raises StepError."""
+        if isinstance(items, set | frozenset):
+            raise UsageError(
+                "A set's order differs between processes, so a resume would mix up the results "
+                f"of {name!r}. Give ctx.map sorted(items)."
+            )
         work = as_work(fn, "function")
         jobs = [("item", work, item) for item in items]
         results: list[Any] = await self._caller.start(escape(name), Gather(concurrency), jobs)

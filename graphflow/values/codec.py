@@ -6,12 +6,16 @@ subclass, an ambiguous union, a registered type under `Any`), the value is tagge
     {"$": name, "value": data}    pydantic's form for that class
     {"$": name, "parts": ...}     its fields or items, each stored by the same rule
     {"$": name, "pairs": ...}     a dict's keys and values, where the keys are not all text
+    {"$": name, "base64": text}   bytes that are not UTF-8
 
+With "nth", the declared type admits the class in several ways, as `list[A] | list[B]` does.
 Only a whole value or a part can be a tag, and a dict with a "$" key is always stored in parts, so
 user data is never mistaken for one.
 """
 
-from collections.abc import Mapping
+from base64 import b64decode, b64encode
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -19,10 +23,18 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter
 from pydantic_core import to_json
 
 from graphflow.errors import UnstorableValueError
-from graphflow.typecheck import arguments_as, describe, fields_of, members, misfit
+from graphflow.typecheck import arguments_as, class_of, describe, fields_of, members, misfit
 from graphflow.values.classes import admitted, is_open, lookalikes, name_of
 from graphflow.values.delta import Data
-from graphflow.values.parts import COLLECTIONS, SCALARS, assemble, attributes, part_type, same
+from graphflow.values.parts import (
+    COLLECTIONS,
+    SCALARS,
+    assemble,
+    attributes,
+    holds_an_iterator,
+    part_type,
+    same,
+)
 
 MAX_DEPTH = 100
 _NOT_PLAIN = object()
@@ -43,15 +55,14 @@ class Codec:
         self.declared = declared
         alternatives = members(declared)
         self._scalars = {cls for cls in SCALARS if cls in alternatives}
-        if any(map(is_open, alternatives)):
+        self._open = any(map(is_open, alternatives))
+        if self._open:
             self._scalars |= SCALARS
         if self._scalars & {int, float}:
             self._scalars |= {int, bool}
 
     def dump(self, value: Any, path: str = "value", depth: int = 0) -> Data:
         """Return data that loads as an equal value of the same type, and shares nothing with it."""
-        if type(value) in self._scalars:
-            return value
         data = self._plain(value)
         return self._tagged(value, path, depth) if data is _NOT_PLAIN else data
 
@@ -74,18 +85,19 @@ class Codec:
             return None
 
     def _plain(self, value: Any) -> Data:
+        if type(value) in self._scalars:
+            return value
         if self._adapter is None:
             return _NOT_PLAIN
-        try:
+        with suppress(Exception):  # Serializers raise anything. The tagged form says what failed.
+            # pydantic would read an iterator to its end, if it has one.
+            if holds_an_iterator(value) if self._open else isinstance(value, Iterator):
+                return _NOT_PLAIN
             data = self._adapter.dump_python(
                 value, mode="json", by_alias=False, round_trip=True, warnings=False
             )
             if not (type(data) is dict and "$" in data) and same(value, self.load(data)):
                 return data
-        except (
-            Exception
-        ):  # Users' serializers raise anything. The tagged form will say what failed.
-            pass
         return _NOT_PLAIN
 
     def _tagged(self, value: Any, path: str, depth: int) -> Data:
@@ -97,13 +109,17 @@ class Codec:
         views = [view for known, view in admitted(self.declared) if known is cls]
         if not views:
             raise UnstorableValueError(f"{path} {self._why_not_admitted(value)}")
+        fitting = (nth for nth, view in enumerate(views) if misfit(value, view) is None)
+        view = views[nth := next(fitting, 0) if len(views) > 1 else 0]
         # The declared class goes unnamed, so that renaming it changes nothing.
-        tag: dict[str, Data] = {"$": "" if members(self.declared) == (views[0],) else name_of(cls)}
-        plain = value if cls in SCALARS else codec_for(views[0])._plain(value)
-        if plain is _NOT_PLAIN or cls in COLLECTIONS or cls is dict:
-            tag |= _dump_parts(value, views[0] if len(views) == 1 else cls, path, depth + 1)
-        else:
-            tag["value"] = plain
+        is_declared = members(self.declared) == (view,) and class_of(view) is cls
+        tag: dict[str, Data] = {"$": "" if is_declared else name_of(cls)}
+        if nth:
+            tag["nth"] = nth
+        plain = _NOT_PLAIN if cls in (*COLLECTIONS, dict) else codec_for(view)._plain(value)
+        tag |= (
+            _dump_parts(value, view, path, depth + 1) if plain is _NOT_PLAIN else {"value": plain}
+        )
         if tag["$"] and cls is not dict and (keys := _field_names(tag)) is not None:
             others = {name_of(other) for other in lookalikes(self.declared, keys)} - {tag["$"]}
             tag |= {"not": sorted(others)} if others else {}
@@ -122,7 +138,7 @@ class Codec:
 
     def _why_not_admitted(self, value: Any) -> str:
         name = type(value).__name__
-        if any(map(is_open, members(self.declared))):
+        if self._open:
             return (
                 f"is a {name}, which cannot be stored under {describe(self.declared)}. "
                 f"Declare its type with an annotation, or call register_type({name}, ...)."
@@ -132,9 +148,8 @@ class Codec:
     def _class_of(self, tag: dict[str, Data]) -> tuple[type, Any]:
         named = [pair for pair in admitted(self.declared) if tag["$"] in ("", name_of(pair[0]))]
         if named:
-            cls, view = named[0]
-            ambiguous = tag["$"] and sum(other is cls for other, _ in named) > 1
-            return cls, cls if ambiguous else view
+            views = [pair for pair in named if pair[0] is named[0][0]]
+            return views[min(tag.get("nth", 0), len(views) - 1)]
         # A renamed class is the one new name among those that have the stored fields.
         keys = _field_names(tag)
         found = lookalikes(self.declared, keys) if keys is not None else {}
@@ -163,6 +178,8 @@ def _dump_parts(value: Any, view: Any, path: str, depth: int) -> dict[str, Data]
     def dump(key: Any, part: Any, step: str) -> Data:
         return codec_for(part_type(view, key)).dump(part, path + step, depth)
 
+    if type(value) is bytes:
+        return {"base64": b64encode(value).decode()}
     if type(value) in COLLECTIONS:
         return {"parts": [dump(index, item, f"[{index}]") for index, item in enumerate(value)]}
     if type(value) is dict:
@@ -190,6 +207,10 @@ def _load_tagged(cls: type, view: Any, tag: dict[str, Data]) -> Any:
 
     if "value" in tag:
         return codec_for(view).load(tag["value"])
+    if "base64" in tag:
+        if cls is not bytes:
+            raise ValueError(f"the stored value is no {describe(view)}")
+        return b64decode(tag["base64"])
     if "pairs" in tag:
         keys = codec_for(_key_type(view))
         return {keys.load(key): load(key, part) for key, part in tag["pairs"]}

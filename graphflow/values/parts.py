@@ -1,7 +1,7 @@
 """Taking values apart one level, and putting them together again."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, get_args
 
 from pydantic import BaseModel
@@ -40,6 +40,21 @@ def attributes(record: Any) -> dict[str, Any]:
     """The fields of a model, dataclass or named tuple."""
     values = {name: getattr(record, name) for name in fields_of(type(record)) or ()}
     return values | (getattr(record, "__pydantic_extra__", None) or {})
+
+
+def named_parts(value: Any) -> dict[Any, Any]:
+    """A dict's entries, or a model's or a dataclass's fields. Other values have none."""
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return dict(value) if isinstance(value, dict | BaseModel) else {}
+
+
+def holds_an_iterator(value: Any) -> bool:
+    """Whether serializing the value would use up a part of it."""
+    if type(value) in SCALARS:
+        return False
+    parts = value if isinstance(value, COLLECTIONS) else named_parts(value).values()
+    return isinstance(value, Iterator) or any(map(holds_an_iterator, parts))
 
 
 def part_type(whole: Any, key: Any) -> Any:

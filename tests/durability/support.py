@@ -1,4 +1,3 @@
-import itertools
 from contextlib import suppress
 
 import anyio
@@ -64,7 +63,7 @@ def outcome(result, conversation):
 async def crash_at_every_write(target, value, new_store=MemoryStore):
     """Check each crash against the run that has none. Return that run's output."""
     *expected, calm = await drive(target, value, new_store())
-    for write in itertools.count(1):
+    for write in range(1, 1000):
         for moment in ({"before": write}, {"after": write}):
             store = CrashingStore(new_store(), **moment)
             *found, world = await drive(target, value, store)
@@ -73,6 +72,7 @@ async def crash_at_every_write(target, value, new_store=MemoryStore):
                 return expected[0].output
             assert outcome(*found) == outcome(*expected), moment
             assert_nothing_repeated(world, calm, moment)
+    raise AssertionError("the writes never ended")
 
 
 def assert_nothing_repeated(world, calm, moment):

@@ -69,7 +69,7 @@ async def test_a_lost_database(postgres_server):
     ledger = Ledger()
     job = with_a_fault(ledger, lambda: postgres_server.stop("immediate"))
     runner = Runner(job, store=PostgresStore(postgres_server.url, schema=new_schema(), lease=0.5))
-    with pytest.raises(StoreError, match="127.0.0.1") as caught:
+    with pytest.raises(StoreError, match=f"port={postgres_server.port}") as caught:
         await runner.run(checkpoint_id="a")
     assert postgres_server.password not in str(caught.value)
     postgres_server.start()

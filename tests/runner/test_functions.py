@@ -66,6 +66,14 @@ async def test_gather_and_map_keep_their_order_and_pause_together(make_runner):
     assert (result.output, len(ledger)) == ((["aA", "bB", "cC"], "dD"), 4)
 
 
+async def test_map_refuses_items_that_have_no_order(make_runner):
+    async def job(ctx: Context) -> None:
+        await ctx.map("each", Ledger().note, {"a", "b"})
+
+    with pytest.raises(UsageError, match="sorted"):
+        await make_runner(job).run()
+
+
 async def test_a_retry_repeats_only_what_failed(make_runner):
     ledger = Ledger()
 
