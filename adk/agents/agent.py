@@ -127,7 +127,7 @@ class AgentWork(Work[Prompt, Any]):
         step.scope = replace(step.scope, in_agent=self.container)
         earlier = History(step.run.conversation if step.parent is None else ())
         output = await self.answer(step, earlier, as_messages(prompt, id=step.key[:16]))
-        if self._output_key is not None:
+        if self._output_key is not None and not (step.report and step.report.handed_over):
             entry = {self._output_key: to_jsonable_python(output)}
             await step.child(":output_key", Update(SESSION)).execute(lambda old: old | entry)
         if step.report is not None:

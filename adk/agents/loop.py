@@ -63,6 +63,7 @@ class Loop:
                 own=self.transcript.messages,
                 stop_reason=state.stop_reason,
                 condensed=state._condensed,
+                handed_over=state.stop_reason in self.setup.handoffs,
             )
 
     async def _take_turn(self) -> None:

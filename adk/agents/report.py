@@ -20,6 +20,8 @@ class Report:
     stop_reason: str = "completed"
     condensed: bool = False
     """The conversation's next run is to start from `messages`."""
+    handed_over: bool = False
+    """The output is only a note for the agent that takes over."""
 
 
 def file_stop_reason(step: Step, stop_reason: str) -> None:

@@ -20,6 +20,8 @@ from graphflow.runtime import events
 from graphflow.runtime.tasks import resolved, task_group
 from graphflow.runtime.waits import Duration, checked_seconds
 
+_POLL_SECONDS = 0.5
+
 
 class TurnLoop(Generic[Out_co]):
     """Iterate it to run a conversation's turns, one at a time, and get each one's result.
@@ -97,7 +99,8 @@ class TurnLoop(Generic[Out_co]):
                 return await self._start()
             if self._closed and not self._news.is_set():
                 raise StopAsyncIteration
-            await self._news.wait()
+            with anyio.move_on_after(_POLL_SECONDS if self._queue else None):
+                await self._news.wait()
 
     async def _take_over(self) -> None:
         """Pick up a turn that an earlier process left."""
@@ -161,12 +164,18 @@ class _Turn:
         self.id, self._given = id, given
         self.messages: Sequence[Message] = ()
         self._not_begun: set[str] = set()
+        self._calls: dict[str, str] = {}
+        """The ids of the tool calls, by their addresses."""
 
     def note(self, event: events.Event) -> None:
         if isinstance(event, events.ModelReplied):
             self._not_begun |= {call.id for call in event.message.tool_calls}
         elif isinstance(event, events.ToolCalled):
             self._not_begun.discard(event.call.id)
+            self._calls[event.address] = event.call.id
+        elif isinstance(event, events.RunInterrupted):
+            gates = {pause.address.rpartition("/run/:approval")[0] for pause in event.interrupts}
+            self._not_begun |= {self._calls[address] for address in gates & self._calls.keys()}
 
     def left(self, conversation: Sequence[Message]) -> list[Message]:
         """What the conversation lacks. A call that never began goes, or it would look cut off."""
