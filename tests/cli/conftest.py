@@ -1,5 +1,6 @@
 import io
 import shutil
+import signal
 import sys
 from pathlib import Path
 
@@ -48,11 +49,14 @@ def graphflow(folder, monkeypatch, capsys):
 def spawn():
     """Starts the installed command."""
     processes = []
+    # A shell's background job ignores SIGINT, and its children would too.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def start(*arguments, **options):
         processes.append(Process(*arguments, **options))
         return processes[-1]
 
     yield start
+    signal.signal(signal.SIGINT, handler)
     for process in processes:
         process.close()

@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.cli.support import finish
+from tests.services import postgres_server, postgres_url  # noqa: F401
+
 
 @pytest.fixture
 def runs(graphflow):
@@ -85,6 +88,14 @@ def test_the_store_comes_from_the_option_and_then_the_environment(graphflow, mon
     graphflow("run", "app:echo", "hi", "--id", "b", "--store", "app:store")
     assert ids(graphflow("runs", "list", "--json")) == ["a"]
     assert ids(graphflow("runs", "list", "--json", "--store", "own.db")) == ["b"]
+
+
+@pytest.mark.services
+def test_a_postgres_url_is_a_store_and_is_never_printed(postgres_url):  # noqa: F811
+    store = ("--store", postgres_url)
+    paused = finish("run", "app:agent", "refund 5", "--id", "r", *store)
+    assert paused.code == 3 and "--store URL" in paused.err and postgres_url not in paused.err
+    assert finish("resume", "app:agent", "r", "--approve", *store).out == "Done: refunded 5\n"
 
 
 def test_a_table_spells_out_control_characters(graphflow):

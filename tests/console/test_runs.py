@@ -1,13 +1,14 @@
 import re
-from functools import partial
+import socket
 
+import anyio
 import pytest
+import uvicorn
 from playwright.sync_api import expect
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from adk.server import Server
-from adk.server.http.listening import listen
 from tests.console.targets import LONG_ID, MARKUP, desk
 
 pytestmark = pytest.mark.services
@@ -168,7 +169,21 @@ def test_a_run_of_5000_steps_opens_page_by_page_and_draws_only_what_is_in_sight(
 def test_signing_in_to_a_mounted_server(open_console):
     server = Server(desk, token="a-token-for-this-test-only")
     app = Starlette(routes=[Mount("/agents", server)], lifespan=server.lifespan)
-    serve = partial(listen, app, "127.0.0.1", on_closing=lambda: None)
+    host = uvicorn.Server(uvicorn.Config(app, ws="none", log_config=None))
+
+    async def serve(port, on_ready):
+        async def run():
+            with socket.create_server(("127.0.0.1", port)) as bound, anyio.CancelScope(shield=True):
+                on_ready(f"http://127.0.0.1:{bound.getsockname()[1]}")
+                await host.serve([bound])
+
+        async with anyio.create_task_group() as group:
+            group.start_soon(run)
+            try:
+                await anyio.sleep_forever()
+            finally:
+                host.should_exit = True
+
     console = open_console(serve, "/agents/")
     token = console.page.get_by_label("token")
     token.fill("a guess")
