@@ -1,12 +1,13 @@
-"""What the server costs, in CPU time, with its clients in the same process.
+"""What the server costs, in the CPU time of its process.
 
-Events go to 200 clients over loopback, beside a bare FastAPI route that sends the same bytes.
+Events go to 200 clients in another process, beside a bare FastAPI route that sends the same.
 Then a run of 5,000 steps is opened, beside `Runner.history` of the same run.
 
 Run: python benchmarks/server.py
 """
 
 import json
+import sys
 import tempfile
 import time
 from collections.abc import Awaitable, Callable
@@ -95,7 +96,8 @@ async def main(store: SQLiteStore) -> None:
             group.start_soon(serve)
             while len(urls) == count:
                 await anyio.sleep(0.01)
-        ours, theirs = [await best(partial(all_clients, url)) for url in urls]
+        commands = [[sys.executable, __file__, url] for url in urls]
+        ours, theirs = [await best(partial(anyio.run_process, each)) for each in commands]
         print(f"{CLIENTS} clients, {EVENTS} events each: {ours:.1f} s, {ours / theirs:.1f}x bare")
 
         async with httpx2.AsyncClient(base_url=urls[0], trust_env=False, timeout=600) as http:
@@ -108,6 +110,8 @@ async def main(store: SQLiteStore) -> None:
         group.cancel_scope.cancel()
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and sys.argv[1:]:
+    anyio.run(all_clients, sys.argv[1])
+elif __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, closing(SQLiteStore(Path(folder, "db"))) as store:
         anyio.run(main, store)
