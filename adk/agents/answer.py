@@ -37,6 +37,8 @@ class TypedArguments:
     """A type as a tool's parameters: its own fields if it is a record, and else one, `value`."""
 
     def __init__(self, tool: str, declared: Any, what: str) -> None:
+        if isinstance(declared, dict):
+            raise DefinitionError(f"{what}= takes a type, such as a dataclass, and no JSON Schema.")
         if reason := why_unstorable(declared, what):
             raise DefinitionError(reason)
         self.adapter: TypeAdapter[Any] = TypeAdapter(declared)

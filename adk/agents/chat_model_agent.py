@@ -13,16 +13,23 @@ from adk.agents.handler import Handler, ToolRequest, wrappers
 from adk.agents.hooks import PHASES, Hook, hooks_of
 from adk.agents.loop import Loop
 from adk.agents.wrapping import Wrapper
+from graphflow.checks import check_counts
 from graphflow.errors import DefinitionError, InvalidValueError
 from graphflow.messages.history import History
 from graphflow.messages.message import Message
-from graphflow.models.chat_model import NO_OPTIONS, ChatModel, ModelOptions, ModelRequest
+from graphflow.models.chat_model import (
+    NO_OPTIONS,
+    ChatModel,
+    ModelOptions,
+    ModelRequest,
+    checked_options,
+)
 from graphflow.runtime.context import Context
 from graphflow.runtime.functions import Function
 from graphflow.runtime.step import Step
 from graphflow.tools.tool import Tool, by_name
 from graphflow.tools.wording import Language, Languages, checked_language
-from graphflow.typecheck import union
+from graphflow.typecheck import signature_of, union
 from graphflow.values.codec import Codec, codec_for
 
 Instruction = str | Callable[[Context], str | Awaitable[str]]
@@ -62,8 +69,13 @@ class ChatModelAgent(BuiltInAgent[Out_co]):
         language: Language | None = None,
     ) -> None:
         super().__init__(name=name, description=description, output_key=output_key)
+        if not (isinstance(tools, Iterable) and isinstance(handlers, Iterable)):
+            odd = handlers if isinstance(tools, Iterable) else tools
+            raise DefinitionError(f"tools= and handlers= each take a list, not {odd!r}.")
         handlers = list(handlers)
-        _check(model, handlers, max_iterations, on_max_iterations)
+        _check(model, handlers, on_max_iterations)
+        check_counts(max_iterations=max_iterations)
+        check_counts(0, max_output_retries=max_output_retries)
         typed = output_type is not str
         answer = TypedArguments(FINAL_ANSWER, output_type, "output_type") if typed else None
         added = [each for handler in handlers for each in handler.tools]
@@ -71,7 +83,7 @@ class ChatModelAgent(BuiltInAgent[Out_co]):
         may_be_none = typed and on_max_iterations == "return"
         setup = Setup(
             model=model,
-            options=options,
+            options=checked_options(options),
             tools=list(by_name([*tools, *added]).values()),
             hooks={phase: hooks_of(handlers, method) for phase, method in PHASES.items()},
             model_wrappers=wrappers(handlers, "wrap_model"),
@@ -154,8 +166,10 @@ class _Instruct(Function):
     strict = False
 
     def __init__(self, fn: Callable[..., Any]) -> None:
-        if not callable(fn):
-            raise DefinitionError(f"instruction= takes text or a function, not {fn!r}.")
+        if not callable(fn) or not signature_of(fn).parameters:
+            raise DefinitionError(
+                f"instruction= takes text or a function of the Context, not {fn!r}."
+            )
         super().__init__(fn, "hook", context=True)
 
     async def text(self, parent: Step) -> str:
@@ -169,7 +183,7 @@ class _Instruct(Function):
         return text
 
 
-def _check(model: object, handlers: list[Handler], limit: int, at_the_limit: str) -> None:
+def _check(model: object, handlers: list[Handler], at_the_limit: str) -> None:
     if not isinstance(model, ChatModel):
         raise DefinitionError(f"model= takes a ChatModel, such as OpenAIChatModel, not {model!r}.")
     for handler in handlers:
@@ -177,7 +191,5 @@ def _check(model: object, handlers: list[Handler], limit: int, at_the_limit: str
             raise DefinitionError(
                 f"handlers= takes Handler instances, not {handler!r}. Observers go in callbacks=."
             )
-    if limit < 1:
-        raise DefinitionError("max_iterations must be at least 1.")
     if at_the_limit not in get_args(AtTheLimit):
         raise DefinitionError(f'on_max_iterations is "raise" or "return", not {at_the_limit!r}.')

@@ -22,6 +22,7 @@ from graphflow.tools.tool import Tool, by_name
 from graphflow.values.codec import Codec
 
 GROUP = Gather()
+_ATTRIBUTES = {*AgentState.__annotations__}
 
 PHASES = {
     "before_agent": "before_agent",
@@ -66,6 +67,7 @@ class Hook(Work[Workspace, Changes | None]):
     async def perform(self, step: Step, workspace: Workspace, /) -> Changes | None:
         draft = workspace.draft()
         await self.call(step, draft)
+        self._refuse_lost_changes(workspace.state, draft)
         changes = changes_between(workspace.state, draft, workspace.known, workspace.outputs)
         workspace.drafted = draft.messages
         workspace.unsaved |= workspace.data.save(step) or bool(changes)
@@ -75,6 +77,16 @@ class Hook(Work[Workspace, Changes | None]):
         """Let the hook change `draft`."""
         caller = Caller(step, strict=False)
         await caller.supervise(self._call(Context(caller), draft))
+
+    def _refuse_lost_changes(self, state: AgentState, draft: AgentState) -> None:
+        if not _ATTRIBUTES.issuperset(vars(draft)) or draft.data is not state.data:
+            name = min(vars(draft).keys() - _ATTRIBUTES, default="data")
+            fix = "Keep a run's own values in state.data[key]."
+        elif draft.output is not state.output and not draft.stop_reason:
+            name, fix = "output", "To end the agent, call state.finish(output, stop_reason=...)."
+        else:
+            return
+        raise UsageError(f"{self.name} assigned state.{name}, which would be lost. {fix}")
 
     async def _call(self, ctx: Context, draft: AgentState) -> None:
         result: Any = await resolved(self.method and self.method(ctx, draft))

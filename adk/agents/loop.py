@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from adk.agents.answer import ANSWER_AGAIN, EXIT, FINAL_ANSWER
 from adk.agents.data import RunData
 from adk.agents.hooks import GROUP, Workspace, run_phase
-from adk.agents.model_step import Reply
+from adk.agents.model_step import Reply, Shown
 from adk.agents.pairing import PairedView
 from adk.agents.report import Report, Transcript
 from adk.agents.state import AgentState
@@ -44,6 +44,8 @@ class Loop:
         self.offer = _Offer("", [])
         self.results: list[Message | None] = []
         self.turn = self.bad_answers = 0
+        self.own_ending = ""
+        """The stop reason, if it was the loop that ended the agent and no hook."""
 
     async def run(self, given: list[Message]) -> Any:
         """Return the output. The step gets a report, however this ends."""
@@ -142,7 +144,7 @@ class Loop:
             return
         good = [result for result in direct if not result.is_error]
         if good and good[-1].name in self.setup.handoffs:
-            self.state.finish(good[-1].text, stop_reason=good[-1].name)
+            self._finish(good[-1].text, good[-1].name)
         elif good:
             reasons = {FINAL_ANSWER: "completed", EXIT: "exit"}
             self._answer(good[-1].text, reasons.get(good[-1].name, "return_directly"))
@@ -157,7 +159,11 @@ class Loop:
             id = f"{self.step.key[:12]}-{self.turn}"
             self.state.messages += (Message.user(ANSWER_AGAIN(reason=reason), id=id),)
         else:
-            self.state.finish(output, stop_reason=stop_reason)
+            self._finish(output, stop_reason)
+
+    def _finish(self, output: Any, stop_reason: str) -> None:
+        self.state.finish(output, stop_reason=stop_reason)
+        self.own_ending = stop_reason
 
     def _count_bad_answer(self, reason: str) -> None:
         self.bad_answers += 1
@@ -175,7 +181,7 @@ class Loop:
             )
         texts = (each.text for each in reversed(self.state.messages) if each.role == "assistant")
         output = None if self.setup.answer else next(texts, "")
-        self.state.finish(output, stop_reason="max_iterations")
+        self._finish(output, "max_iterations")
 
     async def _conclude(self) -> None:
         """Run the last hooks, and keep the output and the last message in step with each other."""
@@ -188,10 +194,18 @@ class Loop:
             state.messages = [*state.messages[:-1], replace(last, text=as_text(state.output))]
         elif _is_answer(last) and new_last and not new_output and not self.setup.answer:
             state.output = last.text
-        elif state.stop_reason not in _MODELS_OWN and last.text != as_text(state.output):
-            said = Message.assistant(as_text(state.output), id=f"{self.step.key[:12]}-end")
-            state.messages += (said,)
         self._correct(before)
+        if state.stop_reason != self.own_ending:
+            self._say(as_text(state.output))
+
+    def _say(self, text: str) -> None:
+        """Put the output that a hook has set in the history and the stream, as a reply would be."""
+        last = _last_of(self.state.messages)
+        if last.text != text or last.role == "user":
+            said = Message.assistant(text, id=f"{self.step.key[:12]}-end")
+            self.state.messages += (said,)
+            if self.step.run.events is not None:
+                Shown(self.step.run.events, f"{self.step.address}/after_agent", said, None)
 
     def _correct(self, before: History) -> None:
         if self.reply.shown is not None:
@@ -214,9 +228,6 @@ class Loop:
         """Whether the journal has another turn, which stands even if limits have changed since."""
         ahead = self.step.unreached or ()
         return any(segment(name, self.turn + 1) in ahead for name in ("before_model", "model"))
-
-
-_MODELS_OWN = {"completed", "length", "content_filter", "return_directly", "exit", "max_iterations"}
 
 
 def _last_of(history: History) -> Message:

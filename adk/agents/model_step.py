@@ -17,6 +17,7 @@ from graphflow.messages.message import Message, new_id
 from graphflow.models.call import Attempt, ModelWork
 from graphflow.models.chat_model import ChatModel, ModelRequest
 from graphflow.runtime import events
+from graphflow.runtime.observers import CallbackHandler, StepInfo
 from graphflow.runtime.run import EventFeed
 from graphflow.runtime.signals import Paused
 from graphflow.runtime.step import Step
@@ -79,6 +80,9 @@ class Reply(Work[ModelRequest, Message]):
         self._attempts += 1
         work = Try(request.model, self._attempts, silent=self._held)
         step = parent.child("attempt", work)
+        if self._held and (feed := step.run.events) is not None:
+            observers = (_Withholding(feed) if o is feed else o for o in step.scope.observers)
+            step.scope = replace(step.scope, observers=tuple(observers))
         self._standing[work.attempt] = step, None
         try:
             reply: Message = await step.execute(request)
@@ -113,17 +117,17 @@ class Reply(Work[ModelRequest, Message]):
         kept = None if self._held else kept
         self._discard([each for each in texts if each is not kept])
         self.shown = Shown(feed, step.address, reply, kept.id if kept else None)
-        feed.emit(events.ModelReplied, step.address, reply)
 
 
 class Shown:
-    """The latest reply, as the run's listeners have seen it."""
+    """Announces a reply, and its text unless an attempt has streamed that."""
 
     def __init__(
         self, feed: EventFeed, address: str, reply: Message, attempt_id: str | None
     ) -> None:
         self._feed, self._address, self._reply = feed, address, reply
         self._attempt_id = attempt_id or self._send(reply)
+        feed.emit(events.ModelReplied, address, reply)
 
     def correct(self, before: History, after: History) -> None:
         """If hooks have changed or dropped the reply, take it back and send what stands instead."""
@@ -150,22 +154,27 @@ class Try(ModelWork):
         if not isinstance(model, ChatModel):
             raise InvalidValueError(f"request.model must be a ChatModel, not {model!r}.")
         self.model, self.name = model, model.name
-        self.attempt = _Silent() if silent else Attempt()
+        self.attempt = Attempt(silent=silent)
         self.details = {"provider": model.provider, "attempt": number}
 
     def perform(self, step: Step, request: ModelRequest, /) -> Any:
         return self.attempt.make(step, self.model, request)
 
 
-class _Silent(Attempt):
-    async def make(self, step: Step, model: ChatModel, request: ModelRequest) -> Message:
-        reply = await model.generate(request)
-        if reply.usage is not None:
-            step.spend(reply.usage)
-        return as_reply(reply)
+class _Withholding(CallbackHandler):
+    """Stands in for a run's feed, and reports a step without its output."""
 
-    def discard(self, step: Step) -> None:
-        pass
+    def __init__(self, feed: EventFeed) -> None:
+        self._feed = feed
+
+    def on_start(self, info: StepInfo, input: Any) -> None:
+        self._feed.on_start(info, input)
+
+    def on_end(self, info: StepInfo, output: Any, token: Any) -> None:
+        self._feed.on_end(info, None, token)
+
+    def on_error(self, info: StepInfo, error: BaseException, token: Any) -> None:
+        self._feed.on_error(info, error, token)
 
 
 def _has_a_stored_reply(step: Step) -> bool:

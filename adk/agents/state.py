@@ -24,8 +24,10 @@ class AgentState:
     """Why the agent ends, once that is known."""
     usage: Usage = Usage()
     """The tokens that the agent had paid for as the hook started, children included."""
-    _condensed = False
-    _rewritten_to = 0
+    _messages: History
+    _meter: Meter
+    _condensed: bool = False
+    _rewritten_to: int = 0
     _stopwatch: Callable[[], float]
 
     def __init__(

@@ -1,12 +1,13 @@
 """An agent's tool calls: each a step whose result is the message for the model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 from adk.agents.data import RunData
 from adk.agents.handler import ToolRequest
 from adk.agents.wrapping import Wrapper, through
+from graphflow.errors import InvalidValueError
 from graphflow.messages.message import Message, ToolCall
 from graphflow.runtime import events
 from graphflow.runtime.step import Step
@@ -67,7 +68,7 @@ class Result(Work[ToolCall, Message]):
         request = ToolRequest(
             call.name, call.arguments, call_id=call.id, tool=tool, data=self._data
         )
-        return await through(step, self._wrappers, run, request, partial(result_message, call))
+        return await through(step, self._wrappers, run, request, partial(_as_result, call))
 
     async def _run(self, parent: Step, call: ToolCall) -> Message:
         work = Execution(find_tool(self._tools, call, self._finish_reason), call)
@@ -83,3 +84,14 @@ class Result(Work[ToolCall, Message]):
             raise
         self._ran = message
         return message
+
+
+def _as_result(call: ToolCall, value: object) -> Message:
+    if isinstance(value, Message) or not (value is None or isinstance(value, Coroutine)):
+        return result_message(call, value)
+    if value is not None:
+        value.close()
+    raise InvalidValueError(
+        f"A wrap_tool hook returned {'None' if value is None else 'a coroutine'}. "
+        "Return `await call(request)`, or a result for the model."
+    )

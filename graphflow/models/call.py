@@ -25,15 +25,15 @@ def options_at(step: Step, options: ModelOptions = NO_OPTIONS) -> ModelOptions:
 
 
 class Attempt:
-    """One request to one model. Its chunks are events that carry its id."""
+    """One request to one model. Its chunks are events that carry its id, unless it is silent."""
 
-    def __init__(self) -> None:
-        self.id = new_id()
+    def __init__(self, *, silent: bool = False) -> None:
+        self.id, self._silent = new_id(), silent
         self.chunks: list[Message] = []
 
     async def make(self, step: Step, model: ChatModel, request: ModelRequest) -> Message:
         """Ask the model. The reply is streamed if anything is there to read it."""
-        if step.run.events is None and step.sink is None:
+        if self._silent or (step.run.events is None and step.sink is None):
             reply = await model.generate(request)
         else:
             await pour(step, self._read(step, model, request), keep=False)
@@ -48,7 +48,7 @@ class Attempt:
 
     def discard(self, step: Step) -> None:
         """Tell the run's listeners to forget what this attempt said."""
-        if step.run.events is not None:
+        if step.run.events is not None and not self._silent:
             step.run.events.emit(events.AttemptDiscarded, step.address, self.id)
 
     async def _read(

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, Mapping, MutableMapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
+from graphflow.errors import DefinitionError
 from graphflow.messages.message import Message
 from graphflow.runtime.work import Component, Work
 
@@ -51,6 +52,15 @@ class ModelOptions:
 
 
 NO_OPTIONS = ModelOptions()
+
+
+def checked_options(options: object) -> ModelOptions:
+    """Refuse anything else, such as a dict, where it is given and not at the first call."""
+    if not isinstance(options, ModelOptions):
+        raise DefinitionError(
+            f"options= takes a ModelOptions(temperature=...), not a {type(options).__name__}."
+        )
+    return options
 
 
 @dataclass(frozen=True, slots=True)

@@ -85,6 +85,33 @@ class RedactAtTheEnd(Handler):
         state.output = "***"
 
 
+class Knows(Handler):
+    async def before_agent(self, ctx, state):
+        state.finish("known already", stop_reason="completed")
+
+
+class Holds(Shout):
+    holds_replies = True
+
+
+async def test_an_output_that_a_hook_sets_is_said_like_a_reply():
+    runner = Runner(ChatModelAgent(model=ScriptedModel([]), handlers=[Knows()]))
+    events, _ = await events_of(runner.stream("go", conversation_id="c"))
+    assert on_screen(events) == "known already"
+    assert [each.message.text for each in events if each.kind == "reply"] == ["known already"]
+    assert [each.text for each in await runner.messages("c")] == ["go", "known already"]
+
+
+async def test_no_event_shows_a_held_reply_as_the_model_gave_it():
+    model = ScriptedModel([BrokenStream("secret"), "secret"])
+    runner = Runner(ChatModelAgent(model=model, handlers=[Holds(), Retry(initial_delay=0)]))
+    events, _ = await events_of(runner.stream("go"))
+    assert on_screen(events) == "SECRET"
+    assert not any("secret" in event.to_json() for event in events)
+    attempts = [event.kind for event in events if "/attempt" in event.address]
+    assert attempts == ["step_started", "step_failed", "step_started", "step_finished"]
+
+
 @pytest.mark.parametrize(
     ("handler", "script"),
     [
