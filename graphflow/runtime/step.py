@@ -56,6 +56,7 @@ class Step:
     """Its result is its last child's, so it can do without a record of its own."""
     report: Any = None
     """What its work wants a Runner to know, whichever way the step ends."""
+    _undo: tuple[str, Data] | None = None
 
     def __init__(
         self, run: Run, parent: "Step | None", address: str, work: Work[Any, Any], scope: Scope
@@ -129,6 +130,8 @@ class Step:
         except UnstorableValueError as error:
             if self.passes_on:
                 return
+            if self._undo is not None and self.updated == run.updates.version:
+                self.update(*self._undo)  # A resume makes the update again.
             error.add_note(f"{_NOTE}{self.address!r}.")
             raise Abort(error) from None
 
@@ -166,6 +169,7 @@ class Step:
         updates = self.run.updates
         if not self.run.checking and (delta := diff(updates.latest(key), data)):
             self.write("update", cell=key, delta=delta)
+            self._undo = key, updates.latest(key)
             updates.apply(key, delta)
         self.see(updates.version)
 

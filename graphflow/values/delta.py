@@ -9,6 +9,7 @@ A delta is one of:
 """
 
 import json
+import marshal
 from typing import Any
 
 Data = Any
@@ -52,8 +53,12 @@ def patch(old: Data, delta: Delta) -> Data:
 
 
 def _identical(old: Data, new: Data) -> bool:
-    # To `==`, 1, 1.0 and True are alike, and so are dicts in any order. Their texts differ.
-    return old is new or (old == new and (type(old) is str or to_text(old) == to_text(new)))
+    # To `==`, 1, 1.0 and True are alike, and so are dicts in any order. Their bytes differ.
+    return old is new or (old == new and (type(old) is str or _bytes(old) == _bytes(new)))
+
+
+def _bytes(data: Data) -> bytes:
+    return marshal.dumps(data, 2)  # Far quicker than JSON. Later versions depend on identity.
 
 
 def _diff_lists(old: list[Data], new: list[Data]) -> Delta:

@@ -148,9 +148,10 @@ def clerk(**options):
 
 
 def nested_agents():
-    inner = Chain(str).then(clerk()).compile().as_tool(name="desk", description="Ask the desk.")
+    payer = agent("clerk", [tool_call("pay")], tools=[pay])
+    inner = Chain(str).then(payer).compile().as_tool(name="desk", description="Ask the desk.")
     calls = [tool_call("clerk", {"request": "a"}), tool_call("desk", {"input": "b"})]
-    return agent("boss", calls, tools=[clerk().as_tool(), inner])
+    return agent("boss", calls, tools=[payer.as_tool(), inner])
 
 
 CLERK = "paid 2 Error: KeyError: 1 paid"
@@ -161,5 +162,5 @@ PROGRAMS = {
     "function": (function, 4, [[1, 2, 3], True, "KeyError: 4", 4, 1, [4], 1, 50]),
     "approvals": (clerk(), "go", CLERK),
     "handlers": (clerk(handlers=[Counting()]), "go", "[paid] [2] Error: KeyError: 1 [paid] 3 3"),
-    "nested agents": (nested_agents(), "go", f"{CLERK} {CLERK}"),
+    "nested agents": (nested_agents(), "go", "paid paid"),
 }

@@ -1,5 +1,6 @@
 """A journal grows with what is new."""
 
+import cProfile
 import random
 from dataclasses import dataclass, field
 
@@ -41,6 +42,18 @@ async def test_an_agents_turns_take_little_more_room_than_their_content(tmp_path
     small = await on_disk(tmp_path / "200", 200)
     assert small <= 400_000
     assert await on_disk(tmp_path / "2000", 2000) <= 10 * small
+
+
+async def test_the_work_of_a_resume_grows_no_faster_than_the_run():
+    async def calls(turns):
+        runner = Runner(reader(turns))
+        paused = await runner.run("go")
+        with cProfile.Profile() as profile:
+            await answer(runner, paused, True)
+        return sum(entry.callcount for entry in profile.getstats())
+
+    await calls(1)  # Loads what is imported on first use.
+    assert await calls(200) <= 10 * await calls(20)
 
 
 @dataclass

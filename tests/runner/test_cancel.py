@@ -7,7 +7,7 @@ import pytest
 
 from adk import ChatModelAgent, Completed, Rerun
 from callbacks import CallbackHandler
-from graphflow import Context, InvalidValueError, tool
+from graphflow import Context, InvalidValueError, RetryPolicy, tool
 from graphflow.testing import ScriptedModel, tool_call
 from tests.agents.support import in_order, only
 from tests.runner.support import Gate, Ledger, answer, asking, echo, held
@@ -58,8 +58,8 @@ async def test_outside_an_agent_the_running_steps_finish(make_runner):
     assert [step.address for step in await runner.history("a")] == ["job/first", "job/slow"]
 
 
-def paying(ledger, gate):
-    @tool(idempotent=False)
+def paying(ledger, gate, **policies):
+    @tool(idempotent=False, **policies)
     async def pay(ctx: Context) -> str:
         ledger.append("paid")
         await gate.hold()
@@ -93,6 +93,11 @@ async def test_a_tool_that_was_cut_off_is_for_a_person(make_runner, verdict, out
     paused = await runner.resume("a")
     assert (only(paused).kind, only(paused).info.tool) == ("unknown_outcome", "pay")
     assert ((await answer(runner, paused, verdict)).output, len(ledger)) == (output, times)
+
+
+async def test_a_tool_that_timed_out_is_not_retried_by_itself(make_runner):
+    job = paying(ledger := Ledger(), Gate(), timeout=0.01, retry=RetryPolicy())
+    assert (only(await make_runner(job).run()).kind, ledger) == ("unknown_outcome", ["paid"])
 
 
 async def test_a_paused_run_is_cancelled_at_once_and_an_ended_one_not_at_all(make_runner):

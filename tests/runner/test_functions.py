@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from graphflow import Context, RetryPolicy, StepError, UsageError
-from tests.runner.support import Ledger
+from graphflow import Chain, Context, RetryPolicy, StepError, UnstorableValueError, UsageError
+from tests.runner.support import Ledger, echo
 
 
 @dataclass
@@ -119,6 +119,22 @@ async def test_updates_side_by_side_lose_none(make_runner):
         return sorted(ctx.state.lines)
 
     assert await finish(make_runner(job)) == list("abcdef")
+
+
+async def test_an_update_whose_step_could_not_be_stored_is_taken_back(make_runner):
+    results = ["fine", object()]
+
+    def post(value, notes):
+        notes.lines.append("once")
+        return results.pop()
+
+    async def lines(ctx: Context, value) -> list[str]:
+        return ctx.state.lines
+
+    runner = make_runner(Chain(str, state=Notes).then(echo, post=post).then(lines).compile())
+    with pytest.raises(UnstorableValueError):
+        await runner.run("go", checkpoint_id="a")
+    assert (await runner.resume("a")).output == ["once"]
 
 
 async def test_a_change_to_a_snapshot_is_refused_not_lost(make_runner):

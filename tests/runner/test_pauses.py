@@ -164,7 +164,7 @@ async def test_a_streaming_tool_pauses_twice_and_keeps_its_input(make_runner):
     assert (texts(done.messages, "tool"), ledger) == (["t1-t2!"], ["t1", "t2"])
 
 
-async def test_a_failed_sibling_and_provider_data_do_not_keep_a_run_from_pausing(make_runner):
+async def test_a_failed_sibling_does_not_keep_a_run_from_pausing(make_runner):
     class Odd(Exception):
         def __init__(self):
             super().__init__(object(), "\ud800")
