@@ -1,13 +1,12 @@
 """Typed, durable pipelines for language models."""
 
 from graphflow.compiler.problems import CompileError, Problem
-from graphflow.compose.builder import Node
+from graphflow.compose.builder import END, START, Node
 from graphflow.compose.chain import Chain
 from graphflow.compose.each import for_each
 from graphflow.compose.graph import Graph
-from graphflow.compose.options import END, START
 from graphflow.compose.runnable import Runnable
-from graphflow.compose.workflow import Workflow
+from graphflow.compose.workflow import Workflow, WorkflowNode
 from graphflow.errors import (
     DefinitionError,
     GraphflowError,
@@ -53,6 +52,7 @@ __all__ = [
     "Usage",
     "UsageError",
     "Workflow",
+    "WorkflowNode",
     "concat_messages",
     "for_each",
     "register_type",

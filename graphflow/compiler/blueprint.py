@@ -12,7 +12,7 @@ INFERRED: Any = object()
 """The type of a node that takes whatever flows in."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Input:
     """Data for a Workflow node, or for its field at the dotted path `target`."""
 
@@ -57,7 +57,7 @@ class Blueprint:
     links: Sequence[Link]
     state: Callable[[], Any] | None
     outer_state: Any
-    is_workflow: bool = False
+    is_workflow: bool
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -65,7 +65,7 @@ class Settings:
     """The arguments of `compile()`."""
 
     site: Site
-    strict: bool = False
-    max_steps: int = 10_000
-    interrupt_before: Sequence[str] = ()
-    interrupt_after: Sequence[str] = ()
+    strict: bool
+    max_steps: int
+    interrupt_before: Sequence[str]
+    interrupt_after: Sequence[str]

@@ -10,7 +10,7 @@ from graphflow.compiler.demand import Demands
 from graphflow.compiler.dicts import has_typed_dict
 from graphflow.compiler.flow import Flow, check
 from graphflow.compiler.nodes import Lowering, Surroundings
-from graphflow.compiler.parts import prepare
+from graphflow.compiler.parts import Parts, prepare
 from graphflow.compiler.problems import Report
 from graphflow.compiler.routes import Router
 from graphflow.compiler.shape import Shape
@@ -18,8 +18,9 @@ from graphflow.compiler.shape.wiring import END, START
 from graphflow.compiler.state import check_state, state_type_of
 from graphflow.compiler.structure import Structure
 from graphflow.errors import DefinitionError
+from graphflow.hints import check_count
 from graphflow.runtime.address import escape
-from graphflow.scheduler.graph_work import GraphWork
+from graphflow.scheduler.graph_work import MAX_NESTING, GraphWork
 from graphflow.scheduler.plan import Branch, Edge, Node, Plan
 from graphflow.scheduler.stages import CHUNKS, Call
 from graphflow.scheduler.works import Route
@@ -31,8 +32,7 @@ def compile_blueprint(blueprint: Blueprint, settings: Settings) -> GraphWork:
     """Check a blueprint, and lower it to a plan. Raises CompileError."""
     if not isinstance(blueprint.name, str) or not blueprint.name:
         raise DefinitionError(f"name= takes some text, not {blueprint.name!r}.")
-    if not isinstance(settings.max_steps, int) or settings.max_steps < 1:
-        raise DefinitionError("max_steps= must be a whole number, and at least 1.")
+    check_count("max_steps", settings.max_steps, optional=False)
     report = Report(strict=settings.strict)
     structure = Structure(blueprint, settings, report)
     parts = [prepare(vertex.spec, report) for vertex in structure.vertices]
@@ -42,6 +42,7 @@ def compile_blueprint(blueprint: Blueprint, settings: Settings) -> GraphWork:
     demands = Demands(structure, parts)
     lowered = _lower(Surroundings(structure, parts, demands, {}, report))
     _connect(structure, lowered, report)
+    nesting = _nesting(structure, parts, report)
     report.raise_if_any(blueprint.name)
 
     nodes = [lowered[vertex.index].node for vertex in structure.vertices]
@@ -59,6 +60,7 @@ def compile_blueprint(blueprint: Blueprint, settings: Settings) -> GraphWork:
     )
     subject = f"{blueprint.name!r} cannot take this input"
     work = GraphWork(blueprint.name, plan, check(nodes[START].input_type, subject))
+    work.nesting = nesting
     work.streams = any("output" in demand for demand in streamed)
     # If anything in it needs the whole input, the graph around it knows best how to join that.
     work.takes_stream = demands.of_output[START] == CHUNKS
@@ -67,6 +69,19 @@ def compile_blueprint(blueprint: Blueprint, settings: Settings) -> GraphWork:
     elif state_type is not None:
         work.state_type = state_type
     return work
+
+
+def _nesting(structure: Structure, parts: Sequence[Parts], report: Report) -> int:
+    """How many graphs lie one within another in this one, itself included."""
+    deepest = 0
+    for vertex, each in zip(structure.vertices, parts, strict=True):
+        if each.layers and type(inner := each.layers[-1]) is GraphWork:
+            deepest = max(deepest, inner.nesting)
+            if inner.nesting >= MAX_NESTING:
+                message = f"The graphs in {vertex.name!r} are nested too deeply."
+                hint = f"Graphs may nest at most {MAX_NESTING} deep: put some of them side by side."
+                report.add("too-deep", vertex.spec.site, message, hint, [vertex.name])
+    return deepest + 1
 
 
 def _lower(around: Surroundings) -> dict[int, Lowering]:
@@ -83,7 +98,9 @@ def _lower(around: Surroundings) -> dict[int, Lowering]:
         changed: set[int] = set()
         for vertex in structure.in_order:
             index = vertex.index
-            read_early.update(source for source in vertex.sources if source not in lowered)
+            for source in vertex.sources:
+                if source not in lowered:
+                    read_early.add(source)
             lowered[index] = Lowering(vertex, this_pass)
             output = Any if index in unsettled else lowered[index].node.output_type
             if index in read_early and (index not in outputs or outputs[index] != output):

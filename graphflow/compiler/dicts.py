@@ -9,7 +9,7 @@ from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
-from graphflow.compiler.problems import closest
+from graphflow.hints import closest
 from graphflow.typecheck import (
     Field,
     Fit,

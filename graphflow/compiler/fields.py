@@ -6,8 +6,8 @@ from typing import Any, Never
 
 from graphflow.compiler.dicts import keys_of
 from graphflow.compiler.flow import Flow
-from graphflow.compiler.problems import suggest
 from graphflow.errors import InvalidValueError
+from graphflow.hints import suggest
 from graphflow.scheduler.joins import ABSENT, Path
 from graphflow.scheduler.stages import Convert
 from graphflow.typecheck import (

@@ -8,7 +8,9 @@ from typing import Any, Never
 from graphflow.compiler.dicts import as_plain_dict, has_typed_dict, is_made, judge
 from graphflow.compiler.problems import Report, Site
 from graphflow.errors import InvalidValueError
+from graphflow.messages.message import Message
 from graphflow.runtime.streams import Converted, ConvertedWhole
+from graphflow.runtime.work import Work
 from graphflow.scheduler.stages import Convert, Stage
 from graphflow.typecheck import (
     Fit,
@@ -17,6 +19,7 @@ from graphflow.typecheck import (
     describe,
     fields_of,
     is_generic,
+    members,
     misfit,
     substitute,
 )
@@ -51,6 +54,12 @@ class Flow:
         self.stages.append(check(substitute(wanted, {}), subject, self.type, by_chunk=by_chunk))
         return True
 
+    def consult(self, work: Work[Any, Any], taker: str) -> None:
+        """Refuse a type that fits, but that the work says it cannot use."""
+        if self.type is not Never and (reason := work.input_problem(self.type)):
+            message = f"{taker} cannot use what {self.giver} gives."
+            self.report.add("unfit-input", self.site, message, reason, self.nodes, [self.type])
+
     def doubt(self, message: str, types: tuple[Any, ...]) -> None:
         """Note that only a look at each value can tell. A strict compile refuses that."""
         self.checked = True
@@ -78,6 +87,10 @@ def _checked(wanted: Any, subject: str, source: Any, value: Any) -> Any:
 def _hint(source: Any, wanted: Any) -> str:
     if is_made(source) and fields_of(wanted) is not None and not has_typed_dict(wanted):
         return f"Build the {describe(wanted)} with merge=, with into=, or in a Workflow."
+    if source is Message:
+        return "Take the Message and read its .text, or put a MessageParser(the type) between them."
+    if Message in members(wanted):
+        return "Put a ChatPrompt between them, to make messages of it."
     if class_of(wanted) is Iterator:
         return "To read a stream chunk by chunk, take an AsyncIterator in an async function."
     return "Correct one of the two annotations, or put a node that converts between them."

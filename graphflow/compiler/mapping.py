@@ -12,9 +12,10 @@ from graphflow.compiler.dicts import keys_of, made_dict
 from graphflow.compiler.fields import read, refuse_field, value_type_of
 from graphflow.compiler.flow import Flow
 from graphflow.compiler.parts import plain
-from graphflow.compiler.problems import Code, Report, Site, closest, listed
+from graphflow.compiler.problems import Code, Report, Site
 from graphflow.compiler.structure import Structure, Vertex
 from graphflow.errors import DefinitionError, InvalidValueError
+from graphflow.hints import closest, listed
 from graphflow.scheduler.joins import Assemble, Path, Piece
 from graphflow.scheduler.plan import Reading
 from graphflow.scheduler.stages import Convert
@@ -139,6 +140,8 @@ class Assembly:
 
     def _refuse_conflicts(self) -> None:
         for path, inputs in self._at.items():
+            if len(inputs) == 1 and not self._beneath.get(path):
+                continue
             for count, given in enumerate(inputs):
                 rivals = (*inputs[:count], *self._beneath.get(path, ()))
                 rival = next((each for each in rivals if not self._exclusive(given, each)), None)

@@ -6,9 +6,10 @@ from typing import Any, Never
 from graphflow.compiler.dicts import keys_of, made_dict
 from graphflow.compiler.flow import Flow
 from graphflow.compiler.parts import Plain
-from graphflow.compiler.problems import Report, listed
+from graphflow.compiler.problems import Report
 from graphflow.compiler.structure import Structure, Vertex
-from graphflow.scheduler.joins import Merge, MergeByKey
+from graphflow.hints import listed
+from graphflow.scheduler.joins import MergeByKey, Wholes
 from graphflow.scheduler.stages import Convert
 from graphflow.typecheck import Field, Fit, arguments_as, describe, fits, members, substitute, union
 from graphflow.typecheck.fields import extra_items
@@ -35,7 +36,7 @@ class Merging:
         flow.type = made_dict(fields)
         bindings = flow.bindings(merge.takes[0])
         flow.require(merge.takes[0], f"{merge.name}()")
-        flow.stages[:] = [Merge(dict), *flow.stages, Convert(merge.fn)]
+        flow.stages[:] = [Wholes(), *flow.stages, Convert(merge.fn)]
         flow.giver = f"{merge.name}(), the merge of {self._vertex.name!r},"
         flow.type = substitute(merge.returns, bindings)
         return flow

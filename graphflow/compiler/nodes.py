@@ -16,23 +16,15 @@ from graphflow.compiler.fields import read
 from graphflow.compiler.flow import Flow
 from graphflow.compiler.mapping import Assembly
 from graphflow.compiler.merging import Merging
-from graphflow.compiler.options import check_concat, check_fallback
 from graphflow.compiler.parts import Parts, specialise
+from graphflow.compiler.policies import check_concat, fit_fallbacks
 from graphflow.compiler.problems import Report
 from graphflow.compiler.structure import Structure, Vertex
 from graphflow.runtime.address import escape
 from graphflow.runtime.streams import Wrapped
 from graphflow.runtime.work import Work
 from graphflow.scheduler.plan import Edge, Node
-from graphflow.scheduler.stages import (
-    WHOLE,
-    Call,
-    Convert,
-    Drain,
-    Gate,
-    Keep,
-    Stage,
-)
+from graphflow.scheduler.stages import WHOLE, Call, Convert, Drain, Gate, Keep, Stage
 from graphflow.typecheck import Field, is_generic, substitute, union
 
 
@@ -57,6 +49,7 @@ class Lowering:
         self._first = first = parts.pre or parts.work or parts.post
         declared = vertex.spec.declared
         self._wanted = first.input_type if first else Any if declared is INFERRED else declared
+        self._reads_chunks = first is not None and first.takes_stream
         self._calls: list[Call] = []
         self.node = Node(vertex.index, vertex.name, around.structure.shape.loop_of(vertex.index))
         self.edges: dict[int, Edge] = {}
@@ -98,23 +91,15 @@ class Lowering:
             arrivals.append(([source.index for source in group], flow))
         return arrivals
 
-    @property
-    def _reads_chunks(self) -> bool:
-        return self._first is not None and self._first.takes_stream
-
     def _admit(self, flow: Flow) -> Flow:
         if self._parts.input_key is not None:
             read(flow, (self._parts.input_key,))
+        title = self._title(self._first)
         if self._vertex.inputs is None:
-            flow.require(self._wanted, self._title(self._first), by_chunk=self._reads_chunks)
+            flow.require(self._wanted, title, by_chunk=self._reads_chunks)
         if self._first is not None:
-            self._consult(flow, self._first)
+            flow.consult(self._first, title)
         return flow
-
-    def _consult(self, flow: Flow, work: Work[Any, Any]) -> None:
-        if flow.type is not Never and (reason := work.input_problem(flow.type)):
-            message = f"{self._title(work)} cannot use what {flow.giver} gives."
-            flow.report.add("unfit-input", flow.site, message, reason, flow.nodes, [flow.type])
 
     def _own_stages(self, arriving: Any) -> list[Stage]:
         vertex, parts, node = self._vertex, self._parts, self.node
@@ -145,7 +130,7 @@ class Lowering:
         vertex, parts, title = self._vertex, self._parts, self._title(work)
         if work is not self._first:
             flow.require(work.input_type, title, by_chunk=work.takes_stream)
-            self._consult(flow, work)
+            flow.consult(work, title)
         is_main, is_last = work is parts.work, work is (parts.post or parts.work or parts.pre)
         name = escape(vertex.name) + ("" if is_main else ":pre" if work is parts.pre else ":post")
         bindings = flow.bindings(work.input_type)
@@ -159,15 +144,17 @@ class Lowering:
             work = specialise(work, bindings)
 
         demand = self._around.demands.of_output[vertex.index] if is_last else WHOLE
+        arriving, flow.giver, flow.type = flow.type, title, gives
+        if is_main and len(parts.layers) > 1:
+            work = fit_fallbacks(flow, work, arriving)
+        if is_main and parts.layers[-1].streams:
+            check_concat(flow, work, demand)
         observers = parts.observers if is_main else ()
         call = Call(name, work, demand, observers, gated=vertex.after and is_last)
         self._calls.append(call)
         flow.stages.append(call)
-        flow.giver, flow.type = title, gives
         if is_main:
             self.node.call = call
-            check_concat(flow, work, parts.concat, demand)
-            check_fallback(flow, work)
 
     def _add_edges(self, sources: Sequence[int], flow: Flow, order: Mapping[int, int]) -> None:
         vertex, around = self._vertex, self._around

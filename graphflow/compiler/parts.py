@@ -2,14 +2,16 @@
 
 import copy
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
+from types import FunctionType
 from typing import Any
 
-from graphflow.compiler.blueprint import PASS, NodeSpec
-from graphflow.compiler.problems import Report, suggest
+from graphflow.compiler.blueprint import INFERRED, PASS, NodeSpec
+from graphflow.compiler.problems import Report
 from graphflow.errors import DefinitionError
+from graphflow.hints import suggest
 from graphflow.runtime.fan_out import Each
 from graphflow.runtime.functions import as_work, name_of
 from graphflow.runtime.observers import CallbackHandler, checked
@@ -18,6 +20,8 @@ from graphflow.runtime.work import Component, Work
 from graphflow.scheduler.works import StateHandler
 from graphflow.typecheck import arguments_as, class_of, signature_of, substitute
 
+WRAPPERS = (Each, Guarded)
+"""The kinds of work that run another, which is their `work`."""
 _SHAPING = ("merge", "input_key", "output_key", "pre", "post")
 _RUNNING = ("inline", "concat", "callbacks", *Policies.__annotations__)
 
@@ -40,11 +44,12 @@ class Parts:
     pre: Work[Any, Any] | None = None
     post: Work[Any, Any] | None = None
     merge: Plain | None = None
-    concat: Plain | None = None
     input_key: str | None = None
     output_key: str | None = None
     observers: tuple[CallbackHandler, ...] = ()
-    broken: bool = field(default=False, kw_only=True)
+    broken: bool = False
+    layers: Sequence[Work[Any, Any]] = ()
+    """`work`, and each that it wraps in turn."""
 
 
 def prepare(spec: NodeSpec, report: Report) -> Parts:
@@ -83,7 +88,7 @@ def specialise(work: Work[Any, Any], bindings: Mapping[Any, Any]) -> Work[Any, A
     vars(work).pop("codec", None)
     work.input_type = substitute(work.input_type, bindings)
     work.output_type = substitute(work.output_type, bindings)
-    if isinstance(work, Each | Guarded):
+    if isinstance(work, WRAPPERS):
         work.work = specialise(work.work, bindings)
     return work
 
@@ -92,11 +97,14 @@ def node_work(action: Any, options: Mapping[str, Any], name: str | None = None) 
     """The work of a callable or component, under the options that say how it runs."""
     inline = options.get("inline", False)
     work = as_work(action, inline=inline)
-    if isinstance(action, Component):
-        work = copy.copy(work)  # It may be a node elsewhere too.
+    if type(action) is not FunctionType:
+        work = copy.copy(work)  # A component may be a node elsewhere too.
     if name is not None and work.kind == "node":
         work.name = name
+    if not options:
+        return work
     if (concat := options.get("concat")) is not None:
+        plain(concat, "concat=", "chunks")
         if not work.streams:
             raise DefinitionError(f"concat= joins chunks, but {work.name}() does not stream.")
         work.concat = concat
@@ -105,7 +113,7 @@ def node_work(action: Any, options: Mapping[str, Any], name: str | None = None) 
         for option, value in options.items()
         if option in Policies.__annotations__ and value is not None
     }
-    return guard(work, policies, partial(_fallback, work, inline)) if policies else work
+    return guard(work, policies, partial(as_work, inline=inline)) if policies else work
 
 
 def refuse_unknown(options: Mapping[str, Any], known: tuple[str, ...]) -> None:
@@ -119,7 +127,7 @@ def refuse_unknown(options: Mapping[str, Any], known: tuple[str, ...]) -> None:
 def _parts(spec: NodeSpec) -> Parts:
     options = spec.options
     parts = Parts()
-    if inspect.isroutine(spec.declared) or isinstance(spec.declared, Component | partial):
+    if spec.declared is not INFERRED and _is_action(spec.declared):
         raise DefinitionError(
             f"It takes a type, as in Chain(str), but was given {name_of(spec.declared)}. "
             "Add that as a node."
@@ -134,13 +142,14 @@ def _parts(spec: NodeSpec) -> Parts:
         parts.pre, parts.post = _handler(options, "pre"), _handler(options, "post")
         if options.get("merge") is not None:
             parts.merge = plain(options["merge"], "merge=", "values")
-        if options.get("concat") is not None:
-            parts.concat = plain(options["concat"], "concat=", "chunks")
         if not isinstance(callbacks := options.get("callbacks", ()), list | tuple):
             raise DefinitionError("callbacks= takes a list of handlers.")
         parts.observers = checked(callbacks)
     if spec.action is not PASS:
-        parts.work = node_work(spec.action, options, spec.name)
+        parts.work = work = node_work(spec.action, options, spec.name)
+        parts.layers = layers = [work]
+        while isinstance(work, WRAPPERS):
+            layers.append(work := work.work)
     return parts
 
 
@@ -153,5 +162,5 @@ def _handler(options: Mapping[str, Any], side: str) -> Work[Any, Any] | None:
     return work
 
 
-def _fallback(work: Work[Any, Any], inline: bool, action: Any) -> Work[Any, Any]:
-    return as_work(action, inline=inline)
+def _is_action(declared: Any) -> bool:
+    return inspect.isroutine(declared) or isinstance(declared, Component | partial)

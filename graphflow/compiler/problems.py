@@ -3,10 +3,11 @@
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from graphflow.errors import DefinitionError
+from graphflow.hints import closest as closest
+from graphflow.hints import listed as listed
 
 Code = Literal[
     "unknown-node",
@@ -37,19 +38,14 @@ Code = Literal[
 _MAX_SHOWN = 50
 
 
-class Site(NamedTuple):
-    """A line of the user's code."""
-
-    file: str
-    line: int
+Site = tuple[str, int]
+"""A file and a line of the user's code."""
 
 
 def calling_site() -> Site:
-    """The line that called into the builders."""
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("graphflow.compose."):
-        frame = frame.f_back
-    return Site(frame.f_code.co_filename, frame.f_lineno)
+    """The line that called the function which calls this."""
+    frame = sys._getframe(2)
+    return frame.f_code.co_filename, frame.f_lineno
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -110,8 +106,8 @@ class Report:
                 hint=hint,
                 nodes=tuple(nodes),
                 types=tuple(types),
-                file=site.file,
-                line=site.line,
+                file=site[0],
+                line=site[1],
             )
         )
 
@@ -120,25 +116,3 @@ class Report:
         if self.problems:
             distinct = {str(problem): problem for problem in self.problems}.values()
             raise CompileError(name, sorted(distinct, key=lambda each: (each.file, each.line)))
-
-
-def closest(name: object, known: Iterable[object]) -> str | None:
-    """The known name that was most likely meant."""
-    by_folded = {each.casefold(): each for each in known if isinstance(each, str)}
-    guesses = get_close_matches(str(name).casefold(), by_folded, n=1, cutoff=0.7)
-    return by_folded[guesses[0]] if guesses else None
-
-
-def suggest(name: object, known: Iterable[object], what: str) -> str:
-    """A hint for an unknown name. `what` introduces the known ones, as in "Its fields are"."""
-    known = list(known)
-    guess = closest(name, known)
-    return f"Did you mean {guess!r}?" if guess else f"{what} {listed(known)}."
-
-
-def listed(names: Iterable[object]) -> str:
-    """Names for a sentence, cut short if there are many."""
-    shown = [repr(name) for name in names]
-    if len(shown) > 9:
-        shown[8:] = [f"{len(shown) - 8} more"]
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]])) or "none"

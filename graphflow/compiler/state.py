@@ -1,14 +1,14 @@
 """A graph's state: whether it can be made and stored, and whether the nodes agree on it."""
 
-from collections.abc import Iterator
 from types import NoneType
 from typing import Any
 
 from graphflow.compiler.blueprint import Blueprint
 from graphflow.compiler.dicts import keys_of
 from graphflow.compiler.parts import Parts
-from graphflow.compiler.problems import Report, Site, listed
+from graphflow.compiler.problems import Report, Site
 from graphflow.compiler.structure import Vertex
+from graphflow.hints import listed
 from graphflow.runtime.functions import is_required
 from graphflow.runtime.policy import Guarded
 from graphflow.runtime.work import Work
@@ -76,11 +76,11 @@ def _is_wider(state_type: Any, wanted: Any) -> bool:
     )
 
 
-def _works_of(vertex: Vertex, parts: Parts) -> Iterator[tuple[Site, Work[Any, Any]]]:
-    fallback = parts.work.fallback if isinstance(parts.work, Guarded) else None
-    for work in (parts.pre, parts.work, fallback, parts.post):
-        if work is not None:
-            yield vertex.spec.site, work
+def _works_of(vertex: Vertex, parts: Parts) -> list[tuple[Site, Work[Any, Any]]]:
+    works = [parts.pre, parts.work, parts.post]
+    for wrapper in parts.layers[:-1]:
+        works.append(wrapper.fallback if isinstance(wrapper, Guarded) else None)
+    found = [(vertex.spec.site, work) for work in works if work]
     for router in vertex.routers:
-        if router.work is not None:
-            yield router.site, router.work
+        found += [(router.site, router.work)] if router.work else []
+    return found

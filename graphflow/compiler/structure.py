@@ -8,10 +8,11 @@ from typing import Any
 
 from graphflow.compiler.blueprint import PASS, Blueprint, Input, Link, NodeSpec, Settings
 from graphflow.compiler.certainty import Certainty
-from graphflow.compiler.problems import Report, Site, closest, listed
+from graphflow.compiler.problems import Report, Site
 from graphflow.compiler.routes import Router, prepare_route
 from graphflow.compiler.shape import Exit, Fault, analyse
 from graphflow.compiler.shape.wiring import END, START
+from graphflow.hints import closest, listed
 
 _MAX_GUESSES = 50  # Each guess reads all the names.
 _FAULTS = {
@@ -66,10 +67,15 @@ class Structure:
 
         self._exits = [_exits_of(vertex, self.named) for vertex in self.vertices]
         self.shape = analyse(self._exits)
-        has_cycle = blueprint.is_workflow and self._refuse_cycle()
+        may_loop = self.shape.faults or self.shape.has_loops
+        has_cycle = blueprint.is_workflow and may_loop and self._refuse_cycle()
         for fault in self.shape.faults:
             if not has_cycle or fault.code in _WORKFLOW_HINTS:
                 self._refuse(fault, is_workflow=blueprint.is_workflow)
+        if blueprint.is_workflow and not may_loop:
+            for vertex in self.vertices:
+                for router in vertex.routers:
+                    self._refuse_unskippable(vertex, router)
 
     @cached_property
     def in_order(self) -> list[Vertex]:
@@ -96,9 +102,8 @@ class Structure:
             message = f"{name!r} is the name of one end of every graph."
             self._report.add("reserved-name", spec.site, message, "Choose another name.", [name])
         else:
-            message = (
-                f"There is already a node {name!r}, from line {self.named[name].spec.site.line}."
-            )
+            _, line = self.named[name].spec.site
+            message = f"There is already a node {name!r}, from line {line}."
             self._report.add("duplicate-name", spec.site, message, "Rename one of them.", [name])
 
     def _find(self, name: Any, site: Site) -> Vertex | None:
@@ -114,15 +119,17 @@ class Structure:
 
     def _link(self, link: Link) -> None:
         source = self._find(link.source, link.site)
-        found = {label: self._find(name, link.site) for label, name in link.targets.items()}
-        targets = {label: target for label, target in found.items() if target}
+        targets = {}
+        for label, name in link.targets.items():
+            if target := self._find(name, link.site):
+                targets[label] = target
         if source is None or self._is_bad(link, source, list(targets.values())):
             return
         for target in targets.values():
             target.sources.setdefault(source.index, link.site)
-        if link.route is PASS:
-            source.targets |= {target.index: None for target in targets.values()}
-        elif targets:
+            if link.route is PASS:
+                source.targets[target.index] = None
+        if link.route is not PASS and targets:
             labels = {label: target.name for label, target in targets.items()}
             is_intact = labels == link.targets
             link = replace(link, source=source.name, targets=labels)
@@ -131,7 +138,7 @@ class Structure:
     def _is_bad(self, link: Link, source: Vertex, targets: list[Vertex]) -> bool:
         if source.index == END:
             message, hint = "Nothing can follow END.", "Lead to another node first."
-        elif any(target.index == START for target in targets):
+        elif self.vertices[START] in targets:
             message, hint = "Nothing can lead to START.", "Go back to the first node instead."
         elif not link.targets:
             message, hint = f"The branch from {source.name!r} has no targets.", "List them."
@@ -148,7 +155,9 @@ class Structure:
         if given.source is None:
             return given
         source = self._find(given.source, given.site)
-        return replace(given, source=source.name) if source else None
+        if source is None:
+            return None
+        return given if source.name == given.source else replace(given, source=source.name)
 
     def _stops(self, names: Sequence[str], site: Site) -> list[Vertex]:
         found = [vertex for name in names if (vertex := self._find(name, site))]
@@ -171,10 +180,32 @@ class Structure:
             return True
         return False
 
+    def _refuse_unskippable(self, source: Vertex, router: Router) -> None:
+        """A target that runs whatever the route says is a slip, unless the other arms join it."""
+        certainty = self.certainty
+        targets = [self.named[name] for name in dict.fromkeys(router.labels.values())]
+        for target in targets:
+            for index, site in target.sources.items():
+                other = self.vertices[index]
+                if (
+                    target.index in other.targets
+                    and certainty.surely([index], source.index)
+                    and not any(certainty.precedes(arm.index, target.index) for arm in targets)
+                ):
+                    message = (
+                        f"{target.name!r} runs whenever {other.name!r} has, so the route from "
+                        f"{source.name!r} can never skip it."
+                    )
+                    hint = f"Take that input with data_only=True, and run {source.name!r} after it."
+                    self._report.add("bad-edge", site, message, hint, [other.name, target.name])
+
     def _refuse(self, fault: Fault, *, is_workflow: bool) -> None:
         names = [self.vertices[index].name for index in fault.nodes]
         message = _FAULTS[fault.code].format(first=repr(names[0]), all=listed(names))
         hint = _WORKFLOW_HINTS.get(fault.code, fault.hint) if is_workflow else fault.hint
+        if fault.code == "dead-end" and fault.nodes[0] == START:
+            first = "an input from START" if is_workflow else "an edge from START"
+            hint = f"Give the first node {first}."
         self._report.add(fault.code, self.vertices[fault.nodes[0]].spec.site, message, hint, names)
 
 

@@ -26,7 +26,7 @@ class Document:
         for name, kind in (("text", str), ("id", str), ("metadata", Mapping)):
             if not isinstance(value := getattr(self, name), kind):
                 raise InvalidValueError(
-                    f"A Document's {name} is a {kind.__name__}, not a {type(value).__name__}."
+                    f"A Document's {name} must be {kind.__name__}, not {type(value).__name__}."
                 )
         if not self.id:
             content = ascii((self.text, sorted(map(ascii, self.metadata.items()))))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from graphflow.components.document import Document
 from graphflow.errors import DefinitionError, GraphflowError
+from graphflow.hints import check_count
 
 
 class LoadError(GraphflowError):
@@ -35,6 +36,7 @@ class FileLoader:
         """
         if isinstance(extensions, str):
             raise DefinitionError(f"extensions= takes a list, such as [{extensions!r}].")
+        check_count("max_bytes", max_bytes, optional=False)
         try:
             "".encode(encoding)
         except LookupError:

@@ -15,7 +15,7 @@ from graphflow.messages.message import Message
 from graphflow.runtime.step import Step
 from graphflow.runtime.work import Commit, Component, Work
 from graphflow.tools.wording import Phrase
-from graphflow.typecheck import describe
+from graphflow.typecheck import describe, fields_of
 from graphflow.values.schema import explain
 
 T = TypeVar("T")
@@ -47,6 +47,9 @@ class MessageParser(Component[Message | str, T], Generic[T]):
         """With `tool`, it reads the arguments of the reply's call of that tool, not the text."""
         self._type: Any = output_type
         self._tool = tool
+        if not isinstance(output_type, type) and fields_of(type(output_type)) is not None:
+            name = type(output_type).__name__
+            raise DefinitionError(f"A MessageParser takes the class {name}, not an instance of it.")
         try:
             self._adapter: TypeAdapter[T] = TypeAdapter(self._type)
         except PydanticUserError as error:

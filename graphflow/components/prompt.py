@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from numbers import Number
 from types import NoneType
 from typing import Any, Literal, NamedTuple
 
 from graphflow.components.template import Variable, is_path, parse, show
 from graphflow.errors import DefinitionError, InvalidValueError
+from graphflow.hints import did_you_mean
 from graphflow.messages.message import Message, Role, new_id
 from graphflow.runtime.step import Step
 from graphflow.runtime.work import Commit, Component, Work
@@ -51,9 +51,8 @@ class ChatPrompt(Component[Any, list[Message]]):
         self._variables = list(dict.fromkeys(_variables_in(self._parts)))
         names = list(dict.fromkeys(variable.path[0] for variable in self._variables))
         if unused := [name for name in self._defaults if name not in names]:
-            raise DefinitionError(
-                f"defaults= has {unused[0]!r}, which is no variable.{_guess(unused[0], names)}"
-            )
+            hint = did_you_mean(unused[0], names)
+            raise DefinitionError(f"defaults= has {unused[0]!r}, which is no variable.{hint}")
         self._required = [name for name in names if name not in self._defaults]
         candidates = self._required or names
         self._only = candidates[0] if len(candidates) == 1 else None
@@ -195,9 +194,5 @@ def _no_history(variable: Variable, tp: Any) -> str:
 
 
 def _lacks(variable: Variable, tp: Any, name: str, known: Iterable[Any]) -> str:
-    return f"The prompt needs {variable}, but {describe(tp)} has no {name!r}.{_guess(name, known)}"
-
-
-def _guess(name: str, known: Iterable[Any]) -> str:
-    close = get_close_matches(name, [str(each) for each in known], n=1)
-    return f" Did you mean {close[0]!r}?" if close else ""
+    hint = did_you_mean(name, known)
+    return f"The prompt needs {variable}, but {describe(tp)} has no {name!r}.{hint}"

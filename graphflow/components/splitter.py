@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from graphflow.components.document import Document, as_chunks, as_documents
 from graphflow.errors import DefinitionError
+from graphflow.hints import check_count
 
 # Places to cut, the best first. A cut comes where a match ends.
 _BOUNDARIES = tuple(
@@ -32,11 +33,11 @@ class TextSplitter:
             size: The most that a chunk holds.
             overlap: The most that a chunk repeats of the one before. The default is `size // 10`.
         """
+        check_count("size", size, optional=False)
         overlap = size // 10 if overlap is None else overlap
         if not 0 <= overlap * 2 < size:
             raise DefinitionError(
-                f"size= must be above zero, and overlap= from zero to under half of it, "
-                f"not {size} and {overlap}."
+                f"overlap= must be from zero to under half of size={size}, not {overlap}."
             )
         self._size, self._overlap = size, overlap
 

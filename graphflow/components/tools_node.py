@@ -39,6 +39,8 @@ class ToolsNode(Component[Message, list[Message]]):
             raise_errors: Let a tool's exception fail the node, unless it is a ToolError. By
                 default it becomes a message for the model.
         """
+        if not isinstance(tools, Iterable):
+            raise DefinitionError("A ToolsNode takes a list of tools, even if there is only one.")
         named = by_name(tools)
         if not named:
             raise DefinitionError("A ToolsNode needs at least one tool.")

@@ -1,15 +1,15 @@
 """Running work with no Runner, and so with no journal."""
 
 from collections.abc import AsyncIterable, AsyncIterator
-from contextlib import asynccontextmanager
-from typing import Any
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any, NoReturn
 
 from graphflow.errors import DefinitionError, UsageError
 from graphflow.runtime.pipe import Pipe
 from graphflow.runtime.pouring import pour
 from graphflow.runtime.signals import Abort
 from graphflow.runtime.step import Scope, Step
-from graphflow.runtime.streams import Tap
+from graphflow.runtime.streams import Reader, Tap
 from graphflow.runtime.tasks import task_group
 from graphflow.values.concat import Chunks, concat
 
@@ -53,8 +53,29 @@ async def execute(root: Step, value: Any) -> Any:
     raise error
 
 
+class Streaming(AbstractAsyncContextManager[AsyncIterator[Any]]):
+    """A run that has yet to be entered. It tells whoever skips the `async with` what to write."""
+
+    def __init__(self, root: Step, value: Any) -> None:
+        self._block = _streaming(root, value)
+
+    async def __aenter__(self) -> AsyncIterator[Any]:
+        return await self._block.__aenter__()
+
+    async def __aexit__(self, *failure: Any) -> bool | None:
+        return await self._block.__aexit__(*failure)
+
+    def __aiter__(self) -> NoReturn:
+        raise UsageError(
+            "A stream is read inside a block, which stops the run when it is left: "
+            "`async with runnable.stream(value) as chunks:`, then `async for chunk in chunks:`."
+        )
+
+    __await__ = __iter__ = __aiter__
+
+
 @asynccontextmanager
-async def streaming(root: Step, value: Any) -> AsyncIterator[AsyncIterator[Any]]:
+async def _streaming(root: Step, value: Any) -> AsyncIterator[AsyncIterator[Any]]:
     """Run a root step for as long as the block lasts. Its failure comes after its last chunk."""
     root.sink = pipe = Pipe()
 
@@ -64,7 +85,7 @@ async def streaming(root: Step, value: Any) -> AsyncIterator[AsyncIterator[Any]]
         except Exception as error:
             pipe.end(error)
 
-    chunks = Tap(pipe)
+    chunks = Reader(Tap(pipe))
     try:
         async with task_group() as group:
             group.start_soon(produce)

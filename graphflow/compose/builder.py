@@ -1,13 +1,19 @@
 """What Chain, Graph and Workflow have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Final, Generic, TypeVar
 
-from graphflow.compiler.blueprint import Blueprint, Settings
+from graphflow.compiler.blueprint import Blueprint, Link, NodeSpec, Settings
 from graphflow.compiler.problems import calling_site
 from graphflow.compose.runnable import Runnable
+from graphflow.errors import DefinitionError
+
+START: Final = "START"
+"""Where a graph's input comes from."""
+END: Final = "END"
+"""Where a graph's output goes."""
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -41,11 +47,21 @@ def labelled(targets: Targets) -> dict[Any, str]:
     """The target's name for each answer of a route."""
     if isinstance(targets, Mapping):
         return {label: name_of(target) for label, target in targets.items()}
+    if not isinstance(targets, Iterable | Node):
+        raise DefinitionError(
+            "A branch is added as add_branch(source, route, targets), and its targets are a list "
+            f"of nodes or a dict of them by answer, not a {type(targets).__name__}."
+        )
     return {name: name for name in names_of(targets)}
 
 
 class Builder(ABC, Generic[In_contra, Out_co]):
     """Notes what it is told, and leaves every check to `compile()`."""
+
+    _is_workflow = False
+
+    def __init__(self, name: str, state: Callable[[], Any] | None, outer_state: Any) -> None:
+        self._name, self._state, self._outer_state = name, state, outer_state
 
     def compile(
         self,
@@ -69,7 +85,23 @@ class Builder(ABC, Generic[In_contra, Out_co]):
             interrupt_before=names_of(interrupt_before),
             interrupt_after=names_of(interrupt_after),
         )
-        return Runnable(compile_blueprint(self._blueprint(), settings))
+        nodes, links = self._wiring()
+        blueprint = Blueprint(
+            name=self._name,
+            nodes=nodes,
+            links=links,
+            state=self._state,
+            outer_state=self._outer_state,
+            is_workflow=self._is_workflow,
+        )
+        return Runnable(compile_blueprint(blueprint, settings))
 
     @abstractmethod
-    def _blueprint(self) -> Blueprint: ...
+    def _wiring(self) -> tuple[list[NodeSpec], list[Link]]: ...
+
+    if not TYPE_CHECKING:  # Checkers would take any attribute to exist.
+
+        def __getattr__(self, name: str) -> Any:
+            runs = not name.startswith("_") and hasattr(Runnable, name)
+            hint = " Call its compile() first." if runs else ""
+            raise AttributeError(f"A {type(self).__name__} has no {name!r}.{hint}")

@@ -1,6 +1,5 @@
 """Chain: stages in a row."""
 
-import copy
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -8,21 +7,11 @@ from typing import Any, Literal, TypeVar, Unpack, overload
 
 from typing_extensions import TypeForm
 
-from graphflow.compiler.blueprint import INFERRED, PASS, Blueprint, Input, Link, NodeSpec
+from graphflow.compiler.blueprint import INFERRED, PASS, Input, Link, NodeSpec
 from graphflow.compiler.problems import Site, calling_site
-from graphflow.compose.builder import Builder, In_contra, Out_co
-from graphflow.compose.options import (
-    END,
-    START,
-    Action,
-    AnyAction,
-    B,
-    Later,
-    NodeOptions,
-    RunOptions,
-    Simple,
-    Takes,
-)
+from graphflow.compose.actions import Action, AnyAction, B, Later, Simple, Takes
+from graphflow.compose.builder import END, START, Builder, In_contra, Out_co
+from graphflow.compose.options import NodeOptions, RunOptions
 from graphflow.errors import DefinitionError
 from graphflow.runtime.functions import name_of
 from graphflow.runtime.work import Component
@@ -30,7 +19,7 @@ from graphflow.runtime.work import Component
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Stage:
     previous: "_Stage | None" = field(repr=False)
     site: Site
@@ -58,7 +47,7 @@ class Chain(Builder[In_contra, Out_co]):
         state: Callable[[], Any] | None = None,
         outer_state: TypeForm[Any] | None = None,
     ) -> None:
-        self._name, self._state, self._outer_state = name, state, outer_state
+        super().__init__(name, state, outer_state)
         self._start = NodeSpec(calling_site(), START, declared=input_type)
         self._last: _Stage | None = None
 
@@ -124,11 +113,11 @@ class Chain(Builder[In_contra, Out_co]):
         return self._with(_Stage(self._last, site, "branch", None, route, options, _arms(arms)))
 
     def _with(self, stage: _Stage) -> "Chain[Any, Any]":
-        chain = copy.copy(self)
-        chain._last = stage
+        chain = object.__new__(type(self))
+        vars(chain).update(vars(self), _last=stage)
         return chain
 
-    def _blueprint(self) -> Blueprint:
+    def _wiring(self) -> tuple[list[NodeSpec], list[Link]]:
         stages, stage = [], self._last
         while stage is not None:
             stages.append(stage)
@@ -138,13 +127,7 @@ class Chain(Builder[In_contra, Out_co]):
         for stage in reversed(stages):
             getattr(row, stage.kind)(stage)
         row.lead_to(site, [END])
-        return Blueprint(
-            name=self._name,
-            nodes=row.nodes,
-            links=row.links,
-            state=self._state,
-            outer_state=self._outer_state,
-        )
+        return row.nodes, row.links
 
 
 class _Row:

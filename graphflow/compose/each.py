@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypedDict, Unpack, overload
 
 from graphflow.compiler.parts import node_work, refuse_unknown
-from graphflow.compose.options import A, B, Later, OfValue, Untyped
+from graphflow.compose.actions import A, B, Later, OfValue, Untyped
 from graphflow.runtime.fan_out import Each
 from graphflow.runtime.policy import RetryPolicy
 from graphflow.runtime.waits import Duration

@@ -5,25 +5,32 @@ from typing import Any, TypeVar, Unpack, overload
 
 from typing_extensions import TypeForm
 
-from graphflow.compiler.blueprint import PASS, Blueprint, Link, NodeSpec
+from graphflow.compiler.blueprint import PASS, Link, NodeSpec
 from graphflow.compiler.problems import calling_site
-from graphflow.compose.builder import Builder, In, Named, Node, Out, Targets, labelled, name_of
-from graphflow.compose.options import (
-    END,
-    START,
+from graphflow.compose.actions import (
     A,
     Action,
     AnyAction,
     B,
     Later,
-    NodeOptions,
     OfStream,
     OfValue,
-    RunOptions,
-    ShapeOptions,
     Simple,
     Untyped,
 )
+from graphflow.compose.builder import (
+    END,
+    START,
+    Builder,
+    In,
+    Named,
+    Node,
+    Out,
+    Targets,
+    labelled,
+    name_of,
+)
+from graphflow.compose.options import NodeOptions, RunOptions, ShapeOptions
 from graphflow.runtime.work import Component
 
 T = TypeVar("T")
@@ -48,7 +55,7 @@ class Graph(Builder[In, Out]):
         merge: Callable[[Any], Out] | None = None,
     ) -> None:
         site = calling_site()
-        self._name, self._state, self._outer_state = name, state, outer_state
+        super().__init__(name, state, outer_state)
         self._nodes = [
             NodeSpec(site, START, declared=input_type),
             NodeSpec(site, END, options={"merge": merge}, declared=output_type),
@@ -102,11 +109,5 @@ class Graph(Builder[In, Out]):
         """
         self._links.append(Link(calling_site(), name_of(source), labelled(targets), route, inline))
 
-    def _blueprint(self) -> Blueprint:
-        return Blueprint(
-            name=self._name,
-            nodes=self._nodes,
-            links=self._links,
-            state=self._state,
-            outer_state=self._outer_state,
-        )
+    def _wiring(self) -> tuple[list[NodeSpec], list[Link]]:
+        return self._nodes, self._links

@@ -1,12 +1,13 @@
 """A compiled Chain, Graph or Workflow."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
-from graphflow.compose.bare import Feed, execute, streaming
+from graphflow.compose.bare import Feed, Streaming, execute
 from graphflow.errors import DefinitionError
+from graphflow.hints import check_count
 from graphflow.runtime.observers import CallbackHandler
 from graphflow.runtime.root import Aimed, root_step
 from graphflow.runtime.run import Run
@@ -60,7 +61,7 @@ class Runnable(Component[In_contra, Out_co]):
         self, value: In_contra, /, **call: Unpack[CallOptions]
     ) -> AbstractAsyncContextManager[AsyncIterator[Out_co]]:
         """Run it in an `async with` block, which gets the output's chunks. Leaving stops it."""
-        return streaming(self._root(call), value)
+        return Streaming(self._root(call), value)
 
     async def collect(
         self, chunks: AsyncIterable[In_contra], /, **call: Unpack[CallOptions]
@@ -73,20 +74,20 @@ class Runnable(Component[In_contra, Out_co]):
         self, chunks: AsyncIterable[In_contra], /, **call: Unpack[CallOptions]
     ) -> AbstractAsyncContextManager[AsyncIterator[Out_co]]:
         """Like `stream`, for an input that arrives in chunks."""
-        return streaming(self._root(call), Feed(chunks))
+        return Streaming(self._root(call), Feed(chunks))
 
     # fmt: off
     @overload
-    async def batch(self, values: Iterable[In_contra], /, *, concurrency: int = 8, return_exceptions: Literal[False] = False, **call: Unpack[CallOptions]) -> list[Out_co]: ...  # noqa: E501
+    async def batch(self, values: Iterable[In_contra], /, *, concurrency: int | None = 8, return_exceptions: Literal[False] = False, **call: Unpack[CallOptions]) -> list[Out_co]: ...  # noqa: E501
     @overload
-    async def batch(self, values: Iterable[In_contra], /, *, concurrency: int = 8, return_exceptions: bool, **call: Unpack[CallOptions]) -> list[Out_co | Exception]: ...  # noqa: E501
+    async def batch(self, values: Iterable[In_contra], /, *, concurrency: int | None = 8, return_exceptions: bool, **call: Unpack[CallOptions]) -> list[Out_co | Exception]: ...  # noqa: E501
     # fmt: on
     async def batch(
         self,
         values: Iterable[In_contra],
         /,
         *,
-        concurrency: int = 8,
+        concurrency: int | None = 8,
         return_exceptions: bool = False,
         **call: Unpack[CallOptions],
     ) -> list[Any]:
@@ -94,9 +95,8 @@ class Runnable(Component[In_contra, Out_co]):
 
         A failure stops the rest, unless `return_exceptions` puts it in its output's place.
         """
-        if not isinstance(concurrency, int) or concurrency < 1:
-            raise DefinitionError("concurrency= must be a whole number, and at least 1.")
-        if isinstance(values, str | bytes):
+        check_count("concurrency", concurrency)
+        if isinstance(values, str | bytes | Mapping):
             raise DefinitionError("batch() takes a list of inputs. For one, call invoke().")
 
         async def invoke(value: In_contra) -> Any:

@@ -1,15 +1,26 @@
 """Workflow: nodes whose inputs are mapped field by field."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any, Self, Unpack
 
 from typing_extensions import TypeForm
 
-from graphflow.compiler.blueprint import Blueprint, Input, Link, NodeSpec
+from graphflow.compiler.blueprint import Input, Link, NodeSpec
 from graphflow.compiler.problems import Site, calling_site
-from graphflow.compose.builder import Builder, In, Named, Node, Out, Targets, labelled, name_of
-from graphflow.compose.options import END, START, AnyAction, WorkflowNodeOptions
+from graphflow.compose.actions import AnyAction
+from graphflow.compose.builder import (
+    END,
+    START,
+    Builder,
+    In,
+    Named,
+    Node,
+    Out,
+    Targets,
+    labelled,
+    name_of,
+)
+from graphflow.compose.options import WorkflowNodeOptions
 from graphflow.errors import DefinitionError
 
 Origin = str | Callable[[Any], Any]
@@ -23,6 +34,7 @@ class WorkflowNode(Node[Any, Any]):
         super().__init__(spec.name)
         self._spec = spec
         self._inputs: list[Input] = []
+        spec.inputs = self._inputs
         self._waits: list[tuple[str, Site]] = []
 
     def add_input(
@@ -46,6 +58,8 @@ class WorkflowNode(Node[Any, Any]):
 
     def add_static(self, fields: Mapping[str, Any], /) -> Self:
         """Fill fields of the input with values that are the same in every run."""
+        if not isinstance(fields, Mapping):
+            raise DefinitionError(f"add_static() takes {{field: value}}, not {fields!r:.80}.")
         site = calling_site()
         self._inputs += [Input(site, None, _path(path), value) for path, value in fields.items()]
         return self
@@ -63,6 +77,8 @@ class Workflow(Builder[In, Out]):
     A node runs once all that it waits for has run or been skipped, if any of that has run.
     """
 
+    _is_workflow = True
+
     def __init__(
         self,
         input_type: TypeForm[In],
@@ -74,7 +90,7 @@ class Workflow(Builder[In, Out]):
         outer_state: TypeForm[Any] | None = None,
     ) -> None:
         site = calling_site()
-        self._name, self._state, self._outer_state = name, state, outer_state
+        super().__init__(name, state, outer_state)
         self._start = NodeSpec(site, START, declared=input_type)
         self.end = WorkflowNode(NodeSpec(site, END, declared=output_type))
         """The node whose input is the Workflow's output."""
@@ -95,7 +111,7 @@ class Workflow(Builder[In, Out]):
         link = Link(calling_site(), name_of(source), labelled(targets), route, inline)
         self._branches.append(link)
 
-    def _blueprint(self) -> Blueprint:
+    def _wiring(self) -> tuple[list[NodeSpec], list[Link]]:
         # Where a branch leads from a source to a node, the branch says whether the node runs.
         linked = {(link.source, to) for link in self._branches for to in link.targets.values()}
         links = list(self._branches)
@@ -104,17 +120,7 @@ class Workflow(Builder[In, Out]):
                 if (source, node.name) not in linked:
                     linked.add((source, node.name))
                     links.append(Link(site, source, {None: node.name}))
-        return Blueprint(
-            name=self._name,
-            nodes=[
-                self._start,
-                *(replace(node._spec, inputs=node._inputs) for node in self._nodes),
-            ],
-            links=links,
-            state=self._state,
-            outer_state=self._outer_state,
-            is_workflow=True,
-        )
+        return [self._start, *(node._spec for node in self._nodes)], links
 
 
 def _path(target: object) -> str:

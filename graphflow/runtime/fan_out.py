@@ -1,17 +1,20 @@
 """Steps whose children run side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from graphflow.errors import DefinitionError
+from graphflow.errors import InvalidValueError
+from graphflow.hints import check_count
 from graphflow.runtime.past import Past
 from graphflow.runtime.replay import expect_no_more
 from graphflow.runtime.step import Step
 from graphflow.runtime.tasks import each
 from graphflow.runtime.work import Commit, Work
+from graphflow.typecheck import arguments_as, class_of
 
 Job = tuple[str, Work[Any, Any], Any]
 """A child's name, work and input."""
+_BY_CHARACTER = "for_each takes a list, and would run on each character of a text. Split it first."
 
 
 async def run_side_by_side(step: Step, jobs: Sequence[Job], limit: int | None = None) -> list[Any]:
@@ -33,8 +36,7 @@ class Gather(Work[Sequence[Job], list[Any]]):
     container = True
 
     def __init__(self, concurrency: int | None = None) -> None:
-        if concurrency is not None and not (isinstance(concurrency, int) and concurrency >= 1):
-            raise DefinitionError("concurrency= must be at least 1, or None for no limit.")
+        check_count("concurrency", concurrency)
         self._concurrency = concurrency
 
     async def perform(self, step: Step, jobs: Sequence[Job], /) -> list[Any]:
@@ -57,12 +59,24 @@ class Each(Gather):
         self.output_type = list[work.output_type]  # type: ignore[name-defined]
 
     async def perform(self, step: Step, items: Sequence[Any], /) -> list[Any]:
+        if isinstance(items, str):
+            raise InvalidValueError(_BY_CHARACTER)
         return await super().perform(step, [("item", self.work, item) for item in items])
 
-    def parts(self) -> Any:
-        return iter([("item", self.work)])
+    def parts(self) -> Iterator[tuple[str, Work[Any, Any]]]:
+        yield "item", self.work
+
+    def input_problem(self, source_type: Any) -> str | None:
+        if class_of(source_type) is str:
+            return _BY_CHARACTER
+        return self.work.input_problem(item_type(source_type))
 
     def verify(self, address: str, past: Past) -> None:
         for name, child in past.children.items():
             if child.outcome is None:
                 self.work.verify(f"{address}/{name}", child)
+
+
+def item_type(tp: Any) -> Any:
+    """The type of a sequence's items."""
+    return (arguments_as(tp, Sequence) or (Any,))[0]

@@ -5,16 +5,18 @@ import inspect
 import math
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
+from types import AsyncGeneratorType
 from typing import TYPE_CHECKING, Any, get_args
 
 import anyio
 
 from graphflow.errors import DefinitionError, UsageError
+from graphflow.hints import listed
 from graphflow.runtime.caller import Caller
 from graphflow.runtime.pipe import NOT_KEPT
 from graphflow.runtime.pouring import pour, result_is_needed
 from graphflow.runtime.step import Step
-from graphflow.runtime.streams import as_stream
+from graphflow.runtime.streams import Reader, as_stream
 from graphflow.runtime.threads import in_thread, iterate_in_threads, iterate_inline
 from graphflow.runtime.work import Component, Work
 from graphflow.typecheck import Unresolved, arguments_as, class_of, signature_of
@@ -54,18 +56,45 @@ def as_work(target: Any, kind: str = "node", *, inline: bool = False) -> Work[An
     if isinstance(target, Component):
         return target.__work__()
     if not callable(target):
-        hint = " Call its compile() first." if hasattr(target, "compile") else ""
-        raise DefinitionError(f"{target!r} is neither callable nor a component.{hint}")
+        raise DefinitionError(_why_not_callable(target))
+    if isinstance(target, type) and _has_nodes_for_instances(target):
+        name = target.__name__
+        raise DefinitionError(f"{name} is a class. Pass an instance of it, as in {name}(...).")
     work = Function(target, kind, inline=inline)
-    required = [each.name for each in work.parameters[1:] if is_required(each)]
-    if work.parameters and work.parameters[0].kind is inspect.Parameter.KEYWORD_ONLY:
-        required = [each.name for each in work.parameters if is_required(each)]
-    if required:
+    if required := [each for each in work.parameters[work.takes_value :] if is_required(each)]:
+        hint = (
+            "Make the Context its first parameter."
+            if any(map(is_context, required))
+            else "Take one dataclass with those fields, bind the rest with functools.partial, or "
+            "read it from ctx.deps."
+        )
         raise DefinitionError(
             f"{work.name}() is given one value, after an optional Context, but also needs "
-            f"{', '.join(required)}. Bind that with functools.partial, or read it from ctx.deps."
+            f"{', '.join(each.name for each in required)}. {hint}"
+        )
+    if work.takes_stream and work.never_awaits:
+        raise DefinitionError(
+            f"{work.name}() takes an AsyncIterator, which only an async function can read. "
+            "Make it one, or take the chunks joined."
         )
     return work
+
+
+def _has_nodes_for_instances(cls: type) -> bool:
+    return issubclass(cls, Component) or any(
+        inspect.isfunction(vars(base).get("__call__")) for base in cls.__mro__
+    )
+
+
+def _why_not_callable(target: Any) -> str:
+    cls = type(target)
+    methods = [name for name in dir(cls) if inspect.isfunction(getattr(cls, name, None))]
+    methods = [name for name in methods if not name.startswith("_")]
+    if not methods:
+        return f"{target!r:.80} is neither callable nor a component."
+    hint = f"Pass one of its methods, which are {listed(methods)}."
+    hint = "Call its compile() first." if "compile" in methods else hint
+    return f"A {cls.__name__} is neither callable nor a component. {hint}"
 
 
 def is_required(parameter: inspect.Parameter) -> bool:
@@ -94,25 +123,27 @@ class Function(Work[Any, Any]):
 
         if self.takes_context and parameters:
             self.state_type = (*get_args(parameters[0].annotation), Any, Any)[1]
-        self._takes_value = bool(self.parameters) and self.parameters[0].kind in _POSITIONAL
-        if self._takes_value:
+        self.takes_value = bool(self.parameters) and self.parameters[0].kind in _POSITIONAL
+        if self.takes_value:
             self.takes_stream, self.input_type = _unwrap(
                 self.parameters[0].annotation, AsyncIterable
             )
-        _, returns = _unwrap(returns, Awaitable)
+        is_awaited, returns = _unwrap(returns, Awaitable)
         self.streams, self.output_type = _unwrap(
             returns, Iterable if self._generator else AsyncIterable
         )
         self.streams |= signature.style.endswith("generator")
-        self._plain = signature.style == "async" and self._takes_value
+        may_hand_on = is_awaited or self.streams or returns is Any
+        self.never_awaits = self._generator or (signature.style == "sync" and not may_hand_on)
+        self._plain = signature.style == "async" and self.takes_value
         self._plain &= not (self.takes_context or self.takes_stream or self.streams)
 
     def perform(self, step: Step, value: Any, /) -> Awaitable[Any]:
         if self._plain:
             return self._awaited(self.fn(value))
         if self.takes_stream:
-            value = as_stream(value)
-        return self.call(step, (value,) if self._takes_value else (), {})
+            value = Reader(as_stream(value))
+        return self.call(step, (value,) if self.takes_value else (), {})
 
     async def call(self, step: Step, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         """Call the function with these arguments, after its Context if it takes one."""
@@ -128,7 +159,7 @@ class Function(Work[Any, Any]):
     async def _awaited(self, body: Awaitable[Any]) -> Any:
         """Task groups drop a CancelledError, so one that nobody asked for has to be a failure."""
         try:
-            return await body
+            result = await body
         except asyncio.CancelledError as error:
             task = asyncio.current_task()
             if task is None or task.cancelling() or anyio.current_effective_deadline() == -math.inf:
@@ -137,6 +168,12 @@ class Function(Work[Any, Any]):
                 f"{self.name}() raised CancelledError, though its run was not cancelled. It may "
                 "have awaited a task that something else cancelled."
             ) from error
+        if type(result) in _STREAMS and self.kind == "node":
+            raise UsageError(
+                f"{self.name}() returned a stream, but is not declared to. Annotate it as "
+                "returning an AsyncIterator, or yield the chunks."
+            )
+        return result
 
     async def _result(self, step: Step, call: Callable[[], Any]) -> Any:
         result = await in_thread(call) if self._threaded else call()
@@ -162,6 +199,7 @@ class Spread(Function):
         return self.call(step, *value)
 
 
+_STREAMS = (AsyncGeneratorType, Reader)
 _POSITIONAL = (
     inspect.Parameter.POSITIONAL_ONLY,
     inspect.Parameter.POSITIONAL_OR_KEYWORD,

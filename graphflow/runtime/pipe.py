@@ -6,6 +6,7 @@ from typing import Any
 
 import anyio
 
+from graphflow.errors import UsageError
 from graphflow.values.concat import Chunks, Concat, concat
 
 WINDOW = 32
@@ -92,6 +93,9 @@ class Pipe:
 
     def end(self, error: BaseException | None = None) -> None:
         """End the stream. After their last chunk, readers get `error`, if there is one."""
+        if isinstance(error, StopAsyncIteration):  # Readers would take it for a good end.
+            cause, error = error, UsageError("A step read past the end of a stream.")
+            error.__cause__ = cause
         self.ended, self.error = True, error
         for action in self.on_end:
             action()

@@ -1,10 +1,10 @@
 """The first step of a run, and the callbacks and options that it is started with."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from difflib import get_close_matches
 from typing import Any, TypeVar
 
 from graphflow.errors import DefinitionError
+from graphflow.hints import suggest
 from graphflow.runtime.address import escape
 from graphflow.runtime.observers import CallbackHandler, checked, global_handlers
 from graphflow.runtime.run import Run
@@ -30,7 +30,7 @@ def root_step(
     if observers:
         step.extend_scope(observers, ())
     if callbacks or options:
-        callbacks, options = _by_path(callbacks), _by_path(options)
+        callbacks, options = _by_path("callbacks", callbacks), _by_path("options", options)
         _refuse_unknown_paths(work, {*callbacks, *options})
         run.aimed = {
             f"{step.address}/{path}": (
@@ -50,11 +50,12 @@ def all_parts(work: Work[Any, Any], prefix: str = "") -> Iterator[tuple[str, Wor
         yield from all_parts(part, f"{prefix}{name}/")
 
 
-def _by_path(aimed: Aimed[T]) -> Mapping[str, Sequence[T]]:
+def _by_path(option: str, aimed: Aimed[T]) -> Mapping[str, Sequence[T]]:
     by_path = aimed if isinstance(aimed, Mapping) else {"": aimed}
     if not all(isinstance(items, list | tuple) for items in by_path.values()):
+        example = "[ModelOptions(temperature=0)]" if option == "options" else "[handler]"
         raise DefinitionError(
-            "callbacks= and options= take a list, or a dict of lists by node path."
+            f"{option}= takes a list, such as {example}, or a dict of lists by node path."
         )
     return by_path
 
@@ -64,6 +65,5 @@ def _refuse_unknown_paths(work: Work[Any, Any], paths: set[str]) -> None:
         return
     known = [path for path, _ in all_parts(work)]
     for path in sorted(paths - {"", *known}):
-        guess = get_close_matches(path, known, n=1)
-        hint = f"Did you mean {guess[0]!r}?" if guess else f"Its paths are {known[:20]}."
+        hint = suggest(path, known, "Its paths are")
         raise DefinitionError(f"{work.name!r} has no node at the path {path!r}. {hint}")

@@ -1,6 +1,5 @@
 """Creating and updating a graph's state and the session."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -10,6 +9,7 @@ from graphflow.runtime.cells import Cell
 from graphflow.runtime.replay import load
 from graphflow.runtime.signals import Abort
 from graphflow.runtime.step import Step
+from graphflow.runtime.tasks import resolved
 from graphflow.runtime.work import Work
 from graphflow.typecheck import misfit
 from graphflow.values.codec import codec_for
@@ -41,11 +41,9 @@ def store(step: Step, cell: Cell, value: Any) -> None:
     step.update(cell.key, data)
 
 
-async def with_latest(step: Step, cell: Cell, change: Callable[[Any], Any]) -> tuple[Any, Any]:
-    """Call `change` on a copy of the cell's latest value. Return that copy, and the result."""
-    value = load(cell.codec, step.run.updates.latest(cell.key), step.address)
-    result = change(value)
-    return value, await result if inspect.isawaitable(result) else result
+def latest(step: Step, cell: Cell) -> Any:
+    """A copy of the cell's latest value."""
+    return load(cell.codec, step.run.updates.latest(cell.key), step.address)
 
 
 class _Create(Work[Callable[[], Any], None]):
@@ -72,7 +70,31 @@ class Update(Work[Callable[[Any], Any], None]):
     async def perform(self, step: Step, change: Callable[[Any], Any], /) -> None:
         cell = self._cell
         async with step.run.updates.locks[cell.key]:
-            value, result = await with_latest(step, cell, change)
-            # `lambda state: state.items.pop()` changes in place, and returns something by the way.
-            replaces = result is not None and misfit(result, cell.codec.declared) is None
-            store(step, cell, result if replaces else value)
+            value = latest(step, cell)
+            parts = _containers_in(value)
+            result = await resolved(change(value))
+            store(step, cell, result if _replaces(result, value, parts, cell) else value)
+
+
+def _replaces(result: Any, value: Any, old_parts: dict[int, Any], cell: Cell) -> bool:
+    """Whether a change has returned a new state.
+
+    One such as `lambda state: state.pop("cart")` edits in place, and returns something by the way.
+    """
+    if result is None or result is value:
+        return False
+    if isinstance(result, dict | list) and id(result) in old_parts | _containers_in(value):
+        return False
+    declared = cell.codec.declared
+    return isinstance(result, type(value)) or (declared is not Any and not misfit(result, declared))
+
+
+def _containers_in(value: Any) -> dict[int, Any]:
+    """The dicts and lists of a state that is one itself, by id."""
+    found: dict[int, Any] = {}
+    pending = [value]
+    while pending:
+        if isinstance(part := pending.pop(), dict | list) and id(part) not in found:
+            found[id(part)] = part
+            pending += part.values() if isinstance(part, dict) else part
+    return found

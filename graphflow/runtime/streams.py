@@ -1,7 +1,7 @@
 """The reading end of a stream: copied, converted, interleaved, joined."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -39,13 +39,6 @@ class Stream:
         if chunk is _ENDED:
             raise StopAsyncIteration
         return chunk
-
-    async def aclose(self) -> None:
-        """Do nothing: the runtime closes a stream once its reader has succeeded.
-
-        A reader that closed it on its way to a failure or a pause would cut the producer short,
-        and a resume would then replay half a stream as if it were whole.
-        """
 
     def arrived(self) -> Iterator[Any]:
         """Read the chunks that need no waiting for."""
@@ -89,9 +82,36 @@ class Stream:
         return self.joined()
 
 
+class Reader:
+    """A stream as users' code gets it, which can do nothing but read."""
+
+    __slots__ = ("_stream",)
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+
+    def __aiter__(self) -> "Reader":
+        return self
+
+    def __anext__(self) -> Awaitable[Any]:
+        return self._stream.__anext__()
+
+    async def aclose(self) -> None:
+        """Do nothing: the runtime closes a stream once its reader has succeeded.
+
+        A reader that closed it on its way to a failure or a pause would cut the producer short,
+        and a resume would then replay half a stream as if it were whole.
+        """
+
+
+def taken_back(value: Any) -> Any:
+    """The stream behind a Reader that a node hands on to a child, and any other value as it is."""
+    return value._stream if type(value) is Reader else value
+
+
 def as_stream(value: Any) -> Stream:
     """A stream as it is, and any other result as a finished stream."""
-    if isinstance(value, Stream):
+    if isinstance(value := taken_back(value), Stream):
         return value
     tap = Tap(Pipe())
     tap.pipe.finish(value)

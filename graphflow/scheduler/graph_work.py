@@ -6,18 +6,22 @@ from typing import Any
 from weakref import WeakSet
 
 from graphflow.compiler.shape.wiring import END, START
-from graphflow.errors import CheckpointMismatchError
+from graphflow.errors import CheckpointMismatchError, UsageError
 from graphflow.runtime.past import Past
 from graphflow.runtime.replay import load
 from graphflow.runtime.signals import Abort
 from graphflow.runtime.state import open_state, state_of
 from graphflow.runtime.step import Step
+from graphflow.runtime.streams import taken_back
 from graphflow.runtime.work import Commit, Work
 from graphflow.scheduler.plan import Plan
 from graphflow.scheduler.stages import Stage
 from graphflow.scheduler.verify import Rehearsal
 from graphflow.scheduler.walk import Walk
 from graphflow.values.concat import concat
+
+MAX_NESTING = 32
+"""How many graphs may lie one within another. Each takes up some of Python's stack."""
 
 
 class GraphWork(Work[Any, Any]):
@@ -28,6 +32,8 @@ class GraphWork(Work[Any, Any]):
     commit: Commit = "later"
     own_state: tuple[Any, Callable[[], Any]] | None = None
     """The type of its state, and what makes one. `state_type` is what it asks of its caller."""
+    nesting = 1
+    """How many graphs lie one within another here, itself included."""
 
     def __init__(self, name: str, plan: Plan, check_input: Stage) -> None:
         self.name, self.plan, self._check_input = name, plan, check_input
@@ -40,6 +46,9 @@ class GraphWork(Work[Any, Any]):
         walk = Walk(self.plan, step)
         if step.parent is None:  # Any other input comes along an edge or from typed code.
             value = await self._check_input.run(walk, value)
+        else:
+            value = taken_back(value)
+            _refuse_deep_calls(step)
         if step.past is not None and step.past.stored:
             try:
                 self.verify(step.address, step.past)
@@ -63,3 +72,17 @@ class GraphWork(Work[Any, Any]):
         if past not in self._verified:
             Rehearsal(self.plan, address, past).check()
             self._verified.add(past)
+
+
+def _refuse_deep_calls(step: Step) -> None:
+    """The compiler cannot see the graphs that nodes call, such as one that calls itself."""
+    graphs = 1
+    around = step.parent
+    while around is not None:
+        graphs += around.work.kind == GraphWork.kind
+        around = around.parent
+    if graphs > MAX_NESTING:
+        raise UsageError(
+            f"Graphs may nest at most {MAX_NESTING} deep, and {step.work.name!r} is called deeper. "
+            "If it calls itself, give it a loop instead."
+        )

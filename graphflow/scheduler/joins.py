@@ -16,14 +16,11 @@ ABSENT: Any = object()
 """What is read from a key that its TypedDict does not require, and the value lacks."""
 
 
-@dataclass(frozen=True, slots=True)
-class Merge:
-    """Joins whole values with the node's own function."""
-
-    merge: Callable[[dict[str, Any]], Any]
+class Wholes:
+    """Joins each stream among the values, for the node's own merge function."""
 
     async def run(self, walk: "Walk", values: dict[str, Any], /) -> Any:
-        return self.merge({source: await walk.whole(value) for source, value in values.items()})
+        return {source: await walk.whole(value) for source, value in values.items()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +55,7 @@ class MergeByKey:
         return merged
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Piece:
     """One input of a Workflow node. With no source, it is the constant `value`."""
 
@@ -70,7 +67,7 @@ class Piece:
     """It is the whole input and comes along an edge, so it can stay a stream."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Assemble:
     """Builds a Workflow node's input. A source that was skipped adds nothing."""
 

@@ -39,7 +39,7 @@ class Branch:
     many: bool
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Reading:
     """One input of a Workflow node: the field it fills, if not all, and the type put there."""
 

@@ -1,13 +1,16 @@
-"""The steps that a graph adds to its nodes: routes and state handlers."""
+"""The steps that a graph adds to its nodes: routes, state handlers and checked fallbacks."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from graphflow.errors import InvalidValueError
-from graphflow.runtime.state import state_of, store, with_latest
+from graphflow.runtime.state import latest, state_of, store
 from graphflow.runtime.step import Step
+from graphflow.runtime.streams import Converted, Stream
+from graphflow.runtime.tasks import resolved
 from graphflow.runtime.work import Work
+from graphflow.scheduler.stages import Convert
+from graphflow.values.concat import Chunks
 
 Picks = str | list[str]
 
@@ -74,6 +77,28 @@ class StateHandler(Work[Any, Any]):
     async def perform(self, step: Step, value: Any, /) -> Any:
         cell = state_of(step)
         async with step.run.updates.locks[cell.key]:
-            state, result = await with_latest(step, cell, partial(self._handler, value))
+            state = latest(step, cell)
+            result = await resolved(self._handler(value, state))
             store(step, cell, state)
+        return result
+
+
+class Checked(Work[Any, Any]):
+    """A fallback whose input or result only may fit. No edge leads to it, to hold the checks."""
+
+    def __init__(
+        self, work: Work[Any, Any], before: Sequence[Convert], after: Sequence[Convert]
+    ) -> None:
+        self.imitate(work)
+        self._work, self._before, self._after = work, before, after
+
+    async def perform(self, step: Step, value: Any, /) -> Any:
+        for check in self._before:
+            lazily = check.lazily or Converted
+            is_stream = isinstance(value, Stream)
+            value = lazily(value, check.convert) if is_stream else check.convert(value)
+        result = await self._work.perform(step, value)
+        for check in self._after:
+            for part in result.chunks if type(result) is Chunks else [result]:
+                check.convert(part)
         return result

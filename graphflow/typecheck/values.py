@@ -4,13 +4,13 @@ import inspect
 from collections import abc
 from collections.abc import Iterable, Iterator
 from dataclasses import is_dataclass
-from difflib import get_close_matches
 from functools import cached_property
 from itertools import repeat
 from typing import Any, NamedTuple, TypeVar
 
 from typing_extensions import get_protocol_members, is_protocol, is_typeddict
 
+from graphflow.hints import closest
 from graphflow.typecheck.arguments import arguments_as
 from graphflow.typecheck.attributes import attribute_of
 from graphflow.typecheck.fields import extra_items, fields_of
@@ -155,8 +155,8 @@ class _Inspection:
                     return fault.under(f"[{_shown(key, index)}]")
             elif key not in self._source_keys:
                 reason = f"has the key {_shown(key, index)}, which {describe(tp)} does not declare"
-                meant = get_close_matches(key.lower(), absent, 1) if isinstance(key, str) else []
-                return _Fault("", reason + "".join(f" (did you mean {m!r}?)" for m in meant))
+                meant = closest(key, absent)
+                return _Fault("", f"{reason} (did you mean {meant!r}?)" if meant else reason)
         if missing := [repr(name) for name in absent if fields[name].required]:
             keys = "keys" if missing[1:] else "key"
             return _Fault(

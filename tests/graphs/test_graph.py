@@ -293,7 +293,7 @@ async def test_a_cancellation_that_nobody_asked_for_is_a_failure():
     for call in (
         start.parallel({"a": same, "b": stray}).compile().invoke,
         start.parallel({"a": same, "b": ScriptedModel(stray)}).compile().invoke,
-        start.then(for_each(stray)).compile().invoke,
+        start.then(list).then(for_each(stray)).compile().invoke,
         lambda text: read(start.then(stray).compile().stream(text)),
     ):
         with pytest.raises(UsageError, match="its run was not"):

@@ -8,10 +8,29 @@ import anyio
 import pytest
 
 from adk import ChatModelAgent, Runner
-from graphflow import Chain, Context, DefinitionError, RetryPolicy, StepTimeoutError, tool
+from graphflow import (
+    Chain,
+    Context,
+    DefinitionError,
+    InvalidValueError,
+    RetryPolicy,
+    StepTimeoutError,
+    for_each,
+    tool,
+)
 from graphflow.models import ModelOptions
 from graphflow.testing import ScriptedModel, tool_call
-from tests.graphs.support import AT_ONCE, Recorder, letters, read, same, shout, turns, upper
+from tests.graphs.support import (
+    AT_ONCE,
+    Recorder,
+    letters,
+    only_problem,
+    read,
+    same,
+    shout,
+    turns,
+    upper,
+)
 
 
 class Flaky:
@@ -178,11 +197,27 @@ async def test_callbacks_aimed_at_a_graph_see_all_beneath_it():
     [
         ({"options": {"ndoe": [1]}}, "Did you mean 'node'"),
         ({"callbacks": {"node/deeper/still": []}}, "no node at the path"),
-        ({"callbacks": Recorder()}, "take a list"),
-        ({"options": {"node": 1}}, "take a list"),
+        ({"callbacks": Recorder()}, "takes a list"),
+        ({"options": {"node": 1}}, "takes a list"),
         ({"checkpoint_id": "a"}, "Runner"),
     ],
 )
 async def test_a_badly_aimed_call_is_refused(call, complaint):
     with pytest.raises(DefinitionError, match=complaint):
         await alone(same).invoke("", **call)
+
+
+async def test_a_fallback_that_only_may_fit_is_checked_on_each_value():
+    def fails(value: int | str) -> str:
+        raise ConnectionError
+
+    chain = Chain(int | str).then(fails, fallback=upper)
+    assert await chain.compile().invoke("a") == "A"
+    with pytest.raises(InvalidValueError, match="the fallback of 'fails', cannot take"):
+        await chain.compile().invoke(3)
+    only_problem(chain, "unchecked-edge", strict=True)
+    assert Chain(str).then(fails, fallback=upper).compile(strict=True)
+
+    each = Chain(list[int]).then(for_each(fails, fallback=lambda value: value)).compile()
+    with pytest.raises(InvalidValueError, match="it is an int, not a str"):
+        await each.invoke([3])

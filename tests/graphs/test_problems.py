@@ -11,9 +11,21 @@ from typing import Any, Literal, TypedDict, get_args
 
 import pytest
 
-from graphflow import END, START, Chain, CompileError, Context, DefinitionError, Graph, Workflow
+from graphflow import (
+    END,
+    START,
+    Chain,
+    CompileError,
+    Context,
+    DefinitionError,
+    Graph,
+    Message,
+    Workflow,
+    for_each,
+)
 from graphflow.compiler.problems import Code
-from graphflow.components import ChatPrompt
+from graphflow.components import ChatPrompt, DocumentIndex, FileLoader
+from graphflow.testing import ScriptedModel
 from tests.graphs.support import (
     add_one,
     count_to,
@@ -51,8 +63,11 @@ def by_colour(number: int) -> Colour: ...
 def needs_two(text: str, other: str) -> str: ...
 def needs_state(ctx: Context[None, Pair], text: str) -> str: ...
 def joins_text(chunks: list[str]) -> str: ...
+def context_last(text: str, ctx: Context) -> str: ...
+def cannot_read(chunks: AsyncIterator[str]) -> str: ...
+def to_messages(number: int) -> list[Message]: ...
 def reads(chunks: Iterator[str]) -> str: ...
-def sums(chunks: AsyncIterator[int]) -> int: ...
+async def sums(chunks: AsyncIterator[int]) -> int: ...
 
 
 def branched(edges, nodes, *branches):
@@ -90,6 +105,19 @@ def circular():
     return flow
 
 
+def unskippable():
+    flow = Workflow(str, dict[str, str])
+    flow.add_node("a", same).add_input(START)
+    flow.add_branch("a", anywhere, ["x", "y"])
+    flow.end.add_input(flow.add_node("x", same).add_input(START), {"x": ""})
+    flow.end.add_input(flow.add_node("y", same).add_input("a"), {"y": ""})
+    return flow
+
+
+def each(input_type, action, **options):
+    return Chain(list[input_type]).then(for_each(action, **options))
+
+
 def twice():
     graph = wire("START>a>END", {"a": same})
     graph.add_node("a", upper)
@@ -118,13 +146,28 @@ MISTAKES = [
     ("bad-node", Chain(str).then(same, concat=joins_text), "does not stream"),
     ("bad-node", Chain(str).then(same, merge=upper), "plain function"),
     ("bad-node", Chain(str).then(same, callbacks=[print]), "CallbackHandler"),
+    ("bad-node", Chain(str).then(FileLoader), "an instance of it, as in FileLoader(...)"),
+    ("bad-node", Chain(str).then(ChatPrompt), "an instance of it"),
+    ("bad-node", Chain(str).then(DocumentIndex()), "Pass one of its methods, which are 'add'"),
+    ("bad-node", Chain(str).then(context_last), "Make the Context its first parameter"),
+    ("bad-node", Chain(str).then(cannot_read), "only an async function can read"),
+    ("bad-edge", unskippable(), "the route from 'a' can never skip it"),
+    ("type-mismatch", Chain(str).then(ScriptedModel([])).then(same), "read its .text"),
+    ("type-mismatch", Chain(Pair).then(ScriptedModel([])), "Put a ChatPrompt between"),
+    ("type-mismatch", each(str, length, fallback=upper), "the fallback of 'length'"),
+    ("type-mismatch", each(int, count_to, concat=joins_text), "its concat"),
+    ("missing-concat", Chain(int).then(add_one, fallback=count_to), "the fallback of 'add_one'"),
+    ("state-mismatch", each(str, same, fallback=needs_state), "needs_state() at 'same'"),
+    ("unfit-input", each(Question, ChatPrompt("{questoin}")), "Did you mean 'question'"),
+    ("unfit-input", Chain(str).then(for_each(same)), "each character"),
+    ("unfit-input", Chain(int).then(to_messages, fallback=ChatPrompt("{a} {b}")), "needs {a}"),
     ("bad-edge", branched("START>a>END", A, ("a",)), "no targets"),
     ("bad-edge", wire("START>a>END>a", A), "Nothing can follow END"),
     ("bad-edge", wire("START>a>END a>START", A), "Nothing can lead to START"),
     ("bad-edge", wire("START>a>END a>END", A), "already an edge"),
     ("unreachable", wire("START>a>END b>END", AB), "from START to 'b'"),
     ("dead-end", wire("START>a>END a>b", AB), "Nothing follows 'b'"),
-    ("dead-end", Graph(str, str), "Nothing follows 'START'"),
+    ("dead-end", Graph(str, str), "Give the first node an edge from START"),
     ("endless-loop", wire("START>a>b>a", AB), "'a' and 'b' has no way out"),
     ("timing", branched("START>a>b>END", AB, ("a", "a", END)), "as timing has it"),
     ("too-deep", nested_loops(33), "at most 32"),
@@ -223,3 +266,17 @@ def test_a_stage_needs_a_dict_of_arms(arms):
 def test_a_bad_step_limit(limit):
     with pytest.raises(DefinitionError, match="max_steps"):
         Chain(str).compile(max_steps=limit)
+
+
+@pytest.mark.parametrize(
+    ("slip", "error", "words"),
+    [
+        (lambda: Chain(str).invoke("a"), AttributeError, r"Call its compile\(\) first"),
+        (lambda: Graph(str, str).add_branch("a", [END], same), DefinitionError, "route, targets"),
+        (lambda: Workflow(str, str).end.add_static(3), DefinitionError, "{field: value}"),
+        (lambda: for_each(letters, concat="text"), DefinitionError, "concat= takes a function"),
+    ],
+)
+def test_a_slip_with_a_builder_is_explained(slip, error, words):
+    with pytest.raises(error, match=words):
+        slip()

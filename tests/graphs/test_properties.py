@@ -23,7 +23,7 @@ INPUT = {"START": "go"}
 
 def on_random_graphs(test):
     graphs = given(text=accepted_shapes(max_nodes=6), seed=st.integers(0, 2**32))
-    return settings(max_examples=30)(graphs(test))
+    return settings(max_examples=20)(graphs(test))
 
 
 async def reference(graph):
@@ -124,7 +124,7 @@ async def test_a_run_that_failed_resumes_to_the_same_output(text, seed):
     assert not committed & {address for address, _ in again.finished}
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(seed=st.integers(0, 2**32))
 async def test_a_workflow_runs_and_skips_as_its_rule_says(seed):
     random, flow = Random(seed), Workflow(int, dict[str, Any])

@@ -3,10 +3,10 @@
 import pytest
 
 from adk import Runner
-from graphflow import END, START, Chain, CompileError, Graph, Workflow
+from graphflow import END, START, Chain, CompileError, Context, Graph, UsageError, Workflow
 from tests.graphs.living_shape import connect
 from tests.graphs.shape_notation import cases, parse
-from tests.graphs.support import add_one, letters, read, shout, total
+from tests.graphs.support import AT_ONCE, add_one, letters, only_problem, read, shout, total
 
 LARGE = 10_000
 
@@ -74,3 +74,22 @@ async def test_a_stream_through_more_nodes_than_the_stack_is_deep(node):
         )
     graph.add_edge(last, END)
     assert await read(graph.compile().stream("AB")) == ["A", "B"]
+
+
+async def test_graphs_nest_up_to_a_stated_limit():
+    options = {"timeout": 60, "retry": AT_ONCE}
+    runnable = Chain(int).then(add_one).compile()
+    for _ in range(31):
+        runnable = Chain(int).then(runnable, **options).compile()
+    assert (await Runner(runnable).run(0)).output == 1
+    assert "at most 32" in only_problem(Chain(int).then(runnable, **options), "too-deep").hint
+
+
+async def test_a_graph_that_calls_itself_meets_the_same_limit():
+    async def descend(ctx: Context, levels: int) -> int:
+        return levels == 1 or 1 + await ctx.call(runnable, levels - 1, timeout=60)
+
+    runnable = Chain(int).then(descend, timeout=60).compile()
+    assert await runnable.invoke(32) == 32
+    with pytest.raises(UsageError, match="at most 32 deep"):
+        await runnable.invoke(33)

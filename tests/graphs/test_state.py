@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from adk import Runner
-from graphflow import Chain, Context, UsageError, for_each
+from graphflow import Chain, Context, UnstorableValueError, UsageError, for_each
 from tests.graphs.support import letters, loop, only_problem, same, turns, upper
 
 
@@ -111,3 +111,31 @@ async def test_state_survives_a_pause_and_no_update_is_applied_twice():
     runner = Runner(Chain(str, state=Notes).then(asks, pre=note).then(report).compile())
     (pause,) = (await runner.run("a", checkpoint_id="run")).interrupts
     assert (await runner.resume("run", {pause.id: "after"})).output == ["a", "before", "after"]
+
+
+@pytest.mark.parametrize(
+    ("change", "after"),
+    [
+        (lambda state: state.pop("cart"), {"user": "Ann"}),
+        (lambda state: state.setdefault("cart", {}), {"user": "Ann", "cart": {"pen": 1}}),
+        (lambda state: state.setdefault("x", {}), {"user": "Ann", "cart": {"pen": 1}, "x": {}}),
+        (lambda state: state["cart"].pop("pen"), {"user": "Ann", "cart": {}}),
+        (lambda state: {"user": state.pop("user")}, {"user": "Ann"}),
+        (lambda state: {}, {}),
+    ],
+)
+async def test_a_part_that_a_change_returns_by_the_way_is_no_new_state(change, after):
+    async def edit(ctx: Context):
+        await ctx.update_state(change)
+        return ctx.state
+
+    chain = Chain(None, state=lambda: {"user": "Ann", "cart": {"pen": 1}}).then(edit)
+    assert await chain.compile().invoke(None) == after
+
+
+async def test_a_new_state_of_the_wrong_type_is_refused():
+    async def edit(ctx: Context) -> None:
+        await ctx.update_state(lambda state: {"count": "one"})
+
+    with pytest.raises(UnstorableValueError, match="count"):
+        await Chain(None, state=dict[str, int]).then(edit).compile().invoke(None)

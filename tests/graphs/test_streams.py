@@ -7,9 +7,11 @@ from typing import Any, Literal, TypedDict
 import anyio
 import pytest
 
+from adk import Runner
 from graphflow import (
     END,
     Chain,
+    Context,
     DefinitionError,
     InvalidValueError,
     Message,
@@ -271,3 +273,39 @@ async def test_a_sync_generator_that_timed_out_is_closed_when_its_thread_is_free
         await Chain(str).then(source).compile().invoke("")
     release.set()
     assert await anyio.to_thread.run_sync(closed.wait, 60)
+
+
+async def test_reading_past_the_end_does_not_pass_for_a_good_end():
+    async def first(chunks: AsyncIterator[str]) -> str:
+        return await anext(chunks)
+
+    runnable = Chain(str).then(letters).then(first).compile()
+    for stream in (runnable.stream(""), Runner(runnable).stream("")):
+        with pytest.raises(UsageError, match="past the end"):
+            await read(stream)
+
+
+async def test_a_stream_that_is_not_declared_is_refused():
+    async def hands_back(chunks: AsyncIterator[str]):
+        return chunks
+
+    for node in (hands_back, lambda text: letters(text)):
+        with pytest.raises(UsageError, match="returned a stream, but is not declared to"):
+            await Chain(str).then(letters).then(node).compile().invoke("ab")
+
+
+@pytest.mark.parametrize("child", [shout, Chain(str).then(shout).compile()])
+async def test_a_node_can_only_read_its_stream_or_hand_it_to_a_child(child):
+    async def delegates(ctx: Context, chunks: AsyncIterator[str]) -> str:
+        assert [name for name in dir(chunks) if not name.startswith("_")] == ["aclose"]
+        return await ctx.call(child, chunks)
+
+    assert await Chain(str).then(letters).then(delegates).compile().invoke("ab") == "AB"
+
+
+async def test_a_stream_outside_a_block_says_what_to_write():
+    stream = Chain(str).then(letters).compile().stream("ab")
+    with pytest.raises(UsageError, match="async with"):
+        aiter(stream)
+    with pytest.raises(UsageError, match="async with"):
+        await stream

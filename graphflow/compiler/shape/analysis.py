@@ -18,12 +18,15 @@ class Shape:
         self.faults = faults
         self.merges = frozenset(merges.forward | merges.back)
         self.layout = layout
+        self.has_loops = len(layout.line) > len(layout.rank)  # Each has a gate on the line.
         # With no merge there is no fork, so one node is live at a time and nothing ever waits.
         self.masks = blocker_masks(layout, merges.forward) if self.merges and not faults else {}
         self._merges = merges
 
     def is_back(self, source: int, target: int) -> bool:
         """Whether a value on this edge waits for the next round of a loop."""
+        if not self.has_loops:
+            return False
         rank = self.layout.rank
         return source in rank and target in rank and self.layout.is_back(source, target)
 
@@ -32,6 +35,8 @@ class Shape:
 
         A loop's first value never meets those of its back edges, so the two kinds count apart.
         """
+        if node not in self.merges:
+            return ()
         return [
             source
             for source in self.layout.sources.get(node, ())

@@ -14,7 +14,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from graphlib import CycleError, TopologicalSorter
 
 from graphflow.compiler.shape.wiring import Edges, restrict, reverse, search
 
@@ -119,10 +118,9 @@ class Layout:
 
 def _in_order(sources: Edges) -> Sequence[int | list[int]]:
     """Sort topologically, with each loop as one item: the list of its nodes."""
-    try:
-        return list(TopologicalSorter(sources).static_order())
-    except CycleError:
-        import networkx  # slow to load, so only a graph with a loop pays for it
+    if len(order := _sorted(sources)) == len(sources):
+        return order
+    import networkx  # slow to load, so only a graph with a loop pays for it
 
     edges: dict[int, Iterable[int]] = dict(sources)
     graph = networkx.DiGraph(edges)
@@ -130,10 +128,23 @@ def _in_order(sources: Edges) -> Sequence[int | list[int]]:
     members = {min(component): sorted(component) for component in components}
     leader = {node: first for first, nodes in members.items() for node in nodes}
     collapsed = {
-        first: {leader[source] for node in members[first] for source in sources[node]} - {first}
+        first: [*{leader[source] for node in members[first] for source in sources[node]} - {first}]
         for first in sorted(members)
     }
     return [
         members[first] if len(members[first]) > 1 or first in sources[first] else first
-        for first in TopologicalSorter(collapsed).static_order()
+        for first in _sorted(collapsed)
     ]
+
+
+def _sorted(sources: Edges) -> list[int]:
+    """Each node after its sources, leaving out those in or after a loop. graphlib is slower."""
+    targets = reverse(sources)
+    waiting = {node: len(each) for node, each in sources.items()}
+    order = [node for node, count in waiting.items() if not count]
+    for node in order:
+        for target in targets[node]:
+            waiting[target] -= 1
+            if not waiting[target]:
+                order.append(target)
+    return order

@@ -90,7 +90,9 @@ class Merges:
         self._layout = layout
         self._seen: set[tuple[Level, Hashable]] = set()
         for node in layout.rank:
-            ways = [way for way in exits[node] if not layout.rank.keys().isdisjoint(way.targets)]
+            if len(ways := exits[node]) == 1 and len(ways[0].targets) == 1:
+                continue
+            ways = [way for way in ways if not layout.rank.keys().isdisjoint(way.targets)]
             if len(ways) > 1 or any(way.pick != "one" and len(way.targets) > 1 for way in ways):
                 self._follow_fork(node, ways)
 

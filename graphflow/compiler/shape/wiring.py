@@ -11,7 +11,7 @@ Edges: TypeAlias = Mapping[int, Sequence[int]]
 """Each node's neighbours in one direction."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Exit:
     """One way out of a node: a plain edge ("all"), a branch ("one") or a multi-branch ("some")."""
 

@@ -98,9 +98,3 @@ def fused(
     ids = ([each.id for each in ranking] for ranking in rankings)
     scores = fuse(zip(ids, weights, strict=True))
     return [replace(first[id], score=score) for id, score in islice(scores.items(), top_k)]
-
-
-def check_count(option: str, count: int | None) -> None:
-    """Refuse a limit that would let nothing through."""
-    if count is not None and (not isinstance(count, int) or count < 1):
-        raise DefinitionError(f"{option}= must be a whole number from 1 up, not {count!r}.")

@@ -6,9 +6,10 @@ from typing import Any
 
 from graphflow.components.document import Document
 from graphflow.components.parser import without_thoughts
-from graphflow.components.retrieval.flow import Flow, check_count, fused
+from graphflow.components.retrieval.flow import Flow, fused
 from graphflow.components.retrieval.protocols import Inner
 from graphflow.errors import InvalidValueError
+from graphflow.hints import check_count
 from graphflow.messages.message import Message
 from graphflow.models.chat_model import ChatModel
 from graphflow.runtime.step import Step
@@ -44,7 +45,7 @@ class MultiQueryRetriever(Flow[str, list[Document]]):
             top_k: The most documents to return. The default is all.
         """
         super().__init__("multi_query", str, list[Document])
-        check_count("max_queries", max_queries)
+        check_count("max_queries", max_queries, optional=False)
         check_count("top_k", top_k)
         self._add("rewrite", rewrite, str, _Rewrites)
         self._add_retriever("retrieve", retriever)

@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from graphflow.components.document import PARENT_ID, Document, as_chunks, as_documents
-from graphflow.components.retrieval.flow import Flow, check_count
+from graphflow.components.retrieval.flow import Flow
 from graphflow.components.retrieval.protocols import Inner
+from graphflow.hints import check_count
 from graphflow.runtime.step import Step
 
 

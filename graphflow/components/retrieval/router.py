@@ -4,9 +4,10 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, get_args, get_origin
 
 from graphflow.components.document import Document
-from graphflow.components.retrieval.flow import Flow, check_count, fused
+from graphflow.components.retrieval.flow import Flow, fused
 from graphflow.components.retrieval.protocols import Inner
 from graphflow.errors import DefinitionError, InvalidValueError
+from graphflow.hints import check_count
 from graphflow.runtime.step import Step
 from graphflow.typecheck import arguments_as, members
 

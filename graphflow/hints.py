@@ -1,0 +1,39 @@
+"""What errors about names and numbers have in common."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from graphflow.errors import DefinitionError
+
+
+def closest(name: object, known: Iterable[object]) -> str | None:
+    """The known name that was most likely meant."""
+    by_folded = {each.casefold(): each for each in known if isinstance(each, str)}
+    guesses = get_close_matches(str(name).casefold(), by_folded, n=1, cutoff=0.7)
+    return by_folded[guesses[0]] if guesses else None
+
+
+def did_you_mean(name: object, known: Iterable[object]) -> str:
+    """A sentence to append to another, or nothing if no known name is close."""
+    guess = closest(name, known)
+    return f" Did you mean {guess!r}?" if guess else ""
+
+
+def suggest(name: object, known: Iterable[object], what: str) -> str:
+    """A hint for an unknown name. `what` introduces the known ones, as in "Its fields are"."""
+    known = list(known)
+    return did_you_mean(name, known).lstrip() or f"{what} {listed(known)}."
+
+
+def listed(names: Iterable[object]) -> str:
+    """Names for a sentence, cut short if there are many."""
+    shown = [repr(name) for name in names]
+    if len(shown) > 9:
+        shown[8:] = [f"{len(shown) - 8} more"]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]])) or "none"
+
+
+def check_count(option: str, count: object, *, optional: bool = True) -> None:
+    """Refuse a limit that would let nothing through. An `optional` one may be None."""
+    if not (isinstance(count, int) and count >= 1) and not (optional and count is None):
+        raise DefinitionError(f"{option}= must be at least 1, and a whole number, not {count!r}.")
