@@ -2,17 +2,16 @@
 
 from typing import Any
 
-from adk.agents.handler import Handler
 from adk.agents.state import AgentState
+from graphflow.checks import check_limits, positive_seconds
 from graphflow.errors import DefinitionError
 from graphflow.runtime.context import Context
-from graphflow.runtime.waits import Duration, seconds
-from middleware.support.options import check_limits
+from graphflow.runtime.waits import Duration
 from middleware.support.rounds import own_key, pending_calls
-from middleware.support.stopping import stop
+from middleware.support.stopping import Stopper
 
 
-class Budget(Handler):
+class Budget(Stopper):
     """Stops the agent before its next model call once a limit is reached. It cuts nothing off.
 
     Args:
@@ -32,6 +31,7 @@ class Budget(Handler):
         max_time: Duration | None = None,
         answer: Any = None,
     ) -> None:
+        super().__init__("budget", answer)
         if max_tokens is max_model_calls is max_tool_calls is max_time is None:
             raise DefinitionError(
                 "Budget needs max_tokens=, max_model_calls=, max_tool_calls= or max_time=."
@@ -39,22 +39,18 @@ class Budget(Handler):
         check_limits(
             max_tokens=max_tokens, max_model_calls=max_model_calls, max_tool_calls=max_tool_calls
         )
-        self._max_seconds = None if max_time is None else seconds(max_time)
-        if max_time is not None and not (
-            isinstance(self._max_seconds, int | float) and self._max_seconds > 0
-        ):
-            raise DefinitionError(f"max_time= takes seconds or a timedelta, not {max_time!r}.")
+        self._max_seconds = None if max_time is None else positive_seconds(max_time, "max_time=")
         self._max_tokens, self._max_model_calls = max_tokens, max_model_calls
-        self._max_tool_calls, self._answer = max_tool_calls, answer
+        self._max_tool_calls = max_tool_calls
 
     async def before_model_rewrite_state(self, ctx: Context, state: AgentState) -> None:
         model_calls, _ = state.data.get(own_key(ctx), (0, 0))
         if self._max_tokens and state.usage.total_tokens >= self._max_tokens:
-            self._stop(state, f"{self._max_tokens} tokens")
+            self._used_up(state, f"{self._max_tokens} tokens")
         elif self._max_model_calls and model_calls >= self._max_model_calls:
-            self._stop(state, f"{self._max_model_calls} model calls")
+            self._used_up(state, f"{self._max_model_calls} model calls")
         elif self._max_seconds and state.elapsed >= self._max_seconds:
-            self._stop(state, f"{self._max_seconds:g} s")
+            self._used_up(state, f"{self._max_seconds:g} s")
 
     async def after_model_rewrite_state(self, ctx: Context, state: AgentState) -> None:
         if self._max_seconds:
@@ -65,10 +61,10 @@ class Budget(Handler):
         endings = {each.name for each in state.tools if each.return_directly}
         tool_calls += sum(call.name not in endings for call in pending_calls(state.messages))
         if self._max_tool_calls and tool_calls > self._max_tool_calls:
-            self._stop(state, f"{self._max_tool_calls} tool calls")
+            self._used_up(state, f"{self._max_tool_calls} tool calls")
         else:
             state.data[own_key(ctx)] = [model_calls + 1, tool_calls]
 
-    def _stop(self, state: AgentState, limit: str) -> None:
+    def _used_up(self, state: AgentState, limit: str) -> None:
         why = f"The agent has used up its budget of {limit}. Resume it with a larger one."
-        stop(state, self._answer, "budget", why)
+        self._stop(state, why)

@@ -2,14 +2,13 @@
 
 from typing import Any
 
-from adk.agents.handler import Handler
 from adk.agents.state import AgentState
+from graphflow.checks import check_counts
 from graphflow.messages.message import Message
 from graphflow.runtime.context import Context
 from graphflow.tools.wording import Phrase
-from middleware.support.options import check_counts
 from middleware.support.rounds import GUIDANCE, last_round, own_key
-from middleware.support.stopping import stop
+from middleware.support.stopping import Stopper
 
 _MAX_ERROR_LENGTH = 300
 
@@ -25,7 +24,7 @@ ADVICE = Phrase(
 GO_ON = Phrase("go on.", "请继续。")
 
 
-class ErrorEscalation(Handler):
+class ErrorEscalation(Stopper):
     """Pauses for a person after `max_failures` error results in a row.
 
     The pause's `info` has a `question` and the `failures`. Text goes to the model as advice, True
@@ -35,9 +34,10 @@ class ErrorEscalation(Handler):
         answer: The output to stop with. Without it, AgentStoppedError is raised.
     """
 
-    def __init__(self, max_failures: int = 3, *, answer: Any = None) -> None:
+    def __init__(self, *, max_failures: int = 3, answer: Any = None) -> None:
+        super().__init__("escalation", answer)
         check_counts(max_failures=max_failures)
-        self._max_failures, self._answer = max_failures, answer
+        self._max_failures = max_failures
 
     async def before_model_rewrite_state(self, ctx: Context, state: AgentState) -> None:
         key = own_key(ctx)
@@ -55,8 +55,9 @@ class ErrorEscalation(Handler):
         info = {"question": QUESTION(count=len(failures)), "failures": failures}
         advice: str | bool = await ctx.interrupt(info, str | bool)
         if advice is False:
-            why = f"A person stopped the agent after {len(failures)} failed tool calls."
-            stop(state, self._answer, "escalation", why)
+            self._stop(
+                state, f"A person stopped the agent after {len(failures)} failed tool calls."
+            )
         else:
             words = advice.strip() if isinstance(advice, str) else ""
             text = ADVICE(advice=words or GO_ON())

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from adk.agents.handler import Handler, ModelCall
+from graphflow.checks import check_counts
 from graphflow.errors import DefinitionError, GraphflowError, InvalidValueError
 from graphflow.messages.message import Message
 from graphflow.models.chat_model import ChatModel, ModelRequest
@@ -48,11 +49,12 @@ class Failover(Handler):
         get_failover_model: Callable[[FailoverAttempt], Spare | Awaitable[Spare]],
         max_failovers: int = 3,
     ) -> None:
-        if not (callable(should_failover) and callable(get_failover_model)) or max_failovers < 1:
+        if not (callable(should_failover) and callable(get_failover_model)):
             raise DefinitionError(
-                "Failover needs the functions should_failover= and get_failover_model=, and "
-                "max_failovers of at least 1. Failover.to(*models) fills them in."
+                "Failover needs the functions should_failover= and get_failover_model=. "
+                "Failover.to(*models) fills them in."
             )
+        check_counts(max_failovers=max_failovers)
         self._should_failover, self._get_spare = should_failover, get_failover_model
         self._max_failovers = max_failovers
 

@@ -1,10 +1,13 @@
 """Checking what goes into an agent, and what comes out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from dataclasses import replace
 from typing import Any
 
-from adk.agents.handler import Handler, ModelCall, ToolInvocation, ToolRequest
+from pydantic_core import to_json
+
+from adk.agents.answer import FINAL_ANSWER
+from adk.agents.handler import ModelCall, ToolInvocation, ToolRequest
 from adk.agents.state import AgentState
 from graphflow.errors import DefinitionError, InvalidValueError
 from graphflow.messages.message import Message
@@ -17,16 +20,15 @@ from graphflow.tools.results import as_text
 from graphflow.tools.wording import Phrase
 from middleware.failover import Failover
 from middleware.retry import Retry
-from middleware.support.stopping import AgentStoppedError, stop
+from middleware.support.stopping import Stopper
 
 Check = Callable[..., Any] | Component[str, Any]
-_STOP_REASON = "guardrail"
 _KEY = "Guardrail"
 
 WITHHELD = Phrase("[This message was withheld.]", "[该消息已被拦截。]")
 
 
-class Guardrail(Handler):
+class Guardrail(Stopper):
     """Checks text. A check returns True, other text to use instead, or False or Reject(reason).
 
     Args:
@@ -45,12 +47,13 @@ class Guardrail(Handler):
         check_output: Check | None = None,
         answer: Any = None,
     ) -> None:
+        super().__init__("guardrail", answer)
         checks = [each for each in (check_input, check_output) if each is not None]
         if not checks:
             raise DefinitionError("Guardrail needs check_input= or check_output=.")
         for check in checks:
             as_work(check)
-        self._check_input, self._check_output, self._answer = check_input, check_output, answer
+        self._check_input, self._check_output = check_input, check_output
         self.holds_replies = check_output is not None
 
     async def before_agent(self, ctx: Context, state: AgentState) -> None:
@@ -69,7 +72,7 @@ class Guardrail(Handler):
                     messages[at] = replace(message, text=verdict)
         state.messages = messages
         if refusals:
-            stop(state, self._answer, _STOP_REASON, _why("input", refusals[0]))
+            self._stop(state, _why("input", refusals[0]))
 
     async def wrap_model(self, ctx: Context, request: ModelRequest, call: ModelCall) -> Message:
         reply = await call(request)
@@ -77,7 +80,8 @@ class Guardrail(Handler):
             return reply
         verdict = await _verdict(ctx, self._check_output, reply.text)
         if isinstance(verdict, Reject):
-            request.data[_KEY] = text = self._instead(verdict)
+            typed = any(each.name == FINAL_ANSWER for each in request.tools)
+            text = self._instead(verdict, request.data, typed=typed)
             return Message.assistant(text, usage=reply.usage)
         if verdict == reply.text:
             return reply
@@ -90,18 +94,18 @@ class Guardrail(Handler):
             return result
         verdict = await _verdict(ctx, self._check_output, result.text)
         if isinstance(verdict, Reject):
-            request.data[_KEY] = verdict = self._instead(verdict)
+            verdict = self._instead(verdict, request.data, typed=request.name == FINAL_ANSWER)
         return replace(result, text=verdict)
 
     async def after_agent(self, ctx: Context, state: AgentState) -> None:
         # A wrapper cannot end the agent, so it has put the answer in the model's mouth.
         if _KEY in state.data and state.data[_KEY] == as_text(state.output):
-            state.finish(state.output, stop_reason=_STOP_REASON)
+            state.finish(state.output, stop_reason=self._stop_reason)
 
-    def _instead(self, refusal: Reject) -> str:
-        if self._answer is None:
-            raise AgentStoppedError(_why("output", refusal), _STOP_REASON)
-        return as_text(self._answer)
+    def _instead(self, refusal: Reject, data: MutableMapping[str, Any], *, typed: bool) -> str:
+        answer = self._answer_or_raise(_why("output", refusal))
+        data[_KEY] = as_text(answer)
+        return to_json(answer).decode() if typed else as_text(answer)
 
 
 async def _verdict(ctx: Context, check: Check, text: str) -> str | Reject:

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from typing import Any, TypedDict
 
-from adk.agents.handler import Handler
 from adk.agents.state import AgentState
+from graphflow.checks import check_counts
 from graphflow.messages.message import ToolCall
 from graphflow.runtime.context import Context
 from graphflow.tools.wording import Phrase
-from middleware.support.options import NamedTools, check_counts, tool_names
+from middleware.support.options import NamedTools, tool_names
 from middleware.support.rounds import GUIDANCE, digest, last_round, own_key, pending_calls
-from middleware.support.stopping import decline, stop
+from middleware.support.stopping import Stopper, decline
 
 _REMEMBERED_ROUNDS = 8
 
@@ -29,7 +29,7 @@ class _Memory(TypedDict):
     warned: bool
 
 
-class LoopGuard(Handler):
+class LoopGuard(Stopper):
     """Refuses calls that keep bringing nothing new, and stops a model that then insists.
 
     Args:
@@ -38,9 +38,12 @@ class LoopGuard(Handler):
         answer: The output to stop with. Without it, AgentStoppedError is raised.
     """
 
-    def __init__(self, max_repeats: int = 2, *, exclude: NamedTools = (), answer: Any = None):
+    def __init__(
+        self, *, max_repeats: int = 2, exclude: NamedTools = (), answer: Any = None
+    ) -> None:
+        super().__init__("loop", answer)
         check_counts(max_repeats=max_repeats)
-        self._max_repeats, self._excluded, self._answer = max_repeats, tool_names(exclude), answer
+        self._max_repeats, self._excluded = max_repeats, tool_names(exclude)
 
     async def after_model_rewrite_state(self, ctx: Context, state: AgentState) -> None:
         if not (calls := pending_calls(state.messages)):
@@ -54,7 +57,7 @@ class LoopGuard(Handler):
             memory["warned"] = False
         elif memory["warned"]:
             why = f"The model keeps calling {calls[0].name[:64]!r}, and gets nothing new."
-            stop(state, self._answer, "loop", why)
+            self._stop(state, why)
         else:
             memory["warned"] = True
             decline(state, WARNING())

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import anyio
 
 from adk.agents.handler import Handler, ModelCall
+from graphflow.checks import check_counts
 from graphflow.errors import DefinitionError, GraphflowError, InvalidValueError
 from graphflow.messages.message import Message
 from graphflow.models.chat_model import ModelRequest
@@ -13,6 +14,7 @@ from graphflow.models.errors import ModelError
 from graphflow.runtime.context import Context
 from graphflow.runtime.policy import RetryPolicy, backoff
 from graphflow.runtime.tasks import resolved
+from graphflow.runtime.waits import Duration, checked_seconds
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -27,11 +29,11 @@ class RetryAttempt:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TryAgain:
-    """A decision to retry, perhaps with another request or after a chosen number of seconds."""
+    """A decision to retry, perhaps with another request or after a chosen delay."""
 
     reason: str = ""
     request: ModelRequest | None = None
-    delay: float | None = None
+    delay: Duration | None = None
 
 
 Verdict = TryAgain | bool | None
@@ -55,27 +57,29 @@ class Retry(Handler):
         max_retries: How many more attempts there may be after the first.
         should_retry: Sees every attempt, good ones too. It returns True or a TryAgain to retry,
             False to let the outcome stand, or None to leave it to the rule above.
-        initial_delay: The first wait in seconds. It doubles up to `max_delay`, plus jitter.
+        initial_delay: The first wait. It doubles up to `max_delay`, plus jitter.
         max_retry_after: A server's `Retry-After` is obeyed up to this. Past it, Retry gives up.
     """
 
     def __init__(
         self,
-        max_retries: int = 2,
         *,
+        max_retries: int = 2,
         should_retry: Callable[[RetryAttempt], Verdict | Awaitable[Verdict]] | None = None,
-        initial_delay: float = 0.1,
-        max_delay: float = 10.0,
-        max_retry_after: float = 60.0,
+        initial_delay: Duration = 0.1,
+        max_delay: Duration = 10.0,
+        max_retry_after: Duration = 60.0,
     ) -> None:
-        if not isinstance(max_retries, int) or not (should_retry is None or callable(should_retry)):
-            raise DefinitionError(
-                "max_retries= takes a whole number, and should_retry= a function."
-            )
+        check_counts(0, max_retries=max_retries)
+        if not (should_retry is None or callable(should_retry)):
+            raise DefinitionError(f"should_retry= takes a function, not {should_retry!r}.")
         self._policy = RetryPolicy(
-            max_retries=max_retries, initial_delay=initial_delay, max_delay=max_delay
+            max_retries=max_retries,
+            initial_delay=checked_seconds(initial_delay, "initial_delay="),
+            max_delay=checked_seconds(max_delay, "max_delay="),
         )
-        self._should_retry, self._max_retry_after = should_retry, max_retry_after
+        self._should_retry = should_retry
+        self._max_retry_after = checked_seconds(max_retry_after, "max_retry_after=")
 
     async def wrap_model(self, ctx: Context, request: ModelRequest, call: ModelCall) -> Message:
         number = 0
@@ -117,7 +121,7 @@ class Retry(Handler):
             message = f"Gave up on the model after attempt {attempt.number}: {last}{reason}{wait}"
             raise RetryExhaustedError(message, attempt.number, error) from error
         if again.delay is not None:
-            return again.delay
+            return checked_seconds(again.delay, "TryAgain's delay=", InvalidValueError)
         # Added, so that runs which were given the same hint do not all come back at once.
         return hint + backoff(self._policy, attempt.number)
 

@@ -11,6 +11,8 @@ from pydantic import Field
 
 from adk.agents.handler import Handler, ToolInvocation, ToolRequest
 from adk.agents.state import AgentState
+from adk.toolkits.instruction import add_instruction
+from graphflow.checks import check_counts
 from graphflow.components.embedder import Embedder
 from graphflow.components.search.terms import spelled_out
 from graphflow.components.search.text_index import TextIndex
@@ -71,16 +73,15 @@ class ToolSearch(Handler):
     def __init__(
         self, tools: Iterable[Tool | Callable[..., Any]], embedder: Embedder | None = None
     ) -> None:
-        self._hidden = by_name(tools)
+        self._hidden = by_name(tools if isinstance(tools, Iterable) else ())
         if not self._hidden or NAME in self._hidden:
-            raise DefinitionError(f"ToolSearch needs at least one tool, and none named {NAME!r}.")
+            raise DefinitionError(f"ToolSearch needs a list of tools, with none named {NAME!r}.")
         self._catalog = _Catalog(self._hidden, embedder)
         self.tools = (Tool(fn=self._answer, name=NAME, description=DESCRIPTION),)
 
     async def search(self, query: str, limit: int = 5) -> list[Tool]:
         """The tools that the model would get for this query, best first."""
-        if not isinstance(limit, int) or limit < 1:
-            raise DefinitionError(f"limit= must be a whole number from 1 up, not {limit!r}.")
+        check_counts(limit=limit)
         query = _checked(query)
         selected = _selection(query)
         if selected is None:
@@ -91,9 +92,9 @@ class ToolSearch(Handler):
 
     async def before_agent(self, ctx: Context, state: AgentState) -> None:
         for each in state.tools:
-            if _conduct(self._hidden.get(each.name, each)) != _conduct(each):
+            if self._hidden.get(each.name, each) is not each:  # One may lack the other's guards.
                 raise DefinitionError(
-                    f"The agent and its ToolSearch have different tools named {each.name!r}. "
+                    f"The agent and its ToolSearch each have their own tool named {each.name!r}. "
                     "List it in one place only, or give one another name=."
                 )
         # The model reads in a conversation's earlier turns that these are loaded.
@@ -103,7 +104,7 @@ class ToolSearch(Handler):
         names = ", ".join(self._hidden)
         note = INSTRUCTION(count=len(self._hidden))
         note += NAMES(names=names) if len(names) <= _MAX_LISTED_LENGTH else ""
-        state.instruction += f"\n\n{note}" if state.instruction else note
+        add_instruction(state, note)
 
     async def before_model_rewrite_state(self, ctx: Context, state: AgentState) -> None:
         state.data[NAME] = dict.fromkeys(state.data.get(NAME, ()), True)
@@ -181,12 +182,6 @@ class _Catalog:
 
             await anyio.to_thread.run_sync(fill)
             self._index, self._built = index, True
-
-
-def _conduct(tool: Tool) -> tuple[object, ...]:
-    """What two tools have to share, for one to stand in for the other without losing a guard."""
-    work = tool.__work__()
-    return tool.fn, work._approval, work._idempotent
 
 
 def _checked(query: str) -> str:

@@ -95,6 +95,8 @@ class ChatModelAgent(BuiltInAgent[Out_co]):
             max_output_retries=max_output_retries,
             outputs=codec_for(union([output_type, None]) if may_be_none else output_type),
         )
+        for handler in handlers if typed else ():
+            handler._check_output_type(setup.outputs)
         self._may_exit = any(each.name == EXIT for each in setup.tools)
         self._work: _LoopWork = _LoopWork(
             self, setup, instruction, language and checked_language(language)

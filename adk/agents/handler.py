@@ -11,6 +11,7 @@ from graphflow.messages.message import Message
 from graphflow.models.chat_model import ModelRequest
 from graphflow.runtime.context import Context
 from graphflow.tools.tool import Tool
+from graphflow.values.codec import Codec
 
 _LOOKS_LIKE_A_HOOK = re.compile(r"(before|after|wrap)_(agent|model|tool)\w*")
 
@@ -62,6 +63,9 @@ class Handler:
 
     async def after_agent(self, ctx: Context, state: AgentState) -> None:
         """Runs once the agent has its output."""
+
+    def _check_output_type(self, outputs: Codec) -> None:
+        """Raise DefinitionError if the handler cannot serve an agent with this typed output."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -1,4 +1,4 @@
-"""Checking handlers' options."""
+"""Options that name tools."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -9,18 +9,6 @@ from graphflow.tools.tool import Tool
 
 NamedTool = str | Tool | Callable[..., Any]
 NamedTools = NamedTool | Iterable[NamedTool]
-
-
-def check_counts(**counts: int) -> None:
-    """Refuse what is no whole number above zero."""
-    for name, count in counts.items():
-        if type(count) is not int or count < 1:
-            raise DefinitionError(f"{name}= must be a whole number from 1 up, not {count!r}.")
-
-
-def check_limits(**limits: int | None) -> None:
-    """The same, where None stands for no limit."""
-    check_counts(**{name: limit for name, limit in limits.items() if limit is not None})
 
 
 def tool_names(tools: NamedTools) -> frozenset[str]:

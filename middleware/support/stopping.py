@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from adk.agents.handler import Handler
 from adk.agents.state import AgentState
-from graphflow.errors import GraphflowError
+from graphflow.errors import DefinitionError, GraphflowError, UnstorableValueError
 from graphflow.tools.errors import ToolError
 from graphflow.tools.results import error_message
 from graphflow.tools.wording import Phrase
+from graphflow.values.codec import Codec
 from middleware.support.rounds import pending_calls
 
 STOPPED = Phrase(
@@ -25,12 +27,28 @@ class AgentStoppedError(GraphflowError):
         return f"{self.args[0]} To end with an output instead, give the handler answer=."
 
 
-def stop(state: AgentState, answer: Any, stop_reason: str, why: str) -> None:
-    """End the agent with `answer`, or raise if that is None."""
-    if answer is None:
-        raise AgentStoppedError(why, stop_reason)
-    decline(state, STOPPED())
-    state.finish(answer, stop_reason=stop_reason)
+class Stopper(Handler):
+    """A handler that may end its agent with `answer`, or raise if that is None."""
+
+    def __init__(self, stop_reason: str, answer: Any) -> None:
+        self._stop_reason, self._answer = stop_reason, answer
+
+    def _stop(self, state: AgentState, why: str) -> None:
+        answer = self._answer_or_raise(why)
+        decline(state, STOPPED())
+        state.finish(answer, stop_reason=self._stop_reason)
+
+    def _answer_or_raise(self, why: str) -> Any:
+        if self._answer is None:
+            raise AgentStoppedError(why, self._stop_reason)
+        return self._answer
+
+    def _check_output_type(self, outputs: Codec) -> None:
+        try:
+            if self._answer is not None:
+                outputs.dump(self._answer, f"answer= of {type(self).__name__}")
+        except UnstorableValueError as error:
+            raise DefinitionError(f"{error} It has to be of the agent's output_type.") from None
 
 
 def decline(state: AgentState, reason: str) -> None:

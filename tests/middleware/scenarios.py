@@ -111,13 +111,13 @@ def everything(world):
     return [
         Guardrail(check_input=world.shout, check_output=world.shout),
         Prefetch(world.shout),
-        Retry(1, initial_delay=0),
+        Retry(max_retries=1, initial_delay=0),
         Failover.to(world.model("spare", "x!xa.")),
         ToolResultCache("read"),
         reduction(world),
         Summarization(world.model("writer", "." * 9), max_messages=8),
         LoopGuard(),
-        ErrorEscalation(2),
+        ErrorEscalation(max_failures=2),
         Budget(max_tool_calls=9, max_time=3600),
     ]
 
@@ -133,10 +133,10 @@ SCENARIOS = {
     ),
     "trimming": ("abc.", lambda w: [HistoryTrimming(max_tokens=350)], '"go", "model says", "ccc'),
     "reduction": ("abc.", lambda w: [reduction(w)], "was cleared"),
-    "loop guard": ("aaaa", lambda w: [LoopGuard(1, answer="Stuck.")], '"loop"'),
+    "loop guard": ("aaaa", lambda w: [LoopGuard(max_repeats=1, answer="Stuck.")], '"loop"'),
     "token budget": ("abcd.", lambda w: [Budget(max_tokens=900, answer="")], '"budget"'),
     "call budget": ("abcd.", lambda w: [Budget(max_tool_calls=2, answer="")], '"budget"'),
-    "escalation": ("xxx.", lambda w: [ErrorEscalation(2)], "says: advice"),
+    "escalation": ("xxx.", lambda w: [ErrorEscalation(max_failures=2)], "says: advice"),
     "prefetch": ("ab.", lambda w: [Prefetch(w.shout)], "GO"),
     "guardrail": (
         "ab.",

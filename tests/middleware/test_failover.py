@@ -32,7 +32,9 @@ async def test_each_model_has_its_retries_whichever_handler_is_listed_first(orde
         lambda attempt: [second, third][attempt.number - 1],
         should_failover=lambda error: seen.append(error) or True,
     )
-    first, runner = runner_for(order([Retry(2, initial_delay=0), failover]), lambda request: BUSY)
+    first, runner = runner_for(
+        order([Retry(max_retries=2, initial_delay=0), failover]), lambda request: BUSY
+    )
     assert (await runner.run("go")).output == "done"
     assert [len(each.requests) for each in (first, second, third)] == [3, 3, 3]
     assert [type(each) for each in seen] == [RetryExhaustedError] * 2
@@ -141,7 +143,10 @@ async def test_failing_over_to_another_api_keeps_the_history(first, second):
         agent = ChatModelAgent(
             model=connect(first, primary, api_key="k"),
             tools=[page],
-            handlers=[Retry(1, initial_delay=0), Failover.to(connect(second, backup, api_key="k"))],
+            handlers=[
+                Retry(max_retries=1, initial_delay=0),
+                Failover.to(connect(second, backup, api_key="k")),
+            ],
         )
         result = await (screen := Screen()).follow(Runner(agent).stream("go"))
     assert screen.text == result.output == "It shipped."

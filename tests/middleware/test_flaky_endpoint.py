@@ -68,7 +68,7 @@ async def test_every_run_completes_with_no_doubled_text_and_no_tool_run_twice(tm
             for api in [*MODELS, "chat"]
         }
         first, *spares = impatient
-        handlers = [Retry(2, initial_delay=0.001), Failover.to(*spares), wrapping(roll)]
+        handlers = [Retry(max_retries=2, initial_delay=0.001), Failover.to(*spares), wrapping(roll)]
         agent = ChatModelAgent(model=first, tools=[noting(ledger)], handlers=handlers)
         runner, slots = Runner(agent, store=SQLiteStore(tmp_path / "runs.db")), anyio.Semaphore(20)
         async with anyio.create_task_group() as group:

@@ -120,3 +120,15 @@ async def test_a_check_that_gives_no_verdict_lets_nothing_through(check, error):
 def test_it_needs_a_check(options):
     with pytest.raises(DefinitionError):
         Guardrail(**options)
+
+
+@pytest.mark.parametrize("reply", ["secret", tool_call("final_answer", {"value": "secret"})])
+async def test_a_refusal_ends_a_typed_agent_whose_answer_is_text(reply):
+    guard = Guardrail(check_output=refuse, answer="No.")
+    result = await runner_for([guard], [reply], output_type=Note | str)[1].run("go")
+    assert (result.output, result.stop_reason) == ("No.", "guardrail")
+
+
+def test_an_answer_of_another_type_than_the_output_is_refused_before_any_run():
+    with pytest.raises(DefinitionError, match=r"answer= of Guardrail is a str.*output_type"):
+        runner_for([Guardrail(check_output=refuse, answer="No.")], [], output_type=Note)

@@ -62,7 +62,7 @@ async def test_any_other_error_is_raised_as_it_is(kind):
 @pytest.mark.parametrize("max_retries", [0, 3])
 async def test_giving_up_names_the_cause_and_a_resume_tries_afresh(max_retries, waits):
     errors = [OverloadedError(f"busy {n}") for n in range(max_retries + 1)]
-    _, runner = runner_for([Retry(max_retries)], [*errors, "done"])
+    _, runner = runner_for([Retry(max_retries=max_retries)], [*errors, "done"])
     with pytest.raises(RetryExhaustedError, match=f"busy {max_retries}") as raised:
         await runner.run("go", checkpoint_id="r")
     assert raised.value.__cause__ is raised.value.last_error is errors[-1]
@@ -72,12 +72,12 @@ async def test_giving_up_names_the_cause_and_a_resume_tries_afresh(max_retries, 
 
 async def test_each_model_call_has_its_own_retries(waits):
     busy = OverloadedError("busy")
-    _, runner = runner_for([Retry(1)], [busy, *pages(1), busy, "done"])
+    _, runner = runner_for([Retry(max_retries=1)], [busy, *pages(1), busy, "done"])
     assert (await runner.run("go")).output == "done"
 
 
 async def test_the_delay_doubles_up_to_its_limit_with_jitter(waits):
-    retry = Retry(6, initial_delay=1, max_delay=8)
+    retry = Retry(max_retries=6, initial_delay=1, max_delay=8)
     await runner_for([retry], [OverloadedError("busy")] * 6 + ["done"])[1].run("go")
     factors = [wait / base for wait, base in zip(waits, [1, 2, 4, 8, 8, 8], strict=True)]
     assert all(1 <= factor <= 1.5 for factor in factors)
@@ -133,7 +133,7 @@ async def test_should_retry_can_reject_a_reply_and_amend_the_request(waits):
 
 
 async def test_rejecting_every_reply_ends_in_an_error_with_the_reason(waits):
-    retry = Retry(1, should_retry=lambda attempt: TryAgain(reason="too short"))
+    retry = Retry(max_retries=1, should_retry=lambda attempt: TryAgain(reason="too short"))
     with pytest.raises(RetryExhaustedError, match=r"rejected \(too short\)") as raised:
         await (screen := Screen()).follow(runner_for([retry], ["a", "b"])[1].stream("go"))
     assert (raised.value.last_error, screen.ever, screen.text) == (None, "ab", "")
@@ -191,8 +191,14 @@ async def test_an_attempt_that_a_wrapper_cuts_off_is_taken_back_before_the_next(
 
 
 async def test_mistakes_are_named():
-    for options in ({"max_retries": -1}, {"max_retries": "2"}, {"should_retry": True}):
-        with pytest.raises(DefinitionError, match="max_retries"):
+    for options in (
+        {"max_retries": -1},
+        {"max_retries": "2"},
+        {"should_retry": True},
+        {"max_delay": "1s"},
+        {"max_retry_after": None},
+    ):
+        with pytest.raises(DefinitionError, match=f"{min(options)}="):
             Retry(**options)
     with pytest.raises(InvalidValueError, match="should_retry returned a str"):
         await runner_for([Retry(should_retry=lambda attempt: "no")], ["done"])[1].run("go")

@@ -34,6 +34,13 @@ async def test_only_the_description_is_shown_until_a_skill_is_loaded(tmp_path, s
     assert await use(skills, [skill("tea"), skill("Tea")]) == [BODY, BODY]
 
 
+async def test_front_matter_that_was_pasted_with_no_break_spaces(tmp_path):
+    pasted = TEA.replace(" ", "\xa0").replace("---\n", "---\xa0\n", 2)
+    skills = Skills(save(tmp_path, {"SKILL.md": pasted}))
+    assert (await instruction_with(skills)).endswith("\n- tea: Brew 绿茶, {always} at 80 °C.")
+    assert await use(skills, skill("tea")) == [BODY.replace(" ", "\xa0")]
+
+
 async def test_the_body_is_read_when_it_is_asked_for(tmp_path):
     skills = Skills(save(tmp_path, {"SKILL.md": TEA}))
     save(tmp_path, {"SKILL.md": TEA.replace("Warm", "Rinse")})

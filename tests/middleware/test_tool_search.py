@@ -50,7 +50,7 @@ TOOLS = [
     stub("rent", "Book a vehicle."),
     stub("tianqi", "查询城市的天气预报"),
     stub("kuaidi", "查询快递的物流状态"),
-    ship,
+    tool(ship),
     refund,
 ]
 HANDLER = ToolSearch(TOOLS)
@@ -180,7 +180,7 @@ async def test_a_hidden_tool_cannot_be_called_even_beside_its_search():
 
 
 async def test_a_tool_that_the_agent_lists_too_is_hidden():
-    model, _ = await play([search("select:ship")], tools=[ship])
+    model, _ = await play([search("select:ship")], tools=[TOOLS[-2]])
     assert [names(each.tools) for each in model.requests] == [
         ["tool_search"],
         ["tool_search", "ship"],
@@ -188,10 +188,10 @@ async def test_a_tool_that_the_agent_lists_too_is_hidden():
 
 
 @pytest.mark.parametrize(
-    "own", [stub("ship"), tool(ship, approval=True), tool(ship, idempotent=False), refund.fn]
+    "own", [stub("ship"), tool(ship, approval=True), tool(ship, timeout=1), refund.fn]
 )
 async def test_a_namesake_with_other_code_or_guards_is_refused(own):
-    with pytest.raises(DefinitionError, match="different tools named"):
+    with pytest.raises(DefinitionError, match="their own tool named"):
         await play([], tools=[own])
 
 
@@ -318,7 +318,7 @@ async def test_a_resume_keeps_the_found_tools_that_a_deploy_has_left():
     assert embedder.texts == []
 
 
-@pytest.mark.parametrize("tools", [[], [stub("a"), stub("a")], [stub("tool_search")], ["a"]])
+@pytest.mark.parametrize("tools", [[], [stub("a"), stub("a")], [stub("tool_search")], ["a"], ship])
 def test_bad_lists_of_tools(tools):
     with pytest.raises(DefinitionError):
         ToolSearch(tools)
