@@ -84,14 +84,14 @@ async def review_meeting(ctx: Context, proposal: str) -> Decision:
     reviews = await hub.gather(
         "Review this proposal.",
         to=[each.name for each in experts],
-        reply_type=Review,
+        output_type=Review,
         timeout=TIMEOUT,
         require_all=False,
     )
     for review in reviews:
         await ctx.emit(f"{review.sender}: {review.error or review.payload}")
     hub.broadcast(*reviews)
-    return (await hub.send("chair", "Decide.", reply_type=Decision)).payload
+    return (await hub.send("chair", "Decide.", output_type=Decision)).payload
 
 
 async def main() -> None:

@@ -1,15 +1,17 @@
 """A chat among agents, in which each round has one speaker."""
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Unpack
 
 from adk.agents.agent import Agent
 from adk.agents.chat_model_agent import AtTheLimit, ChatModelAgent
 from adk.agents.handler import Handler
-from adk.teams.members import introduce, known, members_of
+from adk.agents.passed_on import AgentOptions
+from adk.teams.members import introduce, known, members_of, output_type_of
 from adk.teams.message import TeamMessage
-from adk.teams.team import AgentOptions, Meeting, Rounds, Until
+from adk.teams.rounds import Rounds, Until
+from adk.teams.team import Meeting
 from graphflow.errors import DefinitionError
 from graphflow.models.chat_model import ChatModel
 from graphflow.runtime.tasks import resolved
@@ -17,7 +19,8 @@ from graphflow.tools.wording import Phrase
 
 Choose = Callable[[Sequence[TeamMessage]], str | Awaitable[str]]
 
-MODERATOR = "moderator"
+NEXT_SPEAKER = "next_speaker"
+"""The name of the step that chooses, be it a model's or a function's."""
 
 YOU_MODERATE = Phrase(
     "You moderate a discussion among these members:\n{members}",
@@ -59,6 +62,8 @@ class GroupChat(Rounds):
         output_from: The agent whose latest output is the chat's. By default, the last to speak.
     """
 
+    name = "group_chat"
+
     def __init__(
         self,
         agents: Iterable[Agent[Any]],
@@ -77,7 +82,7 @@ class GroupChat(Rounds):
         if isinstance(speaker, ChatModel):
             staff.append(
                 ChatModelAgent(
-                    name=MODERATOR,
+                    name=NEXT_SPEAKER,
                     model=speaker,
                     instruction=self._introduce,
                     handlers=handlers,
@@ -88,36 +93,47 @@ class GroupChat(Rounds):
             raise DefinitionError(f"speaker= takes a ChatModel or a function, not {speaker!r}.")
         elif handlers:
             raise DefinitionError("handlers= is for the speaker= model. Give agents their own.")
-        super().__init__(speakers, staff, until, max_rounds, on_max_rounds, output_from, options)
+        super().__init__(
+            members_of([*speakers.values(), *staff]),
+            output_type_of(speakers.values()),
+            speakers=speakers,
+            until=until,
+            max_rounds=max_rounds,
+            on_max_rounds=on_max_rounds,
+            output_from=output_from,
+            **options,
+        )
         if critic is not None and critic.__work__().output_type is not Verdict:
             raise DefinitionError(f"Give the critic {critic!r} output_type=Verdict.")
         self._speaker = speaker
         self._critic = None if critic is None else critic.__work__().name
 
-    async def _round(self, meeting: Meeting, standing: list[TeamMessage]) -> list[TeamMessage]:
-        hub = meeting.hub
-        if meeting.sent_back is None:
-            reply = await hub.send(await self._next_speaker(meeting, standing))
-        else:
-            reply, meeting.sent_back = await hub.send(*meeting.sent_back), None
-        if self._critic is not None:
-            review = await hub.send(self._critic, REVIEW(sender=reply.sender, text=reply.text))
-            if not review.payload.approved:
-                veto = VETOED(critic=self._critic, reason=review.payload.reason)
-                meeting.sent_back = reply.sender, veto
-                return []
-        meeting.publish(reply)
-        return [reply]
+    async def _rounds(self, meeting: Meeting) -> AsyncGenerator[bool, None]:
+        while True:
+            reply = await meeting.hub.send(await self._next_speaker(meeting))
+            while veto := await self._veto(meeting, reply):
+                yield False
+                reply = await meeting.hub.send(reply.sender, veto)
+            meeting.publish(reply)
+            yield True
 
-    async def _next_speaker(self, meeting: Meeting, standing: list[TeamMessage]) -> str:
+    async def _next_speaker(self, meeting: Meeting) -> str:
         async def choose(speaker: Choose) -> str:
-            return known(self._speakers, await resolved(speaker(tuple(standing))))
+            return known(self._speakers, await resolved(speaker(tuple(meeting.said))))
 
         if self._speaker is None:
-            return list(self._speakers)[len(standing) % len(self._speakers)]
+            return list(self._speakers)[len(meeting.said) % len(self._speakers)]
         if isinstance(self._speaker, ChatModel):
-            return (await meeting.hub.send(MODERATOR, WHO_IS_NEXT())).text
-        return await meeting.ctx.step("speaker", choose, self._speaker)
+            return (await meeting.hub.send(NEXT_SPEAKER, WHO_IS_NEXT())).text
+        return await meeting.ctx.step(NEXT_SPEAKER, choose, self._speaker)
+
+    async def _veto(self, meeting: Meeting, reply: TeamMessage) -> str | None:
+        """What the speaker is told, if the critic does not let its reply stand."""
+        if self._critic is None:
+            return None
+        review = REVIEW(sender=reply.sender, text=reply.text)
+        verdict: Verdict = (await meeting.hub.send(self._critic, review)).payload
+        return None if verdict.approved else VETOED(critic=self._critic, reason=verdict.reason)
 
     async def _introduce(self, ctx: object) -> str:
         lines = (f"- {introduce(self._speakers, name)}" for name in self._speakers)

@@ -5,9 +5,11 @@ from typing import Any, Unpack
 
 from adk.agents.agent import Agent
 from adk.agents.chat_model_agent import ChatModelAgent
+from adk.agents.passed_on import AgentOptions
 from adk.errors import MaxIterationsError
 from adk.teams.members import Members, introduce, known, members_of, output_type_of, tool_name
-from adk.teams.team import AgentOptions, Meeting, Team, check_limit
+from adk.teams.team import Meeting, Team
+from graphflow.checks import check_counts
 from graphflow.errors import DefinitionError
 from graphflow.messages.message import Message
 from graphflow.tools.tool import Tool
@@ -35,6 +37,8 @@ class HandoffTeam(Team[Any]):
         max_handoffs: One more in a run raises MaxIterationsError.
     """
 
+    name = "handoff_team"
+
     def __init__(
         self,
         agents: Iterable[Agent[Any]],
@@ -43,7 +47,7 @@ class HandoffTeam(Team[Any]):
         max_handoffs: int = 10,
         **options: Unpack[AgentOptions],
     ) -> None:
-        check_limit("max_handoffs", max_handoffs)
+        check_counts(max_handoffs=max_handoffs)
         members = members_of(agents)
         if routes is None:
             able = [name for name, agent in members.items() if isinstance(agent, ChatModelAgent)]

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count
 from typing import Any, TypeVar, overload
 
 from typing_extensions import TypeForm
@@ -13,6 +14,7 @@ from adk.agents.report import last_stop_reason
 from adk.errors import InvalidOutputError
 from adk.teams.members import known, members_of
 from adk.teams.message import TeamMessage, heard_by, spoken, text_of
+from graphflow.checks import check_counts
 from graphflow.errors import DefinitionError, InvalidValueError, StepError
 from graphflow.messages.history import as_messages
 from graphflow.messages.message import Message
@@ -50,21 +52,22 @@ class MessageHub:
 
     Args:
         history: What every member has heard to begin with.
-        max_reply_retries: How often a reply that is not of its `reply_type` goes back.
+        max_output_retries: How often a reply that is not of its `output_type` goes back.
     """
 
     def __init__(
         self,
         ctx: Context,
-        members: Iterable[Agent[Any]],
+        agents: Iterable[Agent[Any]],
         *,
         history: Prompt = (),
-        max_reply_retries: int = 2,
+        max_output_retries: int = 2,
     ) -> None:
         if not isinstance(ctx, Context):
-            raise DefinitionError("A hub belongs to one run: write MessageHub(ctx, members).")
-        self._ctx, self._members, self._retries = ctx, members_of(members), max_reply_retries
-        self._prefix, self._count = ctx.idempotency_key[:12], 0
+            raise DefinitionError("A hub belongs to one run: write MessageHub(ctx, agents).")
+        check_counts(0, max_output_retries=max_output_retries)
+        self._ctx, self._members, self._retries = ctx, members_of(agents), max_output_retries
+        self._ids = map(f"{ctx.idempotency_key[:12]}-{{}}".format, count(1))
         self._history = as_messages(history)
         self._heard: dict[str, dict[str, Message]] = {name: {} for name in self._members}
         self._messages: dict[str, TeamMessage] = {}
@@ -83,68 +86,68 @@ class MessageHub:
     @overload
     async def send(self, to: str, message: Sendable | None = None, *, timeout: Duration | None = None) -> TeamMessage[Any]: ...  # noqa: E501
     @overload
-    async def send(self, to: str, message: Sendable | None = None, *, reply_type: TypeForm[T], timeout: Duration | None = None) -> TeamMessage[T]: ...  # noqa: E501
+    async def send(self, to: str, message: Sendable | None = None, *, output_type: TypeForm[T], timeout: Duration | None = None) -> TeamMessage[T]: ...  # noqa: E501
     # fmt: on
     async def send(
         self,
         to: str,
         message: Sendable | None = None,
         *,
-        reply_type: Any = Any,
+        output_type: Any = Any,
         timeout: Duration | None = None,
     ) -> TeamMessage[Any]:
         """Ask one member, and return its reply. The others hear neither. Raises StepError."""
-        question = self._question([to], message, reply_type, timeout)
+        question = self._question([to], message, output_type, timeout)
         return self._deliver(await self._ask(to, question, self._ctx), [to])
 
     # fmt: off
     @overload
     async def gather(self, message: Sendable | None = None, *, to: Iterable[str] | None = None, timeout: Duration | None = None, require_all: bool = True) -> list[TeamMessage[Any]]: ...  # noqa: E501
     @overload
-    async def gather(self, message: Sendable | None = None, *, to: Iterable[str] | None = None, reply_type: TypeForm[T], timeout: Duration | None = None, require_all: bool = True) -> list[TeamMessage[T | None]]: ...  # noqa: E501
+    async def gather(self, message: Sendable | None = None, *, to: Iterable[str] | None = None, output_type: TypeForm[T], timeout: Duration | None = None, require_all: bool = True) -> list[TeamMessage[T | None]]: ...  # noqa: E501
     # fmt: on
     async def gather(
         self,
         message: Sendable | None = None,
         *,
         to: Iterable[str] | None = None,
-        reply_type: Any = Any,
+        output_type: Any = Any,
         timeout: Duration | None = None,
         require_all: bool = True,
     ) -> list[TeamMessage[Any]]:
-        """Ask the members side by side, and return their replies in the members' order.
+        """Ask the members side by side, and return their replies in their order, or that of `to`.
 
         If one fails or runs out of time, raise StepError, or without `require_all` put a
         placeholder in its place.
         """
         chosen = self._members if to is None else [to] if isinstance(to, str) else to
         names = list(dict.fromkeys(known(self._members, name) for name in chosen))
-        question = self._question(names, message, reply_type, timeout)
+        question = self._question(names, message, output_type, timeout)
         ask = self._ask if require_all else self._ask_or_stand_in
         arms = [partial(ask, name, question) for name in names]
         replies = await self._ctx._caller.start("gather", _SideBySide(), arms)
         return [self._deliver(reply, [reply.sender]) for reply in replies]
 
     def _question(
-        self, to: list[str], message: Sendable | None, reply_type: Any, timeout: Duration | None
+        self, to: list[str], message: Sendable | None, output_type: Any, timeout: Duration | None
     ) -> "_Question":
         to = [known(self._members, name) for name in to]
         if message is not None:
             self._deliver(message, to)
-        form = None if reply_type is Any else TypedArguments("reply", reply_type, "reply_type")
-        return _Question(reply_type, form, {} if timeout is None else {"timeout": timeout})
+        form = None if output_type is Any else TypedArguments("reply", output_type, "output_type")
+        return _Question(output_type, form, {} if timeout is None else {"timeout": timeout})
 
     def _deliver(self, message: Sendable, to: Iterable[str]) -> TeamMessage:
         message = TeamMessage(message) if isinstance(message, str) else message
         if not isinstance(message, TeamMessage):
             raise InvalidValueError(
-                f"A hub takes text or a TeamMessage, not a {type(message).__name__}. "
-                "Wrap it, as in TeamMessage(payload=...)."
+                f"A hub takes text or a TeamMessage, not a {type(message).__name__}. Wrap a value "
+                "in TeamMessage(payload=...), and pass several messages as broadcast(*messages)."
             )
         # A message that comes again is heard once, unless it was edited or only shares an id.
         if not message.id or self._messages.get(message.id, message) != message:
-            self._count += 1
-            message = replace(message, id=f"{self._prefix}-{self._count}")
+            # Another hub of this step counts alike, and its messages may have been passed in.
+            message = replace(message, id=next(id for id in self._ids if id not in self._messages))
         said = spoken(message)
         self._messages[message.id] = message
         for name in to:
@@ -156,7 +159,7 @@ class MessageHub:
         """Change nothing in the hub, since a replay of a failed gather does not come here."""
         agent, form = self._members[name], question.form
         prompt = [*map(partial(heard_by, name), self._history), *self._heard[name].values()]
-        if form and agent.__work__().output_type != question.reply_type:
+        if form and agent.__work__().output_type != question.output_type:
             prompt.append(Message.user(AS_JSON(schema=text_of(form.adapter.json_schema()))))
         elif not prompt or prompt[-1].role == "assistant":  # Providers would go on with that text.
             prompt.append(Message.user(GO_ON()))
@@ -171,7 +174,7 @@ class MessageHub:
             if tries > self._retries:
                 raise InvalidOutputError(
                     f"The member {name!r} gave no valid reply in {tries} tries. The last: "
-                    f"{reason}. Raise max_reply_retries, or loosen reply_type."
+                    f"{reason}. Raise max_output_retries, or loosen output_type."
                 )
             redo = Message.user(REDO(reason=reason))
             prompt = [*prompt, Message.assistant(text_of(output)), redo]
@@ -191,7 +194,7 @@ class MessageHub:
 
 @dataclass(frozen=True, slots=True)
 class _Question:
-    reply_type: Any
+    output_type: Any
     form: TypedArguments | None
     policies: Policies
 

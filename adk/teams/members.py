@@ -1,7 +1,7 @@
 """The agents of a team, by name."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 from adk.agents.agent import Agent
@@ -16,7 +16,8 @@ _FIT_FOR_A_TOOL = re.compile(r"[A-Za-z0-9_-]{1,52}")
 
 def members_of(agents: Iterable[Agent[Any]]) -> Members:
     """Agents by their names, which have to differ."""
-    if not isinstance(agents, Iterable):
+    # A set has another order in the process that resumes.
+    if not isinstance(agents, Iterable) or isinstance(agents, Set | Mapping):
         raise DefinitionError(f"A team takes a list of agents, not {agents!r}.")
     members: dict[str, Agent[Any]] = {}
     for agent in agents:

@@ -62,8 +62,6 @@ def spoken(message: TeamMessage) -> Message:
 
 def heard_by(listener: str, message: Message) -> Message:
     """A model takes every assistant message for its own, so the others' become quotations."""
-    if message.role != "assistant" or not message.name or message.tool_calls:
+    if message.role != "assistant" or message.name in ("", listener) or message.tool_calls:
         return message
-    if message.name == listener:  # Unnamed, it is also the own word of a team's members.
-        return replace(message, name="")
     return replace(message, role="user", text=SAID(sender=message.name, text=message.text))

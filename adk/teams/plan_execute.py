@@ -11,10 +11,12 @@ from typing_extensions import TypeForm
 from adk.agents.agent import Agent, Out_co
 from adk.agents.chat_model_agent import ChatModelAgent, Instruction
 from adk.agents.handler import Handler
+from adk.agents.passed_on import AgentOptions
 from adk.errors import MaxIterationsError
 from adk.teams.members import members_of
 from adk.teams.message import text_of
-from adk.teams.team import AgentOptions, Meeting, Team, check_limit
+from adk.teams.team import Meeting, Team
+from graphflow.checks import check_counts
 from graphflow.errors import DefinitionError
 from graphflow.models.chat_model import ChatModel
 from graphflow.tools.wording import Phrase
@@ -57,9 +59,11 @@ class PlanExecuteAgent(Team[Out_co]):
     """`model` plans, `executor` does the first step, and `model` plans again or answers.
 
     Args:
-        instruction: For `model`, in both roles. So are the `handlers`.
+        instruction: For `model`, in both roles. So are `handlers` and `max_output_retries`.
         max_rounds: The most steps. With no answer by then, it raises MaxIterationsError.
     """
+
+    name = "plan_execute"
 
     def __init__(
         self,
@@ -69,14 +73,23 @@ class PlanExecuteAgent(Team[Out_co]):
         instruction: Instruction = "",
         handlers: Iterable[Handler] = (),
         output_type: TypeForm[Out_co] = str,  # type: ignore[assignment]
+        max_output_retries: int = 2,
         max_rounds: int = 10,
         **options: Unpack[AgentOptions],
     ) -> None:
-        check_limit("max_rounds", max_rounds)
+        if not isinstance(executor, Agent):
+            raise DefinitionError(
+                f"The executor is one agent, not {executor!r}. For several, pass a Supervisor."
+            )
+        check_counts(max_rounds=max_rounds)
         if reason := why_unstorable(output_type, "output_type"):
             raise DefinitionError(reason)
         role: Any = partial(
-            ChatModelAgent, model=model, instruction=instruction, handlers=list(handlers)
+            ChatModelAgent,
+            model=model,
+            instruction=instruction,
+            handlers=list(handlers),
+            max_output_retries=max_output_retries,
         )
         planner = role(name="planner", output_type=Plan)
         replanner = role(name="replanner", output_type=Progress[output_type])  # type: ignore[valid-type]

@@ -1,12 +1,14 @@
 """A model that directs other agents."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Unpack
 
 from typing_extensions import TypeForm
 
 from adk.agents.agent import Agent, Out_co
 from adk.agents.chat_model_agent import ChatModelAgent, Instruction
+from adk.agents.handler import Handler
+from adk.agents.passed_on import ChatOptions
 from adk.teams.members import introduce, members_of, tool_name
 from graphflow.models.chat_model import ChatModel
 from graphflow.tools.tool import Tool
@@ -31,22 +33,23 @@ class Supervisor(ChatModelAgent[Out_co]):
         agents: Iterable[Agent[Any]],
         *,
         model: ChatModel,
-        name: str = "supervisor",
         instruction: Instruction = "",
         tools: Iterable[Tool | Callable[..., Any]] = (),
+        handlers: Iterable[Handler] = (),
         output_type: TypeForm[Out_co] = str,  # type: ignore[assignment]
-        **options: Any,
+        **options: Unpack[ChatOptions],
     ) -> None:
         members = members_of(agents)
         team = [
             agent.as_tool(name=tool_name(member), description=introduce(members, member))
             for member, agent in members.items()
         ]
+        options.setdefault("name", "supervisor")
         super().__init__(
             model=model,
-            name=name,
             instruction=instruction or _lead,
             tools=[*team, *tools],
+            handlers=handlers,
             output_type=output_type,
             **options,
         )

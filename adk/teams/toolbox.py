@@ -1,14 +1,16 @@
 """A model chooses one tool, and the caller gets that tool's own output."""
 
-import json
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
+
+from pydantic import TypeAdapter, ValidationError
 
 from adk.agents.chat_model_agent import ChatModelAgent, Instruction
 from adk.agents.handler import Handler, overriding
 from adk.agents.state import AgentState
 from adk.errors import InvalidOutputError
 from adk.teams.message import text_of
+from graphflow.checks import check_counts
 from graphflow.errors import DefinitionError
 from graphflow.messages.message import Message
 from graphflow.models.chat_model import ChatModel, ModelOptions, Prompt
@@ -19,6 +21,8 @@ from graphflow.tools.tool import Tool, by_name
 from graphflow.tools.wording import Phrase
 
 CALL_ONE = Phrase("Answer by calling one of the tools.", "请通过调用其中一个工具来回答。")
+
+_CHOICE = TypeAdapter(tuple[str, dict[str, Any]])
 
 
 class ToolOutcome(NamedTuple):
@@ -34,7 +38,7 @@ class Toolbox:
     Args:
         name: That of the step in which the model chooses.
         handlers: For the model's calls, such as Retry.
-        max_retries: How often a reply with no valid call goes back, before InvalidOutputError.
+        max_output_retries: How often a reply with no valid call goes back to the model.
     """
 
     def __init__(
@@ -45,8 +49,9 @@ class Toolbox:
         name: str = "toolbox",
         instruction: Instruction = "",
         handlers: Iterable[Handler] = (),
-        max_retries: int = 2,
+        max_output_retries: int = 2,
     ) -> None:
+        check_counts(0, max_output_retries=max_output_retries)
         self._tools, handlers = by_name(tools), list(handlers)
         if not self._tools:
             raise DefinitionError("A Toolbox needs at least one tool.")
@@ -55,8 +60,8 @@ class Toolbox:
             model=model,
             instruction=instruction,
             tools=self._tools.values(),
-            handlers=[*handlers, _Pick(self._tools, max_retries)],
-            max_iterations=max_retries + 1,
+            handlers=[*handlers, _Pick(self._tools, max_output_retries)],
+            max_iterations=max_output_retries + 1,
             options=ModelOptions(tool_choice="required"),
         )
         for handler in overriding(handlers, "wrap_tool"):
@@ -67,15 +72,21 @@ class Toolbox:
 
     async def pick_and_run(self, ctx: Context, prompt: Prompt) -> ToolOutcome:
         """Run the one tool that the model calls for this prompt. Raises StepError."""
-        name, arguments = json.loads(await ctx.call(self._picker, prompt))
+        said = await ctx.call(self._picker, prompt)
+        try:
+            name, arguments = _CHOICE.validate_json(said)
+        except ValidationError:
+            raise InvalidOutputError(
+                f"A handler ended {self._picker.name!r} with {said!r:.200}, so no tool has run."
+            ) from None
         return ToolOutcome(name, await ctx.call(self._tools[name], arguments))
 
 
 class _Pick(Handler):
     """Ends the agent at its first valid call. The agent answers the invalid ones as ever."""
 
-    def __init__(self, tools: Mapping[str, Tool], max_retries: int) -> None:
-        self._tools, self._max_retries = tools, max_retries
+    def __init__(self, tools: Mapping[str, Tool], max_output_retries: int) -> None:
+        self._tools, self._max_output_retries = tools, max_output_retries
 
     async def after_model_rewrite_state(self, ctx: Context, state: AgentState) -> None:
         reply, problem = state.messages[-1], "it called no tool."
@@ -85,12 +96,15 @@ class _Pick(Handler):
             except ToolError as error:
                 problem = str(error)
             else:
-                return state.finish(text_of([call.name, call.arguments]), stop_reason="completed")
+                choice = text_of([call.name, call.arguments])
+                # As the call's result, the choice is not streamed to the user as an answer.
+                state.messages += [Message.tool(choice, tool_call_id=call.id)]
+                return state.finish(choice, stop_reason="completed")
         tries = state.data.get("toolbox_tries", 0) + 1
-        if tries > self._max_retries:
+        if tries > self._max_output_retries:
             raise InvalidOutputError(
                 f"The Toolbox's model made no valid call in {tries} tries. The last: {problem} "
-                "Raise max_retries, or describe the tools more clearly."
+                "Raise max_output_retries, or describe the tools more clearly."
             )
         state.data["toolbox_tries"] = tries
         if not reply.tool_calls:

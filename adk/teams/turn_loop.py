@@ -12,7 +12,7 @@ from adk.runner.result import Out_co, RunResult
 from adk.runner.runner import Runner
 from adk.runner.streamed import RunStream
 from adk.stores.store import UNFINISHED
-from graphflow.errors import InvalidValueError, UsageError
+from graphflow.errors import DefinitionError, InvalidValueError, UsageError
 from graphflow.messages.history import as_messages
 from graphflow.messages.message import Message, new_id
 from graphflow.models.chat_model import Prompt
@@ -43,6 +43,8 @@ class TurnLoop(Generic[Out_co]):
         preempt_timeout: Duration | None = None,
         **options: Unpack[RunOptions],
     ) -> None:
+        if not hasattr(runner, "stream_resume"):
+            raise DefinitionError(f"A TurnLoop takes a Runner: wrap {runner!r} in Runner(...).")
         check_options(options, RunOptions)
         if preempt_timeout is not None:
             checked_seconds(preempt_timeout, "preempt_timeout=", InvalidValueError)
@@ -87,8 +89,9 @@ class TurnLoop(Generic[Out_co]):
         return self
 
     async def __anext__(self) -> RunResult[Out_co]:
-        if not self._begun:
-            await self._take_over()
+        if not self._begun and (left := await self._take_over()):
+            # Even if it is preempted already: only a resume tells what the next turn starts from.
+            return await self._resume(left, *(self._resumption or (None, None)))
         while True:
             self._news = anyio.Event()
             if self._preempted.is_set():
@@ -102,14 +105,14 @@ class TurnLoop(Generic[Out_co]):
             with anyio.move_on_after(_POLL_SECONDS if self._queue else None):
                 await self._news.wait()
 
-    async def _take_over(self) -> None:
-        """Pick up a turn that an earlier process left."""
-        for run in await self._runner.list_runs(conversation_id=self._id, limit=1):
-            if run.status != "completed":
-                self._turn = _Turn(run.checkpoint_id, [])
-            if run.status in ("interrupted", "crashed"):
-                self._resumption = self._resumption or (None, None)
+    async def _take_over(self) -> "_Turn | None":
+        """Pick up an earlier process's last turn, and return it if it has paused or crashed."""
+        runs = await self._runner.list_runs(conversation_id=self._id, limit=1)
         self._begun = True
+        if not runs or runs[0].status == "completed":
+            return None
+        self._turn = _Turn(runs[0].checkpoint_id, [])
+        return self._turn if runs[0].status in ("interrupted", "crashed") else None
 
     async def _is_paused(self) -> bool:
         """By the store, since a pause can be answered from anywhere."""

@@ -1,14 +1,17 @@
 """Agents in a fixed order: one after another, side by side, or round after round."""
 
-from collections.abc import Iterable
+from collections.abc import AsyncGenerator, Iterable
 from typing import Any, Unpack
 
 from adk.agents.agent import Agent
 from adk.agents.chat_model_agent import AtTheLimit
-from adk.teams.members import Members, members_of, output_type_of
+from adk.agents.passed_on import AgentOptions
+from adk.teams.members import Members, known, members_of, output_type_of
 from adk.teams.message import TeamMessage
-from adk.teams.team import AgentOptions, Meeting, Rounds, Team, Until
-from graphflow.runtime.waits import Duration
+from adk.teams.rounds import Rounds, Until
+from adk.teams.team import Meeting, Team
+from graphflow.errors import DefinitionError
+from graphflow.runtime.waits import Duration, checked_seconds
 
 
 class SequentialAgent(Team[Any]):
@@ -17,15 +20,15 @@ class SequentialAgent(Team[Any]):
     Its output is the last agent's, or that of one which calls `exit_tool` and so ends it early.
     """
 
+    name = "sequence"
+
     def __init__(self, agents: Iterable[Agent[Any]], **options: Unpack[AgentOptions]) -> None:
         members = members_of(agents)
-        *earlier, last = members.values()
-        possible_ends = [last, *(each for each in earlier if each._may_exit)]
-        super().__init__(members, output_type_of(possible_ends), **options)
-        self._may_exit = any(each._may_exit for each in possible_ends)
+        super().__init__(members, _output_up_to(members, list(members)[-1]), **options)
+        self._may_exit = any(each._may_exit for each in members.values())
 
     async def _lead(self, meeting: Meeting) -> Any:
-        return meeting.end_with((await _in_order(meeting, self._members))[-1])
+        return meeting.end_with(await _in_order(meeting, self._members))
 
 
 class ParallelAgent(Team[dict[str, Any]]):
@@ -35,6 +38,9 @@ class ParallelAgent(Team[dict[str, Any]]):
         timeout: For each agent.
         require_all: With False, an agent that fails or runs out of time is left out.
     """
+
+    name = "parallel"
+    _members_beneath = "gather/"
 
     def __init__(
         self,
@@ -47,16 +53,18 @@ class ParallelAgent(Team[dict[str, Any]]):
         members = members_of(agents)
         outputs = output_type_of(members.values())
         super().__init__(members, dict[str, outputs], **options)  # type: ignore[valid-type]
-        self._work.prefix = "gather/"
+        if timeout is not None and not checked_seconds(timeout, "timeout="):
+            raise DefinitionError("timeout= must be above zero, or None.")
         self._timeout, self._require_all = timeout, require_all
         self._may_exit = any(each._may_exit for each in members.values())
 
     async def _lead(self, meeting: Meeting) -> dict[str, Any]:
         replies = await meeting.hub.gather(timeout=self._timeout, require_all=self._require_all)
+        replies = [each for each in replies if not each.error]
         meeting.publish(*replies)
         if any(each.stop_reason == "exit" for each in replies):
             meeting.stop_reason = "exit"
-        return {each.sender: each.payload for each in replies if not each.error}
+        return {each.sender: each.payload for each in replies}
 
 
 class LoopAgent(Rounds):
@@ -67,6 +75,8 @@ class LoopAgent(Rounds):
         on_max_rounds: At `max_rounds`, return with that stop reason, or raise MaxIterationsError.
         output_from: The agent whose latest output is the loop's. By default, the last to speak.
     """
+
+    name = "loop"
 
     def __init__(
         self,
@@ -79,16 +89,34 @@ class LoopAgent(Rounds):
         **options: Unpack[AgentOptions],
     ) -> None:
         members = members_of(agents)
-        super().__init__(members, (), until, max_rounds, on_max_rounds, output_from, options)
+        super().__init__(
+            members,
+            _output_up_to(members, known(members, output_from, DefinitionError))
+            if output_from
+            else output_type_of(members.values()),
+            speakers=members,
+            until=until,
+            max_rounds=max_rounds,
+            on_max_rounds=on_max_rounds,
+            output_from=output_from,
+            **options,
+        )
 
-    async def _round(self, meeting: Meeting, standing: list[TeamMessage]) -> list[TeamMessage]:
-        return await _in_order(meeting, self._members)
+    async def _rounds(self, meeting: Meeting) -> AsyncGenerator[bool, None]:
+        while True:
+            await _in_order(meeting, self._members)
+            yield True
 
 
-async def _in_order(meeting: Meeting, members: Members) -> list[TeamMessage]:
-    replies = []
+async def _in_order(meeting: Meeting, members: Members) -> TeamMessage:
+    """Hear each member until one exits, and return the last reply."""
     for name in members:
-        replies.append(await meeting.hear(name))
-        if replies[-1].stop_reason == "exit":
+        if (await meeting.hear(name)).stop_reason == "exit":
             break
-    return replies
+    return meeting.said[-1]
+
+
+def _output_up_to(members: Members, name: str) -> Any:
+    """The type of this member's output, or of one who may exit before it has spoken."""
+    earlier = list(members.values())[: list(members).index(name)]
+    return output_type_of([members[name], *(each for each in earlier if each._may_exit)])

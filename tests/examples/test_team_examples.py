@@ -1,4 +1,6 @@
+import asyncio
 import runpy
+import selectors
 import shutil
 from pathlib import Path
 
@@ -18,6 +20,24 @@ def output_of(tmp_path, capsys):
         return capsys.readouterr().out
 
     return run
+
+
+class Skipping(selectors.DefaultSelector):
+    """Moves a clock on in place of each wait, so work takes no time and a sleep no real time."""
+
+    now = 0.0
+
+    def select(self, timeout=None):
+        self.now += timeout or 0
+        return super().select(timeout and 0)
+
+
+def run_without_real_time(main):
+    selector = Skipping()
+    loop = asyncio.SelectorEventLoop(selector)
+    loop.time = lambda: selector.now
+    with asyncio.Runner(loop_factory=lambda: loop) as runner:
+        return runner.run(main)
 
 
 def calls(name, **arguments):
@@ -57,7 +77,9 @@ ONLINE = {
 
 
 @pytest.mark.parametrize("name", OFFLINE)
-def test_offline(name, output_of):
+def test_offline(name, output_of, monkeypatch):
+    if name == "review_meeting":  # Who misses its timeout must not depend on the machine.
+        monkeypatch.setattr(asyncio, "run", run_without_real_time)
     printed = output_of(name)
     for expected in OFFLINE[name]:
         assert expected in printed

@@ -128,6 +128,11 @@ async def test_planning_without_end_is_stopped():
         await run(PlanExecuteAgent(executor, model=model, max_rounds=2))
 
 
+def test_a_plan_has_one_executor():
+    with pytest.raises(DefinitionError, match="pass a Supervisor"):
+        PlanExecuteAgent([member("a"), member("b")], model=ScriptedModel([]))
+
+
 @pytest.mark.parametrize(
     ("routes", "hint"),
     [

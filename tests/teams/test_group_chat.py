@@ -41,6 +41,12 @@ async def test_a_model_chooses_by_the_descriptions_and_is_held_to_the_names():
     assert "b said:\nb1" in [each.text for each in model.requests[-1].messages]
 
 
+async def test_a_member_may_be_named_for_its_part_in_the_chat():
+    agents = [member("moderator", "Welcome."), member("speaker", "Thanks.")]
+    model = ScriptedModel([final(value="moderator"), final(value="speaker")])
+    assert (await run(GroupChat(agents, speaker=model, max_rounds=2))).output == "Thanks."
+
+
 async def test_a_functions_choice_is_stored_unless_it_is_no_name():
     choices = ["nobody", "a", "Person", "a"]
     chat = GroupChat(

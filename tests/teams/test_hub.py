@@ -55,10 +55,22 @@ async def test_a_broadcast_reaches_all_and_a_message_only_its_addressee():
     assert len({each.id for each in replies} - {""}) == 2
 
 
+async def test_a_message_from_another_hub_displaces_none():
+    a, b = member("a", "a1"), member("b", "b1")
+
+    async def meeting(ctx: Context) -> None:
+        first, second = MessageHub(ctx, [a]), MessageHub(ctx, [b])
+        second.broadcast(await first.send("a", "Well?"), "Background")
+        await second.send("b", "And you?")
+
+    await run(meeting, None)
+    assert [text for _, text in heard(b)] == ["a said:\na1", "Background", "And you?"]
+
+
 async def test_a_reply_that_fails_its_schema_goes_back_to_its_sender_alone():
     sloppy = member("sloppy", "Eleven!", '{"score": 11}', '```json\n{"score": 9}\n```')
     typed = member("typed", final(score=2), output_type=Vote)
-    replies = await through_a_pause([sloppy, typed], lambda hub: hub.gather("?", reply_type=Vote))
+    replies = await through_a_pause([sloppy, typed], lambda hub: hub.gather("?", output_type=Vote))
     assert [each.payload for each in replies] == [Vote(score=9), Vote(score=2)]
     assert '"maximum":10' in heard(sloppy, 0)[-1][1]
     assert "less than or equal to 10" in heard(sloppy)[-1][1]
@@ -76,9 +88,9 @@ async def test_the_silent_the_failed_and_the_hopeless_get_placeholders(caplog):
     async def use(hub):
         late = await hub.gather("?", to=["silent"], timeout=0.01, require_all=False)
         rest = ["good", "failed", "hopeless"]
-        return late + await hub.gather("?", to=rest, reply_type=int, require_all=False)
+        return late + await hub.gather("?", to=rest, output_type=int, require_all=False)
 
-    replies = await through_a_pause(members, use, max_reply_retries=1)
+    replies = await through_a_pause(members, use, max_output_retries=1)
     assert [(each.sender, each.payload, each.error.partition(":")[0]) for each in replies] == [
         ("silent", None, "StepTimeoutError"),
         ("good", 7, ""),
@@ -121,7 +133,7 @@ async def test_a_failed_gather_that_is_caught_replays_the_same():
         (lambda hub: hub.gather("?", to=["b"]), InvalidValueError, "not a member's name"),
         (lambda hub: hub.send("a", {"x": 1}), InvalidValueError, r"TeamMessage\(payload"),
         (lambda hub: hub.send("a", TeamMessage(payload=object())), InvalidValueError, "JSON"),
-        (lambda hub: hub.send("a", "?", reply_type=int), InvalidOutputError, "in 3 tries"),
+        (lambda hub: hub.send("a", "?", output_type=int), InvalidOutputError, "in 3 tries"),
     ],
 )
 async def test_mistakes_are_named(use, error, hint):

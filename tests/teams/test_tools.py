@@ -14,8 +14,8 @@ def arrival(day: date) -> date:
     return day.replace(day=day.day + 1)
 
 
-def picking(tools, model):
-    box = Toolbox(tools, model=model)
+def picking(tools, model, **options):
+    box = Toolbox(tools, model=model, **options)
 
     async def job(ctx: Context, prompt: str) -> str:
         name, output = await box.pick_and_run(ctx, prompt)
@@ -47,6 +47,22 @@ async def test_a_toolbox_keeps_a_tools_approval():
     paused = await runner.run("go", checkpoint_id="x")
     result = await runner.resume("x", {only(paused).id: Edit({"cents": 4})})
     assert (result.output, ledger) == ("refund 'paid 4'", [4])
+
+
+async def test_the_choice_is_not_streamed_as_an_answer():
+    model = ScriptedModel([tool_call("lookup", {"id": "A1"})])
+    async with Runner(picking([lookup], model)).stream("go") as events:
+        kinds = [event.kind async for event in events]
+    assert "step_finished" in kinds and "text_delta" not in kinds
+
+
+async def test_a_handler_that_ends_the_choice_is_quoted():
+    class Closed(Handler):
+        async def before_agent(self, ctx, state):
+            state.finish("We are closed.", stop_reason="closed")
+
+    with pytest.raises(InvalidOutputError, match=r"'We are closed\.', so no tool has run"):
+        await run(picking([lookup], ScriptedModel([]), handlers=[Closed()]))
 
 
 def test_a_guard_that_a_toolbox_would_pass_by_is_refused():

@@ -4,9 +4,9 @@ import pytest
 from adk import InvalidAnswerError, RunConflictError, Runner
 from adk.teams import SequentialAgent, TurnLoop
 from adk.testing import CrashingStore, SimulatedCrash
-from graphflow import Context, UsageError, tool
+from graphflow import Context, DefinitionError, UsageError, tool
 from graphflow.testing import tool_call
-from tests.agents.support import gated, only, texts
+from tests.agents.support import gated, lookup, only, texts
 from tests.stores.support import eventually
 from tests.teams.support import heard, member
 
@@ -169,6 +169,24 @@ async def test_a_new_loop_finishes_the_turn_that_a_crash_cut_off():
     _, chat = chat_with(agent, "two", runner.store)
     chat.close()
     assert ([result.output async for result in chat], ledger) == (["Paid.", "Re two."], [5])
+
+
+async def test_a_new_loop_that_preempts_a_stored_pause_knows_what_that_turn_did():
+    lookups = [tool_call("lookup", {"id": id}) for id in "ABC"]
+    agent = member("agent", *lookups, REFUND, "Dropped.", tools=[lookup, gated([])])
+    runner, chat = chat_with(agent)
+    await anext(chat)
+    chat = TurnLoop(runner, conversation_id="c")
+    chat.send("stop", preempt=True)
+    chat.close()
+    assert [result.output async for result in chat] == [None, "Dropped."]
+    said = await runner.messages("c")
+    assert (texts(said, "user"), len(texts(said, "tool"))) == (["one", "stop"], 3)
+
+
+def test_an_agent_is_no_runner():
+    with pytest.raises(DefinitionError, match="takes a Runner"):
+        TurnLoop(member("agent"), conversation_id="c")
 
 
 async def test_a_message_that_no_turn_could_take_stays_in_the_queue():

@@ -46,15 +46,28 @@ async def test_in_a_conversation_each_agent_knows_its_own_words():
     assert texts(await runner.messages("c")) == ["one", "a1", "b1", "two", "a2", "b2"]
 
 
-async def test_a_team_is_a_node_of_its_last_agents_type():
+async def test_no_member_of_a_nested_team_takes_the_teams_output_for_its_own_words():
+    writer, tester = member("writer", "v1", "v2"), member("tester", "Fails.", "Passes.")
+    await run(LoopAgent([SequentialAgent([writer, tester], name="dev")], max_rounds=2))
+    assert heard(writer)[:2] == [("user", "go"), ("user", "dev said:\nFails.")]
+
+
+@pytest.mark.parametrize(
+    "team",
+    [
+        lambda a, b: SequentialAgent([a, b]),
+        lambda a, b: LoopAgent([b, a], max_rounds=1, output_from=b.name),
+    ],
+)
+async def test_a_team_is_a_node_of_the_type_of_the_agent_that_gives_its_output(team):
     def double(score: Score) -> int:
         return score.points * 2
 
     a, b = member("a", "Hm."), member("b", final(points=2), output_type=Score)
-    chain = Chain(str).then(SequentialAgent([a, b])).then(double).compile(strict=True)
+    chain = Chain(str).then(team(a, b)).then(double).compile(strict=True)
     assert await chain.invoke("go") == 4
     with pytest.raises(CompileError, match="Score"):
-        Chain(str).then(SequentialAgent([b, a])).then(double).compile()
+        Chain(str).then(team(b, a)).then(double).compile()
 
 
 async def test_an_exit_ends_a_sequence_with_that_agents_output():
@@ -100,7 +113,8 @@ async def test_parallel_pauses_come_together_and_outlive_a_new_order():
 
 async def test_parallel_can_leave_out_an_agent_that_fails():
     team = ParallelAgent([member("a", OSError("down")), member("b", "b1")], require_all=False)
-    assert (await run(team)).output == {"b": "b1"}
+    result = await run(team)
+    assert (result.output, texts(result.messages)) == ({"b": "b1"}, ["go", "b1"])
 
 
 @pytest.mark.parametrize(("team", "path"), [(SequentialAgent, "b"), (ParallelAgent, "gather/b")])
@@ -115,6 +129,14 @@ async def test_a_loop_reports_its_limit():
     result = await run(LoopAgent([writer], max_rounds=2))
     assert (result.output, result.stop_reason) == ("v2", "max_rounds")
     assert [role for role, _ in heard(writer)] == ["user", "assistant", "user"]
+
+
+async def test_a_limit_that_the_result_cannot_show_is_logged_once(caplog):
+    loop = LoopAgent([member("writer", "v1")], until=lambda said: False, max_rounds=1)
+    runner = Runner(SequentialAgent([loop, Person()]))
+    paused = await runner.run("go", checkpoint_id="x")
+    assert (await runner.resume("x", {only(paused).id: "ok"})).stop_reason == "completed"
+    assert caplog.text.count("'loop' had not finished after 1 rounds") == 1
 
 
 async def test_a_loop_that_raises_at_its_limit_resumes_with_a_higher_one():
@@ -175,10 +197,13 @@ async def test_a_long_loop_stores_what_is_new():
     [
         (lambda a: SequentialAgent([]), "at least one"),
         (lambda a: SequentialAgent(a), "list of agents"),
+        (lambda a: SequentialAgent({a}), "list of agents"),
+        (lambda a: ParallelAgent([a], timeout=0), "above zero"),
+        (lambda a: ParallelAgent([a], timeout="30"), "seconds or a timedelta"),
         (lambda a: SequentialAgent([a, a]), "its own name="),
         (lambda a: ParallelAgent([a, len]), "subclass Agent"),
         (lambda a: LoopAgent([a]), "would never end"),
-        (lambda a: LoopAgent([a], max_rounds=0), "at least 1"),
+        (lambda a: LoopAgent([a], max_rounds=0), "from 1 up"),
         (lambda a: LoopAgent([a], max_rounds=1.5), "whole number"),
         (lambda a: LoopAgent([a], until="DONE"), "takes a function"),
         (lambda a: LoopAgent([a], max_rounds=1, output_from="b"), "not a member's name"),
