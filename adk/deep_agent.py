@@ -3,21 +3,23 @@
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, Unpack
 
-from typing_extensions import TypedDict, TypeForm
+from typing_extensions import TypeForm
 
 from adk.agents.agent import Agent, Out_co
-from adk.agents.chat_model_agent import AtTheLimit, ChatModelAgent, Instruction
+from adk.agents.chat_model_agent import ChatModelAgent, Instruction
 from adk.agents.handler import Handler
+from adk.agents.passed_on import ChatOptions
 from adk.agents.state import AgentState
 from adk.toolkits import LocalFiles, MemoryFiles, Shell, Todos
 from adk.toolkits.instruction import add_instruction
 from graphflow.errors import DefinitionError
-from graphflow.models.chat_model import NO_OPTIONS, ChatModel, ModelOptions
+from graphflow.models.chat_model import ChatModel
 from graphflow.runtime.context import Context
 from graphflow.tools.tool import Tool
-from graphflow.tools.wording import Language, Phrase
+from graphflow.tools.wording import Phrase
 
 GENERAL = "general"
+_INHERITED = ("max_iterations", "options", "parallel_tools", "language")
 
 PERSEVERE = Phrase(
     "Work until the task is done, and check the outcome before you report it.",
@@ -43,15 +45,6 @@ TASK = Phrase(
 )
 
 
-class _OwnOptions(TypedDict, total=False):
-    """ChatModelAgent's options that the general sub-agent does not inherit."""
-
-    description: str
-    on_max_iterations: AtTheLimit
-    max_output_retries: int
-    output_key: str | None
-
-
 class DeepAgent(ChatModelAgent[Out_co]):
     """A ChatModelAgent with file tools, a to-do list and sub-agents, and a shell if given one.
 
@@ -66,7 +59,6 @@ class DeepAgent(ChatModelAgent[Out_co]):
         self,
         *,
         model: ChatModel,
-        name: str = "deep_agent",
         instruction: Instruction = "",
         tools: Iterable[Tool | Callable[..., Any]] = (),
         handlers: Iterable[Handler] = (),
@@ -75,35 +67,25 @@ class DeepAgent(ChatModelAgent[Out_co]):
         todos: bool = True,
         sub_agents: Iterable[Agent[Any]] = (),
         general_agent: bool = True,
-        max_iterations: int = 100,
         output_type: TypeForm[Out_co] = str,  # type: ignore[assignment]
-        options: ModelOptions = NO_OPTIONS,
-        parallel_tools: bool = True,
-        language: Language | None = None,
-        **own: Unpack[_OwnOptions],
+        **options: Unpack[ChatOptions],
     ) -> None:
-        _check(files, shell)
+        tools, handlers = _listed(tools, "tools"), _listed(handlers, "handlers")
+        _check(files, shell, handlers)
         self.files = files or MemoryFiles()
         kits = [self.files, *([shell] if shell else []), *([Todos()] if todos else [])]
-        handlers = list(handlers)
-        shared: dict[str, Any] = {
-            "model": model,
-            "instruction": instruction,
-            "tools": list(tools),
-            "max_iterations": max_iterations,
-            "options": options,
-            "parallel_tools": parallel_tools,
-            "language": language,
-        }
-        agents = [_checked(agent) for agent in sub_agents]
+        options = {"name": "deep_agent", "max_iterations": 100, **options}
+        shared: dict[str, Any] = {"model": model, "instruction": instruction, "tools": tools}
+        agents = [_checked(agent) for agent in _listed(sub_agents, "sub_agents")]
         if general_agent:
-            agents += [_General(name=GENERAL, handlers=[*kits, *handlers], **shared)]
+            inherited = dict(shared)
+            inherited.update((key, value) for key, value in options.items() if key in _INHERITED)
+            agents += [_General(name=GENERAL, handlers=[*kits, *handlers], **inherited)]
         super().__init__(
-            name=name,
             handlers=[*kits, _Lead(agents, plans=todos), *handlers],
             output_type=output_type,
             **shared,
-            **own,
+            **options,
         )
 
 
@@ -137,6 +119,12 @@ class _Lead(Handler):
         add_instruction(state, "\n".join(filter(None, lines)))
 
 
+def _listed(given: Iterable[Any], option: str) -> list[Any]:
+    if not isinstance(given, Iterable):
+        raise DefinitionError(f"{option}= takes a list, not {given!r}.")
+    return list(given)
+
+
 def _checked(agent: Agent[Any]) -> Agent[Any]:
     if not isinstance(agent, Agent):
         raise DefinitionError(f"sub_agents= takes agents, not {agent!r}. Tools go in tools=.")
@@ -145,7 +133,9 @@ def _checked(agent: Agent[Any]) -> Agent[Any]:
     return agent
 
 
-def _check(files: object, shell: object) -> None:
+def _check(files: object, shell: object, handlers: list[Handler]) -> None:
+    if any(isinstance(each, MemoryFiles | LocalFiles | Todos) for each in handlers):
+        raise DefinitionError("A DeepAgent takes its toolkits as files= and todos=, not handlers=.")
     if not isinstance(files, MemoryFiles | LocalFiles | None):
         raise DefinitionError(f"files= takes MemoryFiles() or LocalFiles(folder), not {files!r}.")
     if not isinstance(shell, Shell | None):

@@ -46,6 +46,10 @@ class AgentsMd(Handler):
         self._sources: list[tuple[DiskFolder, str | None]] = []
         for path in paths:
             file = Path(path).expanduser() if isinstance(path, str | Path) else Path()
+            if not file.exists():
+                raise DefinitionError(
+                    f"{str(file.absolute())!r} does not exist. Create it, or correct the path."
+                )
             folder, name = (file.parent, file.name) if file.is_file() else (path, None)
             self._sources.append((DiskFolder(folder, encoding=encoding, max_bytes=max_bytes), name))
 

@@ -141,7 +141,8 @@ def _field(fields: dict[str, object], key: str, limit: int) -> str:
 def _split(text: str) -> tuple[str, str]:
     """The front matter, on the lines that it has in the file, and the body."""
     text = plain(text)
-    if found := _FRONT_MATTER.match(text):
+    # Text that is pasted from a web page has no-break spaces, which YAML takes for letters.
+    if found := _FRONT_MATTER.match(text.replace("\xa0", " ")):
         return "\n" * text.count("\n", 0, found.start(1)) + found[1], text[found.end() :]
     return "", text
 

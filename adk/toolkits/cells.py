@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import anyio.to_thread
+
 from graphflow.runtime.context import Context
 from graphflow.runtime.step import Step
 from graphflow.runtime.work import Work
@@ -18,7 +20,7 @@ def latest(ctx: Context, cell: str) -> Entries:
 
 
 async def update(ctx: Context, cell: str, change: Callable[[Entries], Entries]) -> None:
-    """Apply `change` once, as a step."""
+    """Apply `change` once, as a step. It runs in a worker thread, since a file may be large."""
     await ctx._caller.start("update", _Update(cell), change)
 
 
@@ -33,4 +35,7 @@ class _Update(Work[Callable[[Entries], Entries], None]):
         self._cell = cell
 
     async def perform(self, step: Step, change: Callable[[Entries], Entries], /) -> None:
-        step.update(self._cell, change(step.run.updates.latest(self._cell)))
+        updates = step.run.updates
+        async with updates.locks[self._cell]:
+            changed = await anyio.to_thread.run_sync(change, updates.latest(self._cell))
+            step.update(self._cell, changed)

@@ -1,13 +1,15 @@
 """A tool that runs shell commands."""
 
+import codecs
 import os
 from collections.abc import Mapping
 
 from adk.agents.handler import Handler
-from adk.toolkits.options import StrPath, check_limits, existing_folder
+from adk.toolkits.options import StrPath, existing_folder
 from adk.toolkits.process import run_command
+from graphflow.checks import check_counts
 from graphflow.errors import DefinitionError
-from graphflow.runtime.waits import Duration, seconds
+from graphflow.runtime.waits import Duration, checked_seconds
 from graphflow.tools.execution import Approval
 from graphflow.tools.tool import Tool
 from graphflow.tools.wording import Phrase
@@ -26,7 +28,7 @@ TIMED_OUT = Phrase(
     "(stopped after {seconds:g} s, before it had finished)",
     "（命令在 {seconds:g} 秒后仍未完成，已被终止）",
 )
-LEFT_OUT = Phrase("\n({count} bytes left out)\n", "\n（省略了 {count} 字节）\n")
+LEFT_OUT = Phrase("\n({count} characters left out)\n", "\n（省略了 {count} 个字符）\n")
 
 
 class Shell(Handler):
@@ -36,7 +38,7 @@ class Shell(Handler):
         folder: Where each command starts.
         approval: Whether a command asks first: always, or if a function of the arguments says so.
         timeout: After this long a command is killed, with its children.
-        max_bytes: Of longer output, the model gets the start and the end.
+        max_chars: Of longer output, the model gets the start and the end.
         env: Variables besides PATH, HOME, USER, TMPDIR and those of locale and time zone.
     """
 
@@ -46,16 +48,16 @@ class Shell(Handler):
         *,
         approval: Approval = True,
         timeout: Duration = 120,
-        max_bytes: int = 30_000,
+        max_chars: int = 30_000,
         env: Mapping[str, str] | None = None,
     ) -> None:
         if os.name != "posix":
             raise DefinitionError("Shell needs Linux or macOS. On Windows, run it in WSL.")
-        check_limits(max_bytes=max_bytes)
-        if timeout is None or not seconds(timeout) > 0:
-            raise DefinitionError(f"timeout= must be above zero, not {timeout!r}.")
+        check_counts(max_chars=max_chars)
+        if not (seconds := checked_seconds(timeout, "timeout=")):
+            raise DefinitionError("timeout= must be above zero.")
         self._folder, self._env = existing_folder(folder), env or {}
-        self._timeout, self._max_bytes = seconds(timeout), max_bytes
+        self._timeout, self._max_chars = seconds, max_chars
         self.tools = (
             Tool(
                 fn=self._execute,
@@ -68,7 +70,7 @@ class Shell(Handler):
 
     async def _execute(self, command: str) -> str:
         env = {name: os.environ[name] for name in _INHERITED if name in os.environ} | {**self._env}
-        output = _Output(self._max_bytes)
+        output = _Output(self._max_chars)
         code = await run_command(
             command, folder=self._folder, env=env, timeout=self._timeout, on_output=output.add
         )
@@ -81,15 +83,16 @@ class _Output:
     """Keeps the start and the end, however much is printed."""
 
     def __init__(self, limit: int) -> None:
-        self._limit, self._kept, self._dropped = limit, bytearray(), 0
+        self._limit, self._kept, self._dropped = limit, "", 0
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
 
-    def add(self, chunk: bytes) -> None:
-        self._kept += chunk
-        over = max(0, len(self._kept) - self._limit)
-        del self._kept[self._limit // 2 : self._limit // 2 + over]
+    def add(self, chunk: bytes, *, last: bool = False) -> None:
+        kept, middle = self._kept + self._decoder.decode(chunk, last), self._limit // 2
+        over = max(0, len(kept) - self._limit)
+        self._kept = kept[:middle] + kept[middle + over :]
         self._dropped += over
 
     def text(self) -> str:
-        gap = LEFT_OUT(count=self._dropped).encode() if self._dropped else b""
-        middle = self._limit // 2
-        return (self._kept[:middle] + gap + self._kept[middle:]).decode(errors="replace")
+        self.add(b"", last=True)
+        gap, middle = LEFT_OUT(count=self._dropped) if self._dropped else "", self._limit // 2
+        return self._kept[:middle] + gap + self._kept[middle:]

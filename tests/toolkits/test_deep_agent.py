@@ -168,6 +168,8 @@ def helper(**options):
         ({"shell": True}, "Shell\\(folder\\)"),
         ({"shell": Shell(".")}, "cannot see files in memory"),
         ({"files": "."}, "LocalFiles\\(folder\\)"),
+        ({"handlers": [MemoryFiles()]}, "as files= and todos="),
+        ({"sub_agents": helper()}, "sub_agents= takes a list"),
         ({"sub_agents": [lookup]}, "takes agents"),
         ({"sub_agents": [helper()]}, "description="),
         ({"sub_agents": [helper(name="general", description="Mine.")]}, "general_agent=False"),

@@ -69,9 +69,9 @@ async def test_the_environment_is_only_what_was_given(tmp_path, monkeypatch):
 
 
 async def test_long_output_keeps_its_start_and_its_end(tmp_path):
-    command = execute("printf start; head -c 3000000 /dev/zero; printf end..")
-    said = await use(Shell(tmp_path, approval=False, max_bytes=10), command)
-    assert said == ["start\n(3000000 bytes left out)\nend..\n(exit code 0)"]
+    command = execute("printf start; head -c 3000000 /dev/zero; printf 绿茶，好喝")
+    said = await use(Shell(tmp_path, approval=False, max_chars=10), command)
+    assert said == ["start\n(3000000 characters left out)\n绿茶，好喝\n(exit code 0)"]
 
 
 async def test_a_timeout_is_a_result(tmp_path):
@@ -111,7 +111,9 @@ async def test_the_group_ends_when_our_process_is_killed(tmp_path):
                 process.kill()
 
 
-@pytest.mark.parametrize("options", [{"timeout": 0}, {"timeout": None}, {"max_bytes": 0}])
+@pytest.mark.parametrize(
+    "options", [{"timeout": 0}, {"timeout": None}, {"timeout": "5"}, {"max_chars": 0}]
+)
 def test_bad_options(tmp_path, options):
     with pytest.raises(DefinitionError, match=f"{next(iter(options))}="):
         Shell(tmp_path, **options)

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from adk.toolkits.files import wording
 from adk.toolkits.files.folder import Kind, clean, composed, is_showable, refuse_files_as_folders
-from adk.toolkits.options import StrPath, check_limits, existing_folder
+from adk.toolkits.options import StrPath, existing_folder
+from graphflow.checks import check_counts
 from graphflow.errors import DefinitionError
 from graphflow.tools.errors import ToolError
 
@@ -17,7 +18,7 @@ class DiskFolder:
     """Every access goes through `locate`. Errors name the path as it was given."""
 
     def __init__(self, folder: StrPath, *, encoding: str, max_bytes: int) -> None:
-        check_limits(max_bytes=max_bytes)
+        check_counts(max_bytes=max_bytes)
         try:
             "".encode(encoding)
         except LookupError:

@@ -11,7 +11,7 @@ from adk.toolkits.files import wording
 from adk.toolkits.files.folder import Change, Folder, clean
 from adk.toolkits.files.reading import Output, Reading
 from adk.toolkits.files.text import edited, plain, rewritten
-from adk.toolkits.options import check_limits
+from graphflow.checks import check_counts
 from graphflow.runtime.context import Context
 from graphflow.tools.errors import ToolError
 from graphflow.tools.execution import Approval
@@ -27,7 +27,7 @@ class Files(Handler, ABC):
     def __init__(
         self, *, read_only: bool, approval: Approval, max_bytes: int, max_chars: int
     ) -> None:
-        check_limits(max_bytes=max_bytes, max_chars=max_chars)
+        check_counts(max_bytes=max_bytes, max_chars=max_chars)
         self._max_bytes, self._max_chars = max_bytes, max_chars
         # Running a change again after a crash does no harm, so an approved one need not ask twice.
         changing = partial(Tool, approval=approval, idempotent=True)
