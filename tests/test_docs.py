@@ -14,8 +14,12 @@ from types import ModuleType
 
 import pytest
 
+from tests.services import shared_server
+from tests.temporal.service import temporal_address
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+ON_A_FLEET = ROOT / "docs/deploying.md"
 EXAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.M | re.S)
 LINK = re.compile(r"\]\((?!https?:)([^)#]+)[^)]*\)")
 
@@ -25,9 +29,17 @@ def text_of(page):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if EXAMPLE.search(text_of(page))], ids=lambda page: page.name
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.services] * (page == ON_A_FLEET))
+        for page in PAGES
+        if EXAMPLE.search(text_of(page))
+    ],
 )
 async def test_examples_run_and_print_what_they_show(page, tmp_path, monkeypatch, capsys):
+    if page == ON_A_FLEET:
+        monkeypatch.setenv("GRAPHFLOW_STORE", shared_server().url)
+        monkeypatch.setenv("TEMPORAL_ADDRESS", temporal_address())
     module = ModuleType(f"manual_{page.stem}")
     monkeypatch.setitem(sys.modules, module.__name__, module)
     monkeypatch.chdir(tmp_path)

@@ -77,13 +77,15 @@ class Agent(Component[Prompt, Out_co], Generic[Out_co]):
 
         ask.__annotations__["return"] = self.__work__().output_type
         ask_typed.__annotations__["return"] = self.__work__().output_type
-        return Tool(
+        tool = Tool(
             fn=ask_typed if typed else ask,
             name=name,
             description=self.description if description is None else description,
             parameters=typed.schema if typed else None,
             **options,
         )
+        tool.__work__().stands_in = True
+        return tool
 
     def __work__(self) -> Work[Prompt, Out_co]:
         return self._work
@@ -124,6 +126,9 @@ class AgentWork(Work[Prompt, Any]):
         self.details = {"description": agent.description}
 
     async def perform(self, step: Step, prompt: Prompt, /) -> Any:
+        fleet = step.run.fleet
+        if fleet and (away := fleet.elsewhere(step, self, prompt)):
+            return await away
         step.scope = replace(step.scope, in_agent=self.container)
         earlier = History(step.run.conversation if step.parent is None else ())
         output = await self.answer(step, earlier, as_messages(prompt, id=step.key[:16]))

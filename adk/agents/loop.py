@@ -212,7 +212,7 @@ class Loop:
             self.reply.shown.correct(before, self.state.messages)
 
     def _safe_point(self, point: SafePoint) -> None:
-        if point in self.step.run.stop_at:
+        if point in self.step.run.stop_at and not self._went_on():
             raise Paused
 
     def _has_passed(self, phase: str) -> bool:

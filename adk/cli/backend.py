@@ -5,16 +5,19 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from adk.cli.exits import CommandError
 from adk.cli.loading import load, load_target
+from adk.cli.values import duration
 from adk.runner.archive import Archive
 from adk.runner.runner import Runner
 from adk.stores import PostgresStore, SQLiteStore, Store
 
 VARIABLE = "GRAPHFLOW_STORE"
 DEFAULT_STORE = "runs.db"
+_PLACE: dict[str, Any] = {"metavar": "NAME=POOL", "action": "append", "default": []}
 
 
 @dataclass(frozen=True)
@@ -35,11 +38,18 @@ def add_options(parser: ArgumentParser) -> None:
         help="a SQLite file, a postgresql:// URL, or module:attribute "
         f"(default: ${VARIABLE}, or {DEFAULT_STORE})",
     )
+    option = parser.add_argument_group("on many machines").add_argument
+    option("--temporal", metavar="ADDRESS", help="leave the running to this Temporal's workers")
+    option("--pool", help="the workers that the targets run on (default: default)")
+    option("--place", **_PLACE, help="run an agent or tool in another pool; may repeat")
+    option("--takeover", type=duration, metavar="TIME", help="a silent worker's grace (10s)")
 
 
 def as_arguments(args: Namespace) -> list[str]:
     """The same choice, for a command that we suggest. A URL may hold a password."""
-    return [] if args.store is None else ["--store", "URL" if "://" in args.store else args.store]
+    store = "URL" if "://" in (args.store or "") else args.store
+    given = {"--store": store, "--temporal": args.temporal, "--pool": args.pool}
+    return [word for pair in given.items() if pair[1] is not None for word in pair]
 
 
 @asynccontextmanager
@@ -48,7 +58,12 @@ async def open_backend(args: Namespace, *, must_exist: bool = False) -> AsyncIte
     store = _store(os.environ.get(VARIABLE) or DEFAULT_STORE if args.store is None else args.store)
     if must_exist and isinstance(store, SQLiteStore) and not store.path.exists():
         raise CommandError(f"There is no store at {store.path}. Name yours with --store.")
-    yield Backend(store, Archive(store), Runner)
+    if args.temporal is not None:
+        yield _on_temporal(args, store)
+    elif args.pool or args.place or args.takeover:
+        raise CommandError("--pool, --place and --takeover need --temporal ADDRESS.")
+    else:
+        yield Backend(store, Archive(store), Runner)
 
 
 @asynccontextmanager
@@ -64,6 +79,24 @@ async def open_archive(args: Namespace) -> AsyncIterator[Archive]:
     """The stored runs."""
     async with open_backend(args, must_exist=True) as backend:
         yield backend.archive
+
+
+def _on_temporal(args: Namespace, store: Store) -> Backend:
+    try:
+        from adk.temporal import TemporalRunner
+    except ImportError as error:
+        raise CommandError(str(error)) from None
+    if not isinstance(store, PostgresStore):
+        raise CommandError("--temporal needs a store that all machines reach: a postgresql:// URL.")
+    placement = dict(each.rpartition("=")[::2] for each in args.place)
+    if not all(map(all, placement.items())):
+        raise CommandError("--place takes the name of an agent or tool and a pool: coder=gpu.")
+    options: dict[str, Any] = {"address": args.temporal, "pool": args.pool, "placement": placement}
+    if args.takeover is not None:
+        options["takeover"] = args.takeover
+    runner = partial(TemporalRunner, **options)
+    # An archive runs nothing, but it has to wake the runs that it cancels or sends events to.
+    return Backend(store, runner(lambda: None, store=store), runner)
 
 
 def _store(place: str) -> Store:

@@ -141,11 +141,11 @@ class Archive:
 
     async def _post(self, checkpoint_id: str, letter: dict[str, Any]) -> None:
         await self.store.post(checkpoint_id, encode(letter))
-        await Control.notify(self.store, checkpoint_id)
+        await Control.notify(checkpoint_id)
 
     async def _cancel_if_idle(self, checkpoint_id: str) -> bool:
         """End a run that has no owner to read the request."""
-        if await self.status(checkpoint_id) not in ("interrupted", "crashed"):
+        if await self.status(checkpoint_id) not in ("queued", "interrupted", "crashed"):
             return False
         try:
             async with claiming(self.store, checkpoint_id) as claim:

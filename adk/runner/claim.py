@@ -8,7 +8,7 @@ import anyio
 
 from adk.errors import RunConflictError
 from adk.runner.stored import StoredRun
-from adk.stores.store import Ending, Lease, RunInfo, Store
+from adk.stores.store import Ending, Lease, RunInfo, Status, Store
 from graphflow.errors import StoreError
 from graphflow.runtime.records import Record
 from graphflow.runtime.run import from_millis
@@ -22,6 +22,8 @@ class Claim:
     lease: Lease
     before: RunInfo
     stored: StoredRun
+    ended: Status | None = None
+    """How the run was left, once that is stored."""
 
     async def end(
         self, record: Record, *, wake_at: int | None = None, entry: bytes | None = None
@@ -38,6 +40,7 @@ class Claim:
         )
         with anyio.CancelScope(shield=True):
             await self.store.append(self.lease, journal.committed, journal.pending, ending)
+        self.ended = ending.status
 
     async def undo(self) -> None:
         """Give the run up as it was found."""

@@ -10,7 +10,6 @@ import anyio.lowlevel
 
 from adk.errors import CheckpointNotFoundError, RunConflictError
 from adk.runner.claim import Claim
-from adk.stores.store import Store
 from graphflow.errors import StoreError
 from graphflow.runtime.inbox import Inbox
 from graphflow.runtime.pipe import Bell
@@ -23,7 +22,7 @@ POLL_SECONDS = 0.1
 class Control:
     """Watches the store for one segment."""
 
-    _live: ClassVar[dict[tuple[int, str, object], "Control"]] = {}
+    _live: ClassVar[dict[tuple[str, object], "Control"]] = {}
 
     def __init__(self, claim: Claim, inbox: Inbox, heeded: int) -> None:
         self.claim, self.inbox = claim, inbox
@@ -40,15 +39,15 @@ class Control:
         self.run: Run | None = None
 
     @classmethod
-    async def notify(cls, store: Store, checkpoint_id: str) -> None:
+    async def notify(cls, checkpoint_id: str) -> None:
         """If the run is going on this event loop, let it read its inbox now."""
-        if control := cls._live.get(_key(store, checkpoint_id)):
+        if control := cls._live.get(_key(checkpoint_id)):
             await control.read_letters()
 
     @contextmanager
     def registered(self) -> Iterator[None]:
         """Let `notify` find this segment."""
-        key = _key(self.claim.store, self.claim.lease.checkpoint_id)
+        key = _key(self.claim.lease.checkpoint_id)
         self._live[key] = self
         try:
             yield
@@ -99,5 +98,6 @@ class Control:
         return self.cancelled
 
 
-def _key(store: Store, checkpoint_id: str) -> tuple[int, str, object]:
-    return id(store), checkpoint_id, anyio.lowlevel.current_token().native_token
+def _key(checkpoint_id: str) -> tuple[str, object]:
+    """Runs of two stores may share a key. One of them then gets its letters by polling."""
+    return checkpoint_id, anyio.lowlevel.current_token().native_token

@@ -90,14 +90,14 @@ class RunHandle(Generic[Out_co]):
         info = await self._runner.store.info(self.checkpoint_id)
         if isinstance(self._failure, CheckpointMismatchError) and info.status != "completed":
             return self._failure  # It leaves the stored run as it was.
-        if info.status in ("running", "crashed"):
+        if info.status in ("queued", "running", "crashed"):
             return None
         if self._last is None or self._last[0] != (info.status, info.updated_at):
             self._last = (info.status, info.updated_at), await self._runner.read(self.checkpoint_id)
         result = self._last[1]
         if result.error is not None:
             return self._failure or result.error
-        waits = result.status in ("running", "crashed") or (
+        waits = result.status in ("queued", "running", "crashed") or (
             result.status == "interrupted" and not result.needs_an_answer
         )
         return None if waits else result

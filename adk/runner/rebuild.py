@@ -92,7 +92,7 @@ def stored_result(
     return RunResult(
         checkpoint_id=stored.checkpoint_id,
         status=status,
-        interrupts=stored.interrupts if status != "running" else (),
+        interrupts=stored.interrupts if status not in ("queued", "running") else (),
         stop_reason=end["stop_reason"] if finished else status,
         usage=Usage(*end.get("usage", ())),
         error=StepError(*end["error"]) if status == "failed" and "error" in end else None,

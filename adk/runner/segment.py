@@ -11,6 +11,7 @@ import anyio.lowlevel
 
 from adk.agents.report import Report
 from adk.errors import RunConflictError
+from adk.runner.answers import as_data
 from adk.runner.claim import Claim
 from adk.runner.control import POLL_SECONDS, Control
 from adk.runner.conversation import PIECES, Conversation, exchange
@@ -24,6 +25,7 @@ from graphflow.errors import CheckpointMismatchError, StepTimeoutError, StoreErr
 from graphflow.messages.splice import splice
 from graphflow.messages.usage import Usage
 from graphflow.runtime import events
+from graphflow.runtime.fleet import Fleet
 from graphflow.runtime.inbox import Inbox
 from graphflow.runtime.pipe import Bell, Pipe
 from graphflow.runtime.records import Record
@@ -39,7 +41,8 @@ class Segment:
     """Runs the target on a claimed run. However `drive` ends, the run is given up."""
 
     hands_over = False
-    """If its worker stops it, the run is left due at once, for a worker to go on with."""
+    """If its worker stops it, the run is left queued, for a worker to go on with."""
+    _fleet: Fleet | None = None
     holds_answers = False
     """It was given answers that are not stored yet."""
 
@@ -52,8 +55,8 @@ class Segment:
         options: RunOptions,
         feed: EventFeed | None,
     ) -> None:
-        self._target, self._claim, self._conversation = target, claim, conversation
-        self._clock, self._options, self._feed = clock, options, feed
+        self._target, self.claim, self._conversation = target, claim, conversation
+        self._clock, self.options, self.feed = clock, options, feed
         self.checkpoint_id = claim.lease.checkpoint_id
         inbox = Inbox(partial(claim.store.inbox, self.checkpoint_id))
         self.control = Control(claim, inbox, claim.stored.end.get("letters", 0))
@@ -63,22 +66,35 @@ class Segment:
         if conversation.id is not None and "entries" not in claim.stored.start:
             claim.stored.journal.append({"type": "joined", "entries": conversation.length})
         self._prepare()
+        request = claim.stored.end.get("request", {})
+        self._run.answers, self._run.actor = dict(request.get("answers", {})), request.get("actor")
+        self._timeout = options.get("timeout") or request.get("timeout")
 
     def answer(self, answers: Mapping[str, Any], actor: str | None) -> None:
         """Give the run answers for its pauses."""
-        self._run.answers, self._run.actor = dict(answers), actor
-        self.holds_answers = bool(answers)
+        if answers:
+            self._run.answers, self._run.actor = self._run.answers | dict(answers), actor
+            self.holds_answers = True
+
+    def join(self, fleet: Fleet) -> None:
+        """Run under a fleet's limits and placement."""
+        self._fleet = self._run.fleet = fleet
+
+    async def hand_over(self) -> None:
+        """Leave the run to a worker, instead of driving it."""
+        self.hands_over = self.control.requested = True
+        await self._suspend()
 
     def first_seq(self) -> int:
         """A number above those of any earlier segment's events, which are not stored."""
-        return max(self._run.now() - int(self._claim.stored.start["at"]), 0) * 1000
+        return max(self._run.now() - int(self.claim.stored.start["at"]), 0) * 1000
 
     async def drive(self) -> RunResult[Any]:
         """Run until the target returns, fails, pauses or is stopped."""
         try:
             result = await self._supervised()
         except CheckpointMismatchError:
-            await self._claim.undo()
+            await self.claim.undo()
             raise
         except BaseException as error:
             with suppress(StoreError, RunConflictError):
@@ -86,30 +102,30 @@ class Segment:
             raise
         if self._run.refusal is not None:
             raise self._run.refusal
-        if self._feed is not None and result.status == "interrupted":
-            self._feed.emit(events.RunInterrupted, self._step.address, result.interrupts)
+        if self.feed is not None and result.status == "interrupted":
+            self.feed.emit(events.RunInterrupted, self._step.address, result.interrupts)
         return result
 
     async def _write(self, start: int, records: Sequence[bytes]) -> None:
         all_taken = not self._run.answers and self._run.refusal is None
-        await self._claim.store.append(self._claim.lease, start, records)
+        await self.claim.store.append(self.claim.lease, start, records)
         if all_taken:
             self.holds_answers = False
             self.answered.ring()
 
     def _prepare(self) -> None:
-        stored, options = self._claim.stored, self._options
+        stored, options = self.claim.stored, self.options
         stored.journal.write = self._write
         self._run = run = self.control.run = Run(options.get("deps"), self._clock)
         restore(run, stored, self._conversation, self.control.inbox)
-        run.events, run.stop_at = self._feed, self.control.stop_at
+        run.events, run.stop_at, run.fleet = self.feed, self.control.stop_at, self._fleet
         self._step = step = first_step(run, self._target, stored, *aimed_in(options))
-        if self._feed is not None and step.work.streams:
-            step.sink = _Output(self._feed, step.address)
+        if self.feed is not None and step.work.streams:
+            step.sink = _Output(self.feed, step.address)
         self._input = load_value(self._target.inputs, stored.start["input"], stored)
 
     async def _supervised(self) -> RunResult[Any]:
-        control, timeout = self.control, self._options.get("timeout")
+        control, timeout = self.control, self._timeout
         outputs: list[Any] = []
         with control.registered():
             async with task_group() as group:
@@ -147,7 +163,7 @@ class Segment:
                 await self._step.commit()
             except Abort as abort:
                 raise abort.error from abort.error.__cause__
-            self._claim.stored = await StoredRun.read(self._claim.store, self.checkpoint_id)
+            self.claim.stored = await StoredRun.read(self.claim.store, self.checkpoint_id)
             self._interrupts = ()
             self._prepare()
 
@@ -155,9 +171,7 @@ class Segment:
         """One may have fallen due while its siblings ran. With `wait`, wait until one does."""
         run, control = self._run, self.control
         questions = [run.questions[pause.id] for pause in self._interrupts]
-        waits = self._options.get("wait") and all(
-            q["kind"] in ("timer", "event") for q in questions
-        )
+        waits = self.options.get("wait") and all(q["kind"] in ("timer", "event") for q in questions)
         await control.read_letters()
         while questions and not control.requested and run.refusal is None:
             if any(map(run.is_due, questions)):
@@ -174,25 +188,32 @@ class Segment:
         report, conversation = self._step.report, self._conversation
         if not isinstance(report, Report):
             report = exchange(conversation.context, self._input, output)
-        pieces = splice(known_messages(self._claim.stored, conversation), report.messages)
+        pieces = splice(known_messages(self.claim.stored, conversation), report.messages)
         record = self._end_record("completed")
         record |= {"stop_reason": report.stop_reason, "messages": PIECES.dump(pieces, "messages")}
-        await self._claim.end(record, entry=conversation.entry(report) if conversation.id else None)
+        await self.claim.end(record, entry=conversation.entry(report) if conversation.id else None)
         return self._result("completed", report, output)
 
     async def _suspend(self) -> RunResult[Any]:
         stopped = self.control.requested or not self._interrupts
-        handed_over = self.hands_over and not self.control.cancelled
-        status: Status = "cancelled" if stopped and not handed_over else "interrupted"
+        if stopped and self.hands_over and not self.control.cancelled:
+            request = {
+                "answers": as_data(self._run.answers),
+                "actor": self._run.actor,
+                "timeout": self._timeout and seconds(self._timeout),
+            }
+            await self.claim.end(self._end_record("queued") | {"request": request})
+            return self._result("queued", None)
+        status: Status = "cancelled" if stopped else "interrupted"
         record = self._end_record(status)
         questions = [self._run.questions[pause.id] for pause in self._interrupts]
         if not stopped:
             record["waits"] = [pause.id for pause in self._interrupts]
         # An event may have been read just now, and the store wakes a run only for unread ones.
-        due = stopped or any(map(self._run.is_due, questions))
+        due = any(map(self._run.is_due, questions))
         times = [each["wake_at"] for each in questions if "wake_at" in each]
         wake_at = record["at"] if due else min(times, default=None)
-        await self._claim.end(record, wake_at=wake_at if status == "interrupted" else None)
+        await self.claim.end(record, wake_at=wake_at if status == "interrupted" else None)
         report = self._step.report
         return self._result(status, report if isinstance(report, Report) else None)
 
@@ -202,11 +223,14 @@ class Segment:
             await self._suspend()
             return
         told = [type(error).__name__, str(error)[:_MAX_ERROR_LENGTH]]
-        await self._claim.end(self._end_record("failed") | {"error": told})
+        await self.claim.end(self._end_record("failed") | {"error": told})
 
     def _end_record(self, status: Status) -> Record:
         record = {"status": status, "at": self._run.now(), "letters": self.control.heeded}
-        return record | {"usage": astuple(self._step.usage)} if self._step.usage else record
+        usage = (
+            astuple(self._step.usage) if self._step.usage else self.claim.stored.end.get("usage")
+        )
+        return record | {"usage": usage} if usage else record
 
     def _result(self, status: Status, report: Report | None, output: Any = None) -> RunResult[Any]:
         return RunResult(

@@ -141,7 +141,7 @@ class Worker(Generic[Out_co]):
         store, limit = self._runner.store, 1000 + len(self._shelved)
         target, now = self._runner._target.name, self._runner._clock()
         due = await store.find(statuses=["interrupted"], target=target, wake_by=now, limit=limit)
-        crashed = await store.find(statuses=["crashed"], target=target, limit=limit)
+        crashed = await store.find(statuses=["queued", "crashed"], target=target, limit=limit)
         later = {id for id, (until, _) in self._shelved.items() if until > anyio.current_time()}
         return [run for run in reversed(due + crashed) if run.checkpoint_id not in later]
 
@@ -177,15 +177,22 @@ class Worker(Generic[Out_co]):
             raise UsageError("This worker has shut down. Use it inside its `async with` block.")
 
 
+def checked_settings(
+    runner: "Runner[Any]", defaults: RunOptions, concurrency: int, drain: Duration
+) -> float:
+    """Refuse a worker's bad options, and return `drain` in seconds."""
+    if concurrency < 1:
+        raise DefinitionError("concurrency= must be at least 1.")
+    runner._target.check_aimed(defaults)
+    return checked_seconds(drain, "drain=")
+
+
 @asynccontextmanager
 async def working(
     runner: "Runner[Any]", defaults: RunOptions, concurrency: int, drain: Duration
 ) -> AsyncIterator[Worker[Any]]:
     """Keep a worker going for as long as the block lasts."""
-    if concurrency < 1:
-        raise DefinitionError("concurrency= must be at least 1.")
-    patience = checked_seconds(drain, "drain=")
-    runner._target.check_aimed(defaults)
+    patience = checked_settings(runner, defaults, concurrency, drain)
     async with task_group() as runs:
         worker = Worker(runner, runs, defaults)
         try:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, Protocol
 
-Status = Literal["running", "interrupted", "completed", "cancelled", "failed", "crashed"]
-"""A run is "crashed" when it was never released and its owner is dead."""
+Status = Literal["queued", "running", "interrupted", "completed", "cancelled", "failed", "crashed"]
+"""A "queued" run waits for a worker. A "crashed" one was never released, and its owner is dead."""
 
-UNFINISHED: tuple[Status, ...] = ("running", "interrupted", "crashed")
+UNFINISHED: tuple[Status, ...] = ("queued", "running", "interrupted", "crashed")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

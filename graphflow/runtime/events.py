@@ -1,7 +1,7 @@
 """What a streamed run reports as it goes."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from graphflow.messages.message import Message, ToolCall
 from graphflow.runtime.signals import Interrupt
@@ -10,121 +10,138 @@ from graphflow.values.display import displayed
 
 
 @dataclass(frozen=True, slots=True)
-class Event:
+class _Happening:
     """Something that happened in the step at `address`. `seq` counts a stream's events from 1."""
 
-    kind: ClassVar[str]
     seq: int
     address: str
 
     def to_json(self) -> str:
         """The event as a JSON object. An object that is not data appears as its class's name."""
-        text = to_text({"kind": self.kind, **displayed(self)})
+        text = to_text({"kind": vars(type(self))["kind"], **displayed(self)})
         return text.encode(errors="backslashreplace").decode()  # UTF-8 has no lone surrogates.
 
 
 @dataclass(frozen=True, slots=True)
-class StepStarted(Event):
+class StepStarted(_Happening):
     """A step began. Steps that replay from the journal make no events."""
 
-    kind = "step_started"
+    kind: ClassVar[Literal["step_started"]] = "step_started"
     name: str
     step_kind: str
 
 
 @dataclass(frozen=True, slots=True)
-class StepFinished(Event):
+class StepFinished(_Happening):
     """A step returned."""
 
-    kind = "step_finished"
+    kind: ClassVar[Literal["step_finished"]] = "step_finished"
     output: Any
 
 
 @dataclass(frozen=True, slots=True)
-class StepFailed(Event):
+class StepFailed(_Happening):
     """A step raised or was cancelled. Its caller may still recover."""
 
-    kind = "step_failed"
+    kind: ClassVar[Literal["step_failed"]] = "step_failed"
     type_name: str
     message: str
 
 
 @dataclass(frozen=True, slots=True)
-class StepPaused(Event):
+class StepPaused(_Happening):
     """A step stopped, and starts again on resume."""
 
-    kind = "step_paused"
+    kind: ClassVar[Literal["step_paused"]] = "step_paused"
 
 
 @dataclass(frozen=True, slots=True)
-class TextDelta(Event):
+class TextDelta(_Happening):
     """A piece of a model's reply."""
 
-    kind = "text_delta"
+    kind: ClassVar[Literal["text_delta"]] = "text_delta"
     text: str
     attempt_id: str
 
 
 @dataclass(frozen=True, slots=True)
-class ReasoningDelta(Event):
+class ReasoningDelta(_Happening):
     """A piece of a model's reasoning."""
 
-    kind = "reasoning_delta"
+    kind: ClassVar[Literal["reasoning_delta"]] = "reasoning_delta"
     text: str
     attempt_id: str
 
 
 @dataclass(frozen=True, slots=True)
-class AttemptDiscarded(Event):
+class AttemptDiscarded(_Happening):
     """A model call failed or its reply was set aside: erase the deltas with this `attempt_id`."""
 
-    kind = "attempt_discarded"
+    kind: ClassVar[Literal["attempt_discarded"]] = "attempt_discarded"
     attempt_id: str
 
 
 @dataclass(frozen=True, slots=True)
-class ModelReplied(Event):
+class ModelReplied(_Happening):
     """An agent accepted a reply."""
 
-    kind = "reply"
+    kind: ClassVar[Literal["reply"]] = "reply"
     message: Message
 
 
 @dataclass(frozen=True, slots=True)
-class ToolCalled(Event):
+class ToolCalled(_Happening):
     """An agent took up a tool call."""
 
-    kind = "tool_call"
+    kind: ClassVar[Literal["tool_call"]] = "tool_call"
     call: ToolCall
 
 
 @dataclass(frozen=True, slots=True)
-class ToolReturned(Event):
+class ToolReturned(_Happening):
     """A tool call has its result, which may be an error."""
 
-    kind = "tool_result"
+    kind: ClassVar[Literal["tool_result"]] = "tool_result"
     message: Message
 
 
 @dataclass(frozen=True, slots=True)
-class OutputChunk(Event):
+class OutputChunk(_Happening):
     """A chunk of the run's own output."""
 
-    kind = "output"
+    kind: ClassVar[Literal["output"]] = "output"
     chunk: Any
 
 
 @dataclass(frozen=True, slots=True)
-class Emitted(Event):
+class Emitted(_Happening):
     """A value given to `ctx.emit`."""
 
-    kind = "custom"
+    kind: ClassVar[Literal["custom"]] = "custom"
     value: Any
 
 
 @dataclass(frozen=True, slots=True)
-class RunInterrupted(Event):
+class RunInterrupted(_Happening):
     """The run is stored and waits for these."""
 
-    kind = "interrupted"
+    kind: ClassVar[Literal["interrupted"]] = "interrupted"
     interrupts: tuple[Interrupt, ...]
+
+
+Event = (
+    StepStarted
+    | StepFinished
+    | StepFailed
+    | StepPaused
+    | TextDelta
+    | ReasoningDelta
+    | AttemptDiscarded
+    | ModelReplied
+    | ToolCalled
+    | ToolReturned
+    | OutputChunk
+    | Emitted
+    | RunInterrupted
+)
+"""Any event. Comparing its `kind` tells a type checker which fields it has."""

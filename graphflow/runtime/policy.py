@@ -5,7 +5,7 @@ import random
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, TypedDict
@@ -15,6 +15,8 @@ import anyio
 import anyio.lowlevel
 
 from graphflow.errors import DefinitionError, StepTimeoutError
+from graphflow.runtime.address import lineage
+from graphflow.runtime.fleet import Fleet
 from graphflow.runtime.functions import Function
 from graphflow.runtime.observers import StepInfo, Watch
 from graphflow.runtime.past import Past
@@ -97,6 +99,13 @@ class Limits:
                     start = max(now, self._next_start)
                     self._next_start = start + 1 / self._rate_limit
                 await anyio.sleep(start - now)
+            yield
+
+    @asynccontextmanager
+    async def fleet_slot(self, fleet: Fleet, name: str) -> AsyncIterator[None]:
+        """The same, counting over all machines. Names are all that they have in common."""
+        amounts = self._concurrency, self._rate_limit
+        async with self._semaphore() or nullcontext(), fleet.slot(f"{name} {amounts}", *amounts):
             yield
 
     def _semaphore(self) -> anyio.Semaphore | None:
@@ -220,10 +229,16 @@ class Guarded(Work[Any, Any]):
 
     async def _attempt(self, step: Step, value: Any) -> Any:
         limit = None if self._timeout is None else seconds(self._timeout)
-        async with self._limits.slot():
+        async with self._slot(step):
             with anyio.move_on_after(limit):
                 return await self.work.perform(step, value)
         raise StepTimeoutError(f"{self.name!r} took longer than its timeout of {limit:g} s.")
+
+    def _slot(self, step: Step) -> AbstractAsyncContextManager[None]:
+        if step.run.fleet is None:
+            return self._limits.slot()
+        name = lineage(step.address) if self.kind == "node" else self.name
+        return self._limits.fleet_slot(step.run.fleet, f"{self.kind} {name}")
 
     def _is_final(self, error: Exception) -> bool:
         return self.timeout_is_final and isinstance(error, TimeoutError)

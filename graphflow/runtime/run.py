@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import anyio.lowlevel
 
@@ -17,6 +17,9 @@ from graphflow.runtime.observers import CallbackHandler, StepInfo
 from graphflow.runtime.pipe import Pipe
 from graphflow.runtime.records import Record
 from graphflow.runtime.signals import Interrupt
+
+if TYPE_CHECKING:
+    from graphflow.runtime.fleet import Fleet
 
 Clock = Callable[[], datetime]
 SafePoint = Literal["after_model", "after_tools"]
@@ -43,6 +46,7 @@ class Run:
     refusal: Exception | None = None
     """Why a pause did not take its answer."""
     actor: str | None = None
+    fleet: "Fleet | None" = None
     aimed: Mapping[str, tuple[tuple[CallbackHandler, ...], tuple[Any, ...]]] = {}
     """The callbacks and options for each node path."""
     stop_at: frozenset[SafePoint] = frozenset()
@@ -101,8 +105,8 @@ class EventFeed(CallbackHandler):
         self._count = 0
 
     def skip_to(self, seq: int) -> None:
-        """Number the events from `seq` on, unless they follow others of this feed."""
-        self._count = self._count or seq
+        """Number the events from `seq` on, since another process may have numbered some."""
+        self._count = max(self._count, seq)
 
     def emit(self, event: Callable[..., events.Event], address: str, *fields: Any) -> None:
         """Make an event and send it."""

@@ -46,6 +46,9 @@ class _Approval(Wait):
 class ToolWork(Work[Mapping[str, Any], Any]):
     """A tool with its safeguards. Every way to call a tool comes through here."""
 
+    stands_in = False
+    """It only calls an agent, and it is that agent that a placement of their name means."""
+
     def __init__(
         self,
         body: Work[Any, Any],
@@ -65,6 +68,9 @@ class ToolWork(Work[Mapping[str, Any], Any]):
     async def perform(self, step: Step, given: Mapping[str, Any], /) -> Any:
         """Run the tool. If a person edited its arguments, `step.report` is the Edit."""
         arguments = self._validate(given)
+        fleet = step.run.fleet
+        if fleet and not self.stands_in and (away := fleet.elsewhere(step, self, dict(given))):
+            return await away
         # What a run has begun stands, even if a deploy has since made the tool less careful.
         begun = [name for name in step.unreached or () if name.startswith(":")]
         asks = any(name.startswith(":approval") for name in begun) or await self._asks(arguments)

@@ -15,7 +15,10 @@ def clock():
     return FakeClock()
 
 
-@pytest.fixture(params=["memory", "sqlite", pytest.param("postgres", marks=pytest.mark.services)])
+SERVICES = [pytest.param(name, marks=pytest.mark.services) for name in ("postgres", "temporal")]
+
+
+@pytest.fixture(params=["memory", "sqlite", *SERVICES])
 def make_runner(request, tmp_path, clock):
     """`make_runner(target)`. One test's runners share their runs, as the processes of an app do."""
     if request.param == "memory":
@@ -26,11 +29,15 @@ def make_runner(request, tmp_path, clock):
     else:
         url = request.getfixturevalue("postgres_url")
         new_store = partial(PostgresStore, url, schema=new_schema(), pool_size=1)
-    stores = []
+    stores, new_runner = [], Runner
+    if request.param == "temporal":
+        if mark := request.node.get_closest_marker("in_one_process"):
+            pytest.skip(*mark.args)
+        from tests.temporal.served import Served as new_runner
 
     def make(target):
         stores.append(new_store())
-        return Runner(target, store=stores[-1], clock=clock)
+        return new_runner(target, store=stores[-1], clock=clock)
 
     yield make
     for store in stores:

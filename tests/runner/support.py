@@ -1,10 +1,13 @@
 import anyio
+import pytest
 
 from adk import ChatModelAgent
 from graphflow import Context
 from graphflow.testing import ScriptedModel, tool_call
 from tests.agents.support import gated, in_order
 from tests.stores.support import eventually
+
+in_one_process = pytest.mark.in_one_process
 
 
 class Ledger(list):

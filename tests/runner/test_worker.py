@@ -7,7 +7,16 @@ import pytest
 from adk import CheckpointMismatchError, InvalidAnswerError
 from graphflow import Context, DefinitionError, UsageError
 from tests.agents.support import only
-from tests.runner.support import Gate, Ledger, asking, echo, held, refunder, until_status
+from tests.runner.support import (
+    Gate,
+    Ledger,
+    asking,
+    echo,
+    held,
+    in_one_process,
+    refunder,
+    until_status,
+)
 
 
 async def test_a_handle_follows_its_run_over_a_pause(make_runner):
@@ -24,6 +33,7 @@ async def test_a_handle_follows_its_run_over_a_pause(make_runner):
     assert (before[-1].kind, after[-1].kind) == ("interrupted", "step_finished")
 
 
+@in_one_process("a fleet keeps answers in the queued run until a worker takes them")
 async def test_an_answer_is_stored_once_resume_returns(make_runner):
     gate = Gate()
 
@@ -116,6 +126,7 @@ async def test_a_worker_that_shuts_down_lets_its_runs_finish(make_runner):
     runner = make_runner(held(Ledger(), gate := Gate()))
     async with runner.worker() as worker:
         await worker.start(checkpoint_id="a")
+        await gate.reached.wait()
         asyncio.get_running_loop().call_later(0.01, gate.opened.set)
     assert await runner.status("a") == "completed"
     with pytest.raises(UsageError, match="has shut down"):
@@ -127,7 +138,7 @@ async def test_what_outlasts_the_drain_goes_to_the_next_worker(make_runner):
     async with runner.worker(drain=0.01) as worker:
         await worker.start(checkpoint_id="a")
         await gate.reached.wait()
-    assert await runner.status("a") == "interrupted"
+    assert await runner.status("a") == "queued"
     gate.opened.set()
     async with runner.worker() as worker:
         assert (await worker.handle("a").result()).output == "last"

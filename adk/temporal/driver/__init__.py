@@ -1,0 +1,1 @@
+"""The worker side: the workflow, its activity, and the process that serves them."""

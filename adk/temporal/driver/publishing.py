@@ -1,0 +1,85 @@
+"""Writing a segment's events to the feed."""
+
+from typing import Any
+
+import anyio
+
+from adk.runner.stored import StoredRun
+from adk.stores.store import Lease
+from adk.temporal.database.feed import TICK, Entries, Feed
+from adk.temporal.database.packing import pack
+from graphflow.errors import UnstorableValueError
+from graphflow.runtime.address import is_within
+from graphflow.runtime.events import AttemptDiscarded, Event, ReasoningDelta, TextDelta
+from graphflow.runtime.pipe import Bell, Pipe
+from graphflow.runtime.run import EventFeed
+
+_MAX_BATCH = 5000
+_OPEN = {"open": True}
+
+
+class Publisher(Pipe):
+    """Gathers events, and writes them in batches so that a token costs no commit."""
+
+    def __init__(self, feed: Feed, id: str) -> None:
+        super().__init__()
+        self._feed, self._id = feed, id
+        self._batch: list[Any] = []
+        self._more = Bell()
+        self.events = EventFeed(self)
+
+    def put(self, event: Event) -> None:
+        self._batch.append(pack(event))
+        self._more.ring()
+
+    async def open(self, stored: StoredRun, first_seq: int) -> None:
+        """Go on from the last segment's events, and take back the text of cut-off model calls."""
+        opened = await self._feed.last(self._id, _OPEN)
+        earlier = _events_in(await self._feed.read(self._id, opened)) if opened else []
+        self.events.skip_to(max([first_seq, *(seq for _, seq, *_ in earlier)]))
+        await self._feed.post(self._id, _OPEN)
+        for attempt_id, address in _cut_off(earlier, stored).items():
+            self.events.emit(AttemptDiscarded, address, attempt_id)
+
+    async def keep_writing(self, lease: Lease) -> None:
+        """Write until cancelled, or until the lease is void."""
+        while True:
+            if not self._batch:
+                await self._more.wait()
+            await anyio.sleep(TICK)
+            if not await self.write(lease):
+                return
+
+    async def write(self, lease: Lease | None = None) -> bool:
+        """Write what has gathered. Return False if the lease is void."""
+        limit = _MAX_BATCH
+        while batch := self._batch[:limit]:
+            try:
+                if not await self._feed.post(self._id, {"events": batch}, lease):
+                    return False
+            except UnstorableValueError:
+                if limit := len(batch) // 2:
+                    continue
+                limit = _MAX_BATCH  # One event that is larger than a record is left out.
+            del self._batch[: len(batch)]
+        return True
+
+
+def _events_in(entries: Entries) -> list[Any]:
+    return [event for _, entry in entries for event in entry.get("events", ())]
+
+
+def _cut_off(events: list[Any], stored: StoredRun) -> dict[str, str]:
+    """The addresses, by attempt id, of the replies that were streamed and never stored."""
+    attempts: dict[str, str] = {}
+    for kind, _, address, *fields in events:
+        if kind in (TextDelta.kind, ReasoningDelta.kind):
+            attempts[fields[-1]] = address
+        elif kind == AttemptDiscarded.kind:
+            attempts.pop(fields[-1], None)
+    done = {record["address"] for record in stored.records if record["type"] == "done"}
+    return {
+        id: address
+        for id, address in attempts.items()
+        if address not in done and not any(is_within(address, each) for each in done)
+    }

@@ -1,0 +1,70 @@
+"""The workflow: it runs segments, and sleeps in between. It sees ids and times, never values.
+
+Temporal replays this code against the histories of open workflows, so a change to the order of
+its commands needs `workflow.patched`.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import timedelta
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+
+WORKFLOW, ACTIVITY, WAKE = "graphflow.run", "graphflow.segment", "wake"
+
+_SEGMENTS_PER_HISTORY = 20
+"""Workers cache no workflow, so each workflow task replays the history. This keeps it short."""
+
+
+@dataclass(frozen=True)
+class Order:
+    """Which run to drive."""
+
+    checkpoint_id: str
+    takeover: float
+    """The seconds without a heartbeat after which a worker counts as dead."""
+    schedule: str | None = None
+    """The schedule whose input starts the run, if it has yet to be started."""
+
+
+@workflow.defn(name=WORKFLOW, sandboxed=False)
+class RunWorkflow:
+    """Lasts while its run can go on without news. A later wake starts another."""
+
+    def __init__(self) -> None:
+        self._woken = False
+
+    @workflow.signal(name=WAKE)
+    def wake(self) -> None:
+        """Say that the run may have something to do."""
+        self._woken = True
+
+    @workflow.run
+    async def run(self, order: Order) -> None:
+        """Drive the run."""
+        if order.schedule is not None:  # Temporal has added the scheduled time to our id.
+            time = workflow.info().workflow_id.rpartition(order.schedule)[2]
+            order = replace(order, checkpoint_id=order.schedule + time)
+        for _ in range(_SEGMENTS_PER_HISTORY):
+            self._woken = False
+            due_in = await _segment(order)
+            order = replace(order, schedule=None)
+            if due_in is None and not self._woken:
+                return
+            if due_in:
+                with suppress(TimeoutError):
+                    await workflow.wait_condition(lambda: self._woken, timeout=due_in)
+        workflow.continue_as_new(order)
+
+
+async def _segment(order: Order) -> float | None:
+    takeover = timedelta(seconds=order.takeover)
+    due_in: float | None = await workflow.execute_activity(
+        ACTIVITY,
+        order,
+        start_to_close_timeout=timedelta(days=3650),
+        heartbeat_timeout=takeover,
+        retry_policy=RetryPolicy(initial_interval=takeover / 20, maximum_interval=takeover),
+    )
+    return due_in

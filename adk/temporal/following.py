@@ -1,0 +1,90 @@
+"""Waiting, as a client, for a run that a worker drives."""
+
+from dataclasses import replace
+from typing import Any
+
+from adk.errors import RunConflictError
+from adk.runner.claim import claiming
+from adk.runner.conversation import Conversation
+from adk.runner.rebuild import stored_result
+from adk.runner.result import RunResult
+from adk.runner.stored import StoredRun
+from adk.runner.target import Target
+from adk.temporal.database.packing import unpack
+from adk.temporal.errors import revived
+from adk.temporal.fleet import Fleet
+from graphflow.errors import CheckpointMismatchError, InvalidAnswerError
+from graphflow.messages.message import Message
+from graphflow.runtime.events import RunInterrupted
+from graphflow.runtime.records import Record
+from graphflow.runtime.run import EventFeed
+from graphflow.values.codec import codec_for
+
+MESSAGES = codec_for(list[Message])
+
+
+class Follower:
+    """Reads one run's feed, and passes its events on."""
+
+    def __init__(self, fleet: Fleet, target: Target, id: str, events: EventFeed | None) -> None:
+        self._fleet, self._target, self.id, self._events = fleet, target, id, events
+        self._position = self._seq = 0
+        self._length = 0
+        """Stops at a shorter journal than this are old news."""
+
+    async def begin(self, length: int) -> None:
+        """Skip the entries so far."""
+        self._position, self._length = await self._fleet.feed.last(self.id), length
+
+    async def stop(self) -> RunResult[Any]:
+        """Wait until the run next stops. A failure raises."""
+        while True:
+            entries = await self._fleet.feed.news(self.id, self._position)
+            if not entries:
+                await self._fleet.store.info(self.id)  # Raises if the run has been deleted.
+            for self._position, entry in entries:
+                self._pass_on(entry.get("events", ()))
+                if "unfit" in entry:
+                    await self._withdraw()
+                    raise CheckpointMismatchError(*entry["unfit"])
+                if entry.get("stop", -1) >= self._length:
+                    self._length = entry["stop"] + 1
+                    return await self._result(entry)
+
+    def _pass_on(self, packed: list[Any]) -> None:
+        if self._events is not None:
+            for event, (seq, *fields) in map(unpack, packed):
+                # A batch whose write had an unknown outcome may be there twice.
+                if seq > self._seq and event is not RunInterrupted:
+                    self._seq = seq
+                    self._events.emit(event, *fields)
+
+    async def _result(self, entry: Record) -> RunResult[Any]:
+        store = self._fleet.store
+        # A timer may have woken the run since, so look no further than this stop.
+        stored = StoredRun(self.id, (await store.read(self.id))[: entry["stop"]])
+        earlier = stored.start.get("conversation"), stored.start.get("entries")
+        conversation = await Conversation.read(store, *earlier)
+        result = stored_result(self._target, stored, conversation, stored.end["status"])
+        if result.error is not None:
+            raise revived(result.error, entry.get("error", {}))
+        if "refusal" in entry:
+            raise InvalidAnswerError(entry["refusal"])
+        if "messages" in entry:
+            return replace(result, messages=MESSAGES.load(entry["messages"]))
+        return result
+
+    async def _withdraw(self) -> None:
+        """Put a run that the workers' code does not fit back to how it was before this resume."""
+        try:
+            async with claiming(self._fleet.store, self.id) as claim:
+                match claim.stored.records[-2:]:
+                    case [{"type": "end", **before}, {"status": "queued"}]:
+                        questions = claim.stored.questions.values()
+                        times = [each["wake_at"] for each in questions if "wake_at" in each]
+                        paused = before["status"] == "interrupted"
+                        await claim.end(before, wake_at=min(times) if times and paused else None)
+                    case _:
+                        await claim.undo()
+        except RunConflictError:
+            pass  # A worker whose code fits has it by now.

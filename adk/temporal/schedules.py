@@ -1,0 +1,86 @@
+"""Runs that start by the calendar. Temporal holds the times, and the store the input."""
+
+from datetime import timedelta
+from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from temporalio import client
+from temporalio.service import RPCError, RPCStatusCode
+
+from adk.runner.runner import Runner
+from adk.temporal.driver.workflow import WORKFLOW, Order
+from adk.temporal.fleet import MAX_NAME_BYTES, Fleet
+from graphflow.errors import InvalidValueError
+from graphflow.runtime.records import decode, encode
+from graphflow.values.delta import Data
+
+_PUT = """
+    INSERT INTO fleet_schedules VALUES (:id, :data)
+    ON CONFLICT (id) DO UPDATE SET data = :data RETURNING 1
+"""
+_GET = "SELECT data FROM fleet_schedules WHERE id = :id"
+_DROP = "DELETE FROM fleet_schedules WHERE id = :id RETURNING 1"
+
+
+async def put(
+    fleet: Fleet, queue: str, id: str, cron: str, value: Data, time_zone: str, overlap: bool
+) -> None:
+    """Make or replace a schedule."""
+    if len(id.encode()) > MAX_NAME_BYTES:
+        raise InvalidValueError(f"A schedule's id may take {MAX_NAME_BYTES} bytes.")
+    try:
+        ZoneInfo(time_zone)
+    except (ZoneInfoNotFoundError, ValueError):
+        raise InvalidValueError(f'{time_zone!r} is no time zone. Try "Europe/Oslo".') from None
+    policies = client.ScheduleOverlapPolicy
+    schedule = client.Schedule(
+        action=client.ScheduleActionStartWorkflow(
+            WORKFLOW,
+            Order("", fleet.takeover, schedule=id),
+            id=f"{queue}/{id}",
+            task_queue=queue,
+            task_timeout=timedelta(seconds=min(fleet.takeover, 60)),
+        ),
+        spec=client.ScheduleSpec(cron_expressions=[cron], time_zone_name=time_zone),
+        policy=client.SchedulePolicy(overlap=policies.ALLOW_ALL if overlap else policies.SKIP),
+    )
+    record, temporal, name = encode({"input": value}), await fleet.client(), await _name(fleet, id)
+    async with fleet.explained():
+        try:
+            try:
+                await temporal.create_schedule(name, schedule)
+            except client.ScheduleAlreadyRunningError:
+                handle = temporal.get_schedule_handle(name)
+                await handle.update(lambda _: client.ScheduleUpdate(schedule))
+        except RPCError as error:
+            if error.status != RPCStatusCode.INVALID_ARGUMENT:
+                raise
+            raise InvalidValueError(
+                f'Temporal refuses the cron {cron!r}: {error}. "0 9 * * MON-FRI" is a good one.'
+            ) from None
+    await fleet.tables.rows(_PUT, id=id, data=record)  # Last, so that a refusal changes nothing.
+
+
+async def drop(fleet: Fleet, id: str) -> bool:
+    """Remove a schedule, and say whether there was one."""
+    handle = (await fleet.client()).get_schedule_handle(await _name(fleet, id))
+    async with fleet.explained():
+        try:
+            await handle.delete()
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
+    return bool(await fleet.tables.rows(_DROP, id=id))
+
+
+async def start(fleet: Fleet, runner: Runner[Any], order: Order, queue: str) -> None:
+    """Store the run that a schedule has come to, unless the schedule is gone."""
+    for (data,) in await fleet.tables.rows(_GET, id=order.schedule):
+        stored = decode(data, where=f"The schedule {order.schedule!r}")["input"]
+        value = runner._target.inputs.load(stored)
+        segment = await runner._start(value, {"checkpoint_id": order.checkpoint_id}, None)
+        await fleet.hand_over(segment, queue)
+
+
+async def _name(fleet: Fleet, id: str) -> str:
+    return f"graphflow-{await fleet.tables.fleet_id()}/{id}"

@@ -1,0 +1,146 @@
+"""Waits, schedules, long runs and refusals."""
+
+import asyncio
+import json
+import re
+
+import anyio
+import pytest
+from temporalio.client import Client
+
+from adk import MemoryStore, RunConflictError
+from adk.temporal import TemporalError, TemporalRunner
+from graphflow import Context, DefinitionError, InvalidValueError, StepError, UsageError
+from tests.agents.support import only
+from tests.runner.support import Ledger, answer, asking, echo, until_status
+from tests.stores.support import eventually
+from tests.temporal import app
+from tests.temporal.cluster import outcome, until
+from tests.temporal.service import free_port
+
+pytestmark = pytest.mark.services
+
+
+async def histories(cluster, id):
+    """What Temporal holds for a run, once that has all ended."""
+    client = await Client.connect(cluster.address)
+
+    async def listed():
+        return [each async for each in client.list_workflows() if each.id.endswith(f"/{id}")]
+
+    async def have_ended():
+        return (found := await listed()) and all(each.close_time for each in found)
+
+    await eventually(have_ended)
+    handles = [client.get_workflow_handle(each.id, run_id=each.run_id) for each in await listed()]
+    return [await handle.fetch_history() for handle in handles]
+
+
+async def test_waits_hold_no_worker(cluster):
+    async def job(ctx: Context, kind: str) -> None:
+        waits = {"timer": lambda: ctx.sleep(600), "event": lambda: ctx.wait_for_event("go")}
+        await waits.get(kind, lambda: ctx.interrupt("go?"))()
+
+    runner = cluster.runner(job)
+    async with runner.worker(concurrency=1) as worker:
+        for kind in ("timer", "event", "input"):
+            assert only(await runner.run(kind, checkpoint_id=kind)).kind == kind
+        assert worker.running == 0
+        await runner.send_event("event", "go")
+        await until_status(runner, "event", "completed")
+
+
+async def test_a_long_lived_run_continues_as_new_and_temporal_sees_no_value(cluster):
+    async def job(ctx: Context, text: str) -> str:
+        for _ in range(25):
+            await ctx.wait_for_event("go", timeout=600)
+        return text
+
+    async def rests():
+        (run,) = await runner.list_runs()
+        return run.status == "completed" or (run.wake_at and run.wake_at > run.updated_at)
+
+    runner, text = cluster.runner(job), "private " * 300_000
+    async with runner.worker():
+        await runner.run(text, checkpoint_id=cluster.schema)
+        for _ in range(25):
+            await runner.send_event(cluster.schema, "go")
+            await eventually(rests)
+        assert (await runner.read(cluster.schema)).output == text
+        found = await histories(cluster, cluster.schema)
+    assert len(found) > 1
+    assert max(sum(event.ByteSize() for event in each.events) for each in found) < 100_000
+
+
+async def test_of_eight_clients_that_answer_at_once_one_is_heard(cluster):
+    runner = cluster.runner(asking(ledger := Ledger()))
+    async with runner.worker():
+        paused = await runner.run("kettle")
+    racing = [asyncio.create_task(answer(runner, paused, True)) for _ in range(8)]
+    await until(lambda: sum(task.done() for task in racing) == 7)
+    async with runner.worker():
+        results = await asyncio.gather(*racing, return_exceptions=True)
+    assert sum(isinstance(each, RunConflictError) for each in results) == 7
+    assert ledger == ["kettle", "shipped"]
+
+
+async def test_a_schedule_starts_runs_until_it_is_removed(cluster):
+    runner = cluster.runner(echo)
+
+    async def outputs():
+        done = await runner.list_runs(status="completed")
+        return {run.checkpoint_id: (await runner.read(run.checkpoint_id)).output for run in done}
+
+    async def says(text):
+        return text in (await outputs()).values()
+
+    async with runner.worker():
+        for text in ("first", "second"):
+            await runner.schedule("tick", text, cron="* * * * * * *")
+            await eventually(lambda: says(text))  # noqa: B023
+        assert [await runner.unschedule("tick") for _ in range(2)] == [True, False]
+    assert all(re.fullmatch(r"tick-\d{4}-\d\d-\d\dT[\d:]{8}Z", id) for id in await outputs())
+
+
+@pytest.mark.parametrize("options", [{"cron": "often"}, {"cron": "0 9 * * *", "time_zone": "Mars"}])
+async def test_a_bad_schedule_is_refused(cluster, options):
+    with pytest.raises(InvalidValueError, match=r"often|Mars"):
+        await cluster.runner(echo).schedule("tick", "hi", **options)
+    assert not await cluster.runner(echo).unschedule("tick")
+
+
+async def test_ids_are_only_text(cluster):
+    runner = cluster.runner(echo, pool="池/" * 100)
+    async with runner.worker():
+        for id in ("a/b' \"c\n", "字" * 255):
+            assert (await runner.run("hi", checkpoint_id=id)).checkpoint_id == id
+
+
+async def test_an_error_with_more_than_a_message_arrives_as_a_step_error(cluster):
+    runner = cluster.runner(lambda: json.loads("{"))
+    async with runner.worker():
+        with pytest.raises(StepError, match=r"^JSONDecodeError: Expecting"):
+            await runner.run()
+
+
+async def test_what_cannot_work_is_refused_before_anything_is_stored(cluster):
+    with pytest.raises(DefinitionError, match="PostgresStore"):
+        TemporalRunner(echo, store=MemoryStore())
+    with pytest.raises(UsageError, match=r"deps= cannot travel.*worker\(\)"):
+        await cluster.runner(echo).run("hi", deps=object())
+    unreachable = cluster.runner(echo, address=f"127.0.0.1:{free_port()}")
+    with pytest.raises(TemporalError, match=r"Cannot use Temporal at 127\.0\.0\.1"):
+        await unreachable.run("hi")
+    with pytest.raises(TemporalError, match="namespace"):
+        async with cluster.runner(echo, client_options={"namespace": "none"}).worker():
+            await anyio.sleep_forever()
+    assert await unreachable.list_runs() == []
+
+
+async def test_the_command_line_runs_and_resumes_on_the_fleet(cluster):
+    worker, log = await cluster.worker("clerk"), cluster.folder / "log"
+    for words, code in [(("run", "pay", "--id", "a"), 3), (("resume", "a", "--approve"), 0)]:
+        process = cluster.command(words[0], "tests.temporal.app:clerk", *words[1:], log=log)
+        assert await anyio.to_thread.run_sync(process.wait) == code, log.read_text()
+    assert (await outcome(cluster.runner(app.clerk), "a")).output == "It says: paid 5"
+    assert [line.pid for line in cluster.lines()] == [worker.pid]
