@@ -15,6 +15,7 @@ from graphflow.runtime.work import Commit, Work
 from graphflow.tools.errors import ToolError
 from graphflow.tools.results import Execution, error_message, find_tool, result_message
 from graphflow.tools.tool import Tool
+from graphflow.values.codec import codec_for
 
 
 class Result(Work[ToolCall, Message]):
@@ -23,6 +24,7 @@ class Result(Work[ToolCall, Message]):
     kind = "result"
     observed = False
     output_type = Message
+    codec = codec_for(Message)  # There is one of these works for every call.
     commit: Commit = "now"
 
     def __init__(

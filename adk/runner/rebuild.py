@@ -68,7 +68,10 @@ def load_value(codec: Codec, data: Any, stored: StoredRun) -> Any:
 
 def known_messages(stored: StoredRun, conversation: Conversation) -> list[Message]:
     """The messages that a run's "end" record can refer to, since they are stored already."""
-    said = (load_value(_MESSAGE, data, stored) for data in stored.journal.said)
+    said = (
+        each if isinstance(each, Message) else load_value(_MESSAGE, each, stored)
+        for each in stored.journal.said
+    )
     return [*conversation.context, *said]
 
 

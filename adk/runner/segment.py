@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import astuple
 from functools import partial
 from typing import Any
 
@@ -23,7 +22,7 @@ from adk.runner.target import Target
 from adk.stores.store import Status
 from graphflow.errors import CheckpointMismatchError, StepTimeoutError, StoreError
 from graphflow.messages.splice import splice
-from graphflow.messages.usage import Usage
+from graphflow.messages.usage import Usage, counts_of
 from graphflow.runtime import events
 from graphflow.runtime.fleet import Fleet
 from graphflow.runtime.inbox import Inbox
@@ -228,7 +227,7 @@ class Segment:
     def _end_record(self, status: Status) -> Record:
         record = {"status": status, "at": self._run.now(), "letters": self.control.heeded}
         usage = (
-            astuple(self._step.usage) if self._step.usage else self.claim.stored.end.get("usage")
+            counts_of(self._step.usage) if self._step.usage else self.claim.stored.end.get("usage")
         )
         return record | {"usage": usage} if usage else record
 

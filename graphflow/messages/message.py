@@ -1,13 +1,16 @@
 """Messages and their parts."""
 
 import os
+from base64 import b64encode
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, Self
 
 from pydantic import SerializerFunctionWrapHandler, model_serializer
 
+from graphflow.errors import InvalidValueError
 from graphflow.messages.usage import Usage
+from graphflow.values.direct import write_directly
 from graphflow.values.registry import register_own_types
 
 Role = Literal["system", "user", "assistant", "tool"]
@@ -61,6 +64,19 @@ class Attachment(_Sparse):
     media_type: str
     name: str = ""
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.url, str) or self.url.find(":") < 2:  # C:\a.png has no scheme.
+            raise InvalidValueError(
+                "An Attachment takes an https: or a data: URL. For a file of your own, write "
+                "Attachment.from_bytes(Path(...).read_bytes(), media_type=...)."
+            )
+
+    @classmethod
+    def from_bytes(cls, content: bytes, *, media_type: str, name: str = "") -> Self:
+        """An attachment that holds its content, in a `data:` URL."""
+        url = f"data:{media_type};base64,{b64encode(content).decode()}"
+        return cls(url, media_type=media_type, name=name)
+
 
 @dataclass(frozen=True, slots=True)
 class Message(_Sparse):
@@ -111,7 +127,15 @@ class Message(_Sparse):
 
     @classmethod
     def _new(cls, role: Role, text: str, fields: dict[str, Any], **more: Any) -> Self:
+        if not isinstance(text, str):
+            raise InvalidValueError(
+                f"A message's text is a str, not {type(text).__name__}. Write data as JSON text, "
+                "and put images and files in attachments=."
+            )
         return cls(role, text, id=fields.pop("id", None) or new_id(), **fields, **more)
 
 
 register_own_types(Message, ToolCall, Attachment, Usage)
+write_directly(Usage, sparse=False)
+write_directly(ToolCall, sparse=True)
+write_directly(Message, sparse=True)

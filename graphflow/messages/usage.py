@@ -1,6 +1,7 @@
 """Token counts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from operator import attrgetter
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,3 +25,7 @@ class Usage:
             self.cached_tokens + other.cached_tokens,
             self.reasoning_tokens + other.reasoning_tokens,
         )
+
+
+counts_of = attrgetter(*(field.name for field in fields(Usage)))
+"""A Usage as the tuple that records hold."""

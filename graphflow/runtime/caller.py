@@ -70,6 +70,8 @@ class Caller:
             child.notes = notes or {}
             if self._strict and not (child.past and child.past.stored):
                 expect_no_more(self.step, f"starts {name!r} there")
+            elif self._strict and child.past and child.past.outcome is None:
+                expect_no_more(self.step, f"goes on to {name!r}", before=child.past.order)
             self.last_result = await self._execute(child, value)
             return self.last_result
         except Signal as signal:

@@ -11,6 +11,7 @@ from graphflow.values.delta import Data, diff, patch
 
 Writer = Callable[[int, Sequence[bytes]], Awaitable[None]]
 
+SAID = ("reply", "result")
 _WORTH_A_DELTA = 384  # bytes
 
 
@@ -24,9 +25,9 @@ class Journal:
         self.committed = 0
         self.pending: list[bytes] = []
         self.said: list[Data] = []
-        """The stored replies and tool results, which a run's last record refers to."""
+        """The stored replies and tool results, which a run's last record refers to. Those that
+        this process made are messages, and the rest still data."""
         self._lock = anyio.Lock(fast_acquire=True)
-        # A large value is most likely to repeat the last one, or its step's in the last round.
         self._bases: dict[str, tuple[int, Data]] = {}
 
     def load(self, checkpoint_id: str, stored: Sequence[bytes]) -> list[Record]:
@@ -70,14 +71,26 @@ class Journal:
 
     def _note(self, record: Record, position: int, large: bool) -> None:
         if large:
-            self._bases[""] = self._bases[lineage(record["address"])] = position, record["value"]
-        if record["kind"] in ("reply", "result"):
+            for key in _kin_of(record):
+                self._bases[key] = position, record["value"]
+        if record["kind"] in SAID:
             self.said.append(record["value"])
 
     def _shortest(self, record: Record, position: int, raw: bytes) -> bytes:
-        bases = dict(filter(None, map(self._bases.get, ("", lineage(record["address"])))))
+        bases = dict(filter(None, map(self._bases.get, _kin_of(record))))
         header = {key: value for key, value in record.items() if key != "value"}
         for base, value in bases.items():
             delta = diff(value, record["value"])
             raw = min(raw, encode({**header, "base": base, "delta": delta}, position), key=len)
         return raw
+
+
+def _kin_of(record: Record) -> tuple[str, ...]:
+    """A large value most likely repeats the last one, or its step's in the last round.
+
+    A tool's result repeats the value of the step beneath it, which may not be the last.
+    """
+    address = lineage(record["address"])
+    if record["kind"] == "tool":
+        return "", address, record["address"].rpartition("/")[0]
+    return ("", address, record["address"]) if record["kind"] == "result" else ("", address)

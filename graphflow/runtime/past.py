@@ -15,8 +15,10 @@ class Past:
     waiting: Record | None = None
     """Set while nothing beneath it has moved since it paused."""
 
-    def __init__(self, *, stored: bool = False) -> None:
+    def __init__(self, *, stored: bool = False, order: int = 0) -> None:
         self.children: dict[str, Past] = {}
+        self.order = order
+        """Its place among its siblings in the journal."""
         self.stored = stored
         """It comes from the store, not from an earlier try in this process."""
 
@@ -29,7 +31,7 @@ class Past:
                 past = root
                 for segment in record["address"].split("/"):
                     if segment not in past.children:
-                        past.children[segment] = cls(stored=True)
+                        past.children[segment] = cls(stored=True, order=len(past.children))
                     past = past.children[segment]
                     past.waiting = None
                 past.note(record)

@@ -1,5 +1,6 @@
 """Answering a step from its past, and noticing when the past no longer fits."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 from graphflow.errors import CheckpointMismatchError, StepError
@@ -58,9 +59,11 @@ def mismatch(address: str, reason: str) -> Abort:
     return Abort(CheckpointMismatchError(address, reason))
 
 
-def expect_no_more(step: "Step", instead: str) -> None:
+def expect_no_more(step: "Step", instead: str, *, before: float = math.inf) -> None:
     """End the run if the journal has a step here that the code has passed over."""
     for name, past in (step.unreached or {}).items():
+        if past.order >= before:
+            return
         if past.stored and not name.startswith(":"):
             raise mismatch(f"{step.address}/{name}", f"the run took it, but the code {instead}")
 

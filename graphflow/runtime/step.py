@@ -2,13 +2,14 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from graphflow.errors import UnstorableValueError
-from graphflow.messages.usage import Usage
+from graphflow.messages.usage import Usage, counts_of
 from graphflow.runtime.address import lineage, segment
 from graphflow.runtime.cells import Cell
+from graphflow.runtime.journal import SAID
 from graphflow.runtime.observers import CallbackHandler, StepInfo, Watch
 from graphflow.runtime.past import Past
 from graphflow.runtime.pipe import WINDOW, Pipe
@@ -127,6 +128,8 @@ class Step:
             data = work.codec.dump(result, "the result") if run.journal is not None else result
             fields = {"at": began, "ms": run.now() - began, **self.totals(), **self.notes}
             self.write("done", kind=work.kind, **fields, value=data)
+            if work.kind in SAID and run.journal is not None:
+                run.journal.said[-1] = result
         except UnstorableValueError as error:
             if self.passes_on:
                 return
@@ -154,7 +157,7 @@ class Step:
         """The record fields that let a replay count what happened beneath this step."""
         if self.unreached:  # Such as those of a failed attempt, once its fallback has begun.
             count_passed_over(self, self.unreached)
-        totals: dict[str, Any] = {"usage": astuple(self.usage)} if self.usage else {}
+        totals: dict[str, Any] = {"usage": counts_of(self.usage)} if self.usage else {}
         return totals | {"updated": self.updated} if self.updated else totals
 
     def spend(self, usage: Usage) -> None:

@@ -13,6 +13,7 @@ from graphflow.runtime.work import Work
 from graphflow.tools import wording
 from graphflow.tools.errors import ToolArgumentsError, ToolError
 from graphflow.tools.tool import Tool
+from graphflow.values.codec import codec_for
 
 MAX_ERROR_LENGTH = 1000
 _EXTRACT_LENGTH = 120
@@ -66,6 +67,7 @@ class Execution(Work[Mapping[str, Any], Message]):
 
     kind = "tool"
     output_type = Message
+    codec = codec_for(Message)  # There is one of these works for every call.
 
     def __init__(self, tool: Tool, call: ToolCall) -> None:
         self._work, self._call, self.name = tool.__work__(), call, tool.name

@@ -135,6 +135,7 @@ def by_name(tools: Iterable[Tool | Callable[..., Any]]) -> dict[str, Tool]:
             hint = (
                 "Pass its as_tool()." if hasattr(each, "as_tool") else "Pass a Tool or a function."
             )
+            hint = "Put it in handlers=." if hasattr(each, "wrap_tool") else hint
             raise DefinitionError(f"{each!r} is not a tool. {hint}")
         made = each if isinstance(each, Tool) else Tool(fn=each)
         if found.setdefault(made.name, made) is not made:

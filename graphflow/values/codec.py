@@ -26,6 +26,7 @@ from graphflow.errors import UnstorableValueError
 from graphflow.typecheck import arguments_as, class_of, describe, fields_of, members, misfit
 from graphflow.values.classes import admitted, is_open, lookalikes, name_of
 from graphflow.values.delta import Data
+from graphflow.values.direct import NotDirect, writer_for
 from graphflow.values.parts import (
     COLLECTIONS,
     SCALARS,
@@ -53,6 +54,7 @@ class Codec:
 
     def __init__(self, declared: Any) -> None:
         self.declared = declared
+        self._write_directly = writer_for(declared)
         alternatives = members(declared)
         self._scalars = {cls for cls in SCALARS if cls in alternatives}
         self._open = any(map(is_open, alternatives))
@@ -87,6 +89,11 @@ class Codec:
     def _plain(self, value: Any) -> Data:
         if type(value) in self._scalars:
             return value
+        if self._write_directly is not None:
+            try:
+                return self._write_directly(value)
+            except NotDirect:
+                pass
         if self._adapter is None:
             return _NOT_PLAIN
         with suppress(Exception):  # Serializers raise anything. The tagged form says what failed.

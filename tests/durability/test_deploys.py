@@ -148,6 +148,7 @@ async def test_a_function_that_takes_other_steps_is_stopped_before_them(deploy):
     paused = await deploy(steps(ledger, "a", "ask")).run()
     await refused(deploy(steps(ledger, "new", "a", "ask")), paused, "job/a")
     await refused(deploy(steps(ledger, "a", "new", "ask")), paused, "job/interrupt")
+    await refused(deploy(steps(ledger, "ask")), paused, "job/a")
     await refused(deploy(steps(ledger, "a")), paused, "job/interrupt")
     assert ledger == ["a"]
 
