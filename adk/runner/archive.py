@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any, get_args
 
@@ -108,6 +109,15 @@ class Archive:
     async def delete(self, checkpoint_id: str) -> None:
         """Remove a run that is not running. Its forks and its conversation stay."""
         await self.store.delete(checked_id(checkpoint_id))
+
+    async def delete_conversation(self, conversation_id: str) -> None:
+        """Remove a conversation and its runs, none of which may be running."""
+        id = checked_id(conversation_id, "conversation_id")
+        while runs := await self.store.find(conversation_id=id):
+            for run in runs:  # Newest first, so that a running one is most likely met at once.
+                with suppress(CheckpointNotFoundError):
+                    await self.store.delete(run.checkpoint_id)
+        await self.store.delete_conversation(id)
 
     async def prune(self, *, older_than: Duration) -> int:
         """Delete the completed, cancelled and failed runs that ended that long ago. Count them."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from adk.agents.report import Report
+from adk.runner.stored import StoredRun
 from adk.stores.store import Store
 from graphflow.errors import StoreError
 from graphflow.messages.message import Message, new_id
@@ -21,6 +22,10 @@ class Conversation:
 
     def __init__(self, id: str | None = None, entries: Sequence[bytes] = ()) -> None:
         self.id, self.length = id, len(entries)
+        self.mark: Record = {"entries": self.length}
+        """Says in a run's journal what the run starts from."""
+        if entries:
+            self.mark["last"] = entries[-1][:8].decode("latin-1")
         self.transcript: list[Message] = []
         """All that was said."""
         self.context: list[Message] = []
@@ -36,6 +41,18 @@ class Conversation:
     async def read(cls, store: Store, id: str | None, length: int | None = None) -> "Conversation":
         """Fetch a conversation, as it was when it had `length` entries."""
         return cls(id, () if id is None or length == 0 else (await store.conversation(id))[:length])
+
+    @classmethod
+    async def of(cls, store: Store, stored: StoredRun) -> "Conversation":
+        """Fetch what a run starts from."""
+        start = stored.start
+        found = await cls.read(store, start.get("conversation"), start.get("entries"))
+        if any(start.get(key, now) != now for key, now in found.mark.items()):
+            raise StoreError(
+                f"Run {stored.checkpoint_id!r} starts from the conversation {found.id!r}, which "
+                "has been deleted. Delete the run too."
+            )
+        return found
 
     def entry(self, report: Report) -> bytes:
         """The entry for a run that started from this conversation."""

@@ -100,7 +100,9 @@ class Runner(Archive, Generic[Out_co]):
         """A run's status, pauses and result as they are stored. Nothing runs."""
         status = await self.status(checkpoint_id)
         stored = await StoredRun.read(self.store, checkpoint_id)
-        return stored_result(self._target, stored, await self._conversation_of(stored), status)
+        return stored_result(
+            self._target, stored, await Conversation.of(self.store, stored), status
+        )
 
     async def check(self, checkpoint_id: str, *, rerun: bool = False, deps: Any = None) -> None:
         """Replay a run against today's code, calling no model, tool or `ctx.step` function.
@@ -112,7 +114,7 @@ class Runner(Archive, Generic[Out_co]):
         stored = await StoredRun.read(self.store, checked_id(checkpoint_id))
         run = Run(deps, self._clock)
         run.checking = "rerun" if rerun else "fit"
-        await check(run, self._target, stored, await self._conversation_of(stored))
+        await check(run, self._target, stored, await Conversation.of(self.store, stored))
 
     def worker(
         self,
@@ -141,7 +143,7 @@ class Runner(Archive, Generic[Out_co]):
         exclusive = conversation_id is not None and if_paused != "continue"
         async with creating(self.store, info, records, exclusive=exclusive) as claim:
             # Only now: until the run had its place, another could still add to the conversation.
-            conversation = await self._conversation_of(claim.stored)
+            conversation = await Conversation.of(self.store, claim.stored)
             return Segment(self._target, claim, conversation, self._clock, options, feed)
 
     async def _clear(self, conversation_id: str, new_id: str) -> None:
@@ -177,7 +179,7 @@ class Runner(Archive, Generic[Out_co]):
             stored, status = claim.stored, claim.before.status
             if by_itself and status not in UNFINISHED:
                 raise RunConflictError(f"Run {checkpoint_id!r} has ended in the meantime.")
-            conversation = await self._conversation_of(stored)
+            conversation = await Conversation.of(self.store, stored)
             if status == "completed":
                 await claim.undo()
                 return stored_result(self._target, stored, conversation, status)
@@ -197,7 +199,3 @@ class Runner(Archive, Generic[Out_co]):
         if late and await self._cancel_if_idle(opened.checkpoint_id):
             return replace(result, status="cancelled", stop_reason="cancelled")
         return result
-
-    async def _conversation_of(self, stored: StoredRun) -> Conversation:
-        id, length = stored.start.get("conversation"), stored.start.get("entries")
-        return await Conversation.read(self.store, id, length)

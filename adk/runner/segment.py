@@ -63,7 +63,7 @@ class Segment:
         self.answered = Bell()
         """Rings when its answers are stored."""
         if conversation.id is not None and "entries" not in claim.stored.start:
-            claim.stored.journal.append({"type": "joined", "entries": conversation.length})
+            claim.stored.journal.append({"type": "joined", **conversation.mark})
         self._prepare()
         request = claim.stored.end.get("request", {})
         self._run.answers, self._run.actor = dict(request.get("answers", {})), request.get("actor")

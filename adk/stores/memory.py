@@ -149,6 +149,10 @@ class MemoryStore(Store):
         with self._lock:
             return list(self._conversations.get(conversation_id, ()))
 
+    async def delete_conversation(self, conversation_id: str) -> None:
+        with self._lock:
+            self._conversations.pop(conversation_id, None)
+
     async def delete(self, checkpoint_id: str) -> None:
         with self._lock:
             self._track(self._unowned(checkpoint_id).created_as, unfinished=False)

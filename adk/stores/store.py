@@ -117,3 +117,6 @@ class Store(Protocol):
 
     async def delete(self, checkpoint_id: str) -> None:
         """Remove a run and its inbox. Raise `RunConflictError` if its owner is alive."""
+
+    async def delete_conversation(self, conversation_id: str) -> None:
+        """Remove a conversation's entries, if it has any. Its runs stay."""

@@ -63,8 +63,7 @@ class Follower:
         store = self._fleet.store
         # A timer may have woken the run since, so look no further than this stop.
         stored = StoredRun(self.id, (await store.read(self.id))[: entry["stop"]])
-        earlier = stored.start.get("conversation"), stored.start.get("entries")
-        conversation = await Conversation.read(store, *earlier)
+        conversation = await Conversation.of(store, stored)
         result = stored_result(self._target, stored, conversation, stored.end["status"])
         if result.error is not None:
             raise revived(result.error, entry.get("error", {}))

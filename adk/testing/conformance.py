@@ -147,6 +147,10 @@ class StoreConformance:
         await store.delete("b")
         _same(await store.conversation("talk"), [b"first", b"second"])
         _same(await store.conversation("unknown"), [])
+        await store.delete_conversation("unknown")
+        _same(await store.conversation("talk"), [b"first", b"second"])
+        await store.delete_conversation("talk")
+        _same((await store.conversation("talk"), await _ids(store)), ([], ["a", "c"]))
 
     async def test_a_deleted_run_leaves_nothing(self, store: Store) -> None:
         await store.create(_run("other"), [b"kept"])

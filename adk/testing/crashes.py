@@ -41,6 +41,7 @@ class CrashingStore:
         self.crashed = False
         """Whether the moment has come."""
         self.claim, self.renew, self.delete = store.claim, store.renew, store.delete
+        self.delete_conversation = store.delete_conversation
         self.read, self.info, self.find = store.read, store.info, store.find
         self.post, self.inbox, self.conversation = store.post, store.inbox, store.conversation
 

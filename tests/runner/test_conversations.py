@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from adk import ChatModelAgent, CheckpointExistsError, RunConflictError
+from adk import ChatModelAgent, CheckpointExistsError, RunConflictError, StoreError
 from graphflow import Context
 from graphflow.testing import ScriptedModel
 from tests.agents.support import texts
@@ -77,3 +77,23 @@ async def test_a_failed_run_adds_nothing_until_it_is_resumed(make_runner):
     await runner.fork("a", "copy")
     await runner.resume("copy")
     assert texts(await runner.messages("c")) == ["hi", "hello"]
+
+
+async def test_a_deleted_conversation_takes_its_runs_and_never_lends_a_fork_a_new_past(make_runner):
+    runner = make_runner(counting())
+
+    async def talk():
+        await runner.run("a", conversation_id="c")
+        await runner.run("b", conversation_id="c", checkpoint_id="second")
+
+    await talk()
+    await runner.run("a", conversation_id="other", checkpoint_id="kept")
+    await runner.fork("second", "fork")
+    await runner.delete_conversation("c")
+    assert [run.checkpoint_id for run in await runner.list_runs()] == ["fork", "kept"]
+    assert (await runner.messages("c"), len(await runner.messages("other"))) == ([], 2)
+    with pytest.raises(StoreError, match="has been deleted"):
+        await runner.resume("fork")
+    await talk()
+    with pytest.raises(StoreError, match="has been deleted"):
+        await runner.resume("fork")

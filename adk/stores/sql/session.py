@@ -129,6 +129,9 @@ class Session(ABC):
         sql = "SELECT data FROM entries WHERE conversation_id = :id ORDER BY id"
         return [data for (data,) in self._rows(sql, id=conversation_id)]
 
+    def delete_conversation(self, conversation_id: str) -> None:
+        self._execute("DELETE FROM entries WHERE conversation_id = :id", id=conversation_id)
+
     def delete(self, checkpoint_id: str) -> None:
         self._unless_running("DELETE FROM runs", checkpoint_id)
 

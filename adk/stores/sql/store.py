@@ -116,6 +116,10 @@ class SQLStore(Store):
         job = Job(lambda session: session.conversation(conversation_id))
         return await self._do(conversation_id, job)
 
+    async def delete_conversation(self, conversation_id: str) -> None:
+        job = Job(lambda session: session.delete_conversation(conversation_id), writes=True)
+        await self._do(conversation_id, job)
+
     async def delete(self, checkpoint_id: str) -> None:
         job = Job(lambda session: session.delete(checkpoint_id), writes=True)
         await self._do(checkpoint_id, job)
