@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from anyio.lowlevel import checkpoint_if_cancelled
+
 from graphflow.runtime.pipe import Bell, Buffer, Pipe
 from graphflow.values.concat import UnjoinableError
 
@@ -34,8 +36,13 @@ class Stream:
         return self
 
     async def __anext__(self) -> Any:
-        while (chunk := self.poll()) is _PENDING:
-            await self.bell.wait()
+        try:
+            while (chunk := self.poll()) is _PENDING:
+                await self.bell.wait()
+        except Exception:
+            # A cancellation that ended the producer may not have reached this task yet.
+            await checkpoint_if_cancelled()
+            raise
         if chunk is _ENDED:
             raise StopAsyncIteration
         return chunk
@@ -66,6 +73,7 @@ class Stream:
             while not tap.pipe.ended:
                 await tap.pipe.bell.wait()
             if tap.pipe.error is not None:
+                await checkpoint_if_cancelled()
                 raise tap.pipe.error
 
     def when_settled(self, action: Callable[[], None]) -> None:

@@ -309,3 +309,18 @@ async def test_a_stream_outside_a_block_says_what_to_write():
         aiter(stream)
     with pytest.raises(UsageError, match="async with"):
         await stream
+
+
+async def test_a_cancelled_reader_is_cancelled_even_if_the_run_notices_first():
+    async def hangs(text: str) -> str:
+        await anyio.sleep_forever()
+
+    with anyio.CancelScope() as scope:
+        async with Runner(Chain(str).then(hangs).compile()).stream("a") as run:
+            await anyio.wait_all_tasks_blocked()
+            scope.cancel()
+            with anyio.CancelScope(shield=True):
+                await turns(50)
+            async for _ in run:
+                pass
+    assert scope.cancelled_caught

@@ -9,7 +9,7 @@ import pytest
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
-CASES = [HERE / "graphs.py", ROOT / "tests/components/typed_usage.py"]
+CASES = [path for path in sorted(HERE.glob("*.py")) if not path.name.startswith("test_")]
 CHECKERS = {
     "mypy": [
         "--follow-imports=silent",

@@ -1,6 +1,4 @@
-"""For mypy and pyright, not pytest. An ignore that is not needed fails the check too."""
-
-# pyright: reportUnnecessaryTypeIgnoreComment=true
+"""Read by mypy and pyright. A line with an ignore has to be refused, and no other."""
 
 from collections.abc import Sequence
 from functools import partial
