@@ -9,7 +9,7 @@ from adk.runner.segment import Segment
 from graphflow.errors import UsageError
 from graphflow.runtime.events import Event
 from graphflow.runtime.run import EventFeed
-from graphflow.runtime.streams import Tap
+from graphflow.runtime.streams import Reader, Tap
 from graphflow.runtime.tasks import task_group
 
 
@@ -22,7 +22,7 @@ class RunStream(Generic[Out_co]):
         self._result: RunResult[Out_co]
 
     def __aiter__(self) -> AsyncIterator[Event]:
-        return self._events
+        return Reader(self._events)
 
     async def result(self) -> RunResult[Out_co]:
         """Wait until the run ends or pauses. Events not read yet can still be read afterwards."""

@@ -28,14 +28,14 @@ class ToolsNode(Component[Message, list[Message]]):
         self,
         tools: Iterable[Tool | Callable[..., Any]],
         *,
-        sequential: bool = False,
+        parallel_tools: bool = True,
         raise_errors: bool = False,
     ) -> None:
         """Take the tools.
 
         Args:
             tools: Tools or plain functions, whose names differ.
-            sequential: Run one call at a time. A pause holds up the rest, and a failure skips them.
+            parallel_tools: If False, a pause holds up the later calls, and a failure skips them.
             raise_errors: Let a tool's exception fail the node, unless it is a ToolError. By
                 default it becomes a message for the model.
         """
@@ -46,7 +46,7 @@ class ToolsNode(Component[Message, list[Message]]):
             raise DefinitionError("A ToolsNode needs at least one tool.")
         self.tools = tuple(named.values())
         """What to offer the model, as in `ModelRequest(messages, tools=node.tools)`."""
-        self._work = _Calls(named, sequential=sequential, raise_errors=raise_errors)
+        self._work = _Calls(named, sequential=not parallel_tools, raise_errors=raise_errors)
 
     def __work__(self) -> Work[Message, list[Message]]:
         return self._work

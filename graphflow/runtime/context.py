@@ -4,7 +4,7 @@ import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property, partial
 from types import MappingProxyType
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, Unpack, overload
+from typing import Any, Concatenate, Generic, ParamSpec, TypeAlias, TypeVar, Unpack, overload
 
 import typing_extensions
 from typing_extensions import TypeForm
@@ -24,8 +24,10 @@ from graphflow.runtime.waits import Duration, TimeIsUp, Wait
 from graphflow.runtime.work import Component
 from graphflow.values.fingerprint import fingerprint
 
-Deps = typing_extensions.TypeVar("Deps", covariant=True, default=Any)
-State = typing_extensions.TypeVar("State", covariant=True, default=Any)
+# mypy gives up on overloads for an argument with Any in its type, unless that comes from an alias.
+Undeclared: TypeAlias = Any
+Deps = typing_extensions.TypeVar("Deps", covariant=True, default=Undeclared)
+State = typing_extensions.TypeVar("State", covariant=True, default=Undeclared)
 P = ParamSpec("P")
 A = TypeVar("A")
 B = TypeVar("B")

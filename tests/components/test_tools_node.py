@@ -99,7 +99,7 @@ async def test_a_resume_runs_only_the_calls_that_waited(chain, ran):
 
 
 async def test_in_sequence_a_pause_holds_up_the_rest_and_a_failure_skips_them(chain, ran):
-    runner = Runner(chain(sequential=True))
+    runner = Runner(chain(parallel_tools=False))
     paused = await runner.run(reply("look", "pay", "flaky", "look", "pay"), checkpoint_id="r")
     assert ran == ["look"]
     results = (await runner.resume("r", {paused.interrupts[0].id: True})).output
@@ -128,7 +128,7 @@ def crashing(path):
         with Path(f"{path}.log").open("a") as log:
             return str(log.write("x"))
 
-    return Runner(ToolsNode([note, send], sequential=True), store=SQLiteStore(path))
+    return Runner(ToolsNode([note, send], parallel_tools=False), store=SQLiteStore(path))
 
 
 async def test_after_a_crash_nothing_is_repeated(tmp_path):

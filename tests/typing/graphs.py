@@ -108,6 +108,7 @@ def chains() -> None:
     assert_type(text.then(sync_with_context).compile(), Measures)
     assert_type(text.then(with_deps_and_state).compile(), Measures)
     assert_type(text.then(only_context).compile(), Measures)
+    assert_type(text.then(loose).compile(), Measures)
     assert_type(text.then(nothing).compile(), Measures)
     assert_type(text.then(sync_stream, concat=sum).compile(), Measures)
     assert_type(text.then(stream).compile(), Measures)
@@ -143,7 +144,6 @@ def inferred_by_pyright_alone() -> list[Measures]:
     """Where Any occurs in an argument's type, mypy takes the output for Any."""
     text.then(size).then(loose)  # type: ignore
     return [
-        text.then(loose).compile(),
         text.then(lambda value: len(value)).compile(),
         text.then(lambda value: value.count("a")).compile(),
         text.branch(route, {"words": Measure(), "END": counter}).compile(),
