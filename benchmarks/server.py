@@ -47,11 +47,11 @@ def bare() -> FastAPI:
     async def events():
         for number in range(EVENTS):
             event = {"kind": "custom", "seq": number, "address": "talk", "value": number}
-            yield {"id": str(number), "data": json.dumps(event, separators=(",", ":"))}
+            yield {"checkpoint_id": str(number), "data": json.dumps(event, separators=(",", ":"))}
             await anyio.lowlevel.checkpoint()
 
     async def start() -> dict[str, str]:
-        return {"id": "bare"}
+        return {"checkpoint_id": "bare"}
 
     async def stream() -> EventSourceResponse:
         return EventSourceResponse(events())
@@ -65,7 +65,7 @@ def bare() -> FastAPI:
 async def one_client(url: str) -> None:
     async with httpx2.AsyncClient(base_url=url, trust_env=False, verify=False, timeout=600) as http:
         run = (await http.post("/runs", json={"target": "talk"})).json()
-        text = (await http.get(f"/runs/{run['id']}/events")).text
+        text = (await http.get(f"/runs/{run['checkpoint_id']}/events")).text
     events = [json.loads(line[6:]) for line in text.splitlines() if line.startswith("data: ")]
     assert [event["value"] for event in events if "value" in event] == list(range(EVENTS))
 
@@ -101,7 +101,7 @@ async def main(store: SQLiteStore) -> None:
         print(f"{CLIENTS} clients, {EVENTS} events each: {ours:.1f} s, {ours / theirs:.1f}x bare")
 
         async with httpx2.AsyncClient(base_url=urls[0], trust_env=False, timeout=600) as http:
-            await http.post("/runs?wait=300", json={"target": "long", "id": "long"})
+            await http.post("/runs?wait=300", json={"target": "long", "checkpoint_id": "long"})
             floor = await best(partial(Runner(long, store=store).history, "long"))
             for path in ("/runs/long", "/runs/long/steps", "/runs/long/nodes"):
                 (await http.get(path)).raise_for_status()

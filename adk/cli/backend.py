@@ -17,7 +17,6 @@ from adk.stores import PostgresStore, SQLiteStore, Store
 
 VARIABLE = "GRAPHFLOW_STORE"
 DEFAULT_STORE = "runs.db"
-_PLACE: dict[str, Any] = {"metavar": "NAME=POOL", "action": "append", "default": []}
 
 
 @dataclass(frozen=True)
@@ -41,15 +40,20 @@ def add_options(parser: ArgumentParser) -> None:
     option = parser.add_argument_group("on many machines").add_argument
     option("--temporal", metavar="ADDRESS", help="leave the running to this Temporal's workers")
     option("--pool", help="the workers that the targets run on (default: default)")
-    option("--place", **_PLACE, help="run an agent or tool in another pool; may repeat")
-    option("--takeover", type=duration, metavar="TIME", help="a silent worker's grace (10s)")
+    text = "run an agent or tool in another pool; may repeat"
+    option("--place", metavar="NAME=POOL", action="append", default=[], help=text)
+    text = "how long a worker may be silent before it loses its runs (default: 10s)"
+    option("--takeover", type=duration, metavar="TIME", help=text)
 
 
 def as_arguments(args: Namespace) -> list[str]:
     """The same choice, for a command that we suggest. A URL may hold a password."""
     store = "URL" if "://" in (args.store or "") else args.store
-    given = {"--store": store, "--temporal": args.temporal, "--pool": args.pool}
-    return [word for pair in given.items() if pair[1] is not None for word in pair]
+    given = [("--store", store), ("--temporal", args.temporal), ("--pool", args.pool)]
+    given += [("--place", each) for each in args.place]
+    if args.takeover is not None:
+        given.append(("--takeover", f"{args.takeover.total_seconds():g}s"))
+    return [word for pair in given if pair[1] is not None for word in pair]
 
 
 @asynccontextmanager

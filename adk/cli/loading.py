@@ -25,7 +25,8 @@ def load(reference: str) -> Any:
     """Import `package.module:attribute` or `folder/file.py:attribute`."""
     place, _, attribute = reference.rpartition(":")
     if not place or not attribute.isidentifier():
-        raise CommandError(f"{reference!r} is not of the form module:attribute, as in app:agent.")
+        example = "app" if ":" in reference or not reference else reference
+        raise CommandError(f"{reference!r} is not module:attribute, as in {example}:agent.")
     module = _import(place)
     if not hasattr(module, attribute):
         raise CommandError(f"{place} has no {attribute!r}. {_suggest(module, attribute)}".strip())

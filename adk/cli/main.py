@@ -10,7 +10,7 @@ import anyio
 
 from adk.cli.exits import CommandError, Exit
 from adk.cli.loading import import_all
-from adk.cli.parser import build_parser
+from adk.cli.parser import parse
 from adk.cli.terminal.screen import Screen
 from adk.errors import CheckpointExistsError, CheckpointNotFoundError, RunConflictError
 from graphflow.errors import InvalidAnswerError
@@ -26,7 +26,7 @@ _REFUSALS = (
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command that `arguments` or the process's own give, and return its exit code."""
-    args = build_parser().parse_args(arguments)
+    args = parse(sys.argv[1:] if arguments is None else arguments)
     screen = Screen(sys.stdout, sys.stderr)
     try:
         with redirect_stdout(sys.stderr):  # What a user's code prints is no part of the result.
@@ -42,6 +42,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = Exit.FAILED
     except Exception as error:
+        if isinstance(error, CheckpointNotFoundError) and getattr(args, "id", None):
+            hint = "Check the id and --store; `graphflow runs list` shows the runs."
+            error = CommandError(f"No run has the id {args.id!r}. {hint}")
         screen.error(error)
         code = Exit.REFUSED if isinstance(error, _REFUSALS) else Exit.FAILED
     return int(code)

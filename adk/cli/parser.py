@@ -1,7 +1,8 @@
 """The commands and their options."""
 
-from argparse import Action, ArgumentParser, _SubParsersAction
-from collections.abc import Callable
+from argparse import Action, ArgumentParser, Namespace, _SubParsersAction
+from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, get_args
@@ -9,13 +10,28 @@ from typing import Any, get_args
 from adk.cli import backend
 from adk.cli.commands import new, running, runs, services, wiring
 from adk.cli.values import between, duration, identifier
-from adk.runner.archive import MAX_PAGE
 from adk.runner.control import When
 from adk.stores.store import Status
+from adk.wire.runs import MAX_PAGE, PAGE
 
 _TARGET = "an agent, graph or function, as module:attribute or file.py:attribute"
 _EXITS = "Exit codes: 0 done, 1 failed, 2 refused, 3 paused, 4 cancelled, 130 stopped by Ctrl-C."
+_HOST = f"to listen on (default: 127.0.0.1); any other needs ${services.TOKEN_VARIABLE} or --auth"
+_DRAIN = "for runs to finish in, on a stop (default: 30s)"
 _Part = Callable[[ArgumentParser], object]
+
+
+def parse(arguments: Sequence[str]) -> Namespace:
+    """Read the arguments, or say what is wrong with them and exit."""
+    parser = build_parser()
+    if not arguments:
+        parser.exit(2, parser.format_help())
+    args, more = parser.parse_known_args(arguments)
+    if more:
+        unquoted = getattr(args, "input", None) and not more[0].startswith("-")
+        hint = "Put the input in quotes." if unquoted else "The command's --help lists its own."
+        parser.error(f"unrecognized arguments: {' '.join(more)}. {hint}")
+    return args
 
 
 def build_parser() -> ArgumentParser:
@@ -42,17 +58,18 @@ def build_parser() -> ArgumentParser:
     _add(group, "chat", running.chat, _target, _conversation, _session).set_defaults(json=False)
     _add(group, "resume", running.resume, _target, _id, _answer, _session, _json)
 
-    text = "List, show, fork, cancel and prune stored runs, or send one an event."
+    text = "List, show, fork, cancel, delete and prune stored runs, or send one an event."
     stored = group.add_parser("runs", help=text, description=text)
     _add_runs(stored.add_subparsers(metavar="COMMAND", required=True))
 
-    _add(group, "worker", services.worker, _service)
-    option = _add(group, "serve", services.serve, _service).add_argument
-    option("--host", default="127.0.0.1", help=f"any other needs ${services.TOKEN_VARIABLE}")
+    _add(group, "worker", services.worker, partial(_service, concurrency=100))
+    option = _add(group, "serve", services.serve, partial(_service, concurrency=256)).add_argument
+    option("--host", default="127.0.0.1", help=_HOST)
     option("--port", type=between(0, 65535), default=8000, help="0 picks one (default: 8000)")
     option("--auth", metavar="MODULE:ATTRIBUTE", help="a function that says who a request is from")
-    option("--allow-host", action="append", default=[], metavar="HOST", help="may repeat")
-    option("--allow-origin", action="append", default=[], metavar="ORIGIN", help="may repeat")
+    repeats = partial(option, action="append", default=[])
+    repeats("--allow-host", metavar="HOST", help="a name that clients call it by; may repeat")
+    repeats("--allow-origin", metavar="ORIGIN", help="a site whose pages may call it; may repeat")
     return parser
 
 
@@ -60,8 +77,8 @@ def _add_runs(group: "_SubParsersAction[ArgumentParser]") -> None:
     store = backend.add_options
     option = _add(group, "list", runs.list_runs, _conversation, store, _json).add_argument
     option("--status", action="append", choices=get_args(Status), help="may repeat")
-    option("--limit", type=between(1, MAX_PAGE), default=50, help="default: 50")
-    option("--cursor", help="go on after the run that has this cursor")
+    option("--limit", type=between(1, MAX_PAGE), default=PAGE, help=f"default: {PAGE}")
+    option("--cursor", help="the next page's, as the last page gave it")
     _add(group, "show", runs.show, _id, store, _json)
     option = _add(group, "fork", runs.fork, _id, store).add_argument
     _optional(option("new_id", metavar="[NEW_ID]", type=identifier, help="default: a new one"))
@@ -72,6 +89,7 @@ def _add_runs(group: "_SubParsersAction[ArgumentParser]") -> None:
     option = _add(group, "send", runs.send, _id, store).add_argument
     option("name", metavar="NAME", type=identifier)
     _optional(option("value", metavar="[JSON]", default="null"))
+    _add(group, "delete", runs.delete, _id, store)
     option = _add(group, "prune", runs.prune, store).add_argument
     option("--older-than", type=duration, metavar="TIME", required=True, help="such as 30d")
 
@@ -132,9 +150,10 @@ def _answer(parser: ArgumentParser) -> None:
     parser.add_argument("--pause", metavar="ID", help="the pause to answer, if several are open")
 
 
-def _service(parser: ArgumentParser) -> None:
+def _service(parser: ArgumentParser, concurrency: int) -> None:
     _deps(parser)
     option = parser.add_argument
     option("targets", metavar="TARGET", nargs="+", help=_TARGET)
-    option("--concurrency", type=between(1, 10**6), default=100, help="runs at once (default: 100)")
-    option("--drain", type=duration, default="30s", metavar="TIME", help="to finish in, on a stop")
+    text = f"runs at once (default: {concurrency})"
+    option("--concurrency", type=between(1, 10**6), default=concurrency, help=text)
+    option("--drain", type=duration, default="30s", metavar="TIME", help=_DRAIN)

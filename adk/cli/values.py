@@ -8,15 +8,14 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter
 from pydantic_core import from_json
 
 from adk.cli.exits import CommandError
 from adk.runner.options import checked_id
+from adk.wire.inputs import Inputs
 from graphflow.errors import InvalidValueError
 from graphflow.runtime.records import MAX_RECORD_BYTES
-from graphflow.typecheck import describe, misfit, substitute
-from graphflow.values.schema import explain
+from graphflow.typecheck import describe, misfit
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _DURATION = re.compile(r"(\d{1,4}(?:\.\d+)?) ?([smhdw])", re.IGNORECASE)
@@ -65,17 +64,16 @@ def read_file(name: str) -> str:
 
 def as_input(text: str | None, declared: Any, *, is_json: bool = False) -> Any:
     """A run's input: the text itself if the target takes text, and else that text as JSON."""
-    declared = substitute(declared, {})
-    if text is None and misfit(None, declared):
-        raise CommandError(f"Give an input: {_wanted(declared)}.")
-    if text is None or (not is_json and not misfit("", declared)):
+    inputs = Inputs(declared)
+    if text is None and misfit(None, inputs.declared):
+        wanted = "some text" if inputs.takes_text else f"JSON for {describe(inputs.declared)}"
+        raise CommandError(f"Give an input: {wanted}.")
+    if text is None or (inputs.takes_text and not is_json):
         return text
     try:
-        return TypeAdapter(declared).validate_json(text)
-    except ValueError as error:
-        raise CommandError(
-            f"The input must be JSON that fits {describe(declared)}. {explain(error)}."
-        ) from None
+        return inputs.load(text)
+    except InvalidValueError as error:
+        raise CommandError(str(error)) from None
 
 
 def as_answer(text: str, schema: Mapping[str, Any] | None) -> Any:
@@ -101,7 +99,3 @@ def resolve(schema: Mapping[str, Any]) -> Mapping[str, Any]:
     name = schema.get("$ref", "").removeprefix("#/$defs/")
     found: Mapping[str, Any] = schema.get("$defs", {}).get(name, schema)
     return found
-
-
-def _wanted(declared: Any) -> str:
-    return f"JSON that fits {describe(declared)}" if misfit("", declared) else "some text"

@@ -41,6 +41,7 @@ class Server:
         runner: Callable[..., Runner[Any]] = Runner,
         deps: Any = None,
         callbacks: Sequence[CallbackHandler] = (),
+        concurrency: int = 256,
         drain: Duration = 30,
         token: str | None = None,
         auth: Auth | None = None,
@@ -48,10 +49,9 @@ class Server:
         allowed_origins: Collection[str] = (),
         max_body_bytes: int = 1024 * 1024,
         max_depth: int = 64,
-        max_runs: int = 256,
         max_streams: int = 1000,
     ) -> None:
-        if min(max_body_bytes, max_depth, max_runs, max_streams) < 1 or max_depth > MAX_DEPTH:
+        if min(max_body_bytes, max_depth, concurrency, max_streams) < 1 or max_depth > MAX_DEPTH:
             raise DefinitionError(f"Each limit is at least 1, and max_depth= at most {MAX_DEPTH}.")
         if any(isinstance(target, Runner) for target in targets):
             raise DefinitionError("Give the Server the Runner's target, and its store as store=.")
@@ -62,7 +62,7 @@ class Server:
             deps=deps,
             callbacks=callbacks,
             drain=drain,
-            max_runs=max_runs,
+            concurrency=concurrency,
             max_streams=max_streams,
         )
         self._app = build_app(
@@ -85,8 +85,8 @@ class Server:
         """Listen until cancelled, or until SIGINT or SIGTERM. `on_ready` is given the URL."""
         if not is_loopback(host) and not self._access.guarded:
             raise DefinitionError(
-                f"On {host!r}, other machines could run your agents. Give the server a token or "
-                "an auth hook, or listen on 127.0.0.1."
+                f"On {host!r}, other machines could run your agents. Guard the server with token= "
+                "or auth=, or listen on 127.0.0.1."
             )
         self._access.hosts.add(host.lower())
         await listen(self._app, self.lifespan(), (host, port), on_ready, self._service.end_waits)

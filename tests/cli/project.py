@@ -81,6 +81,13 @@ def echo(text: str) -> str:
 
 pricing = Chain(Order, name="pricing").then(price).then(bill).compile()
 
+
+def broken(text: str) -> str:
+    raise OSError("down")
+
+
+careful = Chain(str).then(broken, fallback=echo).compile()
+
 miswired = Graph(str, str, name="miswired")
 miswired.add_node("bill", bill)
 miswired.add_edge(START, "bill")
@@ -131,3 +138,7 @@ async def needy(ctx: Context) -> str:
 async def connect():
     yield "connected"
     print("disconnected")
+
+
+def who(request):
+    return request.headers.get("x-user")

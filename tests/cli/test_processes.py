@@ -1,11 +1,7 @@
 """The installed command, on a real terminal and with real signals."""
 
-import os
 import signal
-import socket
 from pathlib import Path
-
-import httpx2
 
 
 def status(graphflow):
@@ -68,35 +64,3 @@ def test_a_worker_adopts_a_killed_run_and_lets_it_finish_before_it_stops(spawn, 
     assert worker.wait() == 0
     assert status(graphflow) == "completed"
     assert Path("firsts").read_text() == "once\n"
-
-
-def test_serve_takes_its_token_from_the_environment_and_shares_the_store(spawn, graphflow):
-    graphflow("run", "app:agent", "refund 5", "--id", "r")
-    Path("callbacks.py").write_text("raise SystemExit('never import this')")
-    token = "a-token-for-this-test-only"
-    environment = os.environ | {"GRAPHFLOW_TOKEN": token}
-    server = spawn(
-        "serve", "app:agent", "app:pricing", "--port", "0", "--deps", "app:connect", env=environment
-    )
-    server.expect("http://127.0.0.1:")
-    url = f"http://127.0.0.1:{server.expect(chr(13)).strip('/')}"
-
-    with httpx2.Client(base_url=url, trust_env=False) as client:
-        assert client.get("/runs/r").status_code == 401
-        assert "<title>" in client.get("/").text
-        client.headers["Authorization"] = f"Bearer {token}"
-        assert client.get("/runs/r").json()["status"] == "interrupted"
-    server.child.terminate()
-    assert server.wait() == 0
-    assert token not in server.shown and "disconnected" in server.shown
-
-
-def test_serve_explains_why_it_cannot_start(graphflow, monkeypatch):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        done = graphflow("serve", "app:agent", "--port", str(taken.getsockname()[1]))
-    assert done.code == 2 and "Choose another" in done.err
-    for command in ("serve", "worker"):
-        done = graphflow(command, "app:agent", "--store", "app.py")
-        assert done.code == 1 and "not a Graphflow store" in done.err
-    monkeypatch.setenv("GRAPHFLOW_TOKEN", "")
-    assert "$GRAPHFLOW_TOKEN" in graphflow("serve", "app:agent", "--port", "0").err

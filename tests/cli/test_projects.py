@@ -41,13 +41,13 @@ def test_the_users_own_middleware_wins_and_a_clash_is_explained():
 @pytest.mark.parametrize(
     ("target", "told"),
     [
-        ("app", "not of the form module:attribute"),
-        ("app:", "not of the form module:attribute"),
+        ("app", "not module:attribute"),
+        ("app:", "not module:attribute"),
         ("nowhere.app:agent", "no module 'nowhere.app'"),
         ("./app:agent", "names no module"),
         ("src/app.py:agent", "There is no file"),
         ("app:Agent", "Did you mean 'agent'?"),
-        ("app:zzz", "It has 'agent', 'flaky' and 'pricing'."),
+        ("app:zzz", "It has 'agent', 'flaky', 'pricing' and 'careful'."),
         ("app:store", "is a SQLiteStore"),
         ("app:Order", "is a class"),
     ],

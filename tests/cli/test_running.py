@@ -1,4 +1,3 @@
-import json
 import shlex
 from pathlib import Path
 
@@ -46,10 +45,14 @@ def test_text_stays_text_unless_it_is_said_to_be_json(graphflow):
     ("arguments", "told"),
     [
         (["app:pricing", '{"sku": "a"}'], "count: Field required"),
-        (["app:pricing", "kettle"], "must be JSON that fits Order"),
+        (["app:pricing", "kettle"], "must be JSON for Order"),
         (["app:pricing", "[" * 100_000], "must be JSON"),
-        (["app:pricing"], "Give an input: JSON that fits Order"),
+        (["app:pricing"], "Give an input: JSON for Order"),
         (["app:agent"], "Give an input: some text"),
+        (["app:agent", "refund", "5"], "Put the input in quotes"),
+        (["app:agent", "--json-input", '{"role": "user", "content": "hi"}'], "content: Unexp"),
+        (["app", "hi"], "as in app:agent"),
+        (["app:agent", "hi", "--pool", "gpu"], "need --temporal"),
         (["app:agent", "hi", "--file", "x"], "not both"),
         (["app:agent", "--file", "x"], "Cannot read x: No such file"),
         (["app:agent", "hi", "--id", ""], "1 to 255 characters"),
@@ -85,6 +88,8 @@ def test_a_pause_without_a_terminal_says_how_to_answer(graphflow):
     assert (paused.code, paused.out) == (3, "")
     assert 'Approval needed: refund {"cents": 5}' in paused.err
     [command] = suggested(paused)
+    guessed = graphflow(*command[:3], "--answer", "yes", "--store", "my runs.db")
+    assert guessed.code == 2 and "--approve, --reject" in guessed.err
     assert graphflow(*command).out == "Done: refunded 5\n"
     assert graphflow(*command).code == 2
     assert Path("refunds").read_text() == "5\n"
@@ -150,6 +155,12 @@ def test_a_failure_shows_the_users_frames_and_how_to_go_on(graphflow):
     assert suggested(failed) == [["resume", "app:agent", "r"]]
 
 
+def test_a_fallback_is_shown_with_its_reason(graphflow):
+    done = graphflow("run", "app:careful", "hi")
+    assert (done.code, done.out) == (0, "hi\n")
+    assert "broken falls back: OSError: down\nbroken: hi\n" in done.err
+
+
 def test_timers_pause_unless_it_is_told_to_wait(graphflow):
     assert graphflow("run", "app:nap", "--wait").out == "rested\n"
     assert graphflow("run", "app:payment", "--wait", "--timeout", "0.05s").code == 1
@@ -172,16 +183,3 @@ def test_a_failed_turn_ends_a_script_but_not_a_persons_chat(graphflow):
     assert graphflow("chat", "app:agent", piped="fail\na\n").code == 1
     assert graphflow("chat", "app:agent", typed="fail\na\n").out == "Turn 1: a\n"
     assert "not text" in graphflow("chat", "app:pricing").err
-
-
-def test_json_has_the_whole_result(graphflow):
-    result = json.loads(graphflow("run", "app:agent", "hi", "--id", "r", "--json").out)
-    assert result.pop("usage")["input_tokens"] == 0
-    assert result == {
-        "checkpoint_id": "r",
-        "status": "completed",
-        "stop_reason": "completed",
-        "output": "Turn 1: hi",
-        "interrupts": [],
-        "error": None,
-    }

@@ -16,7 +16,7 @@ def runs(graphflow):
 
 
 def ids(outcome):
-    return [run["checkpoint_id"] for run in outcome.json]
+    return [run["checkpoint_id"] for run in outcome.json["runs"]]
 
 
 def test_list_filters_and_pages(runs):
@@ -66,6 +66,13 @@ def test_cancel(runs):
     assert "has stopped" in runs("cancel", "paused").err
     assert "already ended: it is cancelled" in runs("cancel", "paused").err
     assert runs("cancel", "unknown").code == 2
+
+
+def test_delete(runs):
+    assert runs("delete", "failed").code == 0
+    assert ids(runs("list", "--json")) == ["paused", "done"]
+    again = runs("delete", "failed")
+    assert again.code == 2 and "`graphflow runs list`" in again.err
 
 
 def test_an_event_is_checked_and_delivered(graphflow):

@@ -11,7 +11,7 @@ class Console:
 
     def start(self, target, input=None, *, id="r", wait=100):
         """Start a run as another client would."""
-        body = {"target": target, "input": input, "id": id}
+        body = {"target": target, "input": input, "checkpoint_id": id}
         return self.api.post(f"runs?wait={wait}", json=body).raise_for_status().json()
 
     def open_run(self, id="r"):

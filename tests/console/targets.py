@@ -154,4 +154,12 @@ graph.add_branch("count", again, ["count", "finish"])
 graph.add_edge("finish", END)
 loop = graph.compile()
 
-ALL = (desk, support, talker, ship, pay, loop)
+
+async def from_cache(ticket: str) -> str:
+    await pass_the_gate()
+    return "A cached answer"
+
+
+careful = Chain(str, name="careful").then(read, fallback=from_cache).compile()
+
+ALL = (desk, support, talker, ship, pay, loop, careful)

@@ -8,8 +8,9 @@ from playwright.sync_api import expect
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
+from adk import MemoryStore, Runner
 from adk.server import Server
-from tests.console.targets import LONG_ID, MARKUP, desk
+from tests.console.targets import LONG_ID, MARKUP, careful, desk
 
 pytestmark = pytest.mark.services
 
@@ -116,6 +117,48 @@ def test_a_run_is_cancelled_and_a_failed_one_resumed(console, world):
     expect(console.button("Approve")).to_be_hidden()
 
 
+def test_an_agent_is_drawn_with_its_tools_and_its_run_has_its_input(console):
+    console.start("support", "A kettle")
+    console.open_run()
+    expect(console.panel("Input")).to_contain_text("A kettle")
+    expect(console.node("model")).to_contain_text("2 times")
+    expect(console.node("lookup()")).to_have_attribute("data-status", "completed")
+    expect(console.node("refund()")).to_have_attribute("data-status", "waiting")
+
+
+def test_a_node_that_falls_back_has_not_failed(console, world):
+    world.broken = True
+    console.start("careful", "No route", wait=0)
+    console.open_run()
+    expect(console.step("fell back")).to_have_attribute("data-status", "running")
+    expect(console.node("read")).to_have_attribute("data-status", "running")
+    world.open.set()
+    expect(console.step("fell back")).to_have_attribute("data-status", "completed")
+    console.step("fell back").click()
+    expect(console.panel("Step")).to_contain_text("Fell back afterConnectionError: No route")
+
+
+def test_a_queued_run_says_what_it_waits_for_and_can_be_cancelled(open_console, world):
+    store, world.broken = MemoryStore(), True
+
+    class Idle(Runner):
+        def worker(self, **options):
+            return Runner(desk, store=store).worker(**options)  # It takes up no run of `careful`.
+
+    async def serve(**options):
+        async with Runner(careful, store=store).worker(drain=0) as worker:
+            await worker.start("A kettle", checkpoint_id="r")
+        await Server(careful, store=store, runner=Idle).serve(**options)
+
+    console = open_console(serve)
+    console.page.get_by_role("link", name="queued").click()
+    console.page.get_by_role("link", name="r", exact=True).click()
+    expect(console.status).to_have_text("queued")
+    expect(console.panel("Waiting for a worker")).to_be_visible()
+    console.button("Cancel run").click()
+    expect(console.status).to_have_text("cancelled")
+
+
 def test_runs_are_filtered_and_paged(console):
     console.start("support", "A kettle", id="waits")
     for number in range(50):
@@ -136,7 +179,7 @@ def test_a_taken_id_is_refused_and_the_input_kept(console):
     console.page.get_by_label("Input").fill("A kettle")
     console.page.get_by_label("Run id").fill("r")
     console.button("Start").click()
-    expect(console.page.get_by_role("dialog")).to_contain_text("has this id already")
+    expect(console.page.get_by_role("dialog")).to_contain_text("another input has the id")
     expect(console.page.get_by_label("Input")).to_have_value("A kettle")
 
 

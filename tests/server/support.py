@@ -120,15 +120,15 @@ async def get(client, path, **params):
 
 
 async def answer(client, run, value):
-    return await post(client, f"/runs/{run['id']}/resume", answers_to(run, value))
+    return await post(client, f"/runs/{run['checkpoint_id']}/resume", answers_to(run, value))
 
 
 def answers_to(run, value):
-    return {"answers": {run["pauses"][0]["id"]: value}}
+    return {"answers": {run["interrupts"][0]["id"]: value}}
 
 
 def refusal(response):
-    return response.status_code, response.json()["error"]["type"]
+    return response.status_code, response.json()["error"]["type_name"]
 
 
 async def events_in(response):

@@ -23,7 +23,7 @@ from tests.server.support import (
 
 async def test_a_stream_ends_at_a_pause_and_goes_on_from_there():
     async with serving(desk()) as client:
-        await client.post("/runs", json={"input": "Refund", "id": "r"})
+        await client.post("/runs", json={"input": "Refund", "checkpoint_id": "r"})
         *before, pause = await events_of(client, "r")
         assert (before[-1]["kind"], pause["kind"]) == ("interrupted", "end")
         await answer(client, pause["run"], True)
@@ -49,7 +49,7 @@ async def test_200_clients_drop_their_connections_and_lose_or_double_nothing():
 
     async def follow(client, number):
         id = "shared" if number % 2 else f"own-{number}"
-        await client.post("/runs", json={"input": 10, "id": id})
+        await client.post("/runs", json={"input": 10, "checkpoint_id": id})
         events = seen[number] = []
         async with (
             client.stream("GET", f"/runs/{id}/events") as response,
@@ -79,7 +79,7 @@ async def test_events_outlast_many_later_runs():
     gate.set()
     async with serving(gated, deps=gate) as client:
         for number in range(120):
-            await client.post("/runs", json={"input": 1, "id": str(number)})
+            await client.post("/runs", json={"input": 1, "checkpoint_id": str(number)})
         assert emitted(await events_of(client, "0")) == [0, 1]
 
 
@@ -90,7 +90,7 @@ async def test_a_client_that_leaves_frees_its_place_and_the_run_goes_on():
 
     gate = anyio.Event()
     async with listening(gated, deps=gate, max_streams=1) as client:
-        await client.post("/runs", json={"input": 1, "id": "r"})
+        await client.post("/runs", json={"input": 1, "checkpoint_id": "r"})
         for path in ("/runs/r/events", "/runs/r?wait=300"):
             async with anyio.create_task_group() as group:
 
@@ -119,7 +119,7 @@ async def test_text_cannot_break_out_of_its_event():
             await ctx.emit(value)
 
     async with serving(talk) as client:
-        await post(client, "/runs", {"id": "r"})
+        await post(client, "/runs", {"checkpoint_id": "r"})
         events = await events_of(client, "r")
         lines = (await client.get("/runs/r/events")).text.splitlines()
     assert emitted(events) == [*texts, "<Odd>"]
@@ -150,7 +150,7 @@ async def test_the_end_tells_of_a_run_that_no_longer_fits_the_code():
     async with serving(new, store=store) as client:
         await post(client, "/runs/r/resume", {"answers": {pause.id: 1}}, status=[409])
         end = (await events_of(client, "r"))[-1]
-    assert (end["run"]["status"], end["error"]["type"]) == (
+    assert (end["run"]["status"], end["error"]["type_name"]) == (
         "interrupted",
         "CheckpointMismatchError",
     )

@@ -63,19 +63,19 @@ async def test_every_route_but_the_open_ones_asks_for_the_token():
             for method, path in [*routes, ("get", "/openapi.json")]
             if (await client.request(method, path)).status_code != 401
         }
-        assert open == {"/health", "/session"}
+        assert open == {"/health", "/sign-in"}
         given = [f"bearer {TOKEN}", f"Bearer {TOKEN}x", f"Basic {TOKEN}", "Bearer ", b"Bearer \xe9"]
         assert await statuses(client, "Authorization", given) == [200, 401, 401, 401, 401]
 
 
 async def test_a_browser_signs_in_with_a_cookie_that_runs_out(monkeypatch):
     async with serving(echo, token=TOKEN) as client:
-        assert await get(client, "/session") == {"signed_in": False, "takes_token": True}
-        assert (await client.post("/session", json={"token": "güess"})).status_code == 401
-        cookie = (await client.post("/session", json={"token": TOKEN})).headers["set-cookie"]
+        assert await get(client, "/sign-in") == {"signed_in": False, "takes_token": True}
+        assert (await client.post("/sign-in", json={"token": "güess"})).status_code == 401
+        cookie = (await client.post("/sign-in", json={"token": TOKEN})).headers["set-cookie"]
         assert "HttpOnly" in cookie and "SameSite=strict" in cookie and TOKEN not in cookie
         assert (await client.get("/runs")).status_code == 200
-        await client.delete("/session")
+        await client.delete("/sign-in")
         assert (await client.get("/runs")).status_code == 401
 
         pair = cookie.partition(";")[0]
@@ -132,19 +132,20 @@ async def test_runs_past_the_limit_are_refused_until_there_is_room():
     gate, replies = anyio.Event(), {}
 
     async def start(id):
-        replies[id] = await client.post("/runs", json={"input": 1, "id": id})
+        replies[id] = await client.post("/runs", json={"input": 1, "checkpoint_id": id})
 
-    async with serving(gated, deps=gate, max_runs=2) as client:
+    async with serving(gated, deps=gate, concurrency=2) as client:
         async with anyio.create_task_group() as group:
             for id in "abcde":
                 group.start_soon(start, id)
         started = [id for id in replies if replies[id].status_code == 201]
         refused = [id for id in replies if replies[id].headers.get("retry-after") == "1"]
         assert (len(started), len(refused)) == (2, 3)
-        assert refusal(await client.post(f"/runs/{started[0]}/fork")) == (429, "TooManyRuns")
+        await client.post(f"/runs/{started[0]}/fork", json={"new_id": "copy"})
+        assert refusal(await client.post("/runs/copy/resume")) == (429, "TooManyRuns")
         gate.set()
-        await post(client, "/runs", {"input": 1, "id": started[0]}, status=[200])
-        await post(client, "/runs", {"input": 1, "id": refused[0]}, status=[201])
+        await post(client, "/runs", {"input": 1, "checkpoint_id": started[0]}, status=[200])
+        await post(client, "/runs", {"input": 1, "checkpoint_id": refused[0]}, status=[201])
 
 
 @pytest.mark.parametrize(("error", "status"), [(StoreError, 503), (KeyError, 500)])
@@ -165,10 +166,10 @@ DATA = st.recursive(
     max_leaves=4,
 )
 FIELDS = {
-    "/runs": ["input", "id", "conversation_id", "if_paused", "session"],
+    "/runs": ["input", "checkpoint_id", "conversation_id", "if_paused", "session"],
     "/runs/r/resume": ["answers"],
     "/runs/r/cancel": ["when", "timeout"],
-    "/runs/r/fork": ["at", "id", "resume"],
+    "/runs/r/fork": ["at", "new_id"],
     "/runs/r/events/e": ["value"],
 }
 REQUESTS = st.sampled_from(list(FIELDS)).flatmap(
@@ -180,6 +181,6 @@ REQUESTS = st.sampled_from(list(FIELDS)).flatmap(
 @given(st.lists(REQUESTS, min_size=25, max_size=25))
 async def test_no_body_makes_the_server_fail(requests):
     async with serving(gated, deps=anyio.Event()) as client:
-        await client.post("/runs", json={"input": 1, "id": "r"})
+        await client.post("/runs", json={"input": 1, "checkpoint_id": "r"})
         for path, body in requests:
             assert (await client.post(path, json=body)).status_code < 500

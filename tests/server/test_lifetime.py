@@ -50,7 +50,7 @@ async def test_a_killed_server_goes_on_with_its_runs_and_so_does_a_stopped_one(t
     async with process_in(tmp_path) as (process, client):
         paused = await post(client, "/runs", {"input": "asks"})
         for name in names:
-            await client.post("/runs", json={"input": name, "id": name})
+            await client.post("/runs", json={"input": name, "checkpoint_id": name})
             async with (
                 client.stream("GET", f"/runs/{name}/events") as response,
                 aclosing(events_in(response)) as stream,
@@ -70,7 +70,7 @@ async def test_a_killed_server_goes_on_with_its_runs_and_so_does_a_stopped_one(t
         assert done == [f"{name} {step}" for name in ["asks", *names] for step in ("first", "last")]
 
         (tmp_path / "open").unlink()
-        await client.post("/runs", json={"input": "late", "id": "late"})
+        await client.post("/runs", json={"input": "late", "checkpoint_id": "late"})
         async with client.stream("GET", "/runs/late/events") as response:
             await until_halfway(stream := events_in(response))
             process.terminate()
@@ -78,8 +78,7 @@ async def test_a_killed_server_goes_on_with_its_runs_and_so_does_a_stopped_one(t
         assert await process.wait() == -signal.SIGTERM
         assert [line async for line in process.stderr] == []
     with closing(SQLiteStore(tmp_path / "runs.db")) as store:
-        left = await store.info("late")
-    assert left.status == "interrupted" and left.wake_at is not None
+        assert (await store.info("late")).status == "queued"
 
 
 async def test_stopping_answers_those_who_wait_and_hands_the_runs_on():
@@ -87,7 +86,7 @@ async def test_stopping_answers_those_who_wait_and_hands_the_runs_on():
 
     async def wait(url):
         async with client_of(url) as client:
-            replies.append(await post(client, "/runs", {"input": 1, "id": "r"}))
+            replies.append(await post(client, "/runs", {"input": 1, "checkpoint_id": "r"}))
 
     async with anyio.create_task_group() as group, listening(gated, store=store, deps=gate) as http:
         group.start_soon(wait, http.base_url)
@@ -122,10 +121,12 @@ async def use_mounted(app):
         assert await get(client, "/own") == "ours"
         client.base_url = "http://localhost/agents"
         assert (await client.get("/runs")).status_code == 401
-        cookie = (await client.post("/session", json={"token": "t"})).headers["set-cookie"]
+        cookie = (await client.post("/sign-in", json={"token": "t"})).headers["set-cookie"]
         assert "Path=/agents;" in cookie
-        run = await post(client, "/runs", {"target": "desk", "input": "Refund", "id": "a/b"})
-        done = await answer(client, run | {"id": "a%2Fb"}, True)
+        run = await post(
+            client, "/runs", {"target": "desk", "input": "Refund", "checkpoint_id": "a/b"}
+        )
+        done = await answer(client, run | {"checkpoint_id": "a%2Fb"}, True)
         assert (await events_of(client, "a%2Fb"))[-1]["run"] == done
         assert (await get(client, "/openapi.json"))["servers"] == [{"url": "/agents"}]
         listing = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}

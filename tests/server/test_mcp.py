@@ -34,12 +34,12 @@ async def test_the_official_client_lists_and_calls_the_targets(mode):
             ill_typed = await client.call_tool("pricing", {"sku": "a"})
             with pytest.raises(MCPError, match="No tool"):
                 await client.call_tool("nothing")
-        stored = await get(http, f"/runs/{counted.structured_content['run_id']}")
+        stored = await get(http, f"/runs/{counted.structured_content['checkpoint_id']}")
     assert {name: tool.input_schema["required"] for name, tool in tools.items()} == {
         "desk": ["request"],
         "pricing": ["sku", "count"],
         "total": ["input"],
-        "wait_for_run": ["run_id"],
+        "wait_for_run": ["checkpoint_id"],
     }
     assert tools["total"].description == "Count the items."
     assert (priced.is_error, priced.content[0].text) == (False, "200 cents")
@@ -52,11 +52,11 @@ async def test_a_pause_goes_to_a_person_and_not_to_the_calling_model():
     async with listening(desk()) as http, official(http) as client:
         paused = await client.call_tool("desk", {"request": "Refund A1"})
         assert not paused.is_error and "waits for a person" in paused.content[0].text
-        id = paused.structured_content["run_id"]
+        id = paused.structured_content["checkpoint_id"]
         await answer(http, await get(http, f"/runs/{id}"), True)
-        done = await client.call_tool("wait_for_run", {"run_id": id})
+        done = await client.call_tool("wait_for_run", {"checkpoint_id": id})
         assert done.content[0].text == "Result: 900 cents sent"
-        assert (await client.call_tool("wait_for_run", {"run_id": "none"})).is_error
+        assert (await client.call_tool("wait_for_run", {"checkpoint_id": "none"})).is_error
 
 
 async def test_an_agent_uses_a_served_graph():

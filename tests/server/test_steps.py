@@ -1,10 +1,10 @@
 import anyio
 
-from adk import ChatModelAgent, MemoryStore
+from adk import ChatModelAgent, MemoryStore, Runner
 from graphflow import Chain, Context, RetryPolicy
 from graphflow.testing import BrokenStream, ScriptedModel
 from middleware import Retry
-from tests.server.support import answer, desk, gated, get, post, refusal, serving
+from tests.server.support import answer, answers_to, ask, desk, gated, get, post, refusal, serving
 
 
 def columns(steps, *names):
@@ -14,23 +14,24 @@ def columns(steps, *names):
 async def test_an_agents_steps_have_inputs_outputs_and_tokens():
     store = MemoryStore()
     async with serving(desk(), store=store, auth=lambda request: "ada") as client:
-        run = await post(client, "/runs", {"input": "Refund A1", "id": "r"})
+        run = await post(client, "/runs", {"input": "Refund A1", "checkpoint_id": "r"})
         nodes = dict(columns((await get(client, "/runs/r/nodes"))["nodes"], "path", "status"))
         assert (nodes["desk/model"], nodes["desk/tools/refund"]) == ("completed", "waiting")
         await answer(client, run, True)
         reply, approval, result, _, agent = (await get(client, "/runs/r/steps"))["steps"]
     assert (reply["input"][0]["text"], reply["usage"]["input_tokens"]) == ("Refund A1", 10)
     assert columns([approval], "input", "output", "actor") == [
-        (run["pauses"][0]["info"], True, "ada")
+        (run["interrupts"][0]["info"], True, "ada")
     ]
     assert result["output"]["text"] == "900 cents sent"
     assert (agent["input"], agent["usage"]["input_tokens"]) == ("Refund A1", 20)
 
     async with serving(desk(), store=store) as client:
         steps = (await get(client, "/runs/r/steps"))["steps"]
-    assert columns([steps[0], steps[2]], "input", "retries") == [
+    assert columns(steps[::2], "input", "retries") == [
         (None, None),
         ({"order_id": "A1", "cents": 900}, None),
+        ("Refund A1", None),
     ]
 
 
@@ -46,7 +47,7 @@ async def test_retries_of_models_and_nodes_are_counted():
     agent = ChatModelAgent(model=model, handlers=[Retry(initial_delay=0)])
     chain = Chain(str, name="c").then(flaky, retry=RetryPolicy(initial_delay=0)).then(agent)
     async with serving(chain.compile()) as client:
-        await post(client, "/runs", {"input": "Hi", "id": "r"})
+        await post(client, "/runs", {"input": "Hi", "checkpoint_id": "r"})
         steps = (await get(client, "/runs/r/steps"))["steps"]
     assert columns(steps, "address", "status", "retries") == [
         ("c/flaky", "completed", 2),
@@ -54,6 +55,45 @@ async def test_retries_of_models_and_nodes_are_counted():
         ("c/agent", "completed", 0),
         ("c", "completed", 0),
     ]
+
+
+async def test_a_step_goes_on_through_its_fallback_and_tells_why_it_needed_one():
+    async def broken(count: int) -> str:
+        raise OSError("down")
+
+    async def states():
+        page = await get(client, "/runs/r/steps")
+        return {s["address"]: (s["status"], s["error"]) for s in page["steps"] + page["running"]}
+
+    gate, why = anyio.Event(), {"type_name": "OSError", "message": "down"}
+    chain = Chain(int, name="c").then(broken, fallback=gated).compile()
+    async with serving(chain, deps=gate) as client:
+        await client.post("/runs", json={"input": 1, "checkpoint_id": "r"})
+        while "c/broken/:fallback" not in await states():
+            await anyio.sleep(0.01)
+        assert (await states())["c/broken"] == ("running", why)
+        gate.set()
+        await get(client, "/runs/r", wait=60)
+        assert (await states())["c/broken"] == ("completed", why)
+
+
+async def test_a_journal_is_read_again_only_once_it_may_have_changed():
+    class Counting(MemoryStore):
+        reads = 0
+
+        async def read(self, checkpoint_id):
+            self.reads += 1
+            return await super().read(checkpoint_id)
+
+    store = Counting()
+    async with serving(ask, store=store) as client:
+        run = await post(client, "/runs", {"input": "?", "checkpoint_id": "r"})
+        before = store.reads
+        for path in ("", "/steps", "/steps?offset=1", "/nodes", "/step?address=ask/interrupt"):
+            (await client.get(f"/runs/r{path}")).raise_for_status()
+        assert store.reads == before
+        await Runner(ask, store=store).resume("r", answers_to(run, 4)["answers"])
+        assert columns((await get(client, "/runs/r/steps"))["steps"], "output") == [(4,), (4,)]
 
 
 async def test_the_step_that_failed_a_run_shows_but_not_a_steps_arguments():
@@ -64,9 +104,9 @@ async def test_the_step_that_failed_a_run_shows_but_not_a_steps_arguments():
         await ctx.step("login", login, "hunter2")
 
     async with serving(job) as client:
-        run = await post(client, "/runs", {"id": "r"})
+        run = await post(client, "/runs", {"checkpoint_id": "r"})
         response = await client.get("/runs/r/steps")
-    assert run["error"] == {"type": "PermissionError", "message": "locked out"}
+    assert run["error"] == {"type_name": "PermissionError", "message": "locked out"}
     failed = response.json()["steps"][0]
     assert (failed["address"], failed["error"]) == ("job/login", run["error"])
     assert "hunter2" not in response.text
@@ -74,7 +114,7 @@ async def test_the_step_that_failed_a_run_shows_but_not_a_steps_arguments():
 
 async def test_steps_under_way_are_listed_apart():
     async with serving(gated, deps=anyio.Event()) as client:
-        await client.post("/runs", json={"input": 3, "id": "r"})
+        await client.post("/runs", json={"input": 3, "checkpoint_id": "r"})
         while not (page := await get(client, "/runs/r/steps"))["running"]:
             await anyio.sleep(0.01)
         assert columns(page["running"], "address", "status", "input") == [("gated", "running", 3)]
@@ -91,7 +131,7 @@ async def test_5000_steps_come_in_pages_with_long_values_clipped():
             await ctx.call(text, number)
 
     async with serving(long) as client:
-        await post(client, "/runs", {"id": "r"})
+        await post(client, "/runs", {"checkpoint_id": "r"})
         pages = [await get(client, "/runs/r/steps", offset=at, limit=1000) for at in (0, 4000)]
         whole = await get(client, "/runs/r/step", address="long/text")
         nodes = (await get(client, "/runs/r/nodes"))["nodes"]

@@ -18,8 +18,8 @@ async def test_a_temporal_runner_works_behind_the_server():
     runner = partial(TemporalRunner, address=temporal_address())
     with closing(PostgresStore(shared_server().url, schema=new_schema())) as store:
         async with serving(desk(), store=store, runner=runner) as client:
-            run = await post(client, "/runs", {"input": "Refund", "id": "r"})
-            assert (await get(client, "/pauses"))["pauses"] == run["pauses"]
+            run = await post(client, "/runs", {"input": "Refund", "checkpoint_id": "r"})
+            assert (await get(client, "/interrupts"))["interrupts"] == run["interrupts"]
             done = await answer(client, run, True)
             *events, end = await events_of(client, "r")
             text = "".join(event["text"] for event in events if event["kind"] == "text_delta")

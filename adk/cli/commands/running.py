@@ -13,8 +13,8 @@ from adk.cli.terminal import questions
 from adk.cli.terminal.screen import Screen
 from adk.cli.terminal.session import Session
 from adk.cli.values import as_answer, as_input, read_file
-from adk.runner.result import RunResult
 from adk.stores.store import UNFINISHED
+from adk.wire.runs import Run, read_run
 from graphflow.typecheck import describe, misfit
 
 
@@ -32,7 +32,7 @@ async def run(args: Namespace, screen: Screen) -> Exit:
 async def resume(args: Namespace, screen: Screen) -> Exit:
     """Go on with a run that paused, failed, crashed or was cancelled."""
     async with open_runner(args, must_exist=True) as runner, open_deps(args.deps) as deps:
-        answers = _answers(args, await runner.read(args.id))
+        answers = _answers(args, await read_run(runner, args.id))
         return await Session(runner, deps, args, screen).resume(args.id, answers)
 
 
@@ -57,12 +57,12 @@ async def chat(args: Namespace, screen: Screen) -> Exit:
         return code
 
 
-def _answers(args: Namespace, stored: RunResult[Any]) -> dict[str, Any]:
+def _answers(args: Namespace, stored: Run) -> dict[str, Any]:
     if not args.approve and args.reject is None and args.answer is None:
         if args.pause is not None:
             raise CommandError("--pause needs --approve, --reject or --answer.")
         return {}
-    pauses = list(filter(questions.is_for_a_person, stored.interrupts))
+    pauses = stored.questions
     chosen = [pause for pause in pauses if args.pause in (None, pause.id)]
     if not pauses:
         raise CommandError(f"Run {args.id!r} is {stored.status}, and waits for no answer.")
@@ -71,6 +71,8 @@ def _answers(args: Namespace, stored: RunResult[Any]) -> dict[str, Any]:
         raise CommandError(f"Choose one of the run's open pauses with --pause:{listing}")
     [pause] = chosen
     if args.answer is not None:
+        if pause.kind == "approval" and not args.answer.lstrip().startswith(("{", "true", "false")):
+            raise CommandError("Answer an approval with --approve, --reject or its JSON form.")
         return {pause.id: as_answer(args.answer, pause.answer_schema)}
     if pause.kind != "approval":
         raise CommandError(

@@ -1,18 +1,17 @@
 """`runs`: what can be done with stored runs without their code."""
 
-import os
 from argparse import Namespace
-from dataclasses import asdict, fields
 from typing import Any
 
 from adk.cli.backend import open_archive
 from adk.cli.exits import CommandError, Exit
 from adk.cli.terminal.questions import describe, local
-from adk.cli.terminal.screen import Screen, brief, error_data
+from adk.cli.terminal.screen import Screen, brief
 from adk.cli.values import as_json
-from adk.runner.result import StepRecord
 from adk.runner.stored import StoredRun
-from graphflow.errors import InvalidValueError, StepError
+from adk.wire.runs import new_run_id, page_of, run_of
+from adk.wire.steps import Step, steps_of
+from graphflow.errors import InvalidValueError
 
 _KINDS = {"reply": "model", "result": "tool"}
 
@@ -20,24 +19,25 @@ _KINDS = {"reply": "model", "result": "tool"}
 async def list_runs(args: Namespace, screen: Screen) -> Exit:
     """List runs, the newest first."""
     async with open_archive(args) as archive:
-        runs = await archive.list_runs(
+        page = await page_of(
+            archive,
             status=args.status,
             conversation_id=args.conversation,
             limit=args.limit,
             cursor=args.cursor,
         )
     if args.json:
-        screen.json(runs)
+        screen.json(page)
         return Exit.OK
     screen.table(
         ("ID", "TARGET", "STATUS", "STARTED", "CONVERSATION"),
         (
             (r.checkpoint_id, r.target, r.status, local(r.created_at), r.conversation_id or "")
-            for r in runs
+            for r in page.runs
         ),
     )
-    if len(runs) == args.limit:
-        screen.note(f"For older runs, add --cursor {runs[-1].cursor}", "dim")
+    if page.next_cursor:
+        screen.note(f"For older runs, add --cursor {page.next_cursor}", "dim")
     return Exit.OK
 
 
@@ -46,30 +46,26 @@ async def show(args: Namespace, screen: Screen) -> Exit:
     async with open_archive(args) as archive:
         info = await archive.store.info(args.id)
         stored = await StoredRun.read(archive.store, args.id)
-    steps, pauses = stored.history(), stored.interrupts if info.status != "running" else ()
-    failed = info.status == "failed" and "error" in stored.end
-    error = StepError(*stored.end["error"]) if failed else None
+    run, steps = run_of(info, stored), list(steps_of(stored))
     if args.json:
-        more = {"input": stored.start["input"], "error": error_data(error), "interrupts": pauses}
-        screen.json(asdict(info) | more | {"steps": [*map(_as_data, steps)]})
+        screen.json(vars(run) | {"steps": steps})
         return Exit.OK
-    facts = [info.checkpoint_id, info.target, info.status, local(info.created_at)]
-    head = ("ID", "TARGET", "STATUS", "STARTED", "INPUT")
-    screen.table(head, [(*facts, brief(stored.start["input"], 60))])
+    facts = run.checkpoint_id, run.target, run.status, local(run.created_at), brief(run.input, 60)
+    screen.table(("ID", "TARGET", "STATUS", "STARTED", "INPUT"), [facts])
     screen.result("")
     screen.table(("STEP", "KIND", "TIME", "TOKENS", "RESULT"), map(_row, steps))
-    if pauses:
+    if run.interrupts:
         screen.result("")
-        screen.table(("PAUSE", "WAITS FOR"), [(pause.id, describe(pause)) for pause in pauses])
-    if error:
+        screen.table(("PAUSE", "WAITS FOR"), [(each.id, describe(each)) for each in run.interrupts])
+    if run.error:
         screen.result("")
-        screen.table(("ERROR",), [(str(error),)])
+        screen.table(("ERROR",), [(str(run.error),)])
     return Exit.OK
 
 
 async def fork(args: Namespace, screen: Screen) -> Exit:
     """Copy a run up to a step, and print the copy's id. `resume` goes on from there."""
-    new_id = args.new_id or os.urandom(12).hex()
+    new_id = args.new_id or new_run_id()
     async with open_archive(args) as archive:
         try:
             await archive.fork(args.id, new_id, at=args.at)
@@ -102,6 +98,13 @@ async def send(args: Namespace, screen: Screen) -> Exit:
     return Exit.OK
 
 
+async def delete(args: Namespace, screen: Screen) -> Exit:
+    """Delete a run that is not running. Its forks and its conversation stay."""
+    async with open_archive(args) as archive:
+        await archive.delete(args.id)
+    return Exit.OK
+
+
 async def prune(args: Namespace, screen: Screen) -> Exit:
     """Delete the completed, cancelled and failed runs that ended long enough ago."""
     async with open_archive(args) as archive:
@@ -110,11 +113,11 @@ async def prune(args: Namespace, screen: Screen) -> Exit:
     return Exit.OK
 
 
-def _row(step: StepRecord) -> tuple[str, ...]:
-    took = "" if step.duration is None else f"{step.duration.total_seconds():.3f} s"
+def _row(step: Step) -> tuple[str, ...]:
+    took = "" if step.duration_ms is None else f"{step.duration_ms / 1000:.3f} s"
     tokens = str(step.usage.total_tokens) if step.usage else ""
     if step.status == "completed":
-        outcome = brief(_gist(step.value), 60) + (f" (by {step.actor})" if step.actor else "")
+        outcome = brief(_gist(step.output), 60) + (f" (by {step.actor})" if step.actor else "")
     else:
         outcome = brief(f"failed: {step.error}" if step.error else "waiting", 60)
     return step.address, _KINDS.get(step.kind, step.kind), took, tokens, outcome
@@ -126,8 +129,3 @@ def _gist(value: Any) -> Any:
         return value
     calls = ", ".join(call.get("name", "") for call in value.get("tool_calls", ()))
     return f"calls {calls}" if calls else value.get("text", value)
-
-
-def _as_data(step: StepRecord) -> dict[str, Any]:
-    data = {field.name: getattr(step, field.name) for field in fields(step)}
-    return data | {"error": error_data(step.error)}

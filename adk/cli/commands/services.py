@@ -20,6 +20,13 @@ from graphflow.errors import DefinitionError
 from graphflow.runtime.tasks import task_group
 
 TOKEN_VARIABLE = "GRAPHFLOW_TOKEN"
+_SPELLINGS = {
+    "token=": f"${TOKEN_VARIABLE}",
+    "auth=": "--auth",
+    "allowed_hosts=": "--allow-host",
+    "allowed_origins=": "--allow-origin",
+}
+"""The Server's options, as this command takes them."""
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -59,12 +66,12 @@ async def serve(args: Namespace, screen: Screen) -> Exit:
                 store=backend.store,
                 runner=backend.runner,
                 deps=deps,
+                concurrency=args.concurrency,
                 drain=args.drain,
                 token=os.environ.get(TOKEN_VARIABLE),
                 auth=args.auth and load(args.auth),
                 allowed_hosts=args.allow_host,
                 allowed_origins=args.allow_origin,
-                max_runs=args.concurrency,
             )
             async with task_group() as group:
                 group.start_soon(
@@ -73,8 +80,10 @@ async def serve(args: Namespace, screen: Screen) -> Exit:
                 await stopped()
                 group.cancel_scope.cancel()
         except DefinitionError as error:
-            hint = f" This command reads it from ${TOKEN_VARIABLE}." * ("token" in str(error))
-            raise CommandError(f"{error}{hint}") from None
+            message = str(error)
+            for option, own in _SPELLINGS.items():
+                message = message.replace(option, own)
+            raise CommandError(message) from None
         except OSError as error:
             raise CommandError(
                 f"Cannot listen on {args.host}, port {args.port}: {error.strerror or error}. "

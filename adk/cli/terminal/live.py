@@ -24,6 +24,7 @@ class Live:
         self._screen = screen
         self._speeches: dict[str, _Speech] = {}
         self._kinds: dict[str, str] = {}
+        self._failures: dict[str, str] = {}
         self._models_spoke = False
         self.last_said = ""
         """The last text that was shown whole."""
@@ -31,7 +32,7 @@ class Live:
     def show(self, event: events.Event) -> None:
         """Take the next event."""
         address = event.address
-        path = address.partition("/")[2]
+        path = address.partition("/")[2].removesuffix("/:fallback")
         match event:
             case events.TextDelta(text=text):
                 self._models_spoke = True
@@ -50,11 +51,15 @@ class Live:
                 self._screen.note(f"* {brief(value)}", "dim")
             case events.StepStarted(step_kind=kind):
                 self._kinds[address] = kind
+                failed = address.removesuffix("/:fallback")
+                if failed != address and (reason := self._failures.get(failed)):
+                    self._screen.note(f"{failed.partition('/')[2]} falls back: {reason}", "yellow")
             case events.StepFinished(output=output):
                 self._close(address)
                 if self._kinds.pop(address, "") in _LISTED and path:
                     self._screen.note(f"{path}: {brief(output)}", "dim")
             case events.StepFailed(type_name=name, message=message):
+                self._failures[address] = f"{name}: {brief(message)}"
                 if self._kinds.pop(address, "") == "model" and name != "CancelledError":
                     self._screen.note(f"The model failed: {name}: {brief(message)}", "yellow")
 

@@ -7,7 +7,7 @@ from typing import Any
 from adk.cli.exits import CommandError
 from adk.cli.terminal.screen import Screen, as_text, to_json
 from adk.cli.values import as_answer, as_json, asks_for_text, resolve
-from graphflow.runtime.signals import Interrupt
+from adk.wire.runs import Interrupt
 from graphflow.values.schema import schema_violation
 
 _YES, _NO = ("y", "yes"), ("n", "no")
@@ -16,11 +16,6 @@ _YES, _NO = ("y", "yes"), ("n", "no")
 def local(moment: datetime) -> str:
     """A time, in the machine's zone."""
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
-
-
-def is_for_a_person(pause: Interrupt) -> bool:
-    """Whether it takes an answer, and is no timer or event."""
-    return pause.kind not in ("timer", "event")
 
 
 def describe(pause: Interrupt) -> str:
@@ -32,10 +27,9 @@ def describe(pause: Interrupt) -> str:
         case "event":
             return f"Waiting for the event {pause.info['event']!r}{until}."
         case "approval":
-            return f"Approval needed{until}: {pause.info.tool} {to_json(pause.info.arguments)}"
+            return f"Approval needed{until}: {_call(pause)}"
         case "unknown_outcome":
-            call = f"{pause.info.tool} {to_json(pause.info.arguments)}"
-            return f"This call was cut off, and may have taken effect: {call}"
+            return f"This call was cut off, and may have taken effect: {_call(pause)}"
     return f"Answer needed{until}: {as_text(pause.info)}"
 
 
@@ -52,6 +46,10 @@ def ask(screen: Screen, pause: Interrupt) -> Any:
             screen.note(f"That does not fit: {reason}.", "red")
         except CommandError as error:
             screen.note(str(error), "red")
+
+
+def _call(pause: Interrupt) -> str:
+    return f"{pause.info['tool']} {to_json(pause.info['arguments'])}"
 
 
 def _approval(ask: Callable[[str], str], schema: Mapping[str, Any]) -> Any:

@@ -16,7 +16,7 @@ import anyio
 
 import adk
 import graphflow
-from graphflow.errors import GraphflowError, StepError
+from graphflow.errors import GraphflowError
 from graphflow.values.display import displayed
 
 Style = Literal["plain", "dim", "bold", "red", "yellow"]
@@ -39,11 +39,6 @@ def as_text(value: Any, indent: int | None = None) -> str:
 def to_json(value: Any, indent: int | None = None) -> str:
     """A value as JSON. An object that is not data appears as its class's name."""
     return json.dumps(displayed(value), ensure_ascii=False, indent=indent)
-
-
-def error_data(error: StepError | None) -> dict[str, str] | None:
-    """A stored failure, for JSON."""
-    return None if error is None else {"type_name": error.type_name, "message": error.message}
 
 
 def brief(value: Any, width: int = 100) -> str:

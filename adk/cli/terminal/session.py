@@ -13,11 +13,12 @@ from adk.cli import backend
 from adk.cli.exits import Exit
 from adk.cli.terminal import questions
 from adk.cli.terminal.live import Live
-from adk.cli.terminal.screen import Screen, as_text, error_data
+from adk.cli.terminal.screen import Screen, as_text
 from adk.runner.options import RunOptions, StartOptions
 from adk.runner.result import RunResult
 from adk.runner.runner import Runner
 from adk.runner.streamed import RunStream
+from adk.wire.runs import FOR_A_PERSON, Run, read_run
 from graphflow.errors import CheckpointMismatchError, InvalidAnswerError
 from graphflow.messages.message import Message
 
@@ -51,14 +52,16 @@ class Session:
 
     async def _see_through(self, opening: _Opening) -> Exit:
         result = await self._follow(opening)
-        while result is not None and (answers := self._ask(result)):
-            id = result.checkpoint_id
+        while result is not None:
+            run = await read_run(self._runner, id := result.checkpoint_id)
+            if not (answers := self._ask(run)):
+                return self._report(result, run)
             try:
                 result = await self._follow(self._resuming(id, answers))
             except InvalidAnswerError as error:  # Too late, or refused by the type's own checks.
                 self._screen.error(error)
                 result = await self._follow(self._resuming(id, {}))
-        return Exit.FAILED if result is None else self._report(result)
+        return Exit.FAILED
 
     async def _follow(self, opening: _Opening) -> RunResult[Any] | None:
         """Show one stretch of the run. Return None if it fails."""
@@ -78,25 +81,25 @@ class Session:
                 self._screen.error(error)
                 self._advise(run.checkpoint_id, "failed. To try that step again")
                 if self._args.json:
-                    self._screen.json(_as_data(await self._runner.read(run.checkpoint_id)))
+                    self._screen.json(await read_run(self._runner, run.checkpoint_id))
                 return None
 
-    def _ask(self, result: RunResult[Any]) -> dict[str, Any]:
+    def _ask(self, run: Run) -> dict[str, Any]:
         answers = {}
-        if self._asks and result.status == "interrupted":
+        if self._asks and run.status == "interrupted":
             try:
-                for pause in filter(questions.is_for_a_person, result.interrupts):
+                for pause in run.questions:
                     answers[pause.id] = questions.ask(self._screen, pause)
             except EOFError:
                 self._asks = False
             except KeyboardInterrupt:
-                self._advise(result.checkpoint_id, "is paused. To go on")
+                self._advise(run.checkpoint_id, "is paused. To go on")
                 raise
         return answers
 
-    def _report(self, result: RunResult[Any]) -> Exit:
+    def _report(self, result: RunResult[Any], run: Run) -> Exit:
         if self._args.json:
-            self._screen.json(_as_data(result))
+            self._screen.json(run)
         elif result.status == "completed" and result.output is not None:
             output = result.output
             text = output.text if isinstance(output, Message) else as_text(output, 2)
@@ -105,17 +108,17 @@ class Session:
         if result.status == "cancelled":
             self._advise(result.checkpoint_id, "was cancelled. To go on")
         elif result.status == "interrupted":
-            self._list_pauses(result)
+            self._list_pauses(run)
         return _EXITS[result.status]
 
-    def _list_pauses(self, result: RunResult[Any]) -> None:
-        self._screen.note(f"Run {result.checkpoint_id} is paused.", "yellow")
-        for pause in result.interrupts:
+    def _list_pauses(self, run: Run) -> None:
+        self._screen.note(f"Run {run.checkpoint_id} is paused.", "yellow")
+        for pause in run.interrupts:
             options = ["--wait"]
-            if questions.is_for_a_person(pause):
+            if pause.kind in FOR_A_PERSON:
                 options = ["--pause", pause.id, *_OPTIONS.get(pause.kind, ["--answer", "VALUE"])]
             self._screen.note(questions.describe(pause))
-            self._suggest(result.checkpoint_id, *options)
+            self._suggest(run.checkpoint_id, *options)
 
     def _advise(self, checkpoint_id: str, news: str) -> None:
         with suppress(BrokenPipeError):
@@ -127,8 +130,3 @@ class Session:
         deps = ["--deps", args.deps] if args.deps else []
         words = [args.target, checkpoint_id, *options, *deps, *backend.as_arguments(args)]
         self._screen.note(f"  graphflow resume {shlex.join(words)}")
-
-
-def _as_data(result: RunResult[Any]) -> dict[str, Any]:
-    names = ("checkpoint_id", "status", "stop_reason", "output", "interrupts", "usage")
-    return {name: getattr(result, name) for name in names} | {"error": error_data(result.error)}

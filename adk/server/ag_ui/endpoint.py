@@ -1,10 +1,10 @@
 """The AG-UI route. A thread is a conversation, and an interrupt is a pause."""
 
 import logging
-from typing import Any
+from typing import Annotated, Any
 
 from ag_ui import core as ui
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Path, Response
 
 from adk.server.ag_ui.inputs import input_of, session_of
 from adk.server.ag_ui.translation import Translation
@@ -12,10 +12,10 @@ from adk.server.core.following import End, follow
 from adk.server.core.refusal import Refusal
 from adk.server.core.served import Served
 from adk.server.core.service import Service
-from adk.server.core.shapes import Run, read_run
 from adk.server.http.needs import Actor, Segment, TheService, counted_as_stream
 from adk.server.http.replies import EVENT_STREAM, event_stream, message
 from adk.stores.store import UNFINISHED
+from adk.wire.runs import Run
 from graphflow.runtime.events import Event, RunInterrupted
 from graphflow.values.delta import to_text
 
@@ -24,13 +24,16 @@ router = APIRouter()
 
 
 @router.post(
-    "/ag-ui/{name}",
+    "/ag-ui/{target}",
     dependencies=[counted_as_stream],
     response_class=Response,
     responses=EVENT_STREAM,
 )
 async def run_ag_ui(
-    service: TheService, actor: Actor, name: Segment, request: ui.RunAgentInput
+    service: TheService,
+    actor: Actor,
+    name: Annotated[Segment, Path(alias="target")],
+    request: ui.RunAgentInput,
 ) -> Response:
     """Run a target for an AG-UI client, or go on with the thread's interrupted run."""
     target = service.target(name)
@@ -49,29 +52,29 @@ async def _begin(
 ) -> tuple[str, list[Event]]:
     """Return the id of the run to follow, and those of its events that the client has had."""
     thread = request.thread_id
-    runs, _ = await service.page(target=target.name, conversation_id=thread, limit=100)
+    runs = (await service.page(target=target.name, conversation_id=thread, limit=100)).runs
     if any(run.checkpoint_id == request.run_id for run in runs) and not request.resume:
         return request.run_id, []  # The request is being repeated.
     unfinished = [run for run in runs if run.status in UNFINISHED]
     if not (unfinished or (runs and request.resume)):
-        value = await input_of(target, request)
-        id, is_new = await service.start(
-            target, value, request.run_id, conversation_id=thread, session=session_of(request)
+        value, id = await input_of(target, request), request.run_id
+        session = session_of(request)
+        await service.start(
+            target, value, checkpoint_id=id, conversation_id=thread, session=session
         )
-        if not is_new and (await service.find(id))[1].conversation_id != thread:
-            raise Refusal(409, "CheckpointExistsError", f"Another thread has the run {id!r}.")
         return id, []
-    run = await read_run(target, (unfinished or runs)[0].checkpoint_id)
+    id = (unfinished or runs)[0].checkpoint_id
+    run = await service.run(target, id)
     if not run.settled:
-        message = f"Run {run.id!r} of this thread is still going on. Wait for it, or cancel it."
+        message = f"Run {id!r} of this thread is still going on. Wait for it, or cancel it."
         raise Refusal(409, "RunConflictError", message)
-    earlier = [event async for event in (await service.handle(target, run.id)).events()]
+    earlier = [event async for event in (await service.handle(target, id)).events()]
     if run.status == "interrupted":
         await _answer(service, target, run, request.resume or [], actor)
     else:  # It was answered elsewhere, so the client has yet to see what came of that.
         while earlier and not isinstance(earlier[-1], RunInterrupted):
             earlier.pop()
-    return run.id, earlier
+    return id, earlier
 
 
 async def _answer(
@@ -82,16 +85,16 @@ async def _answer(
     answers: dict[str, Any] = {}
     for entry in entries:
         if (id := entry.interrupt_id) not in kinds:
-            logger.warning("Run %r has no open pause %.80r to resume", run.id, id)
+            logger.warning("Run %r has no open pause %.80r to resume", run.checkpoint_id, id)
         elif entry.status == "resolved":
             answers[id] = entry.payload
         elif kinds[id] == "approval":
             answers[id] = False
         else:  # The run cannot do without this answer.
-            await target.runner.cancel(run.id)
+            await target.runner.cancel(run.checkpoint_id)
             return
     if answers:
-        await service.resume(target, run.id, answers, actor)
+        await service.resume(target, run.checkpoint_id, answers, actor)
 
 
 def _message(event: ui.BaseEvent) -> bytes:

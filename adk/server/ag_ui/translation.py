@@ -8,7 +8,7 @@ from ag_ui import core as ui
 
 from adk.server.ag_ui.chat import Chat, Events
 from adk.server.core.following import End
-from adk.server.core.shapes import Pause, Run
+from adk.wire.runs import Interrupt, Run
 from graphflow.messages.message import Message, new_id
 from graphflow.runtime import events
 from graphflow.values.display import displayed
@@ -122,7 +122,7 @@ class Translation:
                     yield from self._output(text)
         yield from self._chat.finish(None)
         if error := end.error or (run and run.error):
-            yield ui.RunErrorEvent(message=error.message, code=error.type)
+            yield ui.RunErrorEvent(message=error.message, code=error.type_name)
         elif run is not None:
             yield ui.RunFinishedEvent(
                 thread_id=self._thread_id,
@@ -139,7 +139,7 @@ class Translation:
             return ui.RunFinishedInterruptOutcome(interrupts=interrupts)
         return ui.RunFinishedCancelledOutcome()
 
-    def _interrupt(self, pause: Pause) -> ui.Interrupt:
+    def _interrupt(self, pause: Interrupt) -> ui.Interrupt:
         return ui.Interrupt(
             id=pause.id,
             reason=pause.kind,
@@ -147,7 +147,7 @@ class Translation:
             tool_call_id=_nearest(self._calls, pause.address),
             response_schema=pause.answer_schema,
             expires_at=pause.wake_at.isoformat() if pause.wake_at else None,
-            metadata={"info": pause.info, "runId": pause.run_id},
+            metadata={"info": pause.info, "checkpoint_id": pause.checkpoint_id},
         )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from adk.server.core.refusal import Refusal
 from adk.server.core.served import Served
 from adk.server.core.service import Service
-from adk.server.core.shapes import Error, Run, read_run
+from adk.wire.runs import Error, Run
 from graphflow.runtime.events import Event
 
 
@@ -33,13 +33,9 @@ async def follow(
             if end is not None:
                 break
             refusal = await service.settle(target, id, 1)
-            run = await read_run(target, id)
+            run = await service.run(target, id)
             if refusal or run.settled:
-                end = End(run, _told(refusal))
+                end = End(run, refusal.error if refusal else None)
     except Exception as error:
-        end = End(None, _told(Refusal.of(error)))
+        end = End(None, Refusal.of(error).error)
     yield end
-
-
-def _told(refusal: Refusal | None) -> Error | None:
-    return None if refusal is None else Error(refusal.type, refusal.message)

@@ -4,8 +4,9 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 
+from adk.wire.steps import StepStatus
 from graphflow.errors import StepError
 from graphflow.models.chat_model import ModelRequest
 from graphflow.runtime.address import lineage
@@ -30,10 +31,12 @@ class Note:
     started_at: datetime
     input: Data
     clipped: bool
-    status: Literal["running", "waiting", "completed", "failed"] = "running"
+    status: StepStatus = "running"
     retries: int = 0
     failed_at: datetime | None = None
     error: StepError | None = None
+    first_error: StepError | None = None
+    """The failure after which its fallback took over."""
 
 
 class Notes(CallbackHandler):
@@ -51,7 +54,7 @@ class Notes(CallbackHandler):
         """Drop a run's notes."""
         self._count -= len(self._runs.pop(id, ()))
 
-    def on_start(self, info: StepInfo, input: Any) -> Note:
+    def on_start(self, info: StepInfo, input: Any) -> list[Note]:
         id, (address, kind) = info.checkpoint_id or "", _as_stored(info)
         notes = self._runs.setdefault(id, OrderedDict())
         self._runs.move_to_end(id)
@@ -61,21 +64,32 @@ class Notes(CallbackHandler):
             self._make_room()
         elif note.error is not None or info.details.get("attempt", 1) > 1:
             note.retries += 1
-        note.status, note.error, note.failed_at = "running", None, None
-        return note
+        # Callbacks see a step fail before its fallback starts, and hear no more of that step.
+        affected = [note]
+        if address.endswith("/:fallback") and (failed := _nearest_above(notes, address)):
+            failed.first_error = failed.error or failed.first_error
+            affected.append(failed)
+        for each in affected:
+            each.status, each.error, each.failed_at = "running", None, None
+        return affected
 
-    def on_end(self, info: StepInfo, output: Any, token: Note) -> None:
-        token.status = "completed"
+    def on_end(self, info: StepInfo, output: Any, token: list[Note]) -> None:
+        for note in token:
+            note.status = "completed"
 
-    def on_error(self, info: StepInfo, error: BaseException, token: Note) -> None:
-        if isinstance(error, Exception):
-            token.status, token.failed_at = "failed", system_clock()
-            token.error = StepError(type(error).__name__, str(error)[:1000])
-        else:
-            token.status = "waiting"
+    def on_error(self, info: StepInfo, error: BaseException, token: list[Note]) -> None:
+        if not isinstance(error, Exception):
+            self.on_interrupt(info, (), token)
+            return
+        for note in token:
+            note.status, note.failed_at = "failed", system_clock()
+            note.error = StepError(type(error).__name__, str(error)[:1000])
 
-    def on_interrupt(self, info: StepInfo, interrupts: Sequence[Interrupt], token: Note) -> None:
-        token.status = "waiting"
+    def on_interrupt(
+        self, info: StepInfo, interrupts: Sequence[Interrupt], token: list[Note]
+    ) -> None:
+        for note in token:
+            note.status = "waiting"
 
     def _make_room(self) -> None:
         if self._count > MAX_NOTES:
@@ -90,6 +104,12 @@ def preview(data: Data) -> tuple[Data, bool]:
     """The data, or the start of its text if that is long; and whether it was clipped."""
     text = data if isinstance(data, str) else to_text(data)
     return (text[:MAX_PREVIEW], True) if len(text) > MAX_PREVIEW else (data, False)
+
+
+def _nearest_above(notes: dict[str, Note], address: str) -> Note | None:
+    while (address := address.rpartition("/")[0]) and address not in notes:
+        pass
+    return notes.get(address)
 
 
 def _as_stored(info: StepInfo) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 import logging
 
 from adk.errors import CheckpointExistsError, CheckpointNotFoundError, RunConflictError
+from adk.wire.runs import Error
 from graphflow.errors import (
     CheckpointMismatchError,
     InvalidAnswerError,
@@ -29,9 +30,9 @@ _STATUSES: dict[type[Exception], int] = {
 class Refusal(Exception):
     """An HTTP status, a name for programs and a message for people."""
 
-    def __init__(self, status: int, type: str, message: str) -> None:
+    def __init__(self, status: int, type_name: str, message: str) -> None:
         super().__init__(message)
-        self.status, self.type, self.message = status, type, message
+        self.status, self.error = status, Error(type_name, message)
 
     @classmethod
     def of(cls, error: Exception) -> "Refusal":

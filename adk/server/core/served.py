@@ -2,20 +2,21 @@
 
 from typing import Any
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic import PydanticUserError
 from pydantic.json_schema import JsonSchemaMode
 from pydantic_core import to_json
 
+from adk.agents.outline import outline_of_target
 from adk.runner.runner import Runner
+from adk.runner.stored import StoredRun
 from adk.runner.worker import Worker
-from graphflow.compose.drawing import outline_of
-from graphflow.errors import InvalidValueError
+from adk.wire.inputs import Inputs, adapter_for, is_repeat
 from graphflow.runtime.functions import as_work
-from graphflow.scheduler.graph_work import GraphWork
 from graphflow.tools.parameters import read_docstring
 from graphflow.typecheck import substitute
+from graphflow.values.codec import codec_for
 from graphflow.values.delta import Data
-from graphflow.values.schema import explain
+from graphflow.values.display import displayed
 
 
 class Served:
@@ -30,24 +31,27 @@ class Served:
         self.description: str = (
             read_docstring(target)[0] if callable(target) else work.details.get("description", "")
         )
-        self.outline = outline_of(work) if isinstance(work, GraphWork) else None
-        self._inputs, self.input_schema = _described(work.input_type, "validation")
-        _, self.output_schema = _described(work.output_type, "serialization")
+        self.outline = outline_of_target(work)
+        self._inputs = Inputs(work.input_type)
+        self.input_schema = _schema(work.input_type, "validation")
+        self.output_schema = _schema(work.output_type, "serialization")
 
     def input_from(self, data: Data) -> Any:
         """The value of the target's input type that JSON data stands for."""
+        return self._inputs.load(to_json(data))
+
+    def began_with(self, stored: StoredRun, data: Data) -> bool:
+        """Whether a stored run's input is the one that this JSON data stands for."""
         try:
-            return self._inputs.validate_json(to_json(data))
-        except ValidationError as error:
-            raise InvalidValueError(
-                f"{self.name!r} cannot take this input: {explain(error)}. "
-                "GET /targets shows its input_schema."
-            ) from None
+            old = codec_for(self._inputs.declared).load(stored.start["input"])
+        except ValueError:  # The type has changed since.
+            return False
+        new = self.input_from(data)
+        return bool(new == old) or is_repeat(data, displayed(new), displayed(old))
 
 
-def _described(declared: Any, mode: JsonSchemaMode) -> tuple[TypeAdapter[Any], dict[str, Any]]:
+def _schema(declared: Any, mode: JsonSchemaMode) -> dict[str, Any]:
     try:
-        adapter: TypeAdapter[Any] = TypeAdapter(substitute(declared, {}))
-        return adapter, adapter.json_schema(mode=mode)
-    except PydanticUserError:  # Such as an abstract base, of which only subclasses are stored.
-        return TypeAdapter(Any), {}
+        return adapter_for(substitute(declared, {})).json_schema(mode=mode)
+    except PydanticUserError:
+        return {}

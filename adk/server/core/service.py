@@ -1,6 +1,5 @@
 """Starting, finding and following runs, within the server's limits."""
 
-import os
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -13,10 +12,12 @@ from anyio.abc import TaskStatus
 from adk.errors import CheckpointExistsError, CheckpointNotFoundError
 from adk.runner.handle import RunHandle
 from adk.runner.options import StartOptions, checked_id
+from adk.server.core.journals import Journals
 from adk.server.core.notes import Notes
 from adk.server.core.refusal import Refusal
 from adk.server.core.served import Served
 from adk.stores.store import RunInfo, Status
+from adk.wire.runs import Run, RunPage, new_run_id, page_of
 from graphflow.errors import CheckpointMismatchError, DefinitionError, InvalidAnswerError
 from graphflow.runtime.observers import CallbackHandler, StepInfo, checked
 from graphflow.runtime.tasks import task_group
@@ -37,7 +38,7 @@ class Service:
         deps: Any,
         callbacks: Sequence[CallbackHandler],
         drain: Duration,
-        max_runs: int,
+        concurrency: int,
         max_streams: int,
     ) -> None:
         names = [each.name for each in targets]
@@ -46,10 +47,10 @@ class Service:
         if twice := [name for name in names if names.count(name) > 1]:
             raise DefinitionError(f"Two targets are named {twice[0]!r}. Give each its own name=.")
         self.targets = dict(zip(names, targets, strict=True))
-        self.notes = Notes()
-        self._archive = targets[0].runner
+        self.notes, self.journals = Notes(), Journals()
+        self.archive = targets[0].runner
         self._deps, self._callbacks, self._drain = deps, checked(callbacks), drain
-        self._max_runs, self._max_streams = max_runs, max_streams
+        self._concurrency, self._max_streams = concurrency, max_streams
         self._admitted = self._streams = 0
         self._held: OrderedDict[str, RunHandle[Any]] = OrderedDict()
         self._locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
@@ -65,7 +66,7 @@ class Service:
             async with target.runner.worker(
                 deps=self._deps,
                 callbacks=[self.notes, holder, *self._callbacks],
-                concurrency=self._max_runs,
+                concurrency=self._concurrency,
                 drain=self._drain,
             ) as target.worker:
                 task_status.started()
@@ -91,11 +92,15 @@ class Service:
     async def find(self, id: str) -> tuple[Served, RunInfo]:
         """A run and its target. To clients, the runs of other targets do not exist."""
         with suppress(CheckpointNotFoundError):
-            run = await self._archive.store.info(checked_id(id, "A run's id"))
+            run = await self.archive.store.info(checked_id(id))
             if run.target in self.targets:
                 return self.targets[run.target], run
         message = f"No run has the id {id!r}. GET /runs lists them."
         raise Refusal(404, CheckpointNotFoundError.__name__, message)
+
+    async def run(self, target: Served, id: str) -> Run:
+        """A run as it stands."""
+        return await (await self.journals.read(target, id)).run()
 
     async def page(
         self,
@@ -105,32 +110,34 @@ class Service:
         conversation_id: str | None = None,
         limit: int,
         cursor: str | None = None,
-    ) -> tuple[list[RunInfo], str | None]:
+    ) -> RunPage:
         """Some runs, newest first, and the cursor that leads on."""
         names = self.targets if target is None else [self.target(target).name]
-        found = await self._archive.list_runs(
-            status=status, conversation_id=conversation_id, limit=limit + 1, cursor=cursor
+        page = await page_of(
+            self.archive, status=status, conversation_id=conversation_id, limit=limit, cursor=cursor
         )
-        runs = [run for run in found[:limit] if run.target in names]
-        return runs, found[limit - 1].cursor if len(found) > limit else None
+        return RunPage([run for run in page.runs if run.target in names], page.next_cursor)
 
     async def start(
-        self, target: Served, value: Any, id: str | None = None, **options: Unpack[StartOptions]
+        self, target: Served, value: Any, **options: Unpack[StartOptions]
     ) -> tuple[str, bool]:
         """Start a run unless it exists. Return its id, and whether it is new."""
-        if id is not None:
-            checked_id(id, "A run's id")
-        options["checkpoint_id"] = id = id or new_id()
+        given = options.get("checkpoint_id")
+        id = options["checkpoint_id"] = new_run_id() if given is None else checked_id(given)
         async with self._lock(id):
-            with suppress(CheckpointNotFoundError):
-                return await self._existing(target, id), False
-            self.notes.forget(id)  # A deleted run may have had this id.
             try:
-                with self._admission():
+                other = await self.archive.store.info(id)
+            except CheckpointNotFoundError:
+                self.notes.forget(id)  # A deleted run may have had this id.
+                with suppress(CheckpointExistsError), self._admission():
                     await target.worker.start(value, **options)
-            except CheckpointExistsError:  # Another server was quicker.
-                return await self._existing(target, id), False
-        return id, True
+                    return id, True
+                other = await self.archive.store.info(id)  # Another server was quicker.
+        if other.target != target.name:
+            raise taken(id, "target")
+        if other.conversation_id != options.get("conversation_id"):
+            raise taken(id, "conversation")
+        return id, False
 
     async def resume(
         self, target: Served, id: str, answers: Mapping[str, Any], actor: str | None
@@ -139,17 +146,12 @@ class Service:
         with self._admission():
             await target.worker.resume(id, answers, actor=actor)
 
-    async def fork(
-        self, target: Served, id: str, fork_id: str | None, at: str | None, *, resume: bool
-    ) -> str:
+    async def fork(self, target: Served, id: str, new_id: str | None, at: str | None) -> str:
         """Copy a run, and return the copy's id."""
-        fork_id = new_id() if fork_id is None else fork_id
-        with self._admission():
-            await target.runner.fork(id, fork_id, at=at)
-            self.notes.forget(fork_id)
-            if resume:
-                await target.worker.resume(fork_id)
-        return fork_id
+        new_id = new_run_id() if new_id is None else new_id
+        await target.runner.fork(id, new_id, at=at)
+        self.notes.forget(new_id)
+        return new_id
 
     async def handle(self, target: Served, id: str) -> RunHandle[Any]:
         """A run's handle. One taken while the run is being started would miss its events."""
@@ -189,19 +191,13 @@ class Service:
     @contextmanager
     def _admission(self) -> Iterator[None]:
         running = sum(target.worker.running for target in self.targets.values())
-        if running + self._admitted >= self._max_runs:
-            raise _busy("TooManyRuns", f"{self._max_runs} runs", "max_runs")
+        if running + self._admitted >= self._concurrency:
+            raise _busy("TooManyRuns", f"{self._concurrency} runs", "concurrency")
         self._admitted += 1
         try:
             yield
         finally:
             self._admitted -= 1
-
-    async def _existing(self, target: Served, id: str) -> str:
-        if (await self._archive.store.info(id)).target != target.name:
-            message = f"A run of another target has the id {id!r}. Choose another id."
-            raise Refusal(409, CheckpointExistsError.__name__, message)
-        return id
 
     def _lock(self, id: str) -> anyio.Lock:
         return self._locks.setdefault(id, anyio.Lock(fast_acquire=True))
@@ -224,11 +220,12 @@ class _OnRunStart(CallbackHandler):
             self._tell(info.checkpoint_id)
 
 
-def new_id() -> str:
-    """An id for a run."""
-    return os.urandom(12).hex()
+def taken(id: str, difference: str) -> Refusal:
+    """The refusal of a start that is not the repetition of an earlier one."""
+    message = f"A run with another {difference} has the id {id!r}. Choose another id."
+    return Refusal(409, CheckpointExistsError.__name__, message)
 
 
-def _busy(type: str, what: str, option: str) -> Refusal:
+def _busy(type_name: str, what: str, option: str) -> Refusal:
     message = f"The server is at its limit of {what} at once. Try again soon, or raise {option}=."
-    return Refusal(429, type, message)
+    return Refusal(429, type_name, message)

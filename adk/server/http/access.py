@@ -37,6 +37,8 @@ class Access:
                 "token= must be ASCII, not empty, and without spaces. "
                 "secrets.token_urlsafe() makes a good one."
             )
+        if auth is not None and not callable(auth):
+            raise DefinitionError("auth= takes a function of the request.")
         if isinstance(hosts, str) or isinstance(origins, str):
             raise DefinitionError("allowed_hosts= and allowed_origins= each take a list.")
         self.hosts = {each if each == "*" else _name_of(each) for each in hosts}
@@ -57,11 +59,11 @@ class Access:
             raise Refusal(403, "NotLoopback", message)
         host = request.headers.get("host", "").lower()
         if not self._is_ours(_name_of(host)):
-            message = f"The host {host!r:.80} is not this server's. Add it to allowed_hosts=."
+            message = f"The host {host!r:.80} is not in allowed_hosts= or --allow-host. Add it."
             raise Refusal(403, "ForbiddenHost", message)
         origin = request.headers.get("origin", f"http://{host}").lower()
         if origin not in (f"http://{host}", f"https://{host}", *self.origins):
-            message = f"Pages of {origin!r:.80} may not call. Add it to allowed_origins=."
+            message = f"{origin!r:.80} is not in allowed_origins= or --allow-origin. Add it."
             raise Refusal(403, "ForbiddenOrigin", message)
 
     async def identify(self, request: Request) -> str | bool:

@@ -12,14 +12,14 @@ from starlette.types import Lifespan
 from adk.server import console
 from adk.server.ag_ui import endpoint as ag_ui
 from adk.server.core.service import Service
-from adk.server.core.shapes import Error
 from adk.server.http.access import Access
 from adk.server.http.gate import Gate, reworded
 from adk.server.http.needs import admit
 from adk.server.http.replies import JSONReply
 from adk.server.mcp import endpoint as mcp
 from adk.server.mcp.tools import Tools
-from adk.server.rest import events, reading, runs, session
+from adk.server.rest import events, reading, runs, sign_in
+from adk.wire.runs import Error
 
 
 @dataclass
@@ -63,7 +63,7 @@ def build_app(
     for router in (runs.router, events.router, reading.router, ag_ui.router, mcp.router):
         app.include_router(router, dependencies=[Depends(admit)])
     app.include_router(_description, dependencies=[Depends(admit)])
-    app.include_router(session.router)
+    app.include_router(sign_in.router)
     app.router.routes.extend(console.routes())
     app.add_middleware(Gate, access, max_body_bytes, max_depth)
     if access.origins:

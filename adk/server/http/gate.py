@@ -55,12 +55,16 @@ async def reworded(request: Request, error: Exception) -> Response:
     """FastAPI's own refusals in our shape. They never repeat the input, which may be secret."""
     if isinstance(error, HTTPException):
         name = HTTPStatus(error.status_code).phrase.replace(" ", "")
-        response = refused(Refusal(error.status_code, name, str(error.detail)))
+        message = str(error.detail)
+        if message == HTTPStatus(error.status_code).phrase and error.status_code in (404, 405):
+            message = "No route takes this request. GET /openapi.json describes them."
+        response = refused(Refusal(error.status_code, name, message))
         response.headers.update(error.headers or {})
         return response
     assert isinstance(error, RequestValidationError)
     reasons = [f"{'.'.join(map(str, e['loc'])):.200}: {e['msg']:.300}" for e in error.errors()[:5]]
-    return refused(Refusal(422, "InvalidRequest", "; ".join(reasons)))
+    message = f"{'; '.join(reasons)}. GET /openapi.json describes what this route takes."
+    return refused(Refusal(422, "InvalidRequest", message))
 
 
 def _keep_slashes_encoded(scope: Scope) -> None:

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from typing import Annotated
 from urllib.parse import unquote
 
-from fastapi import Depends, Request
+from fastapi import Depends, Path, Request
 from fastapi.security import HTTPBearer
 from pydantic import AfterValidator
 
@@ -27,6 +27,7 @@ TheService = Annotated[Service, Depends(_service)]
 TheAccess = Annotated[Access, Depends(_access)]
 Segment = Annotated[str, AfterValidator(lambda segment: unquote(segment))]
 """A part of the path, which may hold encoded slashes."""
+RunId = Annotated[Segment, Path(alias="checkpoint_id")]
 
 _described_in_openapi = Depends(HTTPBearer(auto_error=False))
 

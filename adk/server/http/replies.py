@@ -31,8 +31,7 @@ class JSONReply(JSONResponse):
 
 def refused(refusal: Refusal) -> Response:
     """The reply to a request that cannot be met."""
-    error = {"type": refusal.type, "message": refusal.message}
-    return JSONReply({"error": error}, refusal.status, _HEADERS.get(refusal.status))
+    return JSONReply({"error": vars(refusal.error)}, refusal.status, _HEADERS.get(refusal.status))
 
 
 def message(json: str, id: int | None = None) -> bytes:

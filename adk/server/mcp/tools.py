@@ -5,7 +5,7 @@ from typing import Any
 
 from adk.server.core.served import Served
 from adk.server.core.service import MAX_WAIT, Service
-from adk.server.core.shapes import Run, read_run
+from adk.wire.runs import Run
 from graphflow.errors import DefinitionError, InvalidValueError
 from graphflow.tools.results import as_text
 from graphflow.tools.wording import Phrase
@@ -41,7 +41,7 @@ class Tools:
                 "each other in their ASCII letters and digits."
             )
         self.schemas = {name: _parameters(each) for name, each in self._targets.items()}
-        self.schemas[WAIT_FOR_RUN] = _one_parameter("run_id", {"type": "string"})
+        self.schemas[WAIT_FOR_RUN] = _one_parameter("checkpoint_id", {"type": "string"})
 
     def about(self, tool: str) -> str:
         """A tool's description."""
@@ -53,13 +53,14 @@ class Tools:
             target, id = await self._run_of(tool, arguments)
             if refusal := await self._service.settle(target, id, MAX_WAIT):
                 raise refusal
-        return await read_run(target, id)
+        return await self._service.run(target, id)
 
     async def _run_of(self, tool: str, arguments: dict[str, Any]) -> tuple[Served, str]:
         if reason := schema_violation(arguments, self.schemas[tool]):
             raise InvalidValueError(f"{tool!r} cannot take these arguments: {reason}.")
         if tool == WAIT_FOR_RUN:
-            return (await self._service.find(arguments["run_id"]))[0], arguments["run_id"]
+            id = arguments["checkpoint_id"]
+            return (await self._service.find(id))[0], id
         target = self._targets[tool]
         data = arguments if _is_record(target) else next(iter(arguments.values()), None)
         return target, (await self._service.start(target, target.input_from(data)))[0]
@@ -68,14 +69,14 @@ class Tools:
 def told(run: Run) -> str:
     """What the calling model reads."""
     if run.error is not None:
-        return f"{run.error.type}: {run.error.message}"
+        return str(run.error)
     if run.status == "completed":
         return as_text(run.output)
     if run.status == "cancelled":
-        return _CANCELLED(id=run.id)
-    if run.questions:
-        return _NEEDS_A_PERSON(id=run.id, questions=as_text([each.info for each in run.questions]))
-    return _GOES_ON(id=run.id)
+        return _CANCELLED(id=run.checkpoint_id)
+    if asked := [each.info for each in run.questions]:
+        return _NEEDS_A_PERSON(id=run.checkpoint_id, questions=as_text(asked))
+    return _GOES_ON(id=run.checkpoint_id)
 
 
 def _tool_name(name: str) -> str:

@@ -11,6 +11,8 @@ from adk.server.core.refusal import Refusal
 from adk.server.http.body import replaying
 from adk.server.mcp.tools import Tools, told
 
+_TOLD = ("checkpoint_id", "status", "output")
+
 
 class Exchange(Response):
     """There are no sessions, so any server on the store can answer any request."""
@@ -39,10 +41,10 @@ class Exchange(Response):
         try:
             run = await self._tools.call(call.name, call.arguments or {})
         except Exception as error:
-            reason = mcp.TextContent(text=Refusal.of(error).message)
+            reason = mcp.TextContent(text=str(Refusal.of(error)))
             return mcp.CallToolResult(content=[reason], is_error=True)
         return mcp.CallToolResult(
             content=[mcp.TextContent(text=told(run))],
-            structured_content={"run_id": run.id, "status": run.status, "output": run.output},
+            structured_content={key: getattr(run, key) for key in _TOLD},
             is_error=run.status in ("failed", "cancelled"),
         )

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Query, Response
 
 from adk.server.core.following import End, follow
-from adk.server.http.needs import Segment, TheService, counted_as_stream
+from adk.server.http.needs import RunId, TheService, counted_as_stream
 from adk.server.http.replies import EVENT_STREAM, event_stream, message
 from graphflow.runtime.events import Event
 from graphflow.values.delta import to_text
@@ -15,14 +15,14 @@ router = APIRouter()
 
 
 @router.get(
-    "/runs/{id}/events",
+    "/runs/{checkpoint_id}/events",
     dependencies=[counted_as_stream],
     response_class=Response,
     responses=EVENT_STREAM,
 )
 async def stream_events(
     service: TheService,
-    id: Segment,
+    id: RunId,
     after: Annotated[int, Query(ge=0)] = 0,
     last_event_id: Annotated[int | None, Header(ge=0)] = None,
 ) -> Response:

@@ -1,31 +1,42 @@
-"""Routes that read targets, runs, steps and pauses."""
+"""Routes that read targets, runs, steps, pauses and conversations."""
 
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
+from pydantic import BaseModel, Field
 
 from adk.errors import CheckpointNotFoundError
+from adk.runner.stored import StoredRun
 from adk.server.core.refusal import Refusal
 from adk.server.core.service import Service
-from adk.server.core.shapes import (
-    FOR_A_PERSON,
-    NodeTotals,
-    Pause,
-    RunSummary,
-    Step,
-    read_run,
-    summary_of,
-)
-from adk.server.core.timeline import Timeline, shortened
-from adk.server.http.needs import Segment, TheService
+from adk.server.core.timeline import NodeTotals, Timeline
+from adk.server.http.needs import RunId, Segment, TheService
 from adk.stores.store import Status
+from adk.wire.runs import FOR_A_PERSON, MAX_PAGE, PAGE, Interrupt, RunPage, interrupts_of
+from adk.wire.steps import Step
 from graphflow.compose.drawing import Outline
 from graphflow.runtime.signals import PauseKind
+from graphflow.values.display import displayed
 
 router = APIRouter()
-RunLimit = Annotated[int, Query(ge=1, le=500)]
+
+
+# A misspelt filter that was ignored would list everybody's runs.
+class _Paging(BaseModel, extra="forbid"):
+    limit: int = Field(default=PAGE, ge=1, le=MAX_PAGE)
+    cursor: str | None = None
+
+
+class _RunFilter(_Paging):
+    status: list[Status] | None = None
+    target: str | None = None
+    conversation_id: str | None = None
+
+
+class _InterruptFilter(_Paging):
+    kind: list[PauseKind] = list(FOR_A_PERSON)
 
 
 @dataclass
@@ -48,18 +59,17 @@ class Targets:
 
 
 @dataclass
-class RunPage:
-    """Runs, newest first."""
+class Conversation:
+    """All that the completed runs of a conversation have said."""
 
-    runs: list[RunSummary]
-    next_cursor: str | None
+    messages: list[dict[str, Any]]
 
 
 @dataclass
-class PausePage:
+class InterruptPage:
     """Open pauses, those of the newest runs first."""
 
-    pauses: list[Pause]
+    interrupts: list[Interrupt]
     next_cursor: str | None
 
 
@@ -91,66 +101,64 @@ async def list_targets(service: TheService) -> Targets:
 
 
 @router.get("/runs")
-async def list_runs(
-    service: TheService,
-    status: Annotated[list[Status] | None, Query()] = None,
-    target: str | None = None,
-    conversation_id: str | None = None,
-    limit: RunLimit = 50,
-    cursor: str | None = None,
-) -> RunPage:
+async def list_runs(service: TheService, query: Annotated[_RunFilter, Query()]) -> RunPage:
     """A page of runs. Go on until `next_cursor` is null."""
-    runs, cursor = await service.page(
-        status=status, target=target, conversation_id=conversation_id, limit=limit, cursor=cursor
-    )
-    return RunPage(list(map(summary_of, runs)), cursor)
+    return await service.page(**query.model_dump())
 
 
-@router.get("/pauses")
-async def list_pauses(
-    service: TheService,
-    kind: Annotated[list[PauseKind] | None, Query()] = None,
-    limit: RunLimit = 50,
-    cursor: str | None = None,
-) -> PausePage:
+@router.get("/interrupts")
+async def list_interrupts(
+    service: TheService, query: Annotated[_InterruptFilter, Query()]
+) -> InterruptPage:
     """The open pauses of `limit` interrupted runs. Without `kind`, those for a person."""
-    runs, cursor = await service.page(status=["interrupted"], limit=limit, cursor=cursor)
+    page = await service.page(status=["interrupted"], limit=query.limit, cursor=query.cursor)
     pauses = []
-    for run in runs:
+    for run in page.runs:
         with suppress(CheckpointNotFoundError):
-            pauses += (await read_run(service.targets[run.target], run.checkpoint_id)).pauses
-    return PausePage([pause for pause in pauses if pause.kind in (kind or FOR_A_PERSON)], cursor)
+            stored = await StoredRun.read(service.archive.store, run.checkpoint_id)
+            pauses += interrupts_of(run, stored)
+    return InterruptPage([pause for pause in pauses if pause.kind in query.kind], page.next_cursor)
 
 
-@router.get("/runs/{id}/steps")
+@router.get("/conversations/{conversation_id}/messages")
+async def list_messages(service: TheService, conversation_id: Segment) -> Conversation:
+    """A conversation's messages, oldest first. One that is new has none."""
+    runs = await service.archive.list_runs(conversation_id=conversation_id)
+    if runs and not any(run.target in service.targets for run in runs):
+        return Conversation([])
+    return Conversation(displayed(await service.archive.messages(conversation_id)))
+
+
+@router.get("/runs/{checkpoint_id}/steps")
 async def list_steps(
     service: TheService,
-    id: Segment,
+    id: RunId,
     offset: Annotated[int, Query(ge=0)] = 0,
     limit: Annotated[int, Query(ge=1, le=1000)] = 200,
 ) -> StepPage:
     """A page of steps, in the order in which they were stored. Long values are clipped."""
     timeline = await _timeline(service, id)
     page = timeline.steps[offset : offset + limit]
-    return StepPage(list(map(shortened, page)), len(timeline.steps), timeline.running)
+    page, running = (list(map(timeline.shortened, each)) for each in (page, timeline.running))
+    return StepPage(page, len(timeline.steps), running)
 
 
-@router.get("/runs/{id}/step")
-async def read_step(service: TheService, id: Segment, address: str) -> Step:
+@router.get("/runs/{checkpoint_id}/step")
+async def read_step(service: TheService, id: RunId, address: str) -> Step:
     """One step, with its whole output."""
     timeline = await _timeline(service, id)
     for step in timeline.steps + timeline.running:
         if step.address == address:
-            return step
+            return timeline.whole(step)
     raise Refusal(404, "UnknownStep", f"Run {id!r} has no step at {address!r:.200}.")
 
 
-@router.get("/runs/{id}/nodes")
-async def list_nodes(service: TheService, id: Segment) -> Nodes:
+@router.get("/runs/{checkpoint_id}/nodes")
+async def list_nodes(service: TheService, id: RunId) -> Nodes:
     """For each node, how often it ran, for how long, and how it stands."""
     return Nodes((await _timeline(service, id)).nodes())
 
 
 async def _timeline(service: Service, id: str) -> Timeline:
     target, _ = await service.find(id)
-    return Timeline(await target.runner.history(id), service.notes.of(id))
+    return Timeline((await service.journals.read(target, id)).steps, service.notes.of(id))

@@ -11,9 +11,10 @@ from pydantic import BaseModel, Field
 from adk.runner.control import When
 from adk.server.core.refusal import Refusal
 from adk.server.core.served import Served
-from adk.server.core.service import MAX_WAIT, Service
-from adk.server.core.shapes import Run, read_run
-from adk.server.http.needs import Actor, Segment, TheService
+from adk.server.core.service import MAX_WAIT, Service, taken
+from adk.server.http.needs import Actor, RunId, Segment, TheService
+from adk.wire.runs import Run
+from graphflow.errors import InvalidAnswerError
 from graphflow.runtime.tasks import task_group
 
 router = APIRouter()
@@ -24,7 +25,7 @@ class Start(BaseModel, extra="forbid"):
 
     input: Any = None
     target: str | None = None
-    id: str | None = None
+    checkpoint_id: str | None = None
     conversation_id: str | None = None
     if_paused: Literal["raise", "continue", "cancel"] = "raise"
     session: dict[str, Any] | None = None
@@ -47,8 +48,7 @@ class Fork(BaseModel, extra="forbid"):
     """A copy of a run, up to just before the step whose address is `at`."""
 
     at: str | None = Field(default=None, min_length=1)
-    id: str | None = None
-    resume: bool = True
+    new_id: str | None = None
 
 
 @dataclass
@@ -61,7 +61,7 @@ class _Waiter:
         """The run, once it has settled, the time is up or the client has left."""
         if self.seconds and (refusal := await self._wait(target, id)) and resumed:
             raise refusal
-        return await read_run(target, id)
+        return await self.service.run(target, id)
 
     async def _wait(self, target: Served, id: str) -> Refusal | None:
         async def watch() -> None:
@@ -90,50 +90,55 @@ async def _waiter(
 
 
 Waiter = Annotated[_Waiter, Depends(_waiter)]
-_EXISTS: dict[int | str, Any] = {200: {"model": Run, "description": "A run has this id already."}}
+_EXISTS: dict[int | str, Any] = {200: {"model": Run, "description": "It was started already."}}
 
 
 @router.post("/runs", status_code=201, responses=_EXISTS)
 async def start_run(
     service: TheService, waiter: Waiter, response: Response, start: Start | None = None
 ) -> Run:
-    """Start a run. With an `id`, the request can be repeated and still starts only one."""
+    """Start a run. With a `checkpoint_id`, the request can be repeated and starts only one."""
     start = start or Start()
     target = service.target(start.target)
     id, is_new = await service.start(
         target,
         target.input_from(start.input),
-        start.id,
+        checkpoint_id=start.checkpoint_id,
         conversation_id=start.conversation_id,
         if_paused=start.if_paused,
         session=start.session,
     )
-    response.status_code = 201 if is_new else 200
+    if not is_new:
+        if not target.began_with((await service.journals.read(target, id)).stored, start.input):
+            raise taken(id, "input")
+        response.status_code = 200
     return await waiter.reply(target, id)
 
 
-@router.get("/runs/{id}")
-async def get_run(service: TheService, waiter: Waiter, id: Segment) -> Run:
+@router.get("/runs/{checkpoint_id}")
+async def get_run(service: TheService, waiter: Waiter, id: RunId) -> Run:
     """A run's status, pauses and result."""
     target, _ = await service.find(id)
     return await waiter.reply(target, id)
 
 
-@router.post("/runs/{id}/resume")
+@router.post("/runs/{checkpoint_id}/resume")
 async def resume_run(
-    service: TheService, waiter: Waiter, actor: Actor, id: Segment, resume: Resume | None = None
+    service: TheService, waiter: Waiter, actor: Actor, id: RunId, resume: Resume | None = None
 ) -> Run:
     """Answer pauses, or go on after a failure or a cancel."""
-    target, _ = await service.find(id)
-    await service.resume(target, id, (resume or Resume()).answers, actor)
+    (target, info), answers = await service.find(id), (resume or Resume()).answers
+    if answers and info.status == "completed":  # Or a late rejection would seem to have counted.
+        raise InvalidAnswerError(f"Run {id!r} has completed, and waits for no answer.")
+    await service.resume(target, id, answers, actor)
     return await waiter.reply(target, id, resumed=True)
 
 
-@router.post("/runs/{id}/events/{name}", status_code=202)
+@router.post("/runs/{checkpoint_id}/events/{name}", status_code=202)
 async def send_event(
     service: TheService,
     waiter: Waiter,
-    id: Segment,
+    id: RunId,
     name: Segment,
     value: Annotated[Any, Body()] = None,
 ) -> Run:
@@ -143,9 +148,9 @@ async def send_event(
     return await waiter.reply(target, id)
 
 
-@router.post("/runs/{id}/cancel")
+@router.post("/runs/{checkpoint_id}/cancel")
 async def cancel_run(
-    service: TheService, waiter: Waiter, id: Segment, cancel: Cancel | None = None
+    service: TheService, waiter: Waiter, id: RunId, cancel: Cancel | None = None
 ) -> Run:
     """Ask a run to stop. One that has ended stays as it is."""
     target, _ = await service.find(id)
@@ -153,12 +158,8 @@ async def cancel_run(
     return await waiter.reply(target, id)
 
 
-@router.post("/runs/{id}/fork", status_code=201)
-async def fork_run(
-    service: TheService, waiter: Waiter, id: Segment, fork: Fork | None = None
-) -> Run:
-    """Copy a run, and go on with the copy."""
-    target, _ = await service.find(id)
-    fork = fork or Fork()
-    fork_id = await service.fork(target, id, fork.id, fork.at, resume=fork.resume)
-    return await waiter.reply(target, fork_id, resumed=True)
+@router.post("/runs/{checkpoint_id}/fork", status_code=201)
+async def fork_run(service: TheService, id: RunId, fork: Fork | None = None) -> Run:
+    """Copy a run. Resume the copy to go on from there."""
+    (target, _), fork = await service.find(id), fork or Fork()
+    return await service.run(target, await service.fork(target, id, fork.new_id, fork.at))

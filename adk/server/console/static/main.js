@@ -37,7 +37,7 @@ function route() {
 }
 
 async function enter() {
-  const session = await get("session");
+  const session = await get("sign-in");
   targets = session.signed_in ? (await get("targets")).targets : null;
   element("sign-out").hidden = !session.takes_token;
   if (targets) route();
@@ -45,7 +45,7 @@ async function enter() {
 }
 
 async function countPauses() {
-  const { pauses, next_cursor } = await get("pauses", { limit: 20 });
+  const { interrupts: pauses, next_cursor } = await get("interrupts", { limit: 20 });
   element("waiting").hidden = !pauses.length;
   element("waiting").textContent = `${pauses.length}${next_cursor ? "+" : ""}`;
 }
@@ -53,7 +53,7 @@ async function countPauses() {
 addEventListener("hashchange", route);
 addEventListener("signed-out", () => targets && enter());
 element("new-run").addEventListener("click", () => openStartDialog(targets));
-element("sign-out").addEventListener("click", () => remove("session").then(enter));
+element("sign-out").addEventListener("click", () => remove("sign-in").then(enter));
 
 let entered = false;
 poll(new AbortController().signal, async () => {

@@ -16,7 +16,7 @@ export function pauseList({ withRun = false } = {}) {
   function show(pauses) {
     const open = new Set();
     for (const pause of pauses) {
-      const key = `${pause.run_id}/${pause.id}`;
+      const key = `${pause.checkpoint_id}/${pause.id}`;
       // New cards go last, so that none moves under the pointer.
       if (!cards.has(key)) cards.set(key, node.appendChild(card(pause, withRun)));
       open.add(key);
@@ -33,8 +33,9 @@ export function pauseList({ withRun = false } = {}) {
 }
 
 function card(pause, withRun) {
+  const runId = pause.checkpoint_id;
   const answer = async (value) => {
-    await post(runPath(pause.run_id, "resume"), { answers: { [pause.id]: value ?? null } }, WAIT);
+    await post(runPath(runId, "resume"), { answers: { [pause.id]: value ?? null } }, WAIT);
     announce("The answer was sent.");
   };
   const [headline, ...body] = KINDS[pause.kind](pause, answer);
@@ -42,7 +43,7 @@ function card(pause, withRun) {
     "span.faint",
     {},
     stepName(pause.address).replace(/ › approval$/, ""),
-    withRun && [" · run ", h("a.code", { href: runLink(pause.run_id) }, visible(pause.run_id))],
+    withRun && [" · run ", h("a.code", { href: runLink(runId) }, visible(runId))],
     pause.wake_at && [" · until ", moment(pause.wake_at)],
   );
   const header = h("header", {}, h("h2", {}, headline), source);
@@ -112,8 +113,8 @@ function question({ info, answer_schema: schema }, answer) {
   return ["An answer is needed", details(info), reply];
 }
 
-function event({ info, run_id, answer_schema: schema }) {
-  const send = (value) => post(runPath(run_id, "events", info.event), value ?? null, WAIT);
+function event({ info, checkpoint_id: runId, answer_schema: schema }) {
+  const send = (value) => post(runPath(runId, "events", info.event), value ?? null, WAIT);
   return [`Waiting for the event ${visible(info.event)}`, ask(schema, "Value", send)];
 }
 

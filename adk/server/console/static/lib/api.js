@@ -49,7 +49,7 @@ async function request(method, path, query = {}, body = undefined) {
     throw new Refusal("The server cannot be reached.", 0);
   });
   if (response.ok) return parse(await response.text());
-  if (response.status === 401 && path !== "session") dispatchEvent(new Event("signed-out"));
+  if (response.status === 401 && path !== "sign-in") dispatchEvent(new Event("signed-out"));
   const told = await response.json().catch(() => null); // A proxy's error page is no JSON.
   const message = told?.error?.message ?? `The server replied with status ${response.status}.`;
   throw new Refusal(message, response.status);

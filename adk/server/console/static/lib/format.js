@@ -45,7 +45,8 @@ export function block(value) {
   return h("div", {}, box, button);
 }
 
-export const failure = ({ type, message }) => h("div.error", {}, block(`${type}: ${message}`));
+export const failure = ({ type_name, message }) =>
+  h("div.error", {}, block(`${type_name}: ${message}`));
 
 /** Names and values side by side. Those without a value are left out. */
 export function facts(pairs, kind = "facts") {

@@ -48,7 +48,7 @@ function describe(row, step) {
     ]),
     part("Input", step.input == null ? h("p.faint", {}, "None is kept.") : content(step.input)),
     step.status === "completed" && part("Output", content(step.output)),
-    step.error && part("Error", failure(step.error)),
+    step.error && part(step.status === "failed" ? "Error" : "Fell back after", failure(step.error)),
   ];
 }
 
@@ -57,7 +57,9 @@ function askToFork(runId, address) {
   const warning = `A copy keeps all that came before ${stepName(address)}. It runs that step and the
     later ones again, with their effects. This run stays as it is.`;
   openDialog("Fork this run", [h("p", {}, warning), id.node], "Fork", async () => {
-    const copy = await post(runPath(runId, "fork"), { at: address, id: id.read()?.trim() });
-    location.hash = runLink(copy.id);
+    const copy = await post(runPath(runId, "fork"), { at: address, new_id: id.read()?.trim() });
+    location.hash = runLink(copy.checkpoint_id);
+    // If this is refused, the copy's own page offers Resume, and there gives the reason.
+    await post(runPath(copy.checkpoint_id, "resume"), {});
   });
 }

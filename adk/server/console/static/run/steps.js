@@ -42,7 +42,8 @@ export class Steps {
     const steps = [...this.#stored, ...(run.status === "running" ? this.#running : [])];
     const address = steps[0]?.address.split("/")[0] ?? run.target;
     // The run's own step is stored only once it has ended.
-    const whole = { address, kind: "run", status: run.status, started_at: run.created_at };
+    const { status, input, created_at: started_at } = run;
+    const whole = { address, kind: "run", status, input, started_at };
     const rows = new Map([whole, ...steps].map((step) => [step.address, rowOf(step)]));
     const root = rows.get(address);
     for (const row of rows.values()) if (row !== root) adopt(row, rows);
@@ -90,7 +91,9 @@ function adopt(row, rows) {
   const { address } = row.step;
   let cut = address.lastIndexOf("/");
   while (cut > 0 && !rows.has(address.slice(0, cut))) cut = address.lastIndexOf("/", cut - 1);
-  rows.get(address.slice(0, cut))?.children.push(row);
+  const parent = rows.get(address.slice(0, cut));
+  parent?.children.push(row);
+  if (parent && /^(\/run)?\/:fallback$/.test(address.slice(cut))) parent.fellBack = true;
   row.name = address.slice(cut + 1);
 }
 

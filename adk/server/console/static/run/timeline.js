@@ -120,6 +120,7 @@ function cells(row, working, flat) {
       h("span.mark", { role: "img", "aria-label": row.status }),
       h("span.cut", {}, name),
       retries > 0 && h("span.tag", {}, `${retries} ${retries > 1 ? "retries" : "retry"}`),
+      row.fellBack && h("span.tag", {}, "fell back"),
       row.slow && h("span.tag.hot", {}, "slow"),
     ),
     h("span.faint", {}, kindName(kind)),

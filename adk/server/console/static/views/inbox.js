@@ -17,7 +17,7 @@ export function inboxView(signal) {
   const older = h("button", { hidden: true, onclick: showMore }, "Show older pauses");
 
   poll(signal, async () => {
-    const { items, more } = await gather("pauses", { limit: PAGE }, wanted);
+    const { items, more } = await gather("interrupts", { limit: PAGE }, wanted);
     pauses.show(items);
     nothing.hidden = items.length > 0;
     older.hidden = !more;

@@ -12,7 +12,8 @@ import { timelinePanel } from "../run/timeline.js";
 import { totalsPanel } from "../run/totals.js";
 
 export function runView(id, targets, signal) {
-  const [status, actions, summary, outcome] = [h("span"), h("div.actions"), h("div"), h("div")];
+  const [status, actions, summary] = [h("span"), h("div.actions"), h("div")];
+  const outcome = h("div.ends");
   const steps = new Steps(id);
   const pauses = pauseList();
   const speech = speechPanel(id, signal);
@@ -42,9 +43,9 @@ export function runView(id, targets, signal) {
     if (!run || signal.aborted) return 5000;
     const running = run.status === "running";
     redraw(status, run.status, () => badge(run.status));
-    redraw(actions, [run.status, run.pauses.length], () => actionsOf(run));
+    redraw(actions, [run.status, run.interrupts.length], () => actionsOf(run));
     redraw(outcome, [run.status, run.output, run.error], () => outcomeOf(run));
-    pauses.show(["interrupted", "crashed"].includes(run.status) ? run.pauses : []);
+    pauses.show(["interrupted", "crashed"].includes(run.status) ? run.interrupts : []);
     speech.listen(running);
     if (running || JSON.stringify(run) !== JSON.stringify(drawn)) {
       const { nodes } = await get(runPath(id, "nodes"));
@@ -55,7 +56,7 @@ export function runView(id, targets, signal) {
       refreshAll(); // The inbox's count may have changed with it.
     }
     drawn = run;
-    return running ? 400 : 2000;
+    return running || run.status === "queued" ? 400 : 2000;
   }
 
   poll(signal, refresh);
@@ -79,20 +80,26 @@ const figures = (run, tree) =>
   );
 
 function actionsOf(run) {
-  const stalled = run.status === "interrupted" && !run.pauses.length;
+  const stalled = run.status === "interrupted" && !run.interrupts.length;
   const canResume = stalled || ["failed", "cancelled", "crashed"].includes(run.status);
-  const canCancel = ["running", "interrupted", "crashed"].includes(run.status);
+  const canCancel = ["queued", "running", "interrupted", "crashed"].includes(run.status);
   const button = (value, name) => h("button", { value, "data-key": value }, name);
   return form(
-    (pressed) => post(runPath(run.id, pressed.value), {}, { wait: 1 }),
+    (pressed) => post(runPath(run.checkpoint_id, pressed.value), {}, { wait: 1 }),
     null,
     canResume && button("resume", "Resume"),
     canCancel && button("cancel", "Cancel run"),
   );
 }
 
-function outcomeOf({ status, output, error }) {
+/** What went in, and what came of it. */
+function outcomeOf({ status, input, output, error }) {
   const box = (name, part) => panel(name, null, h("div.inside", {}, part));
-  if (error) return box("Error", failure(error));
-  return status === "completed" && output != null ? box("Output", content(output)) : null;
+  const waits = "This run starts, or goes on, as soon as a worker of its target is free.";
+  return [
+    input != null && box("Input", content(input)),
+    error && box("Error", failure(error)),
+    status === "completed" && output != null && box("Output", content(output)),
+    status === "queued" && box("Waiting for a worker", h("p.faint", {}, waits)),
+  ].filter(Boolean);
 }

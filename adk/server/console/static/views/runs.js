@@ -3,7 +3,7 @@ import { badge, empty, h, redraw, runLink, statusName, table, title } from "../l
 import { moment, visible } from "../lib/format.js";
 import { poll, refreshAll } from "../lib/poll.js";
 
-const STATUSES = ["running", "interrupted", "completed", "failed", "cancelled", "crashed"];
+const STATUSES = ["queued", "running", "interrupted", "completed", "failed", "cancelled", "crashed"];
 const PAGE = 50;
 
 export function runsView(asked, signal) {
@@ -42,8 +42,8 @@ const nothing = (status) =>
 const runTable = (runs) =>
   table(
     ["Run", "Target", "Status", "Conversation", "Started"],
-    runs.map((run) => [
-      h("a.code", { href: runLink(run.id), "data-key": run.id }, visible(run.id)),
+    runs.map(({ checkpoint_id: id, ...run }) => [
+      h("a.code", { href: runLink(id), "data-key": id }, visible(id)),
       run.target,
       badge(run.status),
       h("span.code.faint", {}, visible(run.conversation_id ?? "")),

@@ -3,7 +3,7 @@ import { form, h, title } from "../lib/dom.js";
 
 export function signInView(session, enter) {
   const token = h("input", { id: "token", type: "password", required: true, autofocus: true });
-  const signIn = () => post("session", { token: token.value }).then(enter);
+  const signIn = () => post("sign-in", { token: token.value }).then(enter);
   const fields = h("div.field", {}, h("label", { for: "token" }, "The server's token"), token);
   const way = session.takes_token
     ? form(signIn, fields, h("button.primary", {}, "Sign in"))

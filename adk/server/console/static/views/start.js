@@ -1,5 +1,5 @@
 import { field, ID } from "../answers/fields.js";
-import { get, post, runPath } from "../lib/api.js";
+import { post } from "../lib/api.js";
 import { fill, h, openDialog, runLink } from "../lib/dom.js";
 
 const TEXT = { type: "string" };
@@ -21,18 +21,13 @@ export function openStartDialog(targets) {
   }
 
   async function start() {
-    const wanted = id.read()?.trim();
-    // The server would give back that run, and the input would be dropped without a word.
-    if (wanted && (await get(runPath(wanted)).catch(() => null))) {
-      throw new Error("A run has this id already. Choose another, or leave it out.");
-    }
     const run = await post("runs", {
       target: picker.read(),
       input: input.read(),
-      id: wanted,
+      checkpoint_id: id.read()?.trim(),
       conversation_id: conversation.read()?.trim(),
     });
-    location.hash = runLink(run.id);
+    location.hash = runLink(run.checkpoint_id);
   }
 
   picker.node.querySelector("option").remove(); // The empty choice.

@@ -21,7 +21,7 @@ class SignIn:
 
 
 @dataclass
-class Session:
+class SignInState:
     """Whether the caller may use the other routes, and whether a token would help."""
 
     signed_in: bool
@@ -41,27 +41,29 @@ async def health() -> Health:
     return Health("ok")
 
 
-@router.get("/session")
-async def read_session(request: Request, access: TheAccess) -> Session:
+@router.get("/sign-in")
+async def read_sign_in(request: Request, access: TheAccess) -> SignInState:
     """Whether the caller is signed in."""
-    return Session(bool(await access.identify(request)), access.token is not None)
+    return SignInState(bool(await access.identify(request)), access.token is not None)
 
 
-@router.post("/session")
-async def sign_in(request: Request, response: Response, access: TheAccess, body: SignIn) -> Session:
+@router.post("/sign-in")
+async def sign_in(
+    request: Request, response: Response, access: TheAccess, body: SignIn
+) -> SignInState:
     """Exchange the token for a cookie, which `EventSource` sends too."""
     if not access.is_token(body.token):
         raise Refusal(401, "Unauthorized", "That is not this server's token.")
     cookie = access.new_session()
     response.set_cookie(access.cookie_name, cookie, max_age=SESSION_SECONDS, **_bounds(request))
-    return Session(signed_in=True, takes_token=True)
+    return SignInState(signed_in=True, takes_token=True)
 
 
-@router.delete("/session")
-async def sign_out(request: Request, response: Response, access: TheAccess) -> Session:
+@router.delete("/sign-in")
+async def sign_out(request: Request, response: Response, access: TheAccess) -> SignInState:
     """Clear the cookie."""
     response.delete_cookie(access.cookie_name, **_bounds(request))
-    return Session(not access.guarded, access.token is not None)
+    return SignInState(not access.guarded, access.token is not None)
 
 
 def _bounds(request: Request) -> dict[str, Any]:

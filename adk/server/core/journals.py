@@ -1,0 +1,55 @@
+"""The journals that were read last, since a long one is asked for page by page and is polled."""
+
+from collections import OrderedDict
+from functools import cached_property
+
+from adk.runner.stored import StoredRun
+from adk.server.core.served import Served
+from adk.stores.store import RunInfo
+from adk.wire.runs import Run, run_of, with_typed_output
+from adk.wire.steps import Step, steps_of
+
+KEPT = 16  # journals
+
+
+class Reading:
+    """One run's journal, and what has been worked out from it."""
+
+    def __init__(self, target: Served, info: RunInfo, stored: StoredRun) -> None:
+        self._target, self.info, self.stored = target, info, stored
+        self._run: Run | None = None
+
+    async def run(self) -> Run:
+        """The run as it stood."""
+        if self._run is None:
+            self._run = await with_typed_output(run_of(self.info, self.stored), self._target.runner)
+        return self._run
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        """Its stored steps."""
+        return list(steps_of(self.stored))
+
+
+class Journals:
+    """Reads a journal again only if it may have grown, and parses it again only if it has."""
+
+    def __init__(self) -> None:
+        self._kept: OrderedDict[str, Reading] = OrderedDict()
+
+    async def read(self, target: Served, id: str) -> Reading:
+        """A run's journal as it stands."""
+        store = target.runner.store
+        info, kept = await store.info(id), self._kept.get(id)
+        if kept is not None and kept.info != info:
+            kept = None
+        # Only a run's owner writes, and taking or leaving a run changes its `info`.
+        if kept is None or info.status in ("running", "crashed"):
+            raw = await store.read(id)
+            if kept is None or kept.stored.raw != raw:
+                kept = Reading(target, info, StoredRun(id, raw))
+        self._kept[id] = kept
+        self._kept.move_to_end(id)
+        if len(self._kept) > KEPT:
+            self._kept.popitem(last=False)
+        return kept

@@ -1,0 +1,73 @@
+"""From JSON to a run's input."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+from graphflow.errors import InvalidValueError
+from graphflow.messages.message import Message
+from graphflow.typecheck import describe, members, misfit, substitute
+from graphflow.values.delta import Data
+from graphflow.values.schema import explain
+
+_MESSAGE = Message("user")
+
+
+class Inputs:
+    """Reads the JSON of one declared type."""
+
+    def __init__(self, declared: Any) -> None:
+        self.declared = substitute(declared, {})
+        self.takes_text = not misfit("", self.declared)
+        self._adapter = adapter_for(self.declared)
+        self._takes_messages = any(not misfit(v, self.declared) for v in (_MESSAGE, [_MESSAGE]))
+
+    def load(self, json: str | bytes) -> Any:
+        """The value that some JSON stands for. Raise InvalidValueError if there is none."""
+        try:
+            return self._validated(self._adapter, json)
+        except ValidationError as error:
+            reason = next(self._reasons(error, json), None)
+        wanted = describe(self.declared)
+        if self.takes_text and self._takes_messages:
+            wanted = 'text, or messages such as {"role": "user", "text": "Hello"}'
+        raise InvalidValueError(
+            f"The input must be JSON for {wanted}." + f" {reason}." * bool(reason)
+        )
+
+    def _validated(self, adapter: TypeAdapter[Any], json: str | bytes) -> Any:
+        # Other APIs call a message's text "content", which would be dropped without a word.
+        return adapter.validate_json(json, extra="forbid" if self._takes_messages else None)
+
+    def _reasons(self, error: ValidationError, json: str | bytes) -> Iterator[str]:
+        """Of a union, pydantic reports on every member. Only one of the right shape helps."""
+        if len(members(self.declared)) == 1 or error.errors()[0]["type"] == "json_invalid":
+            yield explain(error)
+        for member in members(self.declared):
+            try:
+                self._validated(adapter_for(member), json)
+            except ValidationError as own:
+                if own.errors()[0]["loc"]:
+                    yield explain(own)
+
+
+def adapter_for(declared: Any) -> TypeAdapter[Any]:
+    """pydantic's view of a type."""
+    with suppress(PydanticUserError):  # Such as an abstract base, whose subclasses are stored.
+        return TypeAdapter(declared)
+    return TypeAdapter(Any)
+
+
+def is_repeat(sent: Data, new: Data, old: Data) -> bool:
+    """Whether the input `new`, which was read from `sent`, is the same as `old`.
+
+    Fields that were not sent do not count: a default may be a fresh id, or the time.
+    """
+    if isinstance(sent, dict) and isinstance(new, dict) and isinstance(old, dict):
+        given = sent.keys() & new.keys()
+        return new.keys() == old.keys() and all(is_repeat(sent[k], new[k], old[k]) for k in given)
+    if isinstance(sent, list) and isinstance(new, list) and isinstance(old, list):
+        return len(new) == len(old) and all(map(is_repeat, sent, new, old))
+    return bool(new == old)

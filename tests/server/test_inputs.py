@@ -1,0 +1,62 @@
+from uuid import UUID, uuid4
+
+import pytest
+from pydantic import BaseModel, Field, computed_field
+
+from tests.server.support import desk, echo, post, refusal, serving
+
+
+class Ticket(BaseModel):
+    text: str = Field(alias="Text")
+    tags: set[str] = set()
+    key: UUID = Field(default_factory=uuid4)
+
+    @computed_field
+    def length(self) -> int:
+        return len(self.text)
+
+
+async def file(ticket: Ticket) -> Ticket:
+    return ticket
+
+
+@pytest.mark.parametrize(
+    ("target", "first", "same", "other"),
+    [
+        (echo, {"a": [1], "b": 2}, {"b": 2, "a": [1]}, {"a": [1]}),
+        (echo, [1, 2], [1, 2], [1]),
+        (echo, None, None, ""),
+        (desk(), [{"role": "user", "text": "A"}], [{"role": "user", "text": "A"}], "A"),
+        (file, {"Text": "A", "tags": ["x"]}, {"Text": "A", "tags": ["x"]}, {"Text": "B"}),
+    ],
+)
+async def test_a_start_is_repeated_only_with_its_own_input(target, first, same, other):
+    async with serving(target) as client:
+        start = {"checkpoint_id": "r", "input": first}
+        run = await post(client, "/runs", start, status=[201])
+        assert await post(client, "/runs", start | {"input": same}, status=[200]) == run
+        for change in ({"input": other}, {"conversation_id": "c"}):
+            response = await client.post("/runs", json=start | change)
+            assert refusal(response) == (409, "CheckpointExistsError")
+
+
+async def test_a_run_has_its_input_and_an_output_that_fits_the_schema():
+    async with serving(file) as client:
+        run = await post(client, "/runs", {"input": {"Text": "Hi", "unknown": 1}})
+    assert run["input"]["text"] == "Hi"
+    assert (run["output"]["Text"], run["output"]["length"]) == ("Hi", 2)
+
+
+@pytest.mark.parametrize(
+    ("input", "told"),
+    [
+        (None, 'text, or messages such as {"role": "user", "text": "Hello"}.'),
+        ({"role": "user", "content": "Hi"}, "content: Unexpected keyword argument."),
+        ([{"role": "user", "content": "Hi"}], "0.content: Unexpected keyword argument."),
+        ([{"text": "Hi"}], "0.role: Field required."),
+    ],
+)
+async def test_what_is_no_message_is_refused_in_plain_words(input, told):
+    async with serving(desk()) as client:
+        refused = await post(client, "/runs", {"input": input}, status=[422])
+    assert refused["error"]["message"].endswith(told)

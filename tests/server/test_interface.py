@@ -1,0 +1,76 @@
+"""What clients rely on. After a release these may grow, but nothing in them may change."""
+
+from tests.server.support import echo, get, serving
+
+RUN = "/runs/{checkpoint_id}"
+ROUTES = {
+    "GET /targets": "200",
+    "POST /runs": "200 201 wait",
+    "GET /runs": "200 limit cursor status target conversation_id",
+    f"GET {RUN}": "200 wait",
+    f"GET {RUN}/events": "200 after last-event-id",
+    f"POST {RUN}/resume": "200 wait",
+    f"POST {RUN}/events/{{name}}": "202 wait",
+    f"POST {RUN}/cancel": "200 wait",
+    f"POST {RUN}/fork": "201",
+    f"GET {RUN}/steps": "200 offset limit",
+    f"GET {RUN}/step": "200 address",
+    f"GET {RUN}/nodes": "200",
+    "GET /interrupts": "200 limit cursor kind",
+    "GET /conversations/{conversation_id}/messages": "200",
+    "GET /sign-in": "200",
+    "POST /sign-in": "200",
+    "DELETE /sign-in": "200",
+    "GET /health": "200",
+    "POST /ag-ui/{target}": "200",
+    "POST /mcp": "200",
+}
+SUMMARY = "checkpoint_id target status conversation_id created_at updated_at wake_at"
+SHAPES = {
+    "Start": "input target checkpoint_id conversation_id if_paused session",
+    "Resume": "answers",
+    "Cancel": "when timeout",
+    "Fork": "at new_id",
+    "SignIn": "token",
+    "SignInState": "signed_in takes_token",
+    "Targets": "targets",
+    "Target": "name kind description input_schema output_schema graph",
+    "Outline": "name nodes edges",
+    "OutlineNode": "name kind step input_type output_type streams inner",
+    "OutlineEdge": "source target type pick answer back checked",
+    "RunPage": "runs next_cursor",
+    "RunSummary": SUMMARY,
+    "Run": f"{SUMMARY} input output stop_reason usage interrupts error",
+    "InterruptPage": "interrupts next_cursor",
+    "Interrupt": "id checkpoint_id target kind info address answer_schema wake_at",
+    "Conversation": "messages",
+    "StepPage": "steps total running",
+    "Step": "address kind status started_at finished_at duration_ms input output clipped usage "
+    "retries error actor",
+    "Nodes": "nodes",
+    "NodeTotals": "path kind status count total_ms max_ms retries usage",
+    "Usage": "input_tokens output_tokens cached_tokens reasoning_tokens",
+    "Refused": "error",
+    "Error": "type_name message",
+}
+STATUSES = "queued running interrupted completed cancelled failed crashed"
+
+
+def outline(operation):
+    statuses = sorted(operation["responses"].keys() - {"default"})
+    names = [each["name"] for each in operation.get("parameters", ()) if each["in"] != "path"]
+    return " ".join(statuses + names)
+
+
+async def test_the_routes_and_their_json():
+    async with serving(echo) as client:
+        description = await get(client, "/openapi.json")
+    routes = {
+        f"{method.upper()} {path}": outline(operation)
+        for path, operations in description["paths"].items()
+        for method, operation in operations.items()
+    }
+    assert routes == ROUTES
+    schemas = description["components"]["schemas"]
+    assert {name: " ".join(schemas[name]["properties"]) for name in SHAPES} == SHAPES
+    assert schemas["Run"]["properties"]["status"]["enum"] == STATUSES.split()
