@@ -7,6 +7,7 @@ from typing import Any
 
 from callbacks.support.steps import Ending, Observer, enclosing_agent, shows_input
 from callbacks.support.values import as_data, printable
+from graphflow.errors import DefinitionError
 from graphflow.models.chat_model import ModelRequest
 from graphflow.runtime.observers import StepInfo
 
@@ -23,6 +24,8 @@ class LoggingHandler(Observer):
         self, *, logger: logging.Logger | None = None, capture_content: bool = False
     ) -> None:
         super().__init__()
+        if logger is not None and not hasattr(logger, "isEnabledFor"):
+            raise DefinitionError(f"logger= takes a logging.getLogger(...), not {logger!r}.")
         self._logger = logger or logging.getLogger("graphflow.steps")
         self._content = capture_content
 

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Self, Unpack, cast
 from pydantic import SecretStr
 
 from adk.mcp.tools import Approvals, MCPTool, make_tools
+from graphflow.checks import positive_seconds
 from graphflow.errors import DefinitionError
 from graphflow.runtime.policy import Policies
-from graphflow.runtime.waits import Duration, seconds
+from graphflow.runtime.waits import Duration
 from graphflow.tools.tool import ToolOptions
 
 if TYPE_CHECKING:
@@ -47,10 +48,10 @@ class MCPClient:
                 'The first argument is a short name for the server, such as "files": '
                 "ASCII letters, digits, '_' or '-'. It starts the names of its tools."
             )
-        if connect_timeout is None or not seconds(connect_timeout) > 0:
-            raise DefinitionError("connect_timeout= must be above zero.")
         self.name = name
-        self._connection = Connection(name, transport, seconds(connect_timeout))
+        self._connection = Connection(
+            name, transport, positive_seconds(connect_timeout, "connect_timeout=")
+        )
 
     @classmethod
     def stdio(

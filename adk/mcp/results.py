@@ -1,7 +1,7 @@
 """A server's result as a message that any provider takes."""
 
 import json
-from base64 import b64decode, b64encode
+from base64 import b64decode
 from contextlib import suppress
 from typing import Any
 
@@ -69,8 +69,7 @@ def _file(data: str, declared_type: str) -> str | Attachment:
         if media_type.startswith("text/") or media_type == "application/json":
             return content.decode("utf-8-sig")
         if media_type in _READABLE and content:
-            url = f"data:{media_type};base64,{b64encode(content).decode()}"
-            return Attachment(url, media_type=media_type)
+            return Attachment.from_bytes(content, media_type=media_type)
     return _LEFT_OUT(media_type=media_type[:100])
 
 

@@ -1,20 +1,18 @@
 """Keeping a server's credentials out of what it says, for some servers echo them."""
 
-import json
 import re
-from collections.abc import Iterable
 from typing import Any
 
 from pydantic import SecretStr
 
 from graphflow.errors import DefinitionError
+from graphflow.redaction import redacted
 
 _CREDENTIAL_NAME = re.compile(
     r"(KEY|TOKEN|SECRET|PASS(WORD|WD|PHRASE)?|PWD|AUTH(ORIZATION)?|COOKIE|CREDENTIAL|_PAT|DSN)S?"
     r"(?![A-Z])"
 )
 _URL_PASSWORD = re.compile(r"://[^:/@\s]*:([^@\s]+)@")
-_TELLING_LENGTH = 8
 
 
 class Secrets:
@@ -43,11 +41,7 @@ class Secrets:
 
     def from_error(self, text: str) -> str:
         """An error's text without any of the values."""
-        text = _without(self._given, text)
-        for short in self._given:
-            if 3 <= len(short) < _TELLING_LENGTH:  # "test" must not garble "latest".
-                text = re.sub(rf"(?<!\w){re.escape(short)}(?!\w)", "***", text)
-        return text
+        return redacted(text, self._given)
 
     def from_data(self, data: Any) -> Any:
         """Text or JSON data without the credentials."""
@@ -55,12 +49,4 @@ class Secrets:
             return {self.from_data(key): self.from_data(item) for key, item in data.items()}
         if isinstance(data, list):
             return [self.from_data(item) for item in data]
-        return _without(self._credentials, data) if isinstance(data, str) else data
-
-
-def _without(secrets: Iterable[str], text: str) -> str:
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= _TELLING_LENGTH:
-            text = text.replace(secret, "***")
-            text = text.replace(json.dumps(secret)[1:-1], "***")
-    return text
+        return redacted(data, self._credentials, shortest=8) if isinstance(data, str) else data

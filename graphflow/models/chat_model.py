@@ -40,6 +40,11 @@ class ModelOptions:
     extra: Mapping[str, Any] | None = None
     """Further fields for the provider's request body."""
 
+    def __post_init__(self) -> None:
+        if self.stop is not None:  # A lone string is one sequence, not one for each letter.
+            stop = (self.stop,) if isinstance(self.stop, str) else tuple(self.stop)
+            object.__setattr__(self, "stop", stop)
+
     def __or__(self, other: "Self") -> "Self":
         """These options, overridden by those that `other` sets."""
         merged = {

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from graphflow.checks import check_counts, check_limits
 from graphflow.components.embedder import Embedder
-from graphflow.errors import DefinitionError, InvalidValueError
+from graphflow.errors import InvalidValueError
 from graphflow.providers.remote_model import WRONG_SHAPE, checked_name
-from graphflow.providers.transport.address import OPENAI
+from graphflow.providers.transport.address import OPENAI, Secret
 from graphflow.providers.transport.endpoint import DEFAULT_TIMEOUT, Endpoint
+from graphflow.runtime.waits import Duration
 
 # OpenAI takes 300,000 tokens in a request, and no token is shorter than a byte.
 _BATCH_BYTES = 300_000
@@ -22,11 +24,11 @@ class OpenAIEmbedder(Embedder):
         model: str,
         *,
         base_url: str | None = None,
-        api_key: str | None = None,
+        api_key: Secret | None = None,
         dimensions: int | None = None,
         batch_size: int = 256,
-        timeout: float | None = DEFAULT_TIMEOUT,
-        headers: Mapping[str, str] | None = None,
+        timeout: Duration | None = DEFAULT_TIMEOUT,
+        headers: Mapping[str, Secret] | None = None,
     ) -> None:
         """Set the embedder up, without connecting.
 
@@ -36,11 +38,11 @@ class OpenAIEmbedder(Embedder):
             api_key: The default is `OPENAI_API_KEY`. `""` sends no key.
             dimensions: The length of the vectors, for models that can shorten them.
             batch_size: The most texts to send in one request.
-            timeout: How many seconds the server may stay silent.
+            timeout: How long the server may stay silent.
             headers: Further HTTP headers.
         """
-        if batch_size < 1:
-            raise DefinitionError(f"batch_size must be at least 1, not {batch_size}.")
+        check_counts(batch_size=batch_size)
+        check_limits(dimensions=dimensions)
         self.name = checked_name(model)
         self._dimensions = dimensions
         self._batch_size = batch_size

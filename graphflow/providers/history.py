@@ -6,7 +6,7 @@ from hashlib import sha256
 from typing import Any
 
 from graphflow.messages.message import Message, ToolCall
-from graphflow.models.chat_model import ModelOptions, ToolDescription
+from graphflow.models.chat_model import ToolDescription
 from graphflow.providers.reply import Json
 from graphflow.providers.transport.endpoint import encode
 
@@ -55,12 +55,6 @@ def describe(tool: ToolDescription, schema_field: str) -> Json:
     schema = {"type": "object", "properties": {}, **tool.parameters}
     description = {"description": tool.description} if tool.description else {}
     return {"name": tool.name, **description, schema_field: schema}
-
-
-def stop_sequences(options: ModelOptions) -> list[str] | None:
-    """The `stop` option as a list. A lone string is one sequence, not one for each letter."""
-    stop = options.stop
-    return ([stop] if isinstance(stop, str) else list(stop)) if stop else None
 
 
 def in_order(message: Message, layout: Sequence[Json]) -> Iterator[tuple[Any, Json]]:

@@ -5,16 +5,23 @@ from collections.abc import AsyncGenerator, Mapping
 from hashlib import sha256
 from typing import ClassVar
 
-from graphflow.errors import DefinitionError
+from graphflow.errors import DefinitionError, InvalidValueError
 from graphflow.messages.concat import concat_messages
 from graphflow.messages.message import Message
-from graphflow.models.chat_model import NO_OPTIONS, ChatModel, ModelOptions, ModelRequest
+from graphflow.models.chat_model import (
+    NO_OPTIONS,
+    ChatModel,
+    ModelOptions,
+    ModelRequest,
+    checked_options,
+)
 from graphflow.models.errors import ModelError
 from graphflow.providers.reply import Json, ReplyReader, ReportedError
-from graphflow.providers.transport.address import Vendor
+from graphflow.providers.transport.address import Secret, Vendor
 from graphflow.providers.transport.endpoint import DEFAULT_TIMEOUT, Endpoint, Response
 from graphflow.providers.transport.failures import Complaint
 from graphflow.providers.transport.sse import EventParser
+from graphflow.runtime.waits import Duration
 
 WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError)
 
@@ -31,10 +38,10 @@ class RemoteModel(ChatModel):
         model: str,
         *,
         base_url: str | None = None,
-        api_key: str | None = None,
+        api_key: Secret | None = None,
         options: ModelOptions = NO_OPTIONS,
-        timeout: float | None = DEFAULT_TIMEOUT,
-        headers: Mapping[str, str] | None = None,
+        timeout: Duration | None = DEFAULT_TIMEOUT,
+        headers: Mapping[str, Secret] | None = None,
     ) -> None:
         """Set the model up, without connecting.
 
@@ -43,11 +50,11 @@ class RemoteModel(ChatModel):
             base_url: The server. The default is the vendor's `*_BASE_URL` variable, then its API.
             api_key: The default is the vendor's `*_API_KEY` variable. `""` sends no key.
             options: Settings for every call. A request's own options override them.
-            timeout: How many seconds the server may stay silent.
+            timeout: How long the server may stay silent.
             headers: Further HTTP headers.
         """
         self.name = checked_name(model)
-        self.options = options
+        self.options = checked_options(options)
         self._endpoint = Endpoint(
             self._vendor, base_url=base_url, api_key=api_key, headers=headers, timeout=timeout
         )
@@ -95,6 +102,11 @@ class RemoteModel(ChatModel):
         yield reader.last_chunk(self._maker)
 
     async def _post(self, request: ModelRequest, *, stream: bool) -> Response:
+        if not isinstance(request, ModelRequest) or isinstance(request.messages, str | Message):
+            raise InvalidValueError(
+                "A model is called with a list of Messages in a request: "
+                "ModelRequest([Message.user(text)])."
+            )
         options = self.options | request.options
         body = {"model": self.name, "stream": stream or None}
         body |= self._body(request, options, stream=stream)

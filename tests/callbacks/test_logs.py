@@ -5,7 +5,7 @@ import pytest
 
 from adk import Runner
 from callbacks import LoggingHandler
-from graphflow import Context
+from graphflow import Context, DefinitionError
 from tests.callbacks.support import looks_up, refunds
 
 
@@ -57,3 +57,8 @@ async def test_only_the_failure_of_a_run_is_an_error(caplog, capture):
     assert (step.levelname, run.levelname, run.error_type) == ("WARNING", "ERROR", "ValueError")
     assert "\n" not in step.getMessage()
     assert ("PRIVATE" in caplog.text + repr(vars(step)) + repr(vars(run))) == capture
+
+
+def test_a_name_is_no_logger():
+    with pytest.raises(DefinitionError, match="getLogger"):
+        LoggingHandler(logger="app")

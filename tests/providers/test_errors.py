@@ -8,14 +8,16 @@ import time
 import traceback
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import replace
+from datetime import timedelta
 from email.utils import formatdate
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import TypeAdapter
+from pydantic import SecretStr, TypeAdapter
 
-from graphflow.errors import DefinitionError
+from graphflow.errors import DefinitionError, InvalidValueError
 from graphflow.messages.message import Message, ToolCall
 from graphflow.models.chat_model import ModelRequest
 from graphflow.models.errors import (
@@ -199,12 +201,12 @@ async def test_an_echoed_key_is_hidden(api, server, reply, caplog):
     assert "***" in str(caught.value)
 
 
-async def test_a_missing_key_fails_before_any_request(api, ask, monkeypatch):
+async def test_a_missing_key_fails_before_any_request(api, ask, server, monkeypatch):
+    vendor = replace(MODELS[api]._vendor, default_url=server.url)
+    monkeypatch.setattr(MODELS[api], "_vendor", vendor)
     model = MODELS[api]("m")
-    # With no SDK to load, nothing could leave this machine even if the check failed.
-    monkeypatch.setitem(sys.modules, model.provider, None)
     raised = await failure(ask(model), AuthenticationError)
-    assert f"Set {model.provider.upper()}_API_KEY" in str(raised)
+    assert f"Set {model.provider.upper()}_API_KEY" in str(raised) and server.requests == []
 
 
 def paths_in(value):
@@ -268,6 +270,9 @@ async def test_a_login_a_query_and_headers_reach_the_server(api, server):
         {"api_key": "“secret”"},
         {"headers": {"X-Key": "secret\r\nHost: other"}},
         {"timeout": 0},
+        {"timeout": "60"},
+        {"headers": {"X-Team": None}},
+        {"options": {"temperature": 0}},
         {"model": None},
     ],
 )
@@ -289,4 +294,17 @@ async def test_what_json_cannot_hold_is_refused(model, server, message):
 def test_the_missing_extra_is_explained(monkeypatch):
     monkeypatch.setitem(sys.modules, "anthropic", None)
     with pytest.raises(DefinitionError, match=r'pip install "\.\[anthropic\]"'):
-        AnthropicModel("m")
+        AnthropicModel("m", base_url="http://127.0.0.1")
+
+
+async def test_a_secret_str_is_sent_and_its_echo_is_hidden(server):
+    server.play(error(401, f"{KEY} is wrong"))
+    model = connect("chat", server, api_key=SecretStr(KEY), timeout=timedelta(minutes=1))
+    assert "*** is wrong" in str(await failure(whole(model), AuthenticationError))
+    assert server.requests[0].headers["Authorization"] == f"Bearer {KEY}"
+
+
+@pytest.mark.parametrize("given", ["Hi", [Message.user("Hi")], ModelRequest("Hi")])
+async def test_what_is_no_request_is_named(server, ask, given):
+    with pytest.raises(InvalidValueError, match=r"ModelRequest\(\[Message.user"):
+        await ask(connect("chat", server), given)

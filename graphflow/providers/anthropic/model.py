@@ -9,11 +9,12 @@ from graphflow.messages.message import Attachment, Message, ToolCall
 from graphflow.models.chat_model import NO_OPTIONS, ModelOptions, ModelRequest
 from graphflow.providers import attachments
 from graphflow.providers.anthropic.reader import AnthropicReader
-from graphflow.providers.history import CallLabels, describe, in_order, stop_sequences
+from graphflow.providers.history import CallLabels, describe, in_order
 from graphflow.providers.remote_model import RemoteModel
 from graphflow.providers.reply import Json
-from graphflow.providers.transport.address import ANTHROPIC
+from graphflow.providers.transport.address import ANTHROPIC, Secret
 from graphflow.providers.transport.endpoint import DEFAULT_TIMEOUT
+from graphflow.runtime.waits import Duration
 
 _VALID_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _DEFAULT_MAX_TOKENS = 8192
@@ -38,10 +39,10 @@ class AnthropicModel(RemoteModel):
         model: str,
         *,
         base_url: str | None = None,
-        api_key: str | None = None,
+        api_key: Secret | None = None,
         options: ModelOptions = NO_OPTIONS,
-        timeout: float | None = DEFAULT_TIMEOUT,
-        headers: Mapping[str, str] | None = None,
+        timeout: Duration | None = DEFAULT_TIMEOUT,
+        headers: Mapping[str, Secret] | None = None,
     ) -> None:
         """Set the model up, without connecting.
 
@@ -51,7 +52,7 @@ class AnthropicModel(RemoteModel):
                 Anthropic's API.
             api_key: The default is `ANTHROPIC_API_KEY`. `""` sends no key.
             options: Settings for every call. A request's own options override them.
-            timeout: How many seconds the server may stay silent.
+            timeout: How long the server may stay silent.
             headers: Further HTTP headers.
         """
         if find_spec("anthropic") is None:
@@ -80,7 +81,7 @@ class AnthropicModel(RemoteModel):
             "tools": tools or None,
             "tool_choice": _tool_choice(options.tool_choice) if tools else None,
             "max_tokens": _DEFAULT_MAX_TOKENS if options.max_tokens is None else options.max_tokens,
-            "stop_sequences": stop_sequences(options),
+            "stop_sequences": options.stop or None,
         }
         if self._endpoint.address.headers.get("Anthropic-Version") == _LAST_VERSION_WITH_SAMPLING:
             return {**body, "temperature": options.temperature, "top_p": options.top_p}

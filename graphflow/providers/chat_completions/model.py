@@ -7,11 +7,12 @@ from graphflow.messages.message import Attachment, Message
 from graphflow.models.chat_model import NO_OPTIONS, ModelOptions, ModelRequest
 from graphflow.providers import attachments
 from graphflow.providers.chat_completions.reader import LONGEST_ID, ChatReader
-from graphflow.providers.history import CallLabels, arguments_text, describe, stop_sequences
+from graphflow.providers.history import CallLabels, arguments_text, describe
 from graphflow.providers.remote_model import RemoteModel
 from graphflow.providers.reply import Json
-from graphflow.providers.transport.address import OPENAI
+from graphflow.providers.transport.address import OPENAI, Secret
 from graphflow.providers.transport.endpoint import DEFAULT_TIMEOUT
+from graphflow.runtime.waits import Duration
 
 _VALID_ID = re.compile(rf".{{1,{LONGEST_ID}}}")
 
@@ -28,10 +29,10 @@ class OpenAIChatModel(RemoteModel):
         model: str,
         *,
         base_url: str | None = None,
-        api_key: str | None = None,
+        api_key: Secret | None = None,
         options: ModelOptions = NO_OPTIONS,
-        timeout: float | None = DEFAULT_TIMEOUT,
-        headers: Mapping[str, str] | None = None,
+        timeout: Duration | None = DEFAULT_TIMEOUT,
+        headers: Mapping[str, Secret] | None = None,
         reasoning_field: str | None = None,
         require_stream_end: bool = True,
     ) -> None:
@@ -42,7 +43,7 @@ class OpenAIChatModel(RemoteModel):
             base_url: The server. The default is `OPENAI_BASE_URL`, then OpenAI's API.
             api_key: The default is `OPENAI_API_KEY`. `""` sends no key.
             options: Settings for every call. A request's own options override them.
-            timeout: How many seconds the server may stay silent.
+            timeout: How long the server may stay silent.
             headers: Further HTTP headers.
             reasoning_field: The field in which to send all earlier reasoning, or `""` to send
                 none. By default a server gets back its own, under the name that it used.
@@ -74,7 +75,7 @@ class OpenAIChatModel(RemoteModel):
             "temperature": options.temperature,
             "top_p": options.top_p,
             "max_completion_tokens" if is_openai else "max_tokens": options.max_tokens,
-            "stop": stop_sequences(options),
+            "stop": options.stop or None,
             "seed": options.seed,
             "stream_options": {"include_usage": True} if stream else None,
         }

@@ -1,7 +1,6 @@
 """Where a server is and how to sign in to it, with the secrets kept apart."""
 
 import os
-import re
 from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,7 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
+from pydantic import SecretStr
+
 from graphflow.errors import DefinitionError
+from graphflow.redaction import redacted
+
+Secret = str | SecretStr
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,13 +45,17 @@ class Address:
     """A server's URL, which is safe to show, and the credentials, which are not."""
 
     def __init__(
-        self, vendor: Vendor, base_url: str | None, api_key: str | None, headers: Mapping[str, str]
+        self,
+        vendor: Vendor,
+        base_url: str | None,
+        api_key: Secret | None,
+        headers: Mapping[str, Secret],
     ) -> None:
         if base_url is None:
             base_url = os.environ.get(vendor.url_variable, "").strip() or vendor.default_url
         if api_key is None:
             api_key = os.environ.get(vendor.key_variable, "")
-        parts = _split(base_url.strip(), vendor)
+        parts = _split(str(base_url).strip(), vendor)
         self.host = parts.hostname or ""
         self.url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
         self.query = dict(parse_qsl(parts.query, keep_blank_values=True))
@@ -70,12 +78,7 @@ class Address:
 
     def redact(self, text: str) -> str:
         """The text without our credentials, which some servers echo."""
-        for secret in sorted(self._secrets, key=len, reverse=True):
-            if len(secret) >= 8:
-                text = text.replace(secret, "***")
-            elif len(secret) >= 3:  # A stand-in key like "test" must not garble other words.
-                text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
-        return text
+        return redacted(text, self._secrets)
 
     def redact_chain(self, error: BaseException | None) -> None:
         """Clean an SDK's error and its causes in place, as tracebacks print them all."""
@@ -110,7 +113,10 @@ def _split(url: str, vendor: Vendor) -> SplitResult:
     )
 
 
-def _header_value(value: str, what: str) -> str:
+def _header_value(given: Secret, what: str) -> str:
+    value = given.get_secret_value() if isinstance(given, SecretStr) else given
+    if not isinstance(value, str):
+        raise DefinitionError(f"{what} must be text, not {type(value).__name__}. Is it set?")
     value = value.strip()
     if not (value.isascii() and value.isprintable()):
         raise DefinitionError(f"{what} must be one line of ASCII text. Copy it again.")

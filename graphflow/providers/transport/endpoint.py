@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import anyio
 from pydantic_core import from_json, to_json
 
-from graphflow.errors import DefinitionError
+from graphflow.checks import positive_seconds
 from graphflow.models.errors import (
     AuthenticationError,
     BadRequestError,
@@ -17,9 +17,10 @@ from graphflow.models.errors import (
     ModelError,
     ModelTimeoutError,
 )
-from graphflow.providers.transport.address import Address, Vendor
+from graphflow.providers.transport.address import Address, Secret, Vendor
 from graphflow.providers.transport.connections import current_pool
 from graphflow.providers.transport.failures import Complaint, retry_after
+from graphflow.runtime.waits import Duration
 
 if TYPE_CHECKING:
     import httpx2
@@ -38,15 +39,13 @@ class Endpoint:
         vendor: Vendor,
         *,
         base_url: str | None,
-        api_key: str | None,
-        headers: Mapping[str, str] | None,
-        timeout: float | None,
+        api_key: Secret | None,
+        headers: Mapping[str, Secret] | None,
+        timeout: Duration | None,
     ) -> None:
-        if timeout is not None and not timeout > 0:
-            raise DefinitionError(f"timeout must be positive seconds or None, not {timeout!r}.")
         self.address = Address(vendor, base_url, api_key, headers or {})
         self._vendor = vendor
-        self._timeout = timeout
+        self._timeout = None if timeout is None else positive_seconds(timeout, "timeout=")
 
     async def post(self, path: str, body: Mapping[str, Any]) -> "Response":
         """Send the fields of `body` that are not None. Use the result with `async with`.
@@ -106,7 +105,8 @@ class Endpoint:
         if kind is AuthenticationError:
             text += f" (check {self._vendor.key_variable} or api_key=)"
         elif status and (status < 400 or status in (404, 405)):
-            text += f" (check the model's name, and {self._url_setting})"
+            like = self._vendor.default_url
+            text += f" (check the model's name, and {self._url_setting}, which is like {like})"
         return kind(text, status=status, retry_after=retry_after(headers))
 
     def unreadable(self, payload: object) -> ModelError:
