@@ -1,10 +1,11 @@
 """A run for each stock handler, which logs all that its models and tools are given.
 
-`python -m tests.middleware.scenarios FOLDER` takes each of them, paused in each of the places, on
-to its next pause, and prints the stories of those that have ended.
+`python -m tests.middleware.scenarios FOLDER` takes each of them, paused in each of the places, to
+its end, with a new process for each pause. It prints how many processes that took.
 """
 
 import json
+import multiprocessing
 import sys
 from dataclasses import astuple
 from pathlib import Path
@@ -16,6 +17,7 @@ from graphflow import ToolError, Usage, tool
 from graphflow.models import OverloadedError
 from graphflow.testing import ScriptedModel, tool_call
 from middleware import (
+    AgentsMd,
     Budget,
     ErrorEscalation,
     Failover,
@@ -24,6 +26,7 @@ from middleware import (
     LoopGuard,
     Prefetch,
     Retry,
+    Skills,
     Summarization,
     ToolResultCache,
     ToolResultReduction,
@@ -33,6 +36,7 @@ from tests.middleware.support import say
 
 PLACES = ("before_model", "wrap_model", "after_model", "wrap_tool")
 PAUSE = "pause"
+LOADS = {"?": ("tool_search", {"query": "select:read"}), "$": ("skill", {"name": "tea"})}
 
 
 class Pause(Handler):
@@ -78,15 +82,14 @@ class World:
         return earlier.count(who)
 
     def model(self, name, script):
-        """In the script, ! is a failure, . an answer, ? a search, and a letter a key to read."""
+        """In the script, ! is a failure, . an answer, and a letter a key to read. See LOADS."""
 
         def reply(request):
             seen = [(each.role, each.text) for each in request.messages]
             step = script[self.note(name, seen, [each.name for each in request.tools])]
             if step == "!":
                 return OverloadedError("busy")
-            call = tool_call("read", {"key": step})
-            call = tool_call("tool_search", {"query": "select:read"}) if step == "?" else call
+            call = tool_call(*LOADS.get(step, ("read", {"key": step})))
             usage = Usage(100 * len(seen), 10)
             return say(f"{name} says", *[call] * (step != "."), usage=usage)
 
@@ -105,6 +108,15 @@ class World:
 
 def reduction(world):
     return ToolResultReduction(max_chars=300, clear_above_tokens=450, offload=world.folder)
+
+
+def instructions(world):
+    """Once the run has begun, the files say something else."""
+    version = "later" if world.path.read_text() else "first"
+    (skills := world.folder / "tea").mkdir(exist_ok=True)
+    (skills / "SKILL.md").write_text(f"---\ndescription: The {version} tea.\n---\nWarm the pot.")
+    (world.folder / "AGENTS.md").write_text(f"The {version} rules.")
+    return [Skills(skills), AgentsMd(world.folder)]
 
 
 def everything(world):
@@ -145,15 +157,16 @@ SCENARIOS = {
     ),
     "cache": ("aba.", lambda w: [ToolResultCache("read")], '"reads": 2'),
     "tool search": ("?ab.", lambda w: [ToolSearch([w.read])], '"reads": 2'),
+    "instructions": ("$.", instructions, "Warm the pot."),
     "everything": ("a!!", everything, "writer says"),
 }
 
 
 async def advance(folder, store, name, place):
-    """Go on to the next pause of `Pause`. Return the whole story, if the run has ended."""
+    """Go on to the next pause of `Pause`. Write the whole story down, if the run has ended."""
     world, (script, handlers, _) = World(folder / name / str(place)), SCENARIOS[name]
     if (ended := world.folder / "story").exists():
-        return json.loads(ended.read_text())
+        return
     agent = ChatModelAgent(
         model=world.model("model", script),
         tools=[] if name == "tool search" else [tool(world.read, inline=True)],
@@ -168,7 +181,7 @@ async def advance(folder, store, name, place):
         world.note("person", result.interrupts[0].info)
         result = await runner.resume(id, {result.interrupts[0].id: "advice"})
     if result.interrupts:
-        return None
+        return
     await runner.check(id, rerun=True)
     log = [json.loads(line) for line in world.path.read_text().splitlines()]
     story = {
@@ -178,17 +191,35 @@ async def advance(folder, store, name, place):
         "messages": [each.text for each in result.messages],
     }
     ended.write_text(json.dumps(story))
-    return story
 
 
-async def main(folder):
-    store = SQLiteStore(folder / "runs.db")
-    stories = {
-        name: {place: await advance(folder, store, name, place) for place in PLACES}
-        for name in SCENARIOS
+def stories_in(folder):
+    return {
+        (each.parts[-3], each.parts[-2]): json.loads(each.read_text())
+        for each in folder.glob("*/*/story")
     }
-    print(json.dumps(stories))
+
+
+async def advance_all(folder):
+    store = SQLiteStore(folder / "runs.db")
+    for name in SCENARIOS:
+        for place in PLACES:
+            await advance(folder, store, name, place)
+
+
+def main(folder):
+    processes = 0
+    while len(stories_in(folder)) < len(SCENARIOS) * len(PLACES) and processes < 20:
+        # This process takes no step itself, so a fork has the imports and nothing of any run.
+        child = multiprocessing.get_context("fork").Process(
+            target=anyio.run, args=(advance_all, folder)
+        )
+        child.start()
+        child.join()
+        assert child.exitcode == 0
+        processes += 1
+    print(processes)
 
 
 if __name__ == "__main__":
-    anyio.run(main, Path(sys.argv[1]))
+    main(Path(sys.argv[1]))

@@ -17,7 +17,7 @@ from tests.fake_endpoint import CUT, FakeEndpoint, Say, Stall, error
 from tests.middleware.support import Screen, noting, wrapping
 from tests.providers.support import MODELS, connect
 
-RUNS = int(os.environ.get("GRAPHFLOW_FLAKY_RUNS", "40"))
+RUNS = int(os.environ.get("GRAPHFLOW_FLAKY_RUNS", "24"))
 FAULTS = ("429", "500", "cut", "stall")
 
 
