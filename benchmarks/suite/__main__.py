@@ -64,11 +64,14 @@ def plan(args):
 
 
 def compare(chosen, url, args):
-    results, loads, began = {}, [], time.monotonic()
-    for workload, names in chosen.items():
-        print(f"{time.monotonic() - began:5.0f} s  {workload}", file=sys.stderr)
-        row = measure(workload, names, url, rounds=args.rounds, budget=args.budget)
-        results[str(workload)] = row
+    results, loads, began = {str(workload): {} for workload in chosen}, [], time.monotonic()
+    for family in dict.fromkeys(workload.family for workload in chosen):
+        print(f"{time.monotonic() - began:5.0f} s  {family}", file=sys.stderr)
+        related = [workload for workload in chosen if workload.family == family]
+        cells = [(name, each) for name in CONTENDERS for each in related if name in chosen[each]]
+        measured = measure(cells, url, rounds=args.rounds, budget=args.budget)
+        for (name, workload), figures in measured.items():
+            results[str(workload)][name] = figures
         loads.append(os.getloadavg()[0])
     print(markdown(results))
     if args.json:

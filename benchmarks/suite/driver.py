@@ -83,19 +83,19 @@ def sampling(name, workload, url, *worker_arguments):
         yield sample
 
 
-def measure(workload, names, url, *, rounds, budget):
-    """Each contender's figures, or None if it failed."""
-    samples = {name: [] for name in names}
+def measure(cells, url, *, rounds, budget):
+    """The figures of each (contender, workload), or None if it failed."""
+    samples = {cell: [] for cell in cells}
     with ExitStack() as stack:
-        takers = {name: stack.enter_context(sampling(name, workload, url)) for name in names}
+        takers = {cell: stack.enter_context(sampling(*cell, url)) for cell in cells}
         for _ in range(rounds):
-            for name, taken in samples.items():
+            for cell, taken in samples.items():
                 if taken is not None and sum(sample["cpu"] for sample in taken) <= budget:
                     try:
-                        taken.append(takers[name]())
+                        taken.append(takers[cell]())
                     except ContenderError:
-                        samples[name] = None
-    return {name: taken and _summary(taken) for name, taken in samples.items()}
+                        samples[cell] = None
+    return {cell: taken and _summary(taken) for cell, taken in samples.items()}
 
 
 def _summary(samples):

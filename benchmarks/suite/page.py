@@ -16,7 +16,7 @@ BEGIN, END = "<!-- begin: written by make bench -->", "<!-- end: written by make
 
 
 def conditions(loads):
-    """A paragraph on the machine and the versions. `loads` has a load average for each workload."""
+    """A paragraph on the machine and the versions. `loads` are load averages from the run."""
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     packages = sorted({each.package for each in CONTENDERS.values() if each.package})
     return (

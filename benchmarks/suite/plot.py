@@ -28,7 +28,7 @@ STYLE = {"svg.fonttype": "none", "svg.hashsalt": "graphflow", "font.size": 9}
 def draw(results, path):
     leads = {(str(lead.workload), lead.figure): lead for lead in LEADS}
     with rc_context(STYLE):
-        figure = Figure(figsize=(9, 9), layout="constrained")
+        figure = Figure(figsize=(9.5, 9), layout="constrained")
         figure.suptitle("Shorter is better. Each panel has its own linear scale.")
         for axes, panel in zip(figure.subplots(len(PANELS) // 2, 2).flat, PANELS, strict=True):
             _panel(axes, leads[panel], results)
@@ -40,7 +40,7 @@ def _panel(axes, lead, results):
     titles = [CONTENDERS[name].title for name in found]
     bars = axes.barh(titles, found.values(), color=[OURS if n == US else THEIRS for n in found])
     axes.bar_label(bars, [amount(value, lead.figure) for value in found.values()], padding=3)
-    axes.set_title(label(lead.workload, lead.figure), loc="left", size=9, weight="bold")
-    axes.set(xticks=[], xlim=(0, 1.25 * max(found.values())))
+    axes.set_title(label(lead.workload, lead.figure), loc="left", x=-0.3, size=9, weight="bold")
+    axes.set(xticks=[], xlim=(0, 1.3 * max(found.values())))
     axes.tick_params(length=0)
     axes.spines[["top", "right", "bottom"]].set_visible(False)

@@ -11,6 +11,8 @@ class Kind:
     """What the size counts, if figures are given for each one of those."""
     layer: str = "agents"
     """Whose job this is. Its targets are set against the peers of that layer."""
+    beside: str = ""
+    """Another kind that it is compared with, and so is sampled in turn with."""
 
 
 KINDS = {
@@ -26,9 +28,9 @@ KINDS = {
     "start": Kind("import and first run over HTTP"),
     "http": Kind("{:,} turns over HTTP", "turn"),
     "http_stream": Kind("stream of {:,} chunks over HTTP", "chunk"),
-    "handlers": Kind("{:,} turns with handlers", "turn"),
-    "traced": Kind("{:,} traced turns", "turn"),
-    "traced_stream": Kind("traced stream of {:,} chunks", "chunk"),
+    "handlers": Kind("{:,} turns with handlers", "turn", beside="agent"),
+    "traced": Kind("{:,} traced turns", "turn", beside="agent"),
+    "traced_stream": Kind("traced stream of {:,} chunks", "chunk", beside="stream"),
     "soak": Kind("{:,} finished runs on SQLite", "run"),
 }
 
@@ -45,6 +47,10 @@ class Workload:
 
     def __str__(self):
         return f"{self.kind}:{self.size}"
+
+    @property
+    def family(self):
+        return KINDS[self.kind].beside or self.kind
 
     @property
     def title(self):
