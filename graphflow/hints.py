@@ -1,9 +1,7 @@
-"""What errors about names and numbers have in common."""
+"""What errors about names have in common."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
-
-from graphflow.errors import DefinitionError
 
 
 def closest(name: object, known: Iterable[object]) -> str | None:
@@ -31,9 +29,3 @@ def listed(names: Iterable[object]) -> str:
     if len(shown) > 9:
         shown[8:] = [f"{len(shown) - 8} more"]
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]])) or "none"
-
-
-def check_count(option: str, count: object, *, optional: bool = True) -> None:
-    """Refuse a limit that would let nothing through. An `optional` one may be None."""
-    if not (isinstance(count, int) and count >= 1) and not (optional and count is None):
-        raise DefinitionError(f"{option}= must be at least 1, and a whole number, not {count!r}.")

@@ -7,7 +7,7 @@ from typing import Any
 
 from adk.runner.options import RunOptions, StartOptions, aimed_in
 from graphflow.errors import CheckpointMismatchError, DefinitionError, UnstorableValueError
-from graphflow.messages.history import History
+from graphflow.messages.history import History, as_messages
 from graphflow.runtime.cells import SESSION
 from graphflow.runtime.functions import as_work
 from graphflow.runtime.records import FORMAT, Record, encode
@@ -41,6 +41,8 @@ class Target:
 
     def first_records(self, value: Any, options: StartOptions, at: int) -> list[bytes]:
         """The records that a new run is stored with."""
+        if self.work.kind == "agent":
+            as_messages(value)  # It says better than the codec what an agent takes.
         start = {
             "type": "start",
             "format": FORMAT,

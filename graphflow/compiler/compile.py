@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from graphflow.checks import check_counts
 from graphflow.compiler.blueprint import Blueprint, Settings
 from graphflow.compiler.demand import Demands
 from graphflow.compiler.dicts import has_typed_dict
@@ -18,7 +19,6 @@ from graphflow.compiler.shape.wiring import END, START
 from graphflow.compiler.state import check_state, state_type_of
 from graphflow.compiler.structure import Structure
 from graphflow.errors import DefinitionError
-from graphflow.hints import check_count
 from graphflow.runtime.address import escape
 from graphflow.scheduler.graph_work import MAX_NESTING, GraphWork
 from graphflow.scheduler.plan import Branch, Edge, Node, Plan
@@ -32,7 +32,7 @@ def compile_blueprint(blueprint: Blueprint, settings: Settings) -> GraphWork:
     """Check a blueprint, and lower it to a plan. Raises CompileError."""
     if not isinstance(blueprint.name, str) or not blueprint.name:
         raise DefinitionError(f"name= takes some text, not {blueprint.name!r}.")
-    check_count("max_steps", settings.max_steps, optional=False)
+    check_counts(max_steps=settings.max_steps)
     report = Report(strict=settings.strict)
     structure = Structure(blueprint, settings, report)
     parts = [prepare(vertex.spec, report) for vertex in structure.vertices]

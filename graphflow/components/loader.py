@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
+from graphflow.checks import check_counts
 from graphflow.components.document import Document
 from graphflow.errors import DefinitionError, GraphflowError
-from graphflow.hints import check_count
 
 
 class LoadError(GraphflowError):
@@ -36,7 +36,7 @@ class FileLoader:
         """
         if isinstance(extensions, str):
             raise DefinitionError(f"extensions= takes a list, such as [{extensions!r}].")
-        check_count("max_bytes", max_bytes, optional=False)
+        check_counts(max_bytes=max_bytes)
         try:
             "".encode(encoding)
         except LookupError:

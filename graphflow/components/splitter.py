@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from graphflow.checks import check_counts
 from graphflow.components.document import Document, as_chunks, as_documents
 from graphflow.errors import DefinitionError
-from graphflow.hints import check_count
 
 # Places to cut, the best first. A cut comes where a match ends.
 _BOUNDARIES = tuple(
@@ -33,7 +33,7 @@ class TextSplitter:
             size: The most that a chunk holds.
             overlap: The most that a chunk repeats of the one before. The default is `size // 10`.
         """
-        check_count("size", size, optional=False)
+        check_counts(size=size)
         overlap = size // 10 if overlap is None else overlap
         if not 0 <= overlap * 2 < size:
             raise DefinitionError(

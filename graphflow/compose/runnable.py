@@ -5,9 +5,9 @@ from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
+from graphflow.checks import check_limits
 from graphflow.compose.bare import Feed, Streaming, execute
 from graphflow.errors import DefinitionError
-from graphflow.hints import check_count
 from graphflow.runtime.observers import CallbackHandler
 from graphflow.runtime.root import Aimed, root_step
 from graphflow.runtime.run import Run
@@ -95,7 +95,7 @@ class Runnable(Component[In_contra, Out_co]):
 
         A failure stops the rest, unless `return_exceptions` puts it in its output's place.
         """
-        check_count("concurrency", concurrency)
+        check_limits(concurrency=concurrency)
         if isinstance(values, str | bytes | Mapping):
             raise DefinitionError("batch() takes a list of inputs. For one, call invoke().")
 

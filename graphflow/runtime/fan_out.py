@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from graphflow.checks import check_limits
 from graphflow.errors import InvalidValueError
-from graphflow.hints import check_count
 from graphflow.runtime.past import Past
 from graphflow.runtime.replay import expect_no_more
 from graphflow.runtime.step import Step
@@ -36,7 +36,7 @@ class Gather(Work[Sequence[Job], list[Any]]):
     container = True
 
     def __init__(self, concurrency: int | None = None) -> None:
-        check_count("concurrency", concurrency)
+        check_limits(concurrency=concurrency)
         self._concurrency = concurrency
 
     async def perform(self, step: Step, jobs: Sequence[Job], /) -> list[Any]:

@@ -60,6 +60,10 @@ class Tool(Component[Mapping[str, Any], Any]):
             )
         self.return_directly = options.pop("return_directly", False)
         approval = options.pop("approval", False)
+        if not (isinstance(approval, bool) or callable(approval)):
+            raise DefinitionError(
+                f"approval= of {self.name!r} is True, False or a function of the arguments."
+            )
         approval_timeout = options.pop("approval_timeout", None)
         if approval_timeout is not None:
             checked_seconds(approval_timeout, f"approval_timeout= of {self.name!r}")

@@ -4,7 +4,7 @@ import pytest
 from pydantic import BaseModel, field_validator
 
 from adk import ApprovalRequest, ChatModelAgent, Edit, Handler, InvalidAnswerError, Reject, Runner
-from graphflow import tool
+from graphflow import DefinitionError, tool
 from graphflow.testing import ScriptedModel, tool_call
 from tests.agents.support import gated, in_order, lookup, only
 
@@ -158,3 +158,8 @@ async def test_a_wrapper_that_tries_again_needs_no_second_approval():
     pause = only(await runner.run("go", checkpoint_id="r"))
     assert (await runner.resume("r", {pause.id: True})).messages[2].text == "paid"
     assert keys == [keys[0]] * 2
+
+
+def test_an_approval_that_is_neither_a_truth_value_nor_a_function_is_refused():
+    with pytest.raises(DefinitionError, match="True, False or a function"):
+        gated([], approval="no")

@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 
 import anyio.to_thread
 
+from graphflow.checks import check_counts
 from graphflow.components.document import Document, as_documents
 from graphflow.components.embedder import Embedder
 from graphflow.components.retrieval.index_file import IndexFile, Row
 from graphflow.components.search.text_index import TextIndex
 from graphflow.errors import InvalidValueError
-from graphflow.hints import check_count
 from graphflow.values.codec import codec_for
 
 T = TypeVar("T")
@@ -77,7 +77,7 @@ class DocumentIndex:
         """
         if not isinstance(query, str):
             raise InvalidValueError(f"A query is text, not a {type(query).__name__}.")
-        check_count("top_k", top_k, optional=False)
+        check_counts(top_k=top_k)
         (vector,) = await self._texts.embed([query])
 
         def rank() -> list[Document]:

@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from graphflow.checks import check_counts, check_limits
 from graphflow.components.document import Document
 from graphflow.components.parser import without_thoughts
 from graphflow.components.retrieval.flow import Flow, fused
 from graphflow.components.retrieval.protocols import Inner
 from graphflow.errors import InvalidValueError
-from graphflow.hints import check_count
 from graphflow.messages.message import Message
 from graphflow.models.chat_model import ChatModel
 from graphflow.runtime.step import Step
@@ -45,8 +45,8 @@ class MultiQueryRetriever(Flow[str, list[Document]]):
             top_k: The most documents to return. The default is all.
         """
         super().__init__("multi_query", str, list[Document])
-        check_count("max_queries", max_queries, optional=False)
-        check_count("top_k", top_k)
+        check_counts(max_queries=max_queries)
+        check_limits(top_k=top_k)
         self._add("rewrite", rewrite, str, _Rewrites)
         self._add_retriever("retrieve", retriever)
         self._needs_prompt = isinstance(rewrite, ChatModel)

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from graphflow.checks import check_limits
 from graphflow.components.document import PARENT_ID, Document, as_chunks, as_documents
 from graphflow.components.retrieval.flow import Flow
 from graphflow.components.retrieval.protocols import Inner
-from graphflow.hints import check_count
 from graphflow.runtime.step import Step
 
 
@@ -62,7 +62,7 @@ class ParentRetriever(Flow[str, list[Document]]):
             top_k: The most documents to return. The default is all.
         """
         super().__init__("parent_retriever", str, list[Document])
-        check_count("top_k", top_k)
+        check_limits(top_k=top_k)
         self._add_retriever("retrieve", retriever)
         self._add("parents", parents, list[str], Sequence[Document])
         self._top_k = top_k

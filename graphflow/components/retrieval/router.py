@@ -3,11 +3,11 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, get_args, get_origin
 
+from graphflow.checks import check_limits
 from graphflow.components.document import Document
 from graphflow.components.retrieval.flow import Flow, fused
 from graphflow.components.retrieval.protocols import Inner
 from graphflow.errors import DefinitionError, InvalidValueError
-from graphflow.hints import check_count
 from graphflow.runtime.step import Step
 from graphflow.typecheck import arguments_as, members
 
@@ -38,7 +38,7 @@ class RouterRetriever(Flow[str, list[Document]]):
             raise DefinitionError(
                 f"A RouterRetriever takes a dict of retrievers by name, and none named {_ROUTE!r}."
             )
-        check_count("top_k", top_k)
+        check_limits(top_k=top_k)
         for name, retriever in retrievers.items():
             self._add_retriever(name, retriever)
         self._weights, self._top_k = dict.fromkeys(retrievers, 1.0), top_k
