@@ -47,7 +47,7 @@ def bare() -> FastAPI:
     async def events():
         for number in range(EVENTS):
             event = {"kind": "custom", "seq": number, "address": "talk", "value": number}
-            yield {"checkpoint_id": str(number), "data": json.dumps(event, separators=(",", ":"))}
+            yield {"id": str(number), "data": json.dumps(event, separators=(",", ":"))}
             await anyio.lowlevel.checkpoint()
 
     async def start() -> dict[str, str]:
@@ -85,6 +85,10 @@ async def best(job: Callable[[], Awaitable[object]]) -> float:
     return min(times)
 
 
+async def fetch(http: httpx2.AsyncClient, path: Callable[[], str]) -> None:
+    (await http.get(path())).raise_for_status()
+
+
 async def main(store: SQLiteStore) -> None:
     async with anyio.create_task_group() as group:
         urls: list[str] = []
@@ -103,10 +107,17 @@ async def main(store: SQLiteStore) -> None:
         async with httpx2.AsyncClient(base_url=urls[0], trust_env=False, timeout=600) as http:
             await http.post("/runs?wait=300", json={"target": "long", "checkpoint_id": "long"})
             floor = await best(partial(Runner(long, store=store).history, "long"))
-            for path in ("/runs/long", "/runs/long/steps", "/runs/long/nodes"):
-                (await http.get(path)).raise_for_status()
-                took = await best(partial(http.get, path))
-                print(f"{path}: {took * 1000:.0f} ms, {took / floor:.1f}x history()")
+            copies = [f"copy-{number}" for number in range(3)]
+            for id in copies:
+                await Runner(long, store=store).fork("long", id)
+            paths = {
+                "the first page": lambda: f"/runs/{copies.pop()}/steps",
+                "a later page": lambda: "/runs/long/steps?offset=200",
+                "node totals": lambda: "/runs/long/nodes",
+            }
+            for name, path in paths.items():
+                took = await best(partial(fetch, http, path))
+                print(f"{name}: {took * 1000:.0f} ms, {took / floor:.2f}x history()")
         group.cancel_scope.cancel()
 
 

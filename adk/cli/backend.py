@@ -14,6 +14,7 @@ from adk.cli.values import duration
 from adk.runner.archive import Archive
 from adk.runner.runner import Runner
 from adk.stores import PostgresStore, SQLiteStore, Store
+from graphflow.errors import DefinitionError
 
 VARIABLE = "GRAPHFLOW_STORE"
 DEFAULT_STORE = "runs.db"
@@ -73,6 +74,8 @@ async def open_backend(args: Namespace, *, must_exist: bool = False) -> AsyncIte
 @asynccontextmanager
 async def open_runner(args: Namespace, *, must_exist: bool = False) -> AsyncIterator[Runner[Any]]:
     """The Runner of `args.target`."""
+    if args.temporal is not None and args.deps is not None:
+        raise CommandError("With --temporal the run is a worker's, so give --deps to the worker.")
     target = load_target(args.target)
     async with open_backend(args, must_exist=must_exist) as backend:
         yield backend.runner(target, store=backend.store)
@@ -105,7 +108,10 @@ def _on_temporal(args: Namespace, store: Store) -> Backend:
 
 def _store(place: str) -> Store:
     if place.startswith(("postgresql://", "postgres://")):
-        return PostgresStore(place)
+        try:
+            return PostgresStore(place)
+        except DefinitionError as error:  # Such as a missing extra.
+            raise CommandError(str(error)) from None
     if "://" in place or "password=" in place or place in ("", ":memory:"):
         raise CommandError("A store is a SQLite file, a postgresql:// URL, or module:attribute.")
     if ":" not in place or not place.rpartition(":")[2].isidentifier():

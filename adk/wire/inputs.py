@@ -30,12 +30,10 @@ class Inputs:
             return self._validated(self._adapter, json)
         except ValidationError as error:
             reason = next(self._reasons(error, json), None)
-        wanted = describe(self.declared)
+        wanted = f"JSON for {describe(self.declared)}"
         if self.takes_text and self._takes_messages:
             wanted = 'text, or messages such as {"role": "user", "text": "Hello"}'
-        raise InvalidValueError(
-            f"The input must be JSON for {wanted}." + f" {reason}." * bool(reason)
-        )
+        raise InvalidValueError(f"The input must be {wanted}.{f' {reason}.' if reason else ''}")
 
     def _validated(self, adapter: TypeAdapter[Any], json: str | bytes) -> Any:
         # Other APIs call a message's text "content", which would be dropped without a word.

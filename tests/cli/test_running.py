@@ -52,6 +52,7 @@ def test_text_stays_text_unless_it_is_said_to_be_json(graphflow):
         (["app:agent", "refund", "5"], "Put the input in quotes"),
         (["app:agent", "--json-input", '{"role": "user", "content": "hi"}'], "content: Unexp"),
         (["app", "hi"], "as in app:agent"),
+        (["app:agent", "hi", "--temporal", "", "--deps", "app:connect"], "--deps to the worker"),
         (["app:agent", "hi", "--pool", "gpu"], "need --temporal"),
         (["app:agent", "hi", "--file", "x"], "not both"),
         (["app:agent", "--file", "x"], "Cannot read x: No such file"),

@@ -1,7 +1,10 @@
+from pathlib import Path
+
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.targets import LONG_ID
+from adk.server import Server
+from tests.console.targets import LONG_ID, support
 
 pytestmark = pytest.mark.services
 
@@ -76,6 +79,16 @@ def test_forms_come_from_the_answers_schema(console):
     expect(console.status).to_have_text("completed")
     plan = {"carrier": "courier", "boxes": 2, "to": {"city": "Oslo"}, "tags": ["fragile"]}
     assert output_of(console) == [plan | {"express": False, "note": None}, False, 1.5]
+
+
+def test_the_manuals_chat_page_works(open_console, world):
+    manual = (Path(__file__).parents[2] / "docs/serving.md").read_text(encoding="utf-8")
+    script = manual.partition("```js")[2].partition("```")[0].replace("/agents", "")
+    page = open_console(Server(support, drain=0).serve).page
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.evaluate(f"async () => {{ {script} }}")
+    expect(page.locator("body")).to_contain_text("Refunded 900. Refund A1")
+    assert len(world.refunds) == 1
 
 
 def test_an_unknown_outcome_is_settled(console, inbox):

@@ -136,6 +136,7 @@ def test_a_node_that_falls_back_has_not_failed(console, world):
     expect(console.step("fell back")).to_have_attribute("data-status", "completed")
     console.step("fell back").click()
     expect(console.panel("Step")).to_contain_text("Fell back afterConnectionError: No route")
+    expect(console.panel("Where the time went").get_by_role("button")).to_have_count(2)
 
 
 def test_a_queued_run_says_what_it_waits_for_and_can_be_cancelled(open_console, world):

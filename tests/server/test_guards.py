@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from adk import MemoryStore, StoreError
 from adk.server import Server
+from adk.temporal import TemporalError
 from graphflow.errors import DefinitionError
 from tests.server.support import echo, gated, get, post, refusal, serving
 
@@ -148,7 +149,9 @@ async def test_runs_past_the_limit_are_refused_until_there_is_room():
         await post(client, "/runs", {"input": 1, "checkpoint_id": refused[0]}, status=[201])
 
 
-@pytest.mark.parametrize(("error", "status"), [(StoreError, 503), (KeyError, 500)])
+@pytest.mark.parametrize(
+    ("error", "status"), [(StoreError, 503), (TemporalError, 503), (KeyError, 500)]
+)
 async def test_the_servers_own_faults_are_logged_and_not_told(error, status, caplog):
     class Broken(MemoryStore):
         async def info(self, checkpoint_id):

@@ -4,17 +4,16 @@ from functools import partial
 import pytest
 
 from adk.stores import PostgresStore
+from adk.temporal import TemporalRunner
 from tests.server.ag_ui_client import Chat
 from tests.server.support import answer, desk, events_of, get, post, serving
 from tests.services import new_schema, shared_server
+from tests.temporal.service import temporal_address
 
 pytestmark = pytest.mark.services
 
 
 async def test_a_temporal_runner_works_behind_the_server():
-    from adk.temporal import TemporalRunner
-    from tests.temporal.service import temporal_address
-
     runner = partial(TemporalRunner, address=temporal_address())
     with closing(PostgresStore(shared_server().url, schema=new_schema())) as store:
         async with serving(desk(), store=store, runner=runner) as client:

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import anyio
+from anyio.abc import TaskStatus
 
 from adk.cli.backend import Backend, open_backend
 from adk.cli.exits import CommandError, Exit
@@ -34,13 +35,14 @@ async def worker(args: Namespace, screen: Screen) -> Exit:
     """Wake the runs whose timers or events are due, and adopt those whose process died."""
     stopping = anyio.Event()
 
-    async def work(runner: Runner[Any], deps: Any) -> None:
+    async def work(runner: Runner[Any], deps: Any, task_status: TaskStatus[None]) -> None:
         async with runner.worker(deps=deps, concurrency=args.concurrency, drain=args.drain):
+            task_status.started()
             await stopping.wait()
 
     async with _service(args) as (backend, deps, stopped), task_group() as group:
         for target in map(load_target, args.targets):
-            group.start_soon(work, backend.runner(target, store=backend.store), deps)
+            await group.start(work, backend.runner(target, store=backend.store), deps)
         screen.note(f"Working for {', '.join(args.targets)} on {backend.store!r}.")
         await stopped()
         screen.note("Stopping once the runs under way are safe. Ctrl-C stops at once.")

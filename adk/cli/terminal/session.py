@@ -67,6 +67,8 @@ class Session:
         """Show one stretch of the run. Return None if it fails."""
         self._live = Live(self._screen)
         async with opening as run:
+            if self._args.temporal is not None and not self._args.quiet:
+                self._screen.note(f"Run {run.checkpoint_id} goes to a worker.", "dim")
             try:
                 async for event in run:
                     if not self._args.quiet:

@@ -43,6 +43,8 @@ class Refusal(Exception):
             if isinstance(error, kind):
                 return cls(status, kind.__name__, str(error))
         logger.error("A request failed", exc_info=error)
+        if type(error).__name__ == "TemporalError":  # Its class can be imported only with an extra.
+            return cls(503, "TemporalError", "Temporal failed. The server's log has the cause.")
         if isinstance(error, StoreError):
             return cls(503, "StoreError", "The store failed. The server's log has the cause.")
         return cls(500, "InternalError", "The server failed. Its log has the cause.")

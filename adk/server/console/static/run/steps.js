@@ -49,7 +49,8 @@ export class Steps {
     for (const row of rows.values()) if (row !== root) adopt(row, rows);
     span(root);
     const ordered = [...inOrder(root, 0)];
-    const leaves = ordered.filter((row) => row.work && !row.holds);
+    // A step that fell back has spent time of its own, on the attempts that failed.
+    const leaves = ordered.filter((row) => row.work && (!row.holds || row.fellBack));
     markSlow(leaves);
     const finished = ordered.filter((row) => row.work && row.holds && row.status === "completed");
     const clock = workingClock([...leaves, ...finished].map((row) => row.work));
