@@ -15,10 +15,12 @@ class TemporalError(GraphflowError):
 
 def described(error: Exception) -> Record:
     """What another process needs to raise the same error. Only our own may have attributes."""
-    attributes = dict(vars(error))
+    attributes, message = dict(vars(error)), str(error)
     description: Record = {"notes": attributes.pop("__notes__", [])}
     plain = all(type(each) in _SCALARS for each in (*error.args, *attributes.values()))
-    if plain and (not attributes or isinstance(error, GraphflowError)):
+    # What its message leaves out may be a secret.
+    shown = all(str(each) in message or repr(each) in message for each in error.args)
+    if plain and (isinstance(error, GraphflowError) or (shown and not attributes)):
         description |= {"class": _name(type(error)), "args": error.args, "vars": attributes}
     return description
 
@@ -35,6 +37,16 @@ def revived(stored: StepError, description: Record) -> Exception:
                     error = copy
     vars(error)["__notes__"] = description.get("notes", [])
     return error
+
+
+def unfit_entry(error: Exception) -> Record:
+    """The feed's entry for an error that no journal holds."""
+    return {"unfit": [type(error).__name__, str(error)], "error": described(error)}
+
+
+def unfit_error(entry: Record) -> Exception:
+    """The error of such an entry."""
+    return revived(StepError(*entry["unfit"]), entry["error"])
 
 
 def _name(cls: type) -> str:

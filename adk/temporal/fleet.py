@@ -12,15 +12,15 @@ from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError
 
+from adk.errors import CheckpointNotFoundError
 from adk.runner.segment import Segment
 from adk.stores.postgres.store import PostgresStore
-from adk.stores.store import RunInfo
-from adk.temporal.database.feed import Feed
+from adk.stores.store import UNFINISHED
+from adk.temporal.database.feed import Entries, Feed
 from adk.temporal.database.patience import patient, patiently
 from adk.temporal.database.tables import Tables
 from adk.temporal.driver.workflow import WAKE, WORKFLOW, Order
 from adk.temporal.errors import TemporalError
-from graphflow.runtime.records import Record
 from graphflow.runtime.run import Clock
 
 DEFAULT_POOL = "default"
@@ -30,10 +30,21 @@ _SIGNALS_AT_ONCE = 8
 """A burst of runs waits here, rather than time out in a busy service."""
 
 _ASSIGN = """
-    INSERT INTO fleet_queues SELECT id, :queue FROM runs WHERE checkpoint_id = :id
+    INSERT INTO fleet_queues
+    SELECT id, :queue, (SELECT id FROM runs WHERE checkpoint_id = :parent::text)
+    FROM runs WHERE checkpoint_id = :id
     ON CONFLICT (run) DO UPDATE SET queue = :queue RETURNING 1
 """
 _ASSIGNED = "SELECT queue FROM fleet_queues JOIN runs ON run = id WHERE checkpoint_id = :id"
+_CHILDREN = """
+    SELECT checkpoint_id FROM fleet_queues JOIN runs ON run = id
+    WHERE parent = (SELECT id FROM runs WHERE checkpoint_id = :id) AND status = ANY(:statuses)
+"""
+_STOPPED = """
+    SELECT CASE WHEN status NOT IN ('queued', 'running', 'crashed') THEN records END
+    FROM runs WHERE checkpoint_id = :id
+"""
+_EVICT = "UPDATE runs SET expires_at = '-infinity' WHERE checkpoint_id = :id RETURNING 1"
 
 
 class Fleet:
@@ -87,44 +98,63 @@ class Fleet:
         """The name of a target's task queue."""
         return f"graphflow-{await self.tables.fleet_id()}/{_short(pool)}/{_short(target)}"
 
-    async def hand_over(self, segment: Segment, queue: str) -> None:
+    async def queue_of(self, id: str) -> str | None:
+        """The queue that a run was last left to. A fork or a local Runner's run has none."""
+        return next((queue for (queue,) in await self._about(id, _ASSIGNED)), None)
+
+    async def hand_over(self, segment: Segment, queue: str, parent: str | None = None) -> None:
         """Leave a claimed run, with its answers, to the workers of a queue."""
         id = segment.checkpoint_id
         with anyio.CancelScope(shield=True):
             try:
-                await self.tables.rows(_ASSIGN, key=id, id=id, queue=queue)
+                await self._about(id, _ASSIGN, queue=queue, parent=parent)
             finally:
                 await segment.hand_over()
-            await self._signal(id, queue)
+            await self.wake(id, queue)
 
-    async def wake(self, id: str) -> None:
-        """Have a worker look at a run."""
-        await self._signal(id, await self._queue_of(await self.store.info(id)))
-
-    async def wake_if_forgotten(self, run: RunInfo) -> None:
-        """Wake a run that has work to do, unless Temporal is seeing to that already."""
-        queue = await self._queue_of(run)
-        workflow = (await self.client()).get_workflow_handle(_workflow_id(queue, run.checkpoint_id))
+    async def is_seen_to(self, id: str, queue: str) -> bool:
+        """Whether Temporal has a task for the run in hand."""
+        workflow = (await self.client()).get_workflow_handle(_workflow_id(queue, id))
         with suppress(RPCError):  # Most likely there is no such workflow.
-            description = await workflow.describe(rpc_timeout=_RPC_TIMEOUT)
-            state = description.raw_description
-            if state.pending_activities or state.HasField("pending_workflow_task"):
-                return
-        await self._signal(run.checkpoint_id, queue)
+            state = (await workflow.describe(rpc_timeout=_RPC_TIMEOUT)).raw_description
+            return bool(state.pending_activities or state.HasField("pending_workflow_task"))
+        return False
 
-    async def announce_stop(self, id: str, **facts: Any) -> None:
+    async def evict(self, id: str) -> None:
+        """Count a run's owner as dead, so that the next claim voids its writes."""
+        await self._about(id, _EVICT)
+
+    async def unfinished_children(self, id: str) -> list[str]:
+        """The ids of a run's placed agents and tools that have not ended."""
+        return [child for (child,) in await self._about(id, _CHILDREN, statuses=list(UNFINISHED))]
+
+    async def announce_stop(self, id: str) -> None:
         """Tell those who follow a run that it has stopped, if it has."""
-        sql = "SELECT records FROM runs WHERE checkpoint_id = :id AND status <> ALL(:going)"
-        rows = await patiently(self.tables.rows, sql, key=id, id=id, going=["running", "queued"])
-        for (length,) in rows:
-            entry: Record = {"stop": length, **facts}
-            await self.feed.post(id, entry)
+        if length := await self._stopped_at(id):
+            await self.feed.post(id, {"stop": length})
 
-    async def _queue_of(self, run: RunInfo) -> str:
-        rows = await self.tables.rows(_ASSIGNED, key=run.checkpoint_id, id=run.checkpoint_id)
-        return str(rows[0][0]) if rows else await self.queue(run.target, self.pool_of(run.target))
+    async def news(self, id: str, after: int) -> Entries:
+        """Wait for a run's entries. Whoever stopped it may never say so, and then we do."""
+        seen, since = None, anyio.current_time()
+        while not (entries := await self.feed.news(id, after)):
+            if (length := await self._stopped_at(id)) != seen:
+                seen, since = length, anyio.current_time()
+            elif length and anyio.current_time() - since >= self.takeover:
+                return [(after, {"stop": length})]
+        return entries
 
-    async def _signal(self, id: str, queue: str) -> None:
+    async def _stopped_at(self, id: str) -> int | None:
+        """The length of a run's journal, unless it is going on."""
+        if not (rows := await self._about(id, _STOPPED)):
+            raise CheckpointNotFoundError(id)
+        length: int | None = rows[0][0]
+        return length
+
+    async def _about(self, id: str, sql: str, **values: Any) -> list[Any]:
+        return await patiently(self.tables.rows, sql, key=id, id=id, **values)
+
+    async def wake(self, id: str, queue: str) -> None:
+        """Have a worker look at a run."""
         if (turns := self._turns.get(None)) is None:
             self._turns.set(turns := anyio.Semaphore(_SIGNALS_AT_ONCE))
         async with turns, self.explained(then=f" Run {id!r} is stored, and a worker will find it."):

@@ -11,9 +11,9 @@ from adk.runner.result import RunResult
 from adk.runner.stored import StoredRun
 from adk.runner.target import Target
 from adk.temporal.database.packing import unpack
-from adk.temporal.errors import revived
+from adk.temporal.errors import revived, unfit_error
 from adk.temporal.fleet import Fleet
-from graphflow.errors import CheckpointMismatchError, InvalidAnswerError
+from graphflow.errors import InvalidAnswerError, StoreError
 from graphflow.messages.message import Message
 from graphflow.runtime.events import RunInterrupted
 from graphflow.runtime.records import Record
@@ -31,29 +31,30 @@ class Follower:
         self._position = self._seq = 0
         self._length = 0
         """Stops at a shorter journal than this are old news."""
+        self._in_time = False
+        """The events that come now are of a segment that it was asked to follow."""
 
     async def begin(self, length: int) -> None:
-        """Skip the entries so far."""
+        """Skip the entries so far, and any events that the last segment has yet to write."""
         self._position, self._length = await self._fleet.feed.last(self.id), length
 
     async def stop(self) -> RunResult[Any]:
         """Wait until the run next stops. A failure raises."""
         while True:
-            entries = await self._fleet.feed.news(self.id, self._position)
-            if not entries:
-                await self._fleet.store.info(self.id)  # Raises if the run has been deleted.
-            for self._position, entry in entries:
-                self._pass_on(entry.get("events", ()))
+            for position, entry in await self._fleet.news(self.id, self._position):
+                self._position = position
+                self._pass_on(entry)
                 if "unfit" in entry:
                     await self._withdraw()
-                    raise CheckpointMismatchError(*entry["unfit"])
+                    raise unfit_error(entry)
                 if entry.get("stop", -1) >= self._length:
                     self._length = entry["stop"] + 1
                     return await self._result(entry)
 
-    def _pass_on(self, packed: list[Any]) -> None:
-        if self._events is not None:
-            for event, (seq, *fields) in map(unpack, packed):
+    def _pass_on(self, entry: Record) -> None:
+        self._in_time = self._in_time or "open" in entry
+        if self._events is not None and self._in_time:
+            for event, (seq, *fields) in map(unpack, entry.get("events", ())):
                 # A batch whose write had an unknown outcome may be there twice.
                 if seq > self._seq and event is not RunInterrupted:
                     self._seq = seq
@@ -64,7 +65,8 @@ class Follower:
         # A timer may have woken the run since, so look no further than this stop.
         stored = StoredRun(self.id, (await store.read(self.id))[: entry["stop"]])
         conversation = await Conversation.of(store, stored)
-        result = stored_result(self._target, stored, conversation, stored.end["status"])
+        status = stored.end.get("status", "cancelled")  # As a start that was broken off leaves it.
+        result = stored_result(self._target, stored, conversation, status)
         if result.error is not None:
             raise revived(result.error, entry.get("error", {}))
         if "refusal" in entry:
@@ -85,5 +87,5 @@ class Follower:
                         await claim.end(before, wake_at=min(times) if times and paused else None)
                     case _:
                         await claim.undo()
-        except RunConflictError:
-            pass  # A worker whose code fits has it by now.
+        except (RunConflictError, StoreError):
+            pass  # A worker whose code fits has it by now, or it is damaged.

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from adk.runner.handle import RunHandle
 from adk.runner.result import Out_co, RunResult
 from adk.temporal.database.packing import unpack
-from adk.temporal.errors import revived
-from graphflow.errors import CheckpointMismatchError, InvalidAnswerError, StepError
+from adk.temporal.errors import revived, unfit_error
+from graphflow.errors import InvalidAnswerError, StepError
 from graphflow.runtime.events import Event
 from graphflow.runtime.records import Record
 
@@ -33,7 +33,7 @@ class FleetHandle(RunHandle[Out_co]):
             last: Record = {}
             async for entry in self._entries():
                 if "unfit" in entry:
-                    raise CheckpointMismatchError(*entry["unfit"])
+                    raise unfit_error(entry)
                 # Each look that a worker takes at a stopped run says so again, with no details.
                 last = last | entry if entry.get("stop") == last.get("stop") else entry
             if "refusal" in last:
@@ -45,14 +45,13 @@ class FleetHandle(RunHandle[Out_co]):
 
     async def _entries(self) -> AsyncIterator[Record]:
         """Yield the feed until the run has settled and its worker has said all."""
-        feed, id = self._runner._fleet.feed, self.checkpoint_id
-        position, stopped, earlier = 0, True, await feed.last(id)
+        fleet, id = self._runner._fleet, self.checkpoint_id
+        position, stopped, earlier = 0, True, await fleet.feed.last(id)
         while True:
             # In this order: a worker opens its entries before it can end the run.
             settled = stopped and await self._settled() is not None
-            entries = await (feed.read if settled or position < earlier else feed.news)(
-                id, position
-            )
+            read = fleet.feed.read if settled or position < earlier else fleet.news
+            entries = await read(id, position)
             for position, entry in entries:
                 stopped = "stop" in entry or "unfit" in entry
                 if "unfit" not in entry:
@@ -64,4 +63,3 @@ class FleetHandle(RunHandle[Out_co]):
                 if settled:
                     return
                 earlier = 0
-                await self._runner.status(id)  # Raises if the run has been deleted.

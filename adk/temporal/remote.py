@@ -1,12 +1,13 @@
 """A Runner that stores and checks a run as usual, and then leaves the running to a fleet."""
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 import anyio
 
-from adk.errors import RunConflictError
+from adk.errors import CheckpointNotFoundError, RunConflictError
 from adk.runner.options import ResumeOptions, StartOptions
 from adk.runner.result import Out_co, RunResult
 from adk.runner.runner import Answers, Runner
@@ -30,9 +31,9 @@ class RemoteRunner(Runner[Out_co]):
 
     async def send_event(self, checkpoint_id: str, name: str, value: Any = None) -> None:
         """Put an event in a run's inbox. If the run waits for it, a worker goes on with it."""
-        await self._fleet.client()
+        await self._prepare_for({})
         await super().send_event(checkpoint_id, name, value)
-        await self._fleet.wake(checkpoint_id)
+        await self._wake(checkpoint_id)
 
     async def _start(self, value: Any, options: StartOptions, feed: EventFeed | None) -> Segment:
         await self._prepare_for(options)
@@ -65,6 +66,7 @@ class RemoteRunner(Runner[Out_co]):
                     "worker(), and options to the models themselves."
                 )
         await self._fleet.client()
+        await self._fleet.tables.fleet_id()
 
     async def _hand_over(self, segment: Segment) -> None:
         with anyio.CancelScope(shield=True):
@@ -73,10 +75,21 @@ class RemoteRunner(Runner[Out_co]):
     async def _queue(self) -> str:
         return await self._fleet.queue(self._target.name, self._pool)
 
+    async def _wake(self, id: str) -> None:
+        fleet = self._fleet
+        if (queue := await fleet.queue_of(id)) is None:
+            target = (await fleet.store.info(id)).target
+            pool = self._pool if target == self._target.name else fleet.pool_of(target)
+            queue = await fleet.queue(target, pool)
+        await fleet.wake(id, queue)
+
+    def _follower(self, id: str, events: EventFeed | None) -> Follower:
+        return Follower(self._fleet, self._target, id, events)
+
     async def _drive(self, opened: Segment | RunResult[Out_co]) -> RunResult[Out_co]:
         if isinstance(opened, RunResult):
             return opened
-        follower = Follower(self._fleet, self._target, opened.checkpoint_id, opened.feed)
+        follower = self._follower(opened.checkpoint_id, opened.feed)
         with anyio.CancelScope(shield=True):
             await follower.begin(len(opened.claim.stored.raw) + 1)
             await self._hand_over(opened)
@@ -89,11 +102,14 @@ class RemoteRunner(Runner[Out_co]):
 
     async def _follow(self, follower: Follower, options: Mapping[str, Any]) -> RunResult[Out_co]:
         """Wait as `run` does. A caller who stops waiting cancels the run."""
-        timeout, began = options.get("timeout"), anyio.current_time()
+        timeout = options.get("timeout")
+        limit = math.inf if timeout is None else seconds(timeout)
+        deadline = anyio.current_time() + limit
         try:
-            result = await follower.stop()
-            with anyio.CancelScope() as timer:  # The worker has timed the first segment.
-                timer.deadline = timer.deadline if timeout is None else began + seconds(timeout)
+            # A worker times the first segment, and fails the run. But none may ever take it.
+            with anyio.CancelScope(deadline=deadline + self._fleet.takeover) as timer:
+                result = await follower.stop()
+                timer.deadline = deadline
                 while options.get("wait") and _goes_on_by_itself(result):
                     result = await follower.stop()
                 return result
@@ -102,8 +118,7 @@ class RemoteRunner(Runner[Out_co]):
             raise
         await self._abandon(follower)
         raise StepTimeoutError(
-            f"Run {follower.id!r} took longer than its timeout of {timer.deadline - began:g} s. "
-            "It can be resumed."
+            f"Run {follower.id!r} took longer than its timeout of {limit:g} s. It can be resumed."
         )
 
     async def _abandon(self, follower: Follower) -> None:
@@ -115,10 +130,17 @@ class RemoteRunner(Runner[Out_co]):
 
     async def _cancel_if_idle(self, checkpoint_id: str) -> bool:
         if cancelled := await super()._cancel_if_idle(checkpoint_id):
-            await self._fleet.announce_stop(checkpoint_id)
-            with suppress(TemporalError):  # Its workflow would only sleep on in vain.
-                await self._fleet.wake(checkpoint_id)
+            with suppress(CheckpointNotFoundError, TemporalError):  # The cancel itself is stored.
+                await self._cancel_children(checkpoint_id)
+                await self._fleet.announce_stop(checkpoint_id)
+                await self._wake(checkpoint_id)  # Or its workflow would sleep on in vain.
         return cancelled
+
+    async def _cancel_children(self, id: str) -> None:
+        """Or a timer would wake a child whose parent has ended. A resume goes on with both."""
+        for child in await self._fleet.unfinished_children(id):
+            with suppress(CheckpointNotFoundError):
+                await self.cancel(child)
 
 
 def _goes_on_by_itself(result: RunResult[Any]) -> bool:

@@ -1,13 +1,11 @@
 """Runs that start by the calendar. Temporal holds the times, and the store the input."""
 
 from datetime import timedelta
-from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from temporalio import client
 from temporalio.service import RPCError, RPCStatusCode
 
-from adk.runner.runner import Runner
 from adk.temporal.driver.workflow import WORKFLOW, Order
 from adk.temporal.fleet import MAX_NAME_BYTES, Fleet
 from graphflow.errors import InvalidValueError
@@ -73,13 +71,10 @@ async def drop(fleet: Fleet, id: str) -> bool:
     return bool(await fleet.tables.rows(_DROP, id=id))
 
 
-async def start(fleet: Fleet, runner: Runner[Any], order: Order, queue: str) -> None:
-    """Store the run that a schedule has come to, unless the schedule is gone."""
-    for (data,) in await fleet.tables.rows(_GET, id=order.schedule):
-        stored = decode(data, where=f"The schedule {order.schedule!r}")["input"]
-        value = runner._target.inputs.load(stored)
-        segment = await runner._start(value, {"checkpoint_id": order.checkpoint_id}, None)
-        await fleet.hand_over(segment, queue)
+async def inputs(fleet: Fleet, id: str) -> list[Data]:
+    """A schedule's input in a list, or an empty list if the schedule is gone."""
+    rows = await fleet.tables.rows(_GET, id=id)
+    return [decode(data, where=f"The schedule {id!r}")["input"] for (data,) in rows]
 
 
 async def _name(fleet: Fleet, id: str) -> str:

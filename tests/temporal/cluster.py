@@ -1,5 +1,6 @@
 """Worker processes, started by the `graphflow` command, and a client for them."""
 
+import asyncio
 import os
 import signal
 import subprocess
@@ -8,10 +9,12 @@ from collections import namedtuple
 from pathlib import Path
 
 import anyio
+from temporalio.client import Client
 
 from adk.stores import PostgresStore
 from adk.temporal import TemporalRunner
 from tests.services import new_schema, shared_server
+from tests.stores.support import eventually
 from tests.temporal.service import temporal_address
 
 TAKEOVER = 3
@@ -69,6 +72,27 @@ class Cluster:
         await until(lambda: "Working for" in log.read_text() or process.poll() is not None)
         assert process.poll() is None, log.read_text()
         return process
+
+    async def several(self, count, *targets, options=()):
+        """Start workers side by side."""
+        return await asyncio.gather(*(self.worker(*targets, options=options) for _ in range(count)))
+
+    def sql(self, statement):
+        return shared_server().execute(statement.format(schema=self.schema))
+
+    async def histories(self, id, *, ended=True):
+        """What Temporal holds for a run, by default once that has all ended."""
+        client = await Client.connect(self.address)
+
+        async def listed():
+            return [each async for each in client.list_workflows() if each.id.endswith(f"/{id}")]
+
+        async def are_there():
+            return (found := await listed()) and all(each.close_time or not ended for each in found)
+
+        await eventually(are_there)
+        found = [client.get_workflow_handle(each.id, run_id=each.run_id) for each in await listed()]
+        return [await handle.fetch_history() for handle in found]
 
     def lines(self, *start):
         """The effects so far whose words begin like this."""

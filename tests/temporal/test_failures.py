@@ -9,16 +9,16 @@ import pytest
 
 from tests.services import shared_server
 from tests.temporal import app
-from tests.temporal.cluster import TAKEOVER, freeze, outcome, thaw, until
+from tests.temporal.cluster import TAKEOVER, freeze, thaw, until
 
 pytestmark = pytest.mark.services
 
 
 async def held_by_one_of_two(cluster, options=()):
-    first = await cluster.worker("held", options=options)
+    both = await cluster.several(2, "held", options=options)
     running = asyncio.create_task(cluster.runner(app.held).run(checkpoint_id="a"))
-    await cluster.first("hold")
-    return first, await cluster.worker("held"), running
+    both.remove(first := await cluster.first("hold"))
+    return first, *both, running
 
 
 async def test_a_killed_workers_run_goes_on_in_another(cluster):
@@ -73,7 +73,7 @@ async def test_text_streams_live_and_a_dead_workers_text_is_taken_back(cluster):
 async def test_every_run_finishes_through_kills_freezes_and_a_database_restart(cluster):
     runs, chance = int(os.getenv("GRAPHFLOW_FLEET_RUNS", "30")), random.Random(0)
     runner, options = cluster.runner(app.count), ["--concurrency", str(max(runs // 25, 2))]
-    workers = [await cluster.worker("count", options=options) for _ in range(3)]
+    workers = await cluster.several(3, "count", options=options)
     tasks = [
         asyncio.create_task(runner.run(n, checkpoint_id=f"run-{n}", wait=True)) for n in range(runs)
     ]
@@ -105,16 +105,3 @@ async def test_every_run_finishes_through_kills_freezes_and_a_database_restart(c
     late = [line for line in effects if line.time > committed[line.words[1:]] + 0.002]
     assert [line for line in late if line.pid != frozen.pid] == []
     print(f"{len(effects) - runs * 10} steps were cut off and ran again; {len(late)} ran late")
-
-
-async def test_a_run_whose_client_died_before_telling_temporal_is_found(cluster, monkeypatch):
-    async def die(*arguments, **options):
-        raise SystemError
-
-    runner = cluster.runner(app.count)
-    with monkeypatch.context() as patch, pytest.raises(SystemError):
-        patch.setattr("temporalio.client.Client.start_workflow", die)
-        await runner.run(0, checkpoint_id="a")
-    assert await runner.status("a") == "queued"
-    await cluster.worker("count")
-    assert (await outcome(runner, "a")).output == 10

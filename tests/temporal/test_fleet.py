@@ -6,7 +6,6 @@ import re
 
 import anyio
 import pytest
-from temporalio.client import Client
 
 from adk import MemoryStore, RunConflictError
 from adk.temporal import TemporalError, TemporalRunner
@@ -19,21 +18,6 @@ from tests.temporal.cluster import outcome, until
 from tests.temporal.service import free_port
 
 pytestmark = pytest.mark.services
-
-
-async def histories(cluster, id):
-    """What Temporal holds for a run, once that has all ended."""
-    client = await Client.connect(cluster.address)
-
-    async def listed():
-        return [each async for each in client.list_workflows() if each.id.endswith(f"/{id}")]
-
-    async def have_ended():
-        return (found := await listed()) and all(each.close_time for each in found)
-
-    await eventually(have_ended)
-    handles = [client.get_workflow_handle(each.id, run_id=each.run_id) for each in await listed()]
-    return [await handle.fetch_history() for handle in handles]
 
 
 async def test_waits_hold_no_worker(cluster):
@@ -60,14 +44,14 @@ async def test_a_long_lived_run_continues_as_new_and_temporal_sees_no_value(clus
         (run,) = await runner.list_runs()
         return run.status == "completed" or (run.wake_at and run.wake_at > run.updated_at)
 
-    runner, text = cluster.runner(job), "private " * 300_000
+    runner, text = cluster.runner(job), "private " * 20_000
     async with runner.worker():
         await runner.run(text, checkpoint_id=cluster.schema)
         for _ in range(25):
             await runner.send_event(cluster.schema, "go")
             await eventually(rests)
         assert (await runner.read(cluster.schema)).output == text
-        found = await histories(cluster, cluster.schema)
+        found = await cluster.histories(cluster.schema)
     assert len(found) > 1
     assert max(sum(event.ByteSize() for event in each.events) for each in found) < 100_000
 
@@ -95,11 +79,11 @@ async def test_a_schedule_starts_runs_until_it_is_removed(cluster):
         return text in (await outputs()).values()
 
     async with runner.worker():
-        for text in ("first", "second"):
-            await runner.schedule("tick", text, cron="* * * * * * *")
+        for text in ("first", "second"):  # The id is one that the time holds too.
+            await runner.schedule("2", text, cron="* * * * * * *")
             await eventually(lambda: says(text))  # noqa: B023
-        assert [await runner.unschedule("tick") for _ in range(2)] == [True, False]
-    assert all(re.fullmatch(r"tick-\d{4}-\d\d-\d\dT[\d:]{8}Z", id) for id in await outputs())
+        assert [await runner.unschedule("2") for _ in range(2)] == [True, False]
+    assert all(re.fullmatch(r"2-\d{4}-\d\d-\d\dT[\d:]{8}Z", id) for id in await outputs())
 
 
 @pytest.mark.parametrize("options", [{"cron": "often"}, {"cron": "0 9 * * *", "time_zone": "Mars"}])

@@ -12,18 +12,20 @@ from tests.temporal.cluster import until
 pytestmark = pytest.mark.services
 
 
-async def three_workers(cluster, target):
-    for _ in range(3):
-        await cluster.worker(target, options=["--concurrency", "2"])
-
-
-async def test_a_limit_of_two_is_reached_and_never_passed_on_three_workers(cluster):
-    await three_workers(cluster, "crowd")
+async def test_a_limit_of_two_and_a_rate_hold_over_three_workers(cluster):
+    await cluster.several(3, "crowd", "burst", options=["--concurrency", "2"])
     runner = cluster.runner(app.crowd)
     await asyncio.gather(*(runner.run(0.15) for _ in range(12)))
     lines = cluster.lines()
     assert len({line.pid for line in lines}) == 3
     assert max(accumulate(1 if line.words == ("in",) else -1 for line in lines)) == 2
+
+    runner, began = cluster.runner(app.burst), time.time()
+    await asyncio.gather(*(runner.run() for _ in range(6)))
+    calls = cluster.lines("call")
+    assert len(calls) == 24
+    assert len({line.pid for line in calls}) > 1
+    assert all(line.time >= began + index / 10 for index, line in enumerate(calls))
 
 
 async def test_a_dead_workers_slots_are_freed(cluster):
@@ -35,13 +37,3 @@ async def test_a_dead_workers_slots_are_freed(cluster):
     await cluster.worker("crowd")
     assert (await runner.run(0)).status == "completed"
     assert (await stuck).status == "cancelled"
-
-
-async def test_a_rate_is_shared_by_three_workers(cluster):
-    await three_workers(cluster, "burst")
-    runner, began = cluster.runner(app.burst), time.time()
-    await asyncio.gather(*(runner.run() for _ in range(6)))
-    calls = cluster.lines("call")
-    assert len(calls) == 24
-    assert len({line.pid for line in calls}) > 1
-    assert all(line.time >= began + index / 10 for index, line in enumerate(calls))

@@ -1,49 +1,27 @@
 """Agents and tools in other pools."""
 
 import asyncio
-from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
 
-from adk import Agent, ChatModelAgent, Edit, InvalidAnswerError
+from adk import ChatModelAgent, Edit, InvalidAnswerError
 from adk.teams import HandoffTeam
-from graphflow import Context, Message, StepError, Usage
+from graphflow import Context, Message, Usage
 from graphflow.testing import ScriptedModel, tool_call
 from tests.agents.support import only
 from tests.runner.support import Gate, answer, until_status
 from tests.temporal import app
+from tests.temporal.pools import calling, child_of, custom, placed
 
 pytestmark = pytest.mark.services
 
 
-@asynccontextmanager
-async def placed(cluster, parent, child):
-    """The parent's runner, with `child` in a pool of its own."""
-    runner = cluster.runner(parent, placement={child.name: "far"})
-    async with AsyncExitStack() as workers:
-        await workers.enter_async_context(runner.worker(deps="home"))
-        await workers.enter_async_context(cluster.runner(child, pool="far").worker(deps="far"))
-        yield runner
-
-
-def custom(run):
-    return type("child", (Agent,), {"run": staticmethod(run)})()
-
-
-def calling(child, **policies):
-    async def parent(ctx: Context) -> str:
-        try:
-            return await ctx.call(child, "go", **policies)
-        except StepError as error:
-            return error.type_name
-
-    return parent
-
-
 async def test_an_approval_two_pools_away_is_answered_at_the_top(cluster):
-    await cluster.worker("desk", options=["--place", "clerk=office"])
-    await cluster.worker("clerk", options=["--pool", "office", "--place", "refund=bank"])
-    bank = await cluster.worker("refund", options=["--pool", "bank"])
+    *_, bank = await asyncio.gather(
+        cluster.worker("desk", options=["--place", "clerk=office"]),
+        cluster.worker("clerk", options=["--pool", "office", "--place", "refund=bank"]),
+        cluster.worker("refund", options=["--pool", "bank"]),
+    )
     runner = cluster.runner(app.desk)
     paused = await runner.run("Refund me.")
     assert (only(paused).kind, only(paused).info.arguments) == ("approval", {"cents": 5})
@@ -57,8 +35,10 @@ async def test_an_approval_two_pools_away_is_answered_at_the_top(cluster):
 
 async def test_a_parent_that_moves_finds_its_running_child_again(cluster):
     home = ["--place", "holder=far"]
-    first = await cluster.worker("delegate", options=home)
-    far = await cluster.worker("holder", options=["--pool", "far"])
+    first, far = await asyncio.gather(
+        cluster.worker("delegate", options=home),
+        cluster.worker("holder", options=["--pool", "far"]),
+    )
     running = asyncio.create_task(cluster.runner(app.delegate).run())
     await cluster.first("hold")
     first.kill()
@@ -128,8 +108,7 @@ async def test_a_cancel_or_a_timeout_stops_the_child_too(cluster, timeout):
             await gate.reached.wait()
             await runner.cancel("a")
         assert (await running).output == (timeout and "StepTimeoutError")
-        (run,) = [run for run in await runner.list_runs() if run.target == "child"]
-        assert run.status == "cancelled"
+        assert (await child_of(runner)).status == "cancelled"
         gate.opened.set()
         assert (await runner.resume("a")).output == ("StepTimeoutError" if timeout else "passed")
 
@@ -139,9 +118,10 @@ async def test_the_review_meeting_runs_unchanged_with_each_expert_in_its_own_poo
 
     pools = {expert.name: f"{expert.name}-pool" for expert in example.experts}
     places = [word for pair in pools.items() for word in ("--place", "=".join(pair))]
-    await cluster.worker("tests.temporal.meeting:review_meeting", options=places)
-    for name, pool in pools.items():
-        await cluster.worker(f"tests.temporal.meeting:{name}", options=["--pool", pool])
+    options = {"review_meeting": places} | {name: ["--pool", pool] for name, pool in pools.items()}
+    await asyncio.gather(
+        *(cluster.worker(f"tests.temporal.meeting:{n}", options=o) for n, o in options.items())
+    )
     runner = cluster.runner(example.review_meeting)
     async with runner.stream(example.PROPOSAL) as run:
         said = [event.value async for event in run if event.kind == "custom"]

@@ -1,7 +1,10 @@
 """The feed: how a run's news gets from its worker to a client on any machine.
 
-A run's entries are {"open": true} when a segment begins, {"events": [...]} while it runs, and
-{"stop": journal length, ...} when the run has stopped. They are kept for an hour.
+A run's entries are kept for an hour. They are:
+    {"open": true}                     when a segment begins
+    {"events": [...], "relayed": ...}  while it runs, with the last seq taken from each child run
+    {"stop": journal length, ...}      when the run has stopped, with what the journal lacks
+    {"unfit": [type, message], ...}    when a worker cannot go on with it, and has left it as it was
 """
 
 from collections import defaultdict

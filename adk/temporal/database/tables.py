@@ -8,13 +8,23 @@ from adk.stores.postgres.tables import PostgresSession
 from adk.stores.sql.job import Job
 from adk.stores.sql.session import Session
 
-_TABLES = """
-CREATE TABLE fleet (id text NOT NULL);
-INSERT INTO fleet VALUES (left(md5(gen_random_uuid()::text), 12));
+VERSION = 1
+"""Of these tables, and of the entries that the feed holds."""
+
+_TABLES = f"""
+CREATE TABLE fleet (id text NOT NULL, version integer NOT NULL);
+INSERT INTO fleet VALUES (left(md5(gen_random_uuid()::text), 12), {VERSION});
 CREATE TABLE fleet_queues (
     run bigint PRIMARY KEY REFERENCES runs ON DELETE CASCADE,
-    queue text NOT NULL
+    queue text NOT NULL,
+    parent bigint REFERENCES runs ON DELETE CASCADE
 );
+CREATE INDEX fleet_queues_by_parent ON fleet_queues (parent) WHERE parent IS NOT NULL;
+-- A child run is deleted with its parent, whichever runner does that.
+CREATE FUNCTION fleet_delete_child() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT
+AS 'BEGIN DELETE FROM runs WHERE id = OLD.run; RETURN NULL; END';
+CREATE TRIGGER fleet_delete_child AFTER DELETE ON fleet_queues
+FOR EACH ROW WHEN (OLD.parent IS NOT NULL) EXECUTE FUNCTION fleet_delete_child();
 CREATE TABLE fleet_feed (
     run bigint REFERENCES runs ON DELETE CASCADE,
     position bigint GENERATED ALWAYS AS IDENTITY,
@@ -72,4 +82,10 @@ def _open(opened: Session) -> str:
         query = "SELECT FROM pg_tables WHERE schemaname = %s AND tablename = 'fleet'"
         if not db.execute(query, (schema,)).rowcount:
             db.execute(_TABLES.encode())
-        return str(db.execute("SELECT id FROM fleet").fetchall()[0][0])
+        ((id, version),) = db.execute("SELECT id, version FROM fleet").fetchall()
+    if version != VERSION:
+        raise session.server.fault(
+            f"the fleet's tables in schema {schema!r} have format version {version}, and this "
+            f"Graphflow reads version {VERSION}. They were left as they are; upgrade Graphflow"
+        )
+    return str(id)

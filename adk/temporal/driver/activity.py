@@ -1,4 +1,4 @@
-"""The activity: one segment of a run, driven by an ordinary Runner."""
+"""The activity: one segment of a run, driven as an ordinary Runner drives it."""
 
 import logging
 from collections.abc import Callable
@@ -8,106 +8,145 @@ from typing import Any
 
 import anyio
 from temporalio import activity
+from temporalio.exceptions import ApplicationError
 
 from adk.errors import CheckpointExistsError, CheckpointNotFoundError, RunConflictError
 from adk.runner.options import ResumeOptions
 from adk.runner.runner import Runner
 from adk.runner.segment import Segment
-from adk.stores.store import RunInfo
+from adk.stores.store import UNFINISHED, RunInfo
 from adk.temporal import schedules
-from adk.temporal.database.patience import patiently
+from adk.temporal.children.member import Member
 from adk.temporal.driver.publishing import Publisher
 from adk.temporal.driver.workflow import ACTIVITY, Order
-from adk.temporal.errors import described
+from adk.temporal.errors import described, unfit_entry
 from adk.temporal.fleet import Fleet
 from adk.temporal.following import MESSAGES
-from adk.temporal.placement import Member
-from graphflow.errors import CheckpointMismatchError, InvalidAnswerError
+from adk.temporal.remote import RemoteRunner
+from graphflow.errors import CheckpointMismatchError, InvalidAnswerError, UsageError
 from graphflow.runtime.records import Record
 from graphflow.runtime.tasks import task_group
 
 logger = logging.getLogger("graphflow")
 
-_EVICT = "UPDATE runs SET expires_at = '-infinity' WHERE checkpoint_id = :id RETURNING 1"
 _UNFIT_SECONDS = 60.0
+_ATTEMPTS = 3
+"""After this many, a fault is no accident, and those who wait for the run are told."""
 
 
-class Segments:
-    """Runs the segments of one target."""
+class Segments(Runner[Any]):
+    """Runs the segments of one target in one pool."""
 
     def __init__(
         self,
-        fleet: Fleet,
         target: Any,
+        fleet: Fleet,
+        pool: str,
         options: ResumeOptions,
         counted: Callable[[Segment], AbstractContextManager[None]],
     ) -> None:
+        super().__init__(target, store=fleet.store, clock=fleet.clock)
         self._fleet, self._options, self._counted = fleet, options, counted
-        self._runner: Runner[Any] = Runner(target, store=fleet.store, clock=fleet.clock)
+        self._remote: RemoteRunner[Any] = RemoteRunner(target, fleet, pool)
 
     @activity.defn(name=ACTIVITY)
     async def advance(self, order: Order) -> float | None:
         """Take a run as far as it goes. Return in how many seconds it is due again, if ever."""
-        async with task_group() as group:
-            group.start_soon(_beat, order.takeover / 4)
-            due_in = await self._advance(order)
-            group.cancel_scope.cancel()
-        return due_in
-
-    async def _advance(self, order: Order) -> float | None:
-        fleet, id = self._fleet, order.checkpoint_id
-        if activity.info().attempt > 1:
-            # Temporal has given up on the last attempt. Our claim will void its writes.
-            await patiently(fleet.tables.rows, _EVICT, key=id, id=id)
-        if order.schedule is not None:
-            with suppress(CheckpointExistsError):
-                await schedules.start(fleet, self._runner, order, activity.info().task_queue)
         try:
-            is_due = _due_in(await fleet.store.info(id), order, fleet.clock()) == 0
-            await fleet.announce_stop(id, **(await self._run(id) if is_due else {}))
-            return _due_in(await fleet.store.info(id), order, fleet.clock())
+            async with task_group() as group:
+                group.start_soon(_beat, order.takeover / 4)
+                due_in = await self._attempt(order)
+                group.cancel_scope.cancel()
+            return due_in
+        except Exception as error:
+            logger.warning("Run %r will be tried again", order.checkpoint_id, exc_info=error)
+            kind = type(error).__name__
+        raise ApplicationError("See the worker's log.", type=kind)  # Its message may hold values.
+
+    async def _attempt(self, order: Order) -> float | None:
+        id, attempt = order.checkpoint_id, activity.info().attempt
+        if attempt > 1:  # Temporal has given up on the last one.
+            await self._fleet.evict(id)
+        if order.schedule is not None:
+            await self._start_scheduled(order.schedule, id)
+        try:
+            return await self._advance(order)
         except CheckpointNotFoundError:
             return None
         except RunConflictError:
             return order.takeover / 10
-        except CheckpointMismatchError as error:
-            logger.error("Run %r waits for a worker whose code fits it", id, exc_info=error)
-            await fleet.feed.post(id, {"unfit": [error.address, error.reason]})
+        except Exception as error:
+            if attempt < _ATTEMPTS and not isinstance(error, CheckpointMismatchError):
+                raise
+            logger.error("Run %r waits for a worker that can go on with it", id, exc_info=error)
+            await self._fleet.feed.post(id, unfit_entry(error))
             return _UNFIT_SECONDS
 
-    async def _run(self, id: str) -> Record:
-        """Drive one segment, and return what its caller should know beyond the journal."""
+    async def _start_scheduled(self, schedule: str, id: str) -> None:
+        for stored in await schedules.inputs(self._fleet, schedule):
+            try:
+                value = self._target.inputs.load(stored)
+            except Exception:
+                logger.exception("Run %r is skipped: its schedule's input no longer fits", id)
+                return
+            with suppress(CheckpointExistsError):
+                segment = await self._start(value, {"checkpoint_id": id}, None)
+                await self._fleet.hand_over(segment, activity.info().task_queue)
+
+    async def _advance(self, order: Order) -> float | None:
+        fleet, id = self._fleet, order.checkpoint_id
+        if await fleet.queue_of(id) not in (None, activity.info().task_queue):
+            return None  # A resume has moved it to another pool.
+        is_due = _due_in(await self.store.info(id), order, fleet.clock()) == 0
+        stop = await self._run(id) if is_due else None
+        run = await self.store.info(id)
+        if run.status not in UNFINISHED:
+            await self._remote._cancel_children(id)
+        await (fleet.feed.post(id, stop) if stop else fleet.announce_stop(id))
+        return _due_in(run, order, fleet.clock())
+
+    async def _run(self, id: str) -> Record | None:
+        """Drive one segment. If that stops the run, return the feed's entry for it."""
         publisher = Publisher(self._fleet.feed, id)
-        opened = await self._runner._reopen(
-            id, None, self._options, publisher.events, by_itself=True
-        )
+        opened = await self._reopen(id, None, self._options, publisher.events, by_itself=True)
         if not isinstance(opened, Segment):
-            return {}
-        opened.hands_over = True
-        opened.join(Member(self._fleet, opened))
+            return None
+        claim, opened.hands_over = opened.claim, True
         with self._counted(opened):
             async with task_group() as group:
                 try:
-                    await publisher.open(opened.claim.stored, opened.first_seq())
+                    await publisher.open(claim.stored, claim.lease, opened.first_seq())
                 except BaseException:
-                    await opened.claim.undo()
+                    await claim.undo()
                     raise
-                group.start_soon(publisher.keep_writing, opened.claim.lease)
-                facts = await self._drive(opened)
+                opened.join(Member(self._fleet, opened, publisher.relayed))
+                group.start_soon(publisher.keep_writing, claim.lease)
+                facts = await self._facts_of(opened)
                 group.cancel_scope.cancel()
             await publisher.write()
-        return facts
+        # Not the stored length: by now someone may have resumed the run.
+        length = claim.stored.journal.committed + len(claim.stored.journal.pending)
+        return None if facts is None else {"stop": length, **facts}
 
-    async def _drive(self, segment: Segment) -> Record:
+    async def _facts_of(self, segment: Segment) -> Record | None:
+        """What its caller should know beyond the journal, or None if its end is not the last."""
         try:
-            result = await self._runner._drive(segment)
+            result = await self._drive(segment)
+        except anyio.get_cancelled_exc_class() as error:
+            if activity.is_cancelled():
+                raise
+            raise UsageError(
+                "A step raised CancelledError, though nothing cancelled it."
+            ) from error
         except Exception as error:
             if not segment.claim.ended:
                 raise
             if segment.claim.ended != "failed" and isinstance(error, InvalidAnswerError):
-                return {"refusal": str(error)}
+                return None if segment.claim.ended == "queued" else {"refusal": str(error)}
             logger.error("Run %r failed", segment.checkpoint_id, exc_info=error)
             return {"error": described(error)}
+        if result.status == "queued" or result.status != segment.claim.ended:
+            return None
         if result.status == "completed" or not result.messages:
             return {}
         return {"messages": MESSAGES.dump(list(result.messages))}

@@ -6,6 +6,7 @@ import anyio
 
 from adk.runner.stored import StoredRun
 from adk.stores.store import Lease
+from adk.temporal.children.child import MARK
 from adk.temporal.database.feed import TICK, Entries, Feed
 from adk.temporal.database.packing import pack
 from graphflow.errors import UnstorableValueError
@@ -27,17 +28,24 @@ class Publisher(Pipe):
         self._batch: list[Any] = []
         self._more = Bell()
         self.events = EventFeed(self)
+        self.relayed: dict[str, int] = {}
+        """For each unfinished child run, the seq of its last event that is among ours."""
 
     def put(self, event: Event) -> None:
         self._batch.append(pack(event))
         self._more.ring()
 
-    async def open(self, stored: StoredRun, first_seq: int) -> None:
+    async def open(self, stored: StoredRun, lease: Lease, first_seq: int) -> None:
         """Go on from the last segment's events, and take back the text of cut-off model calls."""
         opened = await self._feed.last(self._id, _OPEN)
-        earlier = _events_in(await self._feed.read(self._id, opened)) if opened else []
+        entries = await self._feed.read(self._id, opened) if opened else []
+        earlier = _events_in(entries)
         self.events.skip_to(max([first_seq, *(seq for _, seq, *_ in earlier)]))
-        await self._feed.post(self._id, _OPEN)
+        for _, entry in entries:
+            self.relayed = entry.get("relayed", self.relayed)
+        await self._feed.post(self._id, _OPEN, lease)
+        if self.relayed:
+            await self._feed.post(self._id, {"relayed": self.relayed}, lease)
         for attempt_id, address in _cut_off(earlier, stored).items():
             self.events.emit(AttemptDiscarded, address, attempt_id)
 
@@ -55,7 +63,8 @@ class Publisher(Pipe):
         limit = _MAX_BATCH
         while batch := self._batch[:limit]:
             try:
-                if not await self._feed.post(self._id, {"events": batch}, lease):
+                entry = {"events": batch, "relayed": self.relayed}
+                if not await self._feed.post(self._id, entry, lease):
                     return False
             except UnstorableValueError:
                 if limit := len(batch) // 2:
@@ -78,6 +87,9 @@ def _cut_off(events: list[Any], stored: StoredRun) -> dict[str, str]:
         elif kind == AttemptDiscarded.kind:
             attempts.pop(fields[-1], None)
     done = {record["address"] for record in stored.records if record["type"] == "done"}
+    # A child run stores its own replies, and takes back its own.
+    above = (record.get("address", "").rpartition("/") for record in stored.records)
+    done |= {parent for parent, _, name in above if name == MARK}
     return {
         id: address
         for id, address in attempts.items()

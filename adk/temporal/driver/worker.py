@@ -4,24 +4,23 @@ import logging
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from datetime import timedelta
-from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 import anyio
 from temporalio import worker as temporal
 
-from adk.errors import CheckpointNotFoundError
 from adk.runner.handle import RunHandle
 from adk.runner.options import ResumeOptions, StartOptions, checked_id
 from adk.runner.result import Out_co
 from adk.runner.segment import Segment
 from adk.runner.worker import Worker, checked_settings
+from adk.stores.store import Status
+from adk.temporal.children.child import Part
 from adk.temporal.driver.activity import Segments
 from adk.temporal.driver.workflow import RunWorkflow
 from adk.temporal.errors import TemporalError
 from adk.temporal.fleet import Fleet
 from adk.temporal.handle import FleetHandle
-from adk.temporal.placement import Part
 from graphflow.errors import StoreError
 from graphflow.runtime.root import all_parts
 from graphflow.runtime.tasks import task_group
@@ -31,6 +30,8 @@ if TYPE_CHECKING:
     from adk.temporal.runner import TemporalRunner
 
 logger = logging.getLogger("graphflow")
+
+_PAGE = 100
 
 
 class FleetWorker(Worker[Out_co]):
@@ -78,16 +79,16 @@ async def serving(
 ) -> AsyncIterator[Worker[Any]]:
     """Take segments from Temporal for as long as the block lasts."""
     patience = checked_settings(runner, options, concurrency, drain)
-    fleet, targets = runner._fleet, _targets_of(runner)
+    fleet, pool, targets = runner._fleet, runner._pool, _targets_of(runner)
     async with task_group() as group:
         worker = FleetWorker(runner, group, options)
         client = await fleet.connect()  # The SDK allows one worker a queue on each connection.
         pollers = [
             temporal.Worker(
                 client,
-                task_queue=await fleet.queue(name, runner._pool),
+                task_queue=await fleet.queue(name, pool),
                 workflows=[RunWorkflow],
-                activities=[Segments(fleet, target, options, worker._counted).advance],
+                activities=[Segments(target, fleet, pool, options, worker._counted).advance],
                 max_concurrent_activities=concurrency,
                 max_cached_workflows=0,  # A cached workflow's timers wait for its dead worker.
                 max_heartbeat_throttle_interval=timedelta(seconds=fleet.takeover / 4),
@@ -101,7 +102,7 @@ async def serving(
         try:
             async with task_group() as tidying:
                 for name in targets:
-                    tidying.start_soon(_tidy, fleet, name)
+                    tidying.start_soon(_tidy, fleet, name, await fleet.queue(name, pool))
                 yield worker
                 tidying.cancel_scope.cancel()
             closing.set()
@@ -135,19 +136,27 @@ async def _poll(fleet: Fleet, poller: temporal.Worker, closing: anyio.Event) -> 
             await poller.run()
 
 
-async def _tidy(fleet: Fleet, target: str) -> None:
+async def _tidy(fleet: Fleet, target: str, queue: str) -> None:
     """Finish the hand-overs of clients that died between the store and Temporal."""
-    find = partial(fleet.store.find, target=target)
+    cursors: dict[Status, str | None] = dict.fromkeys(("queued", "interrupted", "crashed"))
     while True:
         await anyio.sleep(fleet.takeover)
         now = fleet.clock()
         try:
-            for run in [
-                *await find(statuses=["queued"], updated_before=now - timedelta(seconds=1)),
-                *await find(statuses=["interrupted"], wake_by=now),
-                *await find(statuses=["crashed"]),
-            ]:
-                await fleet.wake_if_forgotten(run)
+            for status, cursor in cursors.items():
+                page = await fleet.store.find(
+                    statuses=[status],
+                    target=target,
+                    wake_by=now if status == "interrupted" else None,
+                    cursor=cursor,
+                    limit=_PAGE,
+                )
+                # A page a turn, so that a backlog neither hides a run nor floods Temporal.
+                cursors[status] = page[-1].cursor if len(page) == _PAGE else None
+                for id in (run.checkpoint_id for run in page):
+                    its_queue = await fleet.queue_of(id) or queue
+                    if not await fleet.is_seen_to(id, its_queue):
+                        await fleet.wake(id, its_queue)
             await fleet.feed.expire()
-        except (StoreError, TemporalError, CheckpointNotFoundError) as error:
+        except (StoreError, TemporalError) as error:
             logger.warning("A worker could not look for forgotten runs: %s", error)

@@ -44,8 +44,9 @@ class RunWorkflow:
     async def run(self, order: Order) -> None:
         """Drive the run."""
         if order.schedule is not None:  # Temporal has added the scheduled time to our id.
-            time = workflow.info().workflow_id.rpartition(order.schedule)[2]
-            order = replace(order, checkpoint_id=order.schedule + time)
+            info = workflow.info()
+            id = info.workflow_id.removeprefix(f"{info.task_queue}/")
+            order = replace(order, checkpoint_id=id)
         for _ in range(_SEGMENTS_PER_HISTORY):
             self._woken = False
             due_in = await _segment(order)

@@ -1,0 +1,164 @@
+"""A child run whose parent moves, sleeps, is cancelled, forked or deleted."""
+
+import asyncio
+from datetime import date
+
+import anyio
+import pytest
+from pydantic import BaseModel
+
+from adk import ChatModelAgent, CheckpointMismatchError
+from graphflow import Context, Message, tool
+from graphflow.testing import ScriptedModel, tool_call
+from tests.runner.support import Gate, Ledger, answer, until_status
+from tests.temporal.cluster import outcome
+from tests.temporal.pools import calling, child_of, custom, placed
+
+pytestmark = pytest.mark.services
+
+
+async def test_a_parent_that_moves_gives_an_event_once_and_relays_each_event_once(cluster):
+    async def run(ctx: Context, messages) -> str:
+        first = await ctx.wait_for_event("go", str)
+        await ctx.step("slow", slow)
+        return first + await ctx.wait_for_event("go", str)
+
+    async def slow(ctx: Context) -> None:
+        await ctx.emit("before")
+        await gate.hold()
+        await ctx.emit("meanwhile")
+
+    gate, child = Gate(), custom(run)
+    runner = cluster.runner(calling(child), placement={"child": "far"})
+    async with cluster.runner(child, pool="far").worker():
+        async with runner.worker(drain=0) as worker:
+            await runner.run(checkpoint_id="a")
+            await runner.send_event("a", "go", "one ")
+            async for event in worker.handle("a").events():
+                if event.kind == "custom":
+                    break
+        gate.opened.set()
+        await until_status(runner, (await child_of(runner)).checkpoint_id, "interrupted")
+        async with runner.worker() as worker:
+            await runner.send_event("a", "go", "two")
+            events = [event async for event in worker.handle("a").events()]
+    assert (await runner.read("a")).output == "one two"
+    assert [event.value for event in events if event.kind == "custom"] == ["before", "meanwhile"]
+
+
+async def test_an_ill_typed_early_event_is_skipped(cluster):
+    async def run(ctx: Context, messages) -> str:
+        await ctx.interrupt("ready?")
+        return await ctx.wait_for_event("go", str)
+
+    async with placed(cluster, calling(child := custom(run)), child) as runner:
+        paused = await runner.run(checkpoint_id="a")
+        for value in ([], "gone"):
+            await runner.send_event("a", "go", value)
+        assert (await answer(runner, paused, True, wait=True)).output == "gone"
+
+
+async def test_answers_given_together_arrive_and_earlier_text_stands(cluster):
+    @tool(approval=True)
+    async def pay(cents: int) -> int:
+        """Pay."""
+        return cents
+
+    calls = [tool_call("pay", {"cents": cents}) for cents in (1, 2)]
+    model = ScriptedModel([Message("assistant", "One moment.", tool_calls=calls), "Paid."])
+    child = ChatModelAgent(name="child", model=model, tools=[pay])
+    async with placed(cluster, calling(child), child) as runner:
+        answers = {pause.id: True for pause in (await runner.run(checkpoint_id="a")).interrupts}
+        async with runner.stream_resume("a", answers) as run:
+            assert "attempt_discarded" not in [event.kind async for event in run]
+            assert (await run.result()).output == "Paid."
+    assert [message.text for message in model.requests[1].messages[-2:]] == ["1", "2"]
+
+
+async def test_a_paused_parents_cancel_resume_fork_and_delete_reach_its_child(cluster):
+    async def run(ctx: Context, messages) -> str:
+        await ctx.step("first", ledger.note, "first")
+        return await ctx.interrupt("what?", str, timeout=600)
+
+    ledger = Ledger()
+    async with placed(cluster, calling(child := custom(run)), child) as runner:
+        paused = await runner.run(checkpoint_id="a")
+        await runner.fork("a", "b")
+        await runner.cancel("a")
+        assert (await child_of(runner)).status == "cancelled"
+        assert (await answer(runner, paused, "first")).output == "first"
+        assert (await answer(runner, await runner.resume("b"), "fork")).output == "fork"
+        await runner.delete("a")
+        assert [run.checkpoint_id[0] for run in await runner.list_runs()] == ["b", "b"]
+    assert ledger == ["first"]
+
+
+async def test_a_gentle_cancel_stops_a_placed_agent_at_its_own_safe_point(cluster):
+    async def slow() -> str:
+        """Take a while."""
+        return await gate.hold()
+
+    gate, model = Gate(), ScriptedModel([tool_call("slow"), "Done."])
+    child = ChatModelAgent(name="child", model=model, tools=[slow])
+    async with placed(cluster, calling(child), child) as runner:
+        running = asyncio.create_task(runner.run(checkpoint_id="a"))
+        await gate.reached.wait()
+        await runner.cancel("a", when="after_tools")
+        id = (await child_of(runner)).checkpoint_id
+        with anyio.fail_after(30):
+            while not await runner.store.inbox(id):
+                await anyio.sleep(0.02)
+        gate.opened.set()
+        assert ((await running).status, len(model.requests)) == ("cancelled", 1)
+        assert (await runner.resume("a")).output == "Done."
+
+
+async def test_a_child_that_failed_on_its_own_is_tried_again_only_by_a_resume(cluster):
+    async def run(ctx: Context, messages) -> str:
+        await ctx.sleep(1)
+        ledger.append("try")
+        if len(ledger) == 1:
+            raise ValueError("no")
+        return "second"
+
+    ledger, child = Ledger(), custom(run)
+
+    async def parent(ctx: Context) -> str:
+        return await ctx.call(child, "go")
+
+    async with placed(cluster, parent, child) as runner:
+        await runner.run(checkpoint_id="a")
+        assert ((await outcome(runner, "a")).status, ledger) == ("failed", ["try"])
+        assert (await runner.resume("a")).output == "second"
+
+
+async def test_a_child_whose_code_no_longer_fits_is_no_failure_to_catch(cluster):
+    async def run(ctx: Context, messages) -> str:
+        await ctx.step(names[0], Ledger().note, "")
+        return await ctx.interrupt("what?", str)
+
+    names = ["old"]
+    async with placed(cluster, calling(child := custom(run)), child) as runner:
+        paused = await runner.run(checkpoint_id="a")
+        names[0] = "new"
+        with pytest.raises(CheckpointMismatchError):
+            await answer(runner, paused, "this")
+        names[0] = "old"
+        assert (await outcome(runner, "a")).output == "this"
+
+
+class Trip(BaseModel):
+    day: date
+
+
+async def test_a_placed_tool_takes_arguments_of_its_own_types(cluster):
+    @tool
+    async def book(trip: Trip) -> int:
+        """Book."""
+        return trip.day.year
+
+    async def parent(ctx: Context) -> int:
+        return await ctx.call(book, {"trip": Trip(day=date(2030, 1, 2))})
+
+    async with placed(cluster, parent, book) as runner:
+        assert (await runner.run()).output == 2030
