@@ -12,9 +12,9 @@ from typing import Any
 
 from adk.agents.agent import Agent
 from adk.cli.exits import CommandError
-from graphflow.compiler.problems import closest, listed
 from graphflow.compose.builder import Builder
 from graphflow.compose.runnable import Runnable
+from graphflow.hints import closest, listed
 from graphflow.runtime.tasks import resolved
 from graphflow.runtime.work import Component
 

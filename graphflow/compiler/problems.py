@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from graphflow.errors import DefinitionError
-from graphflow.hints import closest as closest
-from graphflow.hints import listed as listed
 
 Code = Literal[
     "unknown-node",
