@@ -96,5 +96,6 @@ def _containers_in(value: Any) -> dict[int, Any]:
     while pending:
         if isinstance(part := pending.pop(), dict | list) and id(part) not in found:
             found[id(part)] = part
-            pending += part.values() if isinstance(part, dict) else part
+            inner = part.values() if isinstance(part, dict) else part
+            pending += [each for each in inner if type(each) is not str]
     return found

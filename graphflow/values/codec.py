@@ -14,6 +14,7 @@ user data is never mistaken for one.
 """
 
 from base64 import b64decode, b64encode
+from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, lru_cache
@@ -27,6 +28,7 @@ from graphflow.typecheck import arguments_as, class_of, describe, fields_of, mem
 from graphflow.values.classes import admitted, is_open, lookalikes, name_of
 from graphflow.values.delta import Data
 from graphflow.values.direct import NotDirect, writer_for
+from graphflow.values.native import copied, is_native
 from graphflow.values.parts import (
     COLLECTIONS,
     SCALARS,
@@ -76,8 +78,15 @@ class Codec:
             return _load_tagged(*self._class_of(data), data)
         if self._adapter is None:
             raise ValueError(f"the stored value is no {describe(self.declared)}")
+        if self._is_native:
+            with suppress(ValueError):  # A strict model takes no dict.
+                return self._adapter.validate_python(copied(data), by_alias=False, by_name=True)
         text = to_json(data, inf_nan_mode="constants")
         return self._adapter.validate_json(text, by_alias=False, by_name=True)
+
+    @cached_property
+    def _is_native(self) -> bool:
+        return is_native(self.declared)
 
     @cached_property
     def _adapter(self) -> TypeAdapter[Any] | None:
@@ -132,8 +141,7 @@ class Codec:
             tag |= {"not": sorted(others)} if others else {}
         if not self._comes_back(value, tag):
             raise UnstorableValueError(
-                f"{path}, a {cls.__name__}, would not come back from storage as it is. Secrets, "
-                "connections and private or excluded fields cannot be stored: pass them as deps."
+                f"{path}, a {cls.__name__}, would not come back from storage as it is. {_hint(cls)}"
             )
         return tag
 
@@ -150,7 +158,8 @@ class Codec:
                 f"is a {name}, which cannot be stored under {describe(self.declared)}. "
                 f"Declare its type with an annotation, or call register_type({name}, ...)."
             )
-        return f"is a {name}, but is declared as {describe(self.declared)}. Change one of the two."
+        what = "None" if value is None else f"a {name}"
+        return f"is {what}, but is declared as {describe(self.declared)}. Change one of the two."
 
     def _class_of(self, tag: dict[str, Data]) -> tuple[type, Any]:
         named = [pair for pair in admitted(self.declared) if tag["$"] in ("", name_of(pair[0]))]
@@ -170,6 +179,15 @@ class Codec:
 
 
 _cached = lru_cache(maxsize=4096, typed=True)(Codec)
+
+
+def _hint(cls: type) -> str:
+    plain = next((base for base in (str, dict, *COLLECTIONS) if issubclass(cls, base)), None)
+    if plain is not None:
+        return f"Make it a plain {plain.__name__}."
+    if cls is deque:
+        return "Its maxlen is not stored, so use a list."
+    return "Secrets, connections and private or excluded fields are not stored: pass them as deps."
 
 
 def _field_names(tag: dict[str, Data]) -> list[str] | None:

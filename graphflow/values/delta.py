@@ -10,6 +10,7 @@ A delta is one of:
 
 import json
 import marshal
+from operator import is_
 from typing import Any
 
 Data = Any
@@ -53,8 +54,12 @@ def patch(old: Data, delta: Delta) -> Data:
 
 
 def _identical(old: Data, new: Data) -> bool:
+    if old is new or old != new:
+        return old is new
+    if type(old) is str or (type(old) is list and all(map(is_, old, new))):
+        return True
     # To `==`, 1, 1.0 and True are alike, and so are dicts in any order. Their bytes differ.
-    return old is new or (old == new and (type(old) is str or _bytes(old) == _bytes(new)))
+    return _bytes(old) == _bytes(new)
 
 
 def _bytes(data: Data) -> bytes:

@@ -1,7 +1,11 @@
 """Taking values apart one level, and putting them together again."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime
+from functools import lru_cache
+from operator import attrgetter, is_
 from typing import Any, get_args
 
 from pydantic import BaseModel
@@ -20,20 +24,29 @@ def same(a: Any, b: Any) -> bool:
     if a is b or cls in SCALARS:
         return a is b or a == b or (a != a and b != b)
     if isinstance(a, list | tuple):
-        return len(a) == len(b) and all(map(same, a, b))
+        return len(a) == len(b) and (all(map(is_, a, b)) or all(map(same, a, b)))
     if isinstance(a, dict):
         return len(a) == len(b) and all(map(same, a.items(), b.items()))
     if isinstance(a, set | frozenset):
         twins = {item: item for item in b}
         return a == b and all(same(item, twins[item]) for item in a)
-    if isinstance(a, BaseModel):
-        return (
-            same(attributes(a), attributes(b)) and a.__pydantic_private__ == b.__pydantic_private__
-        )
-    if dataclasses.is_dataclass(cls):
-        return all(same(getattr(a, name), getattr(b, name)) for name in fields_of(cls) or ())
+    if isinstance(a, BaseModel) and a.__pydantic_private__ != b.__pydantic_private__:
+        return False
+    if isinstance(a, BaseModel) or dataclasses.is_dataclass(cls):
+        return same(*map(_contents(a.__class__), (a, b)))
+    if isinstance(a, deque):
+        return a.maxlen == b.maxlen and same(list(a), list(b))
+    if isinstance(a, datetime):  # In the hour that clocks repeat, `==` is false across zones.
+        return (a.replace(tzinfo=None), a.utcoffset()) == (b.replace(tzinfo=None), b.utcoffset())
     equal = a == b
     return bool(equal.all() if hasattr(equal, "all") else equal)  # Arrays compare item by item.
+
+
+@lru_cache(maxsize=1024)
+def _contents(cls: type) -> Callable[[Any], Any]:
+    """Reads all that a model or a dataclass holds, in one call."""
+    hidden = ("__pydantic_extra__",) if issubclass(cls, BaseModel) else ()
+    return attrgetter("__class__", *(fields_of(cls) or ()), *hidden)
 
 
 def attributes(record: Any) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from graphflow import Message, ToolCall, Usage
 from graphflow.values.codec import codec_for
 from graphflow.values.delta import diff, patch
 from graphflow.values.display import untagged
+from graphflow.values.parts import named_parts
 from tests.values.test_stored_values import Animal, Box, Color, Dog
 
 KEYS = st.sampled_from(["$", "value", "parts", "pairs", "a", ""])
@@ -48,6 +49,22 @@ def test_a_value_of_its_declared_type_comes_back(typed):
     declared, value = typed
     codec = codec_for(declared)
     assert repr(codec.load(json.loads(json.dumps(codec.dump(value))))) == repr(value)
+
+
+@given(TYPES.flatmap(lambda pair: st.tuples(st.just(pair[0]), pair[1])))
+def test_a_loaded_value_shares_no_container_with_its_data(typed):
+    codec = codec_for(typed[0])
+    data = codec.dump(typed[1])
+    before = repr(data)
+    empty(codec.load(data))
+    assert repr(data) == before
+
+
+def empty(value):
+    for part in list(value if isinstance(value, list | tuple) else named_parts(value).values()):
+        empty(part)
+    if isinstance(value, list | dict):
+        value.clear()
 
 
 @settings(max_examples=50)

@@ -192,7 +192,7 @@ async def test_these_come_back(declared, value):
 
 @pytest.mark.parametrize("zone", [UTC, ZoneInfo("Europe/Berlin")])
 async def test_a_time_keeps_its_moment_and_offset(zone):
-    moment = datetime(2030, 7, 1, tzinfo=zone)
+    moment = datetime(2030, 10, 27, 2, 30, tzinfo=zone)  # Berlin has this hour twice.
     assert (await replayed(datetime, moment)).isoformat() == moment.isoformat()
 
 
@@ -219,8 +219,10 @@ REFUSED = [
     (Any, Animal("a"), "register_type"),
     (int, "1", "is a str, but is declared as int"),
     (list[int], [1, 2.5], r"result\[1\] is a float"),
-    (Box[int], Box(None), r"result\.content is a NoneType"),
+    (Box[int], Box(None), r"result\.content is None"),
     (Row, {}, "is no Row"),
+    (deque[int], deque([1], maxlen=3), "maxlen is not stored"),
+    (dict[str, int], defaultdict(int), "Make it a plain dict"),
     (Login, Login(password="hunter2"), r"result\.password"),
     (Hidden, Hidden(token="hunter2"), "excluded fields"),
     (Private, used(Private()), "private"),
