@@ -163,8 +163,7 @@ class Archive:
                     await claim.undo()
                     return False
                 letters = len(await self.store.inbox(checkpoint_id))
-                record = {"status": "cancelled", "at": self._now(), "letters": letters}
-                await claim.end(record | {"usage": claim.stored.end.get("usage", ())})
+                await claim.end({"status": "cancelled", "at": self._now(), "letters": letters})
         except RunConflictError:
             return False
         return True

@@ -7,7 +7,7 @@ from adk.runner.target import Target
 from graphflow.errors import CheckpointMismatchError
 from graphflow.runtime.inbox import Inbox
 from graphflow.runtime.run import Run
-from graphflow.runtime.signals import Abort, Paused
+from graphflow.runtime.signals import Paused, outside_steps
 from graphflow.runtime.step import Scope
 
 
@@ -17,9 +17,8 @@ async def check(run: Run, target: Target, stored: StoredRun, conversation: Conve
     step = first_step(run, target, stored)
     step.scope = Scope()  # A check is no run, so global handlers do not see it.
     try:
-        await step.execute(load_value(target.inputs, stored.start["input"], stored))
-    except Abort as abort:
-        raise abort.error from None
+        with outside_steps():
+            await step.execute(load_value(target.inputs, stored.start["input"], stored))
     except Paused:
         if stored.end.get("status") == "completed":
             reason = "the code takes this step, but the run completed without it"

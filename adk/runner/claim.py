@@ -10,8 +10,9 @@ from adk.errors import RunConflictError
 from adk.runner.stored import StoredRun
 from adk.stores.store import Ending, Lease, RunInfo, Status, Store
 from graphflow.errors import StoreError
-from graphflow.runtime.records import Record
+from graphflow.runtime.records import Record, encode
 from graphflow.runtime.run import from_millis
+from graphflow.runtime.signals import outside_steps
 
 
 @dataclass
@@ -24,12 +25,22 @@ class Claim:
     stored: StoredRun
     ended: Status | None = None
     """How the run was left, once that is stored."""
+    _adopted = False
+
+    async def adopt(self) -> None:
+        """Count this try at a crashed run beforehand, since a process that dies leaves no word."""
+        self.stored.journal.append({"type": "adopted", "count": self.stored.adoptions + 1})
+        with outside_steps():
+            await self.stored.journal.commit()
+        self._adopted = True
 
     async def end(
         self, record: Record, *, wake_at: int | None = None, entry: bytes | None = None
     ) -> None:
         """Commit all that is pending and an "end" record, and give the run up."""
         journal = self.stored.journal
+        if usage := self.stored.end.get("usage"):
+            record = {"usage": usage} | record
         journal.append({"type": "end", **record})
         ending = Ending(
             status=record["status"],
@@ -44,7 +55,15 @@ class Claim:
 
     async def undo(self) -> None:
         """Give the run up as it was found."""
-        await _put_back(self.store, self.lease, self.before, self.stored.end.get("letters"))
+        start = self.stored.journal.committed
+        # This owner has not died, so its adoption must not count against the run.
+        records = [encode({"type": "adopted", "count": 0}, start)] if self._adopted else []
+        letters = self.stored.end.get("letters")
+        await _put_back(self.store, self.lease, self.before, letters, start, records)
+
+    async def abandon(self) -> None:
+        """Give the run up as if this process had died."""
+        await _put_back(self.store, self.lease, replace(self.before, status="crashed"))
 
 
 @asynccontextmanager
@@ -73,13 +92,20 @@ async def claiming(store: Store, checkpoint_id: str) -> AsyncIterator[Claim]:
         claim = Claim(store, lease, before, await StoredRun.read(store, checkpoint_id))
         yield claim
     except BaseException:
-        await (claim.undo() if claim else _put_back(store, lease, before, None))
+        await (claim.undo() if claim else _put_back(store, lease, before))
         raise
 
 
-async def _put_back(store: Store, lease: Lease, before: RunInfo, letters: int | None) -> None:
+async def _put_back(
+    store: Store,
+    lease: Lease,
+    before: RunInfo,
+    letters: int | None = None,
+    start: int = 0,
+    records: Sequence[bytes] = (),
+) -> None:
     ending = Ending(
         status=before.status, at=before.updated_at, wake_at=before.wake_at, inbox_seen=letters
     )
     with anyio.CancelScope(shield=True), suppress(StoreError, RunConflictError):
-        await store.append(lease, 0, (), ending)
+        await store.append(lease, start, records, ending)

@@ -16,7 +16,7 @@ from graphflow.runtime.inbox import Inbox
 from graphflow.runtime.replay import load
 from graphflow.runtime.root import root_step
 from graphflow.runtime.run import Run
-from graphflow.runtime.signals import Abort
+from graphflow.runtime.signals import outside_steps
 from graphflow.runtime.step import Step
 from graphflow.values.codec import Codec, codec_for
 
@@ -51,19 +51,15 @@ def first_step(run: Run, target: Target, stored: StoredRun, *aimed: Any) -> Step
         if step.work.kind == "agent" and not run.checking:
             past.outcome = None  # It returned, but the run's end, with its messages, is missing.
         if past.outcome is None or run.checking:
-            try:
+            with outside_steps():
                 step.work.verify(step.address, past)
-            except Abort as abort:
-                raise abort.error from None
     return step
 
 
 def load_value(codec: Codec, data: Any, stored: StoredRun) -> Any:
     """Load a run's input or output, outside any step."""
-    try:
+    with outside_steps():
         return load(codec, data, escape(stored.start["target"]))
-    except Abort as abort:
-        raise abort.error from None
 
 
 def known_messages(stored: StoredRun, conversation: Conversation) -> list[Message]:

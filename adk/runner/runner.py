@@ -10,6 +10,7 @@ from typing import Any, Generic, Unpack, overload
 import anyio
 
 from adk.errors import CheckpointExistsError, CheckpointNotFoundError, RunConflictError
+from adk.runner.adoption import MAX_ADOPTIONS, give_up
 from adk.runner.answers import check_answers
 from adk.runner.archive import Archive
 from adk.runner.checking import check
@@ -59,7 +60,7 @@ class Runner(Archive, Generic[Out_co]):
     def __init__(
         self, target: object, *, store: Store | None = None, clock: Clock = system_clock
     ) -> None:
-        if store is not None and not hasattr(store, "claim"):
+        if store is not None and (isinstance(store, type) or not hasattr(store, "claim")):
             raise DefinitionError('store= takes a store, such as SQLiteStore("runs.db").')
         super().__init__(MemoryStore() if store is None else store, clock=clock)
         self._target = Target(target)
@@ -169,7 +170,10 @@ class Runner(Archive, Generic[Out_co]):
         *,
         by_itself: bool = False,
     ) -> Segment | RunResult[Out_co]:
-        """Claim a run, or return its result. `by_itself`, a worker's, overrules no cancel."""
+        """Claim a run, or return its result.
+
+        `by_itself` is for workers: it overrules no cancel, and gives up on a run that only crashes.
+        """
         check_options(options, ResumeOptions)
         if await self.status(checkpoint_id) == "completed":
             return await self.read(checkpoint_id)
@@ -180,6 +184,10 @@ class Runner(Archive, Generic[Out_co]):
             if by_itself and status not in UNFINISHED:
                 raise RunConflictError(f"Run {checkpoint_id!r} has ended in the meantime.")
             conversation = await Conversation.of(self.store, stored)
+            adopts = by_itself and status == "crashed"
+            if adopts and stored.adoptions >= MAX_ADOPTIONS:
+                await give_up(claim, self._now())
+                return await self.read(checkpoint_id)
             if status == "completed":
                 await claim.undo()
                 return stored_result(self._target, stored, conversation, status)
@@ -188,6 +196,8 @@ class Runner(Archive, Generic[Out_co]):
             segment.answer(answers or {}, options.get("actor"))
             segment.control.heeded = max(segment.control.heeded, overruled)
             await segment.control.read_letters()
+            if adopts:
+                await claim.adopt()
             return segment
 
     async def _drive(self, opened: Segment | RunResult[Out_co]) -> RunResult[Out_co]:

@@ -8,32 +8,25 @@ from typing import Any
 import anyio
 import anyio.lowlevel
 
-from adk.agents.report import Report
 from adk.errors import RunConflictError
-from adk.runner.answers import as_data
 from adk.runner.claim import Claim
+from adk.runner.closing import Closing
 from adk.runner.control import POLL_SECONDS, Control
-from adk.runner.conversation import PIECES, Conversation, exchange
+from adk.runner.conversation import Conversation
 from adk.runner.options import RunOptions, aimed_in
-from adk.runner.rebuild import first_step, known_messages, load_value, restore
+from adk.runner.rebuild import first_step, load_value, restore
 from adk.runner.result import RunResult
 from adk.runner.stored import StoredRun
 from adk.runner.target import Target
-from adk.stores.store import Status
 from graphflow.errors import CheckpointMismatchError, StepTimeoutError, StoreError
-from graphflow.messages.splice import splice
-from graphflow.messages.usage import Usage, counts_of
 from graphflow.runtime import events
 from graphflow.runtime.fleet import Fleet
 from graphflow.runtime.inbox import Inbox
-from graphflow.runtime.pipe import Bell, Pipe
-from graphflow.runtime.records import Record
-from graphflow.runtime.run import Clock, EventFeed, Run
-from graphflow.runtime.signals import Abort, Interrupt, Paused
+from graphflow.runtime.pipe import Bell
+from graphflow.runtime.run import Clock, EventFeed, OutputEvents, Run
+from graphflow.runtime.signals import Interrupt, Paused, outside_steps
 from graphflow.runtime.tasks import task_group
 from graphflow.runtime.waits import seconds
-
-_MAX_ERROR_LENGTH = 1000
 
 
 class Segment:
@@ -41,9 +34,9 @@ class Segment:
 
     hands_over = False
     """If its worker stops it, the run is left queued, for a worker to go on with."""
-    _fleet: Fleet | None = None
     holds_answers = False
     """It was given answers that are not stored yet."""
+    _fleet: Fleet | None = None
 
     def __init__(
         self,
@@ -120,7 +113,7 @@ class Segment:
         run.events, run.stop_at, run.fleet = self.feed, self.control.stop_at, self._fleet
         self._step = step = first_step(run, self._target, stored, *aimed_in(options))
         if self.feed is not None and step.work.streams:
-            step.sink = _Output(self.feed, step.address)
+            step.sink = OutputEvents(self.feed, step.address)
         self._input = load_value(self._target.inputs, stored.start["input"], stored)
 
     async def _supervised(self) -> RunResult[Any]:
@@ -134,7 +127,7 @@ class Segment:
                     outputs = await self._advance()
                 group.cancel_scope.cancel()
         if outputs:
-            return await self._complete(outputs[0])
+            return await self._closing().completed(self._conversation, self._input, outputs[0])
         if control.error is not None:
             raise control.error
         if timer.cancelled_caught:
@@ -149,7 +142,7 @@ class Segment:
         """Return the output in a list, or an empty list if the run has to wait."""
         while True:
             await anyio.lowlevel.checkpoint_if_cancelled()
-            try:
+            with outside_steps():
                 try:
                     result = await self._step.execute(self._input)
                     if self._step.sink is not None:
@@ -160,8 +153,6 @@ class Segment:
                 if not await self._a_wait_is_over():
                     return []
                 await self._step.commit()
-            except Abort as abort:
-                raise abort.error from abort.error.__cause__
             self.claim.stored = await StoredRun.read(self.claim.store, self.checkpoint_id)
             self._interrupts = ()
             self._prepare()
@@ -183,73 +174,21 @@ class Segment:
                 await control.mail.wait()
         return False
 
-    async def _complete(self, output: Any) -> RunResult[Any]:
-        report, conversation = self._step.report, self._conversation
-        if not isinstance(report, Report):
-            report = exchange(conversation.context, self._input, output)
-        pieces = splice(known_messages(self.claim.stored, conversation), report.messages)
-        record = self._end_record("completed")
-        record |= {"stop_reason": report.stop_reason, "messages": PIECES.dump(pieces, "messages")}
-        await self.claim.end(record, entry=conversation.entry(report) if conversation.id else None)
-        return self._result("completed", report, output)
-
     async def _suspend(self) -> RunResult[Any]:
-        stopped = self.control.requested or not self._interrupts
-        if stopped and self.hands_over and not self.control.cancelled:
-            request = {
-                "answers": as_data(self._run.answers),
-                "actor": self._run.actor,
-                "timeout": self._timeout and seconds(self._timeout),
-            }
-            await self.claim.end(self._end_record("queued") | {"request": request})
-            return self._result("queued", None)
-        status: Status = "cancelled" if stopped else "interrupted"
-        record = self._end_record(status)
-        questions = [self._run.questions[pause.id] for pause in self._interrupts]
-        if not stopped:
-            record["waits"] = [pause.id for pause in self._interrupts]
-        # An event may have been read just now, and the store wakes a run only for unread ones.
-        due = any(map(self._run.is_due, questions))
-        times = [each["wake_at"] for each in questions if "wake_at" in each]
-        wake_at = record["at"] if due else min(times, default=None)
-        await self.claim.end(record, wake_at=wake_at if status == "interrupted" else None)
-        report = self._step.report
-        return self._result(status, report if isinstance(report, Report) else None)
+        if self._interrupts and not self.control.requested:
+            return await self._closing().interrupted()
+        if self.hands_over and not self.control.cancelled:
+            return await self._closing().queued(self._timeout)
+        return await self._closing().cancelled()
 
     async def _end_by(self, error: BaseException) -> None:
-        if not isinstance(error, Exception):
+        if isinstance(error, Exception):
+            await self._closing().failed(error)
+        elif isinstance(error, SystemExit) and self.hands_over:
+            await self.claim.abandon()  # If it were queued, it would end every worker in turn.
+        else:
             self.control.requested = True
             await self._suspend()
-            return
-        told = [type(error).__name__, str(error)[:_MAX_ERROR_LENGTH]]
-        await self.claim.end(self._end_record("failed") | {"error": told})
 
-    def _end_record(self, status: Status) -> Record:
-        record = {"status": status, "at": self._run.now(), "letters": self.control.heeded}
-        usage = (
-            counts_of(self._step.usage) if self._step.usage else self.claim.stored.end.get("usage")
-        )
-        return record | {"usage": usage} if usage else record
-
-    def _result(self, status: Status, report: Report | None, output: Any = None) -> RunResult[Any]:
-        return RunResult(
-            checkpoint_id=self.checkpoint_id,
-            status=status,
-            output=output,
-            interrupts=self._interrupts,
-            stop_reason=report.stop_reason if report and status == "completed" else status,
-            usage=self._step.usage or Usage(),
-            messages=report.messages if report else (),
-        )
-
-
-class _Output(Pipe):
-    """Turns the chunks of the run's own output into events."""
-
-    def __init__(self, feed: EventFeed, address: str) -> None:
-        super().__init__()
-        self._emit = partial(feed.emit, events.OutputChunk, address)
-
-    def put(self, chunk: Any) -> None:
-        self.used = True
-        self._emit(chunk)
+    def _closing(self) -> Closing:
+        return Closing(self.claim, self._step, self.control.heeded, self._interrupts)

@@ -45,6 +45,13 @@ class StoredRun:
         ends = (each for each in reversed(self.records) if each["type"] in ("end", "fork"))
         return next(ends, {})
 
+    @property
+    def adoptions(self) -> int:
+        """How often in a row workers have adopted it, with no step or segment ending since."""
+        kinds = ("adopted", "done", "failed", "end")
+        latest = next((each for each in reversed(self.records) if each["type"] in kinds), {})
+        return int(latest.get("count", 0))
+
     @cached_property
     def questions(self) -> dict[str, Record]:
         """The "asked" records of its open pauses, by id."""

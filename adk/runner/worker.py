@@ -116,7 +116,7 @@ class Worker(Generic[Out_co]):
         except InvalidAnswerError as error:
             handle._failure = error  # For `resume` to raise.
         except Exception as error:
-            self._note_failure(handle, error)
+            self._note_failure(handle, error, stays_due=isinstance(error, StoreError))
         finally:
             if handle._segment is segment:
                 handle._segment = None
@@ -150,15 +150,17 @@ class Worker(Generic[Out_co]):
             await self._take_up(id, None, {}, by_itself=True)
         except (RunConflictError, CheckpointNotFoundError):
             pass  # Another worker was quicker.
-        except (CheckpointMismatchError, StoreError) as error:
-            self._note_failure(self.handle(id), error)
+        except Exception as error:  # Loading its input runs users' validators.
+            self._note_failure(self.handle(id), error, stays_due=True)
 
-    def _note_failure(self, handle: RunHandle[Out_co], error: Exception) -> None:
+    def _note_failure(
+        self, handle: RunHandle[Out_co], error: Exception, *, stays_due: bool
+    ) -> None:
         handle._failure, id = error, handle.checkpoint_id
         logger.error("Run %r failed", id, exc_info=error)
         if isinstance(error, CheckpointMismatchError):
             self._shelved[id] = math.inf, math.inf  # It is for a worker whose code fits it.
-        elif isinstance(error, StoreError):  # Each try may pay for a step that cannot be stored.
+        elif stays_due:  # Each try may pay for a step that cannot be stored.
             delay = min(2 * self._shelved.get(id, (0, POLL_SECONDS / 2))[1], _LONGEST_DELAY)
             self._shelved[id] = anyio.current_time() + delay, delay
 

@@ -1,5 +1,6 @@
 """The Context: what a node, tool or durable function can do within its run."""
 
+import inspect
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property, partial
@@ -9,7 +10,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeAlias, TypeVar, Unp
 import typing_extensions
 from typing_extensions import TypeForm
 
-from graphflow.errors import UsageError
+from graphflow.errors import DefinitionError, UsageError
 from graphflow.messages.message import Message
 from graphflow.runtime import events
 from graphflow.runtime.address import escape
@@ -119,6 +120,7 @@ class Context(Generic[Deps, State]):
     # fmt: on
     async def step(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Run `fn` once, and store its result by its return annotation. Raises StepError."""
+        _check_functions('ctx.step("name", fn, argument)', fn)
         work = Spread(fn, "step")
         work.name = name
         given = (args, kwargs)
@@ -154,6 +156,7 @@ class Context(Generic[Deps, State]):
     async def gather(self, *arms: Arm[T]) -> tuple[T, ...]: ...
     async def gather(self, *arms: Arm[Any]) -> tuple[Any, ...]:
         """Run the arms side by side, each with its own Context. Raises StepError."""
+        _check_functions("ctx.gather(lambda ctx: ctx.call(a), lambda ctx: ctx.call(b))", *arms)
         jobs = [("arm", Function(arm, "function", inline=True, context=True), None) for arm in arms]
         return tuple(await self._caller.start("gather", Gather(), jobs))
 
@@ -221,15 +224,30 @@ class Context(Generic[Deps, State]):
 
     async def update_state(self, change: Callable[[State], object]) -> None:
         """Apply `change` once, under the state's lock. It edits the state, or returns a new one."""
+        _check_functions("ctx.update_state(lambda state: state.items.append(item))", change)
         await self._caller.start("update_state", Update(state_of(self._step)), change)
 
     async def update_session(self, change: Callable[[dict[str, Any]], object]) -> None:
         """Apply `change` once to the session, as `update_state` does to the state."""
+        _check_functions("ctx.update_session(lambda session: session.update(key=value))", change)
         await self._caller.start("update_session", Update(SESSION), change)
 
     @cached_property
     def _patches(self) -> dict[str, bool]:
         return {}
+
+
+def _check_functions(usage: str, *given: object) -> None:
+    if all(map(callable, given)):
+        return
+    for each in filter(inspect.iscoroutine, given):
+        each.close()  # Or a warning that it was never awaited would point the wrong way.
+    wrong = next(each for each in given if not callable(each))
+    hint = "Run it with ctx.call." if isinstance(wrong, Component) else f"Write {usage}."
+    raise DefinitionError(
+        f"{usage.partition('(')[0]} takes a function, which it calls itself, but got "
+        f"{type(wrong).__name__}. {hint}"
+    )
 
 
 @cache

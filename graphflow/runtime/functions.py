@@ -1,22 +1,21 @@
 """Any callable as a step's work: sync, async or generator, with or without a Context."""
 
-import asyncio
 import inspect
-import math
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
 from types import AsyncGeneratorType
 from typing import TYPE_CHECKING, Any, get_args
 
-import anyio
-
 from graphflow.errors import DefinitionError, UsageError
 from graphflow.hints import listed
 from graphflow.runtime.caller import Caller
+from graphflow.runtime.past import Past
 from graphflow.runtime.pipe import NOT_KEPT
 from graphflow.runtime.pouring import pour, result_is_needed
+from graphflow.runtime.replay import mismatch
 from graphflow.runtime.step import Step
 from graphflow.runtime.streams import Reader, as_stream
+from graphflow.runtime.tasks import is_stray_cancel, stray_cancel_in
 from graphflow.runtime.threads import in_thread, iterate_in_threads, iterate_inline
 from graphflow.runtime.work import Component, Work
 from graphflow.typecheck import Unresolved, arguments_as, class_of, signature_of
@@ -156,18 +155,19 @@ class Function(Work[Any, Any]):
             step.passes_on = result is caller.last_result
         return result
 
+    def verify(self, address: str, past: Past) -> None:
+        if self.kind == "function" and not self.takes_context:  # So no Caller would notice.
+            for name in past.children:
+                if not name.startswith(":"):
+                    raise mismatch(f"{address}/{name}", f"{self.name}() takes no steps")
+
     async def _awaited(self, body: Awaitable[Any]) -> Any:
-        """Task groups drop a CancelledError, so one that nobody asked for has to be a failure."""
         try:
             result = await body
-        except asyncio.CancelledError as error:
-            task = asyncio.current_task()
-            if task is None or task.cancelling() or anyio.current_effective_deadline() == -math.inf:
-                raise
-            raise UsageError(
-                f"{self.name}() raised CancelledError, though its run was not cancelled. It may "
-                "have awaited a task that something else cancelled."
-            ) from error
+        except BaseException as error:
+            if is_stray_cancel(error):  # Here already, so that a retry or a fallback sees it.
+                raise stray_cancel_in(f"{self.name}()") from error
+            raise
         if type(result) in _STREAMS and self.kind == "node":
             raise UsageError(
                 f"{self.name}() returned a stream, but is not declared to. Annotate it as "

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import anyio.lowlevel
@@ -124,3 +124,15 @@ class EventFeed(CallbackHandler):
 
     def on_interrupt(self, info: StepInfo, interrupts: Sequence[Interrupt], token: Any) -> None:
         self.emit(events.StepPaused, info.address)
+
+
+class OutputEvents(Pipe):
+    """Turns the chunks of a run's own output into events."""
+
+    def __init__(self, feed: EventFeed, address: str) -> None:
+        super().__init__()
+        self._emit = partial(feed.emit, events.OutputChunk, address)
+
+    def put(self, chunk: Any) -> None:
+        self.used = True
+        self._emit(chunk)

@@ -1,6 +1,7 @@
 """How a step ends other than by a result or a failure."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
@@ -43,3 +44,12 @@ class Abort(Signal):
 
     def __init__(self, error: Exception) -> None:
         self.error = error
+
+
+@contextmanager
+def outside_steps() -> Iterator[None]:
+    """Raise an Abort's own error, where no code of a step is left to catch it."""
+    try:
+        yield
+    except Abort as abort:
+        raise abort.error from abort.error.__cause__

@@ -18,6 +18,7 @@ from graphflow.runtime.replay import NOT_RECALLED, compare, count_passed_over, r
 from graphflow.runtime.run import Run
 from graphflow.runtime.signals import Abort, Paused
 from graphflow.runtime.streams import Stream
+from graphflow.runtime.tasks import is_stray_cancel, stray_cancel_in
 from graphflow.runtime.work import Work
 from graphflow.values.delta import Data, diff
 
@@ -112,6 +113,9 @@ class Step:
             if recorded:
                 await self._finish(result, began)
         except BaseException as error:
+            if is_stray_cancel(error):
+                self._fail(failure := stray_cancel_in(f"The {work.kind} {work.name!r}"))
+                raise failure from error
             self._fail(error)
             raise
         if self.watch is not None:

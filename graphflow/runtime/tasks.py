@@ -1,11 +1,14 @@
 """Running things side by side."""
 
+import asyncio
 import inspect
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 import anyio
+import anyio.lowlevel
 from anyio.abc import TaskGroup
 
 from graphflow.errors import UsageError
@@ -61,9 +64,27 @@ async def each(
     async with task_group() as group:
         for _ in range(min(limit or len(items), len(items))):
             group.start_soon(work)
+    if group.cancel_scope.cancel_called:  # A job was cancelled, and has no result.
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        raise stray_cancel_in("A step")
     if pauses:
         raise Paused.together(pauses[index] for index in sorted(pauses))
     return results
+
+
+def is_stray_cancel(error: BaseException) -> bool:
+    """Task groups drop a CancelledError, so one that nobody asked for has to become a failure."""
+    if not isinstance(error, asyncio.CancelledError) or (task := asyncio.current_task()) is None:
+        return False
+    return not task.cancelling() and anyio.current_effective_deadline() != -math.inf
+
+
+def stray_cancel_in(culprit: str) -> UsageError:
+    """The failure that stands for such a CancelledError."""
+    return UsageError(
+        f"{culprit} raised CancelledError, though its run was not cancelled. It may have awaited "
+        "a task that something else cancelled."
+    )
 
 
 def run_blocking(name: str, start: Callable[[], Coroutine[Any, Any, T]]) -> T:

@@ -100,7 +100,10 @@ class Wait(Work[Any, Any]):
             for answer in self._take_answer(step, question):
                 return answer
         if self.kind == "event":
-            await run.inbox.refresh()
+            try:
+                await run.inbox.refresh()
+            except Exception as error:  # If the code caught it, it would be the wait's outcome.
+                raise Abort(error) from None
             for event in self._take_event(step, question):
                 return event
         if question.get("wake_at", float("inf")) <= now:

@@ -11,11 +11,12 @@ from typing import Any
 
 import anyio
 
-from adk import ChatModelAgent, Runner, SQLiteStore
+from adk import ChatModelAgent, Handler, Runner, SQLiteStore
+from adk.testing import CrashingStore, SimulatedCrash
 from callbacks import CallbackHandler
 from graphflow import Chain, Context, Message, StepError, Usage
 from graphflow.testing import FakeClock, ScriptedModel, tool_call
-from tests.agents.support import gated, in_order
+from tests.agents.support import gated, in_order, only
 from tests.runner.support import echo
 
 
@@ -30,13 +31,18 @@ class Gift(Item):
 
 
 @dataclass
+class Fragile(Item):
+    wrapped: bool
+
+
+@dataclass
 class Basket:
     log: str = "opened"
     counts: list[int] = field(default_factory=lambda: [0, 0])
 
 
-def pack() -> tuple[list[Item], bytes, dict[Any, Any]]:
-    return [Gift("kettle", True)], b"\xff", {1: "一", "$": Usage(1)}
+def pack() -> tuple[list[Item], bytes, dict[Any, Any], list[int] | list[Item]]:
+    return [Gift("kettle", True)], b"\xff", {1: "一", "$": Usage(1)}, [Fragile("cup", False)]
 
 
 def fill(basket):
@@ -48,13 +54,13 @@ def shop(ledger):
     calls = [tool_call("refund", {"cents": cents}) for cents in (5, 9)]
     script = in_order(Message.assistant(tool_calls=calls, usage=Usage(3, 1)), "refunded")
     agent = ChatModelAgent(model=ScriptedModel(script), tools=[gated(ledger)])
-    desk = Chain(str).then(echo).then(agent).compile()
+    desk = Chain(str).then(echo).then(agent).compile(interrupt_after=["echo"])
 
     async def order(ctx: Context[None, Basket], text: str) -> str:
         if text == "hello":
             return "welcome"
         seen = [len(ctx.conversation), ctx.patched("gifts"), await ctx.step("pack", pack)]
-        seen.append([len(await ctx.step("page", echo, "x" * size)) for size in (400, 410)])
+        seen.append([len(await ctx.step("page", echo, "x" * size)) for size in (400, 410, 410)])
         with suppress(StepError):
             await ctx.step("parse", int, "one")
         await ctx.update_state(fill)
@@ -63,6 +69,16 @@ def shop(ledger):
         return repr([*seen, ctx.state, dict(ctx.session)])
 
     return order
+
+
+class Forgetting(Handler):
+    async def before_model_rewrite_state(self, ctx, state):
+        state.condense(state.messages[-1:])
+
+
+def clerk(*handlers):
+    model = ScriptedModel(lambda request: f"{len(request.messages)} seen")
+    return ChatModelAgent(name="clerk", model=model, handlers=handlers)
 
 
 class Tracing(CallbackHandler):
@@ -79,10 +95,29 @@ async def store_runs(path):
     for value in ("ill-typed", 12):
         await runner.send_event("paused", "paid", value)
     clock.advance(60)
-    first, _ = (await runner.resume("paused")).interrupts
+    (gate,) = (await runner.resume("paused")).interrupts
+    first, _ = (await runner.resume("paused", {gate.id: True})).interrupts
     await runner.resume("paused", {first.id: True}, actor="desk")
     await runner.fork("paused", "cancelled fork")
     await runner.cancel("cancelled fork")
+
+    # As a TemporalRunner leaves a run and its answers to a worker.
+    await runner.fork("paused", "queued")
+    answers = {only(await runner.read("queued")).id: True}
+    segment = await runner._reopen("queued", answers, {"actor": "night", "timeout": 600}, None)
+    await segment.hand_over()
+
+    with suppress(SimulatedCrash):
+        crashing = Runner(shop([]), store=CrashingStore(store, after=1), clock=clock)
+        await crashing.run("hello", checkpoint_id="adopted")
+    await runner._drive(await runner._reopen("adopted", None, {}, None, by_itself=True))
+
+    for text in ("one", "two"):
+        await Runner(clerk(Forgetting()), store=store, clock=clock).run(
+            text, conversation_id="brief"
+        )
+    with suppress(ValueError):
+        await Runner(int, store=store, clock=clock).run("one", checkpoint_id="failed")
     store.close()
 
 

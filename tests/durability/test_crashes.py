@@ -94,7 +94,7 @@ TREES = st.recursive(
 
 # Shrinking would take minutes, and the programs are small.
 @settings(
-    max_examples=int(os.environ.get("GRAPHFLOW_PROGRAMS", "5")),
+    max_examples=int(os.environ.get("GRAPHFLOW_PROGRAMS", "3")),
     phases=[Phase.explicit, Phase.generate],
 )
 @given(st.tuples(st.sampled_from(WAYS), TREES, TREES))

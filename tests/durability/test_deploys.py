@@ -162,6 +162,11 @@ async def test_the_runners_function_may_be_renamed(deploy):
     assert ledger == ["a", "b"]
 
 
+async def test_a_function_that_takes_no_steps_does_not_complete_anothers_run(deploy):
+    paused = await deploy(steps(Ledger(), "a", "ask")).run("")
+    await refused(deploy(lambda _: "other"), paused, "job/a")
+
+
 async def test_a_patch_applies_to_the_runs_that_have_not_passed_it(deploy):
     ledger = Ledger()
     old = deploy(steps(ledger, "ask", "ask"))

@@ -108,6 +108,29 @@ async def test_a_tool_whose_start_could_not_be_stored_is_known_not_to_have_run()
     assert ((await runner.resume("a")).output, ledger) == ("paid 5", [5])
 
 
+async def test_an_inbox_that_cannot_be_read_is_no_outcome_of_the_wait():
+    class Unreadable(MemoryStore):
+        broken = True
+
+        async def inbox(self, checkpoint_id):
+            if self.broken:
+                self.broken = False
+                raise StoreError("not now")
+            return await super().inbox(checkpoint_id)
+
+    async def job(ctx: Context) -> str:
+        try:
+            return await ctx.wait_for_event("paid", str)
+        except Exception:
+            return "caught"
+
+    runner = Runner(job, store=Unreadable())
+    with pytest.raises(StoreError, match="not now"):
+        await runner.run(checkpoint_id="a")
+    await runner.send_event("a", "paid", "in full")
+    assert (await runner.resume("a")).output == "in full"
+
+
 async def test_a_worker_backs_off_from_a_run_that_it_cannot_read(caplog):
     class Damaged(MemoryStore):
         async def read(self, checkpoint_id):

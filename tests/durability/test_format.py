@@ -13,16 +13,16 @@ import pytest
 from adk import Runner, SQLiteStore, StoreError
 from graphflow import Usage
 from tests.agents.support import texts
-from tests.durability.sample import Basket, Gift, shop, store_runs
+from tests.durability.sample import Basket, Fragile, Gift, clerk, shop, store_runs
 from tests.runner.support import answer
 
 ROOT = Path(__file__).parents[2]
-PACKED = [Gift("kettle", True)], b"\xff", {1: "一", "$": Usage(1)}
+PACKED = [Gift("kettle", True)], b"\xff", {1: "一", "$": Usage(1)}, [Fragile("cup", False)]
 OUTPUT = [
     2,
     True,
     PACKED,
-    [400, 410],
+    [400, 410, 410],
     12,
     "refunded",
     Basket("opened, filled", [0, 7]),
@@ -40,8 +40,9 @@ def execute(path, query, *values):
         return db.execute(query, values).fetchall()
 
 
-def records_in(path):
-    return [json.loads(data[8:]) for (data,) in execute(path, "SELECT data FROM records")]
+def items_in(path):
+    tables = ("records", "letters", "entries")
+    return [data[8:] for name in tables for (data,) in execute(path, f"SELECT data FROM {name}")]
 
 
 @pytest.mark.parametrize("id", ["paused", "cancelled fork"])
@@ -57,17 +58,28 @@ async def test_the_sample_goes_on_to_its_end(path, id):
     assert (ledger, done.usage.total_tokens) == ([9], 4)
 
 
-async def test_the_sample_the_manual_and_the_code_have_the_same_records(path, tmp_path):
+async def test_the_samples_other_runs_are_as_they_were_left(path):
+    runner = Runner(shop([]), store=SQLiteStore(path))
+    assert await runner.status("queued") == "queued"
+    assert (await runner.resume("queued")).output == repr(OUTPUT)
+    assert [step.actor for step in await runner.history("queued") if step.actor][-1] == "night"
+    assert (await runner.read("adopted")).output == "welcome"
+    assert (await runner.read("failed")).error.type_name == "ValueError"
+    chat = await Runner(clerk(), store=runner.store).run("three", conversation_id="brief")
+    assert texts(chat.messages) == ["two", "1 seen", "three", "3 seen"]
+
+
+async def test_the_sample_the_manual_and_the_code_have_the_same_forms(path, tmp_path):
     manual = (ROOT / "docs/storage-format.md").read_text(encoding="utf-8")
-    table = manual.partition("## Records")[2].partition("\n## ")[0]
+    forms = manual.partition("## Records")[2]
+    words = {*re.findall(r"`(\w+)`", forms), *re.findall(r'"(\w+)":', forms)}
+    words -= {"null", "pool", "run"}  # The last two need a Temporal server.
+    marks = [*(f'"{word}"' for word in words), '"delta":null', *re.findall(r'`(\[".",)', forms)]
     await store_runs(tmp_path / "today.sqlite")
-    for records in (records_in(path), records_in(tmp_path / "today.sqlite")):
-        assert {each["type"] for each in records} >= set(
-            re.findall(r"^\| `(\w+)` \|.*\|.*\|$", table, re.M)
-        )
-        assert [
-            key for each in records for key in (*each, each["type"]) if f"`{key}`" not in manual
-        ] == []
+    for items in (items_in(path), items_in(tmp_path / "today.sqlite")):
+        assert [mark for mark in marks if mark.encode() not in b"".join(items)] == []
+        keys = {key for item in map(json.loads, items) for key in (*item, item.get("type", "type"))}
+        assert [key for key in keys if f"`{key}`" not in manual] == []
 
 
 def newer(data):

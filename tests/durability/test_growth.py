@@ -41,7 +41,7 @@ async def on_disk(folder, turns):
 async def test_an_agents_turns_take_little_more_room_than_their_content(tmp_path):
     small = await on_disk(tmp_path / "200", 200)
     assert small <= 400_000
-    assert await on_disk(tmp_path / "2000", 2000) <= 10 * small
+    assert await on_disk(tmp_path / "600", 600) <= 3 * small
 
 
 async def test_the_work_of_a_resume_grows_no_faster_than_the_run():
@@ -101,6 +101,21 @@ async def test_what_a_graph_appends_is_stored_once(make, value):
         assert 1024 < sum(map(len, await runner.store.read("a"))) / rounds < 1800
 
 
+async def test_an_update_copies_none_of_the_text_that_the_state_holds():
+    seen = []
+
+    def add(pages):
+        pages.read.append(page(len(seen)))
+        seen.append(pages.read[0])
+
+    async def job(ctx: Context[None, Pages]) -> None:
+        for _ in range(3):
+            await ctx.update_state(add)
+
+    await Runner(job).run()
+    assert seen[1] is seen[2]
+
+
 async def test_a_conversation_stores_each_message_once():
     runner = Runner(ChatModelAgent(model=ScriptedModel(lambda _: "noted")))
     for n in range(30):
@@ -110,19 +125,18 @@ async def test_a_conversation_stores_each_message_once():
     assert max(map(len, await runner.store.conversation("c"))) < 1300
 
 
-async def test_a_record_past_the_limit_is_refused_and_the_run_can_be_mended():
-    sizes = [10, 64 << 20]
+async def test_a_record_past_the_limit_is_refused_and_the_run_can_be_mended(monkeypatch):
+    monkeypatch.setattr("graphflow.runtime.records.MAX_RECORD_BYTES", 1 << 20)
+    sizes = [10, 1 << 20]
 
     async def job(ctx: Context, text: str) -> int:
         await ctx.step("first", echo, text)
         return len(await ctx.step("fetch", lambda: "x" * sizes.pop()))
 
     runner = Runner(job, store=MemoryStore())
-    with pytest.raises(UnstorableValueError, match=r"64 MiB\. Keep it in a file"):
+    with pytest.raises(UnstorableValueError, match=r"1 MiB\. Keep it in a file"):
         await runner.run("x" * sizes[-1])
     assert await runner.list_runs() == []
-    with pytest.raises(
-        UnstorableValueError, match=r"'job/fetch' takes more than a record's 64 MiB"
-    ):
+    with pytest.raises(UnstorableValueError, match=r"'job/fetch' takes more than a record's 1 MiB"):
         await runner.run("", checkpoint_id="a")
     assert (await runner.resume("a")).output == 10

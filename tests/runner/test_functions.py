@@ -6,7 +6,17 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from graphflow import Chain, Context, RetryPolicy, StepError, UnstorableValueError, UsageError
+from adk import Runner
+from graphflow import (
+    Chain,
+    Context,
+    DefinitionError,
+    RetryPolicy,
+    StepError,
+    UnstorableValueError,
+    UsageError,
+)
+from graphflow.models import ChatModel
 from tests.runner.support import Ledger, echo
 
 
@@ -185,6 +195,44 @@ async def test_one_context_in_two_tasks_points_to_gather(make_runner):
 
     with pytest.raises(UsageError, match=r"ctx\.gather"):
         await make_runner(job).run()
+
+
+@pytest.mark.parametrize(
+    ("slip", "told"),
+    [
+        (lambda ctx: ctx.step("a", echo("")), r'got coroutine\. Write ctx\.step\("name", fn, '),
+        (lambda ctx: ctx.step("a", Chain(str).then(echo).compile()), r"Run it with ctx\.call"),
+        (lambda ctx: ctx.gather(ctx.sleep(1), ctx.sleep(2)), r"Write ctx\.gather\(lambda ctx"),
+        (lambda ctx: ctx.update_session({"a": 1}), r"got dict\. Write ctx\.update_session"),
+    ],
+)
+async def test_a_value_in_place_of_a_function_shows_what_to_write(slip, told):
+    async def job(ctx: Context) -> None:
+        await slip(ctx)
+
+    with pytest.raises(DefinitionError, match=told):
+        await Runner(job).run()
+
+
+class Cancelling(ChatModel):
+    async def generate(self, request):
+        raise asyncio.CancelledError
+
+
+async def cancel_itself(text: str) -> str:
+    asyncio.current_task().cancel()
+    return await asyncio.sleep(1, text)
+
+
+@pytest.mark.parametrize(
+    ("child", "items"), [(Cancelling(), "a"), (Cancelling(), "ab"), (cancel_itself, "ab")]
+)
+async def test_a_stray_cancel_is_a_failure_and_no_result(child, items):
+    async def job(ctx: Context) -> None:
+        await ctx.map("each", child, items)
+
+    with pytest.raises(UsageError, match="raised CancelledError, though its run was not"):
+        await Runner(job).run()
 
 
 async def test_names_cannot_collide_with_the_parts_of_an_address(make_runner):
