@@ -1,11 +1,11 @@
 """Agents, and the Runner that makes any run durable."""
 
+from typing import TYPE_CHECKING
+
 from adk.agents.agent import Agent
-from adk.agents.answer import exit_tool
 from adk.agents.chat_model_agent import ChatModelAgent
 from adk.agents.handler import Handler, ToolRequest
 from adk.agents.state import AgentState
-from adk.deep_agent import DeepAgent
 from adk.errors import (
     CheckpointExistsError,
     CheckpointNotFoundError,
@@ -19,13 +19,25 @@ from adk.runner.runner import Runner
 from adk.runner.streamed import RunStream
 from adk.runner.worker import Worker
 from adk.stores.memory import MemoryStore
-from adk.stores.sqlite.store import SQLiteStore
 from adk.stores.store import RunInfo
 from graphflow.errors import CheckpointMismatchError, InvalidAnswerError, StoreError
+from graphflow.lazy import lazy_exports
 from graphflow.runtime.events import Event
 from graphflow.runtime.signals import Interrupt
 from graphflow.tools.answers import ApprovalRequest, Completed, Edit, Reject, Rerun
 from graphflow.tools.wording import set_language
+
+if TYPE_CHECKING:
+    from adk.agents.exiting import exit_tool
+    from adk.deep_agent import DeepAgent
+    from adk.stores.sqlite.store import SQLiteStore
+else:
+    __getattr__, __dir__ = lazy_exports(
+        __name__,
+        exit_tool="agents.exiting",
+        DeepAgent="deep_agent",
+        SQLiteStore="stores.sqlite.store",
+    )
 
 __all__ = [
     "Agent",

@@ -1,12 +1,7 @@
 """Typed, durable pipelines for language models."""
 
-from graphflow.compiler.problems import CompileError, Problem
-from graphflow.compose.builder import END, START, Node
-from graphflow.compose.chain import Chain
-from graphflow.compose.each import for_each
-from graphflow.compose.graph import Graph
-from graphflow.compose.runnable import Runnable
-from graphflow.compose.workflow import Workflow, WorkflowNode
+from typing import TYPE_CHECKING
+
 from graphflow.errors import (
     DefinitionError,
     GraphflowError,
@@ -17,6 +12,7 @@ from graphflow.errors import (
     UnstorableValueError,
     UsageError,
 )
+from graphflow.lazy import lazy_exports
 from graphflow.messages.concat import concat_messages
 from graphflow.messages.message import Attachment, Message, ToolCall
 from graphflow.messages.usage import Usage
@@ -25,6 +21,30 @@ from graphflow.runtime.policy import RetryPolicy
 from graphflow.tools.errors import ToolError
 from graphflow.tools.tool import Tool, tool
 from graphflow.values.registry import register_type
+
+if TYPE_CHECKING:
+    from graphflow.compiler.problems import CompileError, Problem
+    from graphflow.compose.builder import END, START, Node
+    from graphflow.compose.chain import Chain
+    from graphflow.compose.each import for_each
+    from graphflow.compose.graph import Graph
+    from graphflow.compose.runnable import Runnable
+    from graphflow.compose.workflow import Workflow, WorkflowNode
+else:
+    __getattr__, __dir__ = lazy_exports(
+        __name__,
+        CompileError="compiler.problems",
+        Problem="compiler.problems",
+        END="compose.builder",
+        START="compose.builder",
+        Node="compose.builder",
+        Chain="compose.chain",
+        for_each="compose.each",
+        Graph="compose.graph",
+        Runnable="compose.runnable",
+        Workflow="compose.workflow",
+        WorkflowNode="compose.workflow",
+    )
 
 __all__ = [
     "END",

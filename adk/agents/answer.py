@@ -21,10 +21,6 @@ GIVE_THE_ANSWER = Phrase(
     "Give your final answer. Call this once you have all that you need.",
     "给出最终答案。掌握全部所需信息后调用此工具。",
 )
-END_THE_WORK = Phrase(
-    "End the work, with `result` as its outcome.",
-    "结束任务，并以 `result` 作为最终结果。",
-)
 ANSWER_AGAIN = Phrase(
     "That is not a valid answer ({reason}). Give your answer by calling final_answer.",
     "该回答无效（{reason}）。请调用 final_answer 给出答案。",
@@ -73,11 +69,3 @@ def final_answer_tool(answer: TypedArguments) -> Tool:
         return_directly=True,
         inline=True,
     )
-
-
-def _exit(result: str) -> str:
-    return result
-
-
-exit_tool = Tool(fn=_exit, name=EXIT, description=END_THE_WORK, return_directly=True, inline=True)
-"""Lets a model end its agent, with the stop reason "exit"."""

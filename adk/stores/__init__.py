@@ -1,9 +1,18 @@
 """Where runs are kept: three stores, and the protocol for writing your own."""
 
+from typing import TYPE_CHECKING
+
 from adk.stores.memory import MemoryStore
-from adk.stores.postgres.store import PostgresStore
-from adk.stores.sqlite.store import SQLiteStore
 from adk.stores.store import Ending, Lease, RunInfo, Status, Store
+from graphflow.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from adk.stores.postgres.store import PostgresStore
+    from adk.stores.sqlite.store import SQLiteStore
+else:
+    __getattr__, __dir__ = lazy_exports(
+        __name__, PostgresStore="postgres.store", SQLiteStore="sqlite.store"
+    )
 
 __all__ = [
     "Ending",
