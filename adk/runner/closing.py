@@ -44,7 +44,8 @@ class Closing:
     async def interrupted(self) -> RunResult[Any]:
         """All that is left of the run waits."""
         run = self.root.run
-        record = self._record("interrupted") | {"waits": [pause.id for pause in self.interrupts]}
+        record = self._record("interrupted")
+        record["waits"] = [pause.id for pause in self.interrupts]
         questions = [run.questions[id] for id in record["waits"]]
         # An event may have been read just now, and the store wakes a run only for unread ones.
         due = any(map(run.is_due, questions))

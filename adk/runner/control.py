@@ -1,8 +1,7 @@
 """Keeping a running segment's lease alive, and stopping the segment when asked."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import ClassVar, Literal
 
 import anyio
@@ -44,16 +43,13 @@ class Control:
         if control := cls._live.get(_key(checkpoint_id)):
             await control.read_letters()
 
-    @contextmanager
-    def registered(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         """Let `notify` find this segment."""
-        key = _key(self.claim.lease.checkpoint_id)
-        self._live[key] = self
-        try:
-            yield
-        finally:
-            if self._live.get(key) is self:
-                del self._live[key]
+        self._live[_key(self.claim.lease.checkpoint_id)] = self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live.get(key := _key(self.claim.lease.checkpoint_id)) is self:
+            del self._live[key]
 
     def stop(self, when: When = "now", timeout: float | None = None) -> None:
         """End the segment at a safe point, or where it stands once `timeout` has passed."""

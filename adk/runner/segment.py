@@ -119,7 +119,7 @@ class Segment:
     async def _supervised(self) -> RunResult[Any]:
         control, timeout = self.control, self._timeout
         outputs: list[Any] = []
-        with control.registered():
+        with control:
             async with task_group() as group:
                 group.start_soon(control.watch)
                 limit = None if timeout is None else seconds(timeout)

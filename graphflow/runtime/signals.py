@@ -1,7 +1,6 @@
 """How a step ends other than by a result or a failure."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
@@ -46,10 +45,15 @@ class Abort(Signal):
         self.error = error
 
 
-@contextmanager
-def outside_steps() -> Iterator[None]:
-    """Raise an Abort's own error, where no code of a step is left to catch it."""
-    try:
-        yield
-    except Abort as abort:
-        raise abort.error from abort.error.__cause__
+class outside_steps:
+    """Raises an Abort's own error, where no code of a step is left to catch it.
+
+    It is a class because `contextmanager` breaks on a user's exception that is a frozen dataclass.
+    """
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, signal: BaseException | None, __: object) -> None:
+        if isinstance(signal, Abort):
+            raise signal.error from signal.error.__cause__

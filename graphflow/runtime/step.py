@@ -18,7 +18,7 @@ from graphflow.runtime.replay import NOT_RECALLED, compare, count_passed_over, r
 from graphflow.runtime.run import Run
 from graphflow.runtime.signals import Abort, Paused
 from graphflow.runtime.streams import Stream
-from graphflow.runtime.tasks import is_stray_cancel, stray_cancel_in
+from graphflow.runtime.tasks import is_stray_cancel, notes_of, stray_cancel_in
 from graphflow.runtime.work import Work
 from graphflow.values.delta import Data, diff
 
@@ -230,7 +230,7 @@ class Step:
                 ids = [interrupt.id for interrupt in error.interrupts]
                 self.write("waiting", ids=ids, **self.totals())
         elif isinstance(error, Exception):
-            notes = vars(error).setdefault("__notes__", [])  # A frozen class refuses add_note().
+            notes = notes_of(error)
             if not any(note.startswith(_NOTE) for note in notes):
                 notes.append(f"{_NOTE}{self.address!r}.")
         if self.watch is not None:

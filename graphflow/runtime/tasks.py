@@ -3,8 +3,7 @@
 import asyncio
 import inspect
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
 import anyio
@@ -18,22 +17,31 @@ T = TypeVar("T")
 Item = TypeVar("Item")
 
 
-@asynccontextmanager
-async def task_group() -> AsyncIterator[TaskGroup]:
+class task_group:
     """A task group that raises its first failure as itself, not in an ExceptionGroup."""
-    try:
-        async with anyio.create_task_group() as group:
-            yield group
-        return
-    except BaseExceptionGroup as failures:
-        first, *others = failures.exceptions
-    for other in others:
-        first.add_note(f"Another task failed at the same time, with {type(other).__name__}.")
-    context = first.__context__
-    try:
-        raise first
-    finally:
-        first.__context__ = context
+
+    async def __aenter__(self) -> TaskGroup:
+        self._group = anyio.create_task_group()
+        return await self._group.__aenter__()
+
+    async def __aexit__(self, *raised: Any) -> bool | None:
+        try:
+            return await self._group.__aexit__(*raised)
+        except BaseExceptionGroup as failures:
+            first, *others = failures.exceptions
+        for name in (type(other).__name__ for other in others):
+            notes_of(first).append(f"Another task failed at the same time, with {name}.")
+        context = first.__context__
+        try:
+            raise first
+        finally:
+            object.__setattr__(first, "__context__", context)
+
+
+def notes_of(error: BaseException) -> list[str]:
+    """An exception's notes, to add to. One that is a frozen dataclass refuses `add_note`."""
+    notes: list[str] = vars(error).setdefault("__notes__", [])
+    return notes
 
 
 async def each(

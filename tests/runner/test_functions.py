@@ -214,6 +214,22 @@ async def test_a_value_in_place_of_a_function_shows_what_to_write(slip, told):
         await Runner(job).run()
 
 
+@dataclass(frozen=True)
+class Declined(Exception):
+    code: int
+
+
+async def test_a_frozen_exception_reaches_the_caller():
+    async def decline(code: int) -> None:
+        raise Declined(code)
+
+    async def job(ctx: Context) -> None:
+        await ctx.map("each", decline, [1, 2])
+
+    with pytest.raises(Declined):
+        await Runner(job).run()
+
+
 class Cancelling(ChatModel):
     async def generate(self, request):
         raise asyncio.CancelledError
