@@ -116,8 +116,10 @@ class Fleet:
         """Whether Temporal has a task for the run in hand."""
         workflow = (await self.client()).get_workflow_handle(_workflow_id(queue, id))
         with suppress(RPCError):  # Most likely there is no such workflow.
-            state = (await workflow.describe(rpc_timeout=_RPC_TIMEOUT)).raw_description
-            return bool(state.pending_activities or state.HasField("pending_workflow_task"))
+            description = await workflow.describe(rpc_timeout=_RPC_TIMEOUT)
+            state = description.raw_description
+            if description.close_time is None:  # A terminated one still lists its activity.
+                return bool(state.pending_activities or state.HasField("pending_workflow_task"))
         return False
 
     async def evict(self, id: str) -> None:

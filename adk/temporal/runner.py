@@ -65,6 +65,8 @@ class TemporalRunner(RemoteRunner[Out_co]):
         if not takeover >= 1:
             raise DefinitionError("takeover= must be at least 1 second.")
         pool, placement = options.get("pool"), options.get("placement", {})
+        if not isinstance(placement, Mapping) or not all(isinstance(n, str) for n in placement):
+            raise DefinitionError('placement= takes pools by name, as in {agent.name: "gpu"}.')
         for name in (*placement.values(), *([] if pool is None else [pool])):
             checked_id(name, "A pool's name")
         connection = dict(options.get("client_options", {}))

@@ -6,12 +6,13 @@ from datetime import date
 import anyio
 import pytest
 from pydantic import BaseModel
+from temporalio.client import Client
 
 from adk import ChatModelAgent, CheckpointMismatchError
 from graphflow import Context, Message, tool
 from graphflow.testing import ScriptedModel, tool_call
 from tests.runner.support import Gate, Ledger, answer, until_status
-from tests.temporal.cluster import outcome
+from tests.temporal.cluster import outcome, until
 from tests.temporal.pools import calling, child_of, custom, placed
 
 pytestmark = pytest.mark.services
@@ -44,6 +45,28 @@ async def test_a_parent_that_moves_gives_an_event_once_and_relays_each_event_onc
             events = [event async for event in worker.handle("a").events()]
     assert (await runner.read("a")).output == "one two"
     assert [event.value for event in events if event.kind == "custom"] == ["before", "meanwhile"]
+
+
+async def test_a_child_goes_on_when_temporal_takes_its_parent_off_a_worker(cluster):
+    async def run(ctx: Context, messages) -> str:
+        await ledger.note("child")
+        return await gate.hold()
+
+    async def parent(ctx: Context) -> str:
+        await ledger.note("parent")
+        return await ctx.call(child, "go")
+
+    gate, ledger, child, id = Gate(), Ledger(), custom(run), cluster.schema
+    async with placed(cluster, parent, child) as runner:
+        running = asyncio.create_task(runner.run(checkpoint_id=id))
+        await gate.reached.wait()
+        (history,) = await cluster.histories(id, ended=False)
+        client = await Client.connect(cluster.address)
+        await client.get_workflow_handle(history.workflow_id).terminate()
+        await until(lambda: ledger.count("parent") == 2)
+        gate.opened.set()
+        assert (await running).output == "passed"
+    assert ledger.count("child") == 1
 
 
 async def test_an_ill_typed_early_event_is_skipped(cluster):

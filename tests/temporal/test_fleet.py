@@ -86,6 +86,39 @@ async def test_a_schedule_starts_runs_until_it_is_removed(cluster):
     assert all(re.fullmatch(r"2-\d{4}-\d\d-\d\dT[\d:]{8}Z", id) for id in await outputs())
 
 
+async def test_times_are_skipped_during_a_run_unless_they_may_overlap(cluster):
+    async def job(ctx: Context) -> None:
+        await ctx.sleep(600)
+
+    async def count(start):
+        return sum(run.checkpoint_id.startswith(start) for run in await runner.list_runs())
+
+    async def three_overlap():
+        return await count("many") >= 3 and await count("one")
+
+    runner = cluster.runner(job)
+    async with runner.worker():
+        for id in ("one", "many"):
+            await runner.schedule(id, cron="* * * * * * *", overlap=id == "many")
+        await eventually(three_overlap)
+        for id in ("one", "many"):
+            await runner.unschedule(id)
+    assert await count("one") == 1
+
+
+async def test_a_resume_moves_a_run_to_its_runners_pool_for_good(cluster):
+    async def job(ctx: Context) -> str:
+        await ctx.interrupt("ready?", timeout=600)
+        await ctx.wait_for_event("go")
+        return ctx.deps
+
+    old, new = (cluster.runner(job, pool=pool) for pool in ("old", "new"))
+    async with old.worker(deps="old"), new.worker(deps="new"):
+        await answer(new, await old.run(checkpoint_id="a"), True)
+        await old.send_event("a", "go")
+        assert (await outcome(old, "a")).output == "new"
+
+
 @pytest.mark.parametrize("options", [{"cron": "often"}, {"cron": "0 9 * * *", "time_zone": "Mars"}])
 async def test_a_bad_schedule_is_refused(cluster, options):
     with pytest.raises(InvalidValueError, match=r"often|Mars"):
@@ -110,6 +143,8 @@ async def test_an_error_with_more_than_a_message_arrives_as_a_step_error(cluster
 async def test_what_cannot_work_is_refused_before_anything_is_stored(cluster):
     with pytest.raises(DefinitionError, match="PostgresStore"):
         TemporalRunner(echo, store=MemoryStore())
+    with pytest.raises(DefinitionError, match="by name"):
+        cluster.runner(echo, placement={app.clerk: "far"})
     with pytest.raises(UsageError, match=r"deps= cannot travel.*worker\(\)"):
         await cluster.runner(echo).run("hi", deps=object())
     unreachable = cluster.runner(echo, address=f"127.0.0.1:{free_port()}")

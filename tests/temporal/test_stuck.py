@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel, field_validator
 
 from adk import Runner, StoreError
-from graphflow import Context, StepError, StepTimeoutError, UsageError
+from graphflow import Context, StepError, StepTimeoutError
 from tests.runner.support import Ledger, answer, asking, echo, until_status
 from tests.stores.support import eventually
 from tests.temporal.cluster import outcome
@@ -99,16 +99,6 @@ async def test_a_damaged_journal_is_told_to_those_who_wait(cluster):
     async with runner.worker():
         with pytest.raises(StoreError, match="damaged"):
             await resuming
-
-
-async def test_a_step_that_raises_cancelled_error_is_told_to_the_client(cluster):
-    async def job() -> None:
-        raise asyncio.CancelledError
-
-    runner = cluster.runner(job, takeover=1)
-    async with runner.worker():
-        with pytest.raises(UsageError, match="CancelledError"):
-            await runner.run()
 
 
 class Discreet(Exception):

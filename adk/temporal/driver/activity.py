@@ -23,7 +23,7 @@ from adk.temporal.errors import described, unfit_entry
 from adk.temporal.fleet import Fleet
 from adk.temporal.following import MESSAGES
 from adk.temporal.remote import RemoteRunner
-from graphflow.errors import CheckpointMismatchError, InvalidAnswerError, UsageError
+from graphflow.errors import CheckpointMismatchError, InvalidAnswerError
 from graphflow.runtime.records import Record
 from graphflow.runtime.tasks import task_group
 
@@ -132,12 +132,6 @@ class Segments(Runner[Any]):
         """What its caller should know beyond the journal, or None if its end is not the last."""
         try:
             result = await self._drive(segment)
-        except anyio.get_cancelled_exc_class() as error:
-            if activity.is_cancelled():
-                raise
-            raise UsageError(
-                "A step raised CancelledError, though nothing cancelled it."
-            ) from error
         except Exception as error:
             if not segment.claim.ended:
                 raise
