@@ -78,7 +78,10 @@ class OneStepAtATime(Handler):
             state.tools = [lookup_order]
         elif last.name == "lookup_order" and not last.is_error:
             state.tools = [refund]
-            state.messages += [Message.user(f"Refund this order in full: {last.text}")]
+            state.messages += [Message.user(f"Call the refund tool for this order: {last.text}")]
+        else:
+            state.tools = []
+            state.messages += [Message.user("Tell the customer what happened, in one sentence.")]
 
 
 def follow_the_script(request: ModelRequest) -> str | ToolCall:

@@ -11,7 +11,6 @@ from adk.agents.data import KEPT, RunData
 from adk.agents.pairing import paired
 from adk.agents.wrapping import Wrapper, through
 from graphflow.errors import InvalidValueError
-from graphflow.messages.concat import concat_messages
 from graphflow.messages.history import History
 from graphflow.messages.message import Message, new_id
 from graphflow.models.call import Attempt, ModelWork
@@ -64,9 +63,8 @@ class Reply(Work[ModelRequest, Message]):
 
     def cut_off(self) -> list[Message]:
         """What a model had said when the run was cancelled, if anything."""
-        chunks = [Message("assistant", c.text) for each in self._standing for c in each.chunks]
-        partial = replace(concat_messages(chunks), finish_reason="cancelled")
-        return [partial] if partial.text else []
+        text = "".join(chunk.text for each in self._standing for chunk in each.chunks)
+        return [Message.assistant(text, finish_reason="cancelled")] if text else []
 
     async def _ask(self, parent: Step, request: ModelRequest) -> Message:
         if parent.unreached and _has_a_stored_reply(parent):

@@ -34,7 +34,8 @@ class Control:
         """The request came from a user, and not from a worker that shuts down."""
         self.error: Exception | None = None
         """Why the run cannot go on: another process has taken it over."""
-        self.mail = Bell()
+        self.mail, self._rest = Bell(), Bell()
+        self._watching, self._renewing = True, False
         self.run: Run | None = None
 
     @classmethod
@@ -65,9 +66,12 @@ class Control:
         self.mail.ring()
 
     async def watch(self) -> None:
-        """Renew the lease until cancelled. The more runs there are, the less often each does."""
-        while True:
-            await anyio.sleep(min(POLL_SECONDS + len(self._live) / 1000, 2))
+        """Renew the lease until `end_watch`. The more runs there are, the less often each does."""
+        while self._watching:
+            with anyio.move_on_after(min(POLL_SECONDS + len(self._live) / 1000, 2)):
+                await self._rest.wait()
+                return
+            self._renewing = True
             try:
                 with suppress(StoreError):  # If that lasts, the next commit will say so.
                     if await self.claim.store.renew(self.claim.lease) > self.heeded:
@@ -76,6 +80,13 @@ class Control:
                 self.error = error
                 self.scope.cancel()
                 return
+            self._renewing = False
+
+    def end_watch(self) -> bool:
+        """Let `watch` return, which is far cheaper than to cancel it. Say if it will at once."""
+        self._watching = False
+        self._rest.ring()
+        return not self._renewing
 
     async def read_letters(self) -> None:
         """Fetch new letters, and heed those that ask to cancel."""

@@ -92,6 +92,8 @@ class Segment:
             with suppress(StoreError, RunConflictError):
                 await self._end_by(error)
             raise
+        finally:
+            del self.claim.stored.journal.write  # A cycle would keep the run until a collection.
         if self._run.refusal is not None:
             raise self._run.refusal
         if self.feed is not None and result.status == "interrupted":
@@ -125,7 +127,8 @@ class Segment:
                 limit = None if timeout is None else seconds(timeout)
                 with anyio.move_on_after(limit) as timer, control.scope:
                     outputs = await self._advance()
-                group.cancel_scope.cancel()
+                if not control.end_watch():
+                    group.cancel_scope.cancel()
         if outputs:
             return await self._closing().completed(self._conversation, self._input, outputs[0])
         if control.error is not None:

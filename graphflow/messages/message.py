@@ -1,6 +1,7 @@
 """Messages and their parts."""
 
 import os
+import random
 from base64 import b64encode
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
@@ -11,14 +12,19 @@ from pydantic import SerializerFunctionWrapHandler, model_serializer
 from graphflow.errors import InvalidValueError
 from graphflow.messages.usage import Usage
 from graphflow.values.direct import write_directly
+from graphflow.values.frozen import quick_init
 from graphflow.values.registry import register_own_types
 
 Role = Literal["system", "user", "assistant", "tool"]
 
+_ids = random.Random()  # Our own, so that a user's seed cannot make ids repeat.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_ids.seed)
+
 
 def new_id() -> str:
     """Make an id for a message or a tool call."""
-    return os.urandom(8).hex()
+    return _ids.randbytes(8).hex()
 
 
 class _Sparse:
@@ -78,6 +84,7 @@ class Attachment(_Sparse):
         return cls(url, media_type=media_type, name=name)
 
 
+@quick_init
 @dataclass(frozen=True, slots=True)
 class Message(_Sparse):
     """One immutable message, or one chunk of a streamed message. Equality ignores `id`."""

@@ -3,7 +3,10 @@
 from dataclasses import dataclass, fields
 from operator import attrgetter
 
+from graphflow.values.frozen import quick_init
 
+
+@quick_init
 @dataclass(frozen=True, slots=True)
 class Usage:
     """Tokens paid for. Cached tokens are part of the input, reasoning tokens of the output."""

@@ -7,6 +7,7 @@ from graphflow.messages.message import Message, ToolCall
 from graphflow.runtime.signals import Interrupt
 from graphflow.values.delta import to_text
 from graphflow.values.display import displayed
+from graphflow.values.frozen import quick_init
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +56,7 @@ class StepPaused(_Happening):
     kind: ClassVar[Literal["step_paused"]] = "step_paused"
 
 
+@quick_init
 @dataclass(frozen=True, slots=True)
 class TextDelta(_Happening):
     """A piece of a model's reply."""

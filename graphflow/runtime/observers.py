@@ -3,8 +3,9 @@
 import inspect
 import logging
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from graphflow.errors import DefinitionError
@@ -110,9 +111,12 @@ class Watch:
         self.info = info
         self._tokens = [(each, self._call(each, "on_start", value)) for each in handlers][::-1]
 
-    def chunk(self, chunk: Any) -> None:
-        """Report a chunk."""
-        self._tell("on_chunk", chunk)
+    def chunk_reporter(self) -> Callable[[Any], None] | None:
+        """A function that reports a chunk, or None if no handler looks at chunks."""
+        ignoring = CallbackHandler.on_chunk
+        if all(getattr(each.on_chunk, "__func__", None) is ignoring for each, _ in self._tokens):
+            return None
+        return partial(self._tell, "on_chunk")
 
     def end(self, output: Any) -> None:
         """Report the result."""

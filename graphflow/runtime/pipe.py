@@ -9,7 +9,7 @@ import anyio
 from graphflow.errors import UsageError
 from graphflow.values.concat import Chunks, Concat, concat
 
-WINDOW = 32
+WINDOW = 128
 """How many chunks a producer may be ahead of its fastest reader."""
 NOT_KEPT: Chunks[Any] = Chunks([])
 """The result of a stream that only its readers care about."""

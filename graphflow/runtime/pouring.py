@@ -14,7 +14,7 @@ CLEANUP_SECONDS = 5
 
 async def pour(step: Step, source: AsyncIterable[Any], *, keep: bool = True) -> list[Any]:
     """Read `source` to its end, or until nobody wants more, and close it. Return what was kept."""
-    sink, watch = step.sink, step.watch
+    sink, report = step.sink, step.watch.chunk_reporter() if step.watch else None
     chunks: list[Any] = []
     countdown = WINDOW
     # Both scopes enclose the whole read, since the source may hold scopes of its own while paused.
@@ -23,8 +23,8 @@ async def pour(step: Step, source: AsyncIterable[Any], *, keep: bool = True) -> 
             async for chunk in source:
                 if keep:
                     chunks.append(chunk)
-                if watch is not None:
-                    watch.chunk(chunk)
+                if report is not None:
+                    report(chunk)
                 if sink is not None:
                     sink.put(chunk)
                 if not (countdown := countdown - 1):

@@ -1,6 +1,7 @@
 """What all the steps of one run share."""
 
 import os
+import time
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cached_property, partial
@@ -70,7 +71,7 @@ class Run:
 
     def now(self) -> int:
         """The time as records hold it: milliseconds since 1970."""
-        return to_millis(self.clock())
+        return time.time_ns() // 10**6 if self.clock is system_clock else to_millis(self.clock())
 
     def is_due(self, question: Record) -> bool:
         """Whether a wait has its answer or event, or its time is up."""

@@ -166,7 +166,7 @@ async def test_a_slow_reader_holds_the_producer_back_and_leaving_closes_it():
     async with Chain(str).then(tap).then(shout).compile().stream("a") as chunks:
         assert await anext(chunks) == "A"
         await turns(300)
-        assert tap.made < 200
+        assert tap.made <= 3 * 128
     assert tap.closed
     with pytest.raises(UsageError, match="async with"):
         [chunk async for chunk in chunks]

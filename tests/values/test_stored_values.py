@@ -302,3 +302,12 @@ async def test_a_message_with_a_class_that_this_process_lacks_is_named(monkeypat
 def test_a_registered_name_belongs_to_one_class():
     with pytest.raises(DefinitionError, match="belongs to Registered"):
         register_type(Animal, "tests.Registered")
+
+
+async def test_a_long_row_of_digits_is_stored_as_text():
+    async def echo(text: str) -> str:
+        return text
+
+    runner = Runner(echo)
+    done = await runner.run("7" * 5000)
+    assert (await runner.read(done.checkpoint_id)).output == "7" * 5000
