@@ -28,7 +28,7 @@ ROWS = [
 HEADER = """\
 import collections, datetime, enum, io, pydantic, queue, re, typing, typing_extensions
 from typing import *
-from tests.typecheck.zoo import *
+from tests.typecheck.zoo import *  # type: ignore[assignment]  # Backports hide names of typing.
 """
 
 
