@@ -9,8 +9,10 @@ demo: export GRAPHFLOW_TICKET := $(value TICKET)
 demo: .venv/.runtime
 	@$(BIN)/python examples/refund_desk.py $${GRAPHFLOW_TICKET:+-- "$$GRAPHFLOW_TICKET"}
 
+# Many tests start a process, and each would compile the library anew.
+unexport PYTHONDONTWRITEBYTECODE
 test: .venv/.dev
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 test-live: .venv/.dev
 	$(BIN)/pytest -v -m live
@@ -23,6 +25,7 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/pytest -q -m checkers
 
 # For example: make bench ARGS="agent:200 --profile"
 bench: .venv-bench/.peers

@@ -37,6 +37,7 @@ def test_verdict(row):
     assert fits(parse(row.source), parse(row.target)) is VERDICTS[row.verdict]
 
 
+@pytest.mark.checkers
 def test_mypy_agrees_except_where_the_table_says_why(tmp_path):
     program = tmp_path / "pairs.py"
     program.write_text(

@@ -20,6 +20,7 @@ CHECKERS = {
 }
 
 
+@pytest.mark.checkers
 @pytest.mark.parametrize("checker", CHECKERS)
 def test_the_checker_agrees(checker):
     command = [sys.executable, "-m", checker, *CHECKERS[checker], *CASES]
