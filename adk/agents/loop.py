@@ -170,7 +170,7 @@ class Loop:
         if self.bad_answers > self.setup.max_output_retries and not self._went_on():
             raise InvalidOutputError(
                 f"The agent {self.step.work.name!r} gave no valid output in {self.bad_answers} "
-                f"tries. The last: {reason} Raise max_output_retries, or loosen output_type."
+                f"tries. Raise max_output_retries, or loosen output_type. The last: {reason}"
             )
 
     def _give_up(self) -> None:

@@ -103,8 +103,8 @@ class _Pick(Handler):
         tries = state.data.get("toolbox_tries", 0) + 1
         if tries > self._max_output_retries:
             raise InvalidOutputError(
-                f"The Toolbox's model made no valid call in {tries} tries. The last: {problem} "
-                "Raise max_output_retries, or describe the tools more clearly."
+                f"The Toolbox's model made no valid call in {tries} tries. Raise "
+                f"max_output_retries, or describe the tools more clearly. The last: {problem}"
             )
         state.data["toolbox_tries"] = tries
         if not reply.tool_calls:
