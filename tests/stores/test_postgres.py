@@ -104,7 +104,7 @@ async def test_no_password_is_shown_or_logged(postgres_server, open_store, caplo
     with pytest.raises(StoreError, match="password authentication failed") as caught:
         await wrong.find()
     shown = in_full(caught.value) + repr([right, wrong, vars(right)]) + caplog.text
-    assert "127.0.0.1" in shown
+    assert "127.0.0.1" in caplog.text
     assert "hunter2" not in shown and postgres_server.password not in shown
 
 
