@@ -173,8 +173,8 @@ class MessageHub:
                 reason, tries = explain(error), tries + 1
             if tries > self._retries:
                 raise InvalidOutputError(
-                    f"The member {name!r} gave no valid reply in {tries} tries. The last: "
-                    f"{reason}. Raise max_output_retries, or loosen output_type."
+                    f"The member {name!r} gave no valid reply in {tries} tries. Raise "
+                    f"max_output_retries, or loosen output_type. The last: {reason}"
                 )
             redo = Message.user(REDO(reason=reason))
             prompt = [*prompt, Message.assistant(text_of(output)), redo]
