@@ -20,12 +20,12 @@ from adk.runner.streamed import RunStream
 from adk.runner.worker import Worker
 from adk.stores.memory import MemoryStore
 from adk.stores.store import RunInfo
+from graphflow.base.language import set_language
+from graphflow.base.lazy import lazy_exports
 from graphflow.errors import CheckpointMismatchError, InvalidAnswerError, StoreError
-from graphflow.lazy import lazy_exports
 from graphflow.runtime.events import Event
 from graphflow.runtime.signals import Interrupt
 from graphflow.tools.answers import ApprovalRequest, Completed, Edit, Reject, Rerun
-from graphflow.tools.wording import set_language
 
 if TYPE_CHECKING:
     from adk.agents.exiting import exit_tool

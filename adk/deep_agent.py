@@ -12,11 +12,11 @@ from adk.agents.passed_on import ChatOptions
 from adk.agents.state import AgentState
 from adk.toolkits import LocalFiles, MemoryFiles, Shell, Todos
 from adk.toolkits.instruction import add_instruction
+from graphflow.base.language import Phrase
 from graphflow.errors import DefinitionError
 from graphflow.models.chat_model import ChatModel
 from graphflow.runtime.context import Context
 from graphflow.tools.tool import Tool
-from graphflow.tools.wording import Phrase
 
 GENERAL = "general"
 _INHERITED = ("max_iterations", "options", "parallel_tools", "language")

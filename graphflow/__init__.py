@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from graphflow.base.lazy import lazy_exports
 from graphflow.errors import (
     DefinitionError,
     GraphflowError,
@@ -12,7 +13,6 @@ from graphflow.errors import (
     UnstorableValueError,
     UsageError,
 )
-from graphflow.lazy import lazy_exports
 from graphflow.messages.concat import concat_messages
 from graphflow.messages.message import Attachment, Message, ToolCall
 from graphflow.messages.usage import Usage

@@ -15,10 +15,10 @@ from adk.toolkits.files.folder import clean
 from adk.toolkits.files.text import plain
 from adk.toolkits.instruction import add_instruction
 from adk.toolkits.options import StrPath
+from graphflow.base.language import Phrase
 from graphflow.errors import DefinitionError
 from graphflow.runtime.context import Context
 from graphflow.tools.errors import ToolError
-from graphflow.tools.wording import Phrase
 
 MAX_DEPTH = 5
 _log = logging.getLogger("graphflow.agents_md")

@@ -3,10 +3,9 @@
 from typing import Any
 
 from adk.agents.state import AgentState
-from graphflow.checks import check_limits, positive_seconds
+from graphflow.base.validate import Duration, check_limits, positive_seconds
 from graphflow.errors import DefinitionError
 from graphflow.runtime.context import Context
-from graphflow.runtime.waits import Duration
 from middleware.support.rounds import own_key, pending_calls
 from middleware.support.stopping import Stopper
 

@@ -3,10 +3,10 @@
 from typing import Any
 
 from adk.agents.state import AgentState
-from graphflow.checks import check_counts
+from graphflow.base.language import Phrase
+from graphflow.base.validate import check_counts
 from graphflow.messages.message import Message
 from graphflow.runtime.context import Context
-from graphflow.tools.wording import Phrase
 from middleware.support.rounds import GUIDANCE, last_round, own_key
 from middleware.support.stopping import Stopper
 

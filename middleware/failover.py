@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from adk.agents.handler import Handler, ModelCall
-from graphflow.checks import check_counts
+from graphflow.base.concurrency import maybe_await
+from graphflow.base.validate import check_counts
 from graphflow.errors import DefinitionError, GraphflowError, InvalidValueError
 from graphflow.messages.message import Message
 from graphflow.models.chat_model import ChatModel, ModelRequest
 from graphflow.models.errors import ModelError
 from graphflow.runtime.context import Context
-from graphflow.runtime.tasks import resolved
 from middleware.retry import Retry, RetryExhaustedError
 
 Spare = ChatModel | ModelRequest | None
@@ -87,7 +87,7 @@ class Failover(Handler):
             try:
                 return await call(spare)
             except Exception as error:
-                if not await resolved(self._should_failover(error)):
+                if not await maybe_await(self._should_failover(error)):
                     raise
                 errors.append(error)
         for each in errors[:-1]:
@@ -102,7 +102,7 @@ class Failover(Handler):
         if number > self._max_failovers:  # A deploy has removed the spare that worked.
             return None
         attempt = FailoverAttempt(number=number, request=request, error=error)
-        spare = await resolved(self._get_spare(attempt))
+        spare = await maybe_await(self._get_spare(attempt))
         if isinstance(spare, ChatModel):
             return replace(request, model=spare)
         if spare is None or isinstance(spare, ModelRequest):

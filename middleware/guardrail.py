@@ -9,6 +9,7 @@ from pydantic_core import to_json
 from adk.agents.answer import FINAL_ANSWER
 from adk.agents.handler import ModelCall, ToolInvocation, ToolRequest
 from adk.agents.state import AgentState
+from graphflow.base.language import Phrase
 from graphflow.errors import DefinitionError, InvalidValueError
 from graphflow.messages.message import Message
 from graphflow.models.chat_model import ModelRequest
@@ -17,7 +18,6 @@ from graphflow.runtime.functions import as_work
 from graphflow.runtime.work import Component
 from graphflow.tools.answers import Reject
 from graphflow.tools.results import as_text
-from graphflow.tools.wording import Phrase
 from middleware.failover import Failover
 from middleware.retry import Retry
 from middleware.support.stopping import Stopper

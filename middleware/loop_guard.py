@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from typing import Any, TypedDict
 
 from adk.agents.state import AgentState
-from graphflow.checks import check_counts
+from graphflow.base.language import Phrase
+from graphflow.base.validate import check_counts
 from graphflow.messages.message import ToolCall
 from graphflow.runtime.context import Context
-from graphflow.tools.wording import Phrase
 from middleware.support.options import NamedTools, tool_names
 from middleware.support.rounds import GUIDANCE, digest, last_round, own_key, pending_calls
 from middleware.support.stopping import Stopper, decline

@@ -6,6 +6,7 @@ from typing import Any
 
 from adk.agents.handler import Handler
 from adk.agents.state import AgentState
+from graphflow.base.language import Phrase
 from graphflow.errors import DefinitionError
 from graphflow.messages.message import Message
 from graphflow.runtime.context import Context
@@ -13,7 +14,6 @@ from graphflow.runtime.functions import as_work
 from graphflow.runtime.work import Component
 from graphflow.tools.results import as_text
 from graphflow.tools.tool import Tool
-from graphflow.tools.wording import Phrase
 from middleware.support.rounds import own_key
 from middleware.support.window import PINNED
 

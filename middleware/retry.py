@@ -6,15 +6,14 @@ from dataclasses import dataclass
 import anyio
 
 from adk.agents.handler import Handler, ModelCall
-from graphflow.checks import check_counts
+from graphflow.base.concurrency import maybe_await
+from graphflow.base.validate import Duration, check_counts, checked_seconds
 from graphflow.errors import DefinitionError, GraphflowError, InvalidValueError
 from graphflow.messages.message import Message
 from graphflow.models.chat_model import ModelRequest
 from graphflow.models.errors import ModelError
 from graphflow.runtime.context import Context
 from graphflow.runtime.policy import RetryPolicy, backoff
-from graphflow.runtime.tasks import resolved
-from graphflow.runtime.waits import Duration, checked_seconds
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -101,7 +100,7 @@ class Retry(Handler):
             request = again.request or request
 
     async def _decide(self, attempt: RetryAttempt) -> TryAgain | None:
-        verdict = await resolved(self._should_retry(attempt)) if self._should_retry else None
+        verdict = await maybe_await(self._should_retry(attempt)) if self._should_retry else None
         if verdict is None:
             verdict = _can_pass(attempt.error)
         if not isinstance(verdict, TryAgain | bool):

@@ -11,11 +11,11 @@ from adk.toolkits.files.reading import Reading
 from adk.toolkits.files.text import plain
 from adk.toolkits.instruction import add_instruction
 from adk.toolkits.options import StrPath
+from graphflow.base.language import Phrase
 from graphflow.errors import DefinitionError
 from graphflow.runtime.context import Context
 from graphflow.tools.errors import ToolError
 from graphflow.tools.tool import Tool
-from graphflow.tools.wording import Phrase
 
 MAX_NAME_LENGTH = 64
 MAX_DESCRIPTION_LENGTH = 1024

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 
 from adk.agents.handler import Handler, ModelCall
 from adk.agents.state import AgentState
+from graphflow.base.language import Phrase
 from graphflow.errors import DefinitionError, StepError
 from graphflow.messages.message import Message
 from graphflow.models.chat_model import ChatModel, ModelRequest
 from graphflow.models.errors import ContextTooLongError, ModelError
 from graphflow.runtime.context import Context
 from graphflow.tools.results import as_text
-from graphflow.tools.wording import Phrase
 from middleware.retry import Retry
 from middleware.support.aside import Aside
 from middleware.support.window import PINNED, SUMMARY, Windowed

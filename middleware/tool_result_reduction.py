@@ -8,12 +8,12 @@ from pydantic import Field
 from adk.agents.handler import Handler, ToolInvocation, ToolRequest
 from adk.agents.state import AgentState
 from adk.agents.tokens import tokens_in
-from graphflow.checks import check_counts, check_limits
+from graphflow.base.language import Phrase
+from graphflow.base.validate import check_counts, check_limits
 from graphflow.messages.message import Message
 from graphflow.runtime.context import Context
 from graphflow.tools.errors import ToolError
 from graphflow.tools.tool import Tool
-from graphflow.tools.wording import Phrase
 from middleware.support.options import NamedTools, tool_names
 from middleware.support.rounds import own_key
 from middleware.support.shelf import Place, Shelf

@@ -12,7 +12,8 @@ from pydantic import Field
 from adk.agents.handler import Handler, ToolInvocation, ToolRequest
 from adk.agents.state import AgentState
 from adk.toolkits.instruction import add_instruction
-from graphflow.checks import check_counts
+from graphflow.base.language import Phrase
+from graphflow.base.validate import check_counts
 from graphflow.components.embedder import Embedder
 from graphflow.components.search.terms import spelled_out
 from graphflow.components.search.text_index import TextIndex
@@ -22,7 +23,6 @@ from graphflow.runtime.context import Context
 from graphflow.runtime.policy import Limits
 from graphflow.tools.errors import ToolArgumentsError, ToolError
 from graphflow.tools.tool import Tool, by_name
-from graphflow.tools.wording import Phrase
 
 NAME = "tool_search"
 """The tool's name, and the key in `state.data` of {name found: whether it is loaded yet}."""

@@ -6,11 +6,11 @@ from typing import Any
 from pydantic import TypeAdapter, create_model
 from pydantic_core import to_json
 
+from graphflow.base.language import Phrase
 from graphflow.errors import DefinitionError
 from graphflow.tools import wording
 from graphflow.tools.errors import ToolArgumentsError
 from graphflow.tools.tool import Tool
-from graphflow.tools.wording import Phrase
 from graphflow.values.schema import explain
 from graphflow.values.storable import why_unstorable
 

@@ -13,7 +13,8 @@ from adk.agents.handler import Handler, ToolRequest, wrappers
 from adk.agents.hooks import PHASES, Hook, hooks_of
 from adk.agents.loop import Loop
 from adk.agents.wrapping import Wrapper
-from graphflow.checks import check_counts
+from graphflow.base.language import Language, Languages, checked_language
+from graphflow.base.validate import check_counts
 from graphflow.errors import DefinitionError, InvalidValueError
 from graphflow.messages.history import History
 from graphflow.messages.message import Message
@@ -28,7 +29,6 @@ from graphflow.runtime.context import Context
 from graphflow.runtime.functions import Function
 from graphflow.runtime.step import Step
 from graphflow.tools.tool import Tool, by_name
-from graphflow.tools.wording import Language, Languages, checked_language
 from graphflow.typecheck import signature_of, union
 from graphflow.values.codec import Codec, codec_for
 

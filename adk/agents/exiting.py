@@ -1,8 +1,8 @@
 """The tool with which a model ends its agent."""
 
 from adk.agents.answer import EXIT
+from graphflow.base.language import Phrase
 from graphflow.tools.tool import Tool
-from graphflow.tools.wording import Phrase
 
 END_THE_WORK = Phrase(
     "End the work, with `result` as its outcome.",

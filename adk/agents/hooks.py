@@ -9,14 +9,14 @@ from adk.agents.changes import Changes, apply, changes_between
 from adk.agents.data import RunData
 from adk.agents.handler import Handler, overriding
 from adk.agents.state import AgentState
+from graphflow.base.concurrency import maybe_await
 from graphflow.errors import UsageError
+from graphflow.journal.address import escape, segment
 from graphflow.messages.history import History
-from graphflow.runtime.address import escape, segment
 from graphflow.runtime.caller import Caller
 from graphflow.runtime.context import Context
 from graphflow.runtime.fan_out import Gather
 from graphflow.runtime.step import Step
-from graphflow.runtime.tasks import resolved
 from graphflow.runtime.work import Work
 from graphflow.tools.tool import Tool, by_name
 from graphflow.values.codec import Codec
@@ -89,7 +89,7 @@ class Hook(Work[Workspace, Changes | None]):
         raise UsageError(f"{self.name} assigned state.{name}, which would be lost. {fix}")
 
     async def _call(self, ctx: Context, draft: AgentState) -> None:
-        result: Any = await resolved(self.method and self.method(ctx, draft))
+        result: Any = await maybe_await(self.method and self.method(ctx, draft))
         if result is not None and result is not draft:
             raise UsageError(
                 f"{self.name} returned a {type(result).__name__}, which would be lost. "

@@ -12,18 +12,18 @@ from adk.agents.report import Report, Transcript
 from adk.agents.state import AgentState
 from adk.agents.tool_step import Result
 from adk.errors import InvalidOutputError, MaxIterationsError
+from graphflow.journal.address import escape, segment
+from graphflow.journal.fingerprint import fingerprint
 from graphflow.messages.history import History
 from graphflow.messages.message import Message
 from graphflow.models.call import options_at
 from graphflow.models.chat_model import ModelRequest
-from graphflow.runtime.address import escape, segment
 from graphflow.runtime.run import SafePoint
 from graphflow.runtime.signals import Paused
 from graphflow.runtime.step import Step
-from graphflow.runtime.tasks import each
+from graphflow.runtime.tasks import map_concurrently
 from graphflow.tools.results import as_text
 from graphflow.tools.tool import Tool
-from graphflow.values.fingerprint import fingerprint
 from graphflow.values.schema import explain
 
 if TYPE_CHECKING:
@@ -131,7 +131,7 @@ class Loop:
             return result
 
         if self.setup.parallel_tools:
-            results = await each(run, range(len(calls)))
+            results = await map_concurrently(run, range(len(calls)))
         else:
             results = [await run(index) for index in range(len(calls))]
         self.state.messages += results

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
+from graphflow.base.language import Phrase
 from graphflow.messages.history import History
 from graphflow.messages.message import Message, ToolCall
-from graphflow.tools.wording import Phrase
 
 NO_RESULT = Phrase(
     "The call was cut off, and its outcome is unknown.",

@@ -3,8 +3,8 @@
 from typing import TypedDict
 
 from adk.agents.chat_model_agent import AtTheLimit
+from graphflow.base.language import Language
 from graphflow.models.chat_model import ModelOptions
-from graphflow.tools.wording import Language
 
 
 class AgentOptions(TypedDict, total=False):

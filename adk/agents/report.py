@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from graphflow.journal.address import escape, segment
 from graphflow.messages.history import History
 from graphflow.messages.message import Message
-from graphflow.runtime.address import escape, segment
 from graphflow.runtime.step import Step
 
 

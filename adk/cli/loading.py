@@ -12,10 +12,10 @@ from typing import Any
 
 from adk.agents.agent import Agent
 from adk.cli.exits import CommandError
+from graphflow.base.concurrency import maybe_await
+from graphflow.base.hints import closest, listed
 from graphflow.compose.builder import Builder
 from graphflow.compose.runnable import Runnable
-from graphflow.hints import closest, listed
-from graphflow.runtime.tasks import resolved
 from graphflow.runtime.work import Component
 
 _SHADOWED = ("middleware", "callbacks")
@@ -50,7 +50,7 @@ async def open_deps(reference: str | None) -> AsyncIterator[Any]:
     deps = None if reference is None else load(reference)
     async with AsyncExitStack() as stack:
         if inspect.isfunction(deps):
-            deps = await resolved(deps())
+            deps = await maybe_await(deps())
             if isinstance(deps, AbstractAsyncContextManager):
                 deps = await stack.enter_async_context(deps)
         yield deps

@@ -11,10 +11,10 @@ from typing import Any
 from pydantic_core import from_json
 
 from adk.cli.exits import CommandError
-from adk.runner.options import checked_id
 from adk.wire.inputs import Inputs
+from graphflow.base.validate import checked_id
 from graphflow.errors import InvalidValueError
-from graphflow.runtime.records import MAX_RECORD_BYTES
+from graphflow.journal.records import MAX_RECORD_BYTES
 from graphflow.typecheck import describe, misfit
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Self, Unpack, cast
 from pydantic import SecretStr
 
 from adk.mcp.tools import Approvals, MCPTool, make_tools
-from graphflow.checks import positive_seconds
+from graphflow.base.validate import Duration, positive_seconds
 from graphflow.errors import DefinitionError
 from graphflow.runtime.policy import Policies
-from graphflow.runtime.waits import Duration
 from graphflow.tools.tool import ToolOptions
 
 if TYPE_CHECKING:

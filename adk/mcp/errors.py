@@ -1,7 +1,7 @@
 """Why a server gave no result. What matters most is whether the tool may have run."""
 
+from graphflow.base.language import Phrase
 from graphflow.tools.errors import ToolError
-from graphflow.tools.wording import Phrase
 
 _UNAVAILABLE = Phrase(
     "the MCP server {server!r} is not available: {reason}",

@@ -8,8 +8,8 @@ from pydantic import ValidationError
 
 from adk.mcp.errors import MCPConnectionError, MCPNoReplyError
 from adk.mcp.transports import Http, Stdio, TurnedAway
+from graphflow.base.language import Phrase
 from graphflow.tools.errors import ToolError
-from graphflow.tools.wording import Phrase
 from graphflow.values.schema import explain
 
 _UNREADABLE = Phrase(

@@ -8,9 +8,9 @@ from typing import Any
 import mcp_types as types
 
 from adk.mcp.secrets import Secrets
+from graphflow.base.language import Phrase
 from graphflow.messages.message import Attachment, Message
 from graphflow.tools.errors import ToolError
-from graphflow.tools.wording import Phrase
 
 MAX_RESULT_SIZE = 16 * 1024 * 1024
 """In characters. A journal's record has room for this much of the widest."""

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from graphflow.tools.wording import Phrase
+from graphflow.base.language import Phrase
 
 Schema = dict[str, Any]
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import SecretStr
 
+from graphflow.base.redaction import redacted
 from graphflow.errors import DefinitionError
-from graphflow.redaction import redacted
 
 _CREDENTIAL_NAME = re.compile(
     r"(KEY|TOKEN|SECRET|PASS(WORD|WD|PHRASE)?|PWD|AUTH(ORIZATION)?|COOKIE|CREDENTIAL|_PAT|DSN)S?"

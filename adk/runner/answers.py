@@ -6,8 +6,8 @@ from typing import Any
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from adk.runner.stored import StoredRun
+from graphflow.base.clock import from_millis
 from graphflow.errors import InvalidAnswerError
-from graphflow.runtime.run import from_millis
 from graphflow.runtime.waits import refusal
 from graphflow.values.delta import Data
 from graphflow.values.schema import schema_violation

@@ -11,16 +11,15 @@ from adk.runner.answers import as_data, check_event
 from adk.runner.claim import claiming, creating
 from adk.runner.control import Control, When
 from adk.runner.conversation import Conversation
-from adk.runner.options import checked_id
 from adk.runner.result import StepRecord
 from adk.runner.stored import StoredRun
 from adk.stores.store import UNFINISHED, RunInfo, Status, Store
+from graphflow.base.clock import Clock, system_clock, to_millis
+from graphflow.base.validate import Duration, checked_id, checked_seconds
 from graphflow.errors import InvalidAnswerError, InvalidValueError
+from graphflow.journal.address import is_within
+from graphflow.journal.records import encode
 from graphflow.messages.message import Message
-from graphflow.runtime.address import is_within
-from graphflow.runtime.records import encode
-from graphflow.runtime.run import Clock, system_clock, to_millis
-from graphflow.runtime.waits import Duration, checked_seconds
 
 MAX_PAGE = 1000
 

@@ -9,9 +9,9 @@ import anyio
 from adk.errors import RunConflictError
 from adk.runner.stored import StoredRun
 from adk.stores.store import Ending, Lease, RunInfo, Status, Store
+from graphflow.base.clock import from_millis
 from graphflow.errors import StoreError
-from graphflow.runtime.records import Record, encode
-from graphflow.runtime.run import from_millis
+from graphflow.journal.records import Record, encode
 from graphflow.runtime.signals import outside_steps
 
 

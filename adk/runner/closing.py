@@ -10,12 +10,12 @@ from adk.runner.conversation import PIECES, Conversation, exchange
 from adk.runner.rebuild import known_messages
 from adk.runner.result import RunResult
 from adk.stores.store import Status
+from graphflow.base.validate import Duration, seconds
+from graphflow.journal.records import Record
 from graphflow.messages.splice import splice
 from graphflow.messages.usage import Usage, counts_of
-from graphflow.runtime.records import Record
 from graphflow.runtime.signals import Interrupt
 from graphflow.runtime.step import Step
-from graphflow.runtime.waits import Duration, seconds
 
 _MAX_ERROR_LENGTH = 1000
 

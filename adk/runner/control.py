@@ -9,9 +9,9 @@ import anyio.lowlevel
 
 from adk.errors import CheckpointNotFoundError, RunConflictError
 from adk.runner.claim import Claim
+from graphflow.base.concurrency import Notifier
 from graphflow.errors import StoreError
 from graphflow.runtime.inbox import Inbox
-from graphflow.runtime.pipe import Bell
 from graphflow.runtime.run import Run, SafePoint
 
 When = Literal["now", "after_model", "after_tools"]
@@ -34,7 +34,7 @@ class Control:
         """The request came from a user, and not from a worker that shuts down."""
         self.error: Exception | None = None
         """Why the run cannot go on: another process has taken it over."""
-        self.mail, self._rest = Bell(), Bell()
+        self.mail, self._rest = Notifier(), Notifier()
         self._watching, self._renewing = True, False
         self.run: Run | None = None
 
@@ -63,7 +63,7 @@ class Control:
             self.run.stop_at = self.stop_at
         deadline = anyio.current_time() + (math.inf if timeout is None else timeout)
         self.scope.deadline = min(self.scope.deadline, deadline)
-        self.mail.ring()
+        self.mail.notify()
 
     async def watch(self) -> None:
         """Renew the lease until `end_watch`. The more runs there are, the less often each does."""
@@ -85,7 +85,7 @@ class Control:
     def end_watch(self) -> bool:
         """Let `watch` return, which is far cheaper than to cancel it. Say if it will at once."""
         self._watching = False
-        self._rest.ring()
+        self._rest.notify()
         return not self._renewing
 
     async def read_letters(self) -> None:
@@ -96,7 +96,7 @@ class Control:
             if "cancel" in letter:
                 self.cancelled = True
                 self.stop(letter["cancel"], letter["timeout"])
-        self.mail.ring()
+        self.mail.notify()
 
     async def missed_a_cancel(self) -> bool:
         """Whether a request to cancel has come for a segment that ended without heeding it."""

@@ -7,9 +7,9 @@ from adk.agents.report import Report
 from adk.runner.stored import StoredRun
 from adk.stores.store import Store
 from graphflow.errors import StoreError
+from graphflow.journal.records import FORMAT, Record, decode, encode
 from graphflow.messages.message import Message, new_id
 from graphflow.messages.splice import Splice, splice, unsplice
-from graphflow.runtime.records import FORMAT, Record, decode, encode
 from graphflow.values.codec import codec_for
 from graphflow.values.schema import explain
 

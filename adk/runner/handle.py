@@ -9,11 +9,12 @@ import anyio
 from adk.runner.control import POLL_SECONDS, When
 from adk.runner.result import Out_co, RunResult
 from adk.runner.segment import Segment
+from graphflow.base.concurrency import Notifier
+from graphflow.base.validate import Duration
 from graphflow.errors import CheckpointMismatchError
 from graphflow.runtime.events import Event
-from graphflow.runtime.pipe import Bell, Pipe
+from graphflow.runtime.pipe import Pipe
 from graphflow.runtime.run import EventFeed
-from graphflow.runtime.waits import Duration
 
 if TYPE_CHECKING:
     from adk.runner.runner import Runner
@@ -28,13 +29,13 @@ class EventLog(Pipe):
     def __init__(self) -> None:
         super().__init__()
         self.events: list[Event] = []
-        self.news = Bell()
+        self.news = Notifier()
 
     def put(self, event: Event) -> None:
         self.events.append(event)
         if len(self.events) >= 2 * MAX_EVENTS:
             del self.events[:MAX_EVENTS]
-        self.news.ring()
+        self.news.notify()
 
     def after(self, seq: int) -> list[Event]:
         """The events that follow the one with this number."""

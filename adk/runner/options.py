@@ -3,12 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, Literal, TypedDict
 
+from graphflow.base.validate import Duration, checked_id, checked_seconds
 from graphflow.errors import InvalidValueError
 from graphflow.runtime.observers import CallbackHandler
 from graphflow.runtime.root import Aimed
-from graphflow.runtime.waits import Duration, checked_seconds
-
-MAX_ID_LENGTH = 255
 
 
 class RunOptions(TypedDict, total=False):
@@ -63,14 +61,3 @@ def check_options(given: Mapping[str, Any], kind: Any) -> None:
 def aimed_in(options: RunOptions) -> tuple[Aimed[CallbackHandler], Aimed[Any]]:
     """The callbacks and the call options."""
     return options.get("callbacks") or (), options.get("options") or ()
-
-
-def checked_id(id: str, what: str = "checkpoint_id") -> str:
-    """Refuse an id that not every store could hold."""
-    fits = isinstance(id, str) and 0 < len(id) <= MAX_ID_LENGTH
-    if not fits or any(each == "\0" or "\ud800" <= each <= "\udfff" for each in id):
-        raise InvalidValueError(
-            f"{what} must be text of 1 to {MAX_ID_LENGTH} characters, with no NUL and no lone "
-            f"surrogate, not {id!r:.80}."
-        )
-    return id

@@ -17,7 +17,7 @@ from adk.runner.checking import check
 from adk.runner.claim import claiming, creating
 from adk.runner.control import POLL_SECONDS
 from adk.runner.conversation import Conversation
-from adk.runner.options import ResumeOptions, StartOptions, check_options, checked_id
+from adk.runner.options import ResumeOptions, StartOptions, check_options
 from adk.runner.rebuild import stored_result
 from adk.runner.result import Out_co, RunResult
 from adk.runner.segment import Segment
@@ -27,12 +27,13 @@ from adk.runner.target import Target
 from adk.runner.worker import Worker, working
 from adk.stores.memory import MemoryStore
 from adk.stores.store import UNFINISHED, Store
+from graphflow.base.clock import Clock, system_clock
+from graphflow.base.concurrency import run_blocking
+from graphflow.base.validate import Duration, checked_id
 from graphflow.errors import DefinitionError
 from graphflow.runtime.observers import CallbackHandler
 from graphflow.runtime.root import Aimed
-from graphflow.runtime.run import Clock, EventFeed, Run, system_clock
-from graphflow.runtime.tasks import run_blocking
-from graphflow.runtime.waits import Duration
+from graphflow.runtime.run import EventFeed, Run
 from graphflow.runtime.work import Component
 
 Answers = Mapping[str, Any] | None

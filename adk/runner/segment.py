@@ -18,15 +18,15 @@ from adk.runner.rebuild import first_step, load_value, restore
 from adk.runner.result import RunResult
 from adk.runner.stored import StoredRun
 from adk.runner.target import Target
+from graphflow.base.clock import Clock
+from graphflow.base.concurrency import Notifier, task_group
+from graphflow.base.validate import seconds
 from graphflow.errors import CheckpointMismatchError, StepTimeoutError, StoreError
 from graphflow.runtime import events
 from graphflow.runtime.fleet import Fleet
 from graphflow.runtime.inbox import Inbox
-from graphflow.runtime.pipe import Bell
-from graphflow.runtime.run import Clock, EventFeed, OutputEvents, Run
+from graphflow.runtime.run import EventFeed, OutputEvents, Run
 from graphflow.runtime.signals import Interrupt, Paused, outside_steps
-from graphflow.runtime.tasks import task_group
-from graphflow.runtime.waits import seconds
 
 
 class Segment:
@@ -53,7 +53,7 @@ class Segment:
         inbox = Inbox(partial(claim.store.inbox, self.checkpoint_id))
         self.control = Control(claim, inbox, claim.stored.end.get("letters", 0))
         self._interrupts: tuple[Interrupt, ...] = ()
-        self.answered = Bell()
+        self.answered = Notifier()
         """Rings when its answers are stored."""
         if conversation.id is not None and "entries" not in claim.stored.start:
             claim.stored.journal.append({"type": "joined", **conversation.mark})
@@ -105,7 +105,7 @@ class Segment:
         await self.claim.store.append(self.claim.lease, start, records)
         if all_taken:
             self.holds_answers = False
-            self.answered.ring()
+            self.answered.notify()
 
     def _prepare(self) -> None:
         stored, options = self.claim.stored, self.options

@@ -5,13 +5,13 @@ from functools import cached_property
 
 from adk.runner.result import StepRecord
 from adk.stores.store import Store
+from graphflow.base.clock import from_millis
 from graphflow.errors import StepError, StoreError
+from graphflow.journal.records import Record
 from graphflow.messages.usage import Usage
 from graphflow.runtime.journal import Journal
 from graphflow.runtime.past import Past
-from graphflow.runtime.records import Record
 from graphflow.runtime.replay import interrupt_of
-from graphflow.runtime.run import from_millis
 from graphflow.runtime.signals import Interrupt
 from graphflow.values.display import untagged
 

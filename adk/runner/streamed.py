@@ -6,11 +6,11 @@ from typing import Any, Generic
 
 from adk.runner.result import Out_co, RunResult
 from adk.runner.segment import Segment
+from graphflow.base.concurrency import task_group
 from graphflow.errors import UsageError
 from graphflow.runtime.events import Event
 from graphflow.runtime.run import EventFeed
 from graphflow.runtime.streams import Reader, Tap
-from graphflow.runtime.tasks import task_group
 
 
 class RunStream(Generic[Out_co]):

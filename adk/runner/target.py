@@ -7,10 +7,10 @@ from typing import Any
 
 from adk.runner.options import RunOptions, StartOptions, aimed_in
 from graphflow.errors import CheckpointMismatchError, DefinitionError, UnstorableValueError
+from graphflow.journal.records import FORMAT, Record, encode
 from graphflow.messages.history import History, as_messages
 from graphflow.runtime.cells import SESSION
 from graphflow.runtime.functions import as_work
-from graphflow.runtime.records import FORMAT, Record, encode
 from graphflow.runtime.root import all_parts, root_step
 from graphflow.runtime.run import Run
 from graphflow.runtime.state import open_state

@@ -14,10 +14,12 @@ from anyio.abc import TaskGroup
 from adk.errors import CheckpointNotFoundError, RunConflictError
 from adk.runner.control import POLL_SECONDS
 from adk.runner.handle import RunHandle
-from adk.runner.options import ResumeOptions, RunOptions, StartOptions, checked_id
+from adk.runner.options import ResumeOptions, RunOptions, StartOptions
 from adk.runner.result import Out_co
 from adk.runner.segment import Segment
 from adk.stores.store import RunInfo
+from graphflow.base.concurrency import Notifier, task_group
+from graphflow.base.validate import Duration, checked_id, checked_seconds
 from graphflow.errors import (
     CheckpointMismatchError,
     DefinitionError,
@@ -25,9 +27,6 @@ from graphflow.errors import (
     StoreError,
     UsageError,
 )
-from graphflow.runtime.pipe import Bell
-from graphflow.runtime.tasks import task_group
-from graphflow.runtime.waits import Duration, checked_seconds
 
 if TYPE_CHECKING:
     from adk.runner.runner import Runner
@@ -49,7 +48,7 @@ class Worker(Generic[Out_co]):
         self._segments: set[Segment] = set()
         self._shelved: dict[str, tuple[float, float]] = {}
         """For the runs that stay due though they failed here: when to try again, and the delay."""
-        self._idle = Bell()
+        self._idle = Notifier()
         self._closing = False
 
     @property
@@ -122,9 +121,9 @@ class Worker(Generic[Out_co]):
                 handle._segment = None
             self._segments.discard(segment)
             self._recent.append(handle)
-            handle._log.news.ring()
-            segment.answered.ring()
-            self._idle.ring()
+            handle._log.news.notify()
+            segment.answered.notify()
+            self._idle.notify()
 
     async def _adopt(self, concurrency: int) -> None:
         while True:

@@ -21,9 +21,9 @@ from adk.server.http.listening import listen
 from adk.server.http.replies import refused
 from adk.stores.memory import MemoryStore
 from adk.stores.store import Store
+from graphflow.base.validate import Duration
 from graphflow.errors import DefinitionError, UsageError
 from graphflow.runtime.observers import CallbackHandler
-from graphflow.runtime.waits import Duration
 
 logger = logging.getLogger("graphflow")
 

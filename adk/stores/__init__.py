@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from adk.stores.memory import MemoryStore
 from adk.stores.store import Ending, Lease, RunInfo, Status, Store
-from graphflow.lazy import lazy_exports
+from graphflow.base.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from adk.stores.postgres.store import PostgresStore

@@ -12,10 +12,10 @@ from adk.teams.members import introduce, known, members_of, output_type_of
 from adk.teams.message import TeamMessage
 from adk.teams.rounds import Rounds, Until
 from adk.teams.team import Meeting
+from graphflow.base.concurrency import maybe_await
+from graphflow.base.language import Phrase
 from graphflow.errors import DefinitionError
 from graphflow.models.chat_model import ChatModel
-from graphflow.runtime.tasks import resolved
-from graphflow.tools.wording import Phrase
 
 Choose = Callable[[Sequence[TeamMessage]], str | Awaitable[str]]
 
@@ -119,7 +119,7 @@ class GroupChat(Rounds):
 
     async def _next_speaker(self, meeting: Meeting) -> str:
         async def choose(speaker: Choose) -> str:
-            return known(self._speakers, await resolved(speaker(tuple(meeting.said))))
+            return known(self._speakers, await maybe_await(speaker(tuple(meeting.said))))
 
         if self._speaker is None:
             return list(self._speakers)[len(meeting.said) % len(self._speakers)]

@@ -9,11 +9,11 @@ from adk.agents.passed_on import AgentOptions
 from adk.errors import MaxIterationsError
 from adk.teams.members import Members, introduce, known, members_of, output_type_of, tool_name
 from adk.teams.team import Meeting, Team
-from graphflow.checks import check_counts
+from graphflow.base.language import Phrase
+from graphflow.base.validate import check_counts
 from graphflow.errors import DefinitionError
 from graphflow.messages.message import Message
 from graphflow.tools.tool import Tool
-from graphflow.tools.wording import Phrase
 
 TRANSFER = Phrase(
     "Hand the conversation over to this agent. It does not see your tools' results, so put what "

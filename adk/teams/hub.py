@@ -14,7 +14,8 @@ from adk.agents.report import last_stop_reason
 from adk.errors import InvalidOutputError
 from adk.teams.members import known, members_of
 from adk.teams.message import TeamMessage, heard_by, spoken, text_of
-from graphflow.checks import check_counts
+from graphflow.base.language import Phrase
+from graphflow.base.validate import Duration, check_counts
 from graphflow.errors import DefinitionError, InvalidValueError, StepError
 from graphflow.messages.history import as_messages
 from graphflow.messages.message import Message
@@ -24,9 +25,7 @@ from graphflow.runtime.context import Context
 from graphflow.runtime.fan_out import Gather
 from graphflow.runtime.policy import Policies
 from graphflow.runtime.step import Step
-from graphflow.runtime.tasks import each
-from graphflow.runtime.waits import Duration
-from graphflow.tools.wording import Phrase
+from graphflow.runtime.tasks import map_concurrently
 from graphflow.values.schema import explain
 
 T = TypeVar("T")
@@ -215,7 +214,7 @@ class _SideBySide(Gather):
             caller = Caller(step, strict=False)
             return await caller.supervise(arm(Context(caller)))
 
-        replies = await each(run, arms)
+        replies = await map_concurrently(run, arms)
         if any(reply.error for reply in replies):
             await step.commit()  # What follows counts on that member's silence.
         return replies

@@ -2,10 +2,10 @@
 
 from typing import Any, Literal
 
+from graphflow.base.language import Phrase
 from graphflow.runtime.context import Context
 from graphflow.tools.errors import ToolError
 from graphflow.tools.tool import Tool
-from graphflow.tools.wording import Phrase
 
 ASK = Phrase(
     'Ask a person, and wait for the answer. `kind` is "text" for a free answer, "yes_no" for yes '

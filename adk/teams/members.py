@@ -6,8 +6,8 @@ from typing import Any
 
 from adk.agents.agent import Agent
 from graphflow.errors import DefinitionError, InvalidValueError
+from graphflow.journal.fingerprint import fingerprint
 from graphflow.typecheck import union
-from graphflow.values.fingerprint import fingerprint
 
 Members = Mapping[str, Agent[Any]]
 

@@ -7,9 +7,9 @@ from typing import Any, Generic
 from pydantic_core import PydanticSerializationError, to_json
 from typing_extensions import TypeVar
 
+from graphflow.base.language import Phrase
 from graphflow.errors import InvalidValueError
 from graphflow.messages.message import Message
-from graphflow.tools.wording import Phrase
 
 Payload_co = TypeVar("Payload_co", covariant=True, default=Any)
 

@@ -16,10 +16,10 @@ from adk.errors import MaxIterationsError
 from adk.teams.members import members_of
 from adk.teams.message import text_of
 from adk.teams.team import Meeting, Team
-from graphflow.checks import check_counts
+from graphflow.base.language import Phrase
+from graphflow.base.validate import check_counts
 from graphflow.errors import DefinitionError
 from graphflow.models.chat_model import ChatModel
-from graphflow.tools.wording import Phrase
 from graphflow.values.storable import why_unstorable
 
 PLAN = Phrase(

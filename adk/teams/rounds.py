@@ -11,9 +11,9 @@ from adk.errors import MaxIterationsError
 from adk.teams.members import Members, known
 from adk.teams.message import TeamMessage
 from adk.teams.team import Meeting, Team
-from graphflow.checks import check_limits
+from graphflow.base.concurrency import maybe_await
+from graphflow.base.validate import check_limits
 from graphflow.errors import DefinitionError
-from graphflow.runtime.tasks import resolved
 
 Until = Callable[[Sequence[TeamMessage]], object | Awaitable[object]]
 
@@ -65,7 +65,7 @@ class Rounds(Team[Any]):
 
     async def _is_over(self, meeting: Meeting) -> bool:
         async def decide(until: Until) -> bool:
-            return bool(await resolved(until(tuple(meeting.said))))
+            return bool(await maybe_await(until(tuple(meeting.said))))
 
         if meeting.said[-1].stop_reason == "exit":
             return True

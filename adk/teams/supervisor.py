@@ -10,9 +10,9 @@ from adk.agents.chat_model_agent import ChatModelAgent, Instruction
 from adk.agents.handler import Handler
 from adk.agents.passed_on import ChatOptions
 from adk.teams.members import introduce, members_of, tool_name
+from graphflow.base.language import Phrase
 from graphflow.models.chat_model import ChatModel
 from graphflow.tools.tool import Tool
-from graphflow.tools.wording import Phrase
 
 YOU_LEAD = Phrase(
     "You lead a team, whose members you call as tools. A member sees only the request that you "

@@ -10,9 +10,9 @@ from adk.agents.report import Report
 from adk.teams.hub import MessageHub
 from adk.teams.members import Members
 from adk.teams.message import TeamMessage, spoken
+from graphflow.journal.address import escape
 from graphflow.messages.history import History
 from graphflow.messages.message import Message
-from graphflow.runtime.address import escape
 from graphflow.runtime.caller import Caller
 from graphflow.runtime.context import Context
 from graphflow.runtime.step import Step

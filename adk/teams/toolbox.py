@@ -10,7 +10,8 @@ from adk.agents.handler import Handler, overriding
 from adk.agents.state import AgentState
 from adk.errors import InvalidOutputError
 from adk.teams.message import text_of
-from graphflow.checks import check_counts
+from graphflow.base.language import Phrase
+from graphflow.base.validate import check_counts
 from graphflow.errors import DefinitionError
 from graphflow.messages.message import Message
 from graphflow.models.chat_model import ChatModel, ModelOptions, Prompt
@@ -18,7 +19,6 @@ from graphflow.runtime.context import Context
 from graphflow.tools.errors import ToolError
 from graphflow.tools.results import find_tool
 from graphflow.tools.tool import Tool, by_name
-from graphflow.tools.wording import Phrase
 
 CALL_ONE = Phrase("Answer by calling one of the tools.", "请通过调用其中一个工具来回答。")
 

@@ -7,18 +7,18 @@ from typing import Any, Generic, Self, Unpack
 
 import anyio
 
-from adk.runner.options import RunOptions, check_options, checked_id
+from adk.runner.options import RunOptions, check_options
 from adk.runner.result import Out_co, RunResult
 from adk.runner.runner import Runner
 from adk.runner.streamed import RunStream
 from adk.stores.store import UNFINISHED
+from graphflow.base.concurrency import maybe_await, task_group
+from graphflow.base.validate import Duration, checked_id, checked_seconds
 from graphflow.errors import DefinitionError, InvalidValueError, UsageError
 from graphflow.messages.history import as_messages
 from graphflow.messages.message import Message, new_id
 from graphflow.models.chat_model import Prompt
 from graphflow.runtime import events
-from graphflow.runtime.tasks import resolved, task_group
-from graphflow.runtime.waits import Duration, checked_seconds
 
 _POLL_SECONDS = 0.5
 
@@ -147,7 +147,7 @@ class TurnLoop(Generic[Out_co]):
             async for event in run:
                 turn.note(event)
                 if self._on_event is not None:
-                    await resolved(self._on_event(event))
+                    await maybe_await(self._on_event(event))
             result = await run.result()
             group.cancel_scope.cancel()
         turn.messages = result.messages

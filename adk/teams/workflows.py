@@ -10,8 +10,8 @@ from adk.teams.members import Members, known, members_of, output_type_of
 from adk.teams.message import TeamMessage
 from adk.teams.rounds import Rounds, Until
 from adk.teams.team import Meeting, Team
+from graphflow.base.validate import Duration, checked_seconds
 from graphflow.errors import DefinitionError
-from graphflow.runtime.waits import Duration, checked_seconds
 
 
 class SequentialAgent(Team[Any]):

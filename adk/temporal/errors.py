@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from graphflow.errors import GraphflowError, StepError
-from graphflow.runtime.records import Record
+from graphflow.journal.records import Record
 
 _SCALARS = (str, int, float, bool, type(None))
 

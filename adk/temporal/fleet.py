@@ -21,7 +21,7 @@ from adk.temporal.database.patience import patient, patiently
 from adk.temporal.database.tables import Tables
 from adk.temporal.driver.workflow import WAKE, WORKFLOW, Order
 from adk.temporal.errors import TemporalError
-from graphflow.runtime.run import Clock
+from graphflow.base.clock import Clock
 
 DEFAULT_POOL = "default"
 MAX_NAME_BYTES = 200

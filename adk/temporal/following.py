@@ -14,9 +14,9 @@ from adk.temporal.database.packing import unpack
 from adk.temporal.errors import revived, unfit_error
 from adk.temporal.fleet import Fleet
 from graphflow.errors import InvalidAnswerError, StoreError
+from graphflow.journal.records import Record
 from graphflow.messages.message import Message
 from graphflow.runtime.events import RunInterrupted
-from graphflow.runtime.records import Record
 from graphflow.runtime.run import EventFeed
 from graphflow.values.codec import codec_for
 

@@ -8,8 +8,8 @@ from adk.runner.result import Out_co, RunResult
 from adk.temporal.database.packing import unpack
 from adk.temporal.errors import revived, unfit_error
 from graphflow.errors import InvalidAnswerError, StepError
+from graphflow.journal.records import Record
 from graphflow.runtime.events import Event
-from graphflow.runtime.records import Record
 
 if TYPE_CHECKING:
     from adk.temporal.runner import TemporalRunner

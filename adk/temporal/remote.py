@@ -15,11 +15,11 @@ from adk.runner.segment import Segment
 from adk.temporal.errors import TemporalError
 from adk.temporal.fleet import Fleet
 from adk.temporal.following import Follower
+from graphflow.base.validate import seconds
 from graphflow.errors import StepTimeoutError, UsageError
-from graphflow.runtime.address import escape
+from graphflow.journal.address import escape
 from graphflow.runtime.events import RunInterrupted
 from graphflow.runtime.run import EventFeed
-from graphflow.runtime.waits import seconds
 
 
 class RemoteRunner(Runner[Out_co]):

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any, TypedDict, Unpack, overload
 
-from adk.runner.options import ResumeOptions, check_options, checked_id
+from adk.runner.options import ResumeOptions, check_options
 from adk.runner.result import Out_co
 from adk.runner.worker import Worker
 from adk.stores.postgres.store import PostgresStore
@@ -12,11 +12,11 @@ from adk.temporal import schedules
 from adk.temporal.driver.worker import serving
 from adk.temporal.fleet import Fleet
 from adk.temporal.remote import RemoteRunner
+from graphflow.base.clock import Clock, system_clock
+from graphflow.base.validate import Duration, checked_id, checked_seconds
 from graphflow.errors import DefinitionError
 from graphflow.runtime.observers import CallbackHandler
 from graphflow.runtime.root import Aimed
-from graphflow.runtime.run import Clock, system_clock
-from graphflow.runtime.waits import Duration, checked_seconds
 from graphflow.runtime.work import Component
 
 

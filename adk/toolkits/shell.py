@@ -7,12 +7,11 @@ from collections.abc import Mapping
 from adk.agents.handler import Handler
 from adk.toolkits.options import StrPath, existing_folder
 from adk.toolkits.process import run_command
-from graphflow.checks import check_counts
+from graphflow.base.language import Phrase
+from graphflow.base.validate import Duration, check_counts, checked_seconds
 from graphflow.errors import DefinitionError
-from graphflow.runtime.waits import Duration, checked_seconds
 from graphflow.tools.execution import Approval
 from graphflow.tools.tool import Tool
-from graphflow.tools.wording import Phrase
 
 _INHERITED = ("PATH", "HOME", "USER", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR")
 """The others may hold keys, which a command's output would carry to the model and the journal."""

@@ -10,10 +10,10 @@ from typing_extensions import TypedDict
 
 from adk.agents.handler import Handler
 from adk.toolkits import cells
+from graphflow.base.language import Phrase
 from graphflow.runtime.context import Context
 from graphflow.tools.errors import ToolError
 from graphflow.tools.tool import Tool
-from graphflow.tools.wording import Phrase
 from graphflow.values.registry import register_own_types
 
 MAX_TODOS = 500
@@ -46,7 +46,7 @@ class Todo:
     depends_on: tuple[str, ...]
 
 
-register_own_types(Todo)
+register_own_types(Todo=Todo)
 
 
 @with_config(extra="forbid", coerce_numbers_to_str=True)

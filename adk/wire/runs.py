@@ -11,10 +11,10 @@ from adk.runner.runner import Runner
 from adk.runner.stored import StoredRun
 from adk.stores.store import UNFINISHED, RunInfo, Status
 from graphflow.errors import StepError
+from graphflow.journal.address import escape
 from graphflow.messages.usage import Usage
 from graphflow.runtime import signals
-from graphflow.runtime.address import escape
-from graphflow.values.display import displayed, untagged
+from graphflow.values.display import to_display_json, untagged
 
 FOR_A_PERSON: tuple[signals.PauseKind, ...] = ("input", "approval", "unknown_outcome")
 PAGE, MAX_PAGE = 50, 500
@@ -135,7 +135,7 @@ async def with_typed_output(run: Run, runner: Runner[Any]) -> Run:
     """The run with its output as the declared type writes it: with aliases and computed fields."""
     if run.status != "completed":
         return run
-    return replace(run, output=displayed((await runner.read(run.checkpoint_id)).output))
+    return replace(run, output=to_display_json((await runner.read(run.checkpoint_id)).output))
 
 
 async def read_run(runner: Runner[Any], id: str) -> Run:
@@ -152,7 +152,7 @@ def interrupts_of(run: RunInfo | RunSummary, stored: StoredRun) -> list[Interrup
             checkpoint_id=run.checkpoint_id,
             target=run.target,
             kind=pause.kind,
-            info=displayed(pause.info),
+            info=to_display_json(pause.info),
             address=pause.address,
             answer_schema=None if pause.answer_schema is None else dict(pause.answer_schema),
             wake_at=pause.wake_at,

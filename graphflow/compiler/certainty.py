@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property, reduce
 from operator import and_, or_
 
-from graphflow.compiler.shape import Exit, Shape
+from graphflow.shape import Exit, Shape
 
 
 class Certainty:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from graphflow.checks import check_counts
+from graphflow.base.validate import check_counts
 from graphflow.compiler.blueprint import Blueprint, Settings
 from graphflow.compiler.demand import Demands
 from graphflow.compiler.dicts import has_typed_dict
@@ -14,16 +14,16 @@ from graphflow.compiler.nodes import Lowering, Surroundings
 from graphflow.compiler.parts import Parts, prepare
 from graphflow.compiler.problems import Report
 from graphflow.compiler.routes import Router
-from graphflow.compiler.shape import Shape
-from graphflow.compiler.shape.wiring import END, START
 from graphflow.compiler.state import check_state, state_type_of
 from graphflow.compiler.structure import Structure
 from graphflow.errors import DefinitionError
-from graphflow.runtime.address import escape
+from graphflow.journal.address import escape
 from graphflow.scheduler.graph_work import MAX_NESTING, GraphWork
 from graphflow.scheduler.plan import Branch, Edge, Node, Plan
 from graphflow.scheduler.stages import CHUNKS, Call
 from graphflow.scheduler.works import Route
+from graphflow.shape import Shape
+from graphflow.shape.wiring import END, START
 
 _MAX_PASSES = 8
 

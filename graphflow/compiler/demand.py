@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from graphflow.compiler.mapping import is_direct
 from graphflow.compiler.parts import Parts
-from graphflow.compiler.shape.wiring import END
 from graphflow.compiler.structure import Structure, Vertex
 from graphflow.runtime.work import Work
 from graphflow.scheduler.stages import CHUNKS, NO_DEMAND, OUTPUT, WHOLE, Demand
+from graphflow.shape.wiring import END
 
 
 class Demands:

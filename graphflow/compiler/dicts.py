@@ -9,7 +9,7 @@ from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
-from graphflow.hints import closest
+from graphflow.base.hints import closest
 from graphflow.typecheck import (
     Field,
     Fit,

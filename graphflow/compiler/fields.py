@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, Never
 
+from graphflow.base.hints import suggest
 from graphflow.compiler.dicts import keys_of
 from graphflow.compiler.flow import Flow
 from graphflow.errors import InvalidValueError
-from graphflow.hints import suggest
 from graphflow.scheduler.joins import ABSENT, Path
 from graphflow.scheduler.stages import Convert
 from graphflow.typecheck import (

@@ -7,6 +7,7 @@ from typing import Any, Never
 
 from pydantic import BaseModel
 
+from graphflow.base.hints import closest, listed
 from graphflow.compiler.blueprint import Input
 from graphflow.compiler.dicts import keys_of, made_dict
 from graphflow.compiler.fields import read, refuse_field, value_type_of
@@ -15,7 +16,6 @@ from graphflow.compiler.parts import plain
 from graphflow.compiler.problems import Code, Report, Site
 from graphflow.compiler.structure import Structure, Vertex
 from graphflow.errors import DefinitionError, InvalidValueError
-from graphflow.hints import closest, listed
 from graphflow.scheduler.joins import Assemble, Path, Piece
 from graphflow.scheduler.plan import Reading
 from graphflow.scheduler.stages import Convert

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Never
 
+from graphflow.base.hints import listed
 from graphflow.compiler.dicts import keys_of, made_dict
 from graphflow.compiler.flow import Flow
 from graphflow.compiler.parts import Plain
 from graphflow.compiler.problems import Report
 from graphflow.compiler.structure import Structure, Vertex
-from graphflow.hints import listed
 from graphflow.scheduler.joins import MergeByKey, Wholes
 from graphflow.scheduler.stages import Convert
 from graphflow.typecheck import Field, Fit, arguments_as, describe, fits, members, substitute, union

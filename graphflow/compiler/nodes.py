@@ -20,7 +20,7 @@ from graphflow.compiler.parts import Parts, specialise
 from graphflow.compiler.policies import check_concat, fit_fallbacks
 from graphflow.compiler.problems import Report
 from graphflow.compiler.structure import Structure, Vertex
-from graphflow.runtime.address import escape
+from graphflow.journal.address import escape
 from graphflow.runtime.streams import Wrapped
 from graphflow.runtime.work import Work
 from graphflow.scheduler.plan import Edge, Node

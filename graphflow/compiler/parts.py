@@ -8,10 +8,10 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
+from graphflow.base.hints import suggest
 from graphflow.compiler.blueprint import INFERRED, PASS, NodeSpec
 from graphflow.compiler.problems import Report
 from graphflow.errors import DefinitionError
-from graphflow.hints import suggest
 from graphflow.runtime.fan_out import Each
 from graphflow.runtime.functions import as_work, name_of
 from graphflow.runtime.observers import CallbackHandler, checked

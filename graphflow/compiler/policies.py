@@ -5,13 +5,13 @@ from typing import Any
 
 from graphflow.compiler.flow import Flow
 from graphflow.compiler.parts import WRAPPERS, plain, specialise
+from graphflow.messages.chunks import can_concat
 from graphflow.runtime.fan_out import Each, item_type
 from graphflow.runtime.policy import Guarded
 from graphflow.runtime.work import Work
 from graphflow.scheduler.stages import CHUNKS, WHOLE, Convert, Demand
 from graphflow.scheduler.works import Checked
 from graphflow.typecheck import Fit, bind, describe, fits, substitute
-from graphflow.values.concat import can_concat
 
 
 def check_concat(flow: Flow, work: Work[Any, Any], demand: Demand) -> None:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Literal, get_args, get_origin
 
+from graphflow.base.hints import listed, suggest
 from graphflow.compiler.blueprint import Link
 from graphflow.compiler.problems import Report, Site
 from graphflow.errors import DefinitionError
-from graphflow.hints import listed, suggest
 from graphflow.runtime.functions import as_work
 from graphflow.runtime.work import Work
 from graphflow.typecheck import arguments_as, class_of, describe, members, misfit

@@ -3,12 +3,12 @@
 from types import NoneType
 from typing import Any
 
+from graphflow.base.hints import listed
 from graphflow.compiler.blueprint import Blueprint
 from graphflow.compiler.dicts import keys_of
 from graphflow.compiler.parts import Parts
 from graphflow.compiler.problems import Report, Site
 from graphflow.compiler.structure import Vertex
-from graphflow.hints import listed
 from graphflow.runtime.functions import is_required
 from graphflow.runtime.policy import Guarded
 from graphflow.runtime.work import Work

@@ -6,13 +6,13 @@ from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
+from graphflow.base.hints import closest, listed
 from graphflow.compiler.blueprint import PASS, Blueprint, Input, Link, NodeSpec, Settings
 from graphflow.compiler.certainty import Certainty
 from graphflow.compiler.problems import Report, Site
 from graphflow.compiler.routes import Router, prepare_route
-from graphflow.compiler.shape import Exit, Fault, analyse
-from graphflow.compiler.shape.wiring import END, START
-from graphflow.hints import closest, listed
+from graphflow.shape import Exit, Fault, analyse
+from graphflow.shape.wiring import END, START
 
 _MAX_GUESSES = 50  # Each guess reads all the names.
 _FAULTS = {

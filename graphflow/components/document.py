@@ -33,7 +33,7 @@ class Document:
             object.__setattr__(self, "id", hashlib.sha256(content.encode()).hexdigest()[:24])
 
 
-register_own_types(Document)
+register_own_types(Document=Document)
 
 
 def as_documents(value: Any, owner: str) -> list[Document]:

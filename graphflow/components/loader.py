@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from graphflow.checks import check_counts
+from graphflow.base.validate import check_counts
 from graphflow.components.document import Document
 from graphflow.errors import DefinitionError, GraphflowError
 

@@ -10,11 +10,11 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import from_json, to_json
 from typing_extensions import TypeForm
 
+from graphflow.base.language import Phrase
 from graphflow.errors import DefinitionError, InvalidValueError
 from graphflow.messages.message import Message
 from graphflow.runtime.step import Step
 from graphflow.runtime.work import Commit, Component, Work
-from graphflow.tools.wording import Phrase
 from graphflow.typecheck import describe, fields_of
 from graphflow.values.schema import explain
 

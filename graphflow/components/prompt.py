@@ -6,9 +6,9 @@ from numbers import Number
 from types import NoneType
 from typing import Any, Literal, NamedTuple
 
+from graphflow.base.hints import did_you_mean
 from graphflow.components.template import Variable, is_path, parse, show
 from graphflow.errors import DefinitionError, InvalidValueError
-from graphflow.hints import did_you_mean
 from graphflow.messages.message import Message, Role, new_id
 from graphflow.runtime.step import Step
 from graphflow.runtime.work import Commit, Component, Work

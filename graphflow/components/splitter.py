@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from graphflow.checks import check_counts
+from graphflow.base.validate import check_counts
 from graphflow.components.document import Document, as_chunks, as_documents
 from graphflow.errors import DefinitionError
 

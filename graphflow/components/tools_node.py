@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from graphflow.base.language import Phrase
 from graphflow.errors import DefinitionError, InvalidValueError
+from graphflow.journal.address import escape
 from graphflow.messages.message import Message, ToolCall
-from graphflow.runtime.address import escape
 from graphflow.runtime.signals import Paused
 from graphflow.runtime.step import Step
-from graphflow.runtime.tasks import each
+from graphflow.runtime.tasks import map_concurrently
 from graphflow.runtime.work import Commit, Component, Work
 from graphflow.tools.errors import ToolError
 from graphflow.tools.results import Execution, error_message, find_tool
 from graphflow.tools.tool import Tool, by_name
-from graphflow.tools.wording import Phrase
 
 SKIPPED = Phrase(
     "{name} did not run, because an earlier call failed.",
@@ -95,7 +95,7 @@ class _Calls(Work[Message, list[Message]]):
                 return reply
 
         try:
-            results = await each(answer, range(len(reply.tool_calls)))
+            results = await map_concurrently(answer, range(len(reply.tool_calls)))
         except Paused:
             if not failures:
                 raise

@@ -4,14 +4,14 @@ from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, NoReturn
 
+from graphflow.base.concurrency import task_group
 from graphflow.errors import DefinitionError, UsageError
+from graphflow.messages.chunks import Chunks, concat
 from graphflow.runtime.pipe import Pipe
 from graphflow.runtime.pouring import pour
 from graphflow.runtime.signals import Abort
 from graphflow.runtime.step import Scope, Step
 from graphflow.runtime.streams import Reader, Tap
-from graphflow.runtime.tasks import task_group
-from graphflow.values.concat import Chunks, concat
 
 
 class Feed:

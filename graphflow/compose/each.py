@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypedDict, Unpack, overload
 
+from graphflow.base.validate import Duration
 from graphflow.compiler.parts import node_work, refuse_unknown
 from graphflow.compose.actions import A, B, Later, OfValue, Untyped
 from graphflow.runtime.fan_out import Each
 from graphflow.runtime.policy import RetryPolicy
-from graphflow.runtime.waits import Duration
 from graphflow.runtime.work import Component, Work
 
 

@@ -5,14 +5,15 @@ from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
-from graphflow.checks import check_limits
+from graphflow.base.concurrency import run_blocking
+from graphflow.base.validate import check_limits
 from graphflow.compose.bare import Feed, Streaming, execute
 from graphflow.errors import DefinitionError
 from graphflow.runtime.observers import CallbackHandler
 from graphflow.runtime.root import Aimed, root_step
 from graphflow.runtime.run import Run
 from graphflow.runtime.step import Step
-from graphflow.runtime.tasks import each, run_blocking
+from graphflow.runtime.tasks import map_concurrently
 from graphflow.runtime.work import Component, In_contra, Out_co
 from graphflow.tools.tool import Tool, ToolOptions
 from graphflow.typecheck import describe
@@ -108,7 +109,7 @@ class Runnable(Component[In_contra, Out_co]):
                     return error
                 raise
 
-        return await each(invoke, list(values), concurrency)
+        return await map_concurrently(invoke, list(values), concurrency)
 
     def as_tool(
         self, *, name: str | None = None, description: str, **options: Unpack[ToolOptions]

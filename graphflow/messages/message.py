@@ -142,7 +142,7 @@ class Message(_Sparse):
         return cls(role, text, id=fields.pop("id", None) or new_id(), **fields, **more)
 
 
-register_own_types(Message, ToolCall, Attachment, Usage)
+register_own_types(Message=Message, ToolCall=ToolCall, Attachment=Attachment, Usage=Usage)
 write_directly(Usage, sparse=False)
 write_directly(ToolCall, sparse=True)
 write_directly(Message, sparse=True)

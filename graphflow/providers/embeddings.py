@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from graphflow.checks import check_counts, check_limits
+from graphflow.base.validate import Duration, check_counts, check_limits
 from graphflow.components.embedder import Embedder
 from graphflow.errors import InvalidValueError
 from graphflow.providers.remote_model import WRONG_SHAPE, checked_name
 from graphflow.providers.transport.address import OPENAI, Secret
 from graphflow.providers.transport.endpoint import DEFAULT_TIMEOUT, Endpoint
-from graphflow.runtime.waits import Duration
 
 # OpenAI takes 300,000 tokens in a request, and no token is shorter than a byte.
 _BATCH_BYTES = 300_000

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, Mapping
 from hashlib import sha256
 from typing import ClassVar
 
+from graphflow.base.validate import Duration
 from graphflow.errors import DefinitionError, InvalidValueError
 from graphflow.messages.concat import concat_messages
 from graphflow.messages.message import Message
@@ -21,7 +22,6 @@ from graphflow.providers.transport.address import Secret, Vendor
 from graphflow.providers.transport.endpoint import DEFAULT_TIMEOUT, Endpoint, Response
 from graphflow.providers.transport.failures import Complaint
 from graphflow.providers.transport.sse import EventParser
-from graphflow.runtime.waits import Duration
 
 WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError)
 

@@ -10,10 +10,12 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeAlias, TypeVar, Unp
 import typing_extensions
 from typing_extensions import TypeForm
 
+from graphflow.base.validate import Duration
 from graphflow.errors import DefinitionError, UsageError
+from graphflow.journal.address import escape
+from graphflow.journal.fingerprint import fingerprint
 from graphflow.messages.message import Message
 from graphflow.runtime import events
-from graphflow.runtime.address import escape
 from graphflow.runtime.caller import Caller
 from graphflow.runtime.cells import SESSION
 from graphflow.runtime.fan_out import Gather
@@ -21,9 +23,8 @@ from graphflow.runtime.functions import Function, Spread, as_work
 from graphflow.runtime.policy import Limits, Policies, guard
 from graphflow.runtime.state import Update, state_of
 from graphflow.runtime.step import Step
-from graphflow.runtime.waits import Duration, TimeIsUp, Wait
+from graphflow.runtime.waits import TimeIsUp, Wait
 from graphflow.runtime.work import Component
-from graphflow.values.fingerprint import fingerprint
 
 # mypy gives up on overloads for an argument with Any in its type, unless that comes from an alias.
 Undeclared: TypeAlias = Any

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 from graphflow.messages.message import Message, ToolCall
 from graphflow.runtime.signals import Interrupt
 from graphflow.values.delta import to_text
-from graphflow.values.display import displayed
+from graphflow.values.display import to_display_json
 from graphflow.values.frozen import quick_init
 
 
@@ -19,7 +19,7 @@ class _Happening:
 
     def to_json(self) -> str:
         """The event as a JSON object. An object that is not data appears as its class's name."""
-        text = to_text({"kind": vars(type(self))["kind"], **displayed(self)})
+        text = to_text({"kind": vars(type(self))["kind"], **to_display_json(self)})
         return text.encode(errors="backslashreplace").decode()  # UTF-8 has no lone surrogates.
 
 

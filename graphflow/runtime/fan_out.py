@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from graphflow.checks import check_limits
+from graphflow.base.validate import check_limits
 from graphflow.errors import InvalidValueError
 from graphflow.runtime.past import Past
 from graphflow.runtime.replay import expect_no_more
 from graphflow.runtime.step import Step
-from graphflow.runtime.tasks import each
+from graphflow.runtime.tasks import map_concurrently
 from graphflow.runtime.work import Commit, Work
 from graphflow.typecheck import arguments_as, class_of
 
@@ -24,7 +24,7 @@ async def run_side_by_side(step: Step, jobs: Sequence[Job], limit: int | None = 
         name, work, value = job
         return work.value_of(await step.child(name, work).execute(value))
 
-    return await each(run, jobs, limit)
+    return await map_concurrently(run, jobs, limit)
 
 
 class Gather(Work[Sequence[Job], list[Any]]):

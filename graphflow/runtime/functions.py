@@ -6,8 +6,9 @@ from functools import cache, partial
 from types import AsyncGeneratorType
 from typing import TYPE_CHECKING, Any, get_args
 
+from graphflow.base.concurrency import is_stray_cancel, stray_cancel_in
+from graphflow.base.hints import listed
 from graphflow.errors import DefinitionError, UsageError
-from graphflow.hints import listed
 from graphflow.runtime.caller import Caller
 from graphflow.runtime.past import Past
 from graphflow.runtime.pipe import NOT_KEPT
@@ -15,7 +16,6 @@ from graphflow.runtime.pouring import pour, result_is_needed
 from graphflow.runtime.replay import mismatch
 from graphflow.runtime.step import Step
 from graphflow.runtime.streams import Reader, as_stream
-from graphflow.runtime.tasks import is_stray_cancel, stray_cancel_in
 from graphflow.runtime.threads import in_thread, iterate_in_threads, iterate_inline
 from graphflow.runtime.work import Component, Work
 from graphflow.typecheck import Unresolved, arguments_as, class_of, signature_of

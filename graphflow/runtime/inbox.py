@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
-from graphflow.runtime.records import Record, decode
+from graphflow.journal.records import Record, decode
 
 
 class Inbox:

@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable, Sequence
 
 import anyio
 
-from graphflow.runtime.address import lineage
-from graphflow.runtime.records import Record, decode, encode
+from graphflow.journal.address import lineage
+from graphflow.journal.records import Record, decode, encode
 from graphflow.runtime.signals import Abort
 from graphflow.values.delta import Data, diff, patch
 

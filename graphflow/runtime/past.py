@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from graphflow.runtime.records import Record
+from graphflow.journal.records import Record
 
 
 class Past:

@@ -6,8 +6,9 @@ from typing import Any
 
 import anyio
 
+from graphflow.base.concurrency import Notifier
 from graphflow.errors import UsageError
-from graphflow.values.concat import Chunks, Concat, concat
+from graphflow.messages.chunks import Chunks, Concat, concat
 
 WINDOW = 128
 """How many chunks a producer may be ahead of its fastest reader."""
@@ -15,28 +16,10 @@ NOT_KEPT: Chunks[Any] = Chunks([])
 """The result of a stream that only its readers care about."""
 
 
-class Bell:
-    """Wakes whoever waits. It costs nothing while nobody does."""
-
-    event: anyio.Event | None = None
-
-    def ring(self) -> None:
-        """Wake the waiters."""
-        if self.event is not None:
-            self.event.set()
-            self.event = None
-
-    async def wait(self) -> None:
-        """Wait for the next ring."""
-        if self.event is None:
-            self.event = anyio.Event()
-        await self.event.wait()
-
-
 class Buffer(deque[Any]):
     """The chunks that one reader has yet to read."""
 
-    bell: Bell
+    bell: Notifier
 
 
 class Pipe:
@@ -47,7 +30,7 @@ class Pipe:
     def __init__(self, join: Concat = concat) -> None:
         self.join = join
         self.buffers: list[Buffer] = []
-        self.bell = Bell()
+        self.bell = Notifier()
         """Rings when a reader has caught up or left, and when the pipe ends."""
         self.wanted = anyio.CancelScope()
         """Cancelled when the last reader leaves."""
@@ -65,7 +48,7 @@ class Pipe:
         for buffer in self.buffers:
             buffer.append(chunk)
             if buffer.bell.event is not None:
-                buffer.bell.ring()
+                buffer.bell.notify()
 
     async def room(self) -> None:
         """Wait until the fastest reader has caught up."""
@@ -75,7 +58,7 @@ class Pipe:
     def unbound(self) -> None:
         """Let the producer finish at its own pace, since someone waits for its end."""
         self.bounded = False
-        self.bell.ring()
+        self.bell.notify()
 
     def finish(self, result: Any) -> None:
         """End with the producer's result, which goes out now if it was not streamed."""
@@ -99,6 +82,6 @@ class Pipe:
         self.ended, self.error = True, error
         for action in self.on_end:
             action()
-        self.bell.ring()
+        self.bell.notify()
         for buffer in self.buffers:
-            buffer.bell.ring()
+            buffer.bell.notify()

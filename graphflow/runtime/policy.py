@@ -14,15 +14,15 @@ from weakref import WeakKeyDictionary
 import anyio
 import anyio.lowlevel
 
+from graphflow.base.validate import Duration, seconds
 from graphflow.errors import DefinitionError, StepTimeoutError
-from graphflow.runtime.address import lineage
+from graphflow.journal.address import lineage
 from graphflow.runtime.fleet import Fleet
 from graphflow.runtime.functions import Function
 from graphflow.runtime.observers import StepInfo, Watch
 from graphflow.runtime.past import Past
 from graphflow.runtime.step import Step
 from graphflow.runtime.streams import Stream
-from graphflow.runtime.waits import Duration, seconds
 from graphflow.runtime.work import Component, Work
 
 

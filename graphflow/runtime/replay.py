@@ -3,11 +3,11 @@
 import math
 from typing import TYPE_CHECKING, Any
 
+from graphflow.base.clock import from_millis
 from graphflow.errors import CheckpointMismatchError, StepError
+from graphflow.journal.records import Record
 from graphflow.messages.usage import Usage
 from graphflow.runtime.past import Past
-from graphflow.runtime.records import Record
-from graphflow.runtime.run import from_millis
 from graphflow.runtime.signals import Abort, Interrupt, Paused
 from graphflow.typecheck import describe
 from graphflow.values.codec import Codec, codec_for

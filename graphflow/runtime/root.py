@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
+from graphflow.base.hints import suggest
 from graphflow.errors import DefinitionError
-from graphflow.hints import suggest
-from graphflow.runtime.address import escape
+from graphflow.journal.address import escape
 from graphflow.runtime.observers import CallbackHandler, checked, global_handlers
 from graphflow.runtime.run import Run
 from graphflow.runtime.step import Scope, Step

@@ -1,14 +1,14 @@
 """What all the steps of one run share."""
 
 import os
-import time
 from collections.abc import Callable, Mapping, Sequence
-from datetime import UTC, datetime
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import anyio.lowlevel
 
+from graphflow.base.clock import Clock, now_millis, system_clock
+from graphflow.journal.records import Record
 from graphflow.messages.message import Message
 from graphflow.runtime import events
 from graphflow.runtime.cells import Updates
@@ -16,19 +16,12 @@ from graphflow.runtime.inbox import Inbox
 from graphflow.runtime.journal import Journal
 from graphflow.runtime.observers import CallbackHandler, StepInfo
 from graphflow.runtime.pipe import Pipe
-from graphflow.runtime.records import Record
 from graphflow.runtime.signals import Interrupt
 
 if TYPE_CHECKING:
     from graphflow.runtime.fleet import Fleet
 
-Clock = Callable[[], datetime]
 SafePoint = Literal["after_model", "after_tools"]
-
-
-def system_clock() -> datetime:
-    """The time now."""
-    return datetime.now(UTC)
 
 
 class Run:
@@ -71,7 +64,7 @@ class Run:
 
     def now(self) -> int:
         """The time as records hold it: milliseconds since 1970."""
-        return time.time_ns() // 10**6 if self.clock is system_clock else to_millis(self.clock())
+        return now_millis(self.clock)
 
     def is_due(self, question: Record) -> bool:
         """Whether a wait has its answer or event, or its time is up."""
@@ -86,16 +79,6 @@ class Run:
         await anyio.lowlevel.checkpoint()
         if self.events is not None:
             await self.events.pipe.room()
-
-
-def to_millis(moment: datetime) -> int:
-    """A time as records hold it."""
-    return int(moment.timestamp() * 1000)
-
-
-def from_millis(millis: int) -> datetime:
-    """A record's time."""
-    return datetime.fromtimestamp(millis / 1000, UTC)
 
 
 class EventFeed(CallbackHandler):

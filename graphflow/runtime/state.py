@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from graphflow.base.concurrency import maybe_await
 from graphflow.errors import UnstorableValueError, UsageError
 from graphflow.runtime.cells import Cell
 from graphflow.runtime.replay import load
 from graphflow.runtime.signals import Abort
 from graphflow.runtime.step import Step
-from graphflow.runtime.tasks import resolved
 from graphflow.runtime.work import Work
 from graphflow.typecheck import misfit
 from graphflow.values.codec import codec_for
@@ -72,7 +72,7 @@ class Update(Work[Callable[[Any], Any], None]):
         async with step.run.updates.locks[cell.key]:
             value = latest(step, cell)
             parts = _containers_in(value)
-            result = await resolved(change(value))
+            result = await maybe_await(change(value))
             store(step, cell, result if _replaces(result, value, parts, cell) else value)
 
 

@@ -5,20 +5,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from graphflow.base.concurrency import is_stray_cancel, notes_of, stray_cancel_in
 from graphflow.errors import UnstorableValueError
+from graphflow.journal.address import lineage, segment
+from graphflow.journal.records import Record
 from graphflow.messages.usage import Usage, counts_of
-from graphflow.runtime.address import lineage, segment
 from graphflow.runtime.cells import Cell
 from graphflow.runtime.journal import SAID
 from graphflow.runtime.observers import CallbackHandler, StepInfo, Watch
 from graphflow.runtime.past import Past
 from graphflow.runtime.pipe import WINDOW, Pipe
-from graphflow.runtime.records import Record
 from graphflow.runtime.replay import NOT_RECALLED, compare, count_passed_over, recall
 from graphflow.runtime.run import Run
 from graphflow.runtime.signals import Abort, Paused
 from graphflow.runtime.streams import Stream
-from graphflow.runtime.tasks import is_stray_cancel, notes_of, stray_cancel_in
 from graphflow.runtime.work import Work
 from graphflow.values.delta import Data, diff
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from anyio.lowlevel import checkpoint_if_cancelled
 
-from graphflow.runtime.pipe import Bell, Buffer, Pipe
-from graphflow.values.concat import UnjoinableError
+from graphflow.base.concurrency import Notifier
+from graphflow.messages.chunks import UnjoinableError
+from graphflow.runtime.pipe import Buffer, Pipe
 
 _PENDING = object()
 _ENDED = object()
@@ -18,7 +19,7 @@ class Stream:
     """An async iterator over one or more pipes. Only an unread stream is copied or joined."""
 
     taps: list["Tap"]
-    bell: Bell
+    bell: Notifier
 
     def poll(self) -> Any:
         """Return the next chunk, `_PENDING` or `_ENDED`."""
@@ -57,7 +58,7 @@ class Stream:
         for tap in self.taps:
             pipe = tap.pipe
             pipe.buffers = [buffer for buffer in pipe.buffers if buffer is not tap.buffer]
-            pipe.bell.ring()
+            pipe.bell.notify()
             if not pipe.buffers and not pipe.ended:
                 pipe.wanted.cancel()
 
@@ -132,7 +133,7 @@ class Tap(Stream):
     def __init__(self, pipe: Pipe, unread: Iterable[Any] = ()) -> None:
         self.pipe = pipe
         self.buffer = Buffer(unread)
-        self.bell = self.buffer.bell = Bell()
+        self.bell = self.buffer.bell = Notifier()
         pipe.buffers.append(self.buffer)
 
     @property
@@ -144,7 +145,7 @@ class Tap(Stream):
             return self.buffer.popleft()
         if self.pipe.error is not None:
             raise self.pipe.error
-        self.pipe.bell.ring()
+        self.pipe.bell.notify()
         return _ENDED if self.pipe.ended else _PENDING
 
     def copy(self) -> Stream:
@@ -202,7 +203,7 @@ class Interleaved(Stream):
     ) -> None:
         self.sources, self.merge = sources, merge
         self.taps = [tap for source in sources.values() for tap in source.taps]
-        self.bell = Bell()
+        self.bell = Notifier()
         for tap in self.taps:
             tap.buffer.bell = self.bell
         self._open = deque(sources.items())

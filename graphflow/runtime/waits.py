@@ -4,14 +4,14 @@ import json
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import lru_cache
 from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
+from graphflow.base.validate import Duration, checked_seconds
 from graphflow.errors import DefinitionError, InvalidAnswerError, UnstorableValueError, UsageError
-from graphflow.runtime.records import Record
+from graphflow.journal.records import Record
 from graphflow.runtime.replay import interrupt_of
 from graphflow.runtime.signals import Abort, Paused, PauseKind
 from graphflow.runtime.step import Step
@@ -24,26 +24,6 @@ from graphflow.values.storable import why_unstorable
 
 logger = logging.getLogger("graphflow")
 
-Duration = float | timedelta
-"""A number is in seconds."""
-_LONGEST = 1000 * 365.25 * 24 * 3600  # So that every deadline is a date.
-
-
-def seconds(duration: Duration) -> float:
-    """A duration in seconds."""
-    return duration.total_seconds() if isinstance(duration, timedelta) else duration
-
-
-def checked_seconds(
-    duration: Duration, what: str, error: type[Exception] = DefinitionError, *, past: bool = False
-) -> float:
-    """A user's duration in seconds. With `past`, it may be negative."""
-    amount = seconds(duration)
-    if isinstance(amount, int | float) and abs(amount) <= _LONGEST and (past or amount >= 0):
-        return amount
-    span = "of at most 1,000 years" if past else "from zero to 1,000 years"
-    raise error(f"{what} must be seconds or a timedelta, {span}, not {duration!r:.80}.")
-
 
 @dataclass(frozen=True)
 class TimeIsUp:
@@ -52,7 +32,7 @@ class TimeIsUp:
     time_is_up: Literal[True] = True
 
 
-register_own_types(TimeIsUp)
+register_own_types(TimeIsUp=TimeIsUp)
 
 
 @lru_cache(maxsize=1024)

@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, Union
 
 from graphflow.errors import InvalidValueError
+from graphflow.messages.chunks import Chunks, Concat, concat
 from graphflow.typecheck import substitute
 from graphflow.values.codec import Codec, codec_for
-from graphflow.values.concat import Chunks, Concat, concat
 
 if TYPE_CHECKING:
     from graphflow.runtime.past import Past

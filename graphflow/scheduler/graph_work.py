@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 from weakref import WeakSet
 
-from graphflow.compiler.shape.wiring import END, START
 from graphflow.errors import CheckpointMismatchError, UsageError
+from graphflow.messages.chunks import concat
 from graphflow.runtime.past import Past
 from graphflow.runtime.replay import load
 from graphflow.runtime.signals import Abort
@@ -18,7 +18,7 @@ from graphflow.scheduler.plan import Plan
 from graphflow.scheduler.stages import Stage
 from graphflow.scheduler.verify import Rehearsal
 from graphflow.scheduler.walk import Walk
-from graphflow.values.concat import concat
+from graphflow.shape.wiring import END, START
 
 MAX_NESTING = 32
 """How many graphs may lie one within another. Each takes up some of Python's stack."""

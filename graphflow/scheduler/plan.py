@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from graphflow.compiler.shape import Shape
 from graphflow.scheduler.stages import Call, Stage
+from graphflow.shape import Shape
 
 
 @dataclass(eq=False, slots=True)

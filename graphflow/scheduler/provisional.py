@@ -9,11 +9,11 @@ could find their records where it no longer leads.
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from graphflow.compiler.shape import Shape
 from graphflow.runtime.pipe import Pipe
 from graphflow.runtime.step import Step
 from graphflow.runtime.streams import Stream
 from graphflow.scheduler.plan import Edge
+from graphflow.shape import Shape
 
 
 class Provisional:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
-from graphflow.runtime.address import escape, segment
+from graphflow.journal.address import escape, segment
 from graphflow.runtime.observers import CallbackHandler
 from graphflow.runtime.past import Past
 from graphflow.runtime.step import Step

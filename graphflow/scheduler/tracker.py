@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from graphflow.compiler.shape import Shape
-from graphflow.compiler.shape.wiring import START
+from graphflow.shape import Shape
+from graphflow.shape.wiring import START
 
 
 class Tracker:

@@ -2,15 +2,15 @@
 
 from collections import Counter
 
-from graphflow.compiler.shape.wiring import END, START
 from graphflow.errors import CheckpointMismatchError
-from graphflow.runtime.address import lineage, segment
+from graphflow.journal.address import lineage, segment
 from graphflow.runtime.past import Past
 from graphflow.runtime.replay import load
 from graphflow.runtime.signals import Abort
 from graphflow.scheduler.plan import Branch, Node, Plan
 from graphflow.scheduler.stages import Call
 from graphflow.scheduler.tracker import Tracker
+from graphflow.shape.wiring import END, START
 
 _UNFINISHED = object()
 

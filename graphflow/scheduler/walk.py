@@ -8,18 +8,18 @@ from typing import Any
 
 from anyio.abc import TaskGroup
 
-from graphflow.compiler.shape.wiring import END
+from graphflow.base.concurrency import task_group
 from graphflow.errors import MaxStepsError, UsageError
+from graphflow.messages.chunks import Chunks, UnjoinableError
 from graphflow.runtime.pipe import Pipe
 from graphflow.runtime.pouring import pour, result_is_needed
 from graphflow.runtime.signals import Paused
 from graphflow.runtime.step import Step
 from graphflow.runtime.streams import Stream, Tap
-from graphflow.runtime.tasks import task_group
 from graphflow.scheduler.plan import Branch, Edge, Node, Plan
 from graphflow.scheduler.provisional import Provisional
 from graphflow.scheduler.tracker import Tracker
-from graphflow.values.concat import Chunks, UnjoinableError
+from graphflow.shape.wiring import END
 
 Arrival = tuple[Edge, Any]
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from graphflow.base.concurrency import maybe_await
 from graphflow.errors import InvalidValueError
+from graphflow.messages.chunks import Chunks
 from graphflow.runtime.state import latest, state_of, store
 from graphflow.runtime.step import Step
 from graphflow.runtime.streams import Converted, Stream
-from graphflow.runtime.tasks import resolved
 from graphflow.runtime.work import Work
 from graphflow.scheduler.stages import Convert
-from graphflow.values.concat import Chunks
 
 Picks = str | list[str]
 
@@ -78,7 +78,7 @@ class StateHandler(Work[Any, Any]):
         cell = state_of(step)
         async with step.run.updates.locks[cell.key]:
             state = latest(step, cell)
-            result = await resolved(self._handler(value, state))
+            result = await maybe_await(self._handler(value, state))
             store(step, cell, state)
         return result
 

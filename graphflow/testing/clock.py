@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from graphflow.runtime.waits import Duration, seconds
+from graphflow.base.validate import Duration, seconds
 
 
 class FakeClock:

@@ -51,4 +51,6 @@ class Completed:
     result: Any
 
 
-register_own_types(ApprovalRequest, Reject, Edit, Rerun, Completed)
+register_own_types(
+    ApprovalRequest=ApprovalRequest, Reject=Reject, Edit=Edit, Rerun=Rerun, Completed=Completed
+)

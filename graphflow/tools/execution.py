@@ -9,11 +9,12 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
+from graphflow.base.concurrency import maybe_await
+from graphflow.base.validate import Duration
 from graphflow.runtime.fan_out import Gather
 from graphflow.runtime.signals import Paused
 from graphflow.runtime.step import Step
-from graphflow.runtime.tasks import resolved
-from graphflow.runtime.waits import Duration, TimeIsUp, Wait
+from graphflow.runtime.waits import TimeIsUp, Wait
 from graphflow.runtime.work import Work
 from graphflow.tools import wording
 from graphflow.tools.answers import ApprovalRequest, Completed, Edit, Reject, Rerun
@@ -93,7 +94,7 @@ class ToolWork(Work[Mapping[str, Any], Any]):
 
     async def _asks(self, arguments: dict[str, Any]) -> bool:
         verdict = self._approval(dict(arguments)) if callable(self._approval) else self._approval
-        return bool(await resolved(verdict))
+        return bool(await maybe_await(verdict))
 
     async def _approve(self, step: Step, request: ApprovalRequest) -> Edit | None:
         # The arguments are part of the address, so an answer can never approve other ones.

@@ -5,11 +5,13 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import cached_property, partial
 from typing import Any, Unpack, overload
 
+from graphflow.base.language import Phrase
+from graphflow.base.validate import Duration, checked_seconds
 from graphflow.errors import DefinitionError
+from graphflow.journal.fingerprint import fingerprint
 from graphflow.runtime.functions import Function, name_of
 from graphflow.runtime.policy import Guarded, Policies, guard
 from graphflow.runtime.step import Step
-from graphflow.runtime.waits import Duration, checked_seconds
 from graphflow.runtime.work import Component
 from graphflow.tools.execution import Approval, ToolWork
 from graphflow.tools.parameters import (
@@ -18,8 +20,6 @@ from graphflow.tools.parameters import (
     SignatureParameters,
     read_docstring,
 )
-from graphflow.tools.wording import Phrase
-from graphflow.values.fingerprint import fingerprint
 
 _VALID_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 

@@ -1,42 +1,6 @@
-"""Everything that Graphflow itself says to a model, in each language."""
+"""What a model is told when a tool call fails, or when a person steps in."""
 
-from contextvars import ContextVar
-from typing import Literal, NamedTuple, get_args
-
-from graphflow.errors import DefinitionError
-
-Language = Literal["en", "zh"]
-
-
-class Languages:
-    """The language in force: the running agent's, or else the process's."""
-
-    default: Language = "en"
-    of_agent: ContextVar[Language | None] = ContextVar("language", default=None)
-
-
-def checked_language(language: Language) -> Language:
-    """Refuse a language that we have no words in."""
-    if language not in get_args(Language):
-        raise DefinitionError(f'The language is "en" or "zh", not {language!r}.')
-    return language
-
-
-def set_language(language: Language) -> None:
-    """Choose the language of all that Graphflow itself says to models, for the whole process."""
-    Languages.default = checked_language(language)
-
-
-class Phrase(NamedTuple):
-    """A text for the model. Calling it fills in its fields, whose values are never expanded."""
-
-    en: str
-    zh: str
-
-    def __call__(self, **fields: object) -> str:
-        template: str = getattr(self, Languages.of_agent.get() or Languages.default)
-        return template.format(**fields)
-
+from graphflow.base.language import Phrase
 
 ERROR = Phrase("Error: {message}", "错误：{message}")
 UNKNOWN_TOOL = Phrase(

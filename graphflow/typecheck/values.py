@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from typing_extensions import get_protocol_members, is_protocol, is_typeddict
 
-from graphflow.hints import closest
+from graphflow.base.hints import closest
 from graphflow.typecheck.arguments import arguments_as
 from graphflow.typecheck.attributes import attribute_of
 from graphflow.typecheck.fields import extra_items, fields_of

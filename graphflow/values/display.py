@@ -11,7 +11,7 @@ from graphflow.values.parts import COLLECTIONS, holds_an_iterator, named_parts
 _MAX_DEPTH = 64
 
 
-def displayed(value: Any, within: tuple[int, ...] = ()) -> Data:
+def to_display_json(value: Any, within: tuple[int, ...] = ()) -> Data:
     """The JSON form of a value. What has none appears as its class's name."""
     if type(value) is str:
         return value
@@ -19,9 +19,9 @@ def displayed(value: Any, within: tuple[int, ...] = ()) -> Data:
         with suppress(Exception):  # Users' serializers raise anything.
             within = (*within, id(value))
             if isinstance(value, COLLECTIONS):
-                return [displayed(item, within) for item in value]
+                return [to_display_json(item, within) for item in value]
             if (named := named_parts(value)) and not hasattr(value, "__pydantic_serializer__"):
-                return {_key(key): displayed(part, within) for key, part in named.items()}
+                return {_key(key): to_display_json(part, within) for key, part in named.items()}
             if not holds_an_iterator(value):  # pydantic would use it up.
                 return to_jsonable_python(value, bytes_mode="base64", inf_nan_mode="null")
     return f"<{type(value).__name__}>"

@@ -27,7 +27,7 @@ def register_type(cls: type[T], name: str) -> type[T]:
     return cls
 
 
-def register_own_types(*classes: type) -> None:
-    """Register classes of the framework. Their names are part of the storage format."""
-    for cls in classes:
-        register_type(cls, f"graphflow.{cls.__name__}")
+def register_own_types(**classes: type) -> None:
+    """Register Graphflow's own classes. The keywords are stored, so they must never change."""
+    for name, cls in classes.items():
+        register_type(cls, f"graphflow.{name}")

@@ -4,10 +4,10 @@ from typing import Any
 
 from adk.agents.handler import Handler
 from adk.agents.state import AgentState
+from graphflow.base.language import Phrase
 from graphflow.errors import DefinitionError, GraphflowError, UnstorableValueError
 from graphflow.tools.errors import ToolError
 from graphflow.tools.results import error_message
-from graphflow.tools.wording import Phrase
 from graphflow.values.codec import Codec
 from middleware.support.rounds import pending_calls
 

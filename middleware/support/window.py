@@ -7,7 +7,7 @@ from itertools import takewhile
 from adk.agents.handler import Handler
 from adk.agents.state import AgentState
 from adk.agents.tokens import tokens_in, tokens_in_offer
-from graphflow.checks import check_limits
+from graphflow.base.validate import check_limits
 from graphflow.errors import DefinitionError
 from graphflow.messages.message import Message
 from graphflow.runtime.context import Context

@@ -12,8 +12,8 @@ from typing import Any
 import networkx
 
 from graphflow import Chain, Context, Graph, RetryPolicy
-from graphflow.compiler.shape import analyse
-from graphflow.values.concat import concat
+from graphflow.messages.chunks import concat
+from graphflow.shape import analyse
 from tests.graphs.shape_notation import parse
 from tests.graphs.support import turns
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hypothesis import strategies as st
 
-from graphflow.compiler.shape import Exit, analyse
+from graphflow.shape import Exit, analyse
 
 SHAPES_FILE = Path(__file__).parents[1] / "data" / "shapes.txt"
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from adk import Runner
 from graphflow import START, Workflow
-from graphflow.values.concat import concat
+from graphflow.messages.chunks import concat
 from tests.graphs.living_shape import World, living
 from tests.graphs.shape_notation import accepted_shapes
 from tests.graphs.support import feed, read, turns

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from graphflow.compiler.shape import Exit, analyse
 from graphflow.scheduler.tracker import Tracker
+from graphflow.shape import Exit, analyse
 from tests.graphs.shape_notation import accepted_shapes, cases, parse, shapes
 
 START, END = 0, 1
@@ -292,7 +292,7 @@ def test_a_shape_larger_than_the_stack_is_deep(name):
 def test_a_graph_with_no_loop_does_not_load_networkx():
     code = """
 import sys
-from graphflow.compiler.shape import Exit, analyse
+from graphflow.shape import Exit, analyse
 assert analyse([[Exit((1, 2), "some")], [], [Exit((1,), "all")]]).merges == {1}
 assert "networkx" not in sys.modules
 """

@@ -17,8 +17,8 @@ from adk.cli.exits import CommandError, Exit
 from adk.cli.loading import load, load_target, open_deps
 from adk.cli.terminal.screen import Screen
 from adk.runner.runner import Runner
+from graphflow.base.concurrency import task_group
 from graphflow.errors import DefinitionError
-from graphflow.runtime.tasks import task_group
 
 TOKEN_VARIABLE = "GRAPHFLOW_TOKEN"
 _SPELLINGS = {

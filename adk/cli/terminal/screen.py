@@ -17,7 +17,7 @@ import anyio
 import adk
 import graphflow
 from graphflow.errors import GraphflowError
-from graphflow.values.display import displayed
+from graphflow.values.display import to_display_json
 
 Style = Literal["plain", "dim", "bold", "red", "yellow"]
 _CODES = {"dim": 2, "bold": 1, "red": 31, "yellow": 33}
@@ -38,7 +38,7 @@ def as_text(value: Any, indent: int | None = None) -> str:
 
 def to_json(value: Any, indent: int | None = None) -> str:
     """A value as JSON. An object that is not data appears as its class's name."""
-    return json.dumps(displayed(value), ensure_ascii=False, indent=indent)
+    return json.dumps(to_display_json(value), ensure_ascii=False, indent=indent)
 
 
 def brief(value: Any, width: int = 100) -> str:

@@ -7,7 +7,7 @@ from ag_ui import core as ui
 
 from graphflow.messages.message import Message, ToolCall, new_id
 from graphflow.values.delta import to_text
-from graphflow.values.display import displayed
+from graphflow.values.display import to_display_json
 
 Events = Iterator[ui.BaseEvent]
 
@@ -79,7 +79,7 @@ class Chat:
         if not isinstance(parent, ui.AssistantMessage):
             parent = ui.AssistantMessage(id=new_id(), subagent_run_id=speaker)
             self._messages[parent.id], self._latest[speaker] = parent, parent.id
-        arguments = call.unparsed or to_text(displayed(call.arguments))
+        arguments = call.unparsed or to_text(to_display_json(call.arguments))
         function = ui.FunctionCall(name=call.name, arguments=arguments)
         parent.tool_calls = [*(parent.tool_calls or ()), ui.ToolCall(id=call.id, function=function)]
         yield ui.ToolCallStartEvent(

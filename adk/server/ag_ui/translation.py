@@ -11,7 +11,7 @@ from adk.server.core.following import End
 from adk.wire.runs import Interrupt, Run
 from graphflow.messages.message import Message, new_id
 from graphflow.runtime import events
-from graphflow.values.display import displayed
+from graphflow.values.display import to_display_json
 
 T = TypeVar("T")
 
@@ -65,7 +65,9 @@ class Translation:
             case events.OutputChunk(chunk=str(text) | Message(text=text)):
                 yield from self._output(text)
             case events.Emitted(value=value):
-                yield ui.CustomEvent(name="emit", value=displayed(value), subagent_run_id=speaker)
+                yield ui.CustomEvent(
+                    name="emit", value=to_display_json(value), subagent_run_id=speaker
+                )
             case events.StepStarted():
                 yield from self._start(event, speaker)
             case events.StepFinished() | events.StepFailed() | events.StepPaused():
@@ -101,7 +103,7 @@ class Translation:
         if isinstance(how, events.StepFailed):
             yield ui.SubagentErrorEvent(subagent_run_id=id, message=how.message, code=how.type_name)
         elif isinstance(how, events.StepFinished):
-            yield ui.SubagentFinishedEvent(subagent_run_id=id, result=displayed(how.output))
+            yield ui.SubagentFinishedEvent(subagent_run_id=id, result=to_display_json(how.output))
         else:
             suspended = ui.SubagentFinishedSuspendedOutcome()
             yield ui.SubagentFinishedEvent(subagent_run_id=id, outcome=suspended)

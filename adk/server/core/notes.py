@@ -7,14 +7,14 @@ from datetime import datetime
 from typing import Any
 
 from adk.wire.steps import StepStatus
+from graphflow.base.clock import system_clock
 from graphflow.errors import StepError
+from graphflow.journal.address import lineage
 from graphflow.models.chat_model import ModelRequest
-from graphflow.runtime.address import lineage
 from graphflow.runtime.observers import CallbackHandler, StepInfo
-from graphflow.runtime.run import system_clock
 from graphflow.runtime.signals import Interrupt
 from graphflow.values.delta import Data, to_text
-from graphflow.values.display import displayed
+from graphflow.values.display import to_display_json
 
 MAX_NOTES = 50_000
 MAX_PREVIEW = 2000  # characters
@@ -124,4 +124,4 @@ def _shown(info: StepInfo, input: Any) -> Data:
     if info.kind in ("step", "hook"):  # They are handed connections, keys and live state.
         return None
     # The whole history at each model call would make a long run cost its length squared.
-    return displayed(list(input.messages[-1:]) if isinstance(input, ModelRequest) else input)
+    return to_display_json(list(input.messages[-1:]) if isinstance(input, ModelRequest) else input)

@@ -16,7 +16,7 @@ from graphflow.tools.parameters import read_docstring
 from graphflow.typecheck import substitute
 from graphflow.values.codec import codec_for
 from graphflow.values.delta import Data
-from graphflow.values.display import displayed
+from graphflow.values.display import to_display_json
 
 
 class Served:
@@ -47,7 +47,7 @@ class Served:
         except ValueError:  # The type has changed since.
             return False
         new = self.input_from(data)
-        return bool(new == old) or is_repeat(data, displayed(new), displayed(old))
+        return bool(new == old) or is_repeat(data, to_display_json(new), to_display_json(old))
 
 
 def _schema(declared: Any, mode: JsonSchemaMode) -> dict[str, Any]:

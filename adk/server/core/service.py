@@ -11,17 +11,17 @@ from anyio.abc import TaskStatus
 
 from adk.errors import CheckpointExistsError, CheckpointNotFoundError
 from adk.runner.handle import RunHandle
-from adk.runner.options import StartOptions, checked_id
+from adk.runner.options import StartOptions
 from adk.server.core.journals import Journals
 from adk.server.core.notes import Notes
 from adk.server.core.refusal import Refusal
 from adk.server.core.served import Served
 from adk.stores.store import RunInfo, Status
 from adk.wire.runs import Run, RunPage, new_run_id, page_of
+from graphflow.base.concurrency import task_group
+from graphflow.base.validate import Duration, checked_id
 from graphflow.errors import CheckpointMismatchError, DefinitionError, InvalidAnswerError
 from graphflow.runtime.observers import CallbackHandler, StepInfo, checked
-from graphflow.runtime.tasks import task_group
-from graphflow.runtime.waits import Duration
 
 MAX_WAIT = 300  # seconds
 HELD_RUNS = 1000

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from adk.server.core.notes import Note, preview
 from adk.wire.runs import Error
 from adk.wire.steps import Step, StepStatus, millis
+from graphflow.journal.address import lineage
 from graphflow.messages.usage import Usage
-from graphflow.runtime.address import lineage
 
 
 @dataclass(kw_only=True)

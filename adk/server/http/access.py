@@ -9,8 +9,8 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 from starlette.requests import Request
 
 from adk.server.core.refusal import Refusal
+from graphflow.base.concurrency import maybe_await
 from graphflow.errors import DefinitionError
-from graphflow.runtime.tasks import resolved
 
 Verdict = str | bool | None
 Auth = Callable[[Request], Verdict | Awaitable[Verdict]]
@@ -75,7 +75,7 @@ class Access:
             return True
         if self._is_session(request.cookies.get(self.cookie_name, "")):
             return True
-        verdict = await resolved(self._auth(request)) if self._auth else None
+        verdict = await maybe_await(self._auth(request)) if self._auth else None
         return (verdict or False) if isinstance(verdict, str) else verdict is True
 
     def is_token(self, given: str) -> bool:

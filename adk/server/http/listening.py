@@ -8,7 +8,7 @@ import anyio
 import uvicorn
 from starlette.types import ASGIApp
 
-from graphflow.runtime.tasks import task_group
+from graphflow.base.concurrency import task_group
 
 _PATIENCE = 5  # seconds, for open requests at shutdown
 

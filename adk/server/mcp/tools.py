@@ -6,9 +6,9 @@ from typing import Any
 from adk.server.core.served import Served
 from adk.server.core.service import MAX_WAIT, Service
 from adk.wire.runs import Run
+from graphflow.base.language import Phrase
 from graphflow.errors import DefinitionError, InvalidValueError
 from graphflow.tools.results import as_text
-from graphflow.tools.wording import Phrase
 from graphflow.values.schema import schema_violation
 
 WAIT_FOR_RUN = "wait_for_run"

@@ -9,7 +9,7 @@ from adk.server.http.needs import RunId, TheService, counted_as_stream
 from adk.server.http.replies import EVENT_STREAM, event_stream, message
 from graphflow.runtime.events import Event
 from graphflow.values.delta import to_text
-from graphflow.values.display import displayed
+from graphflow.values.display import to_display_json
 
 router = APIRouter()
 
@@ -33,5 +33,5 @@ async def stream_events(
 
 def _message(item: Event | End) -> bytes:
     if isinstance(item, End):
-        return message(to_text({"kind": "end", **displayed(item)}))
+        return message(to_text({"kind": "end", **to_display_json(item)}))
     return message(item.to_json(), item.seq)

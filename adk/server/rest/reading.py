@@ -18,7 +18,7 @@ from adk.wire.runs import FOR_A_PERSON, MAX_PAGE, PAGE, Interrupt, RunPage, inte
 from adk.wire.steps import Step
 from graphflow.compose.drawing import Outline
 from graphflow.runtime.signals import PauseKind
-from graphflow.values.display import displayed
+from graphflow.values.display import to_display_json
 
 router = APIRouter()
 
@@ -126,7 +126,7 @@ async def list_messages(service: TheService, conversation_id: Segment) -> Conver
     runs = await service.archive.list_runs(conversation_id=conversation_id)
     if runs and not any(run.target in service.targets for run in runs):
         return Conversation([])
-    return Conversation(displayed(await service.archive.messages(conversation_id)))
+    return Conversation(to_display_json(await service.archive.messages(conversation_id)))
 
 
 @router.get("/runs/{checkpoint_id}/steps")

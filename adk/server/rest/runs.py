@@ -14,8 +14,8 @@ from adk.server.core.served import Served
 from adk.server.core.service import MAX_WAIT, Service, taken
 from adk.server.http.needs import Actor, RunId, Segment, TheService
 from adk.wire.runs import Run
+from graphflow.base.concurrency import task_group
 from graphflow.errors import InvalidAnswerError
-from graphflow.runtime.tasks import task_group
 
 router = APIRouter()
 

@@ -23,14 +23,15 @@ from adk.temporal.errors import TemporalError
 from adk.temporal.fleet import Fleet
 from adk.temporal.following import Follower
 from adk.temporal.remote import RemoteRunner
+from graphflow.base.clock import to_millis
+from graphflow.base.concurrency import task_group
 from graphflow.errors import CheckpointMismatchError, StepError, StoreError
+from graphflow.journal.records import encode
 from graphflow.runtime.cells import SESSION
 from graphflow.runtime.fan_out import Gather
-from graphflow.runtime.records import encode
-from graphflow.runtime.run import EventFeed, to_millis
+from graphflow.runtime.run import EventFeed
 from graphflow.runtime.signals import Abort, Interrupt, Paused
 from graphflow.runtime.step import Step
-from graphflow.runtime.tasks import task_group
 from graphflow.runtime.waits import TimeIsUp
 from graphflow.runtime.work import Component, Work
 from graphflow.tools.answers import Edit, Reject

@@ -8,12 +8,13 @@ from adk.runner.stored import StoredRun
 from adk.runner.target import Target
 from adk.temporal.fleet import Fleet
 from adk.temporal.following import Follower
+from graphflow.base.clock import to_millis
 from graphflow.errors import InvalidAnswerError
+from graphflow.journal.records import Record
 from graphflow.runtime import events
 from graphflow.runtime.cells import SESSION, Updates
 from graphflow.runtime.past import Past
-from graphflow.runtime.records import Record
-from graphflow.runtime.run import EventFeed, to_millis
+from graphflow.runtime.run import EventFeed
 from graphflow.runtime.signals import Interrupt
 from graphflow.runtime.state import Update
 from graphflow.runtime.step import Step

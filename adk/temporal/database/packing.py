@@ -9,7 +9,7 @@ from graphflow.messages.message import Message
 from graphflow.runtime.events import Event
 from graphflow.values.codec import Codec, codec_for
 from graphflow.values.delta import Data
-from graphflow.values.display import displayed
+from graphflow.values.display import to_display_json
 
 _CLASSES = {cls.kind: cls for cls in get_args(Event)}
 
@@ -20,11 +20,11 @@ def pack(event: Event) -> list[Data]:
     for name, codec in _codecs(event.kind):
         value = getattr(event, name)
         if codec.declared is Any and not isinstance(value, str | Message):
-            value = displayed(value)
+            value = to_display_json(value)
         try:
             packed.append(codec.dump(value))
         except UnstorableValueError:  # The run fails on that too, and says why.
-            packed.append(displayed(value))
+            packed.append(to_display_json(value))
     return packed
 
 

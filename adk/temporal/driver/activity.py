@@ -23,9 +23,9 @@ from adk.temporal.errors import described, unfit_entry
 from adk.temporal.fleet import Fleet
 from adk.temporal.following import MESSAGES
 from adk.temporal.remote import RemoteRunner
+from graphflow.base.concurrency import task_group
 from graphflow.errors import CheckpointMismatchError, InvalidAnswerError
-from graphflow.runtime.records import Record
-from graphflow.runtime.tasks import task_group
+from graphflow.journal.records import Record
 
 logger = logging.getLogger("graphflow")
 

@@ -9,10 +9,11 @@ from adk.stores.store import Lease
 from adk.temporal.children.child import MARK
 from adk.temporal.database.feed import TICK, Entries, Feed
 from adk.temporal.database.packing import pack
+from graphflow.base.concurrency import Notifier
 from graphflow.errors import UnstorableValueError
-from graphflow.runtime.address import is_within
+from graphflow.journal.address import is_within
 from graphflow.runtime.events import AttemptDiscarded, Event, ReasoningDelta, TextDelta
-from graphflow.runtime.pipe import Bell, Pipe
+from graphflow.runtime.pipe import Pipe
 from graphflow.runtime.run import EventFeed
 
 _MAX_BATCH = 5000
@@ -26,14 +27,14 @@ class Publisher(Pipe):
         super().__init__()
         self._feed, self._id = feed, id
         self._batch: list[Any] = []
-        self._more = Bell()
+        self._more = Notifier()
         self.events = EventFeed(self)
         self.relayed: dict[str, int] = {}
         """For each unfinished child run, the seq of its last event that is among ours."""
 
     def put(self, event: Event) -> None:
         self._batch.append(pack(event))
-        self._more.ring()
+        self._more.notify()
 
     async def open(self, stored: StoredRun, lease: Lease, first_seq: int) -> None:
         """Go on from the last segment's events, and take back the text of cut-off model calls."""

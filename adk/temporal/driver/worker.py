@@ -10,7 +10,7 @@ import anyio
 from temporalio import worker as temporal
 
 from adk.runner.handle import RunHandle
-from adk.runner.options import ResumeOptions, StartOptions, checked_id
+from adk.runner.options import ResumeOptions, StartOptions
 from adk.runner.result import Out_co
 from adk.runner.segment import Segment
 from adk.runner.worker import Worker, checked_settings
@@ -21,10 +21,10 @@ from adk.temporal.driver.workflow import RunWorkflow
 from adk.temporal.errors import TemporalError
 from adk.temporal.fleet import Fleet
 from adk.temporal.handle import FleetHandle
+from graphflow.base.concurrency import task_group
+from graphflow.base.validate import Duration, checked_id
 from graphflow.errors import StoreError
 from graphflow.runtime.root import all_parts
-from graphflow.runtime.tasks import task_group
-from graphflow.runtime.waits import Duration
 
 if TYPE_CHECKING:
     from adk.temporal.runner import TemporalRunner
@@ -70,7 +70,7 @@ class FleetWorker(Worker[Out_co]):
             yield
         finally:
             self._segments.discard(segment)
-            self._idle.ring()
+            self._idle.notify()
 
 
 @asynccontextmanager

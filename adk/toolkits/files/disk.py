@@ -9,7 +9,7 @@ from pathlib import Path
 from adk.toolkits.files import wording
 from adk.toolkits.files.folder import Kind, clean, composed, is_showable, refuse_files_as_folders
 from adk.toolkits.options import StrPath, existing_folder
-from graphflow.checks import check_counts
+from graphflow.base.validate import check_counts
 from graphflow.errors import DefinitionError
 from graphflow.tools.errors import ToolError
 

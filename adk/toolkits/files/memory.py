@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from adk.runner.options import checked_id
 from adk.runner.runner import Runner
 from adk.runner.stored import StoredRun
 from adk.toolkits import cells
@@ -11,6 +10,7 @@ from adk.toolkits.files import wording
 from adk.toolkits.files.folder import Change, Kind, clean, composed, refuse_files_as_folders, within
 from adk.toolkits.files.text import difference
 from adk.toolkits.files.toolkit import Files
+from graphflow.base.validate import checked_id
 from graphflow.errors import DefinitionError
 from graphflow.runtime.context import Context
 from graphflow.tools.errors import ToolError

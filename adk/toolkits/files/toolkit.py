@@ -11,7 +11,7 @@ from adk.toolkits.files import wording
 from adk.toolkits.files.folder import Change, Folder, clean
 from adk.toolkits.files.reading import Output, Reading
 from adk.toolkits.files.text import edited, plain, rewritten
-from graphflow.checks import check_counts
+from graphflow.base.validate import check_counts
 from graphflow.runtime.context import Context
 from graphflow.tools.errors import ToolError
 from graphflow.tools.execution import Approval

@@ -1,6 +1,6 @@
 """What the file tools say to a model."""
 
-from graphflow.tools.wording import Phrase
+from graphflow.base.language import Phrase
 
 LS = Phrase(
     "List a folder. Names of folders end in /. Paths start at the top of the workspace.",

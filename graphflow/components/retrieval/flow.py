@@ -9,7 +9,7 @@ from typing import Any
 from graphflow.components.document import Document, as_documents
 from graphflow.components.search.fusion import fuse
 from graphflow.errors import DefinitionError
-from graphflow.runtime.address import escape
+from graphflow.journal.address import escape
 from graphflow.runtime.fan_out import run_side_by_side
 from graphflow.runtime.functions import as_work
 from graphflow.runtime.past import Past

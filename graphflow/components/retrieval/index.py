@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import anyio.to_thread
 
-from graphflow.checks import check_counts
+from graphflow.base.validate import check_counts
 from graphflow.components.document import Document, as_documents
 from graphflow.components.embedder import Embedder
 from graphflow.components.retrieval.index_file import IndexFile, Row

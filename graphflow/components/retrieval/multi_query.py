@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from graphflow.checks import check_counts, check_limits
+from graphflow.base.language import Phrase
+from graphflow.base.validate import check_counts, check_limits
 from graphflow.components.document import Document
 from graphflow.components.parser import without_thoughts
 from graphflow.components.retrieval.flow import Flow, fused
@@ -13,7 +14,6 @@ from graphflow.errors import InvalidValueError
 from graphflow.messages.message import Message
 from graphflow.models.chat_model import ChatModel
 from graphflow.runtime.step import Step
-from graphflow.tools.wording import Phrase
 
 REWRITE = Phrase(
     "Write {count} search queries that would find the answer to the question below. Vary the "

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from graphflow.checks import check_limits
+from graphflow.base.validate import check_limits
 from graphflow.components.document import PARENT_ID, Document, as_chunks, as_documents
 from graphflow.components.retrieval.flow import Flow
 from graphflow.components.retrieval.protocols import Inner

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, get_args, get_origin
 
-from graphflow.checks import check_limits
+from graphflow.base.validate import check_limits
 from graphflow.components.document import Document
 from graphflow.components.retrieval.flow import Flow, fused
 from graphflow.components.retrieval.protocols import Inner

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from graphflow.compiler.shape.wiring import END, START
 from graphflow.runtime.policy import Guarded
 from graphflow.runtime.work import Work
 from graphflow.scheduler.graph_work import GraphWork
 from graphflow.scheduler.plan import Edge, Node, Plan
+from graphflow.shape.wiring import END, START
 from graphflow.typecheck import describe
 
 

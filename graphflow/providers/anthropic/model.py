@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
 
+from graphflow.base.validate import Duration
 from graphflow.errors import DefinitionError
 from graphflow.messages.message import Attachment, Message, ToolCall
 from graphflow.models.chat_model import NO_OPTIONS, ModelOptions, ModelRequest
@@ -14,7 +15,6 @@ from graphflow.providers.remote_model import RemoteModel
 from graphflow.providers.reply import Json
 from graphflow.providers.transport.address import ANTHROPIC, Secret
 from graphflow.providers.transport.endpoint import DEFAULT_TIMEOUT
-from graphflow.runtime.waits import Duration
 
 _VALID_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _DEFAULT_MAX_TOKENS = 8192

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+from graphflow.base.validate import Duration
 from graphflow.messages.message import Attachment, Message
 from graphflow.models.chat_model import NO_OPTIONS, ModelOptions, ModelRequest
 from graphflow.providers import attachments
@@ -12,7 +13,6 @@ from graphflow.providers.remote_model import RemoteModel
 from graphflow.providers.reply import Json
 from graphflow.providers.transport.address import OPENAI, Secret
 from graphflow.providers.transport.endpoint import DEFAULT_TIMEOUT
-from graphflow.runtime.waits import Duration
 
 _VALID_ID = re.compile(rf".{{1,{LONGEST_ID}}}")
 

@@ -10,8 +10,8 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from pydantic import SecretStr
 
+from graphflow.base.redaction import redacted
 from graphflow.errors import DefinitionError
-from graphflow.redaction import redacted
 
 Secret = str | SecretStr
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import anyio
 from pydantic_core import from_json, to_json
 
-from graphflow.checks import positive_seconds
+from graphflow.base.validate import Duration, positive_seconds
 from graphflow.models.errors import (
     AuthenticationError,
     BadRequestError,
@@ -20,7 +20,6 @@ from graphflow.models.errors import (
 from graphflow.providers.transport.address import Address, Secret, Vendor
 from graphflow.providers.transport.connections import current_pool
 from graphflow.providers.transport.failures import Complaint, retry_after
-from graphflow.runtime.waits import Duration
 
 if TYPE_CHECKING:
     import httpx2

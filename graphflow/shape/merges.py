@@ -14,8 +14,8 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from heapq import heappop, heappush
 from typing import NamedTuple, TypeAlias
 
-from graphflow.compiler.shape.loops import Layout, Level
-from graphflow.compiler.shape.wiring import Exit, Fault
+from graphflow.shape.loops import Layout, Level
+from graphflow.shape.wiring import Exit, Fault
 
 _SIDE_ARM = (
     "One arm leaves the loop while another carries on: route that arm back to the loop's head, "

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from graphflow.compiler.shape.loops import MAX_DEPTH, Layout, TooDeepError
-from graphflow.compiler.shape.masks import blocker_masks
-from graphflow.compiler.shape.merges import Merges
-from graphflow.compiler.shape.paths import check_paths
-from graphflow.compiler.shape.wiring import END, START, Exit, Fault
+from graphflow.shape.loops import MAX_DEPTH, Layout, TooDeepError
+from graphflow.shape.masks import blocker_masks
+from graphflow.shape.merges import Merges
+from graphflow.shape.paths import check_paths
+from graphflow.shape.wiring import END, START, Exit, Fault
 
 _TOO_DEEP = f"Loops may nest at most {MAX_DEPTH} deep: move the inner ones into a nested graph."
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Container
 
-from graphflow.compiler.shape.loops import Layout, Level
+from graphflow.shape.loops import Layout, Level
 
 
 def blocker_masks(layout: Layout, merges: Container[int]) -> dict[int, int]:

@@ -15,7 +15,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from graphflow.compiler.shape.wiring import Edges, restrict, reverse, search
+from graphflow.shape.wiring import Edges, restrict, reverse, search
 
 MAX_DEPTH = 32
 """How deep loops may nest. Every level costs one more pass over the nodes inside it."""

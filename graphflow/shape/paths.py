@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from graphflow.compiler.shape.wiring import END, START, Edges, Fault, restrict, reverse, search
+from graphflow.shape.wiring import END, START, Edges, Fault, restrict, reverse, search
 
 _UNREACHABLE = "Add an edge or a branch that leads here from START, or remove what is not used."
 _DEAD_END = "Add an edge from this node to the next one, or to END."
