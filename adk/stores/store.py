@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 Status = Literal["queued", "running", "interrupted", "completed", "cancelled", "failed", "crashed"]
 """A "queued" run waits for a worker. A "crashed" one was never released, and its owner is dead."""
@@ -50,6 +50,7 @@ class Ending:
     """To be appended to the run's conversation."""
 
 
+@runtime_checkable
 class Store(Protocol):
     """Keeps runs, each a row of facts, a journal and an inbox; and conversations.
 

@@ -44,7 +44,6 @@ _STOPPED = """
     SELECT CASE WHEN status NOT IN ('queued', 'running', 'crashed') THEN records END
     FROM runs WHERE checkpoint_id = :id
 """
-_EVICT = "UPDATE runs SET expires_at = '-infinity' WHERE checkpoint_id = :id RETURNING 1"
 
 
 class Fleet:
@@ -124,7 +123,7 @@ class Fleet:
 
     async def evict(self, id: str) -> None:
         """Count a run's owner as dead, so that the next claim voids its writes."""
-        await self._about(id, _EVICT)
+        await patiently(self.tables.database.expire_lease, id)
 
     async def unfinished_children(self, id: str) -> list[str]:
         """The ids of a run's placed agents and tools that have not ended."""

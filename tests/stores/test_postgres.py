@@ -250,6 +250,31 @@ async def test_a_connection_that_hangs_is_cut_and_replaced(open_store, postgres_
 
 
 @services
+async def test_other_code_can_keep_tables_beside_the_stores(open_store):
+    databases = [open_store().database for _ in range(4)]
+    ddl = "CREATE TABLE seats (number bigint); INSERT INTO seats VALUES (0)"
+    await asyncio.gather(*(database.ensure_tables("seats", ddl) for database in databases))
+    take = """
+        INSERT INTO seats SELECT max(number) + :step FROM seats, pg_sleep(0.02) RETURNING number
+    """
+    takers = (database.fetch(take, lock="seats", step=1) for database in databases)
+    assert sorted(await asyncio.gather(*takers)) == [[(1,)], [(2,)], [(3,)], [(4,)]]
+    assert await databases[0].fetch("SELECT count(*) FROM seats") == [(5,)]
+    with pytest.raises(StoreError, match='relation "tables" does not exist'):
+        await databases[0].fetch("SELECT FROM tables")
+
+
+@services
+async def test_a_lease_that_is_expired_by_hand_can_be_taken_over(open_store):
+    store = open_store(lease=600)
+    old = await store.create(new_run("a"), [])
+    await store.database.expire_lease("a")
+    assert (await store.claim("a"))[1].status == "crashed"
+    with pytest.raises(RunConflictError):
+        await store.append(old, 0, [b"late"])
+
+
+@services
 async def test_a_newer_version_is_refused_and_left(open_store, postgres_server, schema):
     await add_run(open_store(), "a")
     postgres_server.execute(f"UPDATE {schema}.graphflow_format SET version = 2")

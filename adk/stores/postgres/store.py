@@ -1,16 +1,12 @@
 """The public face of the PostgreSQL store. psycopg loads when one is made."""
 
-from functools import partial
 from importlib.util import find_spec
 from typing import TypeVar
-
-import anyio
 
 from adk.stores import refusals
 from adk.stores.sql.job import Job
 from adk.stores.sql.lane import Lane
 from adk.stores.sql.store import SQLStore
-from adk.stores.store import Lease
 from graphflow.errors import DefinitionError
 
 T = TypeVar("T")
@@ -42,18 +38,15 @@ class PostgresStore(SQLStore):
                 'PostgresStore needs psycopg. Run pip install ".[postgres]" in your clone of '
                 "Graphflow."
             )
+        from adk.stores.postgres.database import PostgresDatabase
         from adk.stores.postgres.server import Server
-        from adk.stores.postgres.tables import PostgresSession
 
         refusals.check_seconds("lease", lease)
         refusals.check_seconds("timeout", timeout)
         if not isinstance(pool_size, int) or pool_size < 1:
             raise DefinitionError(f"pool_size must be at least 1, not {pool_size!r}.")
         self._server = Server(url, schema=schema, lease=lease, timeout=timeout)
-        given_up: set[Lease] = set()
-        new_session = partial(PostgresSession, self._server, given_up)
-        self._pool = [Lane(new_session) for _ in range(pool_size)]
-        self._renewals = Lane(new_session)  # apart, so that a backlog of writes costs no lease
+        self.database = PostgresDatabase(self._server, pool_size)
 
     def __repr__(self) -> str:
         return f"PostgresStore({self._server.name!r}, schema={self._server.schema!r})"
@@ -63,17 +56,10 @@ class PostgresStore(SQLStore):
 
         A later call opens them again.
         """
-        for lane in (*self._pool, self._renewals):
-            lane.close()
+        self.database.close()
 
     def _lane(self, key: str | None, job: Job[T]) -> Lane:
-        return self._renewals if job.renews else self._pool[hash(key) % len(self._pool)]
+        return self.database.lane(key, job)
 
     async def _do(self, key: str | None, job: Job[T]) -> T:
-        with anyio.move_on_after(self._server.timeout):
-            return await super()._do(key, job)
-        self._lane(key, job).interrupt()
-        raise self._server.fault(
-            f"it gave no answer within {self._server.timeout:g} seconds. Check the server and the "
-            "network, or raise the store's timeout or pool_size, and try again"
-        )
+        return await self.database.do(key, job)

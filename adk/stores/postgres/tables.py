@@ -112,6 +112,20 @@ class PostgresSession(Link):
         if not self._execute(_POST, id=checkpoint_id, letter=letter).rowcount:
             raise CheckpointNotFoundError(checkpoint_id)
 
+    def fetch(self, sql: str, lock: str | None, values: dict[str, object]) -> list[Any]:
+        if lock is None:
+            return self._rows(sql, **values)
+        with self.db.transaction():
+            take_turn(self.db, f"{self.server.schema} {lock}")
+            return self._rows(sql, **values)
+
+    def ensure_tables(self, table: str, ddl: str) -> None:
+        with self.db.transaction():
+            take_turn(self.db, f"schema {self.server.schema}")
+            query = "SELECT FROM pg_tables WHERE schemaname = %s AND tablename = %s"
+            if not self.db.execute(query, (self.server.schema, table)).rowcount:
+                self.db.execute(ddl.encode())
+
     def _insert(self, lease: Lease, run: RunInfo, records: Sequence[bytes]) -> None:
         values = _write_values(lease, 0, records) | run_values(run)
         if not self._execute(_CREATE, **values).rowcount:

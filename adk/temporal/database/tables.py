@@ -1,12 +1,8 @@
 """A fleet's tables, which are added to the store's schema on first use."""
 
-from typing import Any, cast
+from typing import Any
 
-from adk.stores.postgres.server import take_turn
 from adk.stores.postgres.store import PostgresStore
-from adk.stores.postgres.tables import PostgresSession
-from adk.stores.sql.job import Job
-from adk.stores.sql.session import Session
 
 VERSION = 1
 """Of these tables, and of the entries that the feed holds."""
@@ -48,44 +44,29 @@ class Tables:
     """Runs statements on the store's own connections."""
 
     def __init__(self, store: PostgresStore) -> None:
-        self.store = store
+        self.store, self.database = store, store.database
         self._fleet_id = ""
 
     async def fleet_id(self) -> str:
         """Names this store in Temporal, so that fleets can share a namespace."""
         if not self._fleet_id:
-            self._fleet_id = await self.store._do(None, Job(_open))
+            self._fleet_id = await self._open()
         return self._fleet_id
 
     async def rows(
         self, sql: str, *, key: str | None = None, turn: str | None = None, **values: object
     ) -> list[Any]:
         """Run one statement. Those with one `key` keep their order, and one `turn` is exclusive."""
-
-        def work(opened: Session) -> list[Any]:
-            session = cast(PostgresSession, opened)
-            if turn is None:
-                return session._rows(sql, **values)
-            with session.db.transaction():
-                take_turn(session.db, f"{session.server.schema} {turn}")
-                return session._rows(sql, **values)
-
         await self.fleet_id()
-        return await self.store._do(key, Job(work))
+        return await self.database.fetch(sql, key=key, lock=turn, **values)
 
-
-def _open(opened: Session) -> str:
-    session = cast(PostgresSession, opened)
-    db, schema = session.db, session.server.schema
-    with db.transaction():
-        take_turn(db, f"schema {schema}")
-        query = "SELECT FROM pg_tables WHERE schemaname = %s AND tablename = 'fleet'"
-        if not db.execute(query, (schema,)).rowcount:
-            db.execute(_TABLES.encode())
-        ((id, version),) = db.execute("SELECT id, version FROM fleet").fetchall()
-    if version != VERSION:
-        raise session.server.fault(
-            f"the fleet's tables in schema {schema!r} have format version {version}, and this "
-            f"Graphflow reads version {VERSION}. They were left as they are; upgrade Graphflow"
-        )
-    return str(id)
+    async def _open(self) -> str:
+        await self.database.ensure_tables("fleet", _TABLES)
+        ((id, version),) = await self.database.fetch("SELECT id, version FROM fleet")
+        if version != VERSION:
+            raise self.database.error(
+                f"the fleet's tables in schema {self.database.schema!r} have format version "
+                f"{version}, and this Graphflow reads version {VERSION}. They were left as they "
+                "are; upgrade Graphflow"
+            )
+        return str(id)
