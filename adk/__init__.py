@@ -9,7 +9,6 @@ from adk.agents.state import AgentState
 from adk.errors import (
     CheckpointExistsError,
     CheckpointNotFoundError,
-    InvalidOutputError,
     MaxIterationsError,
     RunConflictError,
 )
@@ -23,6 +22,7 @@ from adk.stores.store import RunInfo
 from graphflow.base.language import set_language
 from graphflow.base.lazy import lazy_exports
 from graphflow.errors import CheckpointMismatchError, InvalidAnswerError, StoreError
+from graphflow.models.errors import InvalidOutputError
 from graphflow.runtime.events import Event
 from graphflow.runtime.signals import Interrupt
 from graphflow.tools.answers import ApprovalRequest, Completed, Edit, Reject, Rerun

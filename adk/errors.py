@@ -37,7 +37,3 @@ class RunConflictError(GraphflowError):
 
 class MaxIterationsError(GraphflowError):
     """An agent's model still asked for tools after `max_iterations` calls."""
-
-
-class InvalidOutputError(GraphflowError):
-    """An agent's model gave no answer of the `output_type`, even when asked again."""

@@ -12,12 +12,12 @@ from adk.agents.state import AgentState
 from graphflow.base.language import Phrase
 from graphflow.errors import DefinitionError, InvalidValueError
 from graphflow.messages.message import Message
+from graphflow.messages.text import to_model_text
 from graphflow.models.chat_model import ModelRequest
 from graphflow.runtime.context import Context
 from graphflow.runtime.functions import as_work
 from graphflow.runtime.work import Component
 from graphflow.tools.answers import Reject
-from graphflow.tools.results import as_text
 from middleware.failover import Failover
 from middleware.retry import Retry
 from middleware.support.stopping import Stopper
@@ -99,13 +99,13 @@ class Guardrail(Stopper):
 
     async def after_agent(self, ctx: Context, state: AgentState) -> None:
         # A wrapper cannot end the agent, so it has put the answer in the model's mouth.
-        if _KEY in state.data and state.data[_KEY] == as_text(state.output):
+        if _KEY in state.data and state.data[_KEY] == to_model_text(state.output):
             state.finish(state.output, stop_reason=self._stop_reason)
 
     def _instead(self, refusal: Reject, data: MutableMapping[str, Any], *, typed: bool) -> str:
         answer = self._answer_or_raise(_why("output", refusal))
-        data[_KEY] = as_text(answer)
-        return to_json(answer).decode() if typed else as_text(answer)
+        data[_KEY] = to_model_text(answer)
+        return to_json(answer).decode() if typed else to_model_text(answer)
 
 
 async def _verdict(ctx: Context, check: Check, text: str) -> str | Reject:

@@ -9,10 +9,10 @@ from adk.agents.state import AgentState
 from graphflow.base.language import Phrase
 from graphflow.errors import DefinitionError
 from graphflow.messages.message import Message
+from graphflow.messages.text import to_model_text
 from graphflow.runtime.context import Context
 from graphflow.runtime.functions import as_work
 from graphflow.runtime.work import Component
-from graphflow.tools.results import as_text
 from graphflow.tools.tool import Tool
 from middleware.support.rounds import own_key
 from middleware.support.window import PINNED
@@ -56,4 +56,4 @@ class Prefetch(Handler):
 
 async def _fetch(source: Source, query: str, ctx: Context) -> str:
     found = await ctx.call(source, {} if isinstance(source, Tool) else query)
-    return "" if found is None else as_text(found)
+    return "" if found is None else to_model_text(found)

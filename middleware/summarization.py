@@ -7,10 +7,10 @@ from adk.agents.state import AgentState
 from graphflow.base.language import Phrase
 from graphflow.errors import DefinitionError, StepError
 from graphflow.messages.message import Message
+from graphflow.messages.text import to_model_text
 from graphflow.models.chat_model import ChatModel, ModelRequest
 from graphflow.models.errors import ContextTooLongError, ModelError
 from graphflow.runtime.context import Context
-from graphflow.tools.results import as_text
 from middleware.retry import Retry
 from middleware.support.aside import Aside
 from middleware.support.window import PINNED, SUMMARY, Windowed
@@ -104,5 +104,7 @@ def _lines(message: Message) -> Iterator[str]:
     yield f"[{message.role} {message.name}]" if message.name else f"[{message.role}]"
     if message.text:
         yield message.text
-    yield from (f"{call.name}({as_text(dict(call.arguments))})" for call in message.tool_calls)
+    yield from (
+        f"{call.name}({to_model_text(dict(call.arguments))})" for call in message.tool_calls
+    )
     yield from (f"<{each.name or each.media_type}>" for each in message.attachments)

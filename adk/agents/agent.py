@@ -9,19 +9,19 @@ from typing import Any, Generic, Unpack, final
 from pydantic_core import to_jsonable_python
 from typing_extensions import TypeVar
 
-from adk.agents.answer import TypedArguments
+from adk.agents.answer import output_text
 from adk.agents.report import Report, file_stop_reason
 from graphflow.errors import DefinitionError
 from graphflow.messages.history import History, as_messages
 from graphflow.messages.message import Message
 from graphflow.models.chat_model import Prompt
+from graphflow.models.structured_output import StructuredOutput, TypedArguments
 from graphflow.runtime.cells import SESSION
 from graphflow.runtime.context import Context
 from graphflow.runtime.functions import Function
 from graphflow.runtime.state import Update
 from graphflow.runtime.step import Step
 from graphflow.runtime.work import Component, Work
-from graphflow.tools.results import as_text
 from graphflow.tools.tool import Tool, ToolOptions
 
 Out_co = TypeVar("Out_co", covariant=True, default=str)
@@ -66,14 +66,16 @@ class Agent(Component[Prompt, Out_co], Generic[Out_co]):
         gets them as JSON.
         """
         name = self.__work__().name if name is None else name
-        typed = None if input_type is str else TypedArguments(name, input_type, "input_type")
+        typed: TypedArguments[Any] | None = None
+        if input_type is not str:
+            typed = TypedArguments(name, StructuredOutput.storable(input_type, "input_type"))
 
         async def ask(ctx: Context, request: str) -> Any:
             return await ctx.call(self, request)
 
         async def ask_typed(ctx: Context, /, **arguments: Any) -> Any:
             assert typed is not None
-            return await ctx.call(self, typed.text(arguments))
+            return await ctx.call(self, typed.to_text(arguments))
 
         ask.__annotations__["return"] = self.__work__().output_type
         ask_typed.__annotations__["return"] = self.__work__().output_type
@@ -155,6 +157,6 @@ class _CustomWork(AgentWork):
     async def answer(self, step: Step, earlier: History, given: list[Message]) -> Any:
         output = self._run.value_of(await self._run.perform(step, [*earlier, *given]))
         if step.parent is None:
-            said = output if isinstance(output, Message) else Message.assistant(as_text(output))
+            said = output if isinstance(output, Message) else Message.assistant(output_text(output))
             step.report = Report(messages=[*earlier, *given, said], own=[*given, said])
         return output

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, get_args
 from typing_extensions import TypeForm
 
 from adk.agents.agent import Agent, AgentWork, BuiltInAgent, Out_co
-from adk.agents.answer import EXIT, FINAL_ANSWER, TypedArguments, final_answer_tool
+from adk.agents.answer import EXIT, final_answer_tool
 from adk.agents.handler import Handler, ToolRequest, wrappers
 from adk.agents.hooks import PHASES, Hook, hooks_of
 from adk.agents.loop import Loop
@@ -25,6 +25,7 @@ from graphflow.models.chat_model import (
     ModelRequest,
     checked_options,
 )
+from graphflow.models.structured_output import StructuredOutput
 from graphflow.runtime.context import Context
 from graphflow.runtime.functions import Function
 from graphflow.runtime.step import Step
@@ -77,7 +78,7 @@ class ChatModelAgent(BuiltInAgent[Out_co]):
         check_counts(max_iterations=max_iterations)
         check_counts(0, max_output_retries=max_output_retries)
         typed = output_type is not str
-        answer = TypedArguments(FINAL_ANSWER, output_type, "output_type") if typed else None
+        answer = StructuredOutput.storable(output_type, "output_type") if typed else None
         added = [each for handler in handlers for each in handler.tools]
         added += [final_answer_tool(answer)] if answer else []
         may_be_none = typed and on_max_iterations == "return"
@@ -130,7 +131,7 @@ class Setup:
     parallel_tools: bool
     max_iterations: int
     on_max_iterations: AtTheLimit
-    answer: TypedArguments | None
+    answer: StructuredOutput[Any] | None
     max_output_retries: int
     outputs: Codec
     handoffs: frozenset[str] = frozenset()

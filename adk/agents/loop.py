@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from adk.agents.answer import ANSWER_AGAIN, EXIT, FINAL_ANSWER
+from adk.agents.answer import EXIT, FINAL_ANSWER, output_text
 from adk.agents.data import RunData
 from adk.agents.hooks import GROUP, Workspace, run_phase
 from adk.agents.model_step import Reply, Shown
@@ -11,18 +11,19 @@ from adk.agents.pairing import PairedView
 from adk.agents.report import Report, Transcript
 from adk.agents.state import AgentState
 from adk.agents.tool_step import Result
-from adk.errors import InvalidOutputError, MaxIterationsError
+from adk.errors import MaxIterationsError
 from graphflow.journal.address import escape, segment
 from graphflow.journal.fingerprint import fingerprint
 from graphflow.messages.history import History
 from graphflow.messages.message import Message
 from graphflow.models.call import options_at
 from graphflow.models.chat_model import ModelRequest
+from graphflow.models.errors import InvalidOutputError
+from graphflow.models.structured_output import retry_prompt
 from graphflow.runtime.run import SafePoint
 from graphflow.runtime.signals import Paused
 from graphflow.runtime.step import Step
 from graphflow.runtime.tasks import map_concurrently
-from graphflow.tools.results import as_text
 from graphflow.tools.tool import Tool
 from graphflow.values.schema import explain
 
@@ -88,7 +89,7 @@ class Loop:
         reply = state.messages[-1]
         if not reply.tool_calls:
             cut_short = reply.finish_reason in ("length", "content_filter")
-            return self._answer(reply.text, reply.finish_reason if cut_short else "completed")
+            return self._answer(reply, reply.finish_reason if cut_short else "completed")
         self._safe_point("after_model")
         await self._run_tools(reply)
         return None if state.stop_reason else self._safe_point("after_tools")
@@ -147,19 +148,25 @@ class Loop:
             self._finish(good[-1].text, good[-1].name)
         elif good:
             reasons = {FINAL_ANSWER: "completed", EXIT: "exit"}
-            self._answer(good[-1].text, reasons.get(good[-1].name, "return_directly"))
+            self._answer(good[-1], reasons.get(good[-1].name, "return_directly"))
         elif direct[-1].name == FINAL_ANSWER:
             self._count_bad_answer(direct[-1].text)
 
-    def _answer(self, text: str, stop_reason: str) -> None:
+    def _answer(self, message: Message, stop_reason: str) -> None:
+        if self.setup.answer is None:
+            return self._finish(message.text, stop_reason)
         try:
-            output = self.setup.answer.parse(text) if self.setup.answer else text
+            output = self.setup.answer.parse(message)
         except ValueError as error:
-            self._count_bad_answer(reason := explain(error))
-            id = f"{self.step.key[:12]}-{self.turn}"
-            self.state.messages += (Message.user(ANSWER_AGAIN(reason=reason), id=id),)
-        else:
-            self._finish(output, stop_reason)
+            return self._ask_again(explain(error))
+        if self._went_on():  # It was refused before a deploy, and the turns since then stand.
+            return self._ask_again("it was not in the form that was asked for")
+        return self._finish(output, stop_reason)
+
+    def _ask_again(self, reason: str) -> None:
+        self._count_bad_answer(reason)
+        id = f"{self.step.key[:12]}-{self.turn}"
+        self.state.messages += (Message.user(retry_prompt(reason, tool=FINAL_ANSWER), id=id),)
 
     def _finish(self, output: Any, stop_reason: str) -> None:
         self.state.finish(output, stop_reason=stop_reason)
@@ -191,12 +198,12 @@ class Loop:
         last = _last_of(state.messages)
         new_output, new_last = state.output is not output, last != _last_of(before)
         if _is_answer(last) and new_output and not new_last:
-            state.messages = [*state.messages[:-1], replace(last, text=as_text(state.output))]
+            state.messages = [*state.messages[:-1], replace(last, text=output_text(state.output))]
         elif _is_answer(last) and new_last and not new_output and not self.setup.answer:
             state.output = last.text
         self._correct(before)
         if state.stop_reason != self.own_ending:
-            self._say(as_text(state.output))
+            self._say(output_text(state.output))
 
     def _say(self, text: str) -> None:
         """Put the output that a hook has set in the history and the stream, as a reply would be."""

@@ -1,6 +1,7 @@
 """The message hub: it keeps what each member has heard, and asks members for replies."""
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
@@ -9,17 +10,18 @@ from typing import Any, TypeVar, overload
 from typing_extensions import TypeForm
 
 from adk.agents.agent import Agent
-from adk.agents.answer import TypedArguments
 from adk.agents.report import last_stop_reason
-from adk.errors import InvalidOutputError
 from adk.teams.members import known, members_of
-from adk.teams.message import TeamMessage, heard_by, spoken, text_of
+from adk.teams.message import TeamMessage, heard_by, spoken
 from graphflow.base.language import Phrase
 from graphflow.base.validate import Duration, check_counts
 from graphflow.errors import DefinitionError, InvalidValueError, StepError
 from graphflow.messages.history import as_messages
 from graphflow.messages.message import Message
+from graphflow.messages.text import to_model_text
 from graphflow.models.chat_model import Prompt
+from graphflow.models.errors import InvalidOutputError
+from graphflow.models.structured_output import StructuredOutput, retry_prompt
 from graphflow.runtime.caller import Caller
 from graphflow.runtime.context import Context
 from graphflow.runtime.fan_out import Gather
@@ -36,10 +38,6 @@ GO_ON = Phrase("It is your turn again. Go on.", "又轮到你了，请继续。"
 AS_JSON = Phrase(
     "Reply with nothing but JSON that fits this schema: {schema}",
     "请只回复符合以下模式的 JSON：{schema}",
-)
-REDO = Phrase(
-    "That reply is not valid ({reason}). Correct it, and give all of it again.",
-    "该回复无效（{reason}）。请更正后重新给出完整回复。",
 )
 SILENT = Phrase("({name} gave no reply.)", "（{name} 没有回复。）")
 
@@ -133,7 +131,7 @@ class MessageHub:
         to = [known(self._members, name) for name in to]
         if message is not None:
             self._deliver(message, to)
-        form = None if output_type is Any else TypedArguments("reply", output_type, "output_type")
+        form = None if output_type is Any else StructuredOutput.storable(output_type, "output_type")
         return _Question(output_type, form, {} if timeout is None else {"timeout": timeout})
 
     def _deliver(self, message: Sendable, to: Iterable[str]) -> TeamMessage:
@@ -159,14 +157,15 @@ class MessageHub:
         agent, form = self._members[name], question.form
         prompt = [*map(partial(heard_by, name), self._history), *self._heard[name].values()]
         if form and agent.__work__().output_type != question.output_type:
-            prompt.append(Message.user(AS_JSON(schema=text_of(form.adapter.json_schema()))))
+            prompt.append(Message.user(AS_JSON(schema=to_model_text(form.schema))))
         elif not prompt or prompt[-1].role == "assistant":  # Providers would go on with that text.
             prompt.append(Message.user(GO_ON()))
         tries = 0
         while True:
             output = await ctx.call(agent, prompt, **question.policies)
+            stop_reason = last_stop_reason(ctx._step, name)
             try:
-                payload = question.payload_in(output)
+                payload = question.payload_in(agent, output, stop_reason)
                 break
             except ValueError as error:
                 reason, tries = explain(error), tries + 1
@@ -175,10 +174,11 @@ class MessageHub:
                     f"The member {name!r} gave no valid reply in {tries} tries. Raise "
                     f"max_output_retries, or loosen output_type. The last: {reason}"
                 )
-            redo = Message.user(REDO(reason=reason))
-            prompt = [*prompt, Message.assistant(text_of(output)), redo]
-        stop_reason = last_stop_reason(ctx._step, name)
-        return TeamMessage(text_of(payload), payload=payload, sender=name, stop_reason=stop_reason)
+            redo = Message.user(retry_prompt(reason))
+            prompt = [*prompt, Message.assistant(to_model_text(output)), redo]
+        return TeamMessage(
+            to_model_text(payload), payload=payload, sender=name, stop_reason=stop_reason
+        )
 
     async def _ask_or_stand_in(self, name: str, question: "_Question", ctx: Context) -> TeamMessage:
         try:
@@ -194,16 +194,16 @@ class MessageHub:
 @dataclass(frozen=True, slots=True)
 class _Question:
     output_type: Any
-    form: TypedArguments | None
+    form: StructuredOutput[Any] | None
     policies: Policies
 
-    def payload_in(self, output: Any) -> Any:
+    def payload_in(self, member: Agent[Any], output: Any, stop_reason: str) -> Any:
         if self.form is None:
             return output
-        try:
-            return self.form.adapter.validate_python(output, strict=True)
-        except ValueError:
-            return self.form.parse(text_of(output))
+        if member.__work__().output_type is not str:  # Text is parsed even if the type allows str.
+            with suppress(ValueError):
+                return self.form.adapter.validate_python(output, strict=True)
+        return self.form.parse(Message.assistant(to_model_text(output), finish_reason=stop_reason))
 
 
 class _SideBySide(Gather):

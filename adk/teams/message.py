@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Generic
 
-from pydantic_core import PydanticSerializationError, to_json
 from typing_extensions import TypeVar
 
 from graphflow.base.language import Phrase
-from graphflow.errors import InvalidValueError
 from graphflow.messages.message import Message
+from graphflow.messages.text import to_model_text
 
 Payload_co = TypeVar("Payload_co", covariant=True, default=Any)
 
@@ -34,22 +33,9 @@ class TeamMessage(Generic[Payload_co]):
     """If this only stands in for a reply, why there is none."""
 
 
-def text_of(value: Any) -> str:
-    """Text and a Message's text as they are, and anything else as JSON."""
-    if isinstance(value, str | Message):
-        return value if isinstance(value, str) else value.text
-    try:
-        return to_json(value).decode()
-    except PydanticSerializationError:
-        raise InvalidValueError(
-            f"Agents read a payload as JSON, and a {type(value).__name__} has no such form. "
-            "Make it a dataclass or a pydantic model."
-        ) from None
-
-
 def spoken(message: TeamMessage) -> Message:
     """The message as its sender said it."""
-    texts = [message.text, "" if message.payload is None else text_of(message.payload)]
+    texts = [message.text, "" if message.payload is None else to_model_text(message.payload)]
     return Message(
         "assistant" if message.sender else "user",
         "\n".join(dict.fromkeys(filter(None, texts))),

@@ -14,11 +14,11 @@ from adk.agents.handler import Handler
 from adk.agents.passed_on import AgentOptions
 from adk.errors import MaxIterationsError
 from adk.teams.members import members_of
-from adk.teams.message import text_of
 from adk.teams.team import Meeting, Team
 from graphflow.base.language import Phrase
 from graphflow.base.validate import check_counts
 from graphflow.errors import DefinitionError
+from graphflow.messages.text import to_model_text
 from graphflow.models.chat_model import ChatModel
 from graphflow.values.storable import why_unstorable
 
@@ -104,10 +104,10 @@ class PlanExecuteAgent(Team[Out_co]):
             meeting.publish(reply)
             hub.broadcast(DO(step=step))
             await meeting.hear(executor)
-            reply = await hub.send("replanner", REPLAN(steps=text_of(rest)))
+            reply = await hub.send("replanner", REPLAN(steps=to_model_text(rest)))
             if not reply.payload.steps:
                 answer = reply.payload.answer
-                meeting.publish(replace(reply, text=text_of(answer), payload=answer))
+                meeting.publish(replace(reply, text=to_model_text(answer), payload=answer))
                 return answer
         raise MaxIterationsError(
             f"{self.name!r} had no answer after {self._max_rounds} steps. "

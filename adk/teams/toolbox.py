@@ -8,13 +8,13 @@ from pydantic import TypeAdapter, ValidationError
 from adk.agents.chat_model_agent import ChatModelAgent, Instruction
 from adk.agents.handler import Handler, overriding
 from adk.agents.state import AgentState
-from adk.errors import InvalidOutputError
-from adk.teams.message import text_of
 from graphflow.base.language import Phrase
 from graphflow.base.validate import check_counts
 from graphflow.errors import DefinitionError
 from graphflow.messages.message import Message
+from graphflow.messages.text import to_model_text
 from graphflow.models.chat_model import ChatModel, ModelOptions, Prompt
+from graphflow.models.errors import InvalidOutputError
 from graphflow.runtime.context import Context
 from graphflow.tools.errors import ToolError
 from graphflow.tools.results import find_tool
@@ -96,7 +96,7 @@ class _Pick(Handler):
             except ToolError as error:
                 problem = str(error)
             else:
-                choice = text_of([call.name, call.arguments])
+                choice = to_model_text([call.name, call.arguments])
                 # As the call's result, the choice is not streamed to the user as an answer.
                 state.messages += [Message.tool(choice, tool_call_id=call.id)]
                 return state.finish(choice, stop_reason="completed")

@@ -4,11 +4,9 @@ from collections.abc import Mapping, Sequence
 from string import Formatter
 from typing import Any, NamedTuple
 
-from pydantic_core import to_json
-
 from graphflow.components.document import Document
 from graphflow.errors import DefinitionError, InvalidValueError
-from graphflow.messages.message import Message
+from graphflow.messages.text import to_model_text
 from graphflow.typecheck import fields_of
 
 _BRACES = "For a literal brace, write it twice: {{ or }}."
@@ -55,18 +53,15 @@ def show(variable: Variable, value: Any) -> str:
     try:
         if variable.spec:
             return format(value, variable.spec)
-        if isinstance(value, Document | Message):
+        if isinstance(value, Document):
             return value.text
         if isinstance(value, Sequence) and value and all(isinstance(v, Document) for v in value):
             return "\n\n".join(document.text for document in value)
-        if isinstance(value, Mapping):
-            value = dict(value)
-        elif isinstance(value, Sequence) and not isinstance(value, str | bytes):
-            value = list(value)
-        elif fields_of(type(value)) is None:
-            return format(value)
-        return to_json(value, fallback=str).decode()
+        is_collection = isinstance(value, Mapping | Sequence) and not isinstance(value, str | bytes)
+        if is_collection or fields_of(type(value)) is not None:
+            return to_model_text(value, fallback=str)
+        return format(value)  # As an f-string would show it: a date gets no quotes.
     except (TypeError, ValueError) as error:
         raise InvalidValueError(
-            f"{variable} cannot show a {type(value).__name__}: {error}."
+            f"{variable} cannot show a {type(value).__name__}: {str(error).rstrip('.')}."
         ) from None

@@ -3,52 +3,52 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import PydanticUserError, TypeAdapter
-from pydantic_core import to_json
+from pydantic import PydanticUserError
 
+from graphflow.errors import DefinitionError
+from graphflow.models.structured_output import StructuredOutput, TypedArguments
 from graphflow.runtime.context import Context
 from graphflow.runtime.work import Component
-from graphflow.tools import wording
-from graphflow.tools.errors import ToolArgumentsError
 from graphflow.tools.tool import Tool
 from graphflow.typecheck import fields_of, substitute
-from graphflow.values.schema import explain
 
 
 def tool_of(
     runnable: Component[Any, Any], name: str, description: str, options: Mapping[str, Any]
 ) -> Tool:
-    """A tool whose call runs `runnable` as a child step."""
+    """A tool whose call runs `runnable` as a child step.
+
+    Its arguments are the fields of the input, or else one named `input`.
+    """
     work = runnable.__work__()
     input_type = substitute(work.input_type, {})
-    schema = _schema_of_record(input_type)
+    record = _record_arguments(name, input_type)
 
     async def with_input(ctx: Context, input: Any) -> Any:
         return await ctx.call(runnable, input)
 
     async def with_fields(ctx: Context, /, **fields: Any) -> Any:
-        try:
-            value = adapter.validate_json(to_json(fields))
-        except ValueError as error:
-            reason = explain(error)
-            raise ToolArgumentsError(wording.BAD_ARGUMENTS(name=name, reason=reason)) from None
-        return await ctx.call(runnable, value)
+        assert record is not None
+        return await ctx.call(runnable, record.to_value(fields))
 
     fn: Any
-    if schema is None:
-        fn = with_input
+    if record is None:
+        fn, schema = with_input, None
         fn.__annotations__["input"] = input_type
     else:
-        fn, adapter = with_fields, TypeAdapter(input_type)
+        fn = with_fields
+        schema = {key: value for key, value in record.schema.items() if key != "title"}
     fn.__annotations__["return"] = work.output_type
     return Tool(fn=fn, name=name, description=description, parameters=schema, **options)
 
 
-def _schema_of_record(tp: Any) -> dict[str, Any] | None:
-    """The schema of a type whose fields can be a tool's arguments."""
-    try:
-        schema = TypeAdapter(tp).json_schema() if fields_of(tp) is not None else {}
-    except PydanticUserError:  # As the type of one argument, Tool refuses it in clear words.
+def _record_arguments(tool: str, input_type: Any) -> TypedArguments[Any] | None:
+    """The fields of a type as a tool's arguments, or None if they cannot be."""
+    if fields_of(input_type) is None:
         return None
-    schema.pop("title", None)
-    return schema if schema.get("type") == "object" else None
+    try:
+        record: StructuredOutput[Any] = StructuredOutput(input_type)
+        is_object = record.schema.get("type") == "object"
+    except (DefinitionError, PydanticUserError):  # Tool explains this, given the type as `input`.
+        return None
+    return TypedArguments(tool, record, wrap=False) if is_object else None

@@ -57,3 +57,7 @@ class BadRequestError(ModelError):
 
 class ContextTooLongError(BadRequestError):
     """The request does not fit the model's context window."""
+
+
+class InvalidOutputError(GraphflowError):
+    """An agent's model gave no answer of the `output_type`, even when asked again."""

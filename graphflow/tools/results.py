@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from pydantic_core import PydanticSerializationError, to_json
-
-from graphflow.errors import StepError
+from graphflow.errors import InvalidValueError, StepError
 from graphflow.messages.message import Attachment, Message, ToolCall, new_id
+from graphflow.messages.text import to_model_text
 from graphflow.runtime.step import Step
 from graphflow.runtime.work import Work
 from graphflow.tools import wording
@@ -30,11 +29,10 @@ def find_tool(tools: Mapping[str, Tool], call: ToolCall, finish_reason: str = ""
     return tools[call.name]
 
 
-def as_text(value: Any) -> str:
-    """Text as it is, and anything else as JSON."""
+def _result_text(value: Any) -> str:
     try:
-        return value if isinstance(value, str) else to_json(value).decode()
-    except PydanticSerializationError:
+        return to_model_text(value)
+    except InvalidValueError:
         raise ToolError(
             f"The tool ran, but its result, a {type(value).__name__}, cannot be shown as JSON."
         ) from None
@@ -45,7 +43,8 @@ def result_message(call: ToolCall, value: Any) -> Message:
     if isinstance(value, Attachment):
         value = Message("tool", attachments=(value,))
     if not isinstance(value, Message):
-        return Message("tool", as_text(value), id=new_id(), name=call.name, tool_call_id=call.id)
+        text = _result_text(value)
+        return Message("tool", text, id=new_id(), name=call.name, tool_call_id=call.id)
     if value.role == "tool" and value.tool_call_id == call.id and value.id:
         return value
     return replace(
@@ -77,6 +76,6 @@ class Execution(Work[Mapping[str, Any], Message]):
         value = self._work.value_of(await self._work.perform(step, arguments))
         message = result_message(self._call, value)
         if edit := step.report:
-            note = wording.EDITED(arguments=as_text(edit.arguments))
+            note = wording.EDITED(arguments=to_model_text(edit.arguments))
             return replace(message, text=message.text + note)
         return message

@@ -8,7 +8,7 @@ from adk.server.core.service import MAX_WAIT, Service
 from adk.wire.runs import Run
 from graphflow.base.language import Phrase
 from graphflow.errors import DefinitionError, InvalidValueError
-from graphflow.tools.results import as_text
+from graphflow.messages.text import to_model_text
 from graphflow.values.schema import schema_violation
 
 WAIT_FOR_RUN = "wait_for_run"
@@ -71,11 +71,11 @@ def told(run: Run) -> str:
     if run.error is not None:
         return str(run.error)
     if run.status == "completed":
-        return as_text(run.output)
+        return to_model_text(run.output)
     if run.status == "cancelled":
         return _CANCELLED(id=run.checkpoint_id)
     if asked := [each.info for each in run.questions]:
-        return _NEEDS_A_PERSON(id=run.checkpoint_id, questions=as_text(asked))
+        return _NEEDS_A_PERSON(id=run.checkpoint_id, questions=to_model_text(asked))
     return _GOES_ON(id=run.checkpoint_id)
 
 

@@ -7,12 +7,12 @@ from typing import Any
 from graphflow.base.language import Phrase
 from graphflow.base.validate import check_counts, check_limits
 from graphflow.components.document import Document
-from graphflow.components.parser import without_thoughts
 from graphflow.components.retrieval.flow import Flow, fused
 from graphflow.components.retrieval.protocols import Inner
 from graphflow.errors import InvalidValueError
 from graphflow.messages.message import Message
 from graphflow.models.chat_model import ChatModel
+from graphflow.models.structured_output import without_thinking
 from graphflow.runtime.step import Step
 
 REWRITE = Phrase(
@@ -64,7 +64,7 @@ class MultiQueryRetriever(Flow[str, list[Document]]):
 
 def _queries_in(answer: Any) -> list[str]:
     if isinstance(answer, Message | str):
-        text = without_thoughts(answer if isinstance(answer, str) else answer.text)
+        text = without_thinking(answer if isinstance(answer, str) else answer.text)
         lines = (_LIST_MARK.sub("", line).strip() for line in text.splitlines())
         # Models like to introduce a list, or to fence it.
         answer = [line for line in lines if not (line.endswith((":", "：")) or line[:3] == "```")]

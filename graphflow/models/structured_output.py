@@ -1,0 +1,219 @@
+"""Getting a value of a Python type from a model.
+
+A model is told the type as a JSON Schema. It gives the value in the text of its reply or as the
+arguments of a tool call, and is asked again if the value is not valid. Agents, teams, graphs used
+as tools and `MessageParser` all do this here, so that they accept and refuse the same replies.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError, create_model
+from pydantic_core import from_json, to_json
+from typing_extensions import TypeForm
+
+from graphflow.base.language import Phrase
+from graphflow.errors import DefinitionError
+from graphflow.messages.message import Message
+from graphflow.models.errors import InvalidOutputError
+from graphflow.tools import wording
+from graphflow.tools.errors import ToolArgumentsError
+from graphflow.typecheck import describe
+from graphflow.values.schema import explain
+from graphflow.values.storable import why_unstorable
+
+T = TypeVar("T")
+
+_ANSWER_IN_JSON = Phrase(
+    "Answer with one JSON value that fits this JSON Schema, and nothing else:\n{schema}",
+    "请只回答一个符合以下 JSON Schema 的 JSON 值，不要包含其他内容：\n{schema}",
+)
+_REPLY_AGAIN = Phrase(
+    "That reply is not valid ({reason}). Correct it, and give all of it again.",
+    "该回复无效（{reason}）。请更正后重新给出完整回复。",
+)
+_CALL_AGAIN = Phrase(
+    "That is not a valid answer ({reason}). Give your answer by calling {tool}.",
+    "该回答无效（{reason}）。请调用 {tool} 给出答案。",
+)
+
+# A reply that ended for one of these reasons is refused even if it parses, as 12 does of 1250.
+_CUT_OFF = {
+    "length": "the output limit cut it off, so raise max_tokens",
+    "content_filter": "the provider's content filter cut it off",
+}
+_CODE_BLOCK = re.compile(r"^[ \t]*```[^\n`]*\n(.*?)(?:^[ \t]*```|\Z)", re.M | re.S)
+_WHOLLY_FENCED = re.compile(r"```\w*\s(.*)```", re.S)
+_OPENING_BRACKET = re.compile(r"[\[{]")
+_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]', re.S)
+
+
+class StructuredOutput(Generic[T]):
+    """A type that pydantic validates, as a model is told of it and as a model gives it."""
+
+    def __init__(self, declared: TypeForm[T]) -> None:
+        self.declared: Any = declared
+        try:
+            self.adapter: TypeAdapter[T] = TypeAdapter(self.declared)
+        except PydanticUserError as error:
+            raise DefinitionError(
+                f"A {describe(declared)} cannot be read from JSON: "
+                f"{error.message.partition('. ')[0]}."
+            ) from None
+
+    @staticmethod
+    def storable(declared: Any, option: str) -> "StructuredOutput[Any]":
+        """Refuse a type whose values a run could not store. `option` names it in the error."""
+        if isinstance(declared, dict):
+            raise DefinitionError(
+                f"{option}= takes a type, such as a dataclass, and no JSON Schema."
+            )
+        if reason := why_unstorable(declared, option):
+            raise DefinitionError(reason)
+        return StructuredOutput(declared)
+
+    @cached_property
+    def schema(self) -> dict[str, Any]:
+        """The type's JSON Schema."""
+        return self.adapter.json_schema()
+
+    @property
+    def instructions(self) -> str:
+        """A text for the prompt, which asks for a reply that `parse` can read."""
+        return _ANSWER_IN_JSON(schema=to_json(self.schema).decode())
+
+    def parse(self, reply: Message | str) -> T:
+        """Read the value from the text of a reply. Raise ValueError unless it holds exactly one.
+
+        The JSON may be bare, in a code block or amid prose, and may follow a `<think>` block. A
+        string, as of a Literal or an Enum, needs no quotes. Broken JSON is never repaired.
+        """
+        text = reply if isinstance(reply, str) else reply.text
+        if self.declared is str:
+            return self.adapter.validate_python(text)
+        if isinstance(reply, Message) and reply.finish_reason in _CUT_OFF:
+            raise ValueError(_CUT_OFF[reply.finish_reason])
+        text = without_thinking(text)
+
+        values: list[T] = []
+        errors: dict[str, ValidationError] = {}
+        for candidate in dict.fromkeys(_json_candidates(text)):
+            try:
+                values.append(self.adapter.validate_json(candidate))
+            except ValidationError as error:
+                errors[candidate] = error
+        if any(value != values[0] for value in values[1:]):
+            raise ValueError("it holds several that differ, so ask the model for one only")
+        if values:
+            return values[0]
+
+        try:
+            unquoted = self.adapter.validate_json(to_json(text))
+        except ValidationError as error:
+            # The longest candidate is the likeliest attempt, so its error is the useful one.
+            raise (errors[max(errors, key=len)] if errors else error) from None
+        if not text:
+            raise ValueError("it is empty")
+        return unquoted
+
+
+class TypedArguments(Generic[T]):
+    """A type as the arguments of a tool: a record's fields, or else one argument named `value`.
+
+    Stored runs hold a digest of `schema` and the arguments of each call, so neither may change.
+    """
+
+    def __init__(self, tool: str, output: StructuredOutput[T], *, wrap: bool = True) -> None:
+        """Pass `wrap=False` to take an object's keys as the arguments even if it has no fields."""
+        self._tool, self._adapter = tool, output.adapter
+        self._is_record = not wrap or "properties" in output.schema
+        if self._is_record:
+            self.schema = output.schema
+        else:
+            self.schema = create_model(tool, value=(output.declared, ...)).model_json_schema()
+
+    def to_value(self, arguments: Mapping[str, Any]) -> T:
+        """The value that a call gives. Raises ToolArgumentsError, which is worded for the model."""
+        try:
+            return self._adapter.validate_json(self._json(arguments))
+        except ValueError as error:
+            reason = wording.BAD_ARGUMENTS(name=self._tool, reason=explain(error))
+            raise ToolArgumentsError(reason) from None
+
+    def to_text(self, arguments: Mapping[str, Any]) -> str:
+        """Like `to_value`, but return the JSON that the model wrote."""
+        self.to_value(arguments)
+        return self._json(arguments)
+
+    def _json(self, arguments: Mapping[str, Any]) -> str:
+        return to_json(arguments if self._is_record else arguments["value"]).decode()
+
+
+@dataclass(slots=True)
+class OutputRetries:
+    """Counts a model's invalid replies, and gives up after `limit` retries."""
+
+    limit: int
+    subject: str
+    """Starts the error, as in "The agent 'judge'"."""
+    advice: str = "loosen output_type"
+    failures: int = 0
+
+    def count(self, reason: str, *, enforce: bool = True) -> None:
+        """Count an invalid reply. Raise InvalidOutputError if no retry is left.
+
+        Pass `enforce=False` while replaying a retry, which stands even if the limit is lower now.
+        """
+        self.failures += 1
+        if enforce and self.failures > self.limit:
+            raise InvalidOutputError(
+                f"{self.subject} gave no valid output in {self.failures} tries. Raise "
+                f"max_output_retries, or {self.advice}. The last: {reason}"
+            )
+
+
+def retry_prompt(reason: str, *, tool: str | None = None) -> str:
+    """The text that asks a model to answer again: by calling `tool`, if one is given."""
+    return _REPLY_AGAIN(reason=reason) if tool is None else _CALL_AGAIN(reason=reason, tool=tool)
+
+
+def without_thinking(text: str) -> str:
+    """A reply without the leading `<think>` block in which some servers put the reasoning."""
+    text = text.strip()
+    return text.partition("</think>")[2].strip() if text.startswith("<think>") else text
+
+
+def _json_candidates(text: str) -> list[str]:
+    """The parts of a reply that may be the value: all of it, or code blocks, or bracketed spans."""
+    fenced = _WHOLLY_FENCED.fullmatch(text)
+    if _is_json(whole := fenced[1] if fenced else text):
+        return [whole]
+    blocks = [block for block in _CODE_BLOCK.findall(text) if _is_json(block)]
+    return blocks or list(_bracketed_spans(text))
+
+
+def _is_json(text: str) -> bool:
+    try:
+        from_json(text)
+    except ValueError:
+        return False
+    return True
+
+
+def _bracketed_spans(text: str) -> Iterator[str]:
+    """Only the outermost spans, since a part of a broken value must never pass for the whole."""
+    end = 0
+    while opening := _OPENING_BRACKET.search(text, end):
+        depth, end = 0, len(text)
+        for token in _STRING_OR_BRACKET.finditer(text, opening.start()):
+            if token[0] in ("[", "{"):
+                depth += 1
+            elif token[0] in ("]", "}"):
+                depth -= 1
+            if depth == 0:
+                end = token.end()
+                break
+        yield text[opening.start() : end]
