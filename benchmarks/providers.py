@@ -10,7 +10,7 @@ import time
 import anyio
 import openai
 
-from graphflow.messages.concat import concat_messages
+from graphflow.messages.chunks import concat_messages
 from graphflow.messages.message import Message, ToolCall
 from graphflow.models.chat_model import ModelRequest
 from graphflow.providers import OpenAIChatModel

@@ -6,7 +6,8 @@ from time import perf_counter
 from typing import Any
 
 from callbacks.support.steps import Ending, Observer, enclosing_agent, shows_input
-from callbacks.support.values import as_data, printable
+from callbacks.support.values import printable
+from graphflow import to_display_json
 from graphflow.errors import DefinitionError
 from graphflow.models.chat_model import ModelRequest
 from graphflow.runtime.observers import StepInfo
@@ -34,7 +35,7 @@ class LoggingHandler(Observer):
             facts = _identity(info) | {"outcome": "started"}
             if self._content and shows_input(info):
                 given = input.messages if isinstance(input, ModelRequest) else input
-                facts["input"] = as_data(given)
+                facts["input"] = to_display_json(given)
             self._logger.debug("%s started", _label(info), extra=facts)
         return perf_counter()
 
@@ -55,7 +56,7 @@ class LoggingHandler(Observer):
         if self._content and ending.error is not None:
             facts["error_message"] = ending.error_message
         if self._content and ending.outcome == "completed" and info.kind != "hook":
-            facts["output"] = as_data(ending.output)
+            facts["output"] = to_display_json(ending.output)
         # An error passes through every step above its own, and one traceback is enough.
         traceback = ending.error if self._content and info.parent is None else None
         message = "%s %s after %.0f ms"

@@ -13,14 +13,15 @@ from graphflow.errors import (
     UnstorableValueError,
     UsageError,
 )
-from graphflow.messages.concat import concat_messages
+from graphflow.messages.chunks import concat_messages
 from graphflow.messages.message import Attachment, Message, ToolCall
 from graphflow.messages.usage import Usage
 from graphflow.runtime.context import Context
 from graphflow.runtime.policy import RetryPolicy
 from graphflow.tools.errors import ToolError
 from graphflow.tools.tool import Tool, tool
-from graphflow.values.registry import register_type
+from graphflow.values.classes import register_type
+from graphflow.values.display import to_display_json
 
 if TYPE_CHECKING:
     from graphflow.compiler.problems import CompileError, Problem
@@ -76,5 +77,6 @@ __all__ = [
     "concat_messages",
     "for_each",
     "register_type",
+    "to_display_json",
     "tool",
 ]

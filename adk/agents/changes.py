@@ -5,9 +5,8 @@ from typing import Any
 from typing_extensions import TypedDict
 
 from adk.agents.state import AgentState
-from graphflow.messages.history import History, as_messages
+from graphflow.messages.history import History, Splice, as_messages, splice, unsplice
 from graphflow.messages.message import Message
-from graphflow.messages.splice import Splice, splice, unsplice
 from graphflow.tools.tool import Tool, by_name
 from graphflow.values.codec import Codec
 

@@ -12,7 +12,7 @@ from adk.runner.result import RunResult
 from adk.stores.store import Status
 from graphflow.base.validate import Duration, seconds
 from graphflow.journal.records import Record
-from graphflow.messages.splice import splice
+from graphflow.messages.history import splice
 from graphflow.messages.usage import Usage, counts_of
 from graphflow.runtime.signals import Interrupt
 from graphflow.runtime.step import Step

@@ -8,8 +8,8 @@ from adk.runner.stored import StoredRun
 from adk.stores.store import Store
 from graphflow.errors import StoreError
 from graphflow.journal.records import FORMAT, Record, decode, encode
+from graphflow.messages.history import Splice, splice, unsplice
 from graphflow.messages.message import Message, new_id
-from graphflow.messages.splice import Splice, splice, unsplice
 from graphflow.values.codec import codec_for
 from graphflow.values.schema import explain
 

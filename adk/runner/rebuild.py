@@ -9,8 +9,8 @@ from adk.runner.target import Target
 from adk.stores.store import Status
 from graphflow.errors import StepError, StoreError
 from graphflow.journal.address import escape
+from graphflow.messages.history import unsplice
 from graphflow.messages.message import Message
-from graphflow.messages.splice import unsplice
 from graphflow.messages.usage import Usage
 from graphflow.runtime.inbox import Inbox
 from graphflow.runtime.replay import load

@@ -10,6 +10,7 @@ from graphflow.errors import StepError
 from graphflow.messages.message import Message
 from graphflow.messages.usage import Usage
 from graphflow.runtime.signals import Interrupt
+from graphflow.values.display import DISPLAYED
 
 Out_co = TypeVar("Out_co", covariant=True)
 
@@ -27,7 +28,7 @@ class RunResult(Generic[Out_co]):
     """An agent's reason for ending, and otherwise the status."""
     usage: Usage
     """The tokens of the whole run so far, children included."""
-    messages: Sequence[Message] = field(default=(), repr=False)
+    messages: Sequence[Message] = field(default=(), repr=False, metadata=DISPLAYED)
     """An agent's history, without the instruction."""
     error: StepError | None = None
     """What ended a failed run, as `Runner.read` tells it."""

@@ -17,8 +17,8 @@ from graphflow.runtime.state import open_state
 from graphflow.runtime.step import Step
 from graphflow.runtime.work import Work
 from graphflow.typecheck import class_of, describe, fields_of, substitute
+from graphflow.values.classes import why_unstorable
 from graphflow.values.codec import codec_for
-from graphflow.values.storable import why_unstorable
 
 
 class Target:

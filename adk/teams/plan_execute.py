@@ -20,7 +20,7 @@ from graphflow.base.validate import check_counts
 from graphflow.errors import DefinitionError
 from graphflow.messages.text import to_model_text
 from graphflow.models.chat_model import ChatModel
-from graphflow.values.storable import why_unstorable
+from graphflow.values.classes import why_unstorable
 
 PLAN = Phrase(
     "Break this task into as few steps as will do, in order, and give them by calling "

@@ -14,7 +14,7 @@ from graphflow.base.language import Phrase
 from graphflow.runtime.context import Context
 from graphflow.tools.errors import ToolError
 from graphflow.tools.tool import Tool
-from graphflow.values.registry import register_own_types
+from graphflow.values.classes import register_own_types
 
 MAX_TODOS = 500
 

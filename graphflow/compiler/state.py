@@ -13,7 +13,7 @@ from graphflow.runtime.functions import is_required
 from graphflow.runtime.policy import Guarded
 from graphflow.runtime.work import Work
 from graphflow.typecheck import Fit, describe, fits, signature_of
-from graphflow.values.storable import why_unstorable
+from graphflow.values.classes import why_unstorable
 
 _HOW = "Pass state= a class whose fields all have defaults, or a function that makes the state."
 

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 from graphflow.errors import InvalidValueError
-from graphflow.values.registry import register_own_types
+from graphflow.values.classes import register_own_types
 
 PARENT_ID = "parent_id"
 

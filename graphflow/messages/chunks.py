@@ -1,17 +1,21 @@
-"""Joining a stream's chunks into one value."""
+"""Joining the chunks of a stream into one value: text, bytes, lists, dicts and messages."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
+from pydantic_core import from_json
+
 from graphflow.errors import InvalidValueError
-from graphflow.messages.concat import concat_messages
-from graphflow.messages.message import Message
+from graphflow.messages.message import Message, Role, ToolCall, ToolCallFragment, new_id
+from graphflow.messages.usage import Usage
 from graphflow.typecheck import class_of, members
 from graphflow.values.classes import is_open
 from graphflow.values.parts import SCALARS
 
 T = TypeVar("T")
+Text = TypeVar("Text", bound=str)
 Concat = Callable[[list[Any]], Any]
 
 
@@ -23,7 +27,7 @@ class Chunks(Generic[T]):
 
 
 class UnjoinableError(InvalidValueError):
-    """A stream's chunks make no one value."""
+    """A stream's chunks cannot be joined into one value."""
 
 
 def _concat_dicts(chunks: Sequence[dict[Any, Any]]) -> dict[Any, Any]:
@@ -42,15 +46,6 @@ def _concat_entry(values: list[Any]) -> Any:
     return concat(values)
 
 
-_CONCATS: dict[type, Concat] = {
-    str: "".join,
-    bytes: b"".join,
-    list: lambda chunks: [item for chunk in chunks for item in chunk],
-    dict: _concat_dicts,
-    Message: concat_messages,
-}
-
-
 def can_concat(chunk_type: Any) -> bool:
     """Whether chunks of this type may join without a `concat=` function."""
     alternatives = members(chunk_type)
@@ -63,7 +58,7 @@ def concat(chunks: list[Any], chunk_type: Any = Any) -> Any:
     """Join strings, bytes, lists and messages, and dicts by key."""
     classes = set(map(type, chunks)) or {class_of(members(chunk_type)[0]) or object}
     for cls, join in _CONCATS.items():
-        if all(issubclass(each, cls) for each in classes):
+        if all(issubclass(chunk_class, cls) for chunk_class in classes):
             return join(chunks)
     if len(chunks) == 1:
         return chunks[0]
@@ -72,3 +67,152 @@ def concat(chunks: list[Any], chunk_type: Any = Any) -> Any:
         f"A stream of {found} chunks cannot be joined into one value. "
         "Add its node with concat=, or take the stream as an AsyncIterator."
     )
+
+
+def concat_messages(chunks: Sequence[Message]) -> Message:
+    """Join chunks into one message, which has an id and whole tool calls.
+
+    Text and reasoning join. Roles, names and tool call ids must agree. Each usage counter takes
+    its maximum and the last finish reason wins. In `metadata` and `provider_data`, mappings merge,
+    lists join, and of other values the last wins.
+    """
+    finish_reason = next((c.finish_reason for c in reversed(chunks) if c.finish_reason), "")
+    calls = [call for chunk in chunks for call in chunk.tool_calls]
+    if fragments := [fragment for chunk in chunks for fragment in chunk.tool_call_fragments]:
+        calls += _assemble_calls(fragments, cut_short=finish_reason == "length")
+    roles: set[Role] = {chunk.role for chunk in chunks}
+    return Message(
+        _agreed("role", roles) or "assistant",
+        "".join([chunk.text for chunk in chunks]),
+        id=next((chunk.id for chunk in chunks if chunk.id), None) or new_id(),
+        name=_agreed("name", {chunk.name for chunk in chunks}) or "",
+        attachments=tuple([item for chunk in chunks for item in chunk.attachments]),
+        tool_calls=_with_distinct_ids(calls),
+        tool_call_id=_agreed("tool_call_id", {chunk.tool_call_id for chunk in chunks}) or "",
+        is_error=any(chunk.is_error for chunk in chunks),
+        reasoning="".join([chunk.reasoning for chunk in chunks]),
+        finish_reason=finish_reason,
+        usage=_highest([chunk.usage for chunk in chunks if chunk.usage]),
+        metadata=_merged([chunk.metadata for chunk in chunks if chunk.metadata]),
+        provider_data=_merged([chunk.provider_data for chunk in chunks if chunk.provider_data]),
+    )
+
+
+def _agreed(what: str, values: set[Text]) -> Text | None:
+    given = sorted(filter(None, values))
+    if len(given) > 1:
+        raise InvalidValueError(
+            f"Chunks of one message must have the same {what}, but these have {given[0]!r} and "
+            f"{given[1]!r}. To stream several messages, yield lists of messages."
+        )
+    return given[0] if given else None
+
+
+def _highest(usages: Sequence[Usage]) -> Usage | None:
+    if len(usages) < 2:
+        return usages[0] if usages else None
+    return Usage(*(max(getattr(u, name) for u in usages) for name in Usage.__dataclass_fields__))
+
+
+def _merged(mappings: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for mapping in mappings:
+        _merge_into(merged, mapping)
+    return merged
+
+
+def _merge_into(target: dict[str, Any], source: Mapping[str, Any]) -> None:
+    """Merge in place. Containers in `target` are always copies, so no chunk is changed."""
+    for key, value in source.items():
+        if type(value) is dict:
+            if type(target.get(key)) is not dict:
+                target[key] = {}
+            _merge_into(target[key], value)
+        elif type(value) is list:
+            if type(target.get(key)) is not list:
+                target[key] = []
+            target[key] += value
+        else:
+            target[key] = value
+
+
+@dataclass(slots=True)
+class _PartialCall:
+    """A tool call whose fragments are still arriving."""
+
+    index: int | None
+    id: str = ""
+    name: str = ""
+    pieces: list[str] = field(default_factory=list)
+
+    def is_ended_by(self, fragment: ToolCallFragment) -> bool:
+        """Whether the fragment opens another call, though it came under this one's index."""
+        if fragment.id and self.id:
+            return fragment.id != self.id
+        if not (fragment.name and self.name):
+            return False
+        # With no ids to go by, a repeated name means nothing until the arguments are complete.
+        return fragment.name != self.name or (
+            fragment.arguments.startswith("{")
+            and bool(self.pieces)
+            and self.pieces[-1].rstrip().endswith("}")
+            and not self.finish().unparsed
+        )
+
+    def finish(self) -> ToolCall:
+        text = "".join(self.pieces)
+        try:
+            value = from_json(text.encode()) if text.strip() else None
+            json.dumps(value, allow_nan=False)  # NaN and 1e999 could be neither stored nor sent.
+        except ValueError:
+            value = text
+        if value is None or isinstance(value, dict):
+            return ToolCall(self.name, value or {}, id=self.id)
+        return ToolCall(self.name, id=self.id, unparsed=text)
+
+
+def _assemble_calls(fragments: Iterable[ToolCallFragment], *, cut_short: bool) -> list[ToolCall]:
+    """Group fragments into tool calls.
+
+    Servers omit, reuse and misnumber indexes, so an index is used as a key, never as a position. A
+    fragment continues the call with its id, or else the latest call under its index.
+    """
+    calls: list[_PartialCall] = []
+    by_id: dict[tuple[int | None, str], _PartialCall] = {}
+    latest: dict[int | None, _PartialCall] = {}
+    for fragment in fragments:
+        index = fragment.index
+        call = by_id.get((index, fragment.id)) or latest.get(index)
+        if call is None or call.is_ended_by(fragment):
+            calls.append(call := _PartialCall(index))
+        latest[index] = latest[None] = call
+        if fragment.id:
+            call.id = fragment.id
+            by_id[index, call.id] = by_id[None, call.id] = call
+        call.name = call.name or fragment.name
+        if fragment.arguments:
+            call.pieces.append(fragment.arguments)
+    if cut_short and not "".join(calls[-1].pieces).strip():
+        # The token limit struck before the arguments began. Unparsable text keeps the call from
+        # running as one that has no arguments.
+        calls[-1].pieces = ["…"]
+    calls.sort(key=lambda call: -1 if call.index is None else call.index)
+    return [call.finish() for call in calls]
+
+
+def _with_distinct_ids(calls: Iterable[ToolCall]) -> tuple[ToolCall, ...]:
+    distinct: dict[str, ToolCall] = {}
+    for call in calls:
+        if not call.id or call.id in distinct:
+            call = replace(call, id=new_id())
+        distinct[call.id] = call
+    return tuple(distinct.values())
+
+
+_CONCATS: dict[type, Concat] = {
+    str: "".join,
+    bytes: b"".join,
+    list: lambda chunks: [item for chunk in chunks for item in chunk],
+    dict: _concat_dicts,
+    Message: concat_messages,
+}

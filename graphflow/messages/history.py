@@ -1,8 +1,8 @@
-"""A conversation that grows without being copied."""
+"""Lists of messages that grow without being copied, in memory and in storage."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, NoReturn, overload
+from typing import TYPE_CHECKING, Any, NoReturn, Self, overload
 
 from graphflow.errors import InvalidValueError
 from graphflow.messages.message import Message
@@ -25,7 +25,7 @@ class History(Sequence[Message]):
         """These messages with others before them."""
         return self._view(head + self._head, self._shared, self._length)
 
-    def added_since(self, earlier: "History") -> list[Message] | None:
+    def added_since(self, earlier: Self) -> list[Message] | None:
         """What was added to `earlier` to make this history, or None if it was made otherwise."""
         related = self._shared is earlier._shared and self._head == earlier._head
         if related and self._length >= earlier._length:
@@ -55,14 +55,14 @@ class History(Sequence[Message]):
     def __getitem__(self, index: int | slice) -> Message | list[Message]:
         position = range(len(self))[index]
         if isinstance(position, range):
-            return [self[each] for each in position]
+            return [self[at] for at in position]
         skipped = len(self._head)
         return self._head[position] if position < skipped else self._shared[position - skipped]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, History | list | tuple) and list(self) == list(other)
 
-    if not TYPE_CHECKING:  # Checkers would let any attribute through.
+    if not TYPE_CHECKING:  # Type checkers would otherwise accept any attribute.
 
         def __getattr__(self, name: str) -> NoReturn:
             hint = " It is immutable: write `state.messages += [message]`, or assign a new list."
@@ -71,9 +71,9 @@ class History(Sequence[Message]):
     def __repr__(self) -> str:
         return repr(list(self))
 
-    @staticmethod
-    def _view(head: tuple[Message, ...], shared: list[Message], length: int) -> "History":
-        view = History.__new__(History)
+    @classmethod
+    def _view(cls, head: tuple[Message, ...], shared: list[Message], length: int) -> Self:
+        view: Self = cls.__new__(cls)
         view._head, view._shared, view._length = head, shared, length
         return view
 
@@ -90,3 +90,32 @@ def as_messages(prompt: Any, id: str | None = None) -> list[Message]:
                 "Turn it into text, or wrap it with Message.user(...)."
             )
     return messages
+
+
+Splice = list[Message | tuple[int, int]]
+"""Each piece is a new message, or the start and stop of a slice of the known ones."""
+
+
+def splice(known: Sequence[Message], messages: Iterable[Message]) -> Splice:
+    """Describe `messages` by reference to `known`, so that no message is stored twice."""
+    known = list(known)
+    positions = {message.id or id(message): index for index, message in enumerate(known)}
+    pieces: Splice = []
+    for message in messages:
+        index = positions.get(message.id or id(message))
+        if index is None or not (known[index] is message or known[index] == message):
+            pieces.append(message)
+        elif pieces and isinstance(last := pieces[-1], tuple) and last[1] == index:
+            pieces[-1] = (last[0], index + 1)
+        else:
+            pieces.append((index, index + 1))
+    return pieces
+
+
+def unsplice(known: Sequence[Message], pieces: Splice) -> list[Message]:
+    """The messages that `pieces` describes."""
+    return [
+        message
+        for piece in pieces
+        for message in ([piece] if isinstance(piece, Message) else known[piece[0] : piece[1]])
+    ]

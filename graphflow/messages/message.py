@@ -11,9 +11,8 @@ from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from graphflow.errors import InvalidValueError
 from graphflow.messages.usage import Usage
-from graphflow.values.direct import write_directly
-from graphflow.values.frozen import quick_init
-from graphflow.values.registry import register_own_types
+from graphflow.values.classes import register_own_types
+from graphflow.values.fast import quick_init, write_directly
 
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -28,7 +27,7 @@ def new_id() -> str:
 
 
 class _Sparse:
-    """Leaves empty fields out of the data form, which most messages mostly consist of."""
+    """Leaves empty fields out of the stored form, since most fields of a message are empty."""
 
     __slots__ = ()
 

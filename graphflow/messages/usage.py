@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from operator import attrgetter
 
-from graphflow.values.frozen import quick_init
+from graphflow.values.fast import quick_init
 
 
 @quick_init
@@ -31,4 +31,4 @@ class Usage:
 
 
 counts_of = attrgetter(*(field.name for field in fields(Usage)))
-"""A Usage as the tuple that records hold."""
+"""Returns a Usage's counters as a tuple, the form in which journal records hold them."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from graphflow.errors import InvalidValueError
-from graphflow.messages.concat import concat_messages
+from graphflow.messages.chunks import concat_messages
 from graphflow.messages.history import as_messages
 from graphflow.messages.message import Message, new_id
 from graphflow.models.chat_model import NO_OPTIONS, ChatModel, ModelOptions, ModelRequest, Prompt

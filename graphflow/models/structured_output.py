@@ -22,8 +22,8 @@ from graphflow.models.errors import InvalidOutputError
 from graphflow.tools import wording
 from graphflow.tools.errors import ToolArgumentsError
 from graphflow.typecheck import describe
+from graphflow.values.classes import why_unstorable
 from graphflow.values.schema import explain
-from graphflow.values.storable import why_unstorable
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from graphflow.base.validate import Duration
 from graphflow.errors import DefinitionError, InvalidValueError
-from graphflow.messages.concat import concat_messages
+from graphflow.messages.chunks import concat_messages
 from graphflow.messages.message import Message
 from graphflow.models.chat_model import (
     NO_OPTIONS,

@@ -7,7 +7,7 @@ from graphflow.messages.message import Message, ToolCall
 from graphflow.runtime.signals import Interrupt
 from graphflow.values.delta import to_text
 from graphflow.values.display import to_display_json
-from graphflow.values.frozen import quick_init
+from graphflow.values.fast import quick_init
 
 
 @dataclass(frozen=True, slots=True)

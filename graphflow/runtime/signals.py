@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
+from graphflow.values.display import DISPLAYED
+
 PauseKind = Literal["input", "approval", "unknown_outcome", "timer", "event"]
 
 
@@ -16,7 +18,7 @@ class Interrupt:
     kind: PauseKind
     info: Any
     address: str
-    answer_schema: Mapping[str, Any] | None = field(repr=False)
+    answer_schema: Mapping[str, Any] | None = field(repr=False, metadata=DISPLAYED)
     """The JSON Schema of the answer or event. A timer has none."""
     wake_at: datetime | None
     """When the timer is due, or the wait times out."""

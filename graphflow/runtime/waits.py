@@ -17,10 +17,9 @@ from graphflow.runtime.signals import Abort, Paused, PauseKind
 from graphflow.runtime.step import Step
 from graphflow.runtime.work import Work
 from graphflow.typecheck import union
+from graphflow.values.classes import register_own_types, why_unstorable
 from graphflow.values.codec import codec_for
-from graphflow.values.registry import register_own_types
 from graphflow.values.schema import explain
-from graphflow.values.storable import why_unstorable
 
 logger = logging.getLogger("graphflow")
 

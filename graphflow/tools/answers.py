@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import with_config
 
-from graphflow.values.registry import register_own_types
+from graphflow.values.classes import register_own_types
 
 _closed = with_config(extra="forbid")
 

@@ -8,7 +8,11 @@ subclass, an ambiguous union, a registered type under `Any`), the value is tagge
     {"$": name, "pairs": ...}     a dict's keys and values, where the keys are not all text
     {"$": name, "base64": text}   bytes that are not UTF-8
 
-With "nth", the declared type admits the class in several ways, as `list[A] | list[B]` does.
+The name is empty for the declared class itself. A tag may have two more keys. "nth" says which
+reading was used, where the declared type admits the class in several ways, as `list[A] | list[B]`
+does. "not" names the other classes that had the same fields at the time, so that none of them is
+later mistaken for this class under a new name.
+
 Only a whole value or a part can be a tag, and a dict with a "$" key is always stored in parts, so
 user data is never mistaken for one.
 """
@@ -25,10 +29,9 @@ from pydantic_core import to_json
 
 from graphflow.errors import UnstorableValueError
 from graphflow.typecheck import arguments_as, class_of, describe, fields_of, members, misfit
-from graphflow.values.classes import admitted, is_open, lookalikes, name_of
+from graphflow.values.classes import admitted_classes, classes_with_fields, is_open, name_of
 from graphflow.values.delta import Data
-from graphflow.values.direct import NotDirect, writer_for
-from graphflow.values.native import copied, is_native
+from graphflow.values.fast import NotDirect, copy_containers, is_native, writer_for
 from graphflow.values.parts import (
     COLLECTIONS,
     SCALARS,
@@ -67,7 +70,7 @@ class Codec:
 
     def dump(self, value: Any, path: str = "value", depth: int = 0) -> Data:
         """Return data that loads as an equal value of the same type, and shares nothing with it."""
-        data = self._plain(value)
+        data = self.dump_plain(value)
         return self._tagged(value, path, depth) if data is _NOT_PLAIN else data
 
     def load(self, data: Data) -> Any:
@@ -80,7 +83,9 @@ class Codec:
             raise ValueError(f"the stored value is no {describe(self.declared)}")
         if self._is_native:
             with suppress(ValueError):  # A strict model takes no dict.
-                return self._adapter.validate_python(copied(data), by_alias=False, by_name=True)
+                return self._adapter.validate_python(
+                    copy_containers(data), by_alias=False, by_name=True
+                )
         text = to_json(data, inf_nan_mode="constants")
         return self._adapter.validate_json(text, by_alias=False, by_name=True)
 
@@ -92,10 +97,11 @@ class Codec:
     def _adapter(self) -> TypeAdapter[Any] | None:
         try:
             return TypeAdapter(self.declared)
-        except PydanticUserError:  # Such as an abstract base, whose subclasses may still do.
+        except PydanticUserError:  # Such as an abstract base, whose subclasses may be data.
             return None
 
-    def _plain(self, value: Any) -> Data:
+    def dump_plain(self, value: Any) -> Data:
+        """Pydantic's form of a value if that loads back unchanged, and otherwise `_NOT_PLAIN`."""
         if type(value) in self._scalars:
             return value
         if self._write_directly is not None:
@@ -106,7 +112,7 @@ class Codec:
         if self._adapter is None:
             return _NOT_PLAIN
         with suppress(Exception):  # Serializers raise anything. The tagged form says what failed.
-            # pydantic would read an iterator to its end, if it has one.
+            # pydantic would use up an iterator, or never return from an endless one.
             if holds_an_iterator(value) if self._open else isinstance(value, Iterator):
                 return _NOT_PLAIN
             data = self._adapter.dump_python(
@@ -122,23 +128,28 @@ class Codec:
             raise UnstorableValueError(
                 f"{path[:80]}... contains itself, or is nested more than {MAX_DEPTH} deep."
             )
-        views = [view for known, view in admitted(self.declared) if known is cls]
-        if not views:
+        readings = [read_as for known, read_as in admitted_classes(self.declared) if known is cls]
+        if not readings:
             raise UnstorableValueError(f"{path} {self._why_not_admitted(value)}")
-        fitting = (nth for nth, view in enumerate(views) if misfit(value, view) is None)
-        view = views[nth := next(fitting, 0) if len(views) > 1 else 0]
+        fitting = (nth for nth, read_as in enumerate(readings) if misfit(value, read_as) is None)
+        nth = next(fitting, 0) if len(readings) > 1 else 0
+        read_as = readings[nth]
         # The declared class goes unnamed, so that renaming it changes nothing.
-        is_declared = members(self.declared) == (view,) and class_of(view) is cls
+        is_declared = members(self.declared) == (read_as,) and class_of(read_as) is cls
         tag: dict[str, Data] = {"$": "" if is_declared else name_of(cls)}
         if nth:
             tag["nth"] = nth
-        plain = _NOT_PLAIN if cls in (*COLLECTIONS, dict) else codec_for(view)._plain(value)
-        tag |= (
-            _dump_parts(value, view, path, depth + 1) if plain is _NOT_PLAIN else {"value": plain}
-        )
+        plain = _NOT_PLAIN if cls in (*COLLECTIONS, dict) else codec_for(read_as).dump_plain(value)
+        if plain is _NOT_PLAIN:
+            tag |= _dump_parts(value, read_as, path, depth + 1)
+        else:
+            tag["value"] = plain
         if tag["$"] and cls is not dict and (keys := _field_names(tag)) is not None:
-            others = {name_of(other) for other in lookalikes(self.declared, keys)} - {tag["$"]}
-            tag |= {"not": sorted(others)} if others else {}
+            others = {name_of(other) for other in classes_with_fields(self.declared, keys)} - {
+                tag["$"]
+            }
+            if others:
+                tag["not"] = sorted(others)
         if not self._comes_back(value, tag):
             raise UnstorableValueError(
                 f"{path}, a {cls.__name__}, would not come back from storage as it is. {_hint(cls)}"
@@ -162,13 +173,17 @@ class Codec:
         return f"is {what}, but is declared as {describe(self.declared)}. Change one of the two."
 
     def _class_of(self, tag: dict[str, Data]) -> tuple[type, Any]:
-        named = [pair for pair in admitted(self.declared) if tag["$"] in ("", name_of(pair[0]))]
+        """The class that a tag names, and the type to read its data as."""
+        named = [
+            pair for pair in admitted_classes(self.declared) if tag["$"] in ("", name_of(pair[0]))
+        ]
         if named:
-            views = [pair for pair in named if pair[0] is named[0][0]]
-            return views[min(tag.get("nth", 0), len(views) - 1)]
-        # A renamed class is the one new name among those that have the stored fields.
+            readings = [pair for pair in named if pair[0] is named[0][0]]
+            return readings[min(tag.get("nth", 0), len(readings) - 1)]
+        # The name is unknown, so the class may have been renamed. Accept that if exactly one class
+        # has the stored fields and did not exist beside it when the value was stored.
         keys = _field_names(tag)
-        found = lookalikes(self.declared, keys) if keys is not None else {}
+        found = classes_with_fields(self.declared, keys) if keys is not None else {}
         renamed = [pair for pair in found.items() if name_of(pair[0]) not in tag.get("not", ())]
         if len(renamed) != 1:
             raise ValueError(
@@ -195,24 +210,24 @@ def _field_names(tag: dict[str, Data]) -> list[str] | None:
     return list(fields) if isinstance(fields, dict) else None
 
 
-def _key_type(view: Any) -> Any:
-    return (arguments_as(view, Mapping) or (Any,))[0]
+def _key_type(read_as: Any) -> Any:
+    return (arguments_as(read_as, Mapping) or (Any,))[0]
 
 
-def _dump_parts(value: Any, view: Any, path: str, depth: int) -> dict[str, Data]:
+def _dump_parts(value: Any, read_as: Any, path: str, depth: int) -> dict[str, Data]:
     def dump(key: Any, part: Any, step: str) -> Data:
-        return codec_for(part_type(view, key)).dump(part, path + step, depth)
+        return codec_for(part_type(read_as, key)).dump(part, path + step, depth)
 
     if type(value) is bytes:
         return {"base64": b64encode(value).decode()}
     if type(value) in COLLECTIONS:
         return {"parts": [dump(index, item, f"[{index}]") for index, item in enumerate(value)]}
     if type(value) is dict:
-        if fields_of(view) is not None and (reason := misfit(value, view)):
-            raise UnstorableValueError(f"{path} is no {describe(view)}: {reason}.")
+        if fields_of(read_as) is not None and (reason := misfit(value, read_as)):
+            raise UnstorableValueError(f"{path} is no {describe(read_as)}: {reason}.")
         if all(type(key) is str for key in value):
             return {"parts": {key: dump(key, item, f"[{key!r}]") for key, item in value.items()}}
-        keys = codec_for(_key_type(view))
+        keys = codec_for(_key_type(read_as))
         return {
             "pairs": [
                 [keys.dump(key, f"a key of {path}", depth), dump(key, item, f"[{key!r}]")]
@@ -226,22 +241,22 @@ def _dump_parts(value: Any, view: Any, path: str, depth: int) -> dict[str, Data]
     return {"parts": {name: dump(name, item, f".{name}") for name, item in fields.items()}}
 
 
-def _load_tagged(cls: type, view: Any, tag: dict[str, Data]) -> Any:
+def _load_tagged(cls: type, read_as: Any, tag: dict[str, Data]) -> Any:
     def load(key: Any, part: Data) -> Any:
-        return codec_for(part_type(view, key)).load(part)
+        return codec_for(part_type(read_as, key)).load(part)
 
     if "value" in tag:
-        return codec_for(view).load(tag["value"])
+        return codec_for(read_as).load(tag["value"])
     if "base64" in tag:
         if cls is not bytes:
-            raise ValueError(f"the stored value is no {describe(view)}")
+            raise ValueError(f"the stored value is no {describe(read_as)}")
         return b64decode(tag["base64"])
     if "pairs" in tag:
-        keys = codec_for(_key_type(view))
+        keys = codec_for(_key_type(read_as))
         return {keys.load(key): load(key, part) for key, part in tag["pairs"]}
     if cls in COLLECTIONS and isinstance(tag["parts"], list):
         return cls(load(index, part) for index, part in enumerate(tag["parts"]))
-    if isinstance(tag["parts"], list) or (cls is not dict and fields_of(view) is None):
-        raise ValueError(f"the stored value is no {describe(view)}")
+    if isinstance(tag["parts"], list) or (cls is not dict and fields_of(read_as) is None):
+        raise ValueError(f"the stored value is no {describe(read_as)}")
     values = {key: load(key, part) for key, part in tag["parts"].items()}
     return values if cls is dict else assemble(cls, values)

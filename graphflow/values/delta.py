@@ -54,8 +54,10 @@ def patch(old: Data, delta: Delta) -> Data:
 
 
 def _identical(old: Data, new: Data) -> bool:
-    if old is new or old != new:
-        return old is new
+    if old is new:
+        return True
+    if old != new:
+        return False
     if type(old) is str or (type(old) is list and all(map(is_, old, new))):
         return True
     # To `==`, 1, 1.0 and True are alike, and so are dicts in any order. Their bytes differ.
@@ -63,7 +65,8 @@ def _identical(old: Data, new: Data) -> bool:
 
 
 def _bytes(data: Data) -> bytes:
-    return marshal.dumps(data, 2)  # Far quicker than JSON. Later versions depend on identity.
+    # marshal is far quicker than JSON. From version 3 on, its bytes depend on object identity.
+    return marshal.dumps(data, 2)
 
 
 def _diff_lists(old: list[Data], new: list[Data]) -> Delta:

@@ -1,30 +1,37 @@
-"""Any value as JSON data, to be shown. It need not come back, but must be left as it is."""
+"""Any value as JSON data, for clients, logs and traces. Unlike the codec's, it need not load."""
 
-from contextlib import suppress
-from typing import Any
+import dataclasses
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from functools import lru_cache, partial
+from typing import Annotated, Any, get_args, get_origin
 
-from pydantic_core import to_jsonable_python
+from pydantic import BaseModel, ConfigDict, RootModel, TypeAdapter
+from pydantic.fields import FieldInfo
+from pydantic_core import SchemaSerializer, to_jsonable_python
 
+from graphflow.typecheck import Field, fields_of
 from graphflow.values.delta import Data
-from graphflow.values.parts import COLLECTIONS, holds_an_iterator, named_parts
+from graphflow.values.parts import SCALARS
+
+DISPLAYED = {"graphflow.displayed": True}
+"""The `metadata` of a dataclass field that has `repr=False` because it is long, not secret."""
 
 _MAX_DEPTH = 64
+_MAX_INT_BITS = 14_000  # By default, Python refuses to print an int of more than 4,300 digits.
+_OWN_PACKAGES = ("graphflow", "adk")
 
 
-def to_display_json(value: Any, within: tuple[int, ...] = ()) -> Data:
-    """The JSON form of a value. What has none appears as its class's name."""
-    if type(value) is str:
-        return value
-    if id(value) not in within and len(within) < _MAX_DEPTH:
-        with suppress(Exception):  # Users' serializers raise anything.
-            within = (*within, id(value))
-            if isinstance(value, COLLECTIONS):
-                return [to_display_json(item, within) for item in value]
-            if (named := named_parts(value)) and not hasattr(value, "__pydantic_serializer__"):
-                return {_key(key): to_display_json(part, within) for key, part in named.items()}
-            if not holds_an_iterator(value):  # pydantic would use it up.
-                return to_jsonable_python(value, bytes_mode="base64", inf_nan_mode="null")
-    return f"<{type(value).__name__}>"
+def to_display_json(value: Any) -> Any:
+    """Return a value as JSON data that is fit to show. Events and callbacks use this form.
+
+    What a type hides stays hidden, at any depth: fields with `repr=False` or `exclude=True` are
+    left out, and secrets and fields with a serializer appear as pydantic writes them. NaN and
+    infinity become None, and bytes become base64. Anything else that is not data appears as its
+    class's name, such as "<Client>". So do an iterator, which is left unread, a value inside
+    itself, and whatever is nested more than 64 deep.
+    """
+    return _display(value, ())
 
 
 def untagged(data: Data) -> Data:
@@ -41,5 +48,185 @@ def untagged(data: Data) -> Data:
     return data
 
 
-def _key(key: Any) -> str:
-    return key if type(key) is str else next(iter(to_jsonable_python({key: None})))
+def _display(value: Any, parents: tuple[int, ...]) -> Data:
+    """`parents` holds the ids of the containers around the value."""
+    cls = type(value)
+    if cls is str or cls is bool or value is None:
+        return value
+    if cls is float:
+        return value if math.isfinite(value) else None
+    if cls is int:
+        return value if value.bit_length() < _MAX_INT_BITS else _class_name(value)
+    if _must_not_enter(value, parents):
+        return _class_name(value)
+    try:
+        return _display_object(value, (*parents, id(value)))
+    except Exception:  # A user's class may raise anything, which must not cost the other parts.
+        return _class_name(value)
+
+
+def _display_object(value: Any, parents: tuple[int, ...]) -> Data:
+    if _is_record(value):
+        if serializer := _serializer_of(value.__class__):
+            return _display_by_pydantic(value, serializer, parents)
+        hidden = _hidden_fields(value.__class__)
+        fields = _field_values(value).items()
+        return {name: _display(part, parents) for name, part in fields if name not in hidden}
+    if isinstance(value, Mapping):
+        return {_key(key, parents): _display(part, parents) for key, part in value.items()}
+    if _is_collection(value):
+        return [_display(item, parents) for item in value]
+    data = to_jsonable_python(value, bytes_mode="base64", inf_nan_mode="null", fallback=_class_name)
+    return _display(data, parents)
+
+
+def _display_by_pydantic(
+    record: Any, serializer: SchemaSerializer, parents: tuple[int, ...]
+) -> Data:
+    """Let pydantic write a record, so that its aliases, computed fields and masks apply."""
+    data = serializer.to_python(
+        record,
+        mode="json",
+        by_alias=True,
+        exclude=_exclusions(record, type(record), parents) or None,
+        warnings=False,
+        fallback=partial(_display, parents=parents),
+    )
+    return _display(data, parents[:-1])  # pydantic lets NaN and huge ints through.
+
+
+def _exclusions(value: Any, declared: Any, parents: tuple[int, ...]) -> dict[Any, Any]:
+    """The parts of a value that pydantic must skip, in the nested form of its `exclude=`.
+
+    Left to itself, it would show `repr=False` fields, use up iterators, and fail on a cycle.
+    `declared` is the annotation of the nearest field that holds the value.
+    """
+    if isinstance(value, RootModel):
+        return _exclusions(value.root, type(value).model_fields["root"].annotation, parents)
+    excluded: dict[Any, Any] = {}
+    parts: Iterable[tuple[Any, Any, Any]] = ()
+    if _is_record(value):
+        cls = value.__class__
+        has_schema = hasattr(cls, "__pydantic_serializer__") or _mentions(declared, cls)
+        excluded = dict.fromkeys(_hidden_fields(cls), True)
+        if not has_schema:  # Under `Any`, pydantic ignores the serializers of a plain dataclass.
+            excluded |= dict.fromkeys(_masked_fields(value, parents), True)
+        parts = _record_parts(value, (fields_of(cls) or {}) if has_schema else {})
+    elif isinstance(value, Mapping):
+        parts = ((key, part, declared) for key, part in value.items())
+    elif _is_collection(value):
+        parts = ((index, item, declared) for index, item in enumerate(value))
+    for key, part, annotation in parts:
+        if type(part) in SCALARS or key in excluded:
+            continue
+        if _must_not_enter(part, parents):
+            excluded[key] = True
+        elif inner := _exclusions(part, annotation, (*parents, id(part))):
+            # `exclude=` cannot reach into a set, so a set that hides something is left out whole.
+            excluded[key] = True if isinstance(part, Set) else inner
+    return excluded
+
+
+def _record_parts(record: Any, fields: Mapping[str, Field]) -> Iterator[tuple[str, Any, Any]]:
+    """The name, value and annotation of each field, computed fields included."""
+    for name, part in _field_values(record).items():
+        yield name, part, fields[name].type if name in fields else Any
+    for name, info in getattr(type(record), "model_computed_fields", {}).items():
+        yield name, getattr(record, name), info.return_type
+
+
+def _mentions(annotation: Any, cls: type) -> bool:
+    if dataclasses.is_dataclass(origin := get_origin(annotation) or annotation):
+        return origin in cls.__mro__
+    return any(_mentions(argument, cls) for argument in get_args(annotation))
+
+
+def _masked_fields(record: Any, parents: tuple[int, ...]) -> list[str]:
+    """The fields that a dataclass's own serializers change."""
+    if _serializer_of(record.__class__) is None:
+        return []
+    shown = _display_object(record, parents)
+    fields = _field_values(record).items()
+    return [name for name, part in fields if shown.get(name) != _display(part, parents)]
+
+
+def _must_not_enter(value: Any, parents: tuple[int, ...]) -> bool:
+    return isinstance(value, Iterator) or id(value) in parents or len(parents) >= _MAX_DEPTH
+
+
+def _is_record(value: Any) -> bool:
+    return isinstance(value, BaseModel) or dataclasses.is_dataclass(type(value))
+
+
+def _is_collection(value: Any) -> bool:
+    is_atom = isinstance(value, str | bytes | bytearray | memoryview | range)
+    return isinstance(value, Sequence | Set) and not is_atom
+
+
+def _field_values(record: Any) -> dict[str, Any]:
+    if isinstance(record, BaseModel):
+        return vars(record) | (record.model_extra or {})
+    return {field.name: getattr(record, field.name, None) for field in dataclasses.fields(record)}
+
+
+@lru_cache(maxsize=1024)
+def _hidden_fields(cls: Any) -> frozenset[str]:
+    """The fields of a model or a dataclass that have `repr=False` or `exclude=True`."""
+    if issubclass(cls, BaseModel):
+        hidden = {name for name, info in cls.model_fields.items() if _hides(info)}
+        computed = cls.model_computed_fields.items()
+        return frozenset(hidden | {name for name, info in computed if not info.repr})
+    hidden = set()
+    declared = fields_of(cls) or {}
+    for field in dataclasses.fields(cls):
+        annotation = declared[field.name].type if field.name in declared else Any
+        extras = get_args(annotation)[1:] if get_origin(annotation) is Annotated else ()
+        out_of_repr = not field.repr and field.metadata != DISPLAYED
+        if out_of_repr or any(map(_hides, (field.default, *extras))):
+            hidden.add(field.name)
+    return frozenset(hidden)
+
+
+def _hides(info: Any) -> bool:
+    return isinstance(info, FieldInfo) and (bool(info.exclude) or not info.repr)
+
+
+@lru_cache(maxsize=1024)
+def _serializer_of(cls: Any) -> SchemaSerializer | None:
+    """Pydantic's serializer for a record, or None for a dataclass that has no use for one."""
+    if hasattr(cls, "__pydantic_serializer__"):
+        return TypeAdapter(cls).serializer
+    if cls.__module__.partition(".")[0] in _OWN_PACKAGES:
+        return None  # Their serializers only shorten the stored form. Clients get every field.
+    try:
+        # TypeAdapter takes no config for a dataclass itself, but does for a union that holds one.
+        adapter = TypeAdapter[Any](cls | None, config=ConfigDict(arbitrary_types_allowed=True))
+        return adapter.serializer if _has_own_serializer(adapter.core_schema, cls) else None
+    except Exception:  # pydantic cannot read the annotations, so none of its features is in use.
+        return None
+
+
+def _has_own_serializer(schema: Any, cls: type) -> bool:
+    """Whether a core schema gives `cls`, or one of its fields, a serializer."""
+    if isinstance(schema, list):
+        return any(_has_own_serializer(part, cls) for part in schema)
+    if not isinstance(schema, dict):
+        return False
+    if schema.get("type") in ("dataclass", "model") and schema["cls"] is not cls:
+        return False  # A nested record is asked when it is reached.
+    return "serialization" in schema or _has_own_serializer(list(schema.values()), cls)
+
+
+def _key(key: Any, parents: tuple[int, ...]) -> str:
+    data = _display(key, parents)
+    if isinstance(data, str):
+        return data
+    # pydantic's spelling of a number or a tuple as a key, applied to what may be shown of it.
+    return ",".join(
+        next(iter(to_jsonable_python({part: None}))) if type(part) in SCALARS else str(part)
+        for part in (data if isinstance(data, list) else [data])
+    )
+
+
+def _class_name(value: Any) -> str:
+    return f"<{type(value).__name__}>"

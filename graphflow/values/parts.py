@@ -1,4 +1,4 @@
-"""Taking values apart one level, and putting them together again."""
+"""Comparing values, taking them apart one level, and putting them together again."""
 
 import dataclasses
 from collections import deque
@@ -28,8 +28,8 @@ def same(a: Any, b: Any) -> bool:
     if isinstance(a, dict):
         return len(a) == len(b) and all(map(same, a.items(), b.items()))
     if isinstance(a, set | frozenset):
-        twins = {item: item for item in b}
-        return a == b and all(same(item, twins[item]) for item in a)
+        items_of_b = {item: item for item in b}
+        return a == b and all(same(item, items_of_b[item]) for item in a)
     if isinstance(a, BaseModel) and a.__pydantic_private__ != b.__pydantic_private__:
         return False
     if isinstance(a, BaseModel) or dataclasses.is_dataclass(cls):
@@ -45,8 +45,8 @@ def same(a: Any, b: Any) -> bool:
 @lru_cache(maxsize=1024)
 def _contents(cls: type) -> Callable[[Any], Any]:
     """Reads all that a model or a dataclass holds, in one call."""
-    hidden = ("__pydantic_extra__",) if issubclass(cls, BaseModel) else ()
-    return attrgetter("__class__", *(fields_of(cls) or ()), *hidden)
+    extras = ("__pydantic_extra__",) if issubclass(cls, BaseModel) else ()
+    return attrgetter("__class__", *(fields_of(cls) or ()), *extras)
 
 
 def attributes(record: Any) -> dict[str, Any]:
@@ -83,7 +83,7 @@ def part_type(whole: Any, key: Any) -> Any:
 
 
 def assemble(cls: type, values: dict[str, Any]) -> Any:
-    """Make a record from finished values. Validators already had their say, so none runs."""
+    """Make a record from stored fields. They were validated before, so no validator runs."""
     fields = fields_of(cls) or {}
     if missing := [name for name, field in fields.items() if field.required and name not in values]:
         raise ValueError(f"{cls.__name__} needs {missing[0]!r}, which the stored value lacks")

@@ -1,4 +1,4 @@
-"""Checking JSON against a JSON Schema, where no Python type is at hand."""
+"""Checking JSON against a JSON Schema, and wording validation errors."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -29,7 +29,7 @@ def explain(error: Exception) -> str:
     """Put a validation error on one line, without the input, which may be long or secret."""
     if not isinstance(error, ValidationError):
         return str(error)
-    return "; ".join(_located(each["loc"], each["msg"]) for each in error.errors()[:5])
+    return "; ".join(_located(detail["loc"], detail["msg"]) for detail in error.errors()[:5])
 
 
 def _located(path: Any, message: str) -> str:

@@ -113,7 +113,7 @@ def test_showing_a_value_neither_uses_it_up_nor_gives_its_secrets_away():
     rows = iter([1, 2])
     value = [rows, Login(SecretStr("a"), "b"), Page(day=date(2030, 1, 2), hidden="c")]
     value.append(value)
-    shown = '["<list_iterator>", {"key": "**********"}, {"day": "2030-01-02"}, "..."]'
+    shown = '["<list_iterator>", {"key": "**********"}, {"day": "2030-01-02"}, "<list>"]'
     assert printed(value).endswith(f"-> {shown}\n")
     assert list(rows) == [1, 2]
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from graphflow.messages.concat import concat_messages
+from graphflow.messages.chunks import concat_messages
 from graphflow.messages.message import Message
 from graphflow.models.chat_model import ModelOptions, ModelRequest
 from tests.providers.support import MODELS, Described, streamed, whole

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from graphflow import concat_messages
 from graphflow.errors import InvalidValueError
-from graphflow.messages.concat import concat_messages
 from graphflow.messages.message import Attachment, Message, ToolCall
 from graphflow.messages.message import ToolCallFragment as Fragment
 from graphflow.messages.usage import Usage

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from graphflow.messages.concat import concat_messages
+from graphflow.messages.chunks import concat_messages
 from graphflow.messages.message import Message
 from graphflow.models.chat_model import ModelRequest
 from graphflow.providers import AnthropicModel, OpenAIChatModel, OpenAIResponsesModel

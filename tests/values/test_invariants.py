@@ -1,11 +1,10 @@
 import json
 from datetime import date
-from typing import Annotated, Any
+from typing import Any
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from graphflow import Message, ToolCall, Usage
 from graphflow.values.codec import codec_for
 from graphflow.values.delta import diff, patch
 from graphflow.values.display import untagged
@@ -79,23 +78,3 @@ def test_a_delta_leads_from_one_value_to_the_other_and_harms_neither(old, new):
     delta = json.loads(json.dumps(diff(old, new)))
     assert repr(patch(old, delta) if delta else old) == repr(new)
     assert repr(old) == before
-
-
-DICTS = st.dictionaries(KEYS, JSON, max_size=2)
-MESSAGES = st.builds(
-    Message,
-    st.sampled_from(["user", "tool"]),
-    st.sampled_from(["", "é", "\ud800"]),
-    is_error=st.booleans(),
-    usage=st.none() | st.builds(Usage, st.integers(0, 2**70)),
-    metadata=DICTS,
-    tool_calls=st.lists(st.builds(ToolCall, KEYS, DICTS, id=KEYS), max_size=2).map(tuple),
-)
-
-
-@given(st.tuples(st.just(Message), MESSAGES) | st.tuples(st.just(list[Any]), st.lists(JSON)))
-def test_the_quick_way_stores_what_the_general_way_does(typed):
-    declared, value = typed
-    quick, general = codec_for(declared), codec_for(Annotated[declared, "has no writer"])
-    assert repr(quick.dump(value)) == repr(general.dump(value))
-    assert repr(quick.load(quick.dump(value))) == repr(value)

@@ -28,7 +28,7 @@ from graphflow import (
     Usage,
     register_type,
 )
-from graphflow.values.registry import CLASS_BY_NAME
+from graphflow.values.classes import CLASS_BY_NAME
 
 T = TypeVar("T")
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import PydanticUserError
 from pydantic.json_schema import JsonSchemaMode
-from pydantic_core import to_json
+from pydantic_core import to_json, to_jsonable_python
 
 from adk.agents.outline import outline_of_target
 from adk.runner.runner import Runner
@@ -16,7 +16,6 @@ from graphflow.tools.parameters import read_docstring
 from graphflow.typecheck import substitute
 from graphflow.values.codec import codec_for
 from graphflow.values.delta import Data
-from graphflow.values.display import to_display_json
 
 
 class Served:
@@ -47,7 +46,9 @@ class Served:
         except ValueError:  # The type has changed since.
             return False
         new = self.input_from(data)
-        return bool(new == old) or is_repeat(data, to_display_json(new), to_display_json(old))
+        # Not the display form: two inputs may differ only in a field that it hides.
+        forms = to_jsonable_python([new, old], bytes_mode="base64", inf_nan_mode="null")
+        return bool(new == old) or is_repeat(data, *forms)
 
 
 def _schema(declared: Any, mode: JsonSchemaMode) -> dict[str, Any]:
