@@ -14,11 +14,11 @@ from adk.agents.state import AgentState
 from adk.toolkits.instruction import add_instruction
 from graphflow.base.language import Phrase
 from graphflow.base.validate import check_counts
-from graphflow.components.embedder import Embedder
-from graphflow.components.search.terms import spelled_out
+from graphflow.components.search.keywords import spelled_out
 from graphflow.components.search.text_index import TextIndex
 from graphflow.errors import DefinitionError
 from graphflow.messages.message import Message
+from graphflow.models.embedder import Embedder
 from graphflow.runtime.context import Context
 from graphflow.runtime.policy import Limits
 from graphflow.tools.errors import ToolArgumentsError, ToolError

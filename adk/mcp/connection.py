@@ -10,9 +10,8 @@ from mcp import Client
 from pydantic_core import PydanticSerializationError, to_json
 
 from adk.mcp.errors import MCPConnectionError, MCPNoReplyError
-from adk.mcp.failures import Failures, SessionExpiredError
 from adk.mcp.results import as_message
-from adk.mcp.session import Session
+from adk.mcp.session import Failures, Session, SessionExpiredError
 from adk.mcp.transports import Http, Stdio
 from graphflow.messages.message import Message
 from graphflow.tools import wording

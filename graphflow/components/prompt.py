@@ -1,20 +1,78 @@
-"""Chat prompts: from variables to messages."""
+"""Chat prompts: templates with `{variables}`, and the messages made by filling them in."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Number
+from string import Formatter
 from types import NoneType
 from typing import Any, Literal, NamedTuple
 
 from graphflow.base.hints import did_you_mean
-from graphflow.components.template import Variable, is_path, parse, show
+from graphflow.components.document import Document
 from graphflow.errors import DefinitionError, InvalidValueError
 from graphflow.messages.message import Message, Role, new_id
+from graphflow.messages.text import to_model_text
 from graphflow.runtime.step import Step
 from graphflow.runtime.work import Commit, Component, Work
 from graphflow.typecheck import Fit, arguments_as, class_of, describe, fields_of, fits, members
 
+_BRACES = "For a literal brace, write it twice: {{ or }}."
 _ABSENT = object()
+
+
+class Variable(NamedTuple):
+    """One `{order.total:.2f}`."""
+
+    path: tuple[str, ...]
+    spec: str = ""
+
+    def __str__(self) -> str:
+        return "{" + ".".join(self.path) + "}"
+
+
+def parse(template: str) -> list[str | Variable]:
+    """A template's literal texts and variables, in order."""
+    try:
+        fields = list(Formatter().parse(template))
+    except ValueError as error:
+        raise DefinitionError(
+            f"Cannot read the template {template!r:.80}: {error}. {_BRACES}"
+        ) from None
+    parts: list[str | Variable] = []
+    for literal, name, spec, conversion in fields:
+        parts.append(literal)
+        if name is not None:
+            if not is_path(name) or conversion or "{" in (spec or ""):
+                raise DefinitionError(
+                    f"The template {template!r:.80} has a field {name!r:.40} that is not like "
+                    f"{{name}}, {{order.id}} or {{total:.2f}}. {_BRACES}"
+                )
+            parts.append(Variable(tuple(name.split(".")), spec or ""))
+    return parts
+
+
+def is_path(name: str) -> bool:
+    """Whether `name` is public names, joined by dots."""
+    return all(part.isidentifier() and part[0] != "_" for part in name.split("."))
+
+
+def show(variable: Variable, value: Any) -> str:
+    """A value as a model is to read it."""
+    try:
+        if variable.spec:
+            return format(value, variable.spec)
+        if isinstance(value, Document):
+            return value.text
+        if isinstance(value, Sequence) and value and all(isinstance(v, Document) for v in value):
+            return "\n\n".join(document.text for document in value)
+        is_collection = isinstance(value, Mapping | Sequence) and not isinstance(value, str | bytes)
+        if is_collection or fields_of(type(value)) is not None:
+            return to_model_text(value, fallback=str)
+        return format(value)  # As an f-string would show it: a date gets no quotes.
+    except (TypeError, ValueError) as error:
+        raise InvalidValueError(
+            f"{variable} cannot show a {type(value).__name__}: {str(error).rstrip('.')}."
+        ) from None
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +134,7 @@ class ChatPrompt(Component[Any, list[Message]]):
         return messages
 
     def __work__(self) -> Work[Any, list[Message]]:
-        return _Formatting(self)
+        return _PromptWork(self.format, self._problems)
 
     def _look_up(self, variable: Variable, value: Any) -> Any:
         for depth, name in enumerate(variable.path):
@@ -124,21 +182,23 @@ class ChatPrompt(Component[Any, list[Message]]):
         return _lacks(variable, tp, path[0], fields or ())
 
 
-class _Formatting(Work[Any, list[Message]]):
+class _PromptWork(Work[Any, list[Message]]):
     name = "prompt"
     output_type = list[Message]
     commit: Commit = "later"
     reruns = True
 
-    def __init__(self, prompt: ChatPrompt) -> None:
-        self._prompt = prompt
+    def __init__(
+        self, format: Callable[[Any], list[Message]], problems: Callable[[Any], Iterator[str]]
+    ) -> None:
+        self._format, self._problems = format, problems
 
     async def perform(self, step: Step, value: Any, /) -> list[Message]:
-        return self._prompt.format(value)
+        return self._format(value)
 
     def input_problem(self, source_type: Any) -> str | None:
         # As on any edge, a union of which some member would do is left to the run.
-        problems = [" ".join(self._prompt._problems(each)) for each in members(source_type)]
+        problems = [" ".join(self._problems(each)) for each in members(source_type)]
         return problems[0] if all(problems) else None
 
 

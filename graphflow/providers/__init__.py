@@ -1,8 +1,8 @@
 """Models served over HTTP. A vendor's SDK loads on the first call."""
 
-from graphflow.providers.anthropic.model import AnthropicModel
-from graphflow.providers.chat_completions.model import OpenAIChatModel
+from graphflow.providers.anthropic import AnthropicModel
+from graphflow.providers.chat_completions import OpenAIChatModel
 from graphflow.providers.embeddings import OpenAIEmbedder
-from graphflow.providers.responses.model import OpenAIResponsesModel
+from graphflow.providers.responses import OpenAIResponsesModel
 
 __all__ = ["AnthropicModel", "OpenAIChatModel", "OpenAIEmbedder", "OpenAIResponsesModel"]

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from graphflow.base.validate import Duration, check_counts, check_limits
-from graphflow.components.embedder import Embedder
 from graphflow.errors import InvalidValueError
+from graphflow.models.embedder import Embedder
 from graphflow.providers.remote_model import WRONG_SHAPE, checked_name
-from graphflow.providers.transport.address import OPENAI, Secret
+from graphflow.providers.transport.config import OPENAI, Secret
 from graphflow.providers.transport.endpoint import DEFAULT_TIMEOUT, Endpoint
 
 # OpenAI takes 300,000 tokens in a request, and no token is shorter than a byte.

@@ -18,10 +18,10 @@ from graphflow.models.chat_model import (
 )
 from graphflow.models.errors import ModelError
 from graphflow.providers.reply import Json, ReplyReader, ReportedError
-from graphflow.providers.transport.address import Secret, Vendor
+from graphflow.providers.transport.config import Secret, Vendor
 from graphflow.providers.transport.endpoint import DEFAULT_TIMEOUT, Endpoint, Response
-from graphflow.providers.transport.failures import Complaint
-from graphflow.providers.transport.sse import EventParser
+from graphflow.providers.transport.errors import Complaint
+from graphflow.providers.transport.response import EventParser
 
 WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError)
 

@@ -7,7 +7,7 @@ import anyio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graphflow.providers.transport.sse import EventParser
+from graphflow.providers.transport.response import EventParser
 from tests.fake_endpoint import Say
 from tests.providers.support import connect, streamed, whole
 

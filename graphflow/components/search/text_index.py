@@ -2,15 +2,15 @@
 
 import math
 from array import array
-from collections.abc import Sequence, Set
+from collections import defaultdict
+from collections.abc import Iterable, Sequence, Set
 from importlib.util import find_spec
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from graphflow.components.embedder import Embedder
-from graphflow.components.search.fusion import fuse
 from graphflow.components.search.keywords import KeywordIndex
 from graphflow.errors import DefinitionError, InvalidValueError
+from graphflow.models.embedder import Embedder
 
 if TYPE_CHECKING:
     from graphflow.components.search.vectors import VectorIndex
@@ -106,3 +106,16 @@ class TextIndex:
             raise InvalidValueError("The embedder gave a vector that is empty or not finite.")
         self._expect_dimensions(len(vector))
         return vector
+
+
+def fuse(rankings: Iterable[tuple[Iterable[str], float]], *, damping: int = 60) -> dict[str, float]:
+    """Reciprocal rank fusion of (keys, weight) pairs: the scores, best first.
+
+    The lower `damping` is, the more a top place in one ranking counts against fair places in all.
+    Of equal scores, the one met first wins.
+    """
+    scores: defaultdict[str, float] = defaultdict(float)
+    for keys, weight in rankings:
+        for place, key in enumerate(dict.fromkeys(keys)):
+            scores[key] += weight / (damping + place)
+    return dict(sorted(scores.items(), key=lambda pair: -pair[1]))

@@ -1,11 +1,15 @@
-"""Posting JSON to a model server, and turning whatever goes wrong into a typed error."""
+"""Posting JSON to a model server, over connections that live as long as their event loop."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Self
+from weakref import WeakKeyDictionary
 
 import anyio
+from anyio.lowlevel import current_token
 from pydantic_core import from_json, to_json
 
 from graphflow.base.validate import Duration, positive_seconds
@@ -17,9 +21,8 @@ from graphflow.models.errors import (
     ModelError,
     ModelTimeoutError,
 )
-from graphflow.providers.transport.address import Address, Secret, Vendor
-from graphflow.providers.transport.connections import current_pool
-from graphflow.providers.transport.failures import Complaint, retry_after
+from graphflow.providers.transport.config import Address, Secret, Vendor
+from graphflow.providers.transport.errors import Complaint, retry_after
 
 if TYPE_CHECKING:
     import httpx2
@@ -231,3 +234,62 @@ def _as_dict(value: object) -> dict[Any, Any]:
     if isinstance(value, Mapping):
         return dict(value)
     raise TypeError(f"{type(value).__name__} is no JSON value")
+
+
+class Pool:
+    """One loop's connections for one SDK. All models share it, so none needs closing."""
+
+    def __init__(self, sdk: Any) -> None:
+        from http.cookiejar import CookieJar, DefaultCookiePolicy
+
+        self.http = sdk.DefaultAsyncHttpxClient(
+            # A cookie set for one key must not travel with another.
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=())),
+            # A redirect would carry the prompt and custom headers to a host that nobody chose.
+            follow_redirects=False,
+            verify=_tls_context(os.getenv("SSL_CERT_FILE"), os.getenv("SSL_CERT_DIR")),
+        )
+        self.clients: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
+        """The SDK's client for each endpoint."""
+        self.lifetime: AsyncGenerator[None, None] | None = None
+
+
+@cache
+def _tls_context(*settings: str | None) -> Any:
+    """Loading certificates takes tens of milliseconds, too long to repeat for every loop."""
+    import httpx2
+
+    return httpx2.create_ssl_context()
+
+
+_pools: dict[tuple[object, Any], Pool] = {}
+
+
+async def current_pool(sdk: Any) -> Pool:
+    """The running loop's pool for the SDK."""
+    key = (current_token().native_token, sdk)
+    pool = _pools.get(key)
+    if pool is None:
+        _forget_closed_loops()
+        pool = _pools[key] = Pool(sdk)
+        pool.lifetime = _close_with_loop(key)
+        await anext(pool.lifetime)
+    return pool
+
+
+async def _close_with_loop(key: tuple[object, Any]) -> AsyncGenerator[None, None]:
+    """A loop closes its suspended generators as it ends, and has no other shutdown hook."""
+    try:
+        yield
+    finally:
+        if pool := _pools.pop(key, None):
+            await pool.http.aclose()
+
+
+def _forget_closed_loops() -> None:
+    """Leave to the garbage collector the pools of loops that were closed without a shutdown."""
+    for key in list(_pools):
+        loop: Any = key[0]
+        with suppress(AttributeError):  # Only asyncio's loops can end this way.
+            if loop.is_closed():
+                _pools.pop(key, None)

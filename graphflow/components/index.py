@@ -11,10 +11,10 @@ import anyio.to_thread
 
 from graphflow.base.validate import check_counts
 from graphflow.components.document import Document, as_documents
-from graphflow.components.embedder import Embedder
-from graphflow.components.retrieval.index_file import IndexFile, Row
+from graphflow.components.index_file import IndexFile, Row
 from graphflow.components.search.text_index import TextIndex
 from graphflow.errors import InvalidValueError
+from graphflow.models.embedder import Embedder
 from graphflow.values.codec import codec_for
 
 T = TypeVar("T")

@@ -1,4 +1,4 @@
-"""The model, and the requests that it writes."""
+"""Anthropic's Messages API: writing its requests and reading its replies."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -7,13 +7,23 @@ from importlib.util import find_spec
 from graphflow.base.validate import Duration
 from graphflow.errors import DefinitionError
 from graphflow.messages.message import Attachment, Message, ToolCall
+from graphflow.messages.usage import Usage
 from graphflow.models.chat_model import NO_OPTIONS, ModelOptions, ModelRequest
-from graphflow.providers import attachments
-from graphflow.providers.anthropic.reader import AnthropicReader
-from graphflow.providers.history import CallLabels, describe, in_order
 from graphflow.providers.remote_model import RemoteModel
-from graphflow.providers.reply import Json
-from graphflow.providers.transport.address import ANTHROPIC, Secret
+from graphflow.providers.reply import Json, ReplyReader, count, fragment
+from graphflow.providers.request import (
+    CallLabels,
+    base64_data,
+    describe,
+    file_name,
+    in_order,
+    inline_text,
+    is_image,
+    media_type,
+    refuse_attachments,
+    unsendable,
+)
+from graphflow.providers.transport.config import ANTHROPIC, Secret
 from graphflow.providers.transport.endpoint import DEFAULT_TIMEOUT
 
 _VALID_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
@@ -21,6 +31,11 @@ _DEFAULT_MAX_TOKENS = 8192
 _LAST_VERSION_WITH_SAMPLING = "2023-06-01"
 _NOTHING = {"type": "text", "text": "…"}
 """Stands in where the API demands text and the history has none."""
+_FINISH_REASONS = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "content_filter",
+}
 
 
 class AnthropicModel(RemoteModel):
@@ -69,7 +84,7 @@ class AnthropicModel(RemoteModel):
             headers=headers,
         )
 
-    def _reader(self) -> AnthropicReader:
+    def _reader(self) -> ReplyReader:
         return AnthropicReader()
 
     def _body(self, request: ModelRequest, options: ModelOptions, *, stream: bool) -> Json:
@@ -113,7 +128,7 @@ class AnthropicModel(RemoteModel):
 
     def _blocks(self, message: Message, labels: CallLabels) -> Iterator[Json]:
         if message.role in ("system", "assistant"):
-            attachments.refuse_attachments(message)
+            refuse_attachments(message)
         if message.role == "tool":
             yield {
                 "type": "tool_result",
@@ -151,18 +166,110 @@ def _content(message: Message) -> list[Json]:
 
 
 def _block(file: Attachment) -> Json:
-    if text := attachments.inline_text(file):
+    if text := inline_text(file):
         return {"type": "text", "text": text}
-    kind, data = attachments.media_type(file), attachments.base64_data(file)
+    kind, data = media_type(file), base64_data(file)
     source = (
         {"type": "url", "url": file.url}
         if data is None
         else {"type": "base64", "media_type": kind, "data": data}
     )
-    if attachments.is_image(file):
+    if is_image(file):
         return {"type": "image", "source": source}
     if kind == "application/pdf":
-        return {"type": "document", "source": source, "title": attachments.file_name(file)}
-    raise attachments.unsendable(
+        return {"type": "document", "source": source, "title": file_name(file)}
+    raise unsendable(
         file, "this API takes images, PDFs, and text in a data: URL. Convert it to one of those"
     )
+
+
+class AnthropicReader(ReplyReader):
+    """One reply, which is a numbered list of blocks."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._layout: dict[int, Json] = {}
+        self._counters: Json = {}
+
+    def as_events(self, body: Json) -> Iterator[Json]:
+        yield {"type": "message_start", "message": body}
+        cut_short = _FINISH_REASONS.get(body.get("stop_reason") or "") == "length"
+        for index, block in enumerate(body["content"]):
+            if cut_short and block is body["content"][-1] and block["type"] == "tool_use":
+                block = {**block, "input": None}  # The server has closed half an object for us.
+            yield {"type": "content_block_start", "index": index, "content_block": block}
+        yield {"type": "message_delta", "delta": body}
+
+    def read(self, event: Json) -> Message | None:
+        match event["type"]:
+            case "content_block_delta":
+                return self._continue_block(event["index"], event["delta"])
+            case "content_block_start":
+                return self._open_block(event["index"], event["content_block"])
+            case "message_start":
+                self.identify(event["message"])
+                self._count(event["message"].get("usage"))
+            case "message_delta":
+                self._count(event.get("usage"))
+                if reason := event["delta"].get("stop_reason"):
+                    self.finished = True
+                    self.finish_reason = _FINISH_REASONS.get(reason, "stop")
+            case "message_stop":
+                self.finished = self.over = True
+        return None
+
+    def last_chunk(self, maker: str) -> Message:
+        # Thinking that has no signature was cut short, and would be refused.
+        layout = [e for e in self._layout.values() if e.get("block", {}).get("signature") != ""]
+        if any("block" in entry for entry in layout):
+            self.kept["layout"] = layout
+        return super().last_chunk(maker)
+
+    def _open_block(self, index: int, block: Json) -> Message | None:
+        match block["type"]:
+            case "text":
+                self._layout[index] = {"text": len(block["text"])}
+                return self.chunk(block["text"])
+            case "tool_use":
+                self._layout[index] = {"call": True}
+                # In a stream the input opens as an empty object, which is no part of the text.
+                arguments = block.get("input") or ""
+                call = fragment(index, id=block.get("id"), name=block["name"], arguments=arguments)
+                return self.chunk(fragments=(call,))
+            case "thinking":
+                self._layout[index] = {"block": {"signature": "", **block}}
+                return self.chunk(reasoning=block["thinking"])
+            case "redacted_thinking":
+                self._layout[index] = {"block": block}
+        return None
+
+    def _continue_block(self, index: int, delta: Json) -> Message | None:
+        match delta["type"]:
+            case "text_delta":
+                self._layout.setdefault(index, {"text": 0})["text"] += len(delta["text"])
+                return self.chunk(delta["text"])
+            # The server's own tools stream their input too, and are not ours to run.
+            case "input_json_delta" if "call" in self._layout.get(index, ()):
+                if arguments := delta["partial_json"]:
+                    return self.chunk(fragments=(fragment(index, arguments=arguments),))
+            case "thinking_delta":
+                self._layout[index]["block"]["thinking"] += delta["thinking"]
+                return self.chunk(reasoning=delta["thinking"])
+            case "signature_delta":
+                self._layout[index]["block"]["signature"] = delta["signature"]
+        return None
+
+    def _count(self, usage: Json | None) -> None:
+        if not usage:
+            return
+        counters = self._counters
+        counters.update({name: value for name, value in usage.items() if value})
+        cached = count(counters, "cache_read_input_tokens")
+        # Here `input_tokens` is only the part that no cache had a hand in.
+        fresh = count(counters, "input_tokens") + count(counters, "cache_creation_input_tokens")
+        self.usage = Usage(
+            fresh + cached,
+            count(counters, "output_tokens"),
+            cached,
+            count(counters, "output_tokens_details", "thinking_tokens"),
+        )

@@ -1,1 +1,0 @@
-"""Keeping documents, and finding them again."""

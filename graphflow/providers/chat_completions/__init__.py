@@ -1,1 +1,0 @@
-"""OpenAI's Chat Completions API, which most other servers speak too."""
