@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, TextIO
 
-from callbacks.support.steps import Ending, Observer
-from callbacks.support.values import as_json, printable
-from graphflow.messages.message import Message
+from callbacks.support import BaseCallback, StepEnding, as_json, printable
+from graphflow import Message
 from graphflow.runtime.observers import StepInfo
 
 PREVIEW_LENGTH = 80
@@ -18,15 +17,15 @@ _printing = threading.Lock()
 
 
 @dataclass(slots=True)
-class _Row:
+class _TreeRow:
     text: str
-    parent: "_Row | None"
+    parent: "_TreeRow | None"
     began: float = field(default_factory=perf_counter)
-    children: list["_Row"] = field(default_factory=list)
+    children: list["_TreeRow"] = field(default_factory=list)
     hidden: bool = False
 
 
-class ConsoleHandler(Observer):
+class ConsoleHandler(BaseCallback):
     """Prints each run as a tree, in one piece, when it ends or pauses.
 
     Args:
@@ -37,18 +36,18 @@ class ConsoleHandler(Observer):
     def __init__(self, *, file: TextIO | None = None, capture_content: bool = True) -> None:
         super().__init__()
         self._file, self._content = file, capture_content
-        self._running: dict[int, _Row] = {}
+        self._running: dict[int, _TreeRow] = {}
 
     def on_start(self, info: StepInfo, input: Any) -> Any:
         text = f"{info.kind} {printable(info.name)}"
         if info.kind == "tool" and self._content:
             text += f" {_preview(input)}"
-        row = self._running[id(info)] = _Row(text, self._running.get(id(info.parent)))
+        row = self._running[id(info)] = _TreeRow(text, self._running.get(id(info.parent)))
         if row.parent is not None:
             row.parent.children.append(row)
         return row
 
-    def _finish(self, info: StepInfo, ending: Ending, row: _Row) -> None:
+    def _finish(self, info: StepInfo, ending: StepEnding, row: _TreeRow) -> None:
         del self._running[id(info)]
         row.hidden = info.kind == "hook" and ending.outcome == "completed" and not row.children
         row.text += f" ({_measures(info, ending, perf_counter() - row.began)})"
@@ -56,13 +55,13 @@ class ConsoleHandler(Observer):
         if row.parent is None:
             self._print("".join(f"{line}\n" for line in _lines(row)))
 
-    def _outcome(self, info: StepInfo, ending: Ending) -> str:
+    def _outcome(self, info: StepInfo, ending: StepEnding) -> str:
         match ending.outcome:
             case "completed":
                 shown = self._content and ending.output is not None and info.kind != "hook"
                 return f" -> {_preview(ending.output)}" if shown else ""
             case "interrupted":
-                kinds = ", ".join(dict.fromkeys(each.kind for each in ending.interrupts))
+                kinds = ", ".join(dict.fromkeys(interrupt.kind for interrupt in ending.interrupts))
                 return f" paused: {kinds}" if kinds else " paused"
             case "cancelled":
                 return " cancelled"
@@ -80,7 +79,7 @@ class ConsoleHandler(Observer):
             print(tree, end="", file=file, flush=True)
 
 
-def _lines(row: _Row, first: str = "", rest: str = "") -> Iterator[str]:
+def _lines(row: _TreeRow, first: str = "", rest: str = "") -> Iterator[str]:
     yield first + row.text
     children = [child for child in row.children if not child.hidden]
     for child in children:
@@ -88,7 +87,7 @@ def _lines(row: _Row, first: str = "", rest: str = "") -> Iterator[str]:
         yield from _lines(child, rest + branch, rest + trunk)
 
 
-def _measures(info: StepInfo, ending: Ending, seconds: float) -> str:
+def _measures(info: StepInfo, ending: StepEnding, seconds: float) -> str:
     measures = [f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"]
     if (attempt := info.details.get("attempt", 1)) > 1:
         measures.append(f"attempt {attempt}")

@@ -5,15 +5,13 @@ from dataclasses import asdict
 from time import perf_counter
 from typing import Any
 
-from callbacks.support.steps import Ending, Observer, enclosing_agent, shows_input
-from callbacks.support.values import printable
-from graphflow import to_display_json
-from graphflow.errors import DefinitionError
-from graphflow.models.chat_model import ModelRequest
+from callbacks.support import BaseCallback, StepEnding, enclosing_agent, printable, shows_input
+from graphflow import DefinitionError, to_display_json
+from graphflow.models import ModelRequest
 from graphflow.runtime.observers import StepInfo
 
 
-class LoggingHandler(Observer):
+class LoggingHandler(BaseCallback):
     """Logs each step's start and end. The facts are attributes of the record, for formatters.
 
     Args:
@@ -39,7 +37,7 @@ class LoggingHandler(Observer):
             self._logger.debug("%s started", _label(info), extra=facts)
         return perf_counter()
 
-    def _finish(self, info: StepInfo, ending: Ending, began: float) -> None:
+    def _finish(self, info: StepInfo, ending: StepEnding, began: float) -> None:
         level = _level(info, ending)
         if not self._logger.isEnabledFor(level):
             return
@@ -49,7 +47,9 @@ class LoggingHandler(Observer):
         if usage := ending.usage:
             facts |= asdict(usage)
         if ending.interrupts:
-            facts["interrupts"] = [{"id": each.id, "kind": each.kind} for each in ending.interrupts]
+            facts["interrupts"] = [
+                {"id": interrupt.id, "kind": interrupt.kind} for interrupt in ending.interrupts
+            ]
         if ending.error_type:
             facts["error_type"] = ending.error_type
             summary += f" with {printable(ending.error_type)}"
@@ -65,7 +65,7 @@ class LoggingHandler(Observer):
         )
 
 
-def _level(info: StepInfo, ending: Ending) -> int:
+def _level(info: StepInfo, ending: StepEnding) -> int:
     if ending.outcome == "failed":
         return logging.ERROR if info.parent is None else logging.WARNING
     notable = info.parent is None or info.kind in ("agent", "model", "tool")

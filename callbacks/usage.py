@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from callbacks.support.steps import Ending, Observer, enclosing_agent
-from graphflow.errors import DefinitionError
-from graphflow.messages.usage import Usage
+from callbacks.support import BaseCallback, StepEnding, enclosing_agent
+from graphflow import DefinitionError, Usage
 from graphflow.runtime.observers import StepInfo
 
 
@@ -50,7 +49,7 @@ class UsageTotal:
         )
 
 
-class UsageHandler(Observer):
+class UsageHandler(BaseCallback):
     """Adds up the model calls that it sees. Its totals can be read at any time, from any thread.
 
     Args:
@@ -89,7 +88,7 @@ class UsageHandler(Observer):
             totals[model] = totals.get(model, UsageTotal()) + total
         return totals
 
-    def _finish(self, info: StepInfo, ending: Ending, token: Any) -> None:
+    def _finish(self, info: StepInfo, ending: StepEnding, token: Any) -> None:
         if ending.reply is None:
             return
         usage = ending.usage

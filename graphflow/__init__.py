@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from graphflow.compiler.problems import CompileError, Problem
     from graphflow.compose.builder import END, START, Node
     from graphflow.compose.chain import Chain
-    from graphflow.compose.each import for_each
+    from graphflow.compose.for_each import for_each
     from graphflow.compose.graph import Graph
     from graphflow.compose.runnable import Runnable
     from graphflow.compose.workflow import Workflow, WorkflowNode
@@ -40,7 +40,7 @@ else:
         START="compose.builder",
         Node="compose.builder",
         Chain="compose.chain",
-        for_each="compose.each",
+        for_each="compose.for_each",
         Graph="compose.graph",
         Runnable="compose.runnable",
         Workflow="compose.workflow",

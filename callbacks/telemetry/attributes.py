@@ -1,11 +1,10 @@
-"""Spans' names and attributes. Nothing here is content."""
+"""Spans' names and attributes, apart from messages and other content (see `content.py`)."""
 
 from typing import Any
 
-from callbacks.support.steps import Ending, enclosing_agent
-from graphflow.messages.message import Message
-from graphflow.models.chat_model import ModelRequest
-from graphflow.models.errors import ModelError
+from callbacks.support import StepEnding, enclosing_agent
+from graphflow import Message
+from graphflow.models import ModelError, ModelRequest
 from graphflow.runtime.observers import StepInfo
 
 Attributes = dict[str, Any]
@@ -19,7 +18,7 @@ _OPERATIONS = {
 
 
 def operation(info: StepInfo) -> str | None:
-    """The step's name in the conventions, if it has one."""
+    """The step's operation in OpenTelemetry's GenAI conventions, if it has one."""
     is_workflow = info.kind == "function" and info.parent is None
     return _OPERATIONS.get("graph" if is_workflow else info.kind)
 
@@ -30,7 +29,7 @@ def span_name(info: StepInfo) -> str:
 
 
 def at_start(info: StepInfo, input: Any) -> Attributes:
-    """What is known before the work, which a sampler sees too."""
+    """The attributes that are known when a step starts. A sampler sees these too."""
     agent = enclosing_agent(info)
     facts: Attributes = {
         "gen_ai.operation.name": operation(info),
@@ -56,12 +55,12 @@ def at_start(info: StepInfo, input: Any) -> Attributes:
     return facts
 
 
-def at_end(info: StepInfo, ending: Ending) -> Attributes:
-    """What is known after it."""
+def at_end(info: StepInfo, ending: StepEnding) -> Attributes:
+    """The attributes that are known only when a step has ended."""
     facts: Attributes = {"graphflow.outcome": ending.outcome, "error.type": ending.error_type}
     if ending.interrupts:
-        facts["graphflow.interrupt.ids"] = [each.id for each in ending.interrupts]
-        facts["graphflow.interrupt.kinds"] = [each.kind for each in ending.interrupts]
+        facts["graphflow.interrupt.ids"] = [interrupt.id for interrupt in ending.interrupts]
+        facts["graphflow.interrupt.kinds"] = [interrupt.kind for interrupt in ending.interrupts]
     if info.kind == "model" and isinstance(ending.error, ModelError):
         facts["http.response.status_code"] = ending.error.status
     if ending.reply is not None:
@@ -69,7 +68,7 @@ def at_end(info: StepInfo, ending: Ending) -> Attributes:
     return facts
 
 
-def sendable(facts: Attributes) -> Attributes:
+def exportable(facts: Attributes) -> Attributes:
     """The attributes that have a value, in a form that an exporter can encode."""
     return {name: _encodable(value) for name, value in facts.items() if value is not None}
 
@@ -82,7 +81,7 @@ def _utf8(text: str) -> str:
 def _encodable(value: Any) -> Any:
     if isinstance(value, str):
         return _utf8(value)
-    return [_encodable(each) for each in value] if isinstance(value, list) else value
+    return [_encodable(item) for item in value] if isinstance(value, list) else value
 
 
 def _request(info: StepInfo, input: Any) -> Attributes:

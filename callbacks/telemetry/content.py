@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from callbacks.support.steps import shows_input
-from callbacks.support.values import as_json
+from callbacks.support import as_json, shows_input
 from callbacks.telemetry.attributes import Attributes
-from graphflow.messages.message import Attachment, Message
-from graphflow.models.chat_model import ModelRequest
+from graphflow import Attachment, Message
+from graphflow.models import ModelRequest
 from graphflow.runtime.observers import StepInfo
 
 Json = dict[str, Any]
@@ -31,12 +30,14 @@ def of_input(info: StepInfo, input: Any) -> Attributes:
         return of_input(info, input.messages) | {"gen_ai.tool.definitions": definitions}
     if info.kind in ("model", "agent") and input is not None:
         messages = input if isinstance(input, Sequence) and not isinstance(input, str) else [input]
-        return {"gen_ai.input.messages": as_json([_message(each, "user") for each in messages])}
+        return {
+            "gen_ai.input.messages": as_json([_message(message, "user") for message in messages])
+        }
     return {"graphflow.input": as_json(input)} if shows_input(info) else {}
 
 
 def of_output(info: StepInfo, output: Any) -> Attributes:
-    """What it returned."""
+    """What a step returned."""
     if info.kind == "tool":
         result = output.text if isinstance(output, Message) else output
         return {"gen_ai.tool.call.result": result if isinstance(result, str) else as_json(result)}
@@ -71,6 +72,6 @@ def _attachment(attachment: Attachment) -> Json:
     kind = attachment.media_type.partition("/")[0].lower()
     modality = kind if kind in ("image", "audio", "video") else "document"
     part = {"modality": modality, "mime_type": attachment.media_type}
-    if attachment.url[:5].lower() == "data:":  # Megabytes that every later call would repeat.
+    if attachment.url[:5].lower() == "data:":  # Left out: every later call would repeat its bytes.
         return {"type": "blob", **part, "content": ""}
     return {"type": "uri", **part, "uri": attachment.url}

@@ -1,9 +1,9 @@
-"""The handler that users register. OpenTelemetry is imported when the first one is made."""
+"""The OpenTelemetry callback. The library is imported only when the first one is made."""
 
 import os
 from typing import TYPE_CHECKING, Any
 
-from callbacks.support.steps import Ending, Observer
+from callbacks.support import BaseCallback, StepEnding
 from graphflow.runtime.observers import StepInfo
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
 
-class OpenTelemetryHandler(Observer):
+class OpenTelemetryHandler(BaseCallback):
     """Makes a span of each step, and measures models, tools, agents and workflows.
 
     Args:
@@ -49,5 +49,5 @@ class OpenTelemetryHandler(Observer):
         if info.kind == "model":
             self._spans.chunk(token)
 
-    def _finish(self, info: StepInfo, ending: Ending, token: "StepSpan") -> None:
+    def _finish(self, info: StepInfo, ending: StepEnding, token: "StepSpan") -> None:
         self._spans.end(token, ending)

@@ -31,7 +31,7 @@ _TOKENS = [4**power for power in range(14)]
 
 
 class Metrics:
-    """One handler's instruments."""
+    """The instruments of one OpenTelemetryHandler."""
 
     def __init__(self, provider: MeterProvider | None) -> None:
         meter = get_meter("graphflow", meter_provider=provider)
@@ -81,7 +81,7 @@ class Metrics:
         self._first_chunk.record(seconds, _labels(facts))
 
     def further_chunk(self, facts: Attributes, seconds: float) -> None:
-        """Record the wait for a later one."""
+        """Record the time between two chunks of a reply."""
         self._further_chunk.record(seconds, _labels(facts))
 
     def end(self, facts: Attributes, seconds: float, calls: Mapping[str, int] | None) -> None:

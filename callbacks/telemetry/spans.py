@@ -10,9 +10,9 @@ from typing import Any
 from opentelemetry import context, trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from callbacks.support.steps import Ending, enclosing_agent
+from callbacks.support import StepEnding, enclosing_agent
 from callbacks.telemetry import attributes, content
-from callbacks.telemetry.attributes import Attributes, sendable
+from callbacks.telemetry.attributes import Attributes, exportable
 from callbacks.telemetry.metrics import Metrics
 from graphflow.runtime.observers import StepInfo
 
@@ -40,7 +40,7 @@ class StepSpan:
 
 
 class Spans:
-    """One handler's spans."""
+    """The spans of one OpenTelemetryHandler."""
 
     def __init__(
         self, provider: trace.TracerProvider | None, metrics: Metrics, capture_content: bool
@@ -51,7 +51,7 @@ class Spans:
 
     def start(self, info: StepInfo, input: Any) -> StepSpan:
         """Open a step's span."""
-        outer, facts = self._outer_context(info), sendable(attributes.at_start(info, input))
+        outer, facts = self._outer_context(info), exportable(attributes.at_start(info, input))
         span = self._tracer.start_span(
             attributes.span_name(info),
             outer,
@@ -79,11 +79,11 @@ class Spans:
             self._metrics.further_chunk(step.facts, now - step.last_chunk)
         step.last_chunk = now
 
-    def end(self, step: StepSpan, ending: Ending) -> None:
+    def end(self, step: StepSpan, ending: StepEnding) -> None:
         """Close a step's span. Only a failure is an error: a pause or a cancellation is not."""
         info, span, seconds = step.info, step.span, perf_counter() - step.began
         try:
-            facts = sendable(attributes.at_end(info, ending))
+            facts = exportable(attributes.at_end(info, ending))
             span.set_attributes(facts)
             if ending.outcome == "completed":
                 self._add_content(step, content.of_output, ending.output)
@@ -98,9 +98,11 @@ class Spans:
             context.detach(step.attachment)
 
     def _outer_context(self, info: StepInfo) -> context.Context:
-        """The current context, with any span of the user's, if it descends from the parent step.
+        """The context in which a step's span starts.
 
-        It does not when a sibling starts the step's task, as a stream's producer may.
+        That is the current one, so that a span of the user's can be the parent. But a stream's
+        producer may start a sibling's task, which inherits the wrong context. Then the parent
+        step's context is used.
         """
         parent = self._running.get(id(info.parent))
         if parent is None or context.get_value(_CURRENT_STEP) is parent:
@@ -111,13 +113,13 @@ class Spans:
         self, step: StepSpan, describe: Callable[[StepInfo, Any], Attributes], value: Any
     ) -> None:
         if self._content and step.span.is_recording():
-            with suppress(Exception):  # An input that the step will refuse must not cost its span.
-                step.span.set_attributes(sendable(describe(step.info, value)))
+            with suppress(Exception):  # A malformed input must not lose the step its span.
+                step.span.set_attributes(exportable(describe(step.info, value)))
 
-    def _add_error(self, span: trace.Span, ending: Ending) -> None:
+    def _add_error(self, span: trace.Span, ending: StepEnding) -> None:
         span.set_status(trace.StatusCode.ERROR)
         if self._content:
-            event = sendable(
+            event = exportable(
                 {
                     "exception.type": ending.error_type,
                     "exception.message": ending.error_message,
@@ -129,7 +131,7 @@ class Spans:
 
 
 def _earlier_trace(info: StepInfo) -> list[trace.Link]:
-    """A run may sleep for weeks, so its next part is a trace of its own that links back."""
+    """A link to the run's previous trace. Each segment has its own, as a pause may last weeks."""
     if info.parent is not None:
         return []
     earlier = trace.get_current_span(_W3C.extract(info.trace_context)).get_span_context()

@@ -13,7 +13,7 @@ INFERRED: Any = object()
 
 
 @dataclass(slots=True)
-class Input:
+class InputSpec:
     """Data for a Workflow node, or for its field at the dotted path `target`."""
 
     site: Site
@@ -33,12 +33,12 @@ class NodeSpec:
     options: Mapping[str, Any] = field(default_factory=dict)
     declared: Any = INFERRED
     """The type of a pass-through node, such as END."""
-    inputs: Sequence[Input] | None = None
-    """If these are given, the edges that lead here carry no data."""
+    inputs: Sequence[InputSpec] | None = None
+    """A Workflow node's mapped inputs. If set, the edges that lead here only order the nodes."""
 
 
 @dataclass(slots=True)
-class Link:
+class LinkSpec:
     """An edge, which has one target, or a branch. `targets` has the name for each answer."""
 
     site: Site
@@ -54,14 +54,14 @@ class Blueprint:
 
     name: str
     nodes: Sequence[NodeSpec]
-    links: Sequence[Link]
+    links: Sequence[LinkSpec]
     state: Callable[[], Any] | None
     outer_state: Any
     is_workflow: bool
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Settings:
+class CompileOptions:
     """The arguments of `compile()`."""
 
     site: Site

@@ -1,4 +1,13 @@
-"""From a blueprint to runnable work, or to all that is wrong with it."""
+"""From a blueprint to runnable work, or to a list of everything that is wrong with it.
+
+1. `structure` resolves names, and analyses loops and merges.
+2. `parts` turns each node's action and options into work, and `state` checks the state.
+3. `demand` works out which outputs are needed whole, and which as streams.
+4. `lowering` types each node from its sources, and makes its stages.
+
+A problem does not stop the compile. The faulty part gets the type `Never`, which fits anywhere, so
+one mistake is reported once and the other mistakes are still found.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -6,41 +15,39 @@ from functools import partial
 from typing import Any
 
 from graphflow.base.validate import check_counts
-from graphflow.compiler.blueprint import Blueprint, Settings
+from graphflow.compiler.blueprint import Blueprint, CompileOptions
 from graphflow.compiler.demand import Demands
 from graphflow.compiler.dicts import has_typed_dict
-from graphflow.compiler.flow import Flow, check
-from graphflow.compiler.nodes import Lowering, Surroundings
-from graphflow.compiler.parts import Parts, prepare
-from graphflow.compiler.problems import Report
-from graphflow.compiler.routes import Router
+from graphflow.compiler.flow import TypeFlow, check_stage
+from graphflow.compiler.lowering import LoweringContext, NodeLowering
+from graphflow.compiler.parts import NodeParts, prepare
+from graphflow.compiler.problems import ProblemReport
 from graphflow.compiler.state import check_state, state_type_of
-from graphflow.compiler.structure import Structure
+from graphflow.compiler.structure import PreparedBranch, Structure
 from graphflow.errors import DefinitionError
 from graphflow.journal.address import escape
 from graphflow.scheduler.graph_work import MAX_NESTING, GraphWork
 from graphflow.scheduler.plan import Branch, Edge, Node, Plan
 from graphflow.scheduler.stages import CHUNKS, Call
 from graphflow.scheduler.works import Route
-from graphflow.shape import Shape
-from graphflow.shape.wiring import END, START
+from graphflow.shape import END, START, Shape
 
 _MAX_PASSES = 8
 
 
-def compile_blueprint(blueprint: Blueprint, settings: Settings) -> GraphWork:
+def compile_blueprint(blueprint: Blueprint, settings: CompileOptions) -> GraphWork:
     """Check a blueprint, and lower it to a plan. Raises CompileError."""
     if not isinstance(blueprint.name, str) or not blueprint.name:
         raise DefinitionError(f"name= takes some text, not {blueprint.name!r}.")
     check_counts(max_steps=settings.max_steps)
-    report = Report(strict=settings.strict)
+    report = ProblemReport(strict=settings.strict)
     structure = Structure(blueprint, settings, report)
     parts = [prepare(vertex.spec, report) for vertex in structure.vertices]
     state_type = state_type_of(blueprint, report)
     for vertex in structure.vertices:
         check_state(vertex, parts[vertex.index], state_type, report)
     demands = Demands(structure, parts)
-    lowered = _lower(Surroundings(structure, parts, demands, {}, report))
+    lowered = _lower(LoweringContext(structure, parts, demands, {}, report))
     _connect(structure, lowered, report)
     nesting = _nesting(structure, parts, report)
     report.raise_if_any(blueprint.name)
@@ -59,10 +66,10 @@ def compile_blueprint(blueprint: Blueprint, settings: Settings) -> GraphWork:
         and any(edge.checked for edge in lowered[END].edges.values()),
     )
     subject = f"{blueprint.name!r} cannot take this input"
-    work = GraphWork(blueprint.name, plan, check(nodes[START].input_type, subject))
+    work = GraphWork(blueprint.name, plan, check_stage(nodes[START].input_type, subject))
     work.nesting = nesting
     work.streams = any("output" in demand for demand in streamed)
-    # If anything in it needs the whole input, the graph around it knows best how to join that.
+    # If any node needs the whole input, the outer graph joins it, since it has the `concat=`.
     work.takes_stream = demands.of_output[START] == CHUNKS
     if blueprint.state is not None:
         work.own_state = state_type, blueprint.state
@@ -71,11 +78,11 @@ def compile_blueprint(blueprint: Blueprint, settings: Settings) -> GraphWork:
     return work
 
 
-def _nesting(structure: Structure, parts: Sequence[Parts], report: Report) -> int:
-    """How many graphs lie one within another in this one, itself included."""
+def _nesting(structure: Structure, parts: Sequence[NodeParts], report: ProblemReport) -> int:
+    """How deep graphs are nested in this one, counting itself."""
     deepest = 0
-    for vertex, each in zip(structure.vertices, parts, strict=True):
-        if each.layers and type(inner := each.layers[-1]) is GraphWork:
+    for vertex, node_parts in zip(structure.vertices, parts, strict=True):
+        if node_parts.layers and type(inner := node_parts.layers[-1]) is GraphWork:
             deepest = max(deepest, inner.nesting)
             if inner.nesting >= MAX_NESTING:
                 message = f"The graphs in {vertex.name!r} are nested too deeply."
@@ -84,16 +91,22 @@ def _nesting(structure: Structure, parts: Sequence[Parts], report: Report) -> in
     return deepest + 1
 
 
-def _lower(around: Surroundings) -> dict[int, Lowering]:
-    """Lower every node. In a loop, types flow back too, so go round until none changes."""
-    structure = around.structure
+def _lower(context: LoweringContext) -> dict[int, NodeLowering]:
+    """Lower every node, in rank order.
+
+    A loop's head is lowered before the sources of its back edges, whose types are not yet known. So
+    the pass is repeated until no type that was read early has changed. Only the last pass's
+    problems count. A type that still changes after `_MAX_PASSES`, as `T` to `list[T]` would for
+    ever, becomes `Any`.
+    """
+    structure = context.structure
     outputs: dict[int, Any] = {}
     unsettled: set[int] = set()
     passes = 0
     while True:
-        report = Report(strict=around.report.strict)
-        this_pass = replace(around, outputs=outputs, report=report)
-        lowered: dict[int, Lowering] = {}
+        report = ProblemReport(strict=context.report.strict)
+        this_pass = replace(context, outputs=outputs, report=report)
+        lowered: dict[int, NodeLowering] = {}
         read_early: set[int] = set()
         changed: set[int] = set()
         for vertex in structure.in_order:
@@ -101,47 +114,56 @@ def _lower(around: Surroundings) -> dict[int, Lowering]:
             for source in vertex.sources:
                 if source not in lowered:
                     read_early.add(source)
-            lowered[index] = Lowering(vertex, this_pass)
+            lowered[index] = NodeLowering(vertex, this_pass)
             output = Any if index in unsettled else lowered[index].node.output_type
             if index in read_early and (index not in outputs or outputs[index] != output):
                 changed.add(index)
             outputs[index] = output
         if not changed:
-            around.report.problems += report.problems
+            context.report.problems += report.problems
             return lowered
-        if (passes := passes + 1) >= _MAX_PASSES:  # A type that grows each round, as list[T] does.
+        passes += 1
+        if passes >= _MAX_PASSES:
             unsettled |= changed
 
 
-def _connect(structure: Structure, lowered: Mapping[int, Lowering], report: Report) -> None:
-    """Give each node its ways out."""
+def _connect(
+    structure: Structure, lowered: Mapping[int, NodeLowering], report: ProblemReport
+) -> None:
+    """Attach each node's outgoing edges and branches."""
     for vertex in structure.vertices:
         node = lowered[vertex.index].node
         node.edges = [
             edge for target in vertex.targets if (edge := lowered[target].edges.get(vertex.index))
         ]
-        for router in vertex.routers:
+        for branch in vertex.branches:
             targets = {
-                name: lowered[structure.named[name].index] for name in router.labels.values()
+                name: lowered[structure.named[name].index] for name in branch.labels.values()
             }
             edges = {
-                name: edge for name, each in targets.items() if (edge := each.edges.get(node.index))
+                name: edge
+                for name, target in targets.items()
+                if (edge := target.edges.get(node.index))
             }
-            _add_branch(node, router, edges, structure.shape, report)
+            _add_branch(node, branch, edges, structure.shape, report)
 
 
 def _add_branch(
-    node: Node, router: Router, edges: Mapping[str, Edge], shape: Shape, report: Report
+    node: Node,
+    branch: PreparedBranch,
+    edges: Mapping[str, Edge],
+    shape: Shape,
+    report: ProblemReport,
 ) -> None:
-    if router.work is None:
+    if branch.work is None:
         return
-    flow = Flow(report, router.site, (node.name,), repr(node.name), node.output_type)
-    taker = f"its route {router.work.name}()"
-    flow.require(router.work.input_type, taker, by_chunk=router.work.takes_stream)
-    splits = partial(_splits_a_loop, shape, node.index, edges) if router.many else None
+    flow = TypeFlow(report, branch.site, (node.name,), repr(node.name), node.output_type)
+    consumer = f"its route {branch.work.name}()"
+    flow.require(branch.work.input_type, consumer, by_chunk=branch.work.takes_stream)
+    splits = partial(_splits_a_loop, shape, node.index, edges) if branch.many else None
     name = f"{escape(node.name)}:route{len(node.branches) + 1 if node.branches else ''}"
-    route = Call(name, Route(router.work, router.labels, splits))
-    node.branches.append(Branch(flow.stages, route, edges, router.labels, router.many))
+    route = Call(name, Route(branch.work, branch.labels, splits))
+    node.branches.append(Branch(flow.stages, route, edges, branch.labels, branch.many))
 
 
 def _splits_a_loop(

@@ -1,19 +1,23 @@
-"""Who takes a node's output chunk by chunk, and who needs it whole."""
+"""Which outputs are read chunk by chunk, and which are needed whole."""
 
 from collections.abc import Sequence
 
 from graphflow.compiler.mapping import is_direct
-from graphflow.compiler.parts import Parts
+from graphflow.compiler.parts import NodeParts
 from graphflow.compiler.structure import Structure, Vertex
 from graphflow.runtime.work import Work
 from graphflow.scheduler.stages import CHUNKS, NO_DEMAND, OUTPUT, WHOLE, Demand
-from graphflow.shape.wiring import END
+from graphflow.shape import END
 
 
 class Demands:
-    """Demand flows against the edges, through pass-through nodes and merges by key."""
+    """What the consumers of each node ask of its output.
 
-    def __init__(self, structure: Structure, parts: Sequence[Parts]) -> None:
+    A pass-through node and a merge by key ask for whatever their own consumers do, so demand is
+    propagated backwards along the edges until nothing changes.
+    """
+
+    def __init__(self, structure: Structure, parts: Sequence[NodeParts]) -> None:
         self._parts, self._named = parts, structure.named
         self.of_output = [NO_DEMAND] * len(parts)
         self.kept: set[int] = set()
@@ -22,7 +26,7 @@ class Demands:
         """For each node, the sources whose values it gets as `{source name: value}`."""
         self._direct: set[tuple[int, int]] = set()
         for vertex in structure.vertices:
-            self._note(vertex, set(structure.shape.together(vertex.index)))
+            self._add_own_demands(vertex, set(structure.shape.together(vertex.index)))
 
         pending = list(structure.in_order)
         while pending:
@@ -53,12 +57,12 @@ class Demands:
             return WHOLE
         return OUTPUT if vertex.index == END else self.of_output[vertex.index]
 
-    def _note(self, vertex: Vertex, together: set[int]) -> None:
-        # A merge function that no two values need is still applied, since the node expects that.
+    def _add_own_demands(self, vertex: Vertex, together: set[int]) -> None:
+        # A merge function runs even if values never arrive together: the node takes its result.
         joins_all = vertex.inputs is not None or (self._parts[vertex.index].merge and not together)
         self.joined[vertex.index] = set(vertex.sources) if joins_all else together
-        for router in vertex.routers:
-            self.of_output[vertex.index] |= _asked_by(router.work) if router.work else NO_DEMAND
+        for branch in vertex.branches:
+            self.of_output[vertex.index] |= _asked_by(branch.work) if branch.work else NO_DEMAND
         for given in vertex.inputs or ():
             if given.source is None:
                 continue

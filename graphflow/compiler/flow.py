@@ -1,67 +1,93 @@
-"""Following a value's type through a node, and noting the stages that the value needs."""
+"""Following a value's type along an edge and through a node.
+
+Each check has three outcomes. A type that fits costs nothing at run time. One that cannot fit is a
+problem. One that may fit adds a stage, which checks each value as it passes.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Never
 
-from graphflow.compiler.dicts import as_plain_dict, has_typed_dict, is_made, judge
-from graphflow.compiler.problems import Report, Site
+from graphflow.base.hints import suggest
+from graphflow.compiler.dicts import (
+    as_plain_dict,
+    fit_with_reason,
+    has_typed_dict,
+    is_synthetic,
+    keys_of,
+)
+from graphflow.compiler.problems import ProblemReport, Site
 from graphflow.errors import InvalidValueError
 from graphflow.messages.message import Message
 from graphflow.runtime.streams import Converted, ConvertedWhole
 from graphflow.runtime.work import Work
+from graphflow.scheduler.joins import ABSENT, Path
 from graphflow.scheduler.stages import Convert, Stage
 from graphflow.typecheck import (
     Fit,
+    Signature,
+    arguments_as,
+    attribute_of,
     bind,
     class_of,
     describe,
+    extra_items,
     fields_of,
+    fits,
+    is_any,
     is_generic,
     members,
     misfit,
     substitute,
+    union,
 )
 
 
 @dataclass(slots=True)
-class Flow:
-    """A value on its way. `giver` names where it comes from, as the subject of a sentence."""
+class TypeFlow:
+    """The type of a value at one point of its way, and the stages that it has needed so far.
 
-    report: Report
+    `producer` names where the value comes from, in words that can begin an error message.
+    """
+
+    report: ProblemReport
     site: Site
     nodes: tuple[str, ...]
-    giver: str
+    producer: str
     type: Any
     stages: list[Stage] = field(default_factory=list)
     checked: bool = False
 
-    def require(self, wanted: Any, taker: str, *, by_chunk: bool = False) -> bool:
-        """Refuse a type that cannot fit, and check each value of one that may not."""
-        fit, detail = judge(self.type, wanted)
+    def require(self, wanted: Any, consumer: str, *, by_chunk: bool = False) -> bool:
+        """Report a type that cannot fit `wanted`, and add a check for one that only may."""
+        fit, detail = fit_with_reason(self.type, wanted)
         if fit is Fit.YES:
             return True
-        clash = f"{self.giver} gives {describe(self.type)}, but {taker} takes {describe(wanted)}"
+        clash = (
+            f"{self.producer} gives {describe(self.type)}, but {consumer} takes {describe(wanted)}"
+        )
         message, types = f"{clash}: {detail}." if detail else f"{clash}.", (self.type, wanted)
         if fit is Fit.NO:
             hint = _hint(self.type, wanted)
             self.report.add("type-mismatch", self.site, message, hint, self.nodes, types)
-            self.type = Never  # So that one mistake is one problem.
+            self.type = Never  # It fits anywhere, so later checks report nothing more.
             return False
-        self.doubt(message, types)
-        subject = f"{taker} cannot take what {self.giver} gave"
-        self.stages.append(check(substitute(wanted, {}), subject, self.type, by_chunk=by_chunk))
+        self.note_runtime_check(message, types)
+        subject = f"{consumer} cannot take what {self.producer} gave"
+        self.stages.append(
+            check_stage(substitute(wanted, {}), subject, self.type, by_chunk=by_chunk)
+        )
         return True
 
-    def consult(self, work: Work[Any, Any], taker: str) -> None:
-        """Refuse a type that fits, but that the work says it cannot use."""
+    def check_usable(self, work: Work[Any, Any], consumer: str) -> None:
+        """Report a type that fits the annotation, but that the work itself refuses."""
         if self.type is not Never and (reason := work.input_problem(self.type)):
-            message = f"{taker} cannot use what {self.giver} gives."
+            message = f"{consumer} cannot use what {self.producer} gives."
             self.report.add("unfit-input", self.site, message, reason, self.nodes, [self.type])
 
-    def doubt(self, message: str, types: tuple[Any, ...]) -> None:
-        """Note that only a look at each value can tell. A strict compile refuses that."""
+    def note_runtime_check(self, message: str, types: tuple[Any, ...]) -> None:
+        """Record that each value must be checked at run time, which a strict compile refuses."""
         self.checked = True
         if self.report.strict:
             hint = "strict=True allows no check at run time. Annotate or narrow the type given."
@@ -72,7 +98,7 @@ class Flow:
         return bind(as_plain_dict(self.type, wanted), wanted) if is_generic(wanted) else {}
 
 
-def check(wanted: Any, subject: str, source: Any = Any, *, by_chunk: bool = False) -> Convert:
+def check_stage(wanted: Any, subject: str, source: Any = Any, *, by_chunk: bool = False) -> Convert:
     """The stage that refuses a value of another type, with an error that starts with `subject`."""
     lazily = Converted if by_chunk or not has_typed_dict(wanted) else ConvertedWhole
     return Convert(partial(_checked, wanted, subject, source), lazily)
@@ -85,7 +111,7 @@ def _checked(wanted: Any, subject: str, source: Any, value: Any) -> Any:
 
 
 def _hint(source: Any, wanted: Any) -> str:
-    if is_made(source) and fields_of(wanted) is not None and not has_typed_dict(wanted):
+    if is_synthetic(source) and fields_of(wanted) is not None and not has_typed_dict(wanted):
         return f"Build the {describe(wanted)} with merge=, with into=, or in a Workflow."
     if source is Message:
         return "Take the Message and read its .text, or put a MessageParser(the type) between them."
@@ -94,3 +120,66 @@ def _hint(source: Any, wanted: Any) -> str:
     if class_of(wanted) is Iterator:
         return "To read a stream chunk by chunk, take an AsyncIterator in an async function."
     return "Correct one of the two annotations, or put a node that converts between them."
+
+
+def read_path(flow: TypeFlow, path: Path, *, may_lack: bool = False) -> None:
+    """Narrow a flow to its part at `path`. With `may_lack`, an optional key may be absent."""
+    whole = flow.producer
+    for depth, name in enumerate(path, 1):
+        if flow.type is Never:
+            return
+        found = [_part(member, name) for member in members(flow.type)]
+        known = [part for part in found if part is not None]
+        subject = f"{flow.producer} gives {describe(flow.type)}"
+        if not known:
+            refuse_field(flow, f"{subject}, which has no field {name!r}.", flow.type, name)
+            flow.type = Never
+            return
+        key = (keys_of(flow.type) or {}).get(name)
+        optional = may_lack and key is not None and not key.required
+        if not optional and (len(known) < len(found) or not all(sure for _, sure in known)):
+            flow.note_runtime_check(f"{subject}, which may lack {name!r}.", (flow.type,))
+        flow.stages.append(Convert(partial(_read, name, flow.producer, flow.nodes[-1], optional)))
+        flow.type = union(tp for tp, _ in known)
+        flow.producer = f"{'.'.join(path[:depth])!r} of {whole}"
+
+
+def refuse_field(flow: TypeFlow, message: str, owner: Any, name: str) -> None:
+    """Report that a type has no such field."""
+    names = [field for member in members(owner) for field in fields_of(member) or ()]
+    hint = "A path leads through models, dataclasses, TypedDicts and dicts with text keys."
+    hint = suggest(name, names, "Its fields are") if names else hint
+    flow.report.add("unknown-field", flow.site, message, hint, flow.nodes, [owner])
+
+
+def value_type_of(tp: Any) -> Any:
+    """The type under any text key of a mapping, or None if the type has no such keys."""
+    if is_any(tp) or tp is object:
+        return Any
+    if keys_of(tp) is not None:
+        return extra_items(tp)
+    key, value = arguments_as(tp, Mapping) or (Never, None)
+    return None if fits(str, key) is Fit.NO else value
+
+
+def _part(tp: Any, name: str) -> tuple[Any, bool] | None:
+    """The type of a part, and whether every value has it."""
+    if field := (fields_of(tp) or {}).get(name):
+        return field.type, field.required or keys_of(tp) is None
+    if (value_type := value_type_of(tp)) is not None:
+        return value_type, False
+    cls = class_of(tp)
+    if cls is None or cls.__module__ == "builtins" or name.startswith("_"):
+        return None
+    attribute = attribute_of(tp, name)
+    if attribute is None or isinstance(attribute.type, Signature):
+        return None
+    return attribute.type, True
+
+
+def _read(name: str, producer: str, consumer: str, optional: bool, value: Any) -> Any:
+    part = value.get(name, ABSENT) if isinstance(value, Mapping) else getattr(value, name, ABSENT)
+    if part is ABSENT and not optional:
+        found = "None" if value is None else f"a {type(value).__name__} without it"
+        raise InvalidValueError(f"{consumer!r} reads {name!r}, but {producer} gave {found}.")
+    return part

@@ -8,12 +8,11 @@ from typing import Any, Never
 from pydantic import BaseModel
 
 from graphflow.base.hints import closest, listed
-from graphflow.compiler.blueprint import Input
-from graphflow.compiler.dicts import keys_of, made_dict
-from graphflow.compiler.fields import read, refuse_field, value_type_of
-from graphflow.compiler.flow import Flow
-from graphflow.compiler.parts import plain
-from graphflow.compiler.problems import Code, Report, Site
+from graphflow.compiler.blueprint import InputSpec
+from graphflow.compiler.dicts import keys_of, synthetic_dict
+from graphflow.compiler.flow import TypeFlow, read_path, refuse_field, value_type_of
+from graphflow.compiler.parts import plain_function
+from graphflow.compiler.problems import Code, ProblemReport, Site
 from graphflow.compiler.structure import Structure, Vertex
 from graphflow.errors import DefinitionError, InvalidValueError
 from graphflow.scheduler.joins import Assemble, Path, Piece
@@ -32,33 +31,37 @@ from graphflow.typecheck import (
 from graphflow.values.schema import explain
 
 
-def is_direct(given: Input, source: Vertex, vertex: Vertex) -> bool:
-    """Whether a whole output is the node's whole input, and always comes along an edge."""
+def is_direct(given: InputSpec, source: Vertex, vertex: Vertex) -> bool:
+    """Whether an input takes the source's whole output straight from an edge, so it can stream."""
     arrives = vertex.index in source.targets or vertex.sources.keys() == {source.index}
     return given.target == "" and given.origin == "" and arrives
 
 
-class Assembly:
+class InputMapping:
     """Checks a node's inputs against the type that it takes."""
 
-    def __init__(self, structure: Structure, vertex: Vertex, wanted: Any, report: Report) -> None:
+    def __init__(
+        self, structure: Structure, vertex: Vertex, wanted: Any, report: ProblemReport
+    ) -> None:
         self._structure, self._vertex, self._report = structure, vertex, report
         self._wanted = wanted
         self._records: dict[Path, Any] = {}
         """The type of each record that has to be made."""
-        self._at: dict[Path, list[Input]] = defaultdict(list)
-        self._beneath: dict[Path, list[Input]] = defaultdict(list)
-        self._pieces: list[tuple[Piece, Flow]] = []
+        self._at: dict[Path, list[InputSpec]] = defaultdict(list)
+        """The inputs that fill each path. The empty path is the node's whole input."""
+        self._beneath: dict[Path, list[InputSpec]] = defaultdict(list)
+        """The inputs that fill some field below each path."""
+        self._pieces: list[tuple[Piece, TypeFlow]] = []
         self.readings: list[Reading] = []
 
-    def flow(self, outputs: Mapping[int, Any], *, by_chunk: bool) -> Flow:
+    def flow(self, outputs: Mapping[int, Any], *, by_chunk: bool) -> TypeFlow:
         """The stage that builds the input, and the input's type."""
         vertex = self._vertex
         for given in vertex.inputs or ():
             self._add(given, outputs, by_chunk=by_chunk)
         self._refuse_conflicts()
         if not vertex.inputs:
-            self._do_without()
+            self._fill_without_inputs()
         elif () in self._at:
             self._require(self._at[()] + self._beneath[()], "its input")
         for path, record in self._records.items():
@@ -71,38 +74,40 @@ class Assembly:
         }
         stage = Assemble([piece for piece, _ in self._pieces], makers)
         checked = any(flow.checked for _, flow in self._pieces)
-        giver, site = f"the mapping to {vertex.name!r}", vertex.spec.site
-        return Flow(self._report, site, (vertex.name,), giver, self._type(), [stage], checked)
+        producer, site = f"the mapping to {vertex.name!r}", vertex.spec.site
+        return TypeFlow(
+            self._report, site, (vertex.name,), producer, self._type(), [stage], checked
+        )
 
-    def _add(self, given: Input, outputs: Mapping[int, Any], *, by_chunk: bool) -> None:
+    def _add(self, given: InputSpec, outputs: Mapping[int, Any], *, by_chunk: bool) -> None:
         vertex, target = self._vertex, _path(given.target)
         source = None if given.source is None else self._structure.named[given.source]
         nodes = (source.name, vertex.name) if source else (vertex.name,)
         tp = outputs.get(source.index, Never) if source else type(given.origin)
-        flow = Flow(self._report, given.site, nodes, repr(given.source), tp)
+        flow = TypeFlow(self._report, given.site, nodes, repr(given.source), tp)
         slot = self._slot(flow, given, target)
-        taker = f"{given.target!r} of {vertex.name!r}" if target else repr(vertex.name)
+        consumer = self._describe(target)
         if source is None:
             piece = Piece(None, target, value=given.origin)
             if reason := misfit(given.origin, slot.type):
-                message = f"The static value for {taker} does not fit: {reason}."
+                message = f"The static value for {consumer} does not fit: {reason}."
                 hint, types = "Give a value of the field's type.", (tp, slot.type)
                 self._report.add("type-mismatch", given.site, message, hint, nodes, types)
         else:
             self._require_order(given, source)
             self._extract(flow, given, may_lack=not slot.required)
             direct = is_direct(given, source, vertex)
-            flow.require(slot.type, taker, by_chunk=by_chunk and direct)
+            flow.require(slot.type, consumer, by_chunk=by_chunk and direct)
             piece = Piece(source.name, target, flow.stages, direct=direct)
             self.readings.append(Reading(source.name, given.target, flow.type))
         self._pieces.append((piece, flow))
 
-    def _extract(self, flow: Flow, given: Input, *, may_lack: bool) -> None:
+    def _extract(self, flow: TypeFlow, given: InputSpec, *, may_lack: bool) -> None:
         if isinstance(given.origin, str):
-            read(flow, _path(given.origin), may_lack=may_lack)
+            read_path(flow, _path(given.origin), may_lack=may_lack)
             return
         try:
-            extractor = plain(given.origin, "A mapping that is no path", "output")
+            extractor = plain_function(given.origin, "A mapping that is no path", "output")
         except DefinitionError as error:
             message = f"An input of {self._vertex.name!r} cannot be read."
             self._report.add("bad-node", given.site, message, str(error), flow.nodes)
@@ -111,29 +116,35 @@ class Assembly:
         bindings = flow.bindings(extractor.takes[0])
         flow.require(extractor.takes[0], f"{extractor.name}()")
         flow.stages.append(Convert(extractor.fn))
-        flow.giver, flow.type = f"{extractor.name}()", substitute(extractor.returns, bindings)
+        flow.producer, flow.type = f"{extractor.name}()", substitute(extractor.returns, bindings)
 
-    def _slot(self, flow: Flow, given: Input, target: Path) -> Field:
+    def _slot(self, flow: TypeFlow, given: InputSpec, target: Path) -> Field:
         """The field that an input fills. The records on the way to it will have to be made."""
         slot = Field(self._wanted, required=True)
         for depth, name in enumerate(target):
             self._beneath[target[:depth]].append(given)
             owners = [tp for tp in members(slot.type) if _field_of(tp, name)]
             if len(owners) != 1 or self._records.setdefault(target[:depth], owners[0]) != owners[0]:
-                where = f"{'.'.join(target[:depth])!r} of " * bool(depth) + repr(self._vertex.name)
+                where = self._describe(target[:depth])
                 has = "is not one record with" if owners else "has no"
                 message = f"{where} takes {describe(slot.type)}, which {has} field {name!r}."
                 refuse_field(flow, message, slot.type, name)
-                if meant := closest(name, fields_of(slot.type) or ()):  # One slip, one problem.
+                # Count the field that was meant as filled, or it would be reported as missing.
+                if meant := closest(name, fields_of(slot.type) or ()):
                     self._beneath[(*target[:depth], meant)].append(given)
                 return Field(Any, required=True)
             slot = _field_of(owners[0], name) or slot
         self._at[target].append(given)
         return slot
 
-    def _require_order(self, given: Input, source: Vertex) -> None:
+    def _describe(self, path: Path) -> str:
+        """How an error names the node's input, or a field of it."""
+        node = repr(self._vertex.name)
+        return f"{'.'.join(path)!r} of {node}" if path else node
+
+    def _require_order(self, given: InputSpec, source: Vertex) -> None:
         node = self._vertex
-        if not self._structure.certainty.precedes(source.index, node.index):
+        if not self._structure.branch_analysis.precedes(source.index, node.index):
             message = f"{node.name!r} reads {source.name!r}, but nothing makes that run first."
             hint = f"Leave out data_only=True, or add .after({source.name!r})."
             self._report.add("unordered-input", given.site, message, hint, (source.name, node.name))
@@ -144,25 +155,27 @@ class Assembly:
                 continue
             for count, given in enumerate(inputs):
                 rivals = (*inputs[:count], *self._beneath.get(path, ()))
-                rival = next((each for each in rivals if not self._exclusive(given, each)), None)
+                rival = next((other for other in rivals if not self._exclusive(given, other)), None)
                 if rival is not None:
-                    what = f"{given.target!r} of " * bool(path) + repr(self._vertex.name)
-                    first, last = sorted((rival, given), key=lambda each: each.site)
+                    what = self._describe(path)
+                    first, last = sorted((rival, given), key=lambda spec: spec.site)
                     message = f"The input {what} is filled from {_from(first)} and {_from(last)}."
                     hint = "Keep one of them. Only arms of one branch may fill the same field."
                     self._refuse("field-conflict", last.site, message, hint, [first, last])
 
-    def _exclusive(self, a: Input, b: Input) -> bool:
+    def _exclusive(self, a: InputSpec, b: InputSpec) -> bool:
         if a.source is None or b.source is None:
             return False
         named = self._structure.named
-        return self._structure.certainty.exclusive(named[a.source].index, named[b.source].index)
+        return self._structure.branch_analysis.exclusive(
+            named[a.source].index, named[b.source].index
+        )
 
-    def _do_without(self) -> None:
+    def _fill_without_inputs(self) -> None:
         """A node with no inputs gets None, or else a record of its defaults."""
         vertex, wanted = self._vertex, self._wanted
         if misfit(None, wanted) is None:
-            flow = Flow(self._report, vertex.spec.site, (), "", type(None))
+            flow = TypeFlow(self._report, vertex.spec.site, (), "", type(None))
             self._pieces.append((Piece(None, ()), flow))
         elif fields_of(wanted) is not None:
             self._records[()] = wanted
@@ -185,14 +198,18 @@ class Assembly:
                 self._require(fillers + whole, repr(".".join(inner)))
 
     def _is_always_made(self, path: Path) -> bool:
+        """Whether every field along the path is required, so the record there must be made."""
         owners = [(fields_of(self._records[path[:at]]) or {}, name) for at, name in enumerate(path)]
         return all(name in fields and fields[name].required for fields, name in owners)
 
-    def _require(self, fillers: Sequence[Input], what: str) -> None:
+    def _require(self, fillers: Sequence[InputSpec], what: str) -> None:
+        """Report a required field all of whose sources a branch may skip."""
         names = {given.source: None for given in fillers}
         sources = [self._structure.named[name].index for name in names if name is not None]
         node = self._vertex
-        if None not in names and not self._structure.certainty.surely(sources, node.index):
+        if None not in names and not self._structure.branch_analysis.always_runs(
+            sources, node.index
+        ):
             message = f"{node.name!r} needs {what}, but a branch may skip {listed(names)}."
             hint = "Fill it from the other arms too, or make it a field with a default."
             self._refuse("missing-field", fillers[0].site, message, hint, fillers)
@@ -204,13 +221,16 @@ class Assembly:
         elif () in self._records:
             by_key: dict[str, list[Any]] = defaultdict(list)
             for piece, flow in self._pieces:
-                for key in piece.target[:1]:
-                    by_key[key].append(dict[str, Any] if piece.target[1:] else flow.type)
-            types.append(made_dict({key: Field(union(each), True) for key, each in by_key.items()}))
+                if piece.target:
+                    key, *deeper = piece.target
+                    by_key[key].append(dict[str, Any] if deeper else flow.type)
+            types.append(
+                synthetic_dict({key: Field(union(group), True) for key, group in by_key.items()})
+            )
         return union(types)
 
     def _refuse(
-        self, code: Code, site: Site, message: str, hint: str, inputs: Sequence[Input]
+        self, code: Code, site: Site, message: str, hint: str, inputs: Sequence[InputSpec]
     ) -> None:
         sources = dict.fromkeys(given.source for given in inputs if given.source is not None)
         self._report.add(code, site, message, hint, (*sources, self._vertex.name), [self._wanted])
@@ -220,7 +240,7 @@ def _path(dotted: str) -> Path:
     return tuple(dotted.split(".")) if dotted else ()
 
 
-def _from(given: Input) -> str:
+def _from(given: InputSpec) -> str:
     return "a static value" if given.source is None else repr(given.source)
 
 

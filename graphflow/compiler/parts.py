@@ -1,4 +1,4 @@
-"""Turning what a node was given into work: its action, its handlers and its options."""
+"""Turning what a node was given into work: its action, its `pre` and `post`, and its options."""
 
 import copy
 import inspect
@@ -10,7 +10,7 @@ from typing import Any
 
 from graphflow.base.hints import suggest
 from graphflow.compiler.blueprint import INFERRED, PASS, NodeSpec
-from graphflow.compiler.problems import Report
+from graphflow.compiler.problems import ProblemReport
 from graphflow.errors import DefinitionError
 from graphflow.runtime.fan_out import Each
 from graphflow.runtime.functions import as_work, name_of
@@ -22,13 +22,13 @@ from graphflow.typecheck import arguments_as, class_of, signature_of, substitute
 
 WRAPPERS = (Each, Guarded)
 """The kinds of work that run another, which is their `work`."""
-_SHAPING = ("merge", "input_key", "output_key", "pre", "post")
-_RUNNING = ("inline", "concat", "callbacks", *Policies.__annotations__)
+_DATA_OPTIONS = ("merge", "input_key", "output_key", "pre", "post")
+_EXECUTION_OPTIONS = ("inline", "concat", "callbacks", *Policies.__annotations__)
 
 
 @dataclass(frozen=True, slots=True)
-class Plain:
-    """A function that is called on the event loop, as no step of its own."""
+class PlainFunction:
+    """A user's function, such as `merge=`, that is called directly and is not a step."""
 
     fn: Callable[..., Any]
     name: str
@@ -37,33 +37,35 @@ class Plain:
 
 
 @dataclass(slots=True)
-class Parts:
-    """What a node is made of. A broken node has been reported, and fits anywhere."""
+class NodeParts:
+    """What a node is made of. A `broken` one has been reported, and is not checked further."""
 
     work: Work[Any, Any] | None = None
     pre: Work[Any, Any] | None = None
     post: Work[Any, Any] | None = None
-    merge: Plain | None = None
+    merge: PlainFunction | None = None
     input_key: str | None = None
     output_key: str | None = None
     observers: tuple[CallbackHandler, ...] = ()
     broken: bool = False
     layers: Sequence[Work[Any, Any]] = ()
-    """`work`, and each that it wraps in turn."""
+    """`work` and the works that it wraps, from the outermost to the innermost."""
 
 
-def prepare(spec: NodeSpec, report: Report) -> Parts:
+def prepare(spec: NodeSpec, report: ProblemReport) -> NodeParts:
     """Make a node's parts."""
     try:
         return _parts(spec)
     except DefinitionError as error:
         message = f"The node {spec.name!r} cannot be set up."
         report.add("bad-node", spec.site, message, str(error), [spec.name])
-        return Parts(broken=True)
+        return NodeParts(broken=True)
 
 
-def plain(fn: Any, role: str, *arguments: str, may_be_async: bool = False) -> Plain:
-    """Read a function that is called with these arguments."""
+def plain_function(
+    fn: Any, role: str, *arguments: str, may_be_async: bool = False
+) -> PlainFunction:
+    """Check that `fn` can be called with these arguments. `role` names it in errors."""
     if not callable(fn):
         raise DefinitionError(f"{role} takes a function, not {fn!r}.")
     signature, name = signature_of(fn), name_of(fn)
@@ -79,11 +81,12 @@ def plain(fn: Any, role: str, *arguments: str, may_be_async: bool = False) -> Pl
     returns = signature.returns
     if may_be_async and class_of(returns) is Awaitable:
         returns = (arguments_as(returns, Awaitable) or (Any,))[0]
-    return Plain(fn, name, (*takes, *takes[-1:] * len(arguments))[: len(arguments)], returns)
+    takes += takes[-1:] * (len(arguments) - len(takes))  # `*args` takes all the rest.
+    return PlainFunction(fn, name, tuple(takes[: len(arguments)]), returns)
 
 
 def specialise(work: Work[Any, Any], bindings: Mapping[Any, Any]) -> Work[Any, Any]:
-    """A copy of generic work, whose results are stored by the types that it is given here."""
+    """A copy of generic work with its type variables filled in, to store results by type."""
     work = copy.copy(work)
     vars(work).pop("codec", None)
     work.input_type = substitute(work.input_type, bindings)
@@ -104,7 +107,7 @@ def node_work(action: Any, options: Mapping[str, Any], name: str | None = None) 
     if not options:
         return work
     if (concat := options.get("concat")) is not None:
-        plain(concat, "concat=", "chunks")
+        plain_function(concat, "concat=", "chunks")
         if not work.streams:
             raise DefinitionError(f"concat= joins chunks, but {work.name}() does not stream.")
         work.concat = concat
@@ -116,32 +119,34 @@ def node_work(action: Any, options: Mapping[str, Any], name: str | None = None) 
     return guard(work, policies, partial(as_work, inline=inline)) if policies else work
 
 
-def refuse_unknown(options: Mapping[str, Any], known: tuple[str, ...]) -> None:
-    """Raise for an option that would otherwise be passed over."""
+def refuse_unknown_options(options: Mapping[str, Any], known: tuple[str, ...]) -> None:
+    """Raise for an unknown option, which would otherwise be ignored."""
     for option in options:
         if option not in known:
             hint = suggest(option, known, "The options are")
             raise DefinitionError(f"{option}= is no option here. {hint}")
 
 
-def _parts(spec: NodeSpec) -> Parts:
+def _parts(spec: NodeSpec) -> NodeParts:
     options = spec.options
-    parts = Parts()
+    parts = NodeParts()
     if spec.declared is not INFERRED and _is_action(spec.declared):
         raise DefinitionError(
             f"It takes a type, as in Chain(str), but was given {name_of(spec.declared)}. "
             "Add that as a node."
         )
     if options:
-        known = _SHAPING if spec.inputs is None else ("pre", "post")
-        refuse_unknown(options, known if spec.action is PASS else known + _RUNNING)
+        known = _DATA_OPTIONS if spec.inputs is None else ("pre", "post")
+        refuse_unknown_options(
+            options, known if spec.action is PASS else known + _EXECUTION_OPTIONS
+        )
         for key in ("input_key", "output_key"):
             if not isinstance(options.get(key), str | None):
                 raise DefinitionError(f"{key}= takes a string, not {options[key]!r}.")
         parts.input_key, parts.output_key = options.get("input_key"), options.get("output_key")
         parts.pre, parts.post = _handler(options, "pre"), _handler(options, "post")
         if options.get("merge") is not None:
-            parts.merge = plain(options["merge"], "merge=", "values")
+            parts.merge = plain_function(options["merge"], "merge=", "values")
         if not isinstance(callbacks := options.get("callbacks", ()), list | tuple):
             raise DefinitionError("callbacks= takes a list of handlers.")
         parts.observers = checked(callbacks)
@@ -149,14 +154,15 @@ def _parts(spec: NodeSpec) -> Parts:
         parts.work = work = node_work(spec.action, options, spec.name)
         parts.layers = layers = [work]
         while isinstance(work, WRAPPERS):
-            layers.append(work := work.work)
+            work = work.work
+            layers.append(work)
     return parts
 
 
 def _handler(options: Mapping[str, Any], side: str) -> Work[Any, Any] | None:
     if options.get(side) is None:
         return None
-    function = plain(options[side], f"{side}=", "value", "state", may_be_async=True)
+    function = plain_function(options[side], f"{side}=", "value", "state", may_be_async=True)
     work = StateHandler(function.fn, function.name)
     (work.input_type, work.state_type), work.output_type = function.takes, function.returns
     return work

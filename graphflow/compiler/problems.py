@@ -1,8 +1,9 @@
 """What the compiler reports. Each code is explained in docs/compile-errors.md."""
 
-import sys
+import inspect
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, Literal
 
 from graphflow.errors import DefinitionError
@@ -41,8 +42,9 @@ Site = tuple[str, int]
 
 
 def calling_site() -> Site:
-    """The line that called the function which calls this."""
-    frame = sys._getframe(2)
+    """The file and line from which the calling function was itself called."""
+    frame: Any = inspect.currentframe()
+    frame = frame.f_back.f_back
     return frame.f_code.co_filename, frame.f_lineno
 
 
@@ -80,8 +82,8 @@ class CompileError(DefinitionError):
         return "\n".join(lines)
 
 
-class Report:
-    """Collects problems."""
+class ProblemReport:
+    """Collects a compile's problems, so that the user gets all of them at once."""
 
     def __init__(self, *, strict: bool) -> None:
         self.strict = strict
@@ -113,4 +115,4 @@ class Report:
         """Raise all the problems, in the order of the user's code."""
         if self.problems:
             distinct = {str(problem): problem for problem in self.problems}.values()
-            raise CompileError(name, sorted(distinct, key=lambda each: (each.file, each.line)))
+            raise CompileError(name, sorted(distinct, key=attrgetter("file", "line")))

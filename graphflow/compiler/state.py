@@ -6,8 +6,8 @@ from typing import Any
 from graphflow.base.hints import listed
 from graphflow.compiler.blueprint import Blueprint
 from graphflow.compiler.dicts import keys_of
-from graphflow.compiler.parts import Parts
-from graphflow.compiler.problems import Report, Site
+from graphflow.compiler.parts import NodeParts
+from graphflow.compiler.problems import ProblemReport, Site
 from graphflow.compiler.structure import Vertex
 from graphflow.runtime.functions import is_required
 from graphflow.runtime.policy import Guarded
@@ -15,31 +15,35 @@ from graphflow.runtime.work import Work
 from graphflow.typecheck import Fit, describe, fits, signature_of
 from graphflow.values.classes import why_unstorable
 
-_HOW = "Pass state= a class whose fields all have defaults, or a function that makes the state."
+_STATE_HINT = (
+    "Pass state= a class whose fields all have defaults, or a function that makes the state."
+)
 
 
-def state_type_of(blueprint: Blueprint, report: Report) -> Any:
+def state_type_of(blueprint: Blueprint, report: ProblemReport) -> Any:
     """The type of the state that the nodes see, or None if they see none."""
     state, site = blueprint.state, blueprint.nodes[0].site
     if state is None:
         return blueprint.outer_state
     if not callable(state):
-        report.add("bad-state", site, f"state= is a {type(state).__name__}, not its class.", _HOW)
+        report.add(
+            "bad-state", site, f"state= is a {type(state).__name__}, not its class.", _STATE_HINT
+        )
         return type(state)
     signature = signature_of(state)
     tp = signature.returns
     if isinstance(state, type) and (keys := keys_of(tp)) is not None:
         needed = [name for name, key in keys.items() if key.required]
     elif getattr(tp, "__module__", "") != "builtins":
-        needed = [each.name for each in signature.parameters if is_required(each)]
+        needed = [parameter.name for parameter in signature.parameters if is_required(parameter)]
     else:
         needed = []
     if blueprint.outer_state is not None:
         message, hint = "A graph has one state.", "Give either state= or outer_state=."
     elif signature.style != "sync":
-        message, hint = "state= is no plain function.", _HOW
+        message, hint = "state= is no plain function.", _STATE_HINT
     elif needed:
-        message, hint = f"A new {describe(tp)} needs {listed(needed)}.", _HOW
+        message, hint = f"A new {describe(tp)} needs {listed(needed)}.", _STATE_HINT
     elif reason := why_unstorable(tp, "state"):
         message, hint = f"The state, a {describe(tp)}, cannot be stored.", reason
     else:
@@ -48,11 +52,11 @@ def state_type_of(blueprint: Blueprint, report: Report) -> Any:
     return tp
 
 
-def check_state(vertex: Vertex, parts: Parts, state_type: Any, report: Report) -> None:
-    """Refuse a node, handler or route that expects another state than the graph has."""
+def check_state(vertex: Vertex, parts: NodeParts, state_type: Any, report: ProblemReport) -> None:
+    """Report a node, `pre`, `post` or route that expects another state than the graph has."""
     for site, work in _works_of(vertex, parts):
-        wanted, is_handler = work.state_type, work is parts.pre or work is parts.post
-        if not is_handler and (wanted is Any or wanted is NoneType):
+        wanted, is_pre_or_post = work.state_type, work is parts.pre or work is parts.post
+        if not is_pre_or_post and (wanted is Any or wanted is NoneType):
             continue
         if state_type is None:
             has = "none"
@@ -68,7 +72,10 @@ def check_state(vertex: Vertex, parts: Parts, state_type: Any, report: Report) -
 
 
 def _is_wider(state_type: Any, wanted: Any) -> bool:
-    """A state is of exactly its class, so a base never passes for a subclass."""
+    """Whether the state's class is a base of the one wanted.
+
+    An edge would check that at run time. A state is made from its own class, so it never fits.
+    """
     return (
         fits(state_type, wanted) is Fit.MAYBE
         and fits(wanted, state_type) is Fit.YES
@@ -76,11 +83,13 @@ def _is_wider(state_type: Any, wanted: Any) -> bool:
     )
 
 
-def _works_of(vertex: Vertex, parts: Parts) -> list[tuple[Site, Work[Any, Any]]]:
+def _works_of(vertex: Vertex, parts: NodeParts) -> list[tuple[Site, Work[Any, Any]]]:
     works = [parts.pre, parts.work, parts.post]
     for wrapper in parts.layers[:-1]:
-        works.append(wrapper.fallback if isinstance(wrapper, Guarded) else None)
+        if isinstance(wrapper, Guarded):
+            works.append(wrapper.fallback)
     found = [(vertex.spec.site, work) for work in works if work]
-    for router in vertex.routers:
-        found += [(router.site, router.work)] if router.work else []
+    for branch in vertex.branches:
+        if branch.work:
+            found.append((branch.site, branch.work))
     return found

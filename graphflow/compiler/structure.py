@@ -1,20 +1,31 @@
-"""Names and shape: all that can be checked without looking at a type."""
+"""Resolving a blueprint's names, and checking its shape and the routes of its branches."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
-from graphflow.base.hints import closest, listed
-from graphflow.compiler.blueprint import PASS, Blueprint, Input, Link, NodeSpec, Settings
-from graphflow.compiler.certainty import Certainty
-from graphflow.compiler.problems import Report, Site
-from graphflow.compiler.routes import Router, prepare_route
-from graphflow.shape import Exit, Fault, analyse
-from graphflow.shape.wiring import END, START
+from graphflow.base.hints import closest, listed, suggest
+from graphflow.compiler.blueprint import (
+    PASS,
+    Blueprint,
+    CompileOptions,
+    InputSpec,
+    LinkSpec,
+    NodeSpec,
+)
+from graphflow.compiler.branches import BranchAnalysis
+from graphflow.compiler.problems import ProblemReport, Site
+from graphflow.errors import DefinitionError
+from graphflow.runtime.functions import as_work
+from graphflow.runtime.work import Work
+from graphflow.shape import END, START, Fault, NodeExit, analyse
+from graphflow.typecheck import arguments_as, class_of, describe, members, misfit
 
-_MAX_GUESSES = 50  # Each guess reads all the names.
+_COLLECTIONS = (set, frozenset, list, tuple, Set, Sequence)
+_MAX_GUESSES = 50  # Guessing a misspelt name compares it with every node's name.
 _FAULTS = {
     "unreachable": "Nothing leads from START to {all}.",
     "dead-end": "Nothing follows {first}, so a run that gets there never reaches END.",
@@ -28,9 +39,19 @@ _WORKFLOW_HINTS = {
 }
 
 
+@dataclass(frozen=True, slots=True)
+class PreparedBranch:
+    """A branch with its route as work. `work` is None if the route was reported as unusable."""
+
+    site: Site
+    labels: Mapping[Any, str]
+    work: Work[Any, Any] | None
+    many: bool
+
+
 @dataclass(eq=False, slots=True)
 class Vertex:
-    """A node with its neighbours, all of which exist."""
+    """A node with its neighbours resolved. `before` and `after` say where a run pauses."""
 
     index: int
     spec: NodeSpec
@@ -38,9 +59,9 @@ class Vertex:
     sources: dict[int, Site] = field(default_factory=dict)
     """In the order in which their edges and branches were added."""
     targets: dict[int, None] = field(default_factory=dict)
-    """Those of its plain edges."""
-    routers: list[Router] = field(default_factory=list)
-    inputs: list[Input] | None = None
+    """The targets of its plain edges, as an ordered set."""
+    branches: list[PreparedBranch] = field(default_factory=list)
+    inputs: list[InputSpec] | None = None
     before: bool = False
     after: bool = False
 
@@ -48,7 +69,9 @@ class Vertex:
 class Structure:
     """A blueprint with its names resolved, and its shape."""
 
-    def __init__(self, blueprint: Blueprint, settings: Settings, report: Report) -> None:
+    def __init__(
+        self, blueprint: Blueprint, settings: CompileOptions, report: ProblemReport
+    ) -> None:
         self._report = report
         self._guesses = 0
         self.vertices: list[Vertex] = []
@@ -59,10 +82,10 @@ class Structure:
             self._link(link)
         for vertex in self.vertices:
             if vertex.spec.inputs is not None:
-                vertex.inputs = [each for each in map(self._input, vertex.spec.inputs) if each]
-        for vertex in self._stops(settings.interrupt_before, settings.site):
+                vertex.inputs = list(filter(None, map(self._input, vertex.spec.inputs)))
+        for vertex in self._interrupt_nodes(settings.interrupt_before, settings.site):
             vertex.before = True
-        for vertex in self._stops(settings.interrupt_after, settings.site):
+        for vertex in self._interrupt_nodes(settings.interrupt_after, settings.site):
             vertex.after = True
 
         self._exits = [_exits_of(vertex, self.named) for vertex in self.vertices]
@@ -74,21 +97,21 @@ class Structure:
                 self._refuse(fault, is_workflow=blueprint.is_workflow)
         if blueprint.is_workflow and not may_loop:
             for vertex in self.vertices:
-                for router in vertex.routers:
-                    self._refuse_unskippable(vertex, router)
+                for branch in vertex.branches:
+                    self._refuse_unskippable_targets(vertex, branch)
 
     @cached_property
     def in_order(self) -> list[Vertex]:
-        """Each node after its sources, back edges apart. Those off the shape come last."""
+        """The nodes by rank, then those on no path from START to END, and then END."""
         rank = self.shape.layout.rank
         return sorted(
             self.vertices, key=lambda v: (v.index == END, rank.get(v.index, len(rank) * 2))
         )
 
     @cached_property
-    def certainty(self) -> Certainty:
+    def branch_analysis(self) -> BranchAnalysis:
         """Which nodes run with which."""
-        return Certainty(self._exits, self.shape)
+        return BranchAnalysis(self._exits, self.shape)
 
     def _add(self, spec: NodeSpec) -> None:
         name = spec.name
@@ -107,7 +130,10 @@ class Structure:
             self._report.add("duplicate-name", spec.site, message, "Rename one of them.", [name])
 
     def _find(self, name: Any, site: Site) -> Vertex | None:
-        """The named node, or else the one that was meant, so that one slip is one problem."""
+        """The named node. An unknown name is reported, and the closest one is used in its place.
+
+        Otherwise one typo would also be reported as an unreachable node and a dead end.
+        """
         if isinstance(name, str) and name in self.named:
             return self.named[name]
         self._guesses += 1
@@ -117,7 +143,7 @@ class Structure:
         self._report.add("unknown-node", site, f"There is no node {name!r}.", hint, [str(name)])
         return self.named[guess] if guess else None
 
-    def _link(self, link: Link) -> None:
+    def _link(self, link: LinkSpec) -> None:
         source = self._find(link.source, link.site)
         targets = {}
         for label, name in link.targets.items():
@@ -133,9 +159,10 @@ class Structure:
             labels = {label: target.name for label, target in targets.items()}
             is_intact = labels == link.targets
             link = replace(link, source=source.name, targets=labels)
-            source.routers.append(prepare_route(link, self._report, check_answers=is_intact))
+            source.branches.append(_prepare_branch(link, self._report, check_answers=is_intact))
 
-    def _is_bad(self, link: Link, source: Vertex, targets: list[Vertex]) -> bool:
+    def _is_bad(self, link: LinkSpec, source: Vertex, targets: list[Vertex]) -> bool:
+        """Report an edge or a branch that is not allowed, and say whether it was one."""
         if source.index == END:
             message, hint = "Nothing can follow END.", "Lead to another node first."
         elif self.vertices[START] in targets:
@@ -151,7 +178,7 @@ class Structure:
         self._report.add("bad-edge", link.site, message, hint, names)
         return True
 
-    def _input(self, given: Input) -> Input | None:
+    def _input(self, given: InputSpec) -> InputSpec | None:
         if given.source is None:
             return given
         source = self._find(given.source, given.site)
@@ -159,7 +186,7 @@ class Structure:
             return None
         return given if source.name == given.source else replace(given, source=source.name)
 
-    def _stops(self, names: Sequence[str], site: Site) -> list[Vertex]:
+    def _interrupt_nodes(self, names: Sequence[str], site: Site) -> list[Vertex]:
         found = [vertex for name in names if (vertex := self._find(name, site))]
         for vertex in found:
             if vertex.index in (START, END):
@@ -180,17 +207,22 @@ class Structure:
             return True
         return False
 
-    def _refuse_unskippable(self, source: Vertex, router: Router) -> None:
-        """A target that runs whatever the route says is a slip, unless the other arms join it."""
-        certainty = self.certainty
-        targets = [self.named[name] for name in dict.fromkeys(router.labels.values())]
+    def _refuse_unskippable_targets(self, source: Vertex, branch: PreparedBranch) -> None:
+        """Report a branch target that another edge always runs, whatever the route returns.
+
+        A target that the branch's other arms lead to is a deliberate merge, and is allowed.
+        """
+        branch_analysis = self.branch_analysis
+        targets = [self.named[name] for name in dict.fromkeys(branch.labels.values())]
         for target in targets:
             for index, site in target.sources.items():
                 other = self.vertices[index]
                 if (
                     target.index in other.targets
-                    and certainty.surely([index], source.index)
-                    and not any(certainty.precedes(arm.index, target.index) for arm in targets)
+                    and branch_analysis.always_runs([index], source.index)
+                    and not any(
+                        branch_analysis.precedes(arm.index, target.index) for arm in targets
+                    )
                 ):
                     message = (
                         f"{target.name!r} runs whenever {other.name!r} has, so the route from "
@@ -209,9 +241,66 @@ class Structure:
         self._report.add(fault.code, self.vertices[fault.nodes[0]].spec.site, message, hint, names)
 
 
-def _exits_of(vertex: Vertex, named: dict[str, Vertex]) -> list[Exit]:
-    exits = [Exit((target,), "all") for target in vertex.targets]
-    for router in vertex.routers:
-        targets = dict.fromkeys(named[name].index for name in router.labels.values())
-        exits.append(Exit(tuple(targets), "some" if router.many else "one"))
+def _exits_of(vertex: Vertex, named: dict[str, Vertex]) -> list[NodeExit]:
+    exits = [NodeExit((target,), "all") for target in vertex.targets]
+    for branch in vertex.branches:
+        targets = dict.fromkeys(named[name].index for name in branch.labels.values())
+        exits.append(NodeExit(tuple(targets), "some" if branch.many else "one"))
     return exits
+
+
+def _prepare_branch(
+    link: LinkSpec, report: ProblemReport, *, check_answers: bool
+) -> PreparedBranch:
+    """Read a branch's route."""
+    try:
+        work = as_work(link.route, "route", inline=link.inline)
+    except DefinitionError as error:
+        message = f"The route from {link.source!r} cannot be used."
+        report.add("bad-node", link.site, message, str(error), [link.source])
+        return PreparedBranch(link.site, link.targets, None, many=False)
+    answers: list[Any] = []
+    many = False
+    for member in members(work.output_type):
+        if class_of(member) in _COLLECTIONS:
+            many = True
+            answers += members((arguments_as(member, Iterable) or (Any,))[0])
+        else:
+            answers.append(member)
+    if check_answers:
+        _check_answers(link, work, answers, report)
+    return PreparedBranch(link.site, link.targets, work, many)
+
+
+def _check_answers(
+    link: LinkSpec, work: Work[Any, Any], answers: list[Any], report: ProblemReport
+) -> None:
+    def refuse(what: str, hint: str) -> None:
+        message = f"The route {work.name}() from {link.source!r} {what}."
+        report.add("route-mismatch", link.site, message, hint, [link.source], [work.output_type])
+
+    known = [value for answer in answers for value in _all_values(answer)]
+    open_types = [answer for answer in answers if not _all_values(answer)]
+    unknown_answers = [value for value in known if value not in link.targets]
+    for value in unknown_answers:
+        hint = suggest(value, link.targets, "Add it, or return only")
+        refuse(f"may return {value!r}, which is none of its targets", hint)
+    unused = [
+        label
+        for label in link.targets
+        if label not in known and all(misfit(label, answer) for answer in open_types)
+    ]
+    if unused and not unknown_answers:
+        hint = "Add that to its return type, or remove the target."
+        refuse(f"returns {describe(work.output_type)}, so it never picks {listed(unused)}", hint)
+
+
+def _all_values(tp: Any) -> Sequence[Any]:
+    """All the values of a Literal, an enum, bool or None. Any other type gives ()."""
+    if get_origin(tp) is Literal:
+        return get_args(tp)
+    if isinstance(tp, type) and issubclass(tp, Enum):
+        return list(tp)
+    if tp is bool:
+        return (True, False)
+    return (None,) if tp is type(None) else ()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Final, Generic, TypeVar
 
-from graphflow.compiler.blueprint import Blueprint, Link, NodeSpec, Settings
+from graphflow.compiler.blueprint import Blueprint, CompileOptions, LinkSpec, NodeSpec
 from graphflow.compiler.problems import calling_site
 from graphflow.compose.runnable import Runnable
 from graphflow.errors import DefinitionError
@@ -28,22 +28,22 @@ class Node(Generic[In_contra, Out_co]):
     name: str
 
 
-Named = Node[Any, Any] | str
-Targets = Iterable[Named] | Mapping[Any, Named]
+NodeRef = Node[Any, Any] | str
+Targets = Iterable[NodeRef] | Mapping[Any, NodeRef]
 """The nodes that a route may name, or the node for each answer that it may give."""
 
 
-def name_of(node: Named) -> str:
+def name_of(node: NodeRef) -> str:
     """A node's name. The compiler reports whatever is neither a handle nor a name."""
     return node.name if isinstance(node, Node) else node
 
 
-def names_of(nodes: Iterable[Named] | Named) -> list[str]:
-    """Several nodes' names. A lone name is one node, not one for each of its letters."""
-    return [name_of(nodes)] if isinstance(nodes, str | Node) else [name_of(each) for each in nodes]
+def names_of(nodes: Iterable[NodeRef] | NodeRef) -> list[str]:
+    """Several nodes' names. A single string counts as one name, not as a list of characters."""
+    return [name_of(nodes)] if isinstance(nodes, str | Node) else list(map(name_of, nodes))
 
 
-def labelled(targets: Targets) -> dict[Any, str]:
+def targets_by_answer(targets: Targets) -> dict[Any, str]:
     """The target's name for each answer of a route."""
     if isinstance(targets, Mapping):
         return {label: name_of(target) for label, target in targets.items()}
@@ -56,7 +56,7 @@ def labelled(targets: Targets) -> dict[Any, str]:
 
 
 class Builder(ABC, Generic[In_contra, Out_co]):
-    """Notes what it is told, and leaves every check to `compile()`."""
+    """Records the user's calls, and leaves every check to `compile()`."""
 
     _is_workflow = False
 
@@ -68,17 +68,18 @@ class Builder(ABC, Generic[In_contra, Out_co]):
         *,
         strict: bool = False,
         max_steps: int = 10_000,
-        interrupt_before: Sequence[Named] = (),
-        interrupt_after: Sequence[Named] = (),
+        interrupt_before: Sequence[NodeRef] = (),
+        interrupt_after: Sequence[NodeRef] = (),
     ) -> Runnable[In_contra, Out_co]:
         """Check the wiring. Raises CompileError, which lists every problem.
 
         `strict` refuses what would need a check at run time. `max_steps` limits how often the
         nodes in loops may run, all together. The interrupts pause a Runner at the named nodes.
         """
-        from graphflow.compiler.compile import compile_blueprint  # Agents alone need none of it.
+        # Imported late, so that a program without graphs does not pay for loading the compiler.
+        from graphflow.compiler.compile import compile_blueprint
 
-        settings = Settings(
+        settings = CompileOptions(
             site=calling_site(),
             strict=strict,
             max_steps=max_steps,
@@ -97,9 +98,9 @@ class Builder(ABC, Generic[In_contra, Out_co]):
         return Runnable(compile_blueprint(blueprint, settings))
 
     @abstractmethod
-    def _wiring(self) -> tuple[list[NodeSpec], list[Link]]: ...
+    def _wiring(self) -> tuple[list[NodeSpec], list[LinkSpec]]: ...
 
-    if not TYPE_CHECKING:  # Checkers would take any attribute to exist.
+    if not TYPE_CHECKING:  # Type checkers would otherwise accept any attribute.
 
         def __getattr__(self, name: str) -> Any:
             runs = not name.startswith("_") and hasattr(Runnable, name)

@@ -7,11 +7,19 @@ from typing import Any, Literal, TypeVar, Unpack, overload
 
 from typing_extensions import TypeForm
 
-from graphflow.compiler.blueprint import INFERRED, PASS, Input, Link, NodeSpec
+from graphflow.compiler.blueprint import INFERRED, PASS, InputSpec, LinkSpec, NodeSpec
 from graphflow.compiler.problems import Site, calling_site
-from graphflow.compose.actions import Action, AnyAction, B, Later, Simple, Takes
 from graphflow.compose.builder import END, START, Builder, In_contra, Out_co
-from graphflow.compose.options import NodeOptions, RunOptions
+from graphflow.compose.node_args import (
+    Action,
+    AnyAction,
+    B,
+    Deferred,
+    ExecutionOptions,
+    NodeOptions,
+    Simple,
+    Takes,
+)
 from graphflow.errors import DefinitionError
 from graphflow.runtime.functions import name_of
 from graphflow.runtime.work import Component
@@ -21,6 +29,8 @@ T = TypeVar("T")
 
 @dataclass(slots=True)
 class _Stage:
+    """One call of `then`, `parallel` or `branch`. Chains share their earlier stages."""
+
     previous: "_Stage | None" = field(repr=False)
     site: Site
     kind: Literal["then", "parallel", "branch"]
@@ -53,15 +63,15 @@ class Chain(Builder[In_contra, Out_co]):
 
     # fmt: off
     @overload
-    def then(self, action: Component[Out_co, B], /, *, name: str | None = None, **options: Unpack[RunOptions]) -> "Chain[In_contra, B]": ...  # noqa: E501
+    def then(self, action: Component[Out_co, B], /, *, name: str | None = None, **options: Unpack[ExecutionOptions]) -> "Chain[In_contra, B]": ...  # noqa: E501
     @overload
-    def then(self, action: Callable[[Out_co], Later[B]], /, *, name: str | None = None, **options: Unpack[RunOptions]) -> "Chain[In_contra, B]": ...  # noqa: E501
+    def then(self, action: Callable[[Out_co], Deferred[B]], /, *, name: str | None = None, **options: Unpack[ExecutionOptions]) -> "Chain[In_contra, B]": ...  # noqa: E501
     @overload
-    def then(self, action: Callable[[Out_co], B], /, *, name: str | None = None, **options: Unpack[RunOptions]) -> "Chain[In_contra, B]": ...  # noqa: E501
+    def then(self, action: Callable[[Out_co], B], /, *, name: str | None = None, **options: Unpack[ExecutionOptions]) -> "Chain[In_contra, B]": ...  # noqa: E501
     @overload
-    def then(self, action: Takes[Out_co, Later[B]], /, *, name: str | None = None, **options: Unpack[RunOptions]) -> "Chain[In_contra, B]": ...  # noqa: E501
+    def then(self, action: Takes[Out_co, Deferred[B]], /, *, name: str | None = None, **options: Unpack[ExecutionOptions]) -> "Chain[In_contra, B]": ...  # noqa: E501
     @overload
-    def then(self, action: Takes[Out_co, B], /, *, name: str | None = None, **options: Unpack[RunOptions]) -> "Chain[In_contra, B]": ...  # noqa: E501
+    def then(self, action: Takes[Out_co, B], /, *, name: str | None = None, **options: Unpack[ExecutionOptions]) -> "Chain[In_contra, B]": ...  # noqa: E501
     @overload
     def then(self, action: AnyAction, /, *, name: str | None = None, input_key: str, **options: Any) -> "Chain[In_contra, Any]": ...  # noqa: E501
     @overload
@@ -79,13 +89,13 @@ class Chain(Builder[In_contra, Out_co]):
 
     # fmt: off
     @overload
-    def parallel(self, arms: Mapping[str, Simple[Out_co, Any]], /, **options: Unpack[RunOptions]) -> "Chain[In_contra, dict[str, Any]]": ...  # noqa: E501
+    def parallel(self, arms: Mapping[str, Simple[Out_co, Any]], /, **options: Unpack[ExecutionOptions]) -> "Chain[In_contra, dict[str, Any]]": ...  # noqa: E501
     @overload
-    def parallel(self, arms: Mapping[str, Action[Out_co]], /, **options: Unpack[RunOptions]) -> "Chain[In_contra, dict[str, Any]]": ...  # noqa: E501
+    def parallel(self, arms: Mapping[str, Action[Out_co]], /, **options: Unpack[ExecutionOptions]) -> "Chain[In_contra, dict[str, Any]]": ...  # noqa: E501
     @overload
-    def parallel(self, arms: Mapping[str, Simple[Out_co, Any]], /, *, into: type[T], **options: Unpack[RunOptions]) -> "Chain[In_contra, T]": ...  # noqa: E501
+    def parallel(self, arms: Mapping[str, Simple[Out_co, Any]], /, *, into: type[T], **options: Unpack[ExecutionOptions]) -> "Chain[In_contra, T]": ...  # noqa: E501
     @overload
-    def parallel(self, arms: Mapping[str, Action[Out_co]], /, *, into: type[T], **options: Unpack[RunOptions]) -> "Chain[In_contra, T]": ...  # noqa: E501
+    def parallel(self, arms: Mapping[str, Action[Out_co]], /, *, into: type[T], **options: Unpack[ExecutionOptions]) -> "Chain[In_contra, T]": ...  # noqa: E501
     # fmt: on
     def parallel(
         self, arms: Mapping[str, Any], /, *, into: Any = INFERRED, **options: Any
@@ -99,13 +109,13 @@ class Chain(Builder[In_contra, Out_co]):
 
     # fmt: off
     @overload
-    def branch(self, route: Simple[Out_co, Any], arms: Mapping[Any, Component[Out_co, B] | Callable[[Out_co], Later[B]]], /, **options: Unpack[RunOptions]) -> "Chain[In_contra, B]": ...  # noqa: E501
+    def branch(self, route: Simple[Out_co, Any], arms: Mapping[Any, Component[Out_co, B] | Callable[[Out_co], Deferred[B]]], /, **options: Unpack[ExecutionOptions]) -> "Chain[In_contra, B]": ...  # noqa: E501
     @overload
-    def branch(self, route: Simple[Out_co, Any], arms: Mapping[Any, Simple[Out_co, Any]], /, **options: Unpack[RunOptions]) -> "Chain[In_contra, Any]": ...  # noqa: E501
+    def branch(self, route: Simple[Out_co, Any], arms: Mapping[Any, Simple[Out_co, Any]], /, **options: Unpack[ExecutionOptions]) -> "Chain[In_contra, Any]": ...  # noqa: E501
     @overload
-    def branch(self, route: Action[Out_co], arms: Mapping[Any, Component[Out_co, B] | Takes[Out_co, Later[B]]], /, **options: Unpack[RunOptions]) -> "Chain[In_contra, B]": ...  # noqa: E501
+    def branch(self, route: Action[Out_co], arms: Mapping[Any, Component[Out_co, B] | Takes[Out_co, Deferred[B]]], /, **options: Unpack[ExecutionOptions]) -> "Chain[In_contra, B]": ...  # noqa: E501
     @overload
-    def branch(self, route: Action[Out_co], arms: Mapping[Any, Action[Out_co]], /, **options: Unpack[RunOptions]) -> "Chain[In_contra, Any]": ...  # noqa: E501
+    def branch(self, route: Action[Out_co], arms: Mapping[Any, Action[Out_co]], /, **options: Unpack[ExecutionOptions]) -> "Chain[In_contra, Any]": ...  # noqa: E501
     # fmt: on
     def branch(self, route: Any, arms: Mapping[Any, Any], /, **options: Any) -> "Chain[Any, Any]":
         """Run the arm whose key `route` returns, with the options."""
@@ -117,33 +127,35 @@ class Chain(Builder[In_contra, Out_co]):
         vars(chain).update(vars(self), _last=stage)
         return chain
 
-    def _wiring(self) -> tuple[list[NodeSpec], list[Link]]:
+    def _wiring(self) -> tuple[list[NodeSpec], list[LinkSpec]]:
         stages, stage = [], self._last
         while stage is not None:
             stages.append(stage)
             stage = stage.previous
         site = stages[0].site if stages else self._start.site
-        row = _Row([self._start, NodeSpec(site, END)], (stage.name for stage in stages))
+        wiring = _ChainWiring([self._start, NodeSpec(site, END)], (stage.name for stage in stages))
         for stage in reversed(stages):
-            getattr(row, stage.kind)(stage)
-        row.lead_to(site, [END])
-        return row.nodes, row.links
+            getattr(wiring, stage.kind)(stage)
+        wiring.lead_to(site, [END])
+        return wiring.nodes, wiring.links
 
 
-class _Row:
-    """Lays stages out as nodes and links."""
+class _ChainWiring:
+    """Turns a chain's stages into nodes and links."""
 
     def __init__(self, ends: list[NodeSpec], given_names: Iterable[str | None]) -> None:
         self.nodes = ends
-        self.links: list[Link] = []
-        self._tails: list[str] = [START]
+        self.links: list[LinkSpec] = []
+        self._last_nodes: list[str] = [START]
         self._taken = {START, END, *given_names}
         self._placed: set[str] = {START, END}
         self._uses: Counter[str] = Counter()
 
     def then(self, stage: _Stage) -> None:
         name = self._new_name(_default_name(stage.action)) if stage.name is None else stage.name
-        if name in self._placed:  # The compiler reports the clash, which must not make a loop too.
+        if name in self._placed:
+            # Leave a duplicate for the compiler to report, and wire the stage under a new name.
+            # Wiring the old name twice would make a loop, and a second, misleading problem.
             self.nodes.append(NodeSpec(stage.site, name))
             name = self._new_name(name)
         self._placed.add(name)
@@ -151,18 +163,19 @@ class _Row:
 
     def parallel(self, stage: _Stage) -> None:
         site, keyed = stage.site, stage.into is INFERRED
-        if len(self._tails) > 1:
+        if len(self._last_nodes) > 1:
             self._append(NodeSpec(site, self._new_name("fork")))
         names = {key: self._new_name(str(key)) for key in stage.arms}
         for key, name in names.items():
             options = {**stage.options, "output_key": key} if keyed else stage.options
             self.nodes.append(NodeSpec(site, name, stage.arms[key], options))
         self.lead_to(site, list(names.values()))
-        inputs = None if keyed else [Input(site, name, key, "") for key, name in names.items()]
+        inputs = None if keyed else [InputSpec(site, name, key, "") for key, name in names.items()]
         self._append(NodeSpec(site, self._new_name("join"), declared=stage.into, inputs=inputs))
 
     def branch(self, stage: _Stage) -> None:
-        # The route hangs on a node of its own, so its address does not depend on the last stage.
+        # The route gets a pass-through node of its own, so that its address does not depend on
+        # the name of the stage before it.
         site, source = stage.site, self._new_name(_default_name(stage.action))
         self._append(NodeSpec(site, source))
         names = {
@@ -171,19 +184,21 @@ class _Row:
         }
         self.nodes += [NodeSpec(site, names[key], stage.arms[key], stage.options) for key in names]
         inline = stage.options.get("inline", False)
-        self.links.append(Link(site, source, names, stage.action, inline))
-        self._tails = list(names.values()) or [source]
+        self.links.append(LinkSpec(site, source, names, stage.action, inline))
+        self._last_nodes = list(names.values()) or [source]
 
     def lead_to(self, site: Site, names: list[str]) -> None:
-        self.links += [Link(site, tail, {None: name}) for tail in self._tails for name in names]
-        self._tails = names
+        self.links += [
+            LinkSpec(site, source, {None: name}) for source in self._last_nodes for name in names
+        ]
+        self._last_nodes = names
 
     def _append(self, node: NodeSpec) -> None:
         self.nodes.append(node)
         self.lead_to(node.site, [node.name])
 
     def _new_name(self, wanted: str) -> str:
-        name = wanted = str.__str__(wanted)
+        name = wanted = str.__str__(wanted)  # For a member of a str enum, this is its value.
         while name in self._taken:
             self._uses[wanted] += 1
             name = f"{wanted}_{self._uses[wanted] + 1}"

@@ -5,32 +5,34 @@ from typing import Any, TypeVar, Unpack, overload
 
 from typing_extensions import TypeForm
 
-from graphflow.compiler.blueprint import PASS, Link, NodeSpec
+from graphflow.compiler.blueprint import PASS, LinkSpec, NodeSpec
 from graphflow.compiler.problems import calling_site
-from graphflow.compose.actions import (
-    A,
-    Action,
-    AnyAction,
-    B,
-    Later,
-    OfStream,
-    OfValue,
-    Simple,
-    Untyped,
-)
 from graphflow.compose.builder import (
     END,
     START,
     Builder,
     In,
-    Named,
     Node,
+    NodeRef,
     Out,
     Targets,
-    labelled,
     name_of,
+    targets_by_answer,
 )
-from graphflow.compose.options import NodeOptions, RunOptions, ShapeOptions
+from graphflow.compose.node_args import (
+    A,
+    Action,
+    AnyAction,
+    B,
+    DataOptions,
+    Deferred,
+    ExecutionOptions,
+    NodeOptions,
+    OfStream,
+    OfValue,
+    Simple,
+    Untyped,
+)
 from graphflow.runtime.work import Component
 
 T = TypeVar("T")
@@ -60,19 +62,19 @@ class Graph(Builder[In, Out]):
             NodeSpec(site, START, declared=input_type),
             NodeSpec(site, END, options={"merge": merge}, declared=output_type),
         ]
-        self._links: list[Link] = []
+        self._links: list[LinkSpec] = []
 
     # fmt: off
     @overload
-    def add_node(self, name: str, action: Component[A, B], /, **options: Unpack[RunOptions]) -> Node[A, B]: ...  # noqa: E501
+    def add_node(self, name: str, action: Component[A, B], /, **options: Unpack[ExecutionOptions]) -> Node[A, B]: ...  # noqa: E501
     @overload
     def add_node(self, name: str, action: Untyped, /, **options: Unpack[NodeOptions]) -> Node[Any, Any]: ...  # noqa: E501
     @overload
-    def add_node(self, name: str, action: OfStream[A, Later[B]], /, **options: Unpack[RunOptions]) -> Node[A, B]: ...  # noqa: E501
+    def add_node(self, name: str, action: OfStream[A, Deferred[B]], /, **options: Unpack[ExecutionOptions]) -> Node[A, B]: ...  # noqa: E501
     @overload
-    def add_node(self, name: str, action: OfValue[A, Later[B]], /, **options: Unpack[RunOptions]) -> Node[A, B]: ...  # noqa: E501
+    def add_node(self, name: str, action: OfValue[A, Deferred[B]], /, **options: Unpack[ExecutionOptions]) -> Node[A, B]: ...  # noqa: E501
     @overload
-    def add_node(self, name: str, action: OfValue[A, B], /, **options: Unpack[RunOptions]) -> Node[A, B]: ...  # noqa: E501
+    def add_node(self, name: str, action: OfValue[A, B], /, **options: Unpack[ExecutionOptions]) -> Node[A, B]: ...  # noqa: E501
     @overload
     def add_node(self, name: str, action: AnyAction, /, **options: Unpack[NodeOptions]) -> Node[Any, Any]: ...  # noqa: E501
     # fmt: on
@@ -81,7 +83,7 @@ class Graph(Builder[In, Out]):
         self._nodes.append(NodeSpec(calling_site(), name, action, options))
         return Node(name)
 
-    def add_passthrough(self, name: str, /, **options: Unpack[ShapeOptions]) -> Node[Any, Any]:
+    def add_passthrough(self, name: str, /, **options: Unpack[DataOptions]) -> Node[Any, Any]:
         """Add a node that hands on what it gets, streams too, and takes its type from that."""
         self._nodes.append(NodeSpec(calling_site(), name, PASS, options))
         return Node(name)
@@ -89,7 +91,7 @@ class Graph(Builder[In, Out]):
     def add_edge(self, source: Node[Any, T] | str, target: Node[T, Any] | str, /) -> None:
         """Send every output of `source` to `target`."""
         name = name_of(target)
-        self._links.append(Link(calling_site(), name_of(source), {None: name}))
+        self._links.append(LinkSpec(calling_site(), name_of(source), {None: name}))
 
     # fmt: off
     @overload
@@ -100,14 +102,16 @@ class Graph(Builder[In, Out]):
     def add_branch(self, source: str, route: AnyAction, targets: Targets, /, *, inline: bool = False) -> None: ...  # noqa: E501
     # fmt: on
     def add_branch(
-        self, source: Named, route: Any, targets: Targets, /, *, inline: bool = False
+        self, source: NodeRef, route: Any, targets: Targets, /, *, inline: bool = False
     ) -> None:
         """Send each output of `source` to the target that `route` picks for it.
 
         A route that is annotated to return a set picks several. One that takes an AsyncIterator
         can decide from the first chunks, and its target still gets them all.
         """
-        self._links.append(Link(calling_site(), name_of(source), labelled(targets), route, inline))
+        self._links.append(
+            LinkSpec(calling_site(), name_of(source), targets_by_answer(targets), route, inline)
+        )
 
-    def _wiring(self) -> tuple[list[NodeSpec], list[Link]]:
+    def _wiring(self) -> tuple[list[NodeSpec], list[LinkSpec]]:
         return self._nodes, self._links

@@ -5,22 +5,21 @@ from typing import Any, Self, Unpack
 
 from typing_extensions import TypeForm
 
-from graphflow.compiler.blueprint import Input, Link, NodeSpec
+from graphflow.compiler.blueprint import InputSpec, LinkSpec, NodeSpec
 from graphflow.compiler.problems import Site, calling_site
-from graphflow.compose.actions import AnyAction
 from graphflow.compose.builder import (
     END,
     START,
     Builder,
     In,
-    Named,
     Node,
+    NodeRef,
     Out,
     Targets,
-    labelled,
     name_of,
+    targets_by_answer,
 )
-from graphflow.compose.options import WorkflowNodeOptions
+from graphflow.compose.node_args import AnyAction, WorkflowNodeOptions
 from graphflow.errors import DefinitionError
 
 Origin = str | Callable[[Any], Any]
@@ -30,16 +29,15 @@ Origin = str | Callable[[Any], Any]
 class WorkflowNode(Node[Any, Any]):
     """A node of a Workflow, which says where its input comes from and what it waits for."""
 
-    def __init__(self, spec: NodeSpec) -> None:
+    def __init__(self, spec: NodeSpec, runs_after: list[tuple[str, Site]]) -> None:
         super().__init__(spec.name)
-        self._spec = spec
-        self._inputs: list[Input] = []
+        self._inputs: list[InputSpec] = []
         spec.inputs = self._inputs
-        self._waits: list[tuple[str, Site]] = []
+        self._runs_after = runs_after
 
     def add_input(
         self,
-        source: Named,
+        source: NodeRef,
         fields: Mapping[str, Origin] | Origin = "",
         /,
         *,
@@ -51,9 +49,9 @@ class WorkflowNode(Node[Any, Any]):
         """
         site, name = calling_site(), name_of(source)
         for target, origin in (fields if isinstance(fields, Mapping) else {"": fields}).items():
-            self._inputs.append(Input(site, name, _path(target), origin))
+            self._inputs.append(InputSpec(site, name, _path(target), origin))
         if not data_only:
-            self._waits.append((name, site))
+            self._runs_after.append((name, site))
         return self
 
     def add_static(self, fields: Mapping[str, Any], /) -> Self:
@@ -61,13 +59,15 @@ class WorkflowNode(Node[Any, Any]):
         if not isinstance(fields, Mapping):
             raise DefinitionError(f"add_static() takes {{field: value}}, not {fields!r:.80}.")
         site = calling_site()
-        self._inputs += [Input(site, None, _path(path), value) for path, value in fields.items()]
+        self._inputs += [
+            InputSpec(site, None, _path(path), value) for path, value in fields.items()
+        ]
         return self
 
-    def after(self, *sources: Named) -> Self:
+    def after(self, *sources: NodeRef) -> Self:
         """Run after these nodes, without taking their outputs."""
         site = calling_site()
-        self._waits += [(name_of(source), site) for source in sources]
+        self._runs_after += [(name_of(source), site) for source in sources]
         return self
 
 
@@ -92,35 +92,40 @@ class Workflow(Builder[In, Out]):
         site = calling_site()
         super().__init__(name, state, outer_state)
         self._start = NodeSpec(site, START, declared=input_type)
-        self.end = WorkflowNode(NodeSpec(site, END, declared=output_type))
+        self._nodes: list[tuple[NodeSpec, list[tuple[str, Site]]]] = []
+        """Each node with the sources that it runs after, which its WorkflowNode fills in."""
+        self._branches: list[LinkSpec] = []
+        self.end = self._add(NodeSpec(site, END, declared=output_type))
         """The node whose input is the Workflow's output."""
-        self._nodes = [self.end]
-        self._branches: list[Link] = []
 
     def add_node(
         self, name: str, action: AnyAction, /, **options: Unpack[WorkflowNodeOptions]
     ) -> WorkflowNode:
         """Add a function or a component as a node."""
-        self._nodes.append(WorkflowNode(NodeSpec(calling_site(), name, action, options)))
-        return self._nodes[-1]
+        return self._add(NodeSpec(calling_site(), name, action, options))
 
     def add_branch(
-        self, source: Named, route: AnyAction, targets: Targets, /, *, inline: bool = False
+        self, source: NodeRef, route: AnyAction, targets: Targets, /, *, inline: bool = False
     ) -> None:
         """Run the targets that `route` picks from the output of `source`, and skip the others."""
-        link = Link(calling_site(), name_of(source), labelled(targets), route, inline)
+        link = LinkSpec(calling_site(), name_of(source), targets_by_answer(targets), route, inline)
         self._branches.append(link)
 
-    def _wiring(self) -> tuple[list[NodeSpec], list[Link]]:
-        # Where a branch leads from a source to a node, the branch says whether the node runs.
+    def _add(self, spec: NodeSpec) -> WorkflowNode:
+        runs_after: list[tuple[str, Site]] = []
+        self._nodes.append((spec, runs_after))
+        return WorkflowNode(spec, runs_after)
+
+    def _wiring(self) -> tuple[list[NodeSpec], list[LinkSpec]]:
+        # A branch from a source to a node replaces the plain edge, which would always run it.
         linked = {(link.source, to) for link in self._branches for to in link.targets.values()}
         links = list(self._branches)
-        for node in self._nodes:
-            for source, site in node._waits:
+        for node, runs_after in self._nodes:
+            for source, site in runs_after:
                 if (source, node.name) not in linked:
                     linked.add((source, node.name))
-                    links.append(Link(site, source, {None: node.name}))
-        return [self._start, *(node._spec for node in self._nodes)], links
+                    links.append(LinkSpec(site, source, {None: node.name}))
+        return [self._start, *(node for node, _ in self._nodes)], links
 
 
 def _path(target: object) -> str:

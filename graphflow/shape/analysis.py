@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from graphflow.shape.loops import MAX_DEPTH, Layout, TooDeepError
-from graphflow.shape.masks import blocker_masks
+from graphflow.shape.loops import MAX_DEPTH, Layout, TooDeepError, blocker_masks
 from graphflow.shape.merges import Merges
-from graphflow.shape.paths import check_paths
-from graphflow.shape.wiring import END, START, Exit, Fault
+from graphflow.shape.wiring import END, START, Edges, Fault, NodeExit, restrict, reverse, search
 
+_UNREACHABLE = "Add an edge or a branch that leads here from START, or remove what is not used."
+_DEAD_END = "Add an edge from this node to the next one, or to END."
+_ENDLESS = "Give one node of the loop a branch that can leave it."
 _TOO_DEEP = f"Loops may nest at most {MAX_DEPTH} deep: move the inner ones into a nested graph."
 
 
@@ -18,7 +19,7 @@ class Shape:
         self.faults = faults
         self.merges = frozenset(merges.forward | merges.back)
         self.layout = layout
-        self.has_loops = len(layout.line) > len(layout.rank)  # Each has a gate on the line.
+        self.has_loops = len(layout.line) > len(layout.rank)  # Each loop adds a gate to the line.
         # With no merge there is no fork, so one node is live at a time and nothing ever waits.
         self.masks = blocker_masks(layout, merges.forward) if self.merges and not faults else {}
         self._merges = merges
@@ -31,9 +32,10 @@ class Shape:
         return source in rank and target in rank and self.layout.is_back(source, target)
 
     def together(self, node: int) -> Collection[int]:
-        """The sources whose values may arrive together with another's.
+        """The sources whose values may reach the node at the same time as another source's.
 
-        A loop's first value never meets those of its back edges, so the two kinds count apart.
+        The value that enters a loop never meets those on its back edges, so forward edges and back
+        edges are considered separately.
         """
         if node not in self.merges:
             return ()
@@ -56,20 +58,59 @@ class Shape:
         return len({layout.level_of_edge(source, to) for to in picks if to in layout.rank}) > 1
 
 
-def analyse(exits: Sequence[Sequence[Exit]]) -> Shape:
+def analyse(exits: Sequence[Sequence[NodeExit]]) -> Shape:
     """Analyse the graph in which `exits[node]` are a node's ways out; 0 is START and 1 is END.
 
-    The builders refuse edges into START and out of END, so here they are passed over.
+    The builders refuse edges into START and out of END, so they are ignored here.
     """
     targets = {
-        node: list({to: None for way in ways for to in way.targets if to != START})
-        for node, ways in enumerate(exits)
+        node: list(
+            {to: None for node_exit in node_exits for to in node_exit.targets if to != START}
+        )
+        for node, node_exits in enumerate(exits)
     }
-    sound, faults = check_paths(targets | {END: []})
+    on_a_path, faults = _check_paths(targets | {END: []})
     try:
-        layout = Layout(sound)
+        layout = Layout(on_a_path)
     except TooDeepError as error:
         faults.append(Fault("too-deep", (error.node,), _TOO_DEEP))
         layout = Layout({})
     merges = Merges(layout, exits)
     return Shape(layout, merges, [*faults, *merges.faults.values()])
+
+
+def _check_paths(targets: Edges) -> tuple[Edges, list[Fault]]:
+    """Return the part of the graph that lies on paths from START to END, and the rest's faults."""
+    sources = reverse(targets)
+    reached = search(targets, [START])
+    reaches_end = set(search(sources, [END]))
+    faults = []
+
+    # An unreachable END is not reported here: the dead end or endless loop that causes it is.
+    if unreached := targets.keys() - {END, *reached}:
+        roots_first = sorted(unreached, key=lambda node: (bool(sources[node]), node))
+        faults.append(Fault("unreachable", tuple(roots_first), _UNREACHABLE))
+    if stuck := [node for node in reached if node not in reaches_end]:
+        faults += _traps(restrict(targets, stuck))
+    if not faults:
+        return targets, faults
+
+    # Drop the stuck nodes. An edge to one would look like a loop's exit, and cause false faults.
+    on_a_path = [node for node in reached if node in reaches_end]
+    return restrict(targets, on_a_path or reached), faults
+
+
+def _traps(stuck: Edges) -> list[Fault]:
+    """Report the dead ends and endless loops themselves, not every node that leads to one."""
+    import networkx
+
+    distance_order = {node: index for index, node in enumerate(stuck)}
+    edges: dict[int, Iterable[int]] = dict(stuck)
+    graph = networkx.DiGraph(edges)
+    traps = networkx.attracting_components(graph)
+    return [
+        Fault("endless-loop", nodes, _ENDLESS)
+        if stuck[nodes[0]]
+        else Fault("dead-end", nodes, _DEAD_END)
+        for nodes in sorted(tuple(sorted(trap, key=distance_order.__getitem__)) for trap in traps)
+    ]

@@ -1,18 +1,24 @@
-"""Find the loops, and lay the graph out on one line.
+"""Finding the loops, ranking the nodes, and working out what each merge must wait for.
 
-A loop is a strongly connected component. Without the back edges to its heads it falls apart into
-nodes and smaller loops that have a topological order. Doing so on every level gives each node a
-rank. A loop's nodes have consecutive ranks, and the rank after them is the loop's *gate*, where
-values wait for its next round:
+The scheduler must know when no more values can reach a node. In a graph without loops, that is
+when nothing upstream of the node is running. In a loop every node is upstream of every other, so
+the graph is first turned into one without cycles.
+
+A loop is a strongly connected component. Its *heads* are the nodes at which a round begins, and an
+edge from inside the loop to a head is a *back edge*. Without its back edges, a loop falls apart
+into nodes and smaller loops that can be sorted topologically. Doing so on every level puts all
+nodes in one order, and a node's position in it is its *rank*. A loop's nodes have consecutive
+ranks. The rank after them is the loop's *gate*, where values on back edges wait for the next round:
 
     START  ( plan  ( model  tools  gate )  review  gate )  END
 
-So a loop is a range of ranks, and all but the back edges lead to higher ranks.
+So a loop is a range of ranks, and all but the back edges lead to higher ranks. A set of ranks is
+held as the bits of an int, so the scheduler tests "is anything upstream running?" with one `&`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 
 from graphflow.shape.wiring import Edges, restrict, reverse, search
@@ -33,7 +39,7 @@ class Level:
     """A loop, or the whole graph, which is the one level with no parent."""
 
     parent: Level | None = None
-    nodes: tuple[int, ...] = ()  # those of inner loops too
+    nodes: tuple[int, ...] = ()  # including those of inner loops
     heads: frozenset[int] = frozenset()  # where its rounds begin
     leavers: frozenset[int] = frozenset()  # its nodes that have an edge out of it
     targets: tuple[int, ...] = ()  # where those edges lead
@@ -69,7 +75,7 @@ class Layout:
         return level
 
     def unit(self, node: int, level: Level) -> int | Level:
-        """The node as seen from a level around it: itself, or the inner loop that hides it."""
+        """What stands for a node on an outer level: the node itself, or the loop that holds it."""
         unit: int | Level = node
         around = self.level[node]
         while around is not level and around.parent:
@@ -103,8 +109,9 @@ class Layout:
         leavers = [node for node in nodes if not inside.issuperset(self.targets[node])]
         onward = dict.fromkeys(target for node in leavers for target in self.targets[node])
 
-        # A round ends where the loop decides whether to go on, so the next begins at the first
-        # entries after that. A later entry is a join within the round, and must not be a head.
+        # A loop may be entered at several nodes, and not all of them are heads. A round ends at
+        # a node that can leave the loop, so the heads are the first entries reached from there.
+        # An entry further on only merges an outside value into the round that is under way.
         staying = [target for target in onward if target in inside]
         met = search(restrict(self.targets, nodes), staying or entries, stop_at=entries)
         return Level(
@@ -138,13 +145,41 @@ def _in_order(sources: Edges) -> Sequence[int | list[int]]:
 
 
 def _sorted(sources: Edges) -> list[int]:
-    """Each node after its sources, leaving out those in or after a loop. graphlib is slower."""
+    """Sort topologically, omitting nodes in or after a loop. This is faster than graphlib."""
     targets = reverse(sources)
-    waiting = {node: len(each) for node, each in sources.items()}
+    waiting = {node: len(node_sources) for node, node_sources in sources.items()}
     order = [node for node, count in waiting.items() if not count]
-    for node in order:
+    for node in order:  # The list is a queue: it grows as it is read.
         for target in targets[node]:
             waiting[target] -= 1
             if not waiting[target]:
                 order.append(target)
     return order
+
+
+def blocker_masks(layout: Layout, merges: Container[int]) -> dict[int, int]:
+    """Map the rank of each merge and each gate to the ranks that can still send it a value.
+
+    Back edges do not count, because a value on one belongs to a later round, and a merge inside the
+    loop that waited for it would deadlock. A node after the loop, however, must wait for all of its
+    rounds. Both hold if a gate is treated as following everything in its loop, and the edges that
+    leave the loop as starting at the gate. That graph has no cycles and is sorted by rank, so one
+    pass collects everything upstream of each rank.
+    """
+    masks = {}
+    upstream: dict[int, int] = {}
+    for rank, unit in enumerate(layout.line):
+        mask = upstream.pop(rank, 0)
+        if isinstance(unit, Level) or unit in merges:
+            masks[rank] = mask
+        mask |= 1 << rank
+
+        level = unit.parent if isinstance(unit, Level) else layout.level[unit]
+        assert level is not None
+        followers = [layout.rank[to] for to in layout.targets_of(unit) if to not in level.heads]
+        if level.parent:
+            followers.append(level.gate)
+        for follower in followers:
+            if rank < follower <= level.gate:
+                upstream[follower] = upstream[follower] | mask if follower in upstream else mask
+    return masks

@@ -1,12 +1,17 @@
-"""Find where values meet, and the shapes whose result would depend on timing.
+"""Finding the nodes at which values can arrive together, and shapes that depend on timing.
 
-Only a fork makes two values out of one. So at each fork we give every output a label, and carry
-the labels along all edges in the order of the run. Places that share a label are alternatives, or
-the arms of a later fork, which has a walk of its own. A place that two labels reach can get two
-values at once: it needs a merge, and one value with a fresh label goes on from it.
+Having two incoming edges does not make a node a merge: the arms of a branch never both run. Two
+values exist at once only after a fork, so the analysis follows each fork in turn.
 
-A loop must be down to one label before it can be left. Otherwise one value could leave while
-another goes round again, and what follows the loop would run once or twice as timing has it.
+It gives each of the fork's outputs a label, and pushes the labels along all edges in rank order.
+The arms of a branch share one label, since only one of them runs. The arms of a later fork share
+one too, since that fork is followed separately. A node that two different labels reach can get two
+values at once. It is a merge, and its one output goes on under a new label. The walk ends when
+only one place is left.
+
+Inside a loop, all labels must have merged before any of them reaches a node that can leave it.
+Otherwise one value could leave while another goes round again, and what follows the loop would run
+once or twice depending on timing. That is reported as a fault.
 """
 
 from collections import defaultdict
@@ -15,22 +20,22 @@ from heapq import heappop, heappush
 from typing import NamedTuple, TypeAlias
 
 from graphflow.shape.loops import Layout, Level
-from graphflow.shape.wiring import Exit, Fault
+from graphflow.shape.wiring import Fault, NodeExit
 
-_SIDE_ARM = (
+_HINT_SIDE_ARM = (
     "One arm leaves the loop while another carries on: route that arm back to the loop's head, "
     "and leave the loop by a single branch."
 )
-_WORKER_DECIDES = (
+_HINT_PARALLEL_EXIT = (
     "One of several parallel arms can leave the loop while another is still in it: join the arms, "
     "and let the node that joins them decide whether to go round again or leave."
 )
-_ARM_IS_A_LOOP = (
+_HINT_ARM_IS_A_LOOP = (
     "The arm that is sent back is itself a loop, so the two loops cannot be told apart: put a "
     "pass-through node before that arm, and send the work back to that node."
 )
 
-_NARROW = 8
+_MAX_REMEMBERED_WIDTH = 8
 """The widest frontier worth remembering. Describing wide ones at every step would be quadratic."""
 
 _Label: TypeAlias = object
@@ -45,7 +50,7 @@ class _Place(NamedTuple):
 
 
 class _Frontier:
-    """The places that the labels have come to."""
+    """The places that a walk's labels have reached, earliest first."""
 
     def __init__(self) -> None:
         self.labels: dict[_Place, _Label] = {}
@@ -83,28 +88,36 @@ class _Frontier:
 class Merges:
     """Where values can arrive together, and the timing faults found on the way."""
 
-    def __init__(self, layout: Layout, exits: Sequence[Sequence[Exit]]) -> None:
+    def __init__(self, layout: Layout, exits: Sequence[Sequence[NodeExit]]) -> None:
         self.forward: set[int] = set()  # nodes where forward values meet
         self.back: set[int] = set()  # heads where values on back edges meet
         self.faults: dict[int, Fault] = {}  # one for each node that leaves a loop too early
         self._layout = layout
         self._seen: set[tuple[Level, Hashable]] = set()
         for node in layout.rank:
-            if len(ways := exits[node]) == 1 and len(ways[0].targets) == 1:
+            node_exits = exits[node]
+            if len(node_exits) == 1 and len(node_exits[0].targets) == 1:
                 continue
-            ways = [way for way in ways if not layout.rank.keys().isdisjoint(way.targets)]
-            if len(ways) > 1 or any(way.pick != "one" and len(way.targets) > 1 for way in ways):
-                self._follow_fork(node, ways)
+            node_exits = [
+                node_exit
+                for node_exit in node_exits
+                if not layout.rank.keys().isdisjoint(node_exit.targets)
+            ]
+            if len(node_exits) > 1 or any(
+                node_exit.pick != "one" and len(node_exit.targets) > 1 for node_exit in node_exits
+            ):
+                self._follow_fork(node, node_exits)
 
-    def _follow_fork(self, fork: int, ways: Sequence[Exit]) -> None:
+    def _follow_fork(self, fork: int, node_exits: Sequence[NodeExit]) -> None:
         layout = self._layout
-        if len(ways) > 1 and fork in layout.level[fork].leavers:
-            self.faults[fork] = Fault("timing", (fork,), _SIDE_ARM)
+        if len(node_exits) > 1 and fork in layout.level[fork].leavers:
+            self.faults[fork] = Fault("timing", (fork,), _HINT_SIDE_ARM)
             return
 
-        # A multi-branch's picks all stay in or all leave each loop: it forks on each level apart.
+        # The scheduler requires a multi-branch's picks to all stay in a loop or all leave it, so
+        # targets on different levels never run together, and each level is walked separately.
         frontiers: dict[Level, _Frontier] = defaultdict(_Frontier)
-        for target, label in _outputs(ways):
+        for target, label in _outputs(node_exits):
             if target in layout.rank:
                 frontier = frontiers[layout.level_of_edge(fork, target)]
                 self._send(frontier, _Place(0, layout.rank[fork], fork), [target], label)
@@ -119,7 +132,7 @@ class Merges:
         """
         layout = self._layout
         if level.parent and not level.leavers:
-            return  # an endless loop, which is reported as that
+            return  # An endless loop has a fault of its own.
         while len(frontier.queue) > 1:
             if self._was_seen(level, frontier):
                 return
@@ -130,12 +143,12 @@ class Merges:
                 return
             targets = layout.targets_of(unit)
             if not all(level.holds(layout.rank[target]) for target in targets):
-                self._refuse(fork, level, unit)
+                self._report_timing(fork, level, unit)
                 return
             self._send(frontier, place, targets, label)
 
     def _pass_through(self, fork: int, unit: int | Level, frontier: _Frontier) -> _Label:
-        """Take the labels that have come to the earliest unit, and return the one that goes on."""
+        """Remove the labels at the earliest node or inner loop, and return its output's label."""
         taken = frontier.take(unit.gate if isinstance(unit, Level) else self._layout.rank[unit])
         labels = set(taken.values())
         if isinstance(unit, int) or len(labels) == 1:
@@ -156,28 +169,33 @@ class Merges:
                 (self.back if is_back else self.forward).add(target)
 
     def _was_seen(self, level: Level, frontier: _Frontier) -> bool:
-        """Spare each fork of a long chain with side arms from walking the rest of it again."""
-        if len(frontier.queue) > _NARROW:
-            return False
-        known = len(self._seen)
-        self._seen.add((level, frontier.pattern()))
-        return len(self._seen) == known
+        """Whether an earlier walk was in this state, and so has found all that follows.
 
-    def _refuse(self, fork: int, loop: Level, unit: int | Level) -> None:
+        Without this, each fork of a long chain would walk the rest of the chain again.
+        """
+        if len(frontier.queue) > _MAX_REMEMBERED_WIDTH:
+            return False
+        state = (level, frontier.pattern())
+        if state in self._seen:
+            return True
+        self._seen.add(state)
+        return False
+
+    def _report_timing(self, fork: int, loop: Level, unit: int | Level) -> None:
         leaver = unit if isinstance(unit, int) else min(unit.leavers & loop.leavers)
         joins_outer_arms = (
             not loop.holds(self._layout.rank[fork])
             and leaver in self.forward
             and leaver not in loop.heads
         )
-        hint = _ARM_IS_A_LOOP if joins_outer_arms else _WORKER_DECIDES
+        hint = _HINT_ARM_IS_A_LOOP if joins_outer_arms else _HINT_PARALLEL_EXIT
         nodes = (leaver,) if leaver == fork else (leaver, fork)
         self.faults.setdefault(leaver, Fault("timing", nodes, hint))
 
 
-def _outputs(ways: Sequence[Exit]) -> Iterator[tuple[int, _Label]]:
+def _outputs(node_exits: Sequence[NodeExit]) -> Iterator[tuple[int, _Label]]:
     """Label a fork's targets. Those of a single branch exclude each other, and share a label."""
-    for way in ways:
+    for node_exit in node_exits:
         shared = object()
-        for target in dict.fromkeys(way.targets):
-            yield target, shared if way.pick == "one" else object()
+        for target in dict.fromkeys(node_exit.targets):
+            yield target, shared if node_exit.pick == "one" else object()

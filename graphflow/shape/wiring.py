@@ -12,7 +12,7 @@ Edges: TypeAlias = Mapping[int, Sequence[int]]
 
 
 @dataclass(slots=True)
-class Exit:
+class NodeExit:
     """One way out of a node: a plain edge ("all"), a branch ("one") or a multi-branch ("some")."""
 
     targets: tuple[int, ...]
@@ -21,7 +21,7 @@ class Exit:
 
 @dataclass(frozen=True, slots=True)
 class Fault:
-    """A reason why a graph cannot run, with the most telling node first."""
+    """A reason why a graph cannot run, with the node most to blame first."""
 
     code: Literal["unreachable", "dead-end", "endless-loop", "timing", "too-deep"]
     nodes: tuple[int, ...]

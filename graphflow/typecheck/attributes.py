@@ -1,4 +1,4 @@
-"""What the values of a type offer under a name, for comparing types by structure."""
+"""What the values of a type offer: their attributes, and the items that they yield."""
 
 import dis
 import inspect
@@ -9,17 +9,27 @@ from inspect import Parameter
 from types import CodeType, FunctionType
 from typing import Any, Final
 
+from graphflow.typecheck.expand import members, replace
 from graphflow.typecheck.fields import declared, fields_of
-from graphflow.typecheck.forms import CALLABLE, UNPACKS, is_model, split
-from graphflow.typecheck.inheritance import bindings_in
+from graphflow.typecheck.forms import CALLABLE, LITERALS, UNPACKS, is_model, split, union
+from graphflow.typecheck.inheritance import bindings_in, derives, inherited, parameters_of
 from graphflow.typecheck.signatures import Signature, signature_of, without_self
 from graphflow.typecheck.stdlib import SPECIAL_RESULTS
-from graphflow.typecheck.variables import replace
 
 ANY_PARAMETERS = (
     Parameter("args", Parameter.VAR_POSITIONAL, annotation=Any),
     Parameter("kwargs", Parameter.VAR_KEYWORD, annotation=Any),
 )
+
+# A class needs only the method to count as one of these. The method's result gives the item type.
+_ITEM_METHODS: dict[type, str] = {
+    abc.Iterable: "__iter__",
+    abc.Iterator: "__iter__",
+    abc.Collection: "__iter__",
+    abc.Reversible: "__iter__",
+    abc.AsyncIterable: "__aiter__",
+    abc.AsyncIterator: "__aiter__",
+}
 
 
 @dataclass(frozen=True)
@@ -110,3 +120,47 @@ def result_of(signature: Signature) -> Any:
     if signature.style == "async":
         return abc.Coroutine[Any, Any, signature.returns]  # type: ignore[name-defined]
     return signature.returns
+
+
+def arguments_as(tp: Any, base: type) -> tuple[Any, ...] | None:
+    """The type's arguments when seen as `base`, or None if it is not a `base`.
+
+    For example, `dict[str, int]` seen as `Iterable` gives `(str,)`. A missing argument is `Any`.
+    """
+    base = split(base)[0]
+    seen = [_arguments_as(member, base) for member in members(tp)]
+    known = [arguments for arguments in seen if arguments is not None]
+    if len(known) < len(seen) or len(set(map(len, known))) > 1:
+        return None
+    return known[0] if len(known) == 1 else tuple(map(union, zip(*known, strict=True)))
+
+
+def _arguments_as(tp: Any, base: type) -> tuple[Any, ...] | None:
+    origin, arguments = split(tp)
+    if origin in LITERALS:
+        return arguments_as(union(map(type, arguments)), base)
+    if not isinstance(origin, type) or origin is Any:
+        return None
+    if (declared := inherited(tp, base)) is not None:
+        return declared
+    if not derives(origin, base):
+        return None
+    return (_item_type(tp, base),) if base in _ITEM_METHODS else (Any,) * len(parameters_of(base))
+
+
+def _item_type(tp: Any, base: type) -> Any:
+    cls = split(tp)[0]
+
+    def result(name: str) -> Any:
+        owner = next((c for c in cls.__mro__ if name in vars(c)), object)
+        if not isinstance(method := vars(owner).get(name), FunctionType):
+            return Any
+        return replace(signature_of(method).returns, bindings_in(tp, owner))
+
+    is_async = _ITEM_METHODS[base] == "__aiter__"
+    if hasattr(cls, step := "__anext__" if is_async else "__next__"):
+        return result(step)
+    iterator = result(_ITEM_METHODS[base])
+    if split(iterator)[0] is cls:
+        return Any
+    return (arguments_as(iterator, abc.AsyncIterable if is_async else abc.Iterable) or (Any,))[0]

@@ -1,4 +1,8 @@
-"""Working out what a target's type variables stand for, from the source that it is given."""
+"""Working out what a target's type variables stand for, from the source that it is given.
+
+Both types are walked side by side, and each part of the source that lands on a variable is a
+candidate for it. A variable stands for the union of its candidates, narrowed to its bound.
+"""
 
 from collections import abc, defaultdict
 from collections.abc import Iterator
@@ -7,16 +11,21 @@ from typing import Any, TypeVar
 
 from typing_extensions import get_protocol_members, is_protocol, is_typeddict
 
-from graphflow.typecheck.arguments import arguments_as
-from graphflow.typecheck.attributes import attribute_of, result_of
+from graphflow.typecheck.attributes import arguments_as, attribute_of, result_of
+from graphflow.typecheck.expand import (
+    alternatives,
+    is_generic,
+    members,
+    open_variables,
+    substitute,
+    upper_bound,
+)
 from graphflow.typecheck.fields import fields_of
 from graphflow.typecheck.fit import Fit, fits
 from graphflow.typecheck.forms import CALLABLE, LITERALS, is_any, split, union
 from graphflow.typecheck.inheritance import derives, shape_of
-from graphflow.typecheck.peeling import alternatives, members
+from graphflow.typecheck.rules import parameter_pairs
 from graphflow.typecheck.signatures import Signature
-from graphflow.typecheck.structural import parameter_pairs
-from graphflow.typecheck.variables import is_generic, open_variables, substitute, upper_bound
 
 # Ends the walk through types that grow as they recur.
 _MAX_PAIRS = 500
@@ -28,17 +37,17 @@ def bind(source: Any, target: Any) -> dict[TypeVar, Any]:
         return {}
     candidates: defaultdict[TypeVar, list[Any]] = defaultdict(list)
     pairs = [(substitute(source, {}), target)]
-    for given, wanted in pairs:
+    for given, wanted in pairs:  # The list is a queue: it grows as it is read.
         if isinstance(wanted, TypeVar):
             candidates[wanted].append(given)
         elif len(pairs) < _MAX_PAIRS:
-            with suppress(TypeError):  # What does not fit tells nothing.
-                pairs.extend(pair for pair in _matches(given, wanted) if pair not in pairs)
+            with suppress(TypeError):  # A part that does not fit binds nothing.
+                pairs.extend(pair for pair in _paired_parts(given, wanted) if pair not in pairs)
     return {variable: _solve(variable, union(types)) for variable, types in candidates.items()}
 
 
 def _solve(variable: TypeVar, given: Any) -> Any:
-    """The type given, less what the variable's bound or constraints keep out."""
+    """Narrow a variable's candidate type to what its bound or constraints allow."""
     bound = upper_bound(variable)
     if variable.__constraints__:
         limits = alternatives(bound)
@@ -52,7 +61,7 @@ def _solve(variable: TypeVar, given: Any) -> Any:
     return union(kept or [bound])
 
 
-def _matches(source: Any, target: Any) -> Iterator[tuple[Any, Any]]:
+def _paired_parts(source: Any, target: Any) -> Iterator[tuple[Any, Any]]:
     """Pair the parts of the source with the parts of the target that they go to."""
     if isinstance(target, Signature):
         if isinstance(source, Signature):
@@ -65,15 +74,15 @@ def _matches(source: Any, target: Any) -> Iterator[tuple[Any, Any]]:
         yield source, variables[0]
         return
     for given in alternatives(source):
-        takers = [c for c in cases if c not in variables and fits(given, c) is not Fit.NO]
-        for taker in filter(is_generic, takers):
+        receivers = [c for c in cases if c not in variables and fits(given, c) is not Fit.NO]
+        for receiver in filter(is_generic, receivers):
             for member in members(given):
-                yield from _parts(member, taker)
-        if variables and not any(fits(given, taker) is Fit.YES for taker in takers):
+                yield from _paired_arguments(member, receiver)
+        if variables and not any(fits(given, receiver) is Fit.YES for receiver in receivers):
             yield given, variables[0]
 
 
-def _parts(source: Any, target: Any) -> Iterator[tuple[Any, Any]]:
+def _paired_arguments(source: Any, target: Any) -> Iterator[tuple[Any, Any]]:
     (cls, given), (base, wanted) = split(source), split(target)
     wanted = wanted or open_variables(target)
     if cls in LITERALS:
@@ -84,7 +93,7 @@ def _parts(source: Any, target: Any) -> Iterator[tuple[Any, Any]]:
         have, want = shape_of(source), shape_of(target)
         length = max(len(shape.items) for shape in (have, want))
         for n in (length, length - 1):
-            yield from zip(have.stretched(n) or (), want.stretched(n) or (), strict=False)
+            yield from zip(have.at_length(n) or (), want.at_length(n) or (), strict=False)
     elif base is not CALLABLE and (seen := arguments_as(source, base)) is not None:
         yield from zip(seen, wanted, strict=False)
     elif is_typeddict(base):

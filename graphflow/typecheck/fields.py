@@ -8,11 +8,10 @@ from typing import Annotated, Any, NotRequired, Required
 
 from typing_extensions import NoExtraItems, ReadOnly, is_typeddict
 
+from graphflow.typecheck.expand import members, replace
 from graphflow.typecheck.forms import BOTTOMS, QUALIFIERS, Unresolved, is_model, split
+from graphflow.typecheck.forward_refs import resolve
 from graphflow.typecheck.inheritance import bases_of, bindings_in, is_named_tuple
-from graphflow.typecheck.peeling import members
-from graphflow.typecheck.postponed import resolve
-from graphflow.typecheck.variables import replace
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class Field:
 
 
 class _Incomplete(Exception):
-    """Carries fields past the cache, as a name that they lack may yet be defined."""
+    """Returns fields without caching them, since an unresolved name may be defined later."""
 
 
 def fields_of(tp: Any) -> dict[str, Field] | None:
@@ -103,7 +102,7 @@ def _keys(tp: Any) -> dict[str, Field]:
                 fields[name] = (fields_of(base) or {})[name]
                 break
         else:
-            # The class's own record of required keys is blind to postponed qualifiers.
+            # `__required_keys__` misses a `NotRequired` or `Required` in a string annotation.
             key_type, qualifiers = declared(tp, name)
             by_default = name in cls.__required_keys__ and NotRequired not in qualifiers
             fields[name] = Field(

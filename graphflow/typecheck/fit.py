@@ -1,4 +1,15 @@
-"""Whether the values of one type can be given to another."""
+"""Whether the values of one type can be given to another.
+
+A static checker answers yes or no. The compiler needs a third answer, MAYBE, for an edge that only
+some values may pass, such as `Animal` to `Dog` or `Any` to `int`. It then checks each value at run
+time, and refuses only the edges that no value could pass.
+
+A comparison first splits both types into their alternatives. Each alternative of the source takes
+its best match among those of the target, and the source fits in full only if all of them do. A pair
+of single types is then judged by one of the rules in `rules.py`, which calls back here for the
+types inside. If the source is no subtype of the target, the reverse is tried: a target that is a
+special case of the source gives MAYBE.
+"""
 
 from collections import abc
 from enum import Enum, Flag
@@ -6,16 +17,14 @@ from typing import Any, NewType, TypeVar
 
 from typing_extensions import get_protocol_members, is_protocol, is_typeddict
 
-from graphflow.typecheck import nominal, structural
-from graphflow.typecheck.arguments import arguments_as
-from graphflow.typecheck.attributes import attribute_of
-from graphflow.typecheck.degrees import Degree
+from graphflow.typecheck import rules
+from graphflow.typecheck.attributes import arguments_as, attribute_of
+from graphflow.typecheck.expand import alternatives, substitute, upper_bound
 from graphflow.typecheck.forms import BOTTOMS, CALLABLE, LITERALS, is_any, literal, split
 from graphflow.typecheck.inheritance import derives
-from graphflow.typecheck.peeling import alternatives
+from graphflow.typecheck.rules import Match
 from graphflow.typecheck.signatures import Signature
 from graphflow.typecheck.stdlib import PROMOTIONS
-from graphflow.typecheck.variables import substitute, upper_bound
 
 # Ends the comparison of types that grow as they recur, such as `Box[T]` with a `Box[list[T]]`.
 _MAX_DEPTH = 40
@@ -37,147 +46,152 @@ def fits(source: Any, target: Any) -> Fit:
     if source is target or target is Any:
         return Fit.YES
     try:
-        degree = Degree.ALL if source == target else Comparison()(substitute(source, {}), target)
+        result = Match.ALL if source == target else Comparison()(substitute(source, {}), target)
     except (TypeError, RecursionError):  # A form that typing itself cannot rebuild or compare.
         return Fit.MAYBE
-    return Fit.YES if degree is Degree.ALL else Fit.MAYBE if degree else Fit.NO
+    if result is Match.ALL:
+        return Fit.YES
+    return Fit.NO if result is Match.NONE else Fit.MAYBE
 
 
 class Comparison:
-    """Compares types, and remembers the pairs that it has met so that recursive ones end."""
+    """One comparison of two types, which may be recursive.
+
+    A pair that is met again while it is still being compared is assumed to fit, which ends the
+    recursion. If the pair then turns out not to fit in full, the results that were cached under
+    that assumption are dropped.
+    """
 
     def __init__(self) -> None:
-        self._known: dict[Any, Degree] = {}
-        self._open: dict[Any, bool] = {}  # For each pair under way, whether it has recurred.
+        self._results: dict[Any, Match] = {}
+        self._in_progress: dict[Any, bool] = {}  # By pair: whether it was met again.
 
-    def __call__(self, source: Any, target: Any) -> Degree:
+    def __call__(self, source: Any, target: Any) -> Match:
         if source == target:
-            return Degree.ALL
+            return Match.ALL
         pair = _hashable(source), _hashable(target)
-        if pair in self._known:
-            return self._known[pair]
-        if pair in self._open:
-            self._open[pair] = True
-            return Degree.ALL
-        if len(self._open) > _MAX_DEPTH:
+        if pair in self._results:
+            return self._results[pair]
+        if pair in self._in_progress:
+            self._in_progress[pair] = True
+            return Match.ALL
+        if len(self._in_progress) > _MAX_DEPTH:
             raise RecursionError
-        self._open[pair] = False
-        settled = len(self._known)
-        degree = self._unions(source, target)
-        if self._open.pop(pair) and degree is not Degree.ALL:
-            # What was concluded on the hope that this pair fits is void.
-            for stale in list(self._known)[settled:]:
-                del self._known[stale]
-        self._known[pair] = degree
-        return degree
+        self._in_progress[pair] = False
+        cached_before = len(self._results)
+        result = self._unions(source, target)
+        if self._in_progress.pop(pair) and result is not Match.ALL:
+            for stale in list(self._results)[cached_before:]:
+                del self._results[stale]
+        self._results[pair] = result
+        return result
 
-    def _unions(self, source: Any, target: Any) -> Degree:
+    def _unions(self, source: Any, target: Any) -> Match:
         wanted = [
             case
             for tp in _cases(target)
             for case in (_cases(upper_bound(tp)) if isinstance(tp, TypeVar) else [tp])
         ]
         if any(is_any(case) or case is object for case in wanted):
-            return Degree.ALL
-        degrees = [self._case(case, target, wanted) for case in _cases(source)] or [Degree.ALL]
-        return min(degrees) or min(max(degrees), Degree.SOME)
+            return Match.ALL
+        matches = [self._case(case, target, wanted) for case in _cases(source)] or [Match.ALL]
+        return rules.over_alternatives(matches)
 
-    def _case(self, source: Any, target: Any, wanted: list[Any]) -> Degree:
+    def _case(self, source: Any, target: Any, wanted: list[Any]) -> Match:
         """The fit of one alternative of the source."""
         if source in wanted:
-            return Degree.ALL
+            return Match.ALL
         if is_any(source):
-            return Degree.GRADUAL
+            return Match.GRADUAL
         if isinstance(source, TypeVar):
-            # The source's own were erased, so this one is free to be what is asked for.
-            return Degree.ALL if self(upper_bound(source), target) else Degree.NONE
+            # `fits` erased the source's variables, so this one is the target's, met in a parameter.
+            # It can stand for whatever its bound allows.
+            return Match.ALL if self(upper_bound(source), target) else Match.NONE
         if isinstance(source, NewType):
-            # Two NewTypes of one class exist in order to be kept apart.
+            # Two NewTypes of one class never fit each other: keeping them apart is their purpose.
             plain = [case for case in wanted if not _is_sibling(case, source)]
-            return self._case(source.__supertype__, target, plain) if plain else Degree.NONE
-        if any(split(case)[0] in LITERALS for case in wanted) and (values := _values(source)):
-            degrees = [self._case(literal(value), target, wanted) for value in values]
-            return min(degrees) or min(max(degrees), Degree.SOME)
-        return max((self._single(source, case) for case in wanted), default=Degree.NONE)
+            return self._case(source.__supertype__, target, plain) if plain else Match.NONE
+        if any(split(case)[0] in LITERALS for case in wanted) and (values := _all_values(source)):
+            matches = [self._case(literal(value), target, wanted) for value in values]
+            return rules.over_alternatives(matches)
+        return max((self._single(source, case) for case in wanted), default=Match.NONE)
 
-    def _single(self, source: Any, target: Any) -> Degree:
+    def _single(self, source: Any, target: Any) -> Match:
         """The fit of two types, neither of which is a union."""
         if isinstance(target, NewType):
-            return min(self(source, target.__supertype__), Degree.SOME)
+            return min(self(source, target.__supertype__), Match.SOME)
         if isinstance(source, Signature) or isinstance(target, Signature):
             return self._callables(source, target)
         (cls, given), (base, wanted) = split(source), split(target)
         if cls in LITERALS:
-            # A literal is of exactly its class, so it is of no subclass.
+            # A literal's class is known exactly, so it cannot turn out to be of a subclass.
             kind = type(given[0])
             is_subclass = isinstance(base, type) and kind in base.__mro__[1:]
-            return Degree.NONE if base in LITERALS or is_subclass else self(kind, target)
+            return Match.NONE if base in LITERALS or is_subclass else self(kind, target)
         if base in LITERALS:
             kind = type(wanted[0])
-            return min(self(source, kind), self(kind, source), Degree.SOME)
+            return min(self(source, kind), self(kind, source), Match.SOME)
         if not (isinstance(cls, type) and isinstance(base, type)):
-            return Degree.GRADUAL  # A form unknown to us says as little as `Any`.
+            return Match.GRADUAL  # An unknown form of type is treated like `Any`.
         if cls is object:
-            return Degree.SOME
+            return Match.SOME
         if is_typeddict(cls) or is_typeddict(base):
             return self._typed_dicts(source, target)
         return self._classes(source, target)
 
-    def _classes(self, source: Any, target: Any) -> Degree:
+    def _classes(self, source: Any, target: Any) -> Match:
         cls, base = split(source)[0], split(target)[0]
         if base is CALLABLE:
-            return self._callables(source, target) or self._narrowed(source, target)
+            return self._callables(source, target) or self._as_downcast(source, target)
         if derives(cls, base):
-            return nominal.upcast(self, source, target)
+            return rules.upcast(self, source, target)
         if issubclass(cls, PROMOTIONS.get(base, ())):
-            return Degree.ALL
+            return Match.ALL
         if cls is type and any(derives(type(tp), base) for tp in split(source)[1]):
-            return Degree.GRADUAL if split(target)[1] else Degree.ALL  # By its metaclass.
+            return Match.GRADUAL if split(target)[1] else Match.ALL  # By its metaclass.
         if is_protocol(base):
-            degree = structural.attributes(self, source, target, get_protocol_members(base))
-            return degree or self._narrowed(source, target)
-        return self._narrowed(source, target)
+            result = rules.compare_attributes(self, source, target, get_protocol_members(base))
+            return result or self._as_downcast(source, target)
+        return self._as_downcast(source, target)
 
-    def _narrowed(self, source: Any, target: Any) -> Degree:
-        """Whether the target is a special case of the source."""
+    def _as_downcast(self, source: Any, target: Any) -> Match:
+        """SOME if the target is a special case of the source, and otherwise NONE."""
         cls, base = split(source)[0], split(target)[0]
         if cls is base:
-            return Degree.NONE
+            return Match.NONE
         if cls is CALLABLE:
-            return min(self._callables(target, source), Degree.SOME)
+            return min(self._callables(target, source), Match.SOME)
         if derives(base, cls):
-            return nominal.downcast(self, source, target)
+            return rules.downcast(self, source, target)
         if is_protocol(cls):
             names = get_protocol_members(cls)
-            return min(structural.attributes(self, target, source, names), Degree.SOME)
-        return Degree.NONE
+            return min(rules.compare_attributes(self, target, source, names), Match.SOME)
+        return Match.NONE
 
-    def _typed_dicts(self, source: Any, target: Any) -> Degree:
+    def _typed_dicts(self, source: Any, target: Any) -> Match:
         cls, base = split(source)[0], split(target)[0]
         if is_typeddict(cls) and is_typeddict(base):
-            return structural.typed_dicts(self, source, target)
+            return rules.compare_typed_dicts(self, source, target)
         if is_typeddict(base):
             if derives(dict, cls) and derives(cls, abc.Mapping):
-                return structural.mapping_to_typed_dict(self, source, target)
+                return rules.mapping_to_typed_dict(self, source, target)
             is_subclass = derives(cls, abc.Mapping)
-            return Degree.NONE if is_subclass else min(self(source, dict[str, Any]), Degree.SOME)
+            return Match.NONE if is_subclass else min(self(source, dict[str, Any]), Match.SOME)
         if is_protocol(base):
             return self(dict[str, object], target)
         if not (derives(dict, base) and derives(base, abc.Mapping)):
             is_subclass = derives(base, abc.Mapping)
-            return Degree.NONE if is_subclass else self(abc.Mapping[str, object], target)
+            return Match.NONE if is_subclass else self(abc.Mapping[str, object], target)
         keys, values = arguments_as(target, abc.Mapping) or (Any, Any)
-        if not (
-            self(str, keys) and all(self(v, values) for v in structural.required_types(source))
-        ):
-            return Degree.NONE
-        return max(self(abc.Mapping[str, object], target), Degree.SOME)
+        if not (self(str, keys) and all(self(v, values) for v in rules.required_types(source))):
+            return Match.NONE
+        return max(self(abc.Mapping[str, object], target), Match.SOME)
 
-    def _callables(self, source: Any, target: Any) -> Degree:
+    def _callables(self, source: Any, target: Any) -> Match:
         given, wanted = _call_of(source), _call_of(target)
         if isinstance(given, Signature) and isinstance(wanted, Signature):
-            return structural.signatures(self, given, wanted)
-        return Degree.NONE if given is None or wanted is None else Degree.GRADUAL
+            return rules.compare_signatures(self, given, wanted)
+        return Match.NONE if given is None or wanted is None else Match.GRADUAL
 
 
 def _cases(tp: Any) -> list[Any]:
@@ -192,7 +206,7 @@ def _cases(tp: Any) -> list[Any]:
     return cases
 
 
-def _values(tp: Any) -> list[Any]:
+def _all_values(tp: Any) -> list[Any]:
     """All the values of a class that has only a few."""
     if tp is bool:
         return [True, False]
@@ -201,6 +215,7 @@ def _values(tp: Any) -> list[Any]:
 
 
 def _is_sibling(tp: Any, new_type: Any) -> bool:
+    """Whether `tp` is a NewType that is not derived from `new_type`, a first-level NewType."""
     if not isinstance(tp, NewType) or isinstance(new_type.__supertype__, NewType):
         return False
     return not _refines(tp, new_type)
@@ -211,6 +226,7 @@ def _refines(tp: Any, new_type: Any) -> bool:
 
 
 def _call_of(tp: Any) -> Any:
+    """The signature of calling a value of this type, or None if it cannot be called."""
     if isinstance(tp, Signature):
         return tp
     if not isinstance(split(tp)[0], type):

@@ -1,25 +1,27 @@
-"""Taking a type apart and putting it together again, whichever way it was spelt."""
+"""Taking a type apart, rebuilding it and printing it, however it was written."""
 
 import typing
 from collections import abc
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from enum import Enum
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Never, Union, get_args, get_origin
+from typing import Annotated, Any, ForwardRef, Literal, Never, Union, get_args, get_origin
 
 import typing_extensions
 
 
-def _spellings(*names: str) -> tuple[Any, ...]:
+def _from_both_modules(*names: str) -> tuple[Any, ...]:
+    """The objects of these names in `typing` and `typing_extensions`, which may differ."""
     modules = (typing, typing_extensions)
     return tuple({getattr(m, name) for m in modules for name in names if hasattr(m, name)})
 
 
-ALIASES = _spellings("TypeAliasType")
-BOTTOMS = _spellings("Never", "NoReturn")
-LITERALS = _spellings("Literal")
-QUALIFIERS = _spellings("Required", "NotRequired", "ReadOnly", "Final", "ClassVar")
-UNPACKS = _spellings("Unpack")
+ALIASES = _from_both_modules("TypeAliasType")
+BOTTOMS = _from_both_modules("Never", "NoReturn")
+LITERALS = _from_both_modules("Literal")
+QUALIFIERS = _from_both_modules("Required", "NotRequired", "ReadOnly", "Final", "ClassVar")
+UNPACKS = _from_both_modules("Unpack")
 UNIONS = (Union, UnionType)
 CALLABLE: Any = abc.Callable
 
@@ -76,7 +78,7 @@ def is_starred(tp: Any) -> bool:
 
 
 def union(types: Iterable[Any]) -> Any:
-    """The union of the types, without duplicates: `Never` of none, and `Any` if one is."""
+    """The union of the types, without duplicates. It is `Never` if empty, and `Any` absorbs all."""
     distinct: list[Any] = []
     for tp in types:
         if is_any(tp):
@@ -101,3 +103,31 @@ def _without_metadata(tp: Any) -> Any:
 def literal(value: Any) -> Any:
     """The type whose only value is this one."""
     return NoneType if value is None else Literal[value]
+
+
+def describe(tp: Any) -> str:
+    """The type as source code without module prefixes, such as `list[Ticket] | None`."""
+    match tp:
+        case str(text) | Unresolved(text) | ForwardRef(__forward_arg__=text):
+            return text
+        case list() | tuple():
+            return f"[{', '.join(map(describe, tp))}]"
+    if tp is None or tp is NoneType:
+        return "None"
+    if tp is ...:
+        return "..."
+    origin, arguments = split(tp)
+    if origin is Annotated:
+        return describe(arguments[0])
+    if origin in UNIONS:
+        return " | ".join(map(describe, arguments))
+    if origin in UNPACKS and arguments:
+        return f"*{describe(arguments[0])}"
+    name = "*" * is_starred(tp) + (getattr(origin, "__name__", None) or repr(origin))
+    if arguments:
+        return f"{name}[{', '.join(map(_constant if origin in LITERALS else describe, arguments))}]"
+    return "tuple[()]" if getattr(tp, "__args__", None) == () and origin is tuple else name
+
+
+def _constant(value: Any) -> str:
+    return f"{type(value).__name__}.{value.name}" if isinstance(value, Enum) else repr(value)

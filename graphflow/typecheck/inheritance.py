@@ -8,13 +8,13 @@ from typing import Any, Generic, Protocol, Self, Tuple, TypeVar  # noqa: UP035
 from typing_extensions import NoDefault, is_typeddict
 
 from graphflow.typecheck import stdlib
+from graphflow.typecheck.expand import open_variables, replace
 from graphflow.typecheck.forms import UNPACKS, is_model, is_starred, split, union
-from graphflow.typecheck.postponed import resolve
-from graphflow.typecheck.variables import open_variables, replace
+from graphflow.typecheck.forward_refs import resolve
 
 
 def inherited(tp: Any, base: type) -> tuple[Any, ...] | None:
-    """The arguments that a class passes on to `base`; None if it does not inherit from it."""
+    """The type arguments that a type passes on to `base`, or None if it is no subclass of it."""
     origin, arguments = split(tp)
     if origin is base:
         if origin is tuple:
@@ -95,13 +95,13 @@ def is_named_tuple(cls: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class Shape:
+class TupleShape:
     """The item types of a tuple. The one at `repeated`, if any, occurs any number of times."""
 
     items: tuple[Any, ...]
     repeated: int | None = None
 
-    def stretched(self, length: int) -> tuple[Any, ...] | None:
+    def at_length(self, length: int) -> tuple[Any, ...] | None:
         """The item types of such a tuple with this length; None if there is none."""
         items, at = self.items, self.repeated
         if at is None:
@@ -110,11 +110,11 @@ class Shape:
         return None if count < 0 else (*items[:at], *[items[at]] * count, *items[at + 1 :])
 
 
-def shape_of(tp: Any) -> Shape:
+def shape_of(tp: Any) -> TupleShape:
     """The shape of a tuple type, a named tuple or another subclass of tuple."""
     arguments = inherited(tp, tuple) if isinstance(split(tp)[0], type) else None
     if arguments is None or arguments[-1:] == (...,):
-        return Shape(arguments[:1] if arguments else (Any,), 0)
+        return TupleShape(arguments[:1] if arguments else (Any,), 0)
     items: list[Any] = []
     repeated = None
     for argument in arguments:
@@ -125,4 +125,4 @@ def shape_of(tp: Any) -> Shape:
             items.extend(part.items)
         else:
             items.append(argument)
-    return Shape(tuple(items), repeated)
+    return TupleShape(tuple(items), repeated)

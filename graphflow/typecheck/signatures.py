@@ -10,10 +10,10 @@ from typing import Any, Literal, Self, get_origin
 from weakref import WeakKeyDictionary
 
 from graphflow.errors import DefinitionError
-from graphflow.typecheck import variables
+from graphflow.typecheck import expand
 from graphflow.typecheck.forms import Unresolved, split
+from graphflow.typecheck.forward_refs import globals_of, resolve
 from graphflow.typecheck.inheritance import bindings_in
-from graphflow.typecheck.postponed import globals_of, resolve
 
 Style = Literal["sync", "async", "generator", "async_generator"]
 
@@ -42,14 +42,14 @@ class Signature:
         return Signature(parameters, change(self.returns), self.style)
 
     @cached_property
-    def _is_open(self) -> bool:
+    def has_variables(self) -> bool:
         """Whether it mentions a type variable or `Self`."""
         types = [self.returns, *(p.annotation for p in self.parameters)]
-        return variables.is_generic(types) or variables.replace(types, {Self: Any}) is not types
+        return expand.is_generic(types) or expand.replace(types, {Self: Any}) is not types
 
 
-class _Cache:
-    """Signatures by callable, for as long as something else keeps the callable."""
+class _SignatureCache:
+    """Signatures by callable. The keys are weak, so the cache keeps no callable alive."""
 
     def __init__(self, read: Callable[[Any], Signature]) -> None:
         self._read = read
@@ -57,13 +57,14 @@ class _Cache:
 
     def get(self, fn: Any) -> Signature:
         if known := self._known.get(fn):
-            signature, names = known
-            # A name that was missing may have been defined further down its module since.
-            if names is None or names == len(globals_of(fn)):
+            signature, globals_count = known
+            # An unresolved name may have been defined since, if the module has gained globals.
+            if globals_count is None or globals_count == len(globals_of(fn)):
                 return signature
         signature = self._read(fn)
         types = (signature.returns, *[p.annotation for p in signature.parameters])
-        self._known[fn] = signature, len(globals_of(fn)) if Unresolved in map(type, types) else None
+        is_complete = Unresolved not in map(type, types)
+        self._known[fn] = signature, None if is_complete else len(globals_of(fn))
         return signature
 
 
@@ -88,19 +89,20 @@ def signature_of(fn: Any) -> Signature:
     try:
         return _others.get(fn)
     except TypeError:  # It cannot be hashed or weakly referenced.
-        return _inspected(fn)
+        return _read_by_inspect(fn)
 
 
 def without_self(signature: Signature) -> Signature:
     """The signature of a method as its callers see it."""
     parameters = signature.parameters
-    bound = bool(parameters) and parameters[0].kind in POSITIONAL
-    return Signature(parameters[bound:], signature.returns, signature.style)
+    if parameters and parameters[0].kind in POSITIONAL:
+        parameters = parameters[1:]
+    return Signature(parameters, signature.returns, signature.style)
 
 
 def _method(function: FunctionType, receiver: Any) -> Signature:
     signature = _methods.get(function)
-    if not signature._is_open:
+    if not signature.has_variables:
         return signature
     if isinstance(receiver, type):
         return _method_of(function, receiver)
@@ -117,7 +119,7 @@ def _method_of(function: FunctionType, tp: Any) -> Signature:
     classes = split(tp)[0].__mro__
     owner = next((c for c in classes if function in map(_unbound, vars(c).values())), object)
     bindings = bindings_in(tp, owner)
-    return _methods.get(function).map(lambda annotation: variables.replace(annotation, bindings))
+    return _methods.get(function).map(lambda annotation: expand.replace(annotation, bindings))
 
 
 def _unbound(attribute: Any) -> Any:
@@ -125,8 +127,8 @@ def _unbound(attribute: Any) -> Any:
     return function if isinstance(function, FunctionType) else None
 
 
-def _function(fn: FunctionType) -> Signature:
-    """Read the usual function off its code, several times faster than `inspect` does."""
+def _read_function(fn: FunctionType) -> Signature:
+    """Read a simple function from its code object, several times faster than `inspect` does."""
     code = fn.__code__
     if (
         fn.__dict__
@@ -135,7 +137,7 @@ def _function(fn: FunctionType) -> Signature:
         or code.co_kwonlyargcount
         or code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
     ):
-        return _inspected(fn)
+        return _read_by_inspect(fn)
     types = {name: resolve(annotation, fn) for name, annotation in fn.__annotations__.items()}
     parameters = [
         Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, annotation=types.get(name, Any))
@@ -145,23 +147,23 @@ def _function(fn: FunctionType) -> Signature:
     return Signature(tuple(parameters), types.get("return", Any), style)
 
 
-def _inspected(fn: Any) -> Signature:
+def _read_by_inspect(fn: Any) -> Signature:
     try:
         raw = inspect.signature(fn)
-    except (TypeError, ValueError):  # Many builtins do not say.
+    except (TypeError, ValueError):  # Many builtins have no signature.
         return Signature(_ONE_VALUE, Any, "sync")
-    owner = _author(fn)
+    owner = _annotated_function(fn)
     signature = Signature(tuple(raw.parameters.values()), raw.return_annotation, _style(fn))
     return signature.map(lambda tp: Any if tp is Parameter.empty else resolve(tp, owner))
 
 
-def _author(fn: Any) -> Any:
+def _annotated_function(fn: Any) -> Any:
     """The function under all wrappers, on which the annotations were written."""
     fn = inspect.unwrap(fn)
     if isinstance(fn, partial):
-        return _author(fn.func)
+        return _annotated_function(fn.func)
     if isinstance(fn, MethodType):
-        return _author(fn.__func__)
+        return _annotated_function(fn.__func__)
     return fn if isinstance(fn, FunctionType | type) else type(fn)
 
 
@@ -176,7 +178,7 @@ def _style(fn: Any) -> Style:
     return "sync"
 
 
-def _constructor(cls: type) -> Signature:
+def _read_constructor(cls: type) -> Signature:
     def type_of(parameter: Parameter) -> Any:
         # A generated constructor gathers fields from bases that may be in other modules.
         for base in cls.__mro__:
@@ -190,11 +192,11 @@ def _constructor(cls: type) -> Signature:
         return Signature(_ONE_VALUE, Any, "sync")
     author = next(base for base in cls.__mro__ if vars(base).keys() & {"__init__", "__new__"})
     parameters = [p.replace(annotation=Any if p.annotation is p.empty else type_of(p)) for p in raw]
-    # The result is left out, because a cache entry that held its class would never go.
+    # The result type is left out: a weak cache entry that held its own key would never be freed.
     return Signature(tuple(parameters), Any, "sync")
 
 
-def _partial(fn: "partial[Any]") -> Signature:
+def _read_partial(fn: "partial[Any]") -> Signature:
     inner = signature_of(fn.func)
     parameters = []
     by_keyword = False
@@ -214,8 +216,8 @@ def _partial(fn: "partial[Any]") -> Signature:
     return Signature(tuple(parameters), inner.returns, inner.style)
 
 
-_functions = _Cache(_function)
-_methods = _Cache(lambda function: without_self(_functions.get(function)))
-_partials = _Cache(_partial)
-_classes = _Cache(_constructor)
-_others = _Cache(_inspected)
+_functions = _SignatureCache(_read_function)
+_methods = _SignatureCache(lambda function: without_self(_functions.get(function)))
+_partials = _SignatureCache(_read_partial)
+_classes = _SignatureCache(_read_constructor)
+_others = _SignatureCache(_read_by_inspect)

@@ -67,7 +67,7 @@ _DECLARATIONS: list[tuple[Any, ...]] = [
 PARAMETERS = {get_origin(tp) or tp: get_args(tp) for tp, *_ in _DECLARATIONS}
 BASES = {get_origin(tp) or tp: tuple(bases) for tp, *bases in _DECLARATIONS}
 
-# A number is welcome where a wider kind of number is asked for.
+# The typing spec's numeric promotions: an int may be given where a float is asked for.
 PROMOTIONS: dict[type, tuple[type, ...]] = {float: (int,), complex: (int, float)}
 
 # Only in the stubs do real files derive from these.

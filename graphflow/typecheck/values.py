@@ -11,43 +11,42 @@ from typing import Any, NamedTuple, TypeVar
 from typing_extensions import get_protocol_members, is_protocol, is_typeddict
 
 from graphflow.base.hints import closest
-from graphflow.typecheck.arguments import arguments_as
-from graphflow.typecheck.attributes import attribute_of
+from graphflow.typecheck.attributes import arguments_as, attribute_of
+from graphflow.typecheck.expand import members, upper_bound
 from graphflow.typecheck.fields import extra_items, fields_of
 from graphflow.typecheck.fit import Fit, fits
-from graphflow.typecheck.forms import BOTTOMS, CALLABLE, LITERALS, is_any, is_model, split
+from graphflow.typecheck.forms import BOTTOMS, CALLABLE, LITERALS, describe, is_any, is_model, split
 from graphflow.typecheck.inheritance import derives, is_named_tuple, shape_of
-from graphflow.typecheck.peeling import members
 from graphflow.typecheck.signatures import Signature, signature_of
-from graphflow.typecheck.spelling import describe
 from graphflow.typecheck.stdlib import FILES, PROMOTIONS
-from graphflow.typecheck.variables import upper_bound
 
 _ABSENT = object()
 _REREADABLE = (abc.Sequence, abc.Set, abc.Mapping, abc.ValuesView)
 
 
-class _Fault(NamedTuple):
+class _Mismatch(NamedTuple):
+    """Where in a value the check failed, and why."""
+
     path: str
     reason: str
 
-    def under(self, step: str) -> "_Fault":
-        return _Fault(step + self.path, self.reason)
+    def under(self, step: str) -> "_Mismatch":
+        return _Mismatch(step + self.path, self.reason)
 
 
 def misfit(value: Any, tp: Any, *, source: Any = Any) -> str | None:
     """Where and why a value is not of a type, or None if it is.
 
     `source` is the type that the value was declared as. A key that one of its TypedDicts
-    declares is no slip, so it may be passed to a TypedDict that lacks it.
+    declares is not a typo, so it may be passed to a TypedDict that lacks it.
     """
     if _plainly_is(value, tp):
         return None
     try:
-        fault = _Inspection(source).check(value, tp)
+        mismatch = _Inspection(source).check(value, tp)
     except RecursionError:
         return "it is nested too deeply to be checked"
-    return None if fault is None else f"{fault.path or 'it'} {fault.reason}"
+    return None if mismatch is None else f"{mismatch.path or 'it'} {mismatch.reason}"
 
 
 class _Inspection:
@@ -55,27 +54,29 @@ class _Inspection:
 
     def __init__(self, source: Any) -> None:
         self._source = source
-        # A value may hold itself, or hold one part many times. The entries keep the ids in use.
-        self._seen: dict[tuple[int, int], tuple[Any, _Fault | None]] = {}
+        # A value may hold itself, or hold one part many times. Each entry holds on to its object,
+        # so that no other object can get the same id.
+        self._seen: dict[tuple[int, int], tuple[Any, _Mismatch | None]] = {}
         self._cases: dict[int, tuple[Any, list[Any]]] = {}
 
-    def check(self, value: Any, tp: Any) -> _Fault | None:
+    def check(self, value: Any, tp: Any) -> _Mismatch | None:
         if _plainly_is(value, tp):
             return None
-        faults = []
+        mismatches = []
         for case in self._cases_of(tp):
             if _plainly_is(value, case):
                 return None
             if _is_kind(value, case):
-                if (fault := self._once(value, case)) is None:
+                if (mismatch := self._contents_once(value, case)) is None:
                     return None
-                faults.append((case, fault))
-        if faults:
-            # The alternative meant is the one whose tag the value has, or that it follows furthest.
-            return max(faults, key=lambda f: (_has_tags(value, f[0]), len(f[1].path)))[1]
+                mismatches.append((case, mismatch))
+        if mismatches:
+            # Report the alternative that was most likely meant: the one whose Literal keys the
+            # value has, and then the one that failed deepest inside the value.
+            return max(mismatches, key=lambda f: (_has_tags(value, f[0]), len(f[1].path)))[1]
         literals = [split(case)[1] for case in self._cases_of(tp) if split(case)[0] in LITERALS]
         if any(type(value) is type(constant) for group in literals for constant in group):
-            return _Fault("", f"is {_a(type(value))}, but not {_a(tp)}")
+            return _Mismatch("", f"is {_with_article(type(value))}, but not {_with_article(tp)}")
         return _wrong_kind(value, upper_bound(tp) if isinstance(tp, TypeVar) else tp)
 
     @cached_property
@@ -88,14 +89,14 @@ class _Inspection:
             self._cases[id(tp)] = tp, [case for member in bounded for case in members(member)]
         return self._cases[id(tp)][1]
 
-    def _once(self, value: Any, tp: Any) -> _Fault | None:
+    def _contents_once(self, value: Any, tp: Any) -> _Mismatch | None:
         key = id(value), id(tp)
         if key not in self._seen:
             self._seen[key] = value, None
             self._seen[key] = value, self._contents(value, tp)
         return self._seen[key][1]
 
-    def _contents(self, value: Any, tp: Any) -> _Fault | None:
+    def _contents(self, value: Any, tp: Any) -> _Mismatch | None:
         """Look into a value that is of the right kind."""
         cls, arguments = split(tp)
         if not isinstance(cls, type) or cls is Any:
@@ -108,7 +109,7 @@ class _Inspection:
             return None
         if cls is CALLABLE or cls is type:
             own = type[value] if isinstance(value, type) else _signature(value)
-            return _Fault("", f"is not {_a(tp)}") if fits(own, tp) is Fit.NO else None
+            return _Mismatch("", f"is not {_with_article(tp)}") if fits(own, tp) is Fit.NO else None
         if is_model(cls) or isinstance(value, str | bytes | bytearray | range):
             return _wrong_kind(value, tp) if fits(type(value), tp) is Fit.NO else None
         if is_dataclass(cls) or is_named_tuple(cls):
@@ -117,54 +118,54 @@ class _Inspection:
             return self._collection(value, tp)
         return None
 
-    def _collection(self, value: Any, tp: Any) -> _Fault | None:
+    def _collection(self, value: Any, tp: Any) -> _Mismatch | None:
         if split(tp)[0] is tuple:
-            if (types := shape_of(tp).stretched(len(value))) is None:
-                return _Fault("", f"is a tuple of length {len(value)}, not {_a(tp)}")
+            if (types := shape_of(tp).at_length(len(value))) is None:
+                return _Mismatch("", f"is a tuple of length {len(value)}, not {_with_article(tp)}")
             return self._items(value, types)
         if pair := arguments_as(tp, abc.Mapping):
             for index, (key, item) in enumerate(value.items()):
-                if fault := self.check(key, pair[0]):
-                    return _Fault("", f"has a key that {fault.reason}")
-                if fault := self.check(item, pair[1]):
-                    return fault.under(f"[{_shown(key, index)}]")
+                if mismatch := self.check(key, pair[0]):
+                    return _Mismatch("", f"has a key that {mismatch.reason}")
+                if mismatch := self.check(item, pair[1]):
+                    return mismatch.under(f"[{_key_label(key, index)}]")
             return None
         item_type = (arguments_as(tp, abc.Iterable) or (Any,))[0]
         return None if item_type is Any else self._items(value, repeat(item_type))
 
-    def _items(self, value: Any, types: Iterable[Any]) -> _Fault | None:
+    def _items(self, value: Any, types: Iterable[Any]) -> _Mismatch | None:
         for index, (item, tp) in enumerate(zip(value, types, strict=False)):
-            if type(item) is not tp and (fault := self.check(item, tp)):
+            if type(item) is not tp and (mismatch := self.check(item, tp)):
                 if isinstance(value, abc.Sequence):
-                    return fault.under(f"[{index}]")
-                return _Fault(
-                    "",
-                    f"has an item {'whose ' + fault.path if fault.path else 'that'} {fault.reason}",
-                )
+                    return mismatch.under(f"[{index}]")
+                subject = f"whose {mismatch.path}" if mismatch.path else "that"
+                return _Mismatch("", f"has an item {subject} {mismatch.reason}")
         return None
 
-    def _keys(self, value: dict[Any, Any], tp: Any) -> _Fault | None:
+    def _keys(self, value: dict[Any, Any], tp: Any) -> _Mismatch | None:
         fields = fields_of(tp) or {}
         absent = [name for name in fields if name not in value]
         for index, (key, item) in enumerate(value.items()):
             if key in fields:
-                if fault := self.check(item, fields[key].type):
-                    return fault.under(f"[{key!r}]")
+                if mismatch := self.check(item, fields[key].type):
+                    return mismatch.under(f"[{key!r}]")
             elif (extra := extra_items(tp)) is not None:
-                if fault := self.check(item, extra):
-                    return fault.under(f"[{_shown(key, index)}]")
+                if mismatch := self.check(item, extra):
+                    return mismatch.under(f"[{_key_label(key, index)}]")
             elif key not in self._source_keys:
-                reason = f"has the key {_shown(key, index)}, which {describe(tp)} does not declare"
+                reason = (
+                    f"has the key {_key_label(key, index)}, which {describe(tp)} does not declare"
+                )
                 meant = closest(key, absent)
-                return _Fault("", f"{reason} (did you mean {meant!r}?)" if meant else reason)
+                return _Mismatch("", f"{reason} (did you mean {meant!r}?)" if meant else reason)
         if missing := [repr(name) for name in absent if fields[name].required]:
             keys = "keys" if missing[1:] else "key"
-            return _Fault(
+            return _Mismatch(
                 "", f"lacks the {keys} {', '.join(missing)}, which {describe(tp)} requires"
             )
         return None
 
-    def _attributes(self, value: Any, tp: Any) -> _Fault | None:
+    def _attributes(self, value: Any, tp: Any) -> _Mismatch | None:
         for name in sorted(get_protocol_members(split(tp)[0])):
             # A static look-up runs none of the value's properties.
             found = inspect.getattr_static(value, name, _ABSENT)
@@ -174,17 +175,19 @@ class _Inspection:
             if found is _ABSENT:
                 if offered and hasattr(type(value), "__getattr__"):
                     continue
-                return _Fault("", f"is {_a(type(value))}, which lacks {describe(tp)}'s {name!r}")
+                return _Mismatch(
+                    "", f"is {_with_article(type(value))}, which lacks {describe(tp)}'s {name!r}"
+                )
             if name not in getattr(value, "__dict__", ()) and hasattr(type(found), "__get__"):
                 own = offered.type if offered else Any
             elif isinstance(wanted.type, Signature):
                 own = _signature(found) if callable(found) else type(found)
-            elif fault := self.check(found, wanted.type):
-                return fault.under(f".{name}")
+            elif mismatch := self.check(found, wanted.type):
+                return mismatch.under(f".{name}")
             else:
                 continue
             if fits(own, wanted.type) is Fit.NO:
-                return _Fault(f".{name}", f"is not as {describe(tp)} declares it")
+                return _Mismatch(f".{name}", f"is not as {describe(tp)} declares it")
         return None
 
 
@@ -196,7 +199,7 @@ def _plainly_is(value: Any, tp: Any) -> bool:
 
 
 def _is_kind(value: Any, tp: Any) -> bool:
-    """Whether the value is of the type when its contents are left aside."""
+    """Whether the value has the right class, without a look at its contents."""
     cls, arguments = split(tp)
     if cls in LITERALS:
         return any(type(value) is type(constant) and value == constant for constant in arguments)
@@ -237,18 +240,18 @@ def _declared_keys(tp: Any) -> set[str]:
     return keys
 
 
-def _wrong_kind(value: Any, tp: Any) -> _Fault:
-    return _Fault("", f"is {_a(type(value))}, not {_a(tp)}")
+def _wrong_kind(value: Any, tp: Any) -> _Mismatch:
+    return _Mismatch("", f"is {_with_article(type(value))}, not {_with_article(tp)}")
 
 
-def _a(tp: Any) -> str:
+def _with_article(tp: Any) -> str:
     name = describe(tp)
     if name == "None":
         return name
     return f"an {name}" if name[:1] in "aeioAEIO" else f"a {name}"
 
 
-def _shown(key: Any, index: int) -> str:
-    """A key that reads as a field name. Any other is data, and is told by its position."""
+def _key_label(key: Any, index: int) -> str:
+    """How an error names a key. One that may be user data is given by its position instead."""
     is_name = type(key) is str and key.isidentifier() and len(key) <= 30
     return repr(key) if is_name else f"<number {index + 1}>"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hypothesis import strategies as st
 
-from graphflow.shape import Exit, analyse
+from graphflow.shape import NodeExit, analyse
 
 SHAPES_FILE = Path(__file__).parents[1] / "data" / "shapes.txt"
 
@@ -18,7 +18,7 @@ class Wiring:
     """A parsed shape. Node `i` is called `names[i]`; 0 is START and 1 is END."""
 
     names: list[str]
-    exits: list[list[Exit]]
+    exits: list[list[NodeExit]]
 
     def named(self, nodes):
         return [self.names[node] for node in nodes]
@@ -41,7 +41,7 @@ def parse(text):
         pick = "some" if "{" in right else "one" if "|" in right else "all"
         names = [source, *right.strip("{}").replace("|", ",").split(",")]
         node, *targets = [index.setdefault(name, len(index)) for name in names]
-        ways.append((node, Exit(tuple(targets), pick)))
+        ways.append((node, NodeExit(tuple(targets), pick)))
     exits = [[] for _ in index]
     for node, way in ways:
         exits[node].append(way)

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphflow.scheduler.tracker import Tracker
-from graphflow.shape import Exit, analyse
+from graphflow.shape import NodeExit, analyse
 from tests.graphs.shape_notation import accepted_shapes, cases, parse, shapes
 
 START, END = 0, 1
@@ -206,7 +206,7 @@ def test_timing_faults_give_the_fitting_hint(text, node, advice):
 
 
 any_exit = st.builds(
-    Exit, st.lists(st.integers(0, 5), max_size=3).map(tuple), st.sampled_from(["one", "some"])
+    NodeExit, st.lists(st.integers(0, 5), max_size=3).map(tuple), st.sampled_from(["one", "some"])
 )
 
 
@@ -292,8 +292,8 @@ def test_a_shape_larger_than_the_stack_is_deep(name):
 def test_a_graph_with_no_loop_does_not_load_networkx():
     code = """
 import sys
-from graphflow.shape import Exit, analyse
-assert analyse([[Exit((1, 2), "some")], [], [Exit((1,), "all")]]).merges == {1}
+from graphflow.shape import NodeExit, analyse
+assert analyse([[NodeExit((1, 2), "some")], [], [NodeExit((1,), "all")]]).merges == {1}
 assert "networkx" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)

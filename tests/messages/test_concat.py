@@ -4,11 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graphflow import concat_messages
-from graphflow.errors import InvalidValueError
-from graphflow.messages.message import Attachment, Message, ToolCall
-from graphflow.messages.message import ToolCallFragment as Fragment
-from graphflow.messages.usage import Usage
+from graphflow import Attachment, InvalidValueError, Message, ToolCall, Usage, concat_messages
+from graphflow.models import ToolCallFragment as Fragment
 
 
 def chunk(text="", **fields):

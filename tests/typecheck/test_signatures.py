@@ -12,7 +12,7 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from graphflow.errors import DefinitionError
+from graphflow import DefinitionError
 from graphflow.typecheck import Unresolved, describe, signature_of
 from tests.typecheck import zoo
 

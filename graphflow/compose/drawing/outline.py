@@ -8,7 +8,7 @@ from graphflow.runtime.policy import Guarded
 from graphflow.runtime.work import Work
 from graphflow.scheduler.graph_work import GraphWork
 from graphflow.scheduler.plan import Edge, Node, Plan
-from graphflow.shape.wiring import END, START
+from graphflow.shape import END, START
 from graphflow.typecheck import describe
 
 
@@ -28,7 +28,7 @@ class OutlineNode:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class OutlineEdge:
-    """An edge. In a Workflow it may carry no data, or have no say in what runs."""
+    """An edge. In a Workflow it may only order two nodes, or only carry data."""
 
     source: str
     target: str
@@ -42,7 +42,7 @@ class OutlineEdge:
 
     @property
     def label(self) -> str:
-        """What a picture says next to it."""
+        """The text that a drawing shows next to the edge."""
         return " → ".join(filter(None, (self.answer, self.type)))
 
 

@@ -1,13 +1,18 @@
-"""Turning annotations that are still text into types."""
+"""Turning annotations that are still text into types.
 
+`typing.get_type_hints` fails as a whole on one unknown name, and cannot see a class that is defined
+inside a function. Here each annotation is resolved apart, local names are found too, and one that
+cannot be resolved becomes `Unresolved`.
+"""
+
+import inspect
 import sys
 from contextlib import suppress
 from functools import lru_cache
-from types import CodeType, FrameType, NoneType
+from types import CodeType, NoneType
 from typing import Any, ForwardRef
 
-from graphflow.typecheck.forms import Unresolved, map_arguments
-from graphflow.typecheck.spelling import describe
+from graphflow.typecheck.forms import Unresolved, describe, map_arguments
 
 
 def resolve(annotation: Any, owner: Any) -> Any:
@@ -53,7 +58,7 @@ def _compiled(text: str) -> CodeType:
 
 
 class _Scope:
-    """The names, other than globals, that were in sight where something was defined."""
+    """The non-global names that an annotation could see, as a mapping for `eval`."""
 
     def __init__(self, owner: Any) -> None:
         self.owner = owner
@@ -89,11 +94,11 @@ class _Scope:
 
     def _local(self, name: str) -> Any:
         """A variable of an enclosing function that is still running."""
-        frame: FrameType | None = sys._getframe(1) if "<locals>" in self.path else None
+        frame = inspect.currentframe() if "<locals>" in self.path else None
         while frame is not None:
             if frame.f_globals is self.globals:
                 code = frame.f_code
-                # Reading `f_locals` keeps a copy of them all, so ask the code first.
+                # Reading `f_locals` keeps all locals alive in a copy, so check the code first.
                 if (
                     self.path.startswith(f"{code.co_qualname}.<locals>.")
                     and name in code.co_varnames + code.co_cellvars + code.co_freevars

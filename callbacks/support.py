@@ -1,13 +1,12 @@
-"""Where a step stands, and how it ended."""
+"""What the stock callbacks share: one account of how a step ended, and values as safe text."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from graphflow.errors import StepError
-from graphflow.messages.message import Message
-from graphflow.messages.usage import Usage
+from graphflow import Message, StepError, Usage, to_display_json
 from graphflow.runtime.observers import CallbackHandler, StepInfo
 from graphflow.runtime.signals import Interrupt
 
@@ -21,24 +20,24 @@ def enclosing_agent(info: StepInfo) -> StepInfo | None:
 
 
 def shows_input(info: StepInfo) -> bool:
-    """Whether a step's input is content. A helper function's may be a client or a key."""
+    """Whether a step's input may be shown. A plain function's may hold a client or a key."""
     return info.parent is None or info.kind in ("graph", "agent", "model", "tool")
 
 
 @dataclass(frozen=True, slots=True)
-class Ending:
+class StepEnding:
     """How a step ended."""
 
     outcome: Literal["completed", "interrupted", "cancelled", "failed"]
     output: Any = None
     reply: Message | None = None
-    """The output, if the step is a model call and that model wrote it."""
+    """The output of a model call, unless a fallback wrote it."""
     error: Exception | None = None
     interrupts: Sequence[Interrupt] = ()
 
     @property
     def error_type(self) -> str | None:
-        """The name of the class that was first raised."""
+        """The class name of the original exception."""
         if isinstance(self.error, StepError):
             return self.error.type_name
         return None if self.error is None else type(self.error).__name__
@@ -54,29 +53,42 @@ class Ending:
         return self.reply.usage if self.reply else None
 
 
-class Observer(CallbackHandler, ABC):
-    """A handler that takes all the ways a step can end in one method."""
+class BaseCallback(CallbackHandler, ABC):
+    """A callback that gets every way in which a step can end through one method, `_finish`."""
 
     def __init__(self) -> None:
-        self._fell_back: set[int] = set()
-        """Model steps whose output is a fallback's, which must not be counted twice."""
+        self._answered_by_fallback: set[int] = set()
+        """The ids of model steps that a fallback answered. Its own step counts the tokens."""
 
     @abstractmethod
-    def _finish(self, info: StepInfo, ending: Ending, token: Any) -> None: ...
+    def _finish(self, info: StepInfo, ending: StepEnding, token: Any) -> None: ...
 
     def on_end(self, info: StepInfo, output: Any, token: Any) -> None:
         if info.parent is not None and info.parent.kind == "model":
-            self._fell_back.add(id(info.parent))
-        own = info.kind == "model" and id(info) not in self._fell_back
-        self._fell_back.discard(id(info))
-        self._finish(info, Ending("completed", output, output if own else None), token)
+            self._answered_by_fallback.add(id(info.parent))
+        own = info.kind == "model" and id(info) not in self._answered_by_fallback
+        self._answered_by_fallback.discard(id(info))
+        self._finish(info, StepEnding("completed", output, output if own else None), token)
 
     def on_error(self, info: StepInfo, error: BaseException, token: Any) -> None:
-        self._fell_back.discard(id(info))
+        self._answered_by_fallback.discard(id(info))
         if isinstance(error, Exception):
-            self._finish(info, Ending("failed", error=error), token)
+            self._finish(info, StepEnding("failed", error=error), token)
         else:
-            self._finish(info, Ending("cancelled"), token)
+            self._finish(info, StepEnding("cancelled"), token)
 
     def on_interrupt(self, info: StepInfo, interrupts: Sequence[Interrupt], token: Any) -> None:
-        self._finish(info, Ending("interrupted", interrupts=interrupts), token)
+        self._finish(info, StepEnding("interrupted", interrupts=interrupts), token)
+
+
+def as_json(value: Any) -> str:
+    """A value's display form as JSON text."""
+    return json.dumps(to_display_json(value), ensure_ascii=False)
+
+
+def printable(text: str) -> str:
+    """Text on one line, with whatever a terminal would act on spelled out as an escape."""
+    text = " ".join(text.split())
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

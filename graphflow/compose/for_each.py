@@ -1,11 +1,11 @@
-"""A map node."""
+"""A node that runs an action on each item of a list."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypedDict, Unpack, overload
 
 from graphflow.base.validate import Duration
-from graphflow.compiler.parts import node_work, refuse_unknown
-from graphflow.compose.actions import A, B, Later, OfValue, Untyped
+from graphflow.compiler.parts import node_work, refuse_unknown_options
+from graphflow.compose.node_args import A, B, Deferred, OfValue, Untyped
 from graphflow.runtime.fan_out import Each
 from graphflow.runtime.policy import RetryPolicy
 from graphflow.runtime.work import Component, Work
@@ -22,7 +22,7 @@ class ItemOptions(TypedDict, total=False):
     concat: Callable[[list[Any]], Any]
 
 
-class _Map(Component[Any, Any]):
+class _ForEach(Component[Any, Any]):
     def __init__(self, work: Each) -> None:
         self._work = work
 
@@ -36,7 +36,7 @@ def for_each(
 ) -> Component[Sequence[Any], list[Any]]: ...
 @overload
 def for_each(
-    action: Component[A, B] | OfValue[A, Later[B]],
+    action: Component[A, B] | OfValue[A, Deferred[B]],
     /,
     *,
     concurrency: int | None = 8,
@@ -51,5 +51,5 @@ def for_each(action: Any, /, *, concurrency: int | None = 8, **options: Any) -> 
 
     Each item is a step of its own, under the options. At most `concurrency` run at once.
     """
-    refuse_unknown(options, tuple(ItemOptions.__annotations__))
-    return _Map(Each(node_work(action, options), concurrency))
+    refuse_unknown_options(options, tuple(ItemOptions.__annotations__))
+    return _ForEach(Each(node_work(action, options), concurrency))

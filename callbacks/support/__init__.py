@@ -1,1 +1,0 @@
-"""What the stock observers share."""

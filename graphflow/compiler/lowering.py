@@ -1,0 +1,267 @@
+"""Lowering one node: working out its types from its sources, and making the stages that run it.
+
+A value passes, in this order: merge, input key, check, `:before`, `:pre`, the node, `:post`,
+output key, `:after`, and then the routes.
+"""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Never, Union
+
+from graphflow.compiler.blueprint import INFERRED
+from graphflow.compiler.demand import Demands
+from graphflow.compiler.dicts import synthetic_dict
+from graphflow.compiler.flow import TypeFlow, read_path
+from graphflow.compiler.mapping import InputMapping
+from graphflow.compiler.merging import InputMerge
+from graphflow.compiler.parts import WRAPPERS, NodeParts, plain_function, specialise
+from graphflow.compiler.problems import ProblemReport
+from graphflow.compiler.structure import Structure, Vertex
+from graphflow.journal.address import escape
+from graphflow.messages.chunks import can_concat
+from graphflow.runtime.fan_out import Each, item_type
+from graphflow.runtime.policy import Guarded
+from graphflow.runtime.streams import Wrapped
+from graphflow.runtime.work import Work
+from graphflow.scheduler.plan import Edge, Node
+from graphflow.scheduler.stages import (
+    CHUNKS,
+    WHOLE,
+    Call,
+    Convert,
+    Demand,
+    Drain,
+    Gate,
+    Keep,
+    Stage,
+)
+from graphflow.scheduler.works import Checked
+from graphflow.typecheck import Field, Fit, bind, describe, fits, is_generic, substitute, union
+
+
+@dataclass(frozen=True, slots=True)
+class LoweringContext:
+    """What is known of the whole graph while its nodes are lowered."""
+
+    structure: Structure
+    parts: Sequence[NodeParts]
+    demands: Demands
+    outputs: Mapping[int, Any]
+    """The output type of each node that has one so far."""
+    report: ProblemReport
+
+
+class NodeLowering:
+    """Makes a node of the plan, and the edges that lead to it."""
+
+    def __init__(self, vertex: Vertex, context: LoweringContext) -> None:
+        self._vertex, self._context = vertex, context
+        self._parts = parts = context.parts[vertex.index]
+        self._first = first = parts.pre or parts.work or parts.post
+        declared = vertex.spec.declared
+        self._wanted = Any if declared is INFERRED else declared
+        if first is not None:
+            self._wanted = first.input_type
+        self._reads_chunks = first is not None and first.takes_stream
+        self._calls: list[Call] = []
+        self.node = Node(vertex.index, vertex.name, context.structure.shape.loop_of(vertex.index))
+        self.edges: dict[int, Edge] = {}
+        """The edges that lead to the node, by the index of their source."""
+
+        arrivals = [(sources, self._check_input(flow)) for sources, flow in self._arrivals()]
+        self.stages = self._own_stages(union(flow.type for _, flow in arrivals))
+        order = {source: position for position, source in enumerate(vertex.sources)}
+        for sources, flow in arrivals:
+            self._add_edges(sources, flow, order)
+
+    def _arrivals(self) -> list[tuple[Sequence[int], TypeFlow]]:
+        """Each way in which the node can get an input, with the sources that take part in it."""
+        vertex, context = self._vertex, self._context
+        structure, outputs = context.structure, context.outputs
+        if vertex.inputs is not None:
+            mapping = InputMapping(structure, vertex, self._wanted, context.report)
+            flow = mapping.flow(outputs, by_chunk=self._reads_chunks)
+            self.node.readings = mapping.readings
+            return [(list(vertex.sources), flow)]
+
+        arrivals: list[tuple[Sequence[int], TypeFlow]] = []
+        # The value that enters a loop never meets those on its back edges, so they merge apart.
+        groups: dict[str, dict[Vertex, Any]] = {}
+        for index, site in vertex.sources.items():
+            source, tp = structure.vertices[index], outputs.get(index, Never)
+            if index in context.demands.joined[vertex.index]:
+                direction = "back" if structure.shape.is_back(index, vertex.index) else "forward"
+                groups.setdefault(direction, {})[source] = tp
+            else:
+                nodes = (source.name, vertex.name)
+                arrivals.append(
+                    ([index], TypeFlow(context.report, site, nodes, repr(source.name), tp))
+                )
+        for group in groups.values():
+            merging = InputMerge(structure, vertex, group, context.report)
+            if self._parts.merge is not None:
+                flow = merging.by_function(self._parts.merge)
+            elif self._parts.broken:
+                continue
+            else:
+                flow = merging.by_key(in_chunks="chunks" in context.demands.of_input(vertex))
+            arrivals.append(([source.index for source in group], flow))
+        return arrivals
+
+    def _check_input(self, flow: TypeFlow) -> TypeFlow:
+        if self._parts.input_key is not None:
+            read_path(flow, (self._parts.input_key,))
+        title = self._title(self._first)
+        if self._vertex.inputs is None:
+            flow.require(self._wanted, title, by_chunk=self._reads_chunks)
+        if self._first is not None:
+            flow.check_usable(self._first, title)
+        return flow
+
+    def _own_stages(self, arriving: Any) -> list[Stage]:
+        """The stages from the node's checked input to its output, shared by all its edges."""
+        vertex, parts, node = self._vertex, self._parts, self.node
+        if vertex.spec.declared is not INFERRED:
+            arriving = vertex.spec.declared
+        flow = TypeFlow(self._context.report, vertex.spec.site, (vertex.name,), "", arriving)
+        node.input_type = arriving
+        for work in (parts.pre, parts.work, parts.post):
+            if work is not None:
+                self._call(flow, work)
+        node.calls = calls = self._calls
+        if calls:
+            node.input_type = calls[0].work.input_type
+        if (key := parts.output_key) is not None and flow.type is not Never:
+            flow.stages.append(Convert(partial(_under_key, key), Wrapped))
+            flow.type = synthetic_dict({key: Field(flow.type, required=True)})
+        node.output_type = Never if parts.broken else flow.type
+
+        if vertex.before:
+            flow.stages.insert(0, Gate(vertex.name, "before", calls[0].name if calls else None))
+        if vertex.after:
+            flow.stages.append(Gate(vertex.name, "after", calls[-1].name if calls else None))
+        if vertex.index in self._context.demands.kept:
+            flow.stages.append(Keep(vertex.name))
+        return flow.stages
+
+    def _call(self, flow: TypeFlow, work: Work[Any, Any]) -> None:
+        """Add the stage that runs `work`, which is the node's `pre`, its action or its `post`."""
+        vertex, parts, title = self._vertex, self._parts, self._title(work)
+        if work is not self._first:
+            flow.require(work.input_type, title, by_chunk=work.takes_stream)
+            flow.check_usable(work, title)
+        is_main, is_last = work is parts.work, work is (parts.post or parts.work or parts.pre)
+        name = escape(vertex.name) + ("" if is_main else ":pre" if work is parts.pre else ":post")
+        bindings = flow.bindings(work.input_type)
+        gives = substitute(work.output_type, bindings)
+        if not is_main and gives is Any:
+            # An unannotated `pre` or `post` usually returns what it got, or what the node takes.
+            # Naming those types lets its result be stored without a registered class.
+            after = parts.work.input_type if work is parts.pre and parts.work else Any
+            work = specialise(work, bindings)
+            work.output_type = Union[flow.type, substitute(after, {}), Any]  # noqa: UP007
+        elif bindings or is_generic(work.output_type):
+            work = specialise(work, bindings)
+
+        demand = self._context.demands.of_output[vertex.index] if is_last else WHOLE
+        arriving, flow.producer, flow.type = flow.type, title, gives
+        if is_main and len(parts.layers) > 1:
+            work = _fit_fallbacks(flow, work, arriving)
+        if is_main and parts.layers[-1].streams:
+            _check_concat(flow, work, demand)
+        observers = parts.observers if is_main else ()
+        call = Call(name, work, demand, observers, gated=vertex.after and is_last)
+        self._calls.append(call)
+        flow.stages.append(call)
+        if is_main:
+            self.node.call = call
+
+    def _add_edges(self, sources: Sequence[int], flow: TypeFlow, order: Mapping[int, int]) -> None:
+        vertex, context = self._vertex, self._context
+        back = bool(sources) and context.structure.shape.is_back(sources[0], vertex.index)
+        drains = back and context.demands.of_input(vertex) != WHOLE
+        stages = (*flow.stages, *([Drain()] if drains else ()), *self.stages)
+        for source in sources:
+            demand = context.demands.on_edge(source, vertex)
+            self.edges[source] = Edge(
+                context.structure.vertices[source].name,
+                vertex.index,
+                order[source],
+                back=back,
+                joins=source in context.demands.joined[vertex.index],
+                reads_stream=not back and not demand <= WHOLE,
+                stages=stages,
+                checked=flow.checked,
+            )
+
+    def _title(self, work: Work[Any, Any] | None) -> str:
+        name = self._vertex.name
+        if work is None or work is self._parts.work:
+            return repr(name)
+        return f"{work.name}(), the {'pre' if work is self._parts.pre else 'post'} of {name!r},"
+
+
+def _under_key(key: str, value: Any) -> dict[str, Any]:
+    return {key: value}
+
+
+def _check_concat(flow: TypeFlow, work: Work[Any, Any], demand: Demand) -> None:
+    """Refuse a stream that has to be joined and cannot be."""
+    if not work.streams:
+        if isinstance(work, WRAPPERS):
+            _check_concat(flow, work.work, WHOLE)
+        return
+    tp = work.output_type
+    if work.concat is not None:
+        concat = plain_function(work.concat, "concat=", "chunks")
+        chunks = list[tp]  # type: ignore[valid-type]
+        joined = substitute(concat.returns, bind(chunks, concat.takes[0]))
+        if Fit.NO in (fits(chunks, concat.takes[0]), fits(joined, tp)):
+            message = (
+                f"{flow.producer} streams {describe(tp)}, but its concat, {concat.name}(), makes "
+                f"{describe(joined)} of {describe(concat.takes[0])}."
+            )
+            hint = "concat= takes a list of the chunks, and returns one value of their type."
+            flow.report.add("type-mismatch", flow.site, message, hint, flow.nodes, (tp, joined))
+    elif not demand <= CHUNKS and not can_concat(tp):
+        message = f"{flow.producer} streams {describe(tp)}, and its chunks are needed as one value."
+        hint = "Only text, bytes, lists, dicts and messages join by themselves. Give it concat=."
+        flow.report.add("missing-concat", flow.site, message, hint, flow.nodes, (tp,))
+
+
+def _fit_fallbacks(flow: TypeFlow, work: Work[Any, Any], arriving: Any) -> Work[Any, Any]:
+    """The work, with each fallback in it checked against what arrives here."""
+    if not isinstance(work, WRAPPERS):
+        return work
+    if fits(arriving, work.input_type) is not Fit.YES:
+        arriving = work.input_type  # The edge's check lets only this type through.
+    work = copy.copy(work)  # It may be a node elsewhere too.
+    inner = item_type(arriving) if isinstance(work, Each) else arriving
+    work.work = _fit_fallbacks(flow, work.work, inner)
+    if isinstance(work, Guarded) and work.fallback is not None:
+        work.fallback = _fit_fallback(flow, work, work.fallback, arriving)
+    return work
+
+
+def _fit_fallback(
+    flow: TypeFlow, work: Guarded, fallback: Work[Any, Any], arriving: Any
+) -> Work[Any, Any]:
+    """Check that a fallback takes the node's input and gives the node's output type."""
+    title = f"{fallback.name}(), the fallback of {flow.producer},"
+    given = TypeFlow(flow.report, flow.site, flow.nodes, f"the input of {flow.producer}", arriving)
+    fallback = specialise(fallback, given.bindings(fallback.input_type))
+    given.require(fallback.input_type, title, by_chunk=fallback.takes_stream)
+    given.check_usable(fallback, title)
+    result = TypeFlow(flow.report, flow.site, flow.nodes, title, fallback.output_type)
+    if not work.streams:
+        _check_concat(result, fallback, WHOLE)
+    result.require(work.output_type, f"the output of {flow.producer}")
+    if not given.stages and not result.stages:
+        return fallback
+    before = [stage for stage in given.stages if type(stage) is Convert]
+    after = [stage for stage in result.stages if type(stage) is Convert]
+    checked = Checked(fallback, before, after)
+    checked.output_type = work.output_type
+    return checked
