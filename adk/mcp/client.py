@@ -1,4 +1,4 @@
-"""The client that users hold. The SDK is imported when the first one is made."""
+"""The public client of an MCP server. The `mcp` SDK is an extra, imported with the first client."""
 
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self, Unpack, cast
 
 from pydantic import SecretStr
 
-from adk.mcp.tools import Approvals, MCPTool, make_tools
+from adk.mcp.tools import MCPApproval, MCPTool, make_tools
 from graphflow.base.validate import Duration, positive_seconds
 from graphflow.errors import DefinitionError
 from graphflow.runtime.policy import Policies
@@ -16,7 +16,7 @@ from graphflow.tools.tool import ToolOptions
 if TYPE_CHECKING:
     import httpx2
 
-    from adk.mcp.transports import Http, Stdio
+    from adk.mcp.transports import HttpTransport, StdioTransport
 
 CONNECT_TIMEOUT = 60
 CALL_TIMEOUT = 300
@@ -37,8 +37,10 @@ class MCPClient:
     use it and close it.
     """
 
-    def __init__(self, name: str, transport: "Stdio | Http", connect_timeout: Duration) -> None:
-        from adk.mcp.connection import Connection
+    def __init__(
+        self, name: str, transport: "StdioTransport | HttpTransport", connect_timeout: Duration
+    ) -> None:
+        from adk.mcp.connection import MCPConnection
 
         if not isinstance(name, str) or not (
             name.isascii() and name.replace("-", "_").isidentifier()
@@ -48,7 +50,7 @@ class MCPClient:
                 "ASCII letters, digits, '_' or '-'. It starts the names of its tools."
             )
         self.name = name
-        self._connection = Connection(
+        self._connection = MCPConnection(
             name, transport, positive_seconds(connect_timeout, "connect_timeout=")
         )
 
@@ -67,14 +69,14 @@ class MCPClient:
         Args:
             name: Your name for the server.
             command: The program and its arguments.
-            env: Its variables. Of ours it inherits only a few, such as PATH and HOME.
+            env: Its environment variables. It inherits only a few of ours, such as PATH and HOME.
             cwd: Its working directory.
             connect_timeout: How long it may take to start, and to list its tools.
         """
         _require_sdk()
-        from adk.mcp.transports import Stdio
+        from adk.mcp.transports import StdioTransport
 
-        return cls(name, Stdio(command, env or {}, cwd), connect_timeout)
+        return cls(name, StdioTransport(command, env or {}, cwd), connect_timeout)
 
     @classmethod
     def http(
@@ -96,9 +98,9 @@ class MCPClient:
             connect_timeout: How long it may take to answer, and to list its tools.
         """
         _require_sdk()
-        from adk.mcp.transports import Http
+        from adk.mcp.transports import HttpTransport
 
-        return cls(name, Http(url, headers or {}, auth), connect_timeout)
+        return cls(name, HttpTransport(url, headers or {}, auth), connect_timeout)
 
     async def tools(
         self,
@@ -106,7 +108,7 @@ class MCPClient:
         include: Collection[str] | None = None,
         exclude: Collection[str] = (),
         prefix: str | None = None,
-        approval: Approvals = False,
+        approval: MCPApproval = False,
         overrides: Mapping[str, ToolOptions] | None = None,
         **options: Unpack[SharedOptions],
     ) -> list[MCPTool]:

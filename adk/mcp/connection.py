@@ -1,4 +1,4 @@
-"""A server's current session: opened when needed, and replaced when the server dies."""
+"""The connection to an MCP server, which opens a new session whenever the last one has died."""
 
 import threading
 from collections.abc import Awaitable, Callable, Mapping
@@ -11,8 +11,8 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from adk.mcp.errors import MCPConnectionError, MCPNoReplyError
 from adk.mcp.results import as_message
-from adk.mcp.session import Failures, Session, SessionExpiredError
-from adk.mcp.transports import Http, Stdio
+from adk.mcp.session import MCPErrorFactory, SessionExpiredError, SessionThread
+from adk.mcp.transports import HttpTransport, StdioTransport
 from graphflow.messages.message import Message
 from graphflow.tools import wording
 from graphflow.tools.errors import ToolArgumentsError, ToolError
@@ -22,18 +22,20 @@ T = TypeVar("T")
 MAX_TOOLS = 10_000
 
 
-class Connection:
-    """Safe to use from any task, loop and thread."""
+class MCPConnection:
+    """Sends requests over the current session. Any task, event loop or thread may use it."""
 
-    def __init__(self, server: str, transport: Stdio | Http, timeout: float) -> None:
+    def __init__(
+        self, server: str, transport: StdioTransport | HttpTransport, timeout: float
+    ) -> None:
         self.server, self.secrets = server, transport.secrets
         self._transport, self._timeout = transport, timeout
-        self._failures = Failures(server, transport)
+        self._errors = MCPErrorFactory(server, transport)
         self._lock = threading.Lock()
-        self._session: Session | None = None
+        self._session: SessionThread | None = None
         self._closed = False
-        self._wanted = 0
-        """How many callers have had the current session, or still wait for it."""
+        self._users = 0
+        """The callers that have used the current session, or still wait for its handshake."""
 
     async def open(self) -> None:
         """Connect, even if closed before."""
@@ -50,7 +52,7 @@ class Connection:
     async def list_tools(self) -> list[mcp_types.Tool]:
         """Every page of the server's tools."""
         try:
-            return await self._ask(self._read_pages)
+            return await self._request(self._read_pages)
         except MCPConnectionError:
             raise
         except MCPNoReplyError:
@@ -62,10 +64,10 @@ class Connection:
     async def call(self, name: str, arguments: Mapping[str, Any]) -> Message:
         """Run a tool. Raises ToolError."""
         try:
-            to_json(arguments)  # The SDK would fail as it writes, and take the session with it.
+            to_json(arguments)  # If the SDK failed to write them, the whole session would end.
         except PydanticSerializationError as error:
             raise ToolArgumentsError(wording.BAD_ARGUMENTS(name=name, reason=error)) from None
-        result = await self._ask(lambda client: client.call_tool(name, dict(arguments)))
+        result = await self._request(lambda client: client.call_tool(name, dict(arguments)))
         return as_message(result, self.secrets)
 
     async def _read_pages(self, client: Client) -> list[mcp_types.Tool]:
@@ -73,7 +75,9 @@ class Connection:
         cursor: str | None = None
         asked = set()
         with anyio.move_on_after(self._timeout):
-            while cursor not in asked and len(tools) <= MAX_TOOLS:  # None asks for the first page.
+            # None asks for the first page, and is also the last page's next cursor. So this ends
+            # after the last page, and also if a server repeats a cursor.
+            while cursor not in asked and len(tools) <= MAX_TOOLS:
                 asked.add(cursor)
                 page = await client.list_tools(cursor=cursor)
                 tools.update((tool.name, tool) for tool in page.tools)
@@ -81,42 +85,42 @@ class Connection:
             if len(tools) <= MAX_TOOLS:
                 return list(tools.values())
             raise MCPConnectionError(self.server, f"it lists more than {MAX_TOOLS:,} tools.")
-        raise self._failures.too_slow("list its tools")
+        raise self._errors.too_slow("list its tools")
 
-    async def _ask(self, request: Callable[[Client], Awaitable[T]]) -> T:
+    async def _request(self, request: Callable[[Client], Awaitable[T]]) -> T:
         session = await self._connected()
         try:
-            return await session.ask(request)
-        except SessionExpiredError:
+            return await session.request(request)
+        except SessionExpiredError:  # The request did not run, so it is safe to send again.
             session.retired = True
-        return await (await self._connected()).ask(request)
+        return await (await self._connected()).request(request)
 
-    async def _connected(self) -> Session:
-        while (session := self._claim()) is None:
-            await self._bury()
+    async def _connected(self) -> SessionThread:
+        while (session := self._acquire()) is None:
+            await self._close_dead_session()
         try:
-            await session.connected()
+            await session.wait_for_handshake()
         except BaseException:
-            if self._give_up(session):
+            if self._release(session):
                 await session.aclose()
             raise
         return session
 
-    def _claim(self) -> Session | None:
-        """The current session, or a new one. None while a dead one is in the way."""
+    def _acquire(self) -> SessionThread | None:
+        """The current session, or a new one. None if a dead session must be closed first."""
         with self._lock:
             if self._closed:
-                raise self._failures.closed()
+                raise self._errors.closed()
             if self._session is None:
-                self._session = Session(self._transport, self._failures, self._timeout)
-                self._wanted = 0
+                self._session = SessionThread(self._transport, self._errors, self._timeout)
+                self._users = 0
             elif not self._session.usable:
                 return None
-            self._wanted += 1
+            self._users += 1
             return self._session
 
-    async def _bury(self) -> None:
-        """End a dead session before the next starts: two servers may not share their files."""
+    async def _close_dead_session(self) -> None:
+        """This comes before the next session, since two processes could clash over their files."""
         session = self._session
         if session is not None and not session.usable:
             await session.aclose()
@@ -124,12 +128,12 @@ class Connection:
                 if self._session is session:
                     self._session = None
 
-    def _give_up(self, session: Session) -> bool:
-        """Stop waiting for a session, and say whether that leaves it of use to nobody."""
+    def _release(self, session: SessionThread) -> bool:
+        """Stop waiting for a handshake. Return True if nobody else uses the session."""
         with self._lock:
             if session is self._session:
-                self._wanted -= 1
-                if not self._wanted:
+                self._users -= 1
+                if not self._users:
                     session.retired = True
                     return True
             return False

@@ -1,4 +1,4 @@
-"""Why a server gave no result. What matters most is whether the tool may have run."""
+"""Why an MCP server gave no result. The two errors differ in whether the tool may have run."""
 
 from graphflow.base.language import Phrase
 from graphflow.tools.errors import ToolError
@@ -15,7 +15,7 @@ _NO_REPLY = Phrase(
 
 
 class MCPConnectionError(ToolError):
-    """The server could not be started or reached, or turned us away. No tool ran."""
+    """The server could not be started or reached, or rejected the request. No tool ran."""
 
     def __init__(self, server: str, reason: str) -> None:
         super().__init__(server, reason)

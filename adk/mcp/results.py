@@ -1,4 +1,4 @@
-"""A server's result as a message that any provider takes."""
+"""An MCP tool's result as a Message that every provider accepts."""
 
 import json
 from base64 import b64decode
@@ -7,16 +7,16 @@ from typing import Any
 
 import mcp_types as types
 
-from adk.mcp.secrets import Secrets
+from adk.mcp.secrets import ServerSecrets
 from graphflow.base.language import Phrase
 from graphflow.messages.message import Attachment, Message
 from graphflow.tools.errors import ToolError
 
 MAX_RESULT_SIZE = 16 * 1024 * 1024
-"""In characters. A journal's record has room for this much of the widest."""
+"""In characters. A journal record can hold this many, even of those that take the most bytes."""
 
-# Any other type would have the provider refuse this request and all that follow it.
-_READABLE = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
+# An attachment of another type would stay in the history, and providers refuse such requests.
+_SUPPORTED_MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 
 _LEFT_OUT = Phrase(
     "[The tool also returned {media_type} data, which cannot be shown.]",
@@ -29,7 +29,7 @@ _TOO_LARGE = Phrase(
 )
 
 
-def as_message(result: types.CallToolResult, secrets: Secrets) -> Message:
+def as_message(result: types.CallToolResult, secrets: ServerSecrets) -> Message:
     """The result's text and files. A result that reports an error is raised as a ToolError."""
     parts = [_part(block) for block in result.content]
     texts = [part for part in parts if isinstance(part, str)]
@@ -39,12 +39,12 @@ def as_message(result: types.CallToolResult, secrets: Secrets) -> Message:
     size = len(as_json) + sum(map(len, texts)) + sum(len(file.url) for file in files)
     if size > MAX_RESULT_SIZE:
         raise ToolError(_TOO_LARGE(limit=MAX_RESULT_SIZE >> 20))
-    if structured is not None and not _says_the_same(texts, structured):
+    if structured is not None and not _repeats_structured_content(texts, structured):
         texts.append(as_json)
     if result.is_error:
-        raise ToolError(secrets.from_error("\n".join(texts)) or _FAILED())
-    metadata = {} if structured is None else {"structured_content": secrets.from_data(structured)}
-    text = secrets.from_data("\n".join(texts))
+        raise ToolError(secrets.redact_error("\n".join(texts)) or _FAILED())
+    metadata = {} if structured is None else {"structured_content": secrets.redact_data(structured)}
+    text = secrets.redact_data("\n".join(texts))
     return Message("tool", text, attachments=files, metadata=metadata)
 
 
@@ -68,22 +68,25 @@ def _file(data: str, declared_type: str) -> str | Attachment:
         content = b64decode("".join(data.split()), validate=True)
         if media_type.startswith("text/") or media_type == "application/json":
             return content.decode("utf-8-sig")
-        if media_type in _READABLE and content:
+        if media_type in _SUPPORTED_MEDIA_TYPES and content:
             return Attachment.from_bytes(content, media_type=media_type)
     return _LEFT_OUT(media_type=media_type[:100])
 
 
-def _says_the_same(texts: list[str], structured: Any) -> bool:
+def _repeats_structured_content(texts: list[str], structured: Any) -> bool:
     """Most servers repeat their structured content as text, and a model need not pay for both."""
     if not texts:
         return False
-    values = list(map(_parsed, texts))
-    readings = [texts, values, *([texts[0], values[0]] if len(texts) == 1 else [])]
-    # The official SDK wraps what is no object, and gives each item of a list a text of its own.
-    return any(structured in (reading, {"result": reading}) for reading in readings)
+    values = list(map(_json_or_text, texts))
+    forms: list[Any] = [texts, values]
+    if len(texts) == 1:
+        forms += [texts[0], values[0]]
+    # The official SDK sends each item of a list as a text of its own, and wraps a value that is
+    # not an object in {"result": ...}.
+    return any(structured in (form, {"result": form}) for form in forms)
 
 
-def _parsed(text: str) -> Any:
+def _json_or_text(text: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""Keeping a server's credentials out of what it says, for some servers echo them."""
+"""Redacting an MCP server's credentials from its replies, since some servers echo them."""
 
 import re
 from typing import Any
@@ -15,19 +15,19 @@ _CREDENTIAL_NAME = re.compile(
 _URL_PASSWORD = re.compile(r"://[^:/@\s]*:([^@\s]+)@")
 
 
-class Secrets:
-    """The values that a server was given.
+class ServerSecrets:
+    """The environment variables, headers and query parameters that a server was given.
 
-    An error shows none of them. A result is data, which a setting such as a folder's name must
-    not garble, so it loses only credentials.
+    All of them are redacted from an error. From a result, only the credentials are: redacting an
+    ordinary setting, such as a folder's name, would corrupt the data.
     """
 
     def __init__(self) -> None:
         self._given: set[str] = set()
         self._credentials: set[str] = set()
 
-    def take(self, name: str, value: str | SecretStr, *, credential: bool = False) -> str:
-        """Note a variable or a header, and return its text."""
+    def register(self, name: str, value: str | SecretStr, *, credential: bool = False) -> str:
+        """Remember a value so that it is redacted, and return it as plain text."""
         if isinstance(value, SecretStr):
             value, credential = value.get_secret_value(), True
         if not isinstance(value, str):
@@ -39,14 +39,14 @@ class Secrets:
         self._credentials.update(forms if is_credential else passwords)
         return value
 
-    def from_error(self, text: str) -> str:
+    def redact_error(self, text: str) -> str:
         """An error's text without any of the values."""
         return redacted(text, self._given)
 
-    def from_data(self, data: Any) -> Any:
+    def redact_data(self, data: Any) -> Any:
         """Text or JSON data without the credentials."""
         if isinstance(data, dict):
-            return {self.from_data(key): self.from_data(item) for key, item in data.items()}
+            return {self.redact_data(key): self.redact_data(item) for key, item in data.items()}
         if isinstance(data, list):
-            return [self.from_data(item) for item in data]
+            return [self.redact_data(item) for item in data]
         return redacted(data, self._credentials, shortest=8) if isinstance(data, str) else data

@@ -20,7 +20,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from pydantic import ValidationError
 
 from adk.mcp.errors import MCPConnectionError, MCPNoReplyError
-from adk.mcp.transports import Http, Stdio, Streams, TurnedAway
+from adk.mcp.transports import HttpTransport, RequestRejectedError, StdioTransport, Streams
 from graphflow.base.language import Phrase
 from graphflow.tools.errors import ToolError
 from graphflow.values.schema import explain
@@ -32,17 +32,17 @@ _UNREADABLE = Phrase(
     "the MCP server {server!r} sent a reply that cannot be used: {reason}",
     "MCP 服务器 {server!r} 的回复无法使用：{reason}",
 )
-_NOT_RUN = (httpx2.ConnectError, httpx2.ConnectTimeout, TurnedAway)
+_FAILED_BEFORE_RUNNING = (httpx2.ConnectError, httpx2.ConnectTimeout, RequestRejectedError)
 
 
 class SessionExpiredError(MCPConnectionError):
-    """The server has forgotten the session, and did nothing."""
+    """The server no longer knows the session, so it did not act on the request."""
 
 
-class Failures:
-    """Makes one server's errors. None quotes its arguments, variables, headers or URL."""
+class MCPErrorFactory:
+    """Makes one server's errors. None holds its command line, environment, headers or URL."""
 
-    def __init__(self, server: str, transport: Stdio | Http) -> None:
+    def __init__(self, server: str, transport: StdioTransport | HttpTransport) -> None:
         self._server, self._transport = server, transport
 
     def closed(self) -> MCPConnectionError:
@@ -51,7 +51,7 @@ class Failures:
             self._server, "its client is closed. Use its tools inside `async with client:`."
         )
 
-    def of_connecting(self, error: BaseException) -> MCPConnectionError:
+    def handshake_failed(self, error: BaseException) -> MCPConnectionError:
         """The handshake failed."""
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
@@ -65,14 +65,16 @@ class Failures:
         reason = f"it did not {what} in time. {self._transport.hint} Or raise connect_timeout=."
         return MCPConnectionError(self._server, reason)
 
-    def of_request(self, error: Exception) -> ToolError:
+    def request_failed(self, error: Exception) -> ToolError:
         """A request failed."""
         if isinstance(error, ToolError):
             return error
         if isinstance(error, SessionNotFoundError):
             return SessionExpiredError(self._server, "it keeps forgetting its sessions.")
-        if isinstance(error, ConnectionClosedError) and isinstance(error.__cause__, _NOT_RUN):
-            return self.of_connecting(error)
+        if isinstance(error, ConnectionClosedError) and isinstance(
+            error.__cause__, _FAILED_BEFORE_RUNNING
+        ):
+            return self.handshake_failed(error)
         if isinstance(error, ConnectionClosedError | CancelledError):
             return MCPNoReplyError(self._server)
         if isinstance(error, MCPError):
@@ -81,22 +83,24 @@ class Failures:
 
     def _reason(self, error: BaseException) -> str:
         text = explain(error) if isinstance(error, ValidationError) else str(error)
-        return self._transport.secrets.from_error(text or type(error).__name__)
+        return self._transport.secrets.redact_error(text or type(error).__name__)
 
 
-class Session:
-    """Starts connecting when it is made."""
+class SessionThread:
+    """A session and the thread that owns it. It starts to connect as soon as it is made."""
 
     retired = False
     """The server is gone, or the session is closing. It is never opened again."""
     _client: Client
     _failure: Exception | None = None
 
-    def __init__(self, transport: Stdio | Http, failures: Failures, timeout: float) -> None:
-        self._transport, self._failures, self._timeout = transport, failures, timeout
+    def __init__(
+        self, transport: StdioTransport | HttpTransport, errors: MCPErrorFactory, timeout: float
+    ) -> None:
+        self._transport, self._errors, self._timeout = transport, errors, timeout
         started: Future[BlockingPortal] = Future()
         self._thread = threading.Thread(
-            target=anyio.run, args=(self._own, started), name="graphflow-mcp", daemon=True
+            target=anyio.run, args=(self._run, started), name="graphflow-mcp", daemon=True
         )
         self._thread.start()
         self._portal = started.result()
@@ -108,16 +112,16 @@ class Session:
         """Whether it takes requests. A forked process has the session, but not its thread."""
         return not self.retired and self._thread.is_alive()
 
-    async def connected(self) -> None:
-        """Wait for the handshake. Raises MCPConnectionError."""
+    async def wait_for_handshake(self) -> None:
+        """Raises MCPConnectionError if the handshake fails."""
         try:
-            await self._portal.call_async(self._settled.wait, abandon_on_cancel=True)
+            await self._portal.call_async(self._handshake_ended.wait, abandon_on_cancel=True)
         except (CancelledError, RuntimeError):
-            raise self._failures.closed() from None
+            raise self._errors.closed() from None
         if self._failure is not None:
-            raise self._failures.of_connecting(self._failure)
+            raise self._errors.handshake_failed(self._failure)
 
-    async def ask(self, request: Callable[[Client], Awaitable[T]]) -> T:
+    async def request(self, request: Callable[[Client], Awaitable[T]]) -> T:
         """Send a request. Cancelling this tells the server to stop."""
         sent = False
 
@@ -129,8 +133,9 @@ class Session:
         try:
             return await self._portal.call_async(send, abandon_on_cancel=True)
         except Exception as error:
-            failure = self._failures.of_request(error) if sent else self._failures.closed()
-        raise failure  # Without the SDK's error as its context, which may quote a secret.
+            failure = self._errors.request_failed(error) if sent else self._errors.closed()
+        # Raised outside `except`, so that the SDK's error, which may hold a secret, is not chained.
+        raise failure
 
     async def aclose(self) -> None:
         """End the session, and wait until its process and connections are gone."""
@@ -145,26 +150,30 @@ class Session:
                 self._thread.join()
         atexit.unregister(self._end)
 
-    async def _own(self, started: "Future[BlockingPortal]") -> None:
-        self._settled = anyio.Event()
+    async def _run(self, started: "Future[BlockingPortal]") -> None:
+        self._handshake_ended = anyio.Event()
         async with BlockingPortal() as portal:
             started.set_result(portal)
             try:
                 with anyio.fail_after(self._timeout) as handshake:
-                    # A tool that has run has run, whether or not its result fits its own schema.
-                    client = Client(self._watched(), cache=None, validate_tool_results=False)
+                    # A result that breaks its schema must not become an error: the tool has run.
+                    client = Client(self._open_transport(), cache=None, validate_tool_results=False)
                     async with client as self._client:
                         handshake.deadline = float("inf")
-                        self._settled.set()
+                        self._handshake_ended.set()
                         await anyio.sleep_forever()
             except Exception as error:
                 self.retired, self._failure = True, error
-                self._settled.set()
+                self._handshake_ended.set()
             await portal.sleep_until_stopped()
 
     @asynccontextmanager
-    async def _watched(self) -> AsyncIterator[Streams]:
-        """The transport, with its end noticed: a call that is never sent has a known outcome."""
+    async def _open_transport(self) -> AsyncIterator[Streams]:
+        """Open the transport, and retire the session as soon as the server's stream ends.
+
+        The next call then goes to a new session. Sent to the dead one, it would get no reply, and
+        nobody could tell whether its tool had run.
+        """
         forward, incoming = anyio.create_memory_object_stream[Any]()
 
         async def relay(source: Any) -> None:

@@ -5,11 +5,11 @@ import json
 import logging
 import re
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
-from difflib import get_close_matches
 from functools import partial
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
+from graphflow.base.hints import suggest
 from graphflow.base.language import Phrase
 from graphflow.errors import DefinitionError
 from graphflow.messages.message import Message
@@ -18,11 +18,11 @@ from graphflow.tools.tool import Tool, ToolOptions
 if TYPE_CHECKING:
     import mcp_types
 
-    from adk.mcp.connection import Connection
+    from adk.mcp.connection import MCPConnection
 
 logger = logging.getLogger("graphflow")
 
-Approvals = bool | Collection[str] | Callable[[str, dict[str, Any]], bool | Awaitable[bool]]
+MCPApproval = bool | Collection[str] | Callable[[str, dict[str, Any]], bool | Awaitable[bool]]
 
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
 _MAX_NAME = 64
@@ -43,24 +43,25 @@ class MCPTool(Tool):
     """Its name on the server. Models, approvals and traces use `name`."""
 
     def __init__(
-        self, connection: "Connection", listed: "mcp_types.Tool", name: str, options: ToolOptions
+        self, connection: "MCPConnection", listed: "mcp_types.Tool", name: str, options: ToolOptions
     ) -> None:
-        # Text is in the type so that a call of unknown outcome can be Completed("It was sent.").
+        # `str` is in the return type so that a person can answer an unknown outcome with
+        # Completed("It was sent.").
         async def call(**arguments: Any) -> Message | str:
             return await connection.call(listed.name, arguments)
 
-        hide = connection.secrets.from_data
-        schema = usable(hide(listed.input_schema))
-        shown, rules = for_model(schema)
-        description = f"{hide(listed.description or listed.title or '')}\n\n{rules}".strip()
-        if _admits_side_effects(listed.annotations):
+        redact = connection.secrets.redact_data
+        schema = _repaired_schema(redact(listed.input_schema))
+        shown, rules = _schema_for_model(schema)
+        description = f"{redact(listed.description or listed.title or '')}\n\n{rules}".strip()
+        if _declares_side_effects(listed.annotations):
             options = {"idempotent": False, **options}
         super().__init__(fn=call, name=name, description=description, parameters=schema, **options)
         self.remote_name, self.parameters = listed.name, shown
 
 
 def safe_name(name: str) -> str:
-    """A name that providers accept. It depends on no other tool, so stored runs keep fitting."""
+    """A name that providers accept. It depends on no other tool, so a stored run still matches."""
     if 0 < len(name) <= _MAX_NAME and not _UNSAFE.search(name):
         return name
     digest = sha256(name.encode("utf-8", "surrogatepass")).hexdigest()[:8]
@@ -68,18 +69,18 @@ def safe_name(name: str) -> str:
 
 
 def make_tools(
-    connection: "Connection",
+    connection: "MCPConnection",
     listing: Sequence["mcp_types.Tool"],
     *,
     include: Collection[str] | None,
     exclude: Collection[str],
     prefix: str,
-    approval: Approvals,
+    approval: MCPApproval,
     options: ToolOptions,
     overrides: Mapping[str, ToolOptions],
 ) -> list[MCPTool]:
     """The chosen tools, each with its options."""
-    names = partial(_known_names, connection.server, [listed.name for listed in listing])
+    names = partial(_checked_names, connection.server, [listed.name for listed in listing])
     chosen = None if include is None else names("include", include)
     excluded = names("exclude", exclude)
     names("overrides", overrides)
@@ -100,7 +101,7 @@ def make_tools(
         own.update(overrides.get(listed.name, {}))
         try:
             tools[name] = MCPTool(connection, listed, name, own)
-        except BrokenSchemaError as error:
+        except InvalidSchemaError as error:
             problem = (
                 f"The tool {listed.name!r} of the MCP server {connection.server!r} has a schema "
                 f"that is not valid ({error})"
@@ -111,55 +112,65 @@ def make_tools(
     return list(tools.values())
 
 
-def _known_names(server: str, known: list[str], option: str, given: Collection[str]) -> set[str]:
-    """Refuse a misspelt name, which would leave a tool offered or unguarded without a word."""
+def _checked_names(server: str, known: list[str], option: str, given: Collection[str]) -> set[str]:
+    """Refuse a misspelt name, which would silently leave a tool offered or without approval."""
     if isinstance(given, str) or not isinstance(given, Collection):
         raise DefinitionError(f"{option}= takes a list of the server's tool names, not {given!r}.")
-    for name in sorted(set(given) - set(known)):
-        guess = get_close_matches(name, known, n=1)
-        hint = f"Did you mean {guess[0]!r}?" if guess else f"Its tools are {known[:20]}."
+    if unknown := set(given) - set(known):
+        name = min(unknown)
+        hint = suggest(name, known, "Its tools are")
         raise DefinitionError(
             f"{option}= names {name!r}, but the MCP server {server!r} has no such tool. {hint}"
         )
     return set(given)
 
 
-def _approval_of(name: str, approval: Approvals) -> Any:
+def _approval_of(name: str, approval: MCPApproval) -> Any:
     if callable(approval):
         return partial(approval, name)
     return approval if isinstance(approval, bool) else name in approval
 
 
-def _admits_side_effects(hints: "mcp_types.ToolAnnotations | None") -> bool:
+def _declares_side_effects(hints: "mcp_types.ToolAnnotations | None") -> bool:
     """A server's hints are trusted only where they make us more careful."""
     if hints is None or hints.read_only_hint or hints.idempotent_hint:
         return False
-    return bool(hints.destructive_hint) or False in (hints.read_only_hint, hints.idempotent_hint)
+    # A hint that the server left out is None, and says nothing.
+    return (
+        bool(hints.destructive_hint)
+        or hints.read_only_hint is False
+        or hints.idempotent_hint is False
+    )
 
 
-class BrokenSchemaError(ValueError):
-    """What a server gave as a schema is none."""
+class InvalidSchemaError(ValueError):
+    """A tool's input schema is not a valid JSON Schema."""
 
 
-def usable(schema: Schema) -> Schema:
-    """The schema that arguments are checked against."""
+def _repaired_schema(schema: Schema) -> Schema:
+    """A copy of a server's schema to check arguments against. Raises InvalidSchemaError."""
     from jsonschema import Draft202012Validator, SchemaError
     from jsonschema.validators import validator_for
 
     schema = copy.deepcopy(schema)
     try:
-        for part in _parts(schema):
-            _mend(part)
+        for part in _subschemas(schema):
+            _repair(part)
         validator_for(schema, default=Draft202012Validator).check_schema(schema)
     except SchemaError as error:
-        raise BrokenSchemaError(f"{error.json_path}: {error.message[:200]}") from None
+        raise InvalidSchemaError(f"{error.json_path}: {error.message[:200]}") from None
     except (AttributeError, TypeError, RecursionError):
-        raise BrokenSchemaError("it has not the shape of a JSON Schema") from None
+        raise InvalidSchemaError("it has not the shape of a JSON Schema") from None
     return schema
 
 
-def for_model(schema: Schema) -> tuple[Schema, str]:
-    """A plain object schema, and in words any rules that it had to give up for that."""
+def _schema_for_model(schema: Schema) -> tuple[Schema, str]:
+    """The schema to show a model, and a text for the tool's description.
+
+    Providers refuse `anyOf` and the like at the top of a schema, and one refused schema fails the
+    whole request. So the branches' properties are merged into a plain object schema, and the text
+    states the rules that were taken out.
+    """
     rules = {key: schema[key] for key in _REFUSED_AT_THE_TOP if key in schema}
     plain = {key: value for key, value in schema.items() if key not in (*rules, "$schema")}
     options: dict[str, list[Any]] = {}
@@ -168,13 +179,14 @@ def for_model(schema: Schema) -> tuple[Schema, str]:
             if option not in options.setdefault(name, []):
                 options[name].append(option)
     lifted = {
-        name: each[0] if len(each) == 1 else {"anyOf": each} for name, each in options.items()
+        name: choices[0] if len(choices) == 1 else {"anyOf": choices}
+        for name, choices in options.items()
     }
     plain |= {"type": "object", "properties": lifted | plain.get("properties", {})}
     return plain, _RULES(schema=json.dumps(rules, ensure_ascii=False)) if rules else ""
 
 
-def _parts(schema: Schema) -> Iterator[Schema]:
+def _subschemas(schema: Schema) -> Iterator[Schema]:
     from referencing.jsonschema import DRAFT202012, specification_with
 
     dialect = specification_with(schema.get("$schema", ""), default=DRAFT202012)
@@ -185,13 +197,14 @@ def _parts(schema: Schema) -> Iterator[Schema]:
             waiting.extend(dialect.subresources_of(part))
 
 
-def _mend(part: Schema) -> None:
+def _repair(part: Schema) -> None:
+    """Add the `items` that providers demand of an array, and drop a pattern that Python refuses."""
     kind = part.get("type")
     if "array" in (kind if isinstance(kind, list) else [kind]) and "unevaluatedItems" not in part:
         part.setdefault("items", {})
     try:
         re.compile(part.get("pattern", ""))
-    except re.error:  # JavaScript's dialect. The server still checks it.
+    except re.error:  # It is in JavaScript's dialect. The server still checks it.
         del part["pattern"]
 
 
@@ -201,11 +214,11 @@ def _branches(part: Any, root: Schema, seen: set[int]) -> Iterator[Schema]:
         seen.add(id(part))
         yield part
         further = [branch for key in _BRANCHES for branch in part.get(key, ())]
-        for branch in (*further, _target(part.get("$ref", "#"), root)):
+        for branch in (*further, _resolve_reference(part.get("$ref", "#"), root)):
             yield from _branches(branch, root, seen)
 
 
-def _target(reference: str, root: Schema) -> Any:
+def _resolve_reference(reference: str, root: Schema) -> Any:
     from referencing import Registry
     from referencing.exceptions import Unresolvable
     from referencing.jsonschema import DRAFT202012

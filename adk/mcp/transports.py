@@ -1,4 +1,7 @@
-"""The two ways to reach a server. Each checks its settings at once, and can open many times."""
+"""The two ways to reach an MCP server.
+
+A transport checks its settings when it is made, and is opened once for each session.
+"""
 
 import os
 import re
@@ -15,7 +18,7 @@ from mcp.client.streamable_http import streamable_http_client
 from pydantic import SecretStr
 
 from adk.mcp.results import MAX_RESULT_SIZE
-from adk.mcp.secrets import Secrets
+from adk.mcp.secrets import ServerSecrets
 from graphflow.errors import DefinitionError
 
 Settings = Mapping[str, str | SecretStr]
@@ -24,8 +27,8 @@ Streams = tuple[Any, Any]
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
-class Stdio:
-    """A process of ours."""
+class StdioTransport:
+    """A server that runs as our child process."""
 
     hint = "Check its command, and what it wrote to standard error."
 
@@ -42,18 +45,18 @@ class Stdio:
                 "No shell reads it."
             )
         program, *arguments = map(os.fspath, words)
-        self.secrets = Secrets()
+        self.secrets = ServerSecrets()
         self._parameters = StdioServerParameters(
             command=program,
             args=arguments,
-            env={name: self.secrets.take(name, value) for name, value in env.items()},
+            env={name: self.secrets.register(name, value) for name, value in env.items()},
             cwd=None if cwd is None else os.fspath(cwd),
         )
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Streams]:
         """Start the process, and end it on the way out."""
-        errors: Any = sys.__stderr__  # A notebook's sys.stderr is no file that a child can inherit.
+        errors: Any = sys.__stderr__  # A child cannot inherit a notebook's sys.stderr.
         # A cancellation in the middle of the spawn would leave the process with no owner.
         with anyio.CancelScope(shield=True) as spawning:
             async with stdio_client(self._parameters, errors) as streams:
@@ -61,7 +64,7 @@ class Stdio:
                 yield streams
 
 
-class Http:
+class HttpTransport:
     """A server that speaks streamable HTTP."""
 
     hint = "Check its URL, which often ends in /mcp, and its headers."
@@ -69,24 +72,24 @@ class Http:
     def __init__(self, url: str, headers: Settings, auth: httpx2.Auth | None) -> None:
         if not isinstance(auth, httpx2.Auth | None):
             raise DefinitionError("auth= takes an httpx2.Auth. A fixed token goes in headers=.")
-        address = _parse(url)
-        self.secrets = Secrets()
-        for name, value in address.params.multi_items():
-            self.secrets.take(name, value)
-        if address.userinfo:  # As a header, since httpx logs URLs.
-            self.secrets.take("password", address.password or address.username)
-            login = b64encode(f"{address.username}:{address.password}".encode()).decode()
+        parsed = _parse_url(url)
+        self.secrets = ServerSecrets()
+        for name, value in parsed.params.multi_items():
+            self.secrets.register(name, value)
+        if parsed.userinfo:  # Move it to a header, since httpx logs URLs.
+            self.secrets.register("password", parsed.password or parsed.username)
+            login = b64encode(f"{parsed.username}:{parsed.password}".encode()).decode()
             headers = {"Authorization": f"Basic {login}", **headers}
-        self._url, self._auth = str(address.copy_with(userinfo=b"")), auth
+        self._url, self._auth = str(parsed.copy_with(userinfo=b"")), auth
         self._headers = {name: self._header(name, value) for name, value in headers.items()}
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Streams]:
         """Open a connection pool, and end the server's session on the way out."""
-        # Our own deadlines bound all else: a tool may be silent for as long as it is allowed.
+        # No read timeout: a tool may stay silent until its own `timeout=` ends the call.
         timeout = httpx2.Timeout(None, connect=30)
         async with (
-            _StatusAware(headers=self._headers, auth=self._auth, timeout=timeout) as http,
+            _StatusCheckingClient(headers=self._headers, auth=self._auth, timeout=timeout) as http,
             streamable_http_client(
                 self._url,
                 http_client=http,
@@ -99,18 +102,21 @@ class Http:
     def _header(self, name: str, given: str | SecretStr) -> str:
         if not _HEADER_NAME.fullmatch(name):
             raise DefinitionError('A header is given as {"Name": "value"}: one has no valid name.')
-        value = self.secrets.take(name, given, credential=True).strip()
+        value = self.secrets.register(name, given, credential=True).strip()
         if not (value.isascii() and value.isprintable()):
             raise DefinitionError(f"The header {name!r} must be one line of ASCII. Copy it again.")
         return value
 
 
-class TurnedAway(httpx2.RequestError):
-    """The server answered with a status which says that it did nothing."""
+class RequestRejectedError(httpx2.RequestError):
+    """The HTTP status shows that the server did not act on the request."""
 
 
-class _StatusAware(httpx2.AsyncClient):
-    """The SDK reports all statuses alike, though after some the tool may have run."""
+class _StatusCheckingClient(httpx2.AsyncClient):
+    """Tells a rejected request from a lost reply, which the SDK reports alike.
+
+    After a gateway's 502 or 504 the tool may have run. After 401, 403, 429 or 503 it has not.
+    """
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         response = await super().send(request, **options)
@@ -118,14 +124,14 @@ class _StatusAware(httpx2.AsyncClient):
         if request.method != "POST" or status not in (401, 403, 429, 502, 503, 504):
             return response
         await response.aclose()
-        failure = httpx2.ReadError if status in (502, 504) else TurnedAway
+        failure = httpx2.ReadError if status in (502, 504) else RequestRejectedError
         raise failure(f"HTTP {status} {httpx2.codes.get_reason_phrase(status)}")
 
 
-def _parse(url: str) -> httpx2.URL:
+def _parse_url(url: str) -> httpx2.URL:
     with suppress(httpx2.InvalidURL, AttributeError):
-        address = httpx2.URL(url.strip())
-        if address.scheme in ("http", "https") and address.host:
-            return address
-    # The URL is not quoted: where it cannot be parsed, its password cannot be found.
+        parsed = httpx2.URL(url.strip())
+        if parsed.scheme in ("http", "https") and parsed.host:
+            return parsed
+    # The error leaves the URL out: it may hold a password, which we cannot find to redact.
     raise DefinitionError("An MCP server's URL needs http:// or https:// and a host.")

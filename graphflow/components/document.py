@@ -36,21 +36,21 @@ class Document:
 register_own_types(Document=Document)
 
 
-def as_documents(value: Any, owner: str) -> list[Document]:
-    """`value` as a list, if it is a collection of Documents. `owner` starts the error."""
+def as_documents(value: Any, subject: str) -> list[Document]:
+    """Refuse anything but a collection of Documents. `subject` is like "A TextSplitter takes"."""
     if isinstance(value, str) or not isinstance(value, Iterable):
-        raise InvalidValueError(f"{owner} a list of Documents, not a {type(value).__name__}.")
+        raise InvalidValueError(f"{subject} a list of Documents, not a {type(value).__name__}.")
     documents = list(value)
-    for each in documents:
-        if not isinstance(each, Document):
+    for item in documents:
+        if not isinstance(item, Document):
             raise InvalidValueError(
-                f"{owner} Documents, not a {type(each).__name__}. Wrap text with Document(text)."
+                f"{subject} Documents, not a {type(item).__name__}. Wrap text with Document(text)."
             )
     return documents
 
 
 def as_chunks(parent: Document, pieces: Iterable[Document]) -> list[Document]:
-    """Give the pieces of a document their ids, its metadata, and the way back to it."""
+    """Give each piece of a document an id, the document's metadata, and a `parent_id`."""
     return [
         replace(
             piece,

@@ -8,13 +8,13 @@ import re
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Literal, Protocol, TypeVar, get_args, get_origin
 
 from graphflow.base.language import Phrase
 from graphflow.base.validate import check_counts, check_limits
 from graphflow.components.document import PARENT_ID, Document, as_chunks, as_documents
-from graphflow.components.search.text_index import fuse
+from graphflow.components.search.text_index import fuse_rankings
 from graphflow.errors import DefinitionError, InvalidValueError
 from graphflow.journal.address import escape
 from graphflow.messages.message import Message
@@ -31,14 +31,15 @@ from graphflow.typecheck import Fit, arguments_as, describe, fits, members
 In = TypeVar("In")
 Out = TypeVar("Out")
 
-Inner = (
+FlowPart = (
     Component[In, Out]
     | Callable[[In], Out | Awaitable[Out]]
     | Callable[[Context[Any, Any], In], Out | Awaitable[Out]]
 )
 """What a flow is built from: anything that could be a node from `In` to `Out`."""
+
 _CONCURRENCY = 8
-REWRITE = Phrase(
+_REWRITE = Phrase(
     "Write {count} search queries that would find the answer to the question below. Vary the "
     "words, and keep its language. Reply with one query on each line, and nothing else.\n\n{query}",
     "请写出 {count} 条能找到下面问题答案的搜索语句。请变换措辞，并沿用问题的语言。"
@@ -65,8 +66,8 @@ class Indexer(Protocol):
         ...
 
 
-class Flow(Component[In_contra, Out_co]):
-    """A subclass names its parts with `_add`, and calls them in `_perform`."""
+class RetrievalFlow(Component[In_contra, Out_co]):
+    """A subclass adds its parts with `_add`, and calls them in `_perform`."""
 
     def __init__(self, name: str, input_type: Any, output_type: Any) -> None:
         self._work = _FlowWork(self._perform, name, input_type, output_type)
@@ -78,7 +79,7 @@ class Flow(Component[In_contra, Out_co]):
     async def _perform(self, step: Step, value: In_contra, /) -> Out_co: ...
 
     def _add(self, name: str, part: Any, takes: Any, gives: Any, kind: str = "step") -> None:
-        """Take in a part, unless its types show that it cannot do its job."""
+        """Add a part. Refuse it if it cannot take the type `takes` or return the type `gives`."""
         work, owner = as_work(part, kind), f"{type(self).__name__}'s {name!r}"
         if fits(takes, work.input_type) is Fit.NO:
             problem = f"It takes {describe(work.input_type)}."
@@ -104,8 +105,9 @@ class Flow(Component[In_contra, Out_co]):
         jobs = [(escape(name), self._work.children[name], value) for name, value in calls]
         return await run_side_by_side(step, jobs, _CONCURRENCY)
 
-    async def _find(self, step: Step, calls: Sequence[tuple[str, Any]]) -> list[list[Document]]:
-        """Call parts that return documents."""
+    async def _call_for_documents(
+        self, step: Step, calls: Sequence[tuple[str, Any]]
+    ) -> list[list[Document]]:
         results = await self._call_all(step, calls)
         return [
             as_documents(result, f"{type(self).__name__}'s {name!r} has to return")
@@ -141,28 +143,30 @@ class _FlowWork(Work[Any, Any]):
                 work.verify(f"{address}/{name}", child)
 
 
-def fused(
+def _fuse_documents(
     rankings: Sequence[Sequence[Document]], weights: Sequence[float], top_k: int | None
 ) -> list[Document]:
-    """One list of several, by rank fusion. Documents with one id are one document."""
-    first = {each.id: each for ranking in reversed(rankings) for each in reversed(ranking)}
-    ids = ([each.id for each in ranking] for ranking in rankings)
-    scores = fuse(zip(ids, weights, strict=True))
+    """Merge rankings into one. Of the documents that share an id, the first is kept."""
+    first: dict[str, Document] = {}
+    for document in chain.from_iterable(rankings):
+        first.setdefault(document.id, document)
+    ids = ([document.id for document in ranking] for ranking in rankings)
+    scores = fuse_rankings(zip(ids, weights, strict=True))
     return [replace(first[id], score=score) for id, score in islice(scores.items(), top_k)]
 
 
-class MultiQueryRetriever(Flow[str, list[Document]]):
+class MultiQueryRetriever(RetrievalFlow[str, list[Document]]):
     """Searches for a query and for rewordings of it side by side, and fuses the rankings."""
 
     def __init__(
         self,
-        retriever: Inner[str, Sequence[Document]],
+        retriever: FlowPart[str, Sequence[Document]],
         *,
-        rewrite: Inner[str, _Rewrites],
+        rewrite: FlowPart[str, _Rewrites],
         max_queries: int = 5,
         top_k: int | None = None,
     ) -> None:
-        """Put the flow together.
+        """Check the parts' types, and build the flow.
 
         Args:
             retriever: Is called once for each query.
@@ -181,38 +185,40 @@ class MultiQueryRetriever(Flow[str, list[Document]]):
     async def _perform(self, step: Step, query: str, /) -> list[Document]:
         queries = {query.strip().casefold(): query}
         if count := self._max_queries - 1:
-            asked = REWRITE(count=count, query=query) if self._needs_prompt else query
-            for each in _queries_in(await self._call(step, "rewrite", asked)):
-                queries.setdefault(each.casefold(), each)
-        calls = [("retrieve", each) for each in queries.values()][: self._max_queries]
-        return fused(await self._find(step, calls), [1.0] * len(calls), self._top_k)
+            asked = _REWRITE(count=count, query=query) if self._needs_prompt else query
+            for rewording in _queries_in(await self._call(step, "rewrite", asked)):
+                queries.setdefault(rewording.casefold(), rewording)
+        calls = [("retrieve", text) for text in queries.values()][: self._max_queries]
+        return _fuse_documents(
+            await self._call_for_documents(step, calls), [1.0] * len(calls), self._top_k
+        )
 
 
 def _queries_in(answer: Any) -> list[str]:
     if isinstance(answer, Message | str):
         text = without_thinking(answer if isinstance(answer, str) else answer.text)
         lines = (_LIST_MARK.sub("", line).strip() for line in text.splitlines())
-        # Models like to introduce a list, or to fence it.
+        # Drop a line that introduces the list, and the lines of a code fence.
         answer = [line for line in lines if not (line.endswith((":", "：")) or line[:3] == "```")]
-    if not isinstance(answer, Sequence) or not all(isinstance(each, str) for each in answer):
+    if not isinstance(answer, Sequence) or not all(isinstance(query, str) for query in answer):
         raise InvalidValueError(
             f"rewrite= has to return a Message, text or a list of texts, not {answer!r:.80}."
         )
-    return [each.strip() for each in answer if each.strip()]
+    return [query.strip() for query in answer if query.strip()]
 
 
-class RouterRetriever(Flow[str, list[Document]]):
+class RouterRetriever(RetrievalFlow[str, list[Document]]):
     """Asks named retrievers side by side, and fuses their rankings."""
 
     def __init__(
         self,
-        retrievers: Mapping[str, Inner[str, Sequence[Document]]],
+        retrievers: Mapping[str, FlowPart[str, Sequence[Document]]],
         *,
-        route: Inner[str, Collection[str]] | None = None,
+        route: FlowPart[str, Collection[str]] | None = None,
         weights: Mapping[str, float] | None = None,
         top_k: int | None = None,
     ) -> None:
-        """Put the flow together.
+        """Check the parts' types, and build the flow.
 
         Args:
             retrievers: By name. Each name is also that of the retriever's step.
@@ -230,14 +236,14 @@ class RouterRetriever(Flow[str, list[Document]]):
             self._add_retriever(name, retriever)
         self._weights, self._top_k = dict.fromkeys(retrievers, 1.0), top_k
         for name, weight in (weights or {}).items():
-            if problem := self._unknown([name]):
+            if problem := self._unknown_name([name]):
                 raise DefinitionError(f"weights= names {problem}")
             if not weight > 0:
                 raise DefinitionError(f"The weight of {name!r} must be above zero, not {weight}.")
             self._weights[name] = weight
         if route is not None:
             self._add(_ROUTE, route, str, Collection[str])
-            if problem := self._unknown(_literals(self._work.children[_ROUTE].output_type)):
+            if problem := self._unknown_name(_literals(self._work.children[_ROUTE].output_type)):
                 raise DefinitionError(f"route= may return {problem}")
 
     async def _perform(self, step: Step, query: str, /) -> list[Document]:
@@ -246,20 +252,21 @@ class RouterRetriever(Flow[str, list[Document]]):
             picked = await self._call(step, _ROUTE, query)
             if isinstance(picked, str) or not isinstance(picked, Collection):
                 picked = [picked]
-            if problem := self._unknown(picked):
+            if problem := self._unknown_name(picked):
                 raise InvalidValueError(f"route= returned {problem}")
             names = [name for name in names if name in picked]
-        rankings = await self._find(step, [(name, query) for name in names])
-        return fused(rankings, [self._weights[name] for name in names], self._top_k)
+        rankings = await self._call_for_documents(step, [(name, query) for name in names])
+        return _fuse_documents(rankings, [self._weights[name] for name in names], self._top_k)
 
-    def _unknown(self, names: Collection[Any]) -> str | None:
+    def _unknown_name(self, names: Collection[Any]) -> str | None:
+        """The end of an error message, if one of the names is not that of a retriever."""
         known = list(self._weights)
-        strays = (name for name in names if name not in known)
-        return next((f"{name!r:.80}, but the retrievers are {known}." for name in strays), None)
+        unknown = [name for name in names if name not in known]
+        return f"{unknown[0]!r:.80}, but the retrievers are {known}." if unknown else None
 
 
 def _literals(returned: Any) -> list[Any]:
-    """The names that a route's return type spells out."""
+    """The values of the Literals in a route's return type."""
     found: list[Any] = []
     for member in members(returned):
         if get_origin(member) is Literal:
@@ -269,17 +276,17 @@ def _literals(returned: Any) -> list[Any]:
     return found
 
 
-class ParentIndexer(Flow[Sequence[Document], list[str]]):
-    """Stores documents whole and in chunks that lead back to them. Returns the chunks' ids."""
+class ParentIndexer(RetrievalFlow[Sequence[Document], list[str]]):
+    """Indexes documents whole, and as chunks that have a `parent_id`. Returns the chunks' ids."""
 
     def __init__(
         self,
-        splitter: Inner[list[Document], Sequence[Document]],
+        splitter: FlowPart[list[Document], Sequence[Document]],
         *,
-        chunks: Inner[list[Document], Any],
-        parents: Inner[list[Document], Any] | None = None,
+        chunks: FlowPart[list[Document], Any],
+        parents: FlowPart[list[Document], Any] | None = None,
     ) -> None:
-        """Put the flow together.
+        """Check the parts' types, and build the flow.
 
         Args:
             splitter: Is given each document alone, in a list. It need not set ids or metadata.
@@ -294,28 +301,30 @@ class ParentIndexer(Flow[Sequence[Document], list[str]]):
 
     async def _perform(self, step: Step, given: Sequence[Document], /) -> list[str]:
         documents = as_documents(given, "A ParentIndexer takes")
-        pieces = await self._find(step, [("split", [document]) for document in documents])
-        chunks = [chunk for each in map(as_chunks, documents, pieces) for chunk in each]
+        pieces = await self._call_for_documents(
+            step, [("split", [document]) for document in documents]
+        )
+        chunks = [chunk for group in map(as_chunks, documents, pieces) for chunk in group]
         if "parents" in self._work.children:  # First, so that no chunk is found before its parent.
             await self._call(step, "parents", documents)
         await self._call(step, "chunks", chunks)
         return [chunk.id for chunk in chunks]
 
 
-class ParentRetriever(Flow[str, list[Document]]):
+class ParentRetriever(RetrievalFlow[str, list[Document]]):
     """Finds chunks, and returns the parent of each once, in the order of its best chunk."""
 
     def __init__(
         self,
-        retriever: Inner[str, Sequence[Document]],
+        retriever: FlowPart[str, Sequence[Document]],
         *,
-        parents: Inner[list[str], Sequence[Document]],
+        parents: FlowPart[list[str], Sequence[Document]],
         top_k: int | None = None,
     ) -> None:
-        """Put the flow together.
+        """Check the parts' types, and build the flow.
 
         Args:
-            retriever: Finds the chunks. One with no `parent_id` in its metadata stands for itself.
+            retriever: Finds the chunks. One without a `parent_id` is returned as it is.
             parents: Fetches documents by their ids, as `DocumentIndex.get` does.
             top_k: The most documents to return. The default is all.
         """
@@ -326,13 +335,13 @@ class ParentRetriever(Flow[str, list[Document]]):
         self._top_k = top_k
 
     async def _perform(self, step: Step, query: str, /) -> list[Document]:
-        (hits,) = await self._find(step, [("retrieve", query)])
+        (hits,) = await self._call_for_documents(step, [("retrieve", query)])
         best: dict[str, Document] = {}
         for hit in hits:
             best.setdefault(hit.metadata.get(PARENT_ID, hit.id), hit)
         whole = {id: hit for id, hit in best.items() if PARENT_ID not in hit.metadata}
         if wanted := [id for id in best if id not in whole]:
-            (parents,) = await self._find(step, [("parents", wanted)])
+            (parents,) = await self._call_for_documents(step, [("parents", wanted)])
             whole |= {parent.id: parent for parent in parents}
         found = [replace(whole[id], score=hit.score) for id, hit in best.items() if id in whole]
         return found[: self._top_k]

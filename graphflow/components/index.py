@@ -11,7 +11,7 @@ import anyio.to_thread
 
 from graphflow.base.validate import check_counts
 from graphflow.components.document import Document, as_documents
-from graphflow.components.index_file import IndexFile, Row
+from graphflow.components.index_file import IndexFile, IndexRow
 from graphflow.components.search.text_index import TextIndex
 from graphflow.errors import InvalidValueError
 from graphflow.models.embedder import Embedder
@@ -32,7 +32,7 @@ class DocumentIndex:
         self._texts = TextIndex(embedder)
         name = None if embedder is None else str(getattr(embedder, "name", "unnamed"))
         self._file = None if path is None else IndexFile(Path(path), name)
-        self._rows: dict[str, Row] = {}
+        self._rows: dict[str, IndexRow] = {}
         self._metadata: dict[str, Mapping[str, Any]] = {}
         self._lock = threading.Lock()
 
@@ -46,13 +46,14 @@ class DocumentIndex:
         """Like `add`, and delete all other documents in the same transaction."""
         rows = await self._rows_for(documents)
         kept = {row.id for row in rows}
-        await self._locked(lambda: self._write([*map(Row, self._rows.keys() - kept), *rows]))
+        # A row that has only an id deletes that document.
+        await self._locked(lambda: self._write([*map(IndexRow, self._rows.keys() - kept), *rows]))
         return [row.id for row in rows]
 
     async def delete(self, ids: Sequence[str]) -> None:
         """Delete the documents with these ids, if they are here."""
         wanted = _as_ids(ids)
-        await self._locked(lambda: self._write([Row(id) for id in wanted if id in self._rows]))
+        await self._locked(lambda: self._write([IndexRow(id) for id in wanted if id in self._rows]))
 
     async def get(self, ids: Sequence[str]) -> list[Document]:
         """The documents with these ids, in this order, leaving out those that are not here."""
@@ -90,18 +91,18 @@ class DocumentIndex:
         return await self._locked(rank)
 
     async def _locked(self, job: Callable[[], T]) -> T:
-        """Do a job in a thread, alone, on an index that has caught up with its file."""
+        """Run a job in a thread, under the lock, after reading other processes' writes."""
 
         def run() -> T:
             with self._lock:
                 if self._file is not None:
-                    self._take_in(self._file.read_new())
+                    self._apply(self._file.read_new())
                 return job()
 
         return await anyio.to_thread.run_sync(run)
 
-    async def _rows_for(self, given: Sequence[Document]) -> list[Row]:
-        """Only texts that are not here yet under their id are paid for."""
+    async def _rows_for(self, given: Sequence[Document]) -> list[IndexRow]:
+        """The documents as rows. A text already stored under its id is not embedded again."""
         documents = as_documents(given, "A DocumentIndex takes")
         rows = await self._locked(lambda: self._serialized(documents))
         new = [index for index, row in enumerate(rows) if not row.vector]
@@ -110,28 +111,32 @@ class DocumentIndex:
             rows[index] = rows[index]._replace(vector=vector.tobytes())
         return rows
 
-    def _serialized(self, documents: Sequence[Document]) -> list[Row]:
-        rows: list[Row] = []
+    def _serialized(self, documents: Sequence[Document]) -> list[IndexRow]:
+        rows: list[IndexRow] = []
         seen: dict[str, str] = {}
-        for each in documents:
-            metadata = codec_for(Any).dump(dict(each.metadata), f"the metadata of {each.id!r}")
-            data = json.dumps([each.text, metadata])
-            if seen.setdefault(each.id, data) != data:
+        for document in documents:
+            metadata = codec_for(Any).dump(
+                dict(document.metadata), f"the metadata of {document.id!r}"
+            )
+            data = json.dumps([document.text, metadata])
+            if seen.setdefault(document.id, data) != data:
                 raise InvalidValueError(
-                    f"Two different documents have the id {each.id!r}. Give each its own."
+                    f"Two different documents have the id {document.id!r}. Give each its own."
                 )
-            known = each.id in self._rows and self._load(each.id).text == each.text
-            rows.append(Row(each.id, data, self._rows[each.id].vector if known else b""))
+            known = document.id in self._rows and self._load(document.id).text == document.text
+            rows.append(
+                IndexRow(document.id, data, self._rows[document.id].vector if known else b"")
+            )
         return rows
 
-    def _write(self, rows: Sequence[Row]) -> None:
+    def _write(self, rows: Sequence[IndexRow]) -> None:
         changed = [row for row in rows if self._rows.get(row.id) != row]
         if changed and self._file is not None:
             self._file.write(changed)
-            changed = self._file.read_new()
-        self._take_in(changed)
+            changed = self._file.read_new()  # Ours and other processes', in the file's order.
+        self._apply(changed)
 
-    def _take_in(self, rows: Iterable[Row]) -> None:
+    def _apply(self, rows: Iterable[IndexRow]) -> None:
         for row in rows:
             if row.document is None:
                 self._rows.pop(row.id, None)

@@ -1,4 +1,4 @@
-"""The SQLite file in which a DocumentIndex outlives its process."""
+"""The SQLite file in which a DocumentIndex keeps its documents and vectors."""
 
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -24,7 +24,7 @@ _SCHEMA = (
 )
 
 
-class Row(NamedTuple):
+class IndexRow(NamedTuple):
     """A document as JSON, or None if it is deleted, and its vector as 32-bit floats."""
 
     id: str
@@ -33,43 +33,44 @@ class Row(NamedTuple):
 
 
 class IndexFile:
-    """Any number of processes may share one file. `embedder` is its name, or None without one."""
+    """One index file, which many processes may share. `embedder` is the embedder's name, if any."""
 
     def __init__(self, path: Path, embedder: str | None) -> None:
         self._path, self._embedder = path.absolute(), embedder
-        self._seen = 0
+        self._last_seq = 0
 
-    def write(self, rows: Sequence[Row]) -> None:
+    def write(self, rows: Sequence[IndexRow]) -> None:
         """Store all the rows, or none."""
         with self._transaction("IMMEDIATE") as database:
-            if not self._is_ours(database):
+            if not self._has_schema(database):
                 for statement in _SCHEMA:
                     database.execute(statement)
             sizes = {len(row.vector) // 4 for row in rows if row.vector}
             if database.execute("SELECT 1 FROM embedder").fetchone() is None:
-                database.execute("INSERT INTO embedder VALUES (?, 0)", [self._label])
+                database.execute("INSERT INTO embedder VALUES (?, 0)", [self._embedder_label])
             self._check_embedder(database)
-            for size in sizes:
+            for size in sizes:  # The first vector that is written fixes the length.
                 claim = "UPDATE embedder SET dimensions = ? WHERE dimensions IN (0, ?)"
                 if not database.execute(claim, [size, size]).rowcount:
-                    raise self._refusal(f"does not hold vectors of {size} numbers")
+                    raise self._wrong_file(f"does not hold vectors of {size} numbers")
             database.executemany("REPLACE INTO documents VALUES (NULL, ?, ?, ?)", rows)
 
-    def read_new(self) -> list[Row]:
+    def read_new(self) -> list[IndexRow]:
         """What any process has written since the last call."""
         if not self._path.exists():
             return []
         with self._transaction("DEFERRED") as database:
-            if not self._is_ours(database):
+            if not self._has_schema(database):
                 return []
             self._check_embedder(database)
             query = "SELECT * FROM documents WHERE seq > ? ORDER BY seq"
-            found = database.execute(query, [self._seen]).fetchall()
-        self._seen = found[-1][0] if found else self._seen
-        return [Row(*row[1:]) for row in found]
+            found = database.execute(query, [self._last_seq]).fetchall()
+        self._last_seq = found[-1][0] if found else self._last_seq
+        return [IndexRow(*row[1:]) for row in found]
 
     @property
-    def _label(self) -> str:
+    def _embedder_label(self) -> str:
+        """Names the embedder in errors. The file stores this text, so it must not be reworded."""
         return "no embedder" if self._embedder is None else f"the embedder {self._embedder!r}"
 
     @contextmanager
@@ -83,18 +84,20 @@ class IndexFile:
         except (sqlite3.Error, OSError, UnicodeError) as error:
             raise StoreError(f"Cannot use the index {str(self._path)!r}: {error}.") from error
 
-    def _is_ours(self, database: sqlite3.Connection) -> bool:
-        """False for an empty file. Any other that we did not write is refused."""
+    def _has_schema(self, database: sqlite3.Connection) -> bool:
+        """False for an empty file. Raises StoreError for a file that is not a document index."""
         query = "SELECT * FROM pragma_application_id, pragma_user_version, pragma_schema_version"
         application, version, changes = database.execute(query).fetchone()
         if changes and (application, version) != (_APPLICATION_ID, _VERSION):
-            raise self._refusal("is not a document index of this version of Graphflow")
+            raise self._wrong_file("is not a document index of this version of Graphflow")
         return bool(changes)
 
     def _check_embedder(self, database: sqlite3.Connection) -> None:
         (label,) = database.execute("SELECT name FROM embedder").fetchone()
-        if label != self._label:
-            raise self._refusal(f"was built with {label}, but is opened with {self._label}")
+        if label != self._embedder_label:
+            raise self._wrong_file(
+                f"was built with {label}, but is opened with {self._embedder_label}"
+            )
 
-    def _refusal(self, reason: str) -> StoreError:
+    def _wrong_file(self, reason: str) -> StoreError:
         return StoreError(f"{str(self._path)!r} {reason}. Give this index a file of its own.")

@@ -26,12 +26,12 @@ class FileLoader:
         encoding: str = "utf-8",
         max_bytes: int = 20_000_000,
     ) -> None:
-        """Say what to read.
+        """Choose which files are read, and how.
 
         Args:
             extensions: The text files to take from a folder, in any letter case.
             parsers: Further extensions, each with a function that finds the text in such a file.
-            encoding: That of the text files.
+            encoding: The encoding of the text files.
             max_bytes: A larger file is refused.
         """
         if isinstance(extensions, str):
@@ -41,8 +41,8 @@ class FileLoader:
             "".encode(encoding)
         except LookupError:
             raise DefinitionError(f"{encoding!r} is no text encoding that Python knows.") from None
-        self._parsers = {_ending(key): parser for key, parser in (parsers or {}).items()}
-        self._endings = (*map(_ending, extensions), *self._parsers)
+        self._parsers = {_suffix(key): parser for key, parser in (parsers or {}).items()}
+        self._suffixes = (*map(_suffix, extensions), *self._parsers)
         self._encoding, self._max_bytes = encoding, max_bytes
 
     def __call__(self, path: str | Path) -> list[Document]:
@@ -56,7 +56,7 @@ class FileLoader:
             files = sorted(self._files_in(path), key=Path.as_posix)
             if not files:
                 raise LoadError(
-                    f"{str(path)!r} has no file that ends in {', '.join(self._endings)}. "
+                    f"{str(path)!r} has no file that ends in {', '.join(self._suffixes)}. "
                     "Name other kinds with extensions= or parsers=."
                 )
             return [self._read(file) for file in files]
@@ -66,14 +66,14 @@ class FileLoader:
             ) from error
 
     def _files_in(self, folder: Path) -> Iterator[Path]:
-        inside = folder.resolve()
+        root = folder.resolve()
         for parent, folders, names in os.walk(folder, onerror=_raise):
             folders[:] = [name for name in folders if not name.startswith(".")]
             for name in names:
                 file = Path(parent, name)
-                wanted = not name.startswith(".") and name.lower().endswith(self._endings)
-                # A link must not bring a file from elsewhere before a model.
-                if wanted and file.is_file() and file.resolve().is_relative_to(inside):
+                wanted = not name.startswith(".") and name.lower().endswith(self._suffixes)
+                # A symlink must not let a model read a file outside the folder.
+                if wanted and file.is_file() and file.resolve().is_relative_to(root):
                     yield file
 
     def _read(self, file: Path) -> Document:
@@ -83,14 +83,14 @@ class FileLoader:
             raise LoadError(
                 f"{str(file)!r} has more than {self._max_bytes:,} bytes. Raise max_bytes=."
             )
-        text = self._text_of(file, content).removeprefix("\ufeff")
+        text = self._extract_text(file, content).removeprefix("\ufeff")
         source = os.fsencode(file.as_posix()).decode(errors="backslashreplace")
         text = text.replace("\r\n", "\n").replace("\r", "\n")
         return Document(text, id=source, metadata={"source": source})
 
-    def _text_of(self, file: Path, content: bytes) -> str:
-        for ending, parser in self._parsers.items():
-            if file.name.lower().endswith(ending):
+    def _extract_text(self, file: Path, content: bytes) -> str:
+        for suffix, parser in self._parsers.items():
+            if file.name.lower().endswith(suffix):
                 try:
                     return parser(content)
                 except Exception as error:
@@ -107,7 +107,7 @@ class FileLoader:
         )
 
 
-def _ending(extension: str) -> str:
+def _suffix(extension: str) -> str:
     return "." + extension.lower().lstrip("*.")
 
 

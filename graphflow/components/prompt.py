@@ -16,12 +16,12 @@ from graphflow.runtime.step import Step
 from graphflow.runtime.work import Commit, Component, Work
 from graphflow.typecheck import Fit, arguments_as, class_of, describe, fields_of, fits, members
 
-_BRACES = "For a literal brace, write it twice: {{ or }}."
+_BRACES_HINT = "For a literal brace, write it twice: {{ or }}."
 _ABSENT = object()
 
 
 class Variable(NamedTuple):
-    """One `{order.total:.2f}`."""
+    """A variable in a template, such as `{order.total:.2f}`, or that of a Placeholder."""
 
     path: tuple[str, ...]
     spec: str = ""
@@ -30,40 +30,44 @@ class Variable(NamedTuple):
         return "{" + ".".join(self.path) + "}"
 
 
-def parse(template: str) -> list[str | Variable]:
+def _parse_template(template: str) -> list[str | Variable]:
     """A template's literal texts and variables, in order."""
     try:
         fields = list(Formatter().parse(template))
     except ValueError as error:
         raise DefinitionError(
-            f"Cannot read the template {template!r:.80}: {error}. {_BRACES}"
+            f"Cannot read the template {template!r:.80}: {error}. {_BRACES_HINT}"
         ) from None
     parts: list[str | Variable] = []
     for literal, name, spec, conversion in fields:
         parts.append(literal)
         if name is not None:
-            if not is_path(name) or conversion or "{" in (spec or ""):
+            if not _is_path(name) or conversion or "{" in (spec or ""):
                 raise DefinitionError(
                     f"The template {template!r:.80} has a field {name!r:.40} that is not like "
-                    f"{{name}}, {{order.id}} or {{total:.2f}}. {_BRACES}"
+                    f"{{name}}, {{order.id}} or {{total:.2f}}. {_BRACES_HINT}"
                 )
             parts.append(Variable(tuple(name.split(".")), spec or ""))
     return parts
 
 
-def is_path(name: str) -> bool:
+def _is_path(name: str) -> bool:
     """Whether `name` is public names, joined by dots."""
     return all(part.isidentifier() and part[0] != "_" for part in name.split("."))
 
 
-def show(variable: Variable, value: Any) -> str:
-    """A value as a model is to read it."""
+def _render(variable: Variable, value: Any) -> str:
+    """The text that takes a variable's place."""
     try:
         if variable.spec:
             return format(value, variable.spec)
         if isinstance(value, Document):
             return value.text
-        if isinstance(value, Sequence) and value and all(isinstance(v, Document) for v in value):
+        if (
+            isinstance(value, Sequence)
+            and value
+            and all(isinstance(item, Document) for item in value)
+        ):
             return "\n\n".join(document.text for document in value)
         is_collection = isinstance(value, Mapping | Sequence) and not isinstance(value, str | bytes)
         if is_collection or fields_of(type(value)) is not None:
@@ -103,32 +107,33 @@ class ChatPrompt(Component[Any, list[Message]]):
         """
         if not parts:
             raise DefinitionError("A ChatPrompt needs at least one message.")
-        self._parts = [_read(part) for part in parts]
+        self._parts = [_parse_part(part) for part in parts]
         self._defaults = dict(defaults or {})
-        self._histories = [part for part in self._parts if isinstance(part, Variable)]
+        self._placeholders = [part for part in self._parts if isinstance(part, Variable)]
         self._variables = list(dict.fromkeys(_variables_in(self._parts)))
         names = list(dict.fromkeys(variable.path[0] for variable in self._variables))
         if unused := [name for name in self._defaults if name not in names]:
             hint = did_you_mean(unused[0], names)
             raise DefinitionError(f"defaults= has {unused[0]!r}, which is no variable.{hint}")
-        self._required = [name for name in names if name not in self._defaults]
-        candidates = self._required or names
-        self._only = candidates[0] if len(candidates) == 1 else None
+        required = [name for name in names if name not in self._defaults]
+        # With only one variable to fill, the input may be that variable's bare value.
+        candidates = required or names
+        self._bare_name = candidates[0] if len(candidates) == 1 else None
 
     def format(self, value: Any, /) -> list[Message]:
         """The messages for a mapping or an object, or for the bare value of the only variable."""
-        if self._only is not None and _is_bare(type(value)):
-            value = {self._only: value}
+        if self._bare_name is not None and _is_bare(type(value)):
+            value = {self._bare_name: value}
         messages: list[Message] = []
         for part in self._parts:
             if isinstance(part, Message):
                 messages.append(part)
             elif isinstance(part, Variable):
-                messages += _as_history(part, self._look_up(part, value))
+                messages += _as_messages(part, self._look_up(part, value))
             else:
                 texts = (
-                    each if isinstance(each, str) else show(each, self._look_up(each, value))
-                    for each in part.parts
+                    piece if isinstance(piece, str) else _render(piece, self._look_up(piece, value))
+                    for piece in part.parts
                 )
                 messages.append(Message(part.role, "".join(texts), id=new_id()))
         return messages
@@ -138,26 +143,27 @@ class ChatPrompt(Component[Any, list[Message]]):
 
     def _look_up(self, variable: Variable, value: Any) -> Any:
         for depth, name in enumerate(variable.path):
-            found = _part_of(value, name, top=not depth)
+            found = _key_or_attribute(value, name, top=not depth)
             if found is _ABSENT and not depth:
                 found = self._defaults.get(name, _ABSENT)
             if found is _ABSENT:
                 known = value if isinstance(value, Mapping) else fields_of(type(value)) or ()
-                raise InvalidValueError(_lacks(variable, type(value), name, known))
+                raise InvalidValueError(_missing_name_error(variable, type(value), name, known))
             value = found
         return value
 
     def _problems(self, source: Any) -> Iterator[str]:
+        """For `compile()`: why an input of the type `source` cannot fill in the variables."""
         cls = class_of(source)
         bare = cls is not None and _is_bare(cls)
         for variable in self._variables:
             first, *rest = variable.path
-            if bare and first == self._only:
+            if bare and first == self._bare_name:
                 problem = self._problem(variable, source, rest)
             elif first in self._defaults and first not in (fields_of(source) or ()):
                 continue
             elif bare:
-                problem = _lacks(variable, source, first, ())
+                problem = _missing_name_error(variable, source, first, ())
             else:
                 problem = self._problem(variable, source, variable.path)
             if problem:
@@ -166,11 +172,11 @@ class ChatPrompt(Component[Any, list[Message]]):
     def _problem(self, variable: Variable, tp: Any, path: Sequence[str]) -> str | None:
         """Say why no value of `tp` has what the variable needs at `path`."""
         if len(alternatives := members(tp)) > 1:
-            problems = [self._problem(variable, each, path) for each in alternatives]
+            problems = [self._problem(variable, member, path) for member in alternatives]
             return problems[0] if all(problems) else None
         if not path:
-            if variable in self._histories and fits(tp, Message | Sequence[Message]) is Fit.NO:
-                return _no_history(variable, tp)
+            if variable in self._placeholders and fits(tp, Message | Sequence[Message]) is Fit.NO:
+                return _not_messages_error(variable, tp)
             return None
         fields, cls = fields_of(tp), class_of(tp)
         if fields is not None and path[0] in fields:
@@ -179,7 +185,7 @@ class ChatPrompt(Component[Any, list[Message]]):
             return self._problem(variable, arguments[1], path[1:])
         if cls is None or (fields is None and not _is_bare(cls)) or _has_property(cls, path[0]):
             return None
-        return _lacks(variable, tp, path[0], fields or ())
+        return _missing_name_error(variable, tp, path[0], fields or ())
 
 
 class _PromptWork(Work[Any, list[Message]]):
@@ -197,21 +203,21 @@ class _PromptWork(Work[Any, list[Message]]):
         return self._format(value)
 
     def input_problem(self, source_type: Any) -> str | None:
-        # As on any edge, a union of which some member would do is left to the run.
-        problems = [" ".join(self._problems(each)) for each in members(source_type)]
+        # As on any edge, a union compiles if one of its members fits. The run checks the value.
+        problems = [" ".join(self._problems(member)) for member in members(source_type)]
         return problems[0] if all(problems) else None
 
 
-def _read(part: Part) -> Message | Variable | _Template:
+def _parse_part(part: Part) -> Message | Variable | _Template:
     match part:
         case Message():
             return part
-        case Placeholder(str(name)) if is_path(name):
+        case Placeholder(str(name)) if _is_path(name):
             return Variable(tuple(name.split(".")))
         case str():
-            return _Template("user", parse(part))
+            return _Template("user", _parse_template(part))
         case ("system" | "user" | "assistant" as role, str(template)):
-            return _Template(role, parse(template))
+            return _Template(role, _parse_template(template))
     raise DefinitionError(
         f"{part!r:.80} is no part of a ChatPrompt. Give each as its own argument: a template, "
         'a ("system" | "user" | "assistant", template) pair, Placeholder("name") or a Message.'
@@ -220,13 +226,13 @@ def _read(part: Part) -> Message | Variable | _Template:
 
 def _variables_in(parts: Iterable[Message | Variable | _Template]) -> Iterator[Variable]:
     for part in parts:
-        for each in part.parts if isinstance(part, _Template) else [part]:
-            if isinstance(each, Variable):
-                yield each
+        for piece in part.parts if isinstance(part, _Template) else [part]:
+            if isinstance(piece, Variable):
+                yield piece
 
 
 def _is_bare(cls: type) -> bool:
-    """Whether values of this class are single values or lists, and not holders of variables."""
+    """Whether this is a class of bare values, such as text, numbers or lists, with no fields."""
     return issubclass(cls, Sequence | Number | NoneType) and fields_of(cls) is None
 
 
@@ -234,25 +240,25 @@ def _has_property(cls: type, name: str) -> bool:
     return hasattr(cls, name) and not callable(getattr(cls, name))
 
 
-def _part_of(value: Any, name: str, *, top: bool) -> Any:
+def _key_or_attribute(value: Any, name: str, *, top: bool) -> Any:
     if isinstance(value, Mapping):
         return value.get(name, _ABSENT)
     found = _ABSENT if top and _is_bare(type(value)) else getattr(value, name, _ABSENT)
     return _ABSENT if callable(found) else found  # `{title}` never means `str.title`.
 
 
-def _as_history(variable: Variable, value: Any) -> Sequence[Message]:
+def _as_messages(variable: Variable, value: Any) -> Sequence[Message]:
     messages = value if isinstance(value, Sequence) and not isinstance(value, str) else [value]
-    for each in messages:
-        if not isinstance(each, Message):
-            raise InvalidValueError(_no_history(variable, type(each)))
+    for message in messages:
+        if not isinstance(message, Message):
+            raise InvalidValueError(_not_messages_error(variable, type(message)))
     return messages
 
 
-def _no_history(variable: Variable, tp: Any) -> str:
+def _not_messages_error(variable: Variable, tp: Any) -> str:
     return f"The placeholder {variable} takes Messages, not {describe(tp)}."
 
 
-def _lacks(variable: Variable, tp: Any, name: str, known: Iterable[Any]) -> str:
+def _missing_name_error(variable: Variable, tp: Any, name: str, known: Iterable[Any]) -> str:
     hint = did_you_mean(name, known)
     return f"The prompt needs {variable}, but {describe(tp)} has no {name!r}.{hint}"

@@ -35,7 +35,8 @@ class TextSplitter:
         """
         check_counts(size=size)
         overlap = size // 10 if overlap is None else overlap
-        if not 0 <= overlap * 2 < size:
+        check_counts(0, overlap=overlap)
+        if overlap * 2 >= size:
             raise DefinitionError(
                 f"overlap= must be from zero to under half of size={size}, not {overlap}."
             )
@@ -51,36 +52,36 @@ class TextSplitter:
 
     def _pieces(self, text: str) -> Iterator[Document]:
         text = text.rstrip()
-        start = fresh = _skip_space(text, 0)
-        while fresh < len(text):
-            end = self._end(text, start, fresh)
+        start = new_text = _skip_space(text, 0)
+        while new_text < len(text):
+            end = self._end(text, start, new_text)
             yield Document(text[start:end].rstrip(), id="piece", metadata={"start": start})
-            fresh = _skip_space(text, end)
-            start = self._start(text, start, fresh)
+            new_text = _skip_space(text, end)
+            start = self._start(text, start, new_text)
 
-    def _end(self, text: str, start: int, fresh: int) -> int:
-        """Where the chunk ends. What it repeats of the one before ends at `fresh`."""
+    def _end(self, text: str, start: int, new_text: int) -> int:
+        """Where the chunk ends. From `start` to `new_text`, it overlaps the chunk before."""
         latest = start + self._size
         if latest >= len(text):
             return len(text)
-        # A cut near the start would leave a scrap, so there only a word's end is better than none.
-        earliest = max(fresh, start + self._size // 3)
-        choices = [(each, earliest) for each in _BOUNDARIES] + [(_BOUNDARIES[-1], fresh)]
+        # A cut in the first third leaves a tiny chunk. We make one only to avoid splitting a word.
+        earliest = max(new_text, start + self._size // 3)
+        choices = [(boundary, earliest) for boundary in _BOUNDARIES] + [(_BOUNDARIES[-1], new_text)]
         for boundary, first in choices:
             if cuts := [match.end() for match in boundary.finditer(text, first, latest)]:
                 return cuts[-1]
         return latest
 
-    def _start(self, text: str, previous: int, fresh: int) -> int:
+    def _start(self, text: str, previous: int, new_text: int) -> int:
         """Where the next chunk starts: at a boundary in the overlap, unless a section begins."""
-        earliest = max(previous + 1, fresh - self._overlap)
-        if _BOUNDARIES[0].match(text, fresh - 1):
-            return fresh
+        earliest = max(previous + 1, new_text - self._overlap)
+        if _BOUNDARIES[0].match(text, new_text - 1):
+            return new_text
         for boundary in _BOUNDARIES:
-            match = boundary.search(text, earliest, fresh)
-            if match and (start := _skip_space(text, match.end())) < fresh:
+            match = boundary.search(text, earliest, new_text)
+            if match and (start := _skip_space(text, match.end())) < new_text:
                 return start
-        return fresh
+        return new_text
 
 
 def _skip_space(text: str, position: int) -> int:

@@ -1,4 +1,4 @@
-"""What turns texts into vectors."""
+"""The interface to embedding models."""
 
 from collections.abc import Sequence
 from typing import Protocol

@@ -10,27 +10,27 @@ from graphflow.messages.message import Attachment, Message, ToolCall
 from graphflow.messages.usage import Usage
 from graphflow.models.chat_model import NO_OPTIONS, ModelOptions, ModelRequest
 from graphflow.providers.remote_model import RemoteModel
-from graphflow.providers.reply import Json, ReplyReader, count, fragment
+from graphflow.providers.reply import JsonObject, ReplyReader, call_fragment, token_count
 from graphflow.providers.request import (
-    CallLabels,
+    ToolCallLabels,
     base64_data,
-    describe,
     file_name,
-    in_order,
+    in_original_order,
     inline_text,
     is_image,
     media_type,
     refuse_attachments,
+    tool_definition,
     unsendable,
 )
-from graphflow.providers.transport.config import ANTHROPIC, Secret
+from graphflow.providers.transport.config import ANTHROPIC, Credential
 from graphflow.providers.transport.endpoint import DEFAULT_TIMEOUT
 
-_VALID_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+_VALID_CALL_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _DEFAULT_MAX_TOKENS = 8192
 _LAST_VERSION_WITH_SAMPLING = "2023-06-01"
-_NOTHING = {"type": "text", "text": "…"}
-"""Stands in where the API demands text and the history has none."""
+_FILLER_TEXT = {"type": "text", "text": "…"}
+"""Sent where the API demands text and the history has none."""
 _FINISH_REASONS = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
@@ -54,10 +54,10 @@ class AnthropicModel(RemoteModel):
         model: str,
         *,
         base_url: str | None = None,
-        api_key: Secret | None = None,
+        api_key: Credential | None = None,
         options: ModelOptions = NO_OPTIONS,
         timeout: Duration | None = DEFAULT_TIMEOUT,
-        headers: Mapping[str, Secret] | None = None,
+        headers: Mapping[str, Credential] | None = None,
     ) -> None:
         """Set the model up, without connecting.
 
@@ -84,12 +84,14 @@ class AnthropicModel(RemoteModel):
             headers=headers,
         )
 
-    def _reader(self) -> ReplyReader:
+    def _new_reader(self) -> ReplyReader:
         return AnthropicReader()
 
-    def _body(self, request: ModelRequest, options: ModelOptions, *, stream: bool) -> Json:
+    def _request_body(
+        self, request: ModelRequest, options: ModelOptions, *, stream: bool
+    ) -> JsonObject:
         system, turns = self._conversation(request)
-        tools = [describe(tool, "input_schema") for tool in request.tools]
+        tools = [tool_definition(tool, "input_schema") for tool in request.tools]
         body = {
             "system": system or None,
             "messages": turns,
@@ -98,18 +100,18 @@ class AnthropicModel(RemoteModel):
             "max_tokens": _DEFAULT_MAX_TOKENS if options.max_tokens is None else options.max_tokens,
             "stop_sequences": options.stop or None,
         }
-        if self._endpoint.address.headers.get("Anthropic-Version") == _LAST_VERSION_WITH_SAMPLING:
+        if self._endpoint.config.headers.get("Anthropic-Version") == _LAST_VERSION_WITH_SAMPLING:
             return {**body, "temperature": options.temperature, "top_p": options.top_p}
         return body
 
-    def _conversation(self, request: ModelRequest) -> tuple[list[Json], list[Json]]:
-        """The opening system messages, and turns that alternate from the user to the user.
+    def _conversation(self, request: ModelRequest) -> tuple[list[JsonObject], list[JsonObject]]:
+        """The leading system messages, and alternating turns that start and end with the user's.
 
         Only some models take a later system message, so it stays in its place as user text.
         """
-        labels = CallLabels(request.tools, _VALID_ID)
-        system: list[Json] = []
-        turns: list[Json] = [{"role": "user", "content": []}]
+        labels = ToolCallLabels(request.tools, _VALID_CALL_ID)
+        system: list[JsonObject] = []
+        turns: list[JsonObject] = [{"role": "user", "content": []}]
         for message in request.messages:
             blocks = list(self._blocks(message, labels))
             role = "assistant" if message.role == "assistant" else "user"
@@ -121,28 +123,30 @@ class AnthropicModel(RemoteModel):
                 turns.append({"role": role, "content": blocks})
         if turns[-1]["role"] == "assistant":  # It would be a prefill, which many models refuse.
             turns.append({"role": "user", "content": []})
-        for turn in turns[::2]:
-            results_first = sorted(turn["content"], key=lambda b: b["type"] != "tool_result")
-            turn["content"] = results_first or [_NOTHING]
+        for turn in turns[::2]:  # In a user's turn, the API wants tool results before all else.
+            results_first = sorted(
+                turn["content"], key=lambda block: block["type"] != "tool_result"
+            )
+            turn["content"] = results_first or [_FILLER_TEXT]
         return system, turns
 
-    def _blocks(self, message: Message, labels: CallLabels) -> Iterator[Json]:
+    def _blocks(self, message: Message, labels: ToolCallLabels) -> Iterator[JsonObject]:
         if message.role in ("system", "assistant"):
             refuse_attachments(message)
         if message.role == "tool":
             yield {
                 "type": "tool_result",
                 "tool_use_id": labels.result_id(message),
-                "content": _content(message) or [_NOTHING],
+                "content": _content(message) or [_FILLER_TEXT],
                 "is_error": message.is_error,
             }
         elif message.role != "assistant":
             yield from _content(message)
-        elif message.text.strip() or message.tool_calls:  # A turn may not end in thinking.
-            layout = message.provider_data.get(self._maker, {}).get("layout", ())
-            for part, _ in in_order(message, layout):
+        elif message.text.strip() or message.tool_calls:  # The API refuses a turn of only thinking.
+            layout = message.provider_data.get(self._provider_key, {}).get("layout", ())
+            for part, _ in in_original_order(message, layout):
                 if isinstance(part, str):
-                    yield from _text(part)
+                    yield from _text_blocks(part)
                 elif isinstance(part, ToolCall):
                     id, name = labels.call_id(part), labels.name(part)
                     yield {"type": "tool_use", "id": id, "name": name, "input": part.arguments}
@@ -150,22 +154,22 @@ class AnthropicModel(RemoteModel):
                     yield part
 
 
-def _tool_choice(choice: str | None) -> Json | None:
+def _tool_choice(choice: str | None) -> JsonObject | None:
     if choice in ("auto", "none", "required"):
         return {"type": "any" if choice == "required" else choice}
     return {"type": "tool", "name": choice} if choice else None
 
 
-def _text(text: str) -> list[Json]:
-    """A blank block is refused."""
+def _text_blocks(text: str) -> list[JsonObject]:
+    """A text block, or none for blank text, which the API refuses."""
     return [{"type": "text", "text": text}] if text.strip() else []
 
 
-def _content(message: Message) -> list[Json]:
-    return [*_text(message.text), *map(_block, message.attachments)]
+def _content(message: Message) -> list[JsonObject]:
+    return [*_text_blocks(message.text), *map(_attachment_block, message.attachments)]
 
 
-def _block(file: Attachment) -> Json:
+def _attachment_block(file: Attachment) -> JsonObject:
     if text := inline_text(file):
         return {"type": "text", "text": text}
     kind, data = media_type(file), base64_data(file)
@@ -184,57 +188,64 @@ def _block(file: Attachment) -> Json:
 
 
 class AnthropicReader(ReplyReader):
-    """One reply, which is a numbered list of blocks."""
+    """Reads one reply of the Messages API, which is a numbered list of content blocks."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._layout: dict[int, Json] = {}
-        self._counters: Json = {}
+        self._layout: dict[int, JsonObject] = {}
+        self._counters: JsonObject = {}
 
-    def as_events(self, body: Json) -> Iterator[Json]:
+    def as_events(self, body: JsonObject) -> Iterator[JsonObject]:
         yield {"type": "message_start", "message": body}
         cut_short = _FINISH_REASONS.get(body.get("stop_reason") or "") == "length"
         for index, block in enumerate(body["content"]):
             if cut_short and block is body["content"][-1] and block["type"] == "tool_use":
-                block = {**block, "input": None}  # The server has closed half an object for us.
+                # The server turns cut-off arguments into valid JSON. The tool must not run on them.
+                block = {**block, "input": None}
             yield {"type": "content_block_start", "index": index, "content_block": block}
         yield {"type": "message_delta", "delta": body}
 
-    def read(self, event: Json) -> Message | None:
+    def read(self, event: JsonObject) -> Message | None:
         match event["type"]:
             case "content_block_delta":
                 return self._continue_block(event["index"], event["delta"])
             case "content_block_start":
                 return self._open_block(event["index"], event["content_block"])
             case "message_start":
-                self.identify(event["message"])
-                self._count(event["message"].get("usage"))
+                self.read_metadata(event["message"])
+                self._read_usage(event["message"].get("usage"))
             case "message_delta":
-                self._count(event.get("usage"))
+                self._read_usage(event.get("usage"))
                 if reason := event["delta"].get("stop_reason"):
-                    self.finished = True
+                    self.content_complete = True
                     self.finish_reason = _FINISH_REASONS.get(reason, "stop")
             case "message_stop":
-                self.finished = self.over = True
+                self.content_complete = self.stream_ended = True
         return None
 
-    def last_chunk(self, maker: str) -> Message:
+    def last_chunk(self, provider_key: str) -> Message:
         # Thinking that has no signature was cut short, and would be refused.
-        layout = [e for e in self._layout.values() if e.get("block", {}).get("signature") != ""]
+        layout = [
+            entry
+            for entry in self._layout.values()
+            if entry.get("block", {}).get("signature") != ""
+        ]
         if any("block" in entry for entry in layout):
-            self.kept["layout"] = layout
-        return super().last_chunk(maker)
+            self.provider_data["layout"] = layout
+        return super().last_chunk(provider_key)
 
-    def _open_block(self, index: int, block: Json) -> Message | None:
+    def _open_block(self, index: int, block: JsonObject) -> Message | None:
         match block["type"]:
             case "text":
                 self._layout[index] = {"text": len(block["text"])}
                 return self.chunk(block["text"])
             case "tool_use":
                 self._layout[index] = {"call": True}
-                # In a stream the input opens as an empty object, which is no part of the text.
+                # In a stream `input` starts as `{}`, and the real arguments follow in deltas.
                 arguments = block.get("input") or ""
-                call = fragment(index, id=block.get("id"), name=block["name"], arguments=arguments)
+                call = call_fragment(
+                    index, id=block.get("id"), name=block["name"], arguments=arguments
+                )
                 return self.chunk(fragments=(call,))
             case "thinking":
                 self._layout[index] = {"block": {"signature": "", **block}}
@@ -243,7 +254,7 @@ class AnthropicReader(ReplyReader):
                 self._layout[index] = {"block": block}
         return None
 
-    def _continue_block(self, index: int, delta: Json) -> Message | None:
+    def _continue_block(self, index: int, delta: JsonObject) -> Message | None:
         match delta["type"]:
             case "text_delta":
                 self._layout.setdefault(index, {"text": 0})["text"] += len(delta["text"])
@@ -251,7 +262,7 @@ class AnthropicReader(ReplyReader):
             # The server's own tools stream their input too, and are not ours to run.
             case "input_json_delta" if "call" in self._layout.get(index, ()):
                 if arguments := delta["partial_json"]:
-                    return self.chunk(fragments=(fragment(index, arguments=arguments),))
+                    return self.chunk(fragments=(call_fragment(index, arguments=arguments),))
             case "thinking_delta":
                 self._layout[index]["block"]["thinking"] += delta["thinking"]
                 return self.chunk(reasoning=delta["thinking"])
@@ -259,17 +270,19 @@ class AnthropicReader(ReplyReader):
                 self._layout[index]["block"]["signature"] = delta["signature"]
         return None
 
-    def _count(self, usage: Json | None) -> None:
+    def _read_usage(self, usage: JsonObject | None) -> None:
         if not usage:
             return
         counters = self._counters
         counters.update({name: value for name, value in usage.items() if value})
-        cached = count(counters, "cache_read_input_tokens")
-        # Here `input_tokens` is only the part that no cache had a hand in.
-        fresh = count(counters, "input_tokens") + count(counters, "cache_creation_input_tokens")
+        cached = token_count(counters, "cache_read_input_tokens")
+        # In this API, `input_tokens` leaves out the tokens read from or written to the cache.
+        fresh = token_count(counters, "input_tokens") + token_count(
+            counters, "cache_creation_input_tokens"
+        )
         self.usage = Usage(
             fresh + cached,
-            count(counters, "output_tokens"),
+            token_count(counters, "output_tokens"),
             cached,
-            count(counters, "output_tokens_details", "thinking_tokens"),
+            token_count(counters, "output_tokens_details", "thinking_tokens"),
         )

@@ -8,22 +8,28 @@ from graphflow.messages.message import Attachment, Message, ToolCallFragment, ne
 from graphflow.messages.usage import Usage
 from graphflow.models.chat_model import NO_OPTIONS, ModelOptions, ModelRequest
 from graphflow.providers.remote_model import RemoteModel
-from graphflow.providers.reply import Json, ReplyReader, ReportedError, count, fragment
+from graphflow.providers.reply import (
+    JsonObject,
+    ReplyFailedError,
+    ReplyReader,
+    call_fragment,
+    token_count,
+)
 from graphflow.providers.request import (
-    CallLabels,
+    ToolCallLabels,
     arguments_text,
     base64_data,
-    describe,
     file_name,
     inline_text,
     is_image,
     refuse_attachments,
+    tool_definition,
     unsendable,
 )
-from graphflow.providers.transport.config import OPENAI, Secret
+from graphflow.providers.transport.config import OPENAI, Credential
 from graphflow.providers.transport.endpoint import DEFAULT_TIMEOUT
 
-LONGEST_ID = 40
+_MAX_CALL_ID = 40
 """OpenAI's limit for a call's id."""
 
 _FINISH_REASONS = {
@@ -33,10 +39,10 @@ _FINISH_REASONS = {
     "content_filter": "content_filter",
     "safety": "content_filter",
 }
-_FAILURES = ("error", "abort", "insufficient_system_resource")
+_FAILED_FINISH_REASONS = ("error", "abort", "insufficient_system_resource")
 
 
-_VALID_ID = re.compile(rf".{{1,{LONGEST_ID}}}")
+_VALID_CALL_ID = re.compile(rf".{{1,{_MAX_CALL_ID}}}")
 
 
 class OpenAIChatModel(RemoteModel):
@@ -51,10 +57,10 @@ class OpenAIChatModel(RemoteModel):
         model: str,
         *,
         base_url: str | None = None,
-        api_key: Secret | None = None,
+        api_key: Credential | None = None,
         options: ModelOptions = NO_OPTIONS,
         timeout: Duration | None = DEFAULT_TIMEOUT,
-        headers: Mapping[str, Secret] | None = None,
+        headers: Mapping[str, Credential] | None = None,
         reasoning_field: str | None = None,
         require_stream_end: bool = True,
     ) -> None:
@@ -83,13 +89,18 @@ class OpenAIChatModel(RemoteModel):
         self._reasoning_field = reasoning_field
         self._require_stream_end = require_stream_end
 
-    def _reader(self) -> ReplyReader:
-        return ChatReader()
+    def _new_reader(self) -> ReplyReader:
+        return ChatCompletionsReader()
 
-    def _body(self, request: ModelRequest, options: ModelOptions, *, stream: bool) -> Json:
-        # OpenAI's reasoning models refuse the old name, and other servers may ignore the new.
-        is_openai = self._endpoint.address.host.endswith((".openai.com", ".openai.azure.com"))
-        tools = [{"type": "function", "function": describe(t, "parameters")} for t in request.tools]
+    def _request_body(
+        self, request: ModelRequest, options: ModelOptions, *, stream: bool
+    ) -> JsonObject:
+        # OpenAI's reasoning models refuse `max_tokens`, and other servers may ignore its new name.
+        is_openai = self._endpoint.config.is_hosted_by_vendor
+        tools = [
+            {"type": "function", "function": tool_definition(tool, "parameters")}
+            for tool in request.tools
+        ]
         return {
             "messages": self._messages(request),
             "tools": tools or None,
@@ -102,65 +113,69 @@ class OpenAIChatModel(RemoteModel):
             "stream_options": {"include_usage": True} if stream else None,
         }
 
-    def _messages(self, request: ModelRequest) -> list[Json]:
-        labels = CallLabels(request.tools, _VALID_ID)
-        sent: list[Json] = []
-        # A result holds only text, so its files wait for a user message after the last result.
-        waiting: list[Json] = []
+    def _messages(self, request: ModelRequest) -> list[JsonObject]:
+        labels = ToolCallLabels(request.tools, _VALID_CALL_ID)
+        sent: list[JsonObject] = []
+        # A tool message holds only text. Its files go in a user message after the last result.
+        result_files: list[JsonObject] = []
         for message in request.messages:
             if message.role == "tool":
                 id = labels.result_id(message)
                 sent.append({"role": "tool", "tool_call_id": id, "content": message.text})
                 if message.attachments:
-                    waiting += _parts(f"[{id}]", message.attachments)
+                    result_files += _content_parts(f"[{id}]", message.attachments)
                 continue
-            if waiting:
-                sent.append({"role": "user", "content": waiting})
-                waiting = []
+            if result_files:
+                sent.append({"role": "user", "content": result_files})
+                result_files = []
             if message.attachments and message.role == "user":
-                sent.append({"role": "user", "content": _parts(message.text, message.attachments)})
+                sent.append(
+                    {"role": "user", "content": _content_parts(message.text, message.attachments)}
+                )
                 continue
             refuse_attachments(message)
             if message.role == "assistant":
                 sent.append(self._assistant(message, labels))
             else:
                 sent.append({"role": message.role, "content": message.text})
-        if waiting:
-            sent.append({"role": "user", "content": waiting})
+        if result_files:
+            sent.append({"role": "user", "content": result_files})
         return sent
 
-    def _assistant(self, message: Message, labels: CallLabels) -> Json:
-        kept = message.provider_data.get(self._maker, {})
-        sent: Json = {"role": "assistant", "content": message.text}
+    def _assistant(self, message: Message, labels: ToolCallLabels) -> JsonObject:
+        provider_data = message.provider_data.get(self._provider_key, {})
+        sent: JsonObject = {"role": "assistant", "content": message.text}
         if message.tool_calls:
             sent["content"] = message.text or None
             sent["tool_calls"] = [
                 {
-                    "id": labels.call_id(call, trusted="long_ids" in kept),
+                    "id": labels.call_id(call, trusted="long_ids" in provider_data),
                     "type": "function",
                     "function": {"name": labels.name(call), "arguments": arguments_text(call)},
-                    **kept.get("calls", {}).get(call.id, {}),
+                    **provider_data.get("calls", {}).get(call.id, {}),
                 }
                 for call in message.tool_calls
             ]
         field = self._reasoning_field
-        if field := kept.get("reasoning_field") if field is None else field:
+        if field is None:
+            field = provider_data.get("reasoning_field")
+        if field:
             sent[field] = message.reasoning
-        sent.update(kept.get("message", ()))
+        sent.update(provider_data.get("message", ()))
         return sent
 
 
-def _tool_choice(choice: str | None) -> Json | str | None:
+def _tool_choice(choice: str | None) -> JsonObject | str | None:
     if choice in (None, "auto", "none", "required"):
         return choice
     return {"type": "function", "function": {"name": choice}}
 
 
-def _parts(text: str, files: tuple[Attachment, ...]) -> list[Json]:
-    return [*([{"type": "text", "text": text}] if text else []), *map(_part, files)]
+def _content_parts(text: str, files: tuple[Attachment, ...]) -> list[JsonObject]:
+    return [*([{"type": "text", "text": text}] if text else []), *map(_attachment_part, files)]
 
 
-def _part(file: Attachment) -> Json:
+def _attachment_part(file: Attachment) -> JsonObject:
     if is_image(file):
         return {"type": "image_url", "image_url": {"url": file.url}}
     if text := inline_text(file):
@@ -173,14 +188,14 @@ def _part(file: Attachment) -> Json:
     return {"type": "file", "file": {"filename": name, "file_data": file.url}}
 
 
-class ChatReader(ReplyReader):
-    """One reply of the Chat Completions API."""
+class ChatCompletionsReader(ReplyReader):
+    """Reads one reply of the Chat Completions API."""
 
     def __init__(self) -> None:
         super().__init__()
         self._open_ids: dict[int | None, str] = {}
 
-    def as_events(self, body: Json) -> Iterable[Json]:
+    def as_events(self, body: JsonObject) -> Iterable[JsonObject]:
         choice = body["choices"][0]
         message = choice.get("message") or {}
         if not (message or choice.get("finish_reason")):
@@ -189,36 +204,37 @@ class ChatReader(ReplyReader):
         return [{**body, "choices": [{**choice, "delta": {**message, "tool_calls": calls}}]}]
 
     def read_done_marker(self) -> None:
-        self.finished = self.over = True
+        self.content_complete = self.stream_ended = True
 
-    def read(self, event: Json) -> Message | None:
-        if len(self.metadata) < 2:
-            self.identify(event)
+    def read(self, event: JsonObject) -> Message | None:
+        if len(self.metadata) < 2:  # Until both the id and the model are known.
+            self.read_metadata(event)
         if usage := event.get("usage"):
             self.usage = Usage(
-                count(usage, "prompt_tokens"),
-                count(usage, "completion_tokens"),
-                count(usage, "prompt_tokens_details", "cached_tokens"),
-                count(usage, "completion_tokens_details", "reasoning_tokens"),
+                token_count(usage, "prompt_tokens"),
+                token_count(usage, "completion_tokens"),
+                token_count(usage, "prompt_tokens_details", "cached_tokens"),
+                token_count(usage, "completion_tokens_details", "reasoning_tokens"),
             )
         for choice in event.get("choices") or ():
-            if not choice.get("index"):
-                if reason := choice.get("finish_reason"):
-                    self._finish(reason.lower(), choice)
-                return self._read_delta(choice.get("delta") or {})
+            if choice.get("index"):  # Further choices, which `extra={"n": 2}` asks for.
+                continue
+            if reason := choice.get("finish_reason"):
+                self._finish(reason.lower(), choice)
+            return self._read_delta(choice.get("delta") or {})
         return None
 
-    def _finish(self, reason: str, choice: Json) -> None:
-        if reason in _FAILURES:
-            raise ReportedError(choice.get("error") or f"the reply ended with {reason!r}")
-        self.finished = True
+    def _finish(self, reason: str, choice: JsonObject) -> None:
+        if reason in _FAILED_FINISH_REASONS:
+            raise ReplyFailedError(choice.get("error") or f"the reply ended with {reason!r}")
+        self.content_complete = True
         self.finish_reason = _FINISH_REASONS.get(reason, self.finish_reason)
 
-    def _read_delta(self, delta: Json) -> Message | None:
+    def _read_delta(self, delta: JsonObject) -> Message | None:
         text, reasoning = delta.get("content") or "", ""
         if isinstance(text, list):
             text, reasoning = _split_parts(text)
-        elif text and len(delta) == 1:  # Nearly every event, so it skips the look-ups below.
+        elif text and len(delta) == 1:  # A fast path: nearly every event is plain text.
             return self.chunk(text)
         if refusal := delta.get("refusal"):
             text += refusal
@@ -226,31 +242,31 @@ class ChatReader(ReplyReader):
         for field in ("reasoning_content", "reasoning"):
             if isinstance(delta.get(field), str) and not reasoning:
                 reasoning = delta[field]
-                if reasoning or "reasoning_field" not in self.kept:
-                    self.kept["reasoning_field"] = field
+                if reasoning or "reasoning_field" not in self.provider_data:
+                    self.provider_data["reasoning_field"] = field
         for detail in delta.get("reasoning_details") or ():
             self._keep_detail(detail)
         if extra := delta.get("extra_content"):
-            self.kept.setdefault("message", {})["extra_content"] = extra
+            self.provider_data.setdefault("message", {})["extra_content"] = extra
         calls = delta.get("tool_calls") or ()
         return self.chunk(text, reasoning, tuple(map(self._read_call, calls)))
 
-    def _read_call(self, call: Json) -> ToolCallFragment:
+    def _read_call(self, call: JsonObject) -> ToolCallFragment:
         index, id, function = call.get("index"), call.get("id"), call.get("function") or {}
         id = str(id or "")
         if id or function.get("name"):
             self._open_ids[index] = id
-        if len(id) > LONGEST_ID:  # This server made it, and may have packed a signature in it.
-            self.kept["long_ids"] = True
-        if extra := call.get("extra_content"):  # Gemini's signature, which is filed by call id.
+        if len(id) > _MAX_CALL_ID:  # It may hold a signature, so it must go back unchanged.
+            self.provider_data["long_ids"] = True
+        if extra := call.get("extra_content"):  # Gemini's signature. We keep it by the call's id.
             id = self._open_ids[index] = self._open_ids.get(index) or new_id()
-            self.kept.setdefault("calls", {})[id] = {"extra_content": extra}
+            self.provider_data.setdefault("calls", {})[id] = {"extra_content": extra}
         arguments = function.get("arguments")
-        return fragment(index, id=id, name=function.get("name"), arguments=arguments)
+        return call_fragment(index, id=id, name=function.get("name"), arguments=arguments)
 
-    def _keep_detail(self, detail: Json) -> None:
+    def _keep_detail(self, detail: JsonObject) -> None:
         """OpenRouter streams each signed block in pieces, and wants it back whole."""
-        details = self.kept.setdefault("message", {}).setdefault("reasoning_details", [])
+        details = self.provider_data.setdefault("message", {}).setdefault("reasoning_details", [])
         last = details[-1] if details else {}
         field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail["type"])
         if field and all(last.get(key) == detail.get(key) for key in ("type", "index")):
@@ -260,7 +276,7 @@ class ChatReader(ReplyReader):
             details.append(detail)
 
 
-def _split_parts(parts: list[Json]) -> tuple[str, str]:
+def _split_parts(parts: list[JsonObject]) -> tuple[str, str]:
     """The text and the reasoning of content that comes as a list, as Mistral's does."""
     thoughts = [piece for part in parts for piece in part.get("thinking") or ()]
     return (

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from graphflow.base.validate import Duration, check_counts, check_limits
 from graphflow.errors import InvalidValueError
 from graphflow.models.embedder import Embedder
-from graphflow.providers.remote_model import WRONG_SHAPE, checked_name
-from graphflow.providers.transport.config import OPENAI, Secret
+from graphflow.providers.remote_model import SHAPE_ERRORS, checked_name
+from graphflow.providers.transport.config import OPENAI, Credential
 from graphflow.providers.transport.endpoint import DEFAULT_TIMEOUT, Endpoint
 
 # OpenAI takes 300,000 tokens in a request, and no token is shorter than a byte.
@@ -23,11 +23,11 @@ class OpenAIEmbedder(Embedder):
         model: str,
         *,
         base_url: str | None = None,
-        api_key: Secret | None = None,
+        api_key: Credential | None = None,
         dimensions: int | None = None,
         batch_size: int = 256,
         timeout: Duration | None = DEFAULT_TIMEOUT,
-        headers: Mapping[str, Secret] | None = None,
+        headers: Mapping[str, Credential] | None = None,
     ) -> None:
         """Set the embedder up, without connecting.
 
@@ -50,7 +50,7 @@ class OpenAIEmbedder(Embedder):
         )
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.name!r}, base_url={self._endpoint.address.url!r})"
+        return f"{type(self).__name__}({self.name!r}, base_url={self._endpoint.config.url!r})"
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
         """Return a vector for each text, in the same order."""
@@ -59,8 +59,8 @@ class OpenAIEmbedder(Embedder):
         for position, text in enumerate(texts):
             if not isinstance(text, str) or not text:
                 raise InvalidValueError(
-                    f"texts[{position}] is {'empty' if text == '' else 'no string'}, so it cannot "
-                    "be embedded. Leave it out."
+                    f"texts[{position}] is {'empty' if text == '' else 'not a string'}, so it "
+                    "cannot be embedded. Leave it out."
                 )
         return [vector for batch in self._batches(texts) for vector in await self._embed(batch)]
 
@@ -87,5 +87,5 @@ class OpenAIEmbedder(Embedder):
             return [
                 list(map(float, item["embedding"])) for item, _ in zip(items, batch, strict=True)
             ]
-        except WRONG_SHAPE:
-            raise self._endpoint.unreadable(body) from None
+        except SHAPE_ERRORS:
+            raise self._endpoint.errors.unreadable(body) from None

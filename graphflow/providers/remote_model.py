@@ -17,13 +17,14 @@ from graphflow.models.chat_model import (
     checked_options,
 )
 from graphflow.models.errors import ModelError
-from graphflow.providers.reply import Json, ReplyReader, ReportedError
-from graphflow.providers.transport.config import Secret, Vendor
-from graphflow.providers.transport.endpoint import DEFAULT_TIMEOUT, Endpoint, Response
-from graphflow.providers.transport.errors import Complaint
-from graphflow.providers.transport.response import EventParser
+from graphflow.providers.reply import JsonObject, ReplyFailedError, ReplyReader
+from graphflow.providers.transport.config import Credential, Vendor
+from graphflow.providers.transport.endpoint import DEFAULT_TIMEOUT, Endpoint
+from graphflow.providers.transport.errors import ProviderErrorBody
+from graphflow.providers.transport.response import EndpointResponse
 
-WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError)
+SHAPE_ERRORS = (AttributeError, LookupError, TypeError, ValueError)
+"""What indexing or converting JSON raises when it has an unexpected shape."""
 
 
 class RemoteModel(ChatModel):
@@ -38,10 +39,10 @@ class RemoteModel(ChatModel):
         model: str,
         *,
         base_url: str | None = None,
-        api_key: Secret | None = None,
+        api_key: Credential | None = None,
         options: ModelOptions = NO_OPTIONS,
         timeout: Duration | None = DEFAULT_TIMEOUT,
-        headers: Mapping[str, Secret] | None = None,
+        headers: Mapping[str, Credential] | None = None,
     ) -> None:
         """Set the model up, without connecting.
 
@@ -58,19 +59,24 @@ class RemoteModel(ChatModel):
         self._endpoint = Endpoint(
             self._vendor, base_url=base_url, api_key=api_key, headers=headers, timeout=timeout
         )
-        # Our key in `provider_data`. One API at one server made a signature, and only it may
-        # get it back; a digest keeps the server's address out of journals.
-        self._maker = sha256(f"{self._endpoint.address.url}{self._path}".encode()).hexdigest()[:12]
+        # This model's key in `Message.provider_data`. A signature may only go back to the API and
+        # the server that made it. The key is a digest, to keep the server's URL out of journals.
+        self._provider_key = sha256(
+            f"{self._endpoint.config.url}{self._path}".encode()
+        ).hexdigest()[:12]
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.name!r}, base_url={self._endpoint.address.url!r})"
+        return f"{type(self).__name__}({self.name!r}, base_url={self._endpoint.config.url!r})"
 
     @abstractmethod
-    def _body(self, request: ModelRequest, options: ModelOptions, *, stream: bool) -> Json:
+    def _request_body(
+        self, request: ModelRequest, options: ModelOptions, *, stream: bool
+    ) -> JsonObject:
         """The request in this API's terms. Fields that are None are not sent."""
 
     @abstractmethod
-    def _reader(self) -> ReplyReader: ...
+    def _new_reader(self) -> ReplyReader:
+        """A reader for one reply."""
 
     async def generate(self, request: ModelRequest) -> Message:
         """Return the whole reply."""
@@ -82,26 +88,29 @@ class RemoteModel(ChatModel):
         async with await self._post(request, stream=True) as response:
             content_type = response.headers.get("content-type", "").lower()
             if content_type.startswith(("application/json", "text/html")):
+                # The server ignored `stream`, or a proxy answered with a web page.
                 yield await self._read_whole(response)
                 return
-            reader, parser = self._reader(), EventParser()
-            while not reader.over:
+            reader = self._new_reader()
+            while not reader.stream_ended:
                 received = await self._receive(response, reader)
-                for payload, is_error in parser.feed(received):
+                for payload, is_error in response.events_in(received):
                     if payload == b"[DONE]":
                         reader.read_done_marker()
                     elif chunk := self._read(reader, response.parse(payload, is_error)):
                         yield chunk
-                    if reader.over:
+                    if reader.stream_ended:
                         await response.drain()
                         break
                 if not received:
                     break
-        if not reader.finished and self._require_stream_end:
-            raise self._endpoint.broke_off("the stream ended before the server said it was done")
-        yield reader.last_chunk(self._maker)
+        if not reader.content_complete and self._require_stream_end:
+            raise self._endpoint.errors.incomplete(
+                "the stream ended before the server said it was done"
+            )
+        yield reader.last_chunk(self._provider_key)
 
-    async def _post(self, request: ModelRequest, *, stream: bool) -> Response:
+    async def _post(self, request: ModelRequest, *, stream: bool) -> EndpointResponse:
         if not isinstance(request, ModelRequest) or isinstance(request.messages, str | Message):
             raise InvalidValueError(
                 "A model is called with a list of Messages in a request: "
@@ -109,38 +118,39 @@ class RemoteModel(ChatModel):
             )
         options = self.options | request.options
         body = {"model": self.name, "stream": stream or None}
-        body |= self._body(request, options, stream=stream)
+        body |= self._request_body(request, options, stream=stream)
         return await self._endpoint.post(self._path, {**body, **(options.extra or {})})
 
-    async def _receive(self, response: Response, reader: ReplyReader) -> bytes:
+    async def _receive(self, response: EndpointResponse, reader: ReplyReader) -> bytes:
         try:
             return await response.receive()
         except ModelError:
-            if reader.finished:  # At most the usage is lost, which is no reason to pay again.
+            if reader.content_complete:
+                # At most the usage is lost, which is not worth paying for the reply again.
                 return b""
             raise
 
-    async def _read_whole(self, response: Response) -> Message:
-        body, reader = await response.json(), self._reader()
+    async def _read_whole(self, response: EndpointResponse) -> Message:
+        body, reader = await response.json(), self._new_reader()
         try:
             events = list(reader.as_events(body))
-        except WRONG_SHAPE:
-            raise self._endpoint.unreadable(body) from None
+        except SHAPE_ERRORS:
+            raise self._endpoint.errors.unreadable(body) from None
         chunks = [chunk for event in events if (chunk := self._read(reader, event))]
-        return concat_messages([*chunks, reader.last_chunk(self._maker)])
+        return concat_messages([*chunks, reader.last_chunk(self._provider_key)])
 
-    def _read(self, reader: ReplyReader, event: Json) -> Message | None:
-        # Neither cause is chained: it may quote the server, and the server may quote the key.
+    def _read(self, reader: ReplyReader, event: JsonObject) -> Message | None:
+        # The causes are dropped, since they may quote the server, which may echo the key.
         try:
             return reader.read(event)
-        except ReportedError as error:
-            raise self._endpoint.refused(Complaint.read(error.args[0]), {}) from None
-        except WRONG_SHAPE:
-            raise self._endpoint.unreadable(event) from None
+        except ReplyFailedError as error:
+            raise self._endpoint.errors.reported(ProviderErrorBody.parse(error.body), {}) from None
+        except SHAPE_ERRORS:
+            raise self._endpoint.errors.unreadable(event) from None
 
 
 def checked_name(model: str) -> str:
-    """The name, which is often read from a variable that may be unset."""
+    """Refuse an empty model name, which usually comes from an unset environment variable."""
     if not isinstance(model, str) or not model.strip():
         raise DefinitionError(f"The first argument must be the model's name, not {model!r}.")
     return model.strip()

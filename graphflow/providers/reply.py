@@ -1,4 +1,4 @@
-"""Reading a reply: the part that all APIs share."""
+"""What every API needs to read a reply: turning its events into chunks of a Message."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
@@ -6,58 +6,63 @@ from typing import Any
 
 from graphflow.messages.message import Message, ToolCallFragment
 from graphflow.messages.usage import Usage
-from graphflow.providers.transport.endpoint import encode
+from graphflow.providers.transport.endpoint import encode_json
 
-Json = dict[str, Any]
+JsonObject = dict[str, Any]
 
 
-class ReportedError(Exception):
-    """An event says that the reply failed. The argument is the server's error object."""
+class ReplyFailedError(Exception):
+    """An event says that the reply failed. `body` is the server's error, as an object or text."""
+
+    def __init__(self, body: object) -> None:
+        super().__init__(body)
+        self.body = body
 
 
 class ReplyReader(ABC):
     """Turns one reply's events into chunks of content, and gathers the rest for a last chunk.
 
-    An event of the wrong shape may raise what it will: the caller reports it as unreadable.
+    A reader need not check an event's shape. `RemoteModel` catches the KeyError, TypeError or the
+    like that a wrong shape causes, and reports the reply as unreadable.
     """
 
     def __init__(self) -> None:
-        self.finished = False
-        """Whether the server has said that the content is whole."""
-        self.over = False
+        self.content_complete = False
+        """Whether the server has said that the content is complete. The usage may follow."""
+        self.stream_ended = False
         """Whether no more events are to come."""
         self.finish_reason = "stop"
         self.usage: Usage | None = None
-        self.metadata: Json = {}
-        self.kept: Json = {}
-        """What this server will want back with the reply."""
+        self.metadata: JsonObject = {}
+        self.provider_data: JsonObject = {}
+        """What this server needs back with the reply in later requests, such as signatures."""
         self._has_calls = False
 
     @abstractmethod
-    def read(self, event: Json) -> Message | None:
-        """Take in one event, and return its content if it has any."""
+    def read(self, event: JsonObject) -> Message | None:
+        """Read one event, and return its content if it has any."""
 
     @abstractmethod
-    def as_events(self, body: Json) -> Iterable[Json]:
-        """The events that would have streamed this whole reply, so both are read alike."""
+    def as_events(self, body: JsonObject) -> Iterable[JsonObject]:
+        """Turn a reply that was not streamed into events, so that `read` serves both kinds."""
 
     def read_done_marker(self) -> None:
-        """Take in `data: [DONE]`."""
-        self.over = True
+        """Read `data: [DONE]`."""
+        self.stream_ended = True
 
-    def last_chunk(self, maker: str) -> Message:
-        """All that is known of the reply besides its content."""
-        calls_end_it = self._has_calls and self.finish_reason == "stop"
+    def last_chunk(self, provider_key: str) -> Message:
+        """The chunk with the finish reason, the usage and all else that is not content."""
+        stopped_for_calls = self._has_calls and self.finish_reason == "stop"
         return Message(
             "assistant",
-            finish_reason="tool_calls" if calls_end_it else self.finish_reason,
+            finish_reason="tool_calls" if stopped_for_calls else self.finish_reason,
             usage=self.usage,
             metadata=self.metadata,
-            provider_data={maker: self.kept} if self.kept else {},
+            provider_data={provider_key: self.provider_data} if self.provider_data else {},
         )
 
-    def identify(self, response: Json) -> None:
-        """Note the reply's id and the model that really wrote it."""
+    def read_metadata(self, response: JsonObject) -> None:
+        """Note the reply's id and the model that wrote it, which may not be the one asked for."""
         for key in ("id", "model"):
             if response.get(key):
                 self.metadata[f"response_{key}"] = str(response[key])
@@ -75,12 +80,12 @@ class ReplyReader(ABC):
         return Message("assistant", text, reasoning=reasoning, tool_call_fragments=fragments)
 
 
-def fragment(
+def call_fragment(
     index: int | None, *, id: object = "", name: object = "", arguments: object = ""
 ) -> ToolCallFragment:
-    """A piece of a call from a server's fields: any may be null, and arguments may be an object."""
+    """A piece of a tool call. Servers send null for any field, and arguments as text or JSON."""
     if not isinstance(arguments, str):
-        arguments = "" if arguments is None else encode(arguments).decode()
+        arguments = "" if arguments is None else encode_json(arguments).decode()
     return ToolCallFragment(
         index=None if index is None else int(index),
         id=str(id or ""),
@@ -89,7 +94,7 @@ def fragment(
     )
 
 
-def count(usage: Mapping[str, Any], name: str, detail: str = "") -> int:
-    """A token counter, of which servers omit or null any."""
+def token_count(usage: Mapping[str, Any], name: str, detail: str = "") -> int:
+    """The count at `usage[name]` or `usage[name][detail]`, or 0 if it is missing or null."""
     value = usage.get(name)
     return int((value.get(detail) if value and detail else value) or 0)

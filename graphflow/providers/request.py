@@ -10,13 +10,13 @@ from urllib.parse import unquote_to_bytes
 from graphflow.messages.message import Attachment, Message, ToolCall
 from graphflow.models.chat_model import ToolDescription
 from graphflow.models.errors import BadRequestError
-from graphflow.providers.reply import Json
-from graphflow.providers.transport.endpoint import encode
+from graphflow.providers.reply import JsonObject
+from graphflow.providers.transport.endpoint import encode_json
 
 _UNSAFE = re.compile(r"[^a-zA-Z0-9_-]")
 
 
-class CallLabels:
+class ToolCallLabels:
     """The ids and names of one request's tool calls, changed only where a server would refuse.
 
     A substitute depends only on the history before it, so prompt caches keep matching.
@@ -29,7 +29,11 @@ class CallLabels:
         self._substitutes: dict[str, str] = {}
 
     def call_id(self, call: ToolCall, *, trusted: bool = False) -> str:
-        """A valid id, and a new one: some servers number their calls afresh in every reply."""
+        """An id that is valid, and unique in the request.
+
+        Some servers number their calls from the start in every reply, so a history can repeat an
+        id. `trusted` skips the check of its form, for an id that this same server made.
+        """
         id = call.id
         if id in self._used or not (trusted or self._valid_id.fullmatch(id)):
             digest = sha256(f"{len(self._used)} {id}".encode()).hexdigest()
@@ -49,23 +53,28 @@ class CallLabels:
 
 
 def arguments_text(call: ToolCall) -> str:
-    """Always a JSON object: servers parse it again, and would refuse `unparsed` text."""
-    return encode(call.arguments).decode()
+    """A call's arguments as a JSON object. A server would refuse the call's `unparsed` text."""
+    return encode_json(call.arguments).decode()
 
 
-def describe(tool: ToolDescription, schema_field: str) -> Json:
+def tool_definition(tool: ToolDescription, schema_field: str) -> JsonObject:
     """A tool's definition. Servers refuse an object schema that has no `properties`."""
     schema = {"type": "object", "properties": {}, **tool.parameters}
     description = {"description": tool.description} if tool.description else {}
     return {"name": tool.name, **description, schema_field: schema}
 
 
-def in_order(message: Message, layout: Sequence[Json]) -> Iterator[tuple[Any, Json]]:
-    """A reply's texts, calls and signed blocks in their first order, each with its layout entry.
+def in_original_order(
+    message: Message, layout: Sequence[JsonObject]
+) -> Iterator[tuple[Any, JsonObject]]:
+    """An assistant message's texts, calls and signed blocks, each with its entry in `layout`.
 
-    An entry is `{"block": …}`, `{"text": length}` or `{"call": True}`. The message decides what
-    is said: if a handler has rewritten it, the last text takes up the difference, and calls
-    beyond the layout's come at the end.
+    A Message holds its text and its calls apart, but a server that signs its reasoning needs the
+    parts back in the order in which it sent them. So the reader keeps that order as a layout in
+    `provider_data`. An entry is `{"block": …}`, `{"text": length}` or `{"call": True}`.
+
+    The content comes from the message, since a handler may have rewritten it. The last text entry
+    then takes all the remaining text, and calls that have no entry come at the end.
     """
     if not any("text" in entry for entry in layout):
         first_call = next((n for n, entry in enumerate(layout) if "call" in entry), len(layout))
@@ -93,7 +102,7 @@ def media_type(attachment: Attachment) -> str:
 
 
 def is_image(attachment: Attachment) -> bool:
-    """Whether it is sent as a picture."""
+    """Whether the attachment is an image."""
     return media_type(attachment).startswith("image/")
 
 
@@ -127,14 +136,14 @@ def file_name(attachment: Attachment) -> str:
 
 
 def unsendable(attachment: Attachment, reason: str) -> BadRequestError:
-    """The error for an attachment that would otherwise be lost."""
+    """The error for an attachment that an API cannot take. Leaving it out would be silent loss."""
     return BadRequestError(
         f"Cannot send the attachment {file_name(attachment)!r} ({attachment.media_type}): {reason}."
     )
 
 
 def refuse_attachments(message: Message) -> None:
-    """No API takes attachments from the system or the assistant."""
+    """Refuse attachments on a system or assistant message, where no API takes them."""
     if message.attachments:
         reason = f"{message.role} messages cannot carry one. Move it to a user message"
         raise unsendable(message.attachments[0], reason)

@@ -7,21 +7,27 @@ from graphflow.messages.message import Attachment, Message, ToolCall
 from graphflow.messages.usage import Usage
 from graphflow.models.chat_model import ModelOptions, ModelRequest
 from graphflow.providers.remote_model import RemoteModel
-from graphflow.providers.reply import Json, ReplyReader, ReportedError, count, fragment
+from graphflow.providers.reply import (
+    JsonObject,
+    ReplyFailedError,
+    ReplyReader,
+    call_fragment,
+    token_count,
+)
 from graphflow.providers.request import (
-    CallLabels,
+    ToolCallLabels,
     arguments_text,
     base64_data,
-    describe,
     file_name,
-    in_order,
+    in_original_order,
     inline_text,
     is_image,
     refuse_attachments,
+    tool_definition,
 )
 from graphflow.providers.transport.config import OPENAI
 
-_VALID_ID = re.compile(r".{1,64}")
+_VALID_CALL_ID = re.compile(r".{1,64}")
 
 
 class OpenAIResponsesModel(RemoteModel):
@@ -34,18 +40,22 @@ class OpenAIResponsesModel(RemoteModel):
     _vendor = OPENAI
     _path = "/responses"
 
-    def _reader(self) -> ReplyReader:
+    def _new_reader(self) -> ReplyReader:
         return ResponsesReader()
 
-    def _body(self, request: ModelRequest, options: ModelOptions, *, stream: bool) -> Json:
-        labels = CallLabels(request.tools, _VALID_ID)
+    def _request_body(
+        self, request: ModelRequest, options: ModelOptions, *, stream: bool
+    ) -> JsonObject:
+        labels = ToolCallLabels(request.tools, _VALID_CALL_ID)
         # Strict mode, the default here, refuses mappings and makes optional parameters required.
         tools = [
-            {"type": "function", **describe(tool, "parameters"), "strict": False}
+            {"type": "function", **tool_definition(tool, "parameters"), "strict": False}
             for tool in request.tools
         ]
         return {
-            "input": [item for m in request.messages for item in self._items(m, labels)],
+            "input": [
+                item for message in request.messages for item in self._items(message, labels)
+            ],
             "store": False,
             "tools": tools or None,
             "tool_choice": _tool_choice(options.tool_choice) if tools else None,
@@ -54,7 +64,7 @@ class OpenAIResponsesModel(RemoteModel):
             "max_output_tokens": options.max_tokens,
         }
 
-    def _items(self, message: Message, labels: CallLabels) -> Iterator[Json]:
+    def _items(self, message: Message, labels: ToolCallLabels) -> Iterator[JsonObject]:
         if message.role == "tool":
             id = labels.result_id(message)
             yield {"type": "function_call_output", "call_id": id, "output": _content(message)}
@@ -63,12 +73,12 @@ class OpenAIResponsesModel(RemoteModel):
             refuse_attachments(message)
         if message.role != "assistant":
             yield {"type": "message", "role": message.role, "content": _content(message)}
-        elif message.text or message.tool_calls:  # Reasoning that led to nothing is refused.
+        elif message.text or message.tool_calls:  # The API refuses a turn of only reasoning.
             yield from self._assistant(message, labels)
 
-    def _assistant(self, message: Message, labels: CallLabels) -> Iterator[Json]:
-        layout = message.provider_data.get(self._maker, {}).get("layout", ())
-        for part, entry in in_order(message, layout):
+    def _assistant(self, message: Message, labels: ToolCallLabels) -> Iterator[JsonObject]:
+        layout = message.provider_data.get(self._provider_key, {}).get("layout", ())
+        for part, entry in in_original_order(message, layout):
             if isinstance(part, str):
                 phase = {"phase": entry["phase"]} if "phase" in entry else {}
                 yield {"type": "message", "role": "assistant", "content": part, **phase}
@@ -83,20 +93,20 @@ class OpenAIResponsesModel(RemoteModel):
                 yield part
 
 
-def _tool_choice(choice: str | None) -> Json | str | None:
+def _tool_choice(choice: str | None) -> JsonObject | str | None:
     if choice in (None, "auto", "none", "required"):
         return choice
     return {"type": "function", "name": choice}
 
 
-def _content(message: Message) -> str | list[Json]:
+def _content(message: Message) -> str | list[JsonObject]:
     if not message.attachments:
         return message.text
     text = [{"type": "input_text", "text": message.text}] if message.text else []
-    return [*text, *map(_part, message.attachments)]
+    return [*text, *map(_attachment_part, message.attachments)]
 
 
-def _part(file: Attachment) -> Json:
+def _attachment_part(file: Attachment) -> JsonObject:
     if is_image(file):
         return {"type": "input_image", "image_url": file.url, "detail": "auto"}
     if text := inline_text(file):
@@ -107,22 +117,22 @@ def _part(file: Attachment) -> Json:
 
 
 class ResponsesReader(ReplyReader):
-    """One reply. Deltas pass on at once, and the last event supplies what was never streamed."""
+    """Reads one reply of the Responses API. Its last event supplies what no delta has brought."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._items: list[Json] = []
+        self._items: list[JsonObject] = []
         self._calls_opened = 0
-        self._call_at: dict[int | None, int] = {}
+        self._call_number_by_index: dict[int | None, int] = {}
         self._streamed: set[str | int] = set()
         """Which of "text", "reasoning" and the calls, by number, came in deltas."""
 
-    def as_events(self, body: Json) -> Iterable[Json]:
+    def as_events(self, body: JsonObject) -> Iterable[JsonObject]:
         if not isinstance(body["output"], list):
             raise TypeError("no output")
         return [{"type": "response.completed", "response": body}]
 
-    def read(self, event: Json) -> Message | None:
+    def read(self, event: JsonObject) -> Message | None:
         match event["type"]:
             case "response.output_text.delta" | "response.refusal.delta":
                 self._streamed.add("text")
@@ -132,36 +142,39 @@ class ResponsesReader(ReplyReader):
                 return self.chunk(reasoning=event["delta"])
             case "response.output_item.added" if event["item"]["type"] == "function_call":
                 item = event["item"]
-                number = self._call_at[event.get("output_index")] = self._calls_opened
+                number = self._call_number_by_index[event.get("output_index")] = self._calls_opened
                 self._calls_opened += 1
-                opening = fragment(number, id=item.get("call_id"), name=item.get("name"))
+                opening = call_fragment(number, id=item.get("call_id"), name=item.get("name"))
                 return self.chunk(fragments=(opening,))
             case "response.function_call_arguments.delta" if event["delta"]:
-                number = self._call_at.get(event.get("output_index"), self._calls_opened - 1)
+                number = self._call_number_by_index.get(
+                    event.get("output_index"), self._calls_opened - 1
+                )
                 if number >= 0:
                     self._streamed.add(number)
-                    return self.chunk(fragments=(fragment(number, arguments=event["delta"]),))
+                    return self.chunk(fragments=(call_fragment(number, arguments=event["delta"]),))
             case "response.output_item.done":
                 self._items.append(event["item"])
             case "response.completed" | "response.incomplete" | "response.failed":
                 return self._finish(event["response"], event["type"].removeprefix("response."))
             case "error":
-                raise ReportedError(event)
+                raise ReplyFailedError(event)
         return None
 
-    def _finish(self, response: Json, ending: str) -> Message | None:
+    def _finish(self, response: JsonObject, ending: str) -> Message | None:
         status = response.get("status") or ending
         if status not in ("completed", "incomplete"):
-            raise ReportedError(response.get("error") or f"the response's status is {status!r}")
-        self.finished = self.over = True
-        self.identify(response)
+            raise ReplyFailedError(response.get("error") or f"the response's status is {status!r}")
+        self.content_complete = self.stream_ended = True
+        self.read_metadata(response)
         if usage := response.get("usage"):
             self.usage = Usage(
-                count(usage, "input_tokens"),
-                count(usage, "output_tokens"),
-                count(usage, "input_tokens_details", "cached_tokens"),
-                count(usage, "output_tokens_details", "reasoning_tokens"),
+                token_count(usage, "input_tokens"),
+                token_count(usage, "output_tokens"),
+                token_count(usage, "input_tokens_details", "cached_tokens"),
+                token_count(usage, "output_tokens_details", "reasoning_tokens"),
             )
+        # Servers give the items one by one, or in the last event, or both.
         items = max(self._items, response.get("output") or [], key=len)
         reason = (response.get("incomplete_details") or {}).get("reason")
         if reason == "content_filter" or any(map(_is_refusal, items)):
@@ -170,42 +183,44 @@ class ResponsesReader(ReplyReader):
             self.finish_reason = "length"
         layout = [entry for item in items if (entry := _layout_entry(item))]
         if any("block" in entry or "phase" in entry for entry in layout):
-            self.kept["layout"] = layout
+            self.provider_data["layout"] = layout
         return self._unstreamed(items)
 
-    def _unstreamed(self, items: list[Json]) -> Message | None:
-        def missing(what: str, kind: str) -> str:
-            texts = [_text(item) for item in items if item["type"] == kind]
-            return "" if what in self._streamed else "".join(texts)
+    def _unstreamed(self, items: list[JsonObject]) -> Message | None:
+        def missing(content: str, item_type: str) -> str:
+            texts = [_text(item) for item in items if item["type"] == item_type]
+            return "" if content in self._streamed else "".join(texts)
 
         calls = [item for item in items if item["type"] == "function_call"]
         fragments = tuple(
-            fragment(n, id=call.get("call_id"), name=call["name"], arguments=call.get("arguments"))
+            call_fragment(
+                n, id=call.get("call_id"), name=call["name"], arguments=call.get("arguments")
+            )
             for n, call in enumerate(calls)
             if n not in self._streamed
         )
         return self.chunk(missing("text", "message"), missing("reasoning", "reasoning"), fragments)
 
 
-def _text(item: Json) -> str:
+def _text(item: JsonObject) -> str:
     parts = [*(item.get("summary") or ()), *(item.get("content") or ())]
     return "".join([part.get("text") or part.get("refusal") or "" for part in parts])
 
 
-def _is_refusal(item: Json) -> bool:
+def _is_refusal(item: JsonObject) -> bool:
     return item["type"] == "message" and any(
         part.get("type") == "refusal" for part in item.get("content") or ()
     )
 
 
-def _layout_entry(item: Json) -> Json | None:
+def _layout_entry(item: JsonObject) -> JsonObject | None:
     match item["type"]:
         case "message":
             phase = {"phase": item["phase"]} if item.get("phase") else {}
             return {"text": len(_text(item)), **phase}
         case "function_call":
             return {"call": True}
-        # With neither, it is only a reference to something that the server did not store.
+        # Without content, the item only refers to reasoning that the server did not store.
         case "reasoning" if item.get("encrypted_content") or item.get("content"):
             fields = ("type", "id", "summary", "content", "encrypted_content")
             return {"block": {key: item[key] for key in fields if item.get(key) is not None}}

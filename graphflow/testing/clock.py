@@ -6,7 +6,7 @@ from graphflow.base.validate import Duration, seconds
 
 
 class FakeClock:
-    """Pass it as a Runner's `clock=`. Timers and timeouts of waits fall due as it is advanced."""
+    """Pass it as a Runner's `clock=`. Timers and interrupts' timeouts fall due as it advances."""
 
     def __init__(self, start: datetime = datetime(2030, 1, 1, tzinfo=UTC)) -> None:
         self._now = start

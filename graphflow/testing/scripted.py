@@ -1,11 +1,11 @@
-"""A model that says what it is told to."""
+"""A model that gives scripted replies."""
 
-import inspect
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from graphflow.base.concurrency import maybe_await
 from graphflow.errors import UsageError
 from graphflow.messages.message import Message, ToolCall, new_id
 from graphflow.models.chat_model import ChatModel, ModelRequest
@@ -22,7 +22,7 @@ class BrokenStream:
     error: Exception = field(default_factory=lambda: IncompleteStreamError("The stream broke off."))
 
 
-Reply = str | Message | ToolCall | Sequence[ToolCall] | Exception | BrokenStream
+ScriptedReply = str | Message | ToolCall | Sequence[ToolCall] | Exception | BrokenStream
 
 
 def tool_call(
@@ -36,14 +36,16 @@ class ScriptedModel(ChatModel):
     """Gives its replies in order, or asks a function for each. It streams word by word.
 
     A reply is text, a Message, a `tool_call` or a list of them, an exception, or a BrokenStream.
-    A list starts again in each process, so give a function to a test that resumes in another.
+    A list starts from its first reply in each process, so use a function if the test resumes a run
+    in another process.
     """
 
     provider = "scripted"
 
     def __init__(
         self,
-        script: Sequence[Reply] | Callable[[ModelRequest], Reply | Awaitable[Reply]],
+        script: Sequence[ScriptedReply]
+        | Callable[[ModelRequest], ScriptedReply | Awaitable[ScriptedReply]],
         *,
         name: str = "scripted",
     ) -> None:
@@ -70,7 +72,7 @@ class ScriptedModel(ChatModel):
         self.requests.append(request)
         if callable(self._script):
             reply = self._script(request)
-            return _as_message(await reply if inspect.isawaitable(reply) else reply)
+            return _as_message(await maybe_await(reply))
         if len(self.requests) > len(self._script):
             raise UsageError(
                 f"The ScriptedModel has {len(self._script)} replies, and was asked for one more. "
@@ -79,7 +81,7 @@ class ScriptedModel(ChatModel):
         return _as_message(self._script[len(self.requests) - 1])
 
 
-def _as_message(reply: Reply) -> Message | BrokenStream:
+def _as_message(reply: ScriptedReply) -> Message | BrokenStream:
     if isinstance(reply, str):
         return Message("assistant", reply, id=new_id(), finish_reason="stop")
     if isinstance(reply, Message | BrokenStream):

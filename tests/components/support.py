@@ -1,4 +1,4 @@
-from graphflow.runtime.observers import CallbackHandler
+from callbacks import CallbackHandler
 
 TOPICS = [("cat", "kitten", "feline"), ("car", "vehicle", "truck"), ("rain", "weather", "umbrella")]
 

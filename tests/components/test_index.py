@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from adk import StoreError
 from graphflow import DefinitionError, InvalidValueError, UnstorableValueError
 from graphflow.components import Document, DocumentIndex
-from graphflow.errors import StoreError
 from graphflow.providers import OpenAIEmbedder
 from tests.components.support import TopicEmbedder, ids
 from tests.fake_endpoint import FakeEndpoint, json_reply

@@ -63,12 +63,11 @@ async def test_images_are_attached_and_what_no_provider_takes_is_named(tools):
     assert json.loads(link) == {"type": "resource_link", "uri": "file:///c", "name": "c"}
 
 
-async def test_a_large_result_arrives_and_one_past_the_limit_is_refused(tools, monkeypatch):
+async def test_a_large_result_arrives_and_one_past_the_limit_is_refused(tools):
     long = [text("x" * (2**20 + 1))]
     assert len((await call(tools["reply"], content=long)).text) == 2**20 + 1
-    monkeypatch.setattr("adk.mcp.results.MAX_RESULT_SIZE", 2**20)
-    with pytest.raises(ToolError, match="over the limit of 1 MiB"):
-        await call(tools["reply"], content=long)
+    with pytest.raises(ToolError, match="over the limit of 16 MiB"):
+        await call(tools["reply"], content=[text("x" * (16 * 2**20 + 1))])
 
 
 async def test_errors_are_raised_and_the_session_goes_on(tools):

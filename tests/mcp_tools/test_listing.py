@@ -54,7 +54,9 @@ async def test_odd_names_get_safe_ones_that_reach_the_right_tool(shop, offer):
 
 
 async def test_names_that_collide_after_shortening_are_refused(shop, offer):
-    await offer({"name": "a/b"}, {"name": safe_name("a/b")})
+    await offer({"name": "a/b"})
+    [shortened] = await shop.tools(prefix="", include=["a/b"])
+    await offer({"name": "a/b"}, {"name": shortened.name})
     with pytest.raises(DefinitionError, match=r"'a/b' and 'a_b_\w+'.*exclude="):
         await shop.tools(prefix="")
     assert await shop.tools(prefix="", exclude=["a/b"])

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from graphflow import Message
 from graphflow.messages.chunks import concat_messages
-from graphflow.messages.message import Message
-from graphflow.models.chat_model import ModelRequest
+from graphflow.models import ModelRequest
 from graphflow.providers import AnthropicModel, OpenAIChatModel, OpenAIResponsesModel
 
 MODELS = {"chat": OpenAIChatModel, "responses": OpenAIResponsesModel, "anthropic": AnthropicModel}

@@ -4,10 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from graphflow.messages.message import Message, ToolCall
-from graphflow.messages.usage import Usage
-from graphflow.models.chat_model import ModelRequest
-from graphflow.models.errors import IncompleteStreamError, OverloadedError
+from graphflow import Message, ToolCall, Usage
+from graphflow.models import IncompleteStreamError, ModelRequest, OverloadedError
 from tests.fake_endpoint import CUT, Say, json_reply, sse
 from tests.providers.support import connect, streamed, whole
 from tests.wire_formats import chat_event as event

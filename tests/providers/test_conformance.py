@@ -9,9 +9,8 @@ import anyio
 import pytest
 from pydantic import TypeAdapter
 
-from graphflow.messages.message import Message, ToolCall
-from graphflow.messages.usage import Usage
-from graphflow.models.chat_model import ModelRequest
+from graphflow import Message, ToolCall, Usage
+from graphflow.models import ModelRequest
 from tests.fake_endpoint import CUT, FakeEndpoint, Reply, Say, Stall, sse
 from tests.providers.support import HELLO, MODELS, Described, connect, streamed, whole
 from tests.wire_formats import RESPONSE_ID, RESPONSE_MODEL, write

@@ -1,21 +1,21 @@
 """A model needs no closing, wherever it is used."""
 
+import json
 import subprocess
 import sys
 
 import anyio
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from graphflow.providers.transport.response import EventParser
-from tests.fake_endpoint import Say
-from tests.providers.support import connect, streamed, whole
+from tests.fake_endpoint import Say, sse
+from tests.providers.support import HELLO, connect, streamed, whole
 
 ACROSS_LOOPS = """
 import asyncio, gc, sys
 from concurrent.futures import ThreadPoolExecutor
-from graphflow.messages.message import Message
-from graphflow.models.chat_model import ModelRequest
+from graphflow import Message
+from graphflow.models import ModelRequest
 from graphflow.providers import OpenAIChatModel
 
 model = OpenAIChatModel("m", base_url=sys.argv[1])
@@ -82,15 +82,24 @@ async def test_cookies_do_not_pass_between_keys(server):
     assert server.requests[1].headers["Cookie"] is None
 
 
+@settings(max_examples=40)
 @given(
-    st.lists(st.lists(st.text("ab:é\u2028", min_size=1), min_size=1, max_size=3), max_size=4),
+    st.lists(st.text("ab:é\u2028", min_size=1), max_size=4),
+    st.booleans(),
     st.sampled_from(["\n", "\r\n", "\r"]),
     st.integers(1, 9),
 )
-def test_events_do_not_depend_on_where_the_bytes_are_cut(events, newline, size):
-    text = "".join("".join(f"data:{line}\n" for line in lines) + "\n" for lines in events)
-    body = text.replace("\n", newline).encode()
-    parser = EventParser()
-    pieces = [body[at : at + size] for at in range(0, len(body), size)]
-    parsed = [payload for piece in pieces for payload, _ in parser.feed(piece)]
-    assert parsed == ["\n".join(lines).encode() for lines in events]
+async def test_events_do_not_depend_on_where_the_bytes_are_cut(
+    server, texts, multiline, newline, size
+):
+    events = [{"choices": [{"delta": {"content": text}}]} for text in texts]
+    payloads = [
+        json.dumps(event, indent=0 if multiline else None, ensure_ascii=False) for event in events
+    ]
+    stream = "".join(
+        "data:" + data.replace("\n", "\ndata:") + "\n\n" for data in [*payloads, "[DONE]"]
+    )
+    body = stream.replace("\n", newline).encode()
+    server.play(sse(*(body[at : at + size] for at in range(0, len(body), size))))
+    chunks = [chunk.text async for chunk in connect("chat", server).stream(HELLO)]
+    assert chunks == [*texts, ""]

@@ -1,7 +1,7 @@
 import pytest
 
-from graphflow.errors import InvalidValueError
-from graphflow.models.errors import ModelError, RateLimitError
+from graphflow import InvalidValueError
+from graphflow.models import ModelError, RateLimitError
 from graphflow.providers import OpenAIEmbedder
 from tests.fake_endpoint import error, json_reply
 

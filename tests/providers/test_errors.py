@@ -8,7 +8,6 @@ import time
 import traceback
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import replace
 from datetime import timedelta
 from email.utils import formatdate
 
@@ -17,21 +16,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import SecretStr, TypeAdapter
 
-from graphflow.errors import DefinitionError, InvalidValueError
-from graphflow.messages.message import Message, ToolCall
-from graphflow.models.chat_model import ModelRequest
-from graphflow.models.errors import (
+from graphflow import DefinitionError, InvalidValueError, Message, ToolCall
+from graphflow.models import (
     AuthenticationError,
     BadRequestError,
     ContextTooLongError,
     IncompleteStreamError,
     ModelConnectionError,
     ModelError,
+    ModelRequest,
     ModelTimeoutError,
     OverloadedError,
     RateLimitError,
 )
 from graphflow.providers import AnthropicModel, OpenAIChatModel
+from graphflow.providers.transport.config import ANTHROPIC, OPENAI
 from tests.fake_endpoint import CUT, Reply, Say, Stall, error, json_reply, sse
 from tests.providers.support import HELLO, MODELS, base_url, connect, streamed, whole
 from tests.wire_formats import write
@@ -202,11 +201,17 @@ async def test_an_echoed_key_is_hidden(api, server, reply, caplog):
 
 
 async def test_a_missing_key_fails_before_any_request(api, ask, server, monkeypatch):
-    vendor = replace(MODELS[api]._vendor, default_url=server.url)
-    monkeypatch.setattr(MODELS[api], "_vendor", vendor)
+    monkeypatch.setattr(ANTHROPIC if api == "anthropic" else OPENAI, "default_url", server.url)
     model = MODELS[api]("m")
     raised = await failure(ask(model), AuthenticationError)
     assert f"Set {model.provider.upper()}_API_KEY" in str(raised) and server.requests == []
+
+
+@pytest.mark.parametrize("line_end", [b"", b"\ndata: "], ids=["one line", "many lines"])
+async def test_an_endless_event_is_refused(server, line_end):
+    server.play(sse(b"data: ", *[b"x" * 2**20 + line_end] * 66, Stall()))
+    raised = await failure(streamed(connect("chat", server)), ModelError)
+    assert "more than 64 MiB" in str(raised)
 
 
 def paths_in(value):

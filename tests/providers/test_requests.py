@@ -3,13 +3,13 @@
 import json
 import re
 from dataclasses import replace
+from urllib.parse import urlsplit
 
 import pytest
 
-from graphflow.messages.message import Attachment, Message, ToolCall
-from graphflow.models.chat_model import ModelOptions, ModelRequest
-from graphflow.models.errors import BadRequestError, RateLimitError
-from graphflow.providers import OpenAIChatModel
+from graphflow import Attachment, Message, ToolCall
+from graphflow.models import BadRequestError, ModelOptions, ModelRequest, RateLimitError
+from graphflow.providers.transport.config import OPENAI
 from tests.fake_endpoint import json_reply, sse
 from tests.providers.support import HELLO, Described, connect, streamed, whole
 
@@ -59,9 +59,11 @@ async def test_anthropics_older_version_takes_sampling_options(server):
     assert server.requests[0].headers.get_all("anthropic-version") == ["2023-06-01"]
 
 
-def test_openais_own_api_gets_the_newer_name_of_max_tokens():
-    # Only the body is built, as the host decides and must not be called.
-    body = OpenAIChatModel("m")._body(HELLO, ModelOptions(max_tokens=7), stream=False)
+async def test_openais_own_api_gets_the_newer_name_of_max_tokens(server, monkeypatch):
+    # The host decides, so the loopback server has to pass for one of OpenAI's.
+    assert urlsplit(OPENAI.default_url).hostname.endswith(OPENAI.domains)
+    monkeypatch.setattr(OPENAI, "domains", ("127.0.0.1",))
+    body = await sent("chat", server, options=ModelOptions(max_tokens=7))
     assert (body["max_completion_tokens"], "max_tokens" in body) == (7, False)
 
 

@@ -1,1 +1,1 @@
-"""Ranking texts for a query. `DocumentIndex` and `ToolSearch` both stand on this."""
+"""Ranking texts for a query. `DocumentIndex` and `ToolSearch` both use it."""

@@ -11,22 +11,23 @@ from itertools import pairwise
 
 # Thai, kana, Han and Hangul, in which spaces do not mark where a word ends.
 _UNSPACED = "\u0e00-\u0e7f\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U000323af"
-_INDIC = "\u0900-\u0963\u0966-\u0dff"  # Their vowel signs are no letters to `re`.
+_INDIC = "\u0900-\u0963\u0966-\u0dff"  # `\w` does not match their vowel signs.
 _TOKEN = re.compile(rf"[{_UNSPACED}]+|(?:[^\W{_UNSPACED}]|[{_INDIC}])+")
 _IS_UNSPACED = re.compile(f"[{_UNSPACED}]").match
 _ACCENTS = re.compile("[\u0300-\u036f]")
-_SEAM = re.compile(
+# Where an identifier divides into words: at underscores, changes of case, and digits.
+_WORD_BOUNDARY = re.compile(
     r"_+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=\d)(?=\D)|(?<=\D)(?=\d)"
 )
-_LONGEST_TOKEN = 100
+_MAX_TOKEN_LENGTH = 100
 _FRAGMENT_LENGTH = 4
 
 FRAGMENT = "~"
-"""Starts a term that is only a piece of a word."""
-MINOR = "."
-"""Starts a term that says little by itself, but tells `turn_on` from `turn_off`."""
+"""The prefix of a term that is only a piece of a word."""
+STOP_WORD = "."
+"""The prefix of a stop word. These are kept, since they tell `turn_on` from `turn_off`."""
 
-_MINOR_WORDS = frozenset(
+_STOP_WORDS = frozenset(
     """
     a an the this that these those some any each all both few more most other such same own no
     i me my myself we us our ours you your yours he him his she her hers it its itself
@@ -39,13 +40,13 @@ _MINOR_WORDS = frozenset(
     的 了 着 吗 呢 吧 啊 是 在 和 与 或 把 我 你 他 她 它 们 这 那 个 一 请 帮
     """.split()  # noqa: SIM905
 )
-_K1 = 1.2  # How soon repeating a word stops helping.
-_B = 0.4  # How much a long text is held back.
-_WEIGHTS = {FRAGMENT: 0.5, MINOR: 0.1}
+_K1 = 1.2  # BM25's k1: how soon repeats of a word stop raising the score.
+_B = 0.4  # BM25's b: how much a text's length lowers its score.
+_WEIGHTS = {FRAGMENT: 0.5, STOP_WORD: 0.1}
 
 
 def terms(text: str) -> list[str]:
-    """The stems of a text's words, and the fragments that let related words meet."""
+    """The stems of a text's words, and their first letters, by which related words match."""
     return [term for token in _tokens(text) for term in _terms_of(token)]
 
 
@@ -60,28 +61,28 @@ def name_terms(name: str) -> list[str]:
 
 def spelled_out(name: str) -> str:
     """An identifier as words: `get_HTTPStatus` is `get HTTP Status`."""
-    return " ".join(part for token in _tokens(name) for part in _SEAM.split(token) if part)
+    return " ".join(part for token in _tokens(name) for part in _WORD_BOUNDARY.split(token) if part)
 
 
 def _tokens(text: str) -> Iterator[str]:
     if not text.isascii():
         text = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text)))
     for token in _TOKEN.findall(text):
-        yield token if _IS_UNSPACED(token) else token[:_LONGEST_TOKEN]
+        yield token if _IS_UNSPACED(token) else token[:_MAX_TOKEN_LENGTH]
 
 
 def _terms_of(token: str) -> tuple[str, ...]:
     if not _IS_UNSPACED(token):
         return _word_terms(token)
-    # Pairs of characters stand in for words, which takes no dictionary.
+    # Index pairs of characters in place of words, since finding the words needs a dictionary.
     pairs = (token[start : start + 2] for start in range(len(token) - 1))
-    return (*pairs, *((MINOR if each in _MINOR_WORDS else FRAGMENT) + each for each in token))
+    return (*pairs, *((STOP_WORD if char in _STOP_WORDS else FRAGMENT) + char for char in token))
 
 
 @lru_cache(maxsize=1 << 15)
 def _word_terms(token: str) -> tuple[str, ...]:
-    parts = [part.casefold() for part in _SEAM.split(token) if part]
-    # Neighbours are joined too, so that `createGitHubIssue` meets `github`.
+    parts = [part.casefold() for part in _WORD_BOUNDARY.split(token) if part]
+    # Neighbours are joined too, so that `createGitHubIssue` matches `github`.
     parts += [first + second for first, second in pairwise(parts)]
     return tuple(dict.fromkeys(term for part in parts for term in _part_terms(part)))
 
@@ -90,8 +91,8 @@ def _word_terms(token: str) -> tuple[str, ...]:
 def _part_terms(word: str) -> tuple[str, ...]:
     from snowballstemmer import stemmer  # type: ignore[import-untyped]
 
-    if word in _MINOR_WORDS:
-        return (MINOR + word,)
+    if word in _STOP_WORDS:
+        return (STOP_WORD + word,)
     if not word.isalpha():
         return (word,)
     stem = stemmer("english").stemWord(word)  # A stemmer has state, so threads cannot share one.
@@ -99,7 +100,7 @@ def _part_terms(word: str) -> tuple[str, ...]:
 
 
 class KeywordIndex:
-    """Texts by their terms."""
+    """An inverted index of texts, each under a key."""
 
     def __init__(self) -> None:
         self._counts: dict[str, dict[str, int]] = {}  # By term, then by key.
@@ -118,7 +119,7 @@ class KeywordIndex:
         self._total_length += self._lengths[key]
 
     def remove(self, key: str) -> None:
-        """Forget a text, if it is here."""
+        """Remove a text, if it is here."""
         self._total_length -= self._lengths.pop(key, 0)
         for term in self._terms.pop(key, ()):
             del self._counts[term][key]
@@ -128,18 +129,18 @@ class KeywordIndex:
     def containing(self, phrase: str) -> set[str]:
         """The keys of the texts that have every word of `phrase`, in any inflection."""
         wanted = terms(phrase)
-        holders = [self._counts.get(term, {}) for term in wanted]
-        return set(min(holders, key=len, default=())).intersection(*holders)
+        postings = [self._counts.get(term, {}) for term in wanted]
+        return set(min(postings, key=len, default=())).intersection(*postings)
 
     def rank(self, query: str, limit: int, among: Set[str] | None) -> dict[str, float]:
         """The scores of the best matches, best first."""
         wanted = dict.fromkeys(terms(query))
-        major = [term for term in wanted if term[0] != MINOR] or list(wanted)
+        significant = [term for term in wanted if term[0] != STOP_WORD] or list(wanted)
         scores: defaultdict[str, float] = defaultdict(float)
-        for term in major:
+        for term in significant:
             self._add_scores(term, scores, among)
-        # Minor words only reorder what the others found.
-        for term in sorted(wanted.keys() - major):
+        # Stop words only reorder what the others found.
+        for term in sorted(wanted.keys() - significant):
             self._add_scores(term, scores, scores.keys())
         best = heapq.nsmallest(limit, [(-score, key) for key, score in scores.items()])
         return {key: -score for score, key in best}
@@ -150,8 +151,8 @@ class KeywordIndex:
         if not (counts := self._counts.get(term)):
             return
         lengths = self._lengths
-        rarity = math.log(1 + (len(lengths) - len(counts) + 0.5) / (len(counts) + 0.5))
-        weight = _WEIGHTS.get(term[0], 1.0) * rarity * (_K1 + 1)
+        idf = math.log(1 + (len(lengths) - len(counts) + 0.5) / (len(counts) + 0.5))
+        weight = _WEIGHTS.get(term[0], 1.0) * idf * (_K1 + 1)
         base, per_term = _K1 * (1 - _B), _K1 * _B * len(lengths) / self._total_length
         for key in counts if among is None else counts.keys() & among:
             count = counts[key]

@@ -15,14 +15,14 @@ from graphflow.models.embedder import Embedder
 if TYPE_CHECKING:
     from graphflow.components.search.vectors import VectorIndex
 
-_DEPTH = 50  # How far down each of the two rankings is read.
+_DEPTH = 50  # How many results of each of the two rankings are fused.
 _KEYWORD_WEIGHT = 0.5
 _DAMPING = 10
-_BATCH = 1024  # As lists of floats, vectors take eight times the memory.
+_BATCH = 1024  # An embedder returns lists, which take eight times the memory of our arrays.
 
 
 class TextIndex:
-    """Texts by key. While one thread changes it, no other may use it."""
+    """Texts, each under a key. It is not thread-safe."""
 
     def __init__(self, embedder: Embedder | None) -> None:
         if embedder is not None and not callable(getattr(embedder, "embed", None)):
@@ -54,10 +54,11 @@ class TextIndex:
         return [vectors.get(text, array("f")) for text in texts]
 
     def put(self, key: str, text: str, vector: Sequence[float], *, name: str = "") -> None:
-        """Add a text, or replace the one with this key. `name` is an identifier that it has."""
+        """Add a text, or replace the one with this key. `name` is an identifier to match too."""
         self.remove(key)
         self._keywords.put(key, text, name)
         if vector:
+            # Imported here, since it needs numpy, which is an extra.
             from graphflow.components.search.vectors import VectorIndex
 
             self._vectors = self._vectors or VectorIndex()
@@ -65,7 +66,7 @@ class TextIndex:
             self._dimensions = len(vector)
 
     def remove(self, key: str) -> None:
-        """Forget a text, if it is here."""
+        """Remove a text, if it is here."""
         self._keywords.remove(key)
         if self._vectors is not None:
             self._vectors.remove(key)
@@ -90,7 +91,7 @@ class TextIndex:
         depth = max(limit, _DEPTH)
         by_meaning = self._vectors.rank(vector, depth, among, min_similarity)
         by_words = self._keywords.rank(query, depth, among)
-        fused = fuse([(by_meaning, 1.0), (by_words, _KEYWORD_WEIGHT)], damping=_DAMPING)
+        fused = fuse_rankings([(by_meaning, 1.0), (by_words, _KEYWORD_WEIGHT)], damping=_DAMPING)
         return dict(islice(fused.items(), limit))
 
     def _expect_dimensions(self, dimensions: int) -> None:
@@ -108,10 +109,12 @@ class TextIndex:
         return vector
 
 
-def fuse(rankings: Iterable[tuple[Iterable[str], float]], *, damping: int = 60) -> dict[str, float]:
+def fuse_rankings(
+    rankings: Iterable[tuple[Iterable[str], float]], *, damping: int = 60
+) -> dict[str, float]:
     """Reciprocal rank fusion of (keys, weight) pairs: the scores, best first.
 
-    The lower `damping` is, the more a top place in one ranking counts against fair places in all.
+    The lower `damping` is, the more a top place in one ranking outweighs middling places in all.
     Of equal scores, the one met first wins.
     """
     scores: defaultdict[str, float] = defaultdict(float)

@@ -20,7 +20,7 @@ class VectorIndex:
         self._vectors[key], self._table = _unit(vector), None
 
     def remove(self, key: str) -> None:
-        """Forget a vector, if it is here."""
+        """Remove a vector, if it is here."""
         if self._vectors.pop(key, None) is not None:
             self._table = None
 
@@ -43,7 +43,7 @@ class VectorIndex:
     def _stack(self) -> tuple[list[str], Vector]:
         keys = sorted(self._vectors)  # So that ties do not depend on the order of adding.
         matrix = numpy.stack([self._vectors[key] for key in keys])
-        self._vectors = dict(zip(keys, matrix, strict=True))  # Views, to hold the numbers once.
+        self._vectors = dict(zip(keys, matrix, strict=True))  # Views, so as not to keep copies.
         self._table = keys, matrix
         return self._table
 

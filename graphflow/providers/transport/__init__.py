@@ -1,1 +1,1 @@
-"""HTTP to a model server, through the vendor's SDK."""
+"""HTTP to a model server through the vendor's SDK. It knows no API's requests or replies."""

@@ -1,10 +1,10 @@
-"""Where a server is and how to sign in to it, with the secrets kept apart."""
+"""A model server's URL and credentials, and keeping the credentials out of errors."""
 
 import os
 from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
@@ -13,17 +13,19 @@ from pydantic import SecretStr
 from graphflow.base.redaction import redacted
 from graphflow.errors import DefinitionError
 
-Secret = str | SecretStr
+Credential = str | SecretStr
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, kw_only=True)
 class Vendor:
-    """An SDK and its conventions."""
+    """A vendor's SDK, its own servers, and the environment variables that its users expect."""
 
     package: str
     client_class: str
     default_url: str
-    client_options: Mapping[str, Any]
+    domains: tuple[str, ...] = ()
+    """How the host names of the vendor's own servers end, where they need other requests."""
+    client_options: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def url_variable(self) -> str:
@@ -34,29 +36,37 @@ class Vendor:
         return f"{self.package.upper()}_API_KEY"
 
 
-OPENAI = Vendor("openai", "AsyncOpenAI", "https://api.openai.com/v1", {})
-# Its own spans would double ours.
+OPENAI = Vendor(
+    package="openai",
+    client_class="AsyncOpenAI",
+    default_url="https://api.openai.com/v1",
+    domains=(".openai.com", ".openai.azure.com"),
+)
 ANTHROPIC = Vendor(
-    "anthropic", "AsyncAnthropic", "https://api.anthropic.com", {"open_telemetry": False}
+    package="anthropic",
+    client_class="AsyncAnthropic",
+    default_url="https://api.anthropic.com",
+    client_options={"open_telemetry": False},  # The SDK's spans would duplicate ours.
 )
 
 
-class Address:
-    """A server's URL, which is safe to show, and the credentials, which are not."""
+class ServerConfig:
+    """How to reach one server. `url` is safe to show; `key`, `headers` and `query` are not."""
 
     def __init__(
         self,
         vendor: Vendor,
         base_url: str | None,
-        api_key: Secret | None,
-        headers: Mapping[str, Secret],
+        api_key: Credential | None,
+        headers: Mapping[str, Credential],
     ) -> None:
         if base_url is None:
             base_url = os.environ.get(vendor.url_variable, "").strip() or vendor.default_url
         if api_key is None:
             api_key = os.environ.get(vendor.key_variable, "")
-        parts = _split(str(base_url).strip(), vendor)
-        self.host = parts.hostname or ""
+        parts = _parse_url(str(base_url).strip(), vendor)
+        self.vendor = vendor
+        self.is_hosted_by_vendor = (parts.hostname or "").endswith(vendor.domains)
         self.url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
         self.query = dict(parse_qsl(parts.query, keep_blank_values=True))
         self.key = _header_value(api_key, f"api_key (or {vendor.key_variable})")
@@ -72,6 +82,7 @@ class Address:
             self.key,
             password or user,
             *self.query.values(),
+            # A server may echo a query value still encoded, or a token without "Bearer".
             *(pair.partition("=")[2] for pair in parts.query.split("&")),
             *(value.rpartition(" ")[2] for value in self.headers.values()),
         }
@@ -81,7 +92,7 @@ class Address:
         return redacted(text, self._secrets)
 
     def redact_chain(self, error: BaseException | None) -> None:
-        """Clean an SDK's error and its causes in place, as tracebacks print them all."""
+        """Redact an SDK's error and its causes in place, since a traceback prints them all."""
         seen = set()
         while error is not None and id(error) not in seen:
             seen.add(id(error))
@@ -100,20 +111,20 @@ class Address:
         return self.redact(value) if isinstance(value, str) else value
 
 
-def _split(url: str, vendor: Vendor) -> SplitResult:
+def _parse_url(url: str, vendor: Vendor) -> SplitResult:
     with suppress(ValueError):
         parts = urlsplit(url)
         is_http = parts.scheme in ("http", "https")
         if is_http and parts.hostname and parts.port != 0 and url.isprintable():
             return parts
-    # The URL is not quoted: where it cannot be parsed, its password cannot be found.
+    # The error leaves the URL out: it may hold a password, which we cannot find to redact.
     raise DefinitionError(
         f"base_url (or {vendor.url_variable}) is not a valid URL. It needs http:// or https:// "
         f"and a host, like {vendor.default_url}."
     )
 
 
-def _header_value(given: Secret, what: str) -> str:
+def _header_value(given: Credential, what: str) -> str:
     value = given.get_secret_value() if isinstance(given, SecretStr) else given
     if not isinstance(value, str):
         raise DefinitionError(f"{what} must be text, not {type(value).__name__}. Is it set?")

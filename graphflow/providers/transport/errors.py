@@ -1,4 +1,4 @@
-"""What a server's complaint means, whichever way it is worded."""
+"""Turning whatever goes wrong with a server into a ModelError of the right class."""
 
 import math
 import re
@@ -12,12 +12,16 @@ from graphflow.models.errors import (
     AuthenticationError,
     BadRequestError,
     ContextTooLongError,
+    IncompleteStreamError,
+    ModelConnectionError,
     ModelError,
     ModelTimeoutError,
     OverloadedError,
     RateLimitError,
 )
+from graphflow.providers.transport.config import ServerConfig
 
+_MAX_QUOTE_LENGTH = 1000
 _TOO_LONG = (
     r"(?i)context[ _](length|size|window|limit)|(prompt|input) is too long"
     r"|exceeds the maximum number of tokens|maximum prompt length"
@@ -40,7 +44,7 @@ _STATUS_OF_CODE = {
     "timeout_error": 504,
     "overloaded_error": 529,
 }
-_KIND_OF_STATUS: dict[int, type[ModelError]] = {
+_ERROR_CLASS_OF_STATUS: dict[int, type[ModelError]] = {
     401: AuthenticationError,
     402: ModelError,
     403: AuthenticationError,
@@ -54,16 +58,16 @@ _KIND_OF_STATUS: dict[int, type[ModelError]] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Complaint:
-    """An error as a server reported it."""
+class ProviderErrorBody:
+    """An error as a server reported it, in a response's body or in an event of a stream."""
 
     message: str
     codes: tuple[str, ...] = ()
     status: int | None = None
 
     @classmethod
-    def read(cls, body: Any, status: int | None = None) -> Self:
-        """Find the message and codes in an error's body. Without a status, its codes give one."""
+    def parse(cls, body: Any, status: int | None = None) -> Self:
+        """Find the message and the codes. Without an HTTP status, infer one from the codes."""
         if isinstance(body, list) and body:
             body = body[0]
         if isinstance(body, dict) and body.get("error"):
@@ -80,20 +84,95 @@ class Complaint:
         return cls(str(message), codes, status or next(filter(None, implied), None))
 
     @property
-    def kind(self) -> type[ModelError]:
-        """The error to raise."""
+    def error_class(self) -> type[ModelError]:
+        """The class of error to raise."""
         status = self.status or 500
         if "insufficient_quota" in self.codes:  # Sent as a 429, but waiting does not help.
             return ModelError
-        if status in _KIND_OF_STATUS:
-            return _KIND_OF_STATUS[status]
+        if status in _ERROR_CLASS_OF_STATUS:
+            return _ERROR_CLASS_OF_STATUS[status]
         if re.search(_TOO_LONG, " ".join([self.message, *self.codes])):
             return ContextTooLongError
         return OverloadedError if status >= 500 else BadRequestError
 
 
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    """The seconds that a server asks us to wait, if it says so intelligibly."""
+class ModelErrorFactory:
+    """Makes the errors for one server. Each names the server and a fix, and holds no credential."""
+
+    def __init__(self, config: ServerConfig, timeout: float | None) -> None:
+        self._config, self._timeout = config, timeout
+        self._url_setting = f"base_url= or {config.vendor.url_variable}"
+
+    def reported(self, body: ProviderErrorBody, headers: Mapping[str, str]) -> ModelError:
+        """The server reported an error."""
+        error_class, status, vendor = body.error_class, body.status, self._config.vendor
+        what = f"answered {status}" if status else "reported an error"
+        text = f"{self._config.url} {what}: {self._quote(body.message) or '(no message)'}"
+        if error_class is AuthenticationError:
+            text += f" (check {vendor.key_variable} or api_key=)"
+        elif status and (status < 400 or status in (404, 405)):
+            like = vendor.default_url
+            text += f" (check the model's name, and {self._url_setting}, which is like {like})"
+        return error_class(text, status=status, retry_after=_retry_after(headers))
+
+    def unreadable(self, payload: object) -> ModelError:
+        """The reply is not in the API's format."""
+        if isinstance(payload, bytes):
+            payload = payload.decode(errors="replace")
+        return ModelError(
+            f"{self._config.url} did not answer in this API's format. Check {self._url_setting}, "
+            f"and that the model class suits the server. It sent: {self._quote(str(payload))}"
+        )
+
+    def event_too_large(self, limit: int) -> ModelError:
+        """One event of a stream has more than `limit` bytes."""
+        return ModelError(
+            f"{self._config.url} sent an event of more than {limit >> 20} MiB. Check "
+            f"{self._url_setting}, and that the model class suits the server."
+        )
+
+    def incomplete(self, reason: str) -> IncompleteStreamError:
+        """The reply stopped before its end."""
+        return IncompleteStreamError(f"The reply from {self._config.url} broke off: {reason}.")
+
+    def send_failed(self, error: Exception) -> ModelError:
+        """The connection failed before the reply began."""
+        if _is_timeout_after_connecting(error):
+            return self._timed_out()
+        cause = error.__cause__ or error
+        reason = self._quote(str(cause)) or type(cause).__name__
+        return ModelConnectionError(
+            f"Could not reach {self._config.url} ({reason}). Check that the server is running, "
+            f"and that {self._url_setting} points to it."
+        )
+
+    def read_failed(self, error: Exception) -> ModelError:
+        """The connection failed in the middle of the reply."""
+        if _is_timeout_after_connecting(error):
+            return self._timed_out()
+        return self.incomplete(self._quote(str(error)) or "the connection was lost")
+
+    def _timed_out(self) -> ModelError:
+        return ModelTimeoutError(
+            f"{self._config.url} was silent for {self._timeout} s. If it is only slow, "
+            "raise the model's timeout=."
+        )
+
+    def _quote(self, text: str) -> str:
+        text = " ".join(self._config.redact(text).split())
+        return text if len(text) <= _MAX_QUOTE_LENGTH else text[:_MAX_QUOTE_LENGTH] + "…"
+
+
+def _is_timeout_after_connecting(error: Exception) -> bool:
+    import httpx2
+
+    timeouts = (httpx2.ReadTimeout, httpx2.WriteTimeout, httpx2.PoolTimeout)
+    # An SDK wraps httpx's error in its own.
+    return isinstance(error, timeouts) or isinstance(error.__cause__, timeouts)
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds that a server asks us to wait, or None if no header gives a valid time."""
     from email.utils import mktime_tz, parsedate_tz
 
     for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
