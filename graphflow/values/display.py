@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from functools import lru_cache, partial
 from typing import Annotated, Any, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, RootModel, TypeAdapter
+from pydantic import BaseModel, ConfigDict, TypeAdapter
 from pydantic.fields import FieldInfo
-from pydantic_core import SchemaSerializer, to_jsonable_python
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import SchemaSerializer, core_schema, to_jsonable_python
 
 from graphflow.typecheck import Field, fields_of
 from graphflow.values.delta import Data
@@ -32,6 +33,27 @@ def to_display_json(value: Any) -> Any:
     itself, and whatever is nested more than 64 deep.
     """
     return _display(value, ())
+
+
+class DisplayJsonSchema(GenerateJsonSchema):
+    """Generates schemas that describe `to_display_json`'s output, which lacks hidden fields."""
+
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        return self._without_hidden(super().model_schema(schema), schema["cls"])
+
+    def dataclass_schema(self, schema: core_schema.DataclassSchema) -> JsonSchemaValue:
+        return self._without_hidden(super().dataclass_schema(schema), schema["cls"])
+
+    def _without_hidden(self, json_schema: JsonSchemaValue, cls: Any) -> JsonSchemaValue:
+        if self.mode != "serialization":
+            return json_schema
+        fields = getattr(cls, "__pydantic_fields__", {})
+        for name in _hidden_fields(cls):
+            key = getattr(fields.get(name), "serialization_alias", None) or name
+            json_schema.get("properties", {}).pop(key, None)
+            if key in json_schema.get("required", ()):
+                json_schema["required"].remove(key)
+        return json_schema
 
 
 def untagged(data: Data) -> Data:
@@ -101,7 +123,7 @@ def _exclusions(value: Any, declared: Any, parents: tuple[int, ...]) -> dict[Any
     Left to itself, it would show `repr=False` fields, use up iterators, and fail on a cycle.
     `declared` is the annotation of the nearest field that holds the value.
     """
-    if isinstance(value, RootModel):
+    if getattr(type(value), "__pydantic_root_model__", False):  # RootModel is slow to import.
         return _exclusions(value.root, type(value).model_fields["root"].annotation, parents)
     excluded: dict[Any, Any] = {}
     parts: Iterable[tuple[Any, Any, Any]] = ()

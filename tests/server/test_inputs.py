@@ -1,5 +1,7 @@
+from dataclasses import dataclass, field
 from uuid import UUID, uuid4
 
+import jsonschema
 import pytest
 from pydantic import BaseModel, Field, computed_field
 
@@ -60,3 +62,29 @@ async def test_what_is_no_message_is_refused_in_plain_words(input, told):
     async with serving(desk()) as client:
         refused = await post(client, "/runs", {"input": input}, status=[422])
     assert refused["error"]["message"].endswith(told)
+
+
+@dataclass
+class Card:
+    holder: str
+    number: str = field(repr=False)
+
+
+class Payment(BaseModel):
+    card: Card
+    pin: str = Field(repr=False, alias="Pin")
+
+
+async def test_hidden_fields_count_in_the_input_but_not_in_the_output_or_its_schema():
+    async def pay(payment: Payment) -> Payment:
+        return payment
+
+    payment = {"card": {"holder": "Ann", "number": "1"}, "Pin": "2"}
+    async with serving(pay) as client:
+        run = await post(client, "/runs", {"checkpoint_id": "r", "input": payment})
+        other = {"checkpoint_id": "r", "input": payment | {"Pin": "3"}}
+        assert refusal(await client.post("/runs", json=other)) == (409, "CheckpointExistsError")
+        (target,) = (await client.get("/targets")).json()["targets"]
+    assert run["output"] == {"card": {"holder": "Ann"}}
+    jsonschema.validate(run["output"], target["output_schema"])
+    assert target["input_schema"]["required"] == ["card", "Pin"]

@@ -16,6 +16,7 @@ from graphflow.tools.parameters import read_docstring
 from graphflow.typecheck import substitute
 from graphflow.values.codec import codec_for
 from graphflow.values.delta import Data
+from graphflow.values.display import DisplayJsonSchema
 
 
 class Served:
@@ -53,6 +54,7 @@ class Served:
 
 def _schema(declared: Any, mode: JsonSchemaMode) -> dict[str, Any]:
     try:
-        return adapter_for(substitute(declared, {})).json_schema(mode=mode)
+        adapter = adapter_for(substitute(declared, {}))
+        return adapter.json_schema(mode=mode, schema_generator=DisplayJsonSchema)
     except PydanticUserError:
         return {}
