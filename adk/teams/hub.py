@@ -1,5 +1,6 @@
 """The message hub: it keeps what each member has heard, and asks members for replies."""
 
+import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -165,7 +166,7 @@ class MessageHub:
             output = await ctx.call(agent, prompt, **question.policies)
             stop_reason = last_stop_reason(ctx._step, name)
             try:
-                payload = question.payload_in(agent, output, stop_reason)
+                payload = question.payload_in(ctx, agent, output, stop_reason)
                 break
             except ValueError as error:
                 reason, tries = explain(error), tries + 1
@@ -197,13 +198,42 @@ class _Question:
     form: StructuredOutput[Any] | None
     policies: Policies
 
-    def payload_in(self, member: Agent[Any], output: Any, stop_reason: str) -> Any:
+    def payload_in(self, ctx: Context, member: Agent[Any], output: Any, stop_reason: str) -> Any:
+        """The value in a member's output. Raises ValueError.
+
+        Whether a reply was accepted is not stored, and format 1 had other rules. A run that went on
+        under those keeps them, or its stored retries would be taken for replies to later messages.
+        """
         if self.form is None:
             return output
-        if member.__work__().output_type is not str:  # Text is parsed even if the type allows str.
-            with suppress(ValueError):
-                return self.form.adapter.validate_python(output, strict=True)
-        return self.form.parse(Message.assistant(to_model_text(output), finish_reason=stop_reason))
+        read = partial(_read_output, self.form, member, output, stop_reason)
+        read_as_before = partial(_read_format_1_output, self.form, output)
+        if _outcome(read) == _outcome(read_as_before) or ctx.patched(f"parse-{member.name}"):
+            return read()
+        return read_as_before()
+
+
+def _read_output(form: StructuredOutput[T], member: Agent[Any], output: Any, stop_reason: str) -> T:
+    if member.__work__().output_type is not str:  # Text is parsed even if the type allows str.
+        with suppress(ValueError):
+            return form.adapter.validate_python(output, strict=True)
+    return form.parse(Message.assistant(to_model_text(output), finish_reason=stop_reason))
+
+
+def _read_format_1_output(form: StructuredOutput[T], output: Any) -> T:
+    with suppress(ValueError):
+        return form.adapter.validate_python(output, strict=True)
+    text = to_model_text(output)
+    fenced = re.fullmatch(r"\s*```\w*\s(.*)```\s*", text, re.DOTALL)
+    return form.adapter.validate_json(fenced[1] if fenced else text)
+
+
+def _outcome(read: Callable[[], Any]) -> Any:
+    """What `read` returns, or the class ValueError if it refuses."""
+    try:
+        return read()
+    except ValueError:
+        return ValueError
 
 
 class _SideBySide(Gather):

@@ -95,6 +95,30 @@ async def test_an_answer_that_was_refused_before_a_deploy_stays_refused():
 
 
 @pytest.mark.parametrize(
+    ("stored_by_format_1", "stars"), [(True, [2, 3]), (False, [1, 2])], ids=["format 1", "now"]
+)
+async def test_a_hub_replays_the_replies_that_it_accepted(stored_by_format_1, stars):
+    replies = ['Here: {"stars": 1}', '{"stars": 2}', '{"stars": 3}']
+    member = ChatModelAgent(name="member", model=ScriptedModel(replies))
+
+    async def rate(ctx: Context[bool]) -> list[int]:
+        given = []
+        if ctx.deps:  # The steps of a format 1 hub, which refused the prose and asked again.
+            for _ in replies:
+                await ctx.call(member, "Go.")
+        else:
+            hub = MessageHub(ctx, [member])
+            given = [await hub.send("member", text, output_type=Rating) for text in "AB"]
+        await ctx.interrupt("Sure?")
+        return [reply.payload.stars for reply in given]
+
+    runner = Runner(rate)
+    paused = await runner.run(deps=stored_by_format_1)
+    answers = {paused.interrupts[0].id: "Yes."}
+    assert (await runner.resume(paused.checkpoint_id, answers, deps=False)).output == stars
+
+
+@pytest.mark.parametrize(
     ("input_type", "of_agent", "of_graph"),
     [
         (Rating, ["stars"], ["stars"]),

@@ -96,6 +96,8 @@ async def list_tools(ctx, params):
 async def call_tool(ctx, params):
     arguments = params.arguments or {}
     match params.name:
+        case "reply" if "length" in arguments:
+            return say("x" * arguments["length"])
         case "reply":
             return types.CallToolResult(**arguments)
         case "refuse":

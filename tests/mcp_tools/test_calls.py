@@ -67,7 +67,7 @@ async def test_a_large_result_arrives_and_one_past_the_limit_is_refused(tools):
     long = [text("x" * (2**20 + 1))]
     assert len((await call(tools["reply"], content=long)).text) == 2**20 + 1
     with pytest.raises(ToolError, match="over the limit of 16 MiB"):
-        await call(tools["reply"], content=[text("x" * (16 * 2**20 + 1))])
+        await call(tools["reply"], length=16 * 2**20 + 1)
 
 
 async def test_errors_are_raised_and_the_session_goes_on(tools):
