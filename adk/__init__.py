@@ -13,7 +13,7 @@ from adk.errors import (
     RunConflictError,
 )
 from adk.runner.handle import RunHandle
-from adk.runner.result import RunResult, StepRecord
+from adk.runner.result import RunResult
 from adk.runner.runner import Runner
 from adk.runner.streamed import RunStream
 from adk.runner.worker import Worker
@@ -22,9 +22,10 @@ from adk.stores.store import RunInfo
 from graphflow.base.language import set_language
 from graphflow.base.lazy import lazy_exports
 from graphflow.errors import CheckpointMismatchError, InvalidAnswerError, StoreError
+from graphflow.journal.interrupts import Interrupt
+from graphflow.journal.log import StepRecord
 from graphflow.models.errors import InvalidOutputError
-from graphflow.runtime.events import Event
-from graphflow.runtime.signals import Interrupt
+from graphflow.runtime.observe.events import Event
 from graphflow.tools.answers import ApprovalRequest, Completed, Edit, Reject, Rerun
 
 if TYPE_CHECKING:

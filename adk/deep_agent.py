@@ -15,7 +15,7 @@ from adk.toolkits.instruction import add_instruction
 from graphflow.base.language import Phrase
 from graphflow.errors import DefinitionError
 from graphflow.models.chat_model import ChatModel
-from graphflow.runtime.context import Context
+from graphflow.runtime.user_code.context import Context
 from graphflow.tools.tool import Tool
 
 GENERAL = "general"

@@ -4,7 +4,7 @@ from callbacks.console import ConsoleHandler
 from callbacks.logs import LoggingHandler
 from callbacks.telemetry.handler import OpenTelemetryHandler
 from callbacks.usage import Price, UsageHandler, UsageTotal
-from graphflow.runtime.observers import CallbackHandler, StepInfo, add_global_handlers
+from graphflow.runtime.observe.callbacks import CallbackHandler, StepInfo, add_global_handlers
 
 __all__ = [
     "CallbackHandler",

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 from callbacks.support import BaseCallback, StepEnding, as_json, printable
 from graphflow import Message
-from graphflow.runtime.observers import StepInfo
+from graphflow.runtime.observe.callbacks import StepInfo
 
 PREVIEW_LENGTH = 80
 _ASCII_LINES = str.maketrans("├└│─", "|`|-")

@@ -8,7 +8,7 @@ from typing import Any
 from callbacks.support import BaseCallback, StepEnding, enclosing_agent, printable, shows_input
 from graphflow import DefinitionError, to_display_json
 from graphflow.models import ModelRequest
-from graphflow.runtime.observers import StepInfo
+from graphflow.runtime.observe.callbacks import StepInfo
 
 
 class LoggingHandler(BaseCallback):

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from graphflow import Message, StepError, Usage, to_display_json
-from graphflow.runtime.observers import CallbackHandler, StepInfo
-from graphflow.runtime.signals import Interrupt
+from graphflow.journal.interrupts import Interrupt
+from graphflow.runtime.observe.callbacks import CallbackHandler, StepInfo
 
 
 def enclosing_agent(info: StepInfo) -> StepInfo | None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from callbacks.support import BaseCallback, StepEnding, enclosing_agent
 from graphflow import DefinitionError, Usage
-from graphflow.runtime.observers import StepInfo
+from graphflow.runtime.observe.callbacks import StepInfo
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

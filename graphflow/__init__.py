@@ -16,8 +16,8 @@ from graphflow.errors import (
 from graphflow.messages.chunks import concat_messages
 from graphflow.messages.message import Attachment, Message, ToolCall
 from graphflow.messages.usage import Usage
-from graphflow.runtime.context import Context
-from graphflow.runtime.policy import RetryPolicy
+from graphflow.runtime.user_code.context import Context
+from graphflow.runtime.works.policies import RetryPolicy
 from graphflow.tools.errors import ToolError
 from graphflow.tools.tool import Tool, tool
 from graphflow.values.classes import register_type

@@ -10,7 +10,7 @@ class DefinitionError(GraphflowError, ValueError):
 
 
 class UsageError(GraphflowError, RuntimeError):
-    """A call that is not allowed here or now, such as a pause outside a Runner."""
+    """A call that is not allowed here or now, such as an interrupt outside a Runner."""
 
 
 class InvalidValueError(GraphflowError, ValueError):
@@ -42,7 +42,7 @@ class MaxStepsError(GraphflowError):
 
 
 class InvalidAnswerError(GraphflowError, ValueError):
-    """An answer or event names no open pause, or is not of the type that the pause asks for."""
+    """An answer or event names no open interrupt, or is not of the type that it asks for."""
 
 
 class CheckpointMismatchError(GraphflowError):
@@ -63,3 +63,10 @@ class CheckpointMismatchError(GraphflowError):
 
 class StoreError(GraphflowError):
     """The store could not be read or written, or holds something that we did not write."""
+
+
+class RemoteError(GraphflowError):
+    """A server failed or refused a request."""
+
+    retry_after: float | None = None
+    """The seconds that it asks its client to wait, if it said."""

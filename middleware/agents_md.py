@@ -17,7 +17,7 @@ from adk.toolkits.instruction import add_instruction
 from adk.toolkits.options import StrPath
 from graphflow.base.language import Phrase
 from graphflow.errors import DefinitionError
-from graphflow.runtime.context import Context
+from graphflow.runtime.user_code.context import Context
 from graphflow.tools.errors import ToolError
 
 MAX_DEPTH = 5

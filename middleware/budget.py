@@ -5,7 +5,7 @@ from typing import Any
 from adk.agents.state import AgentState
 from graphflow.base.validate import Duration, check_limits, positive_seconds
 from graphflow.errors import DefinitionError
-from graphflow.runtime.context import Context
+from graphflow.runtime.user_code.context import Context
 from middleware.support.rounds import own_key, pending_calls
 from middleware.support.stopping import Stopper
 

@@ -6,7 +6,7 @@ from adk.agents.state import AgentState
 from graphflow.base.language import Phrase
 from graphflow.base.validate import check_counts
 from graphflow.messages.message import Message
-from graphflow.runtime.context import Context
+from graphflow.runtime.user_code.context import Context
 from middleware.support.rounds import GUIDANCE, last_round, own_key
 from middleware.support.stopping import Stopper
 

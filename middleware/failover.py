@@ -11,7 +11,7 @@ from graphflow.errors import DefinitionError, GraphflowError, InvalidValueError
 from graphflow.messages.message import Message
 from graphflow.models.chat_model import ChatModel, ModelRequest
 from graphflow.models.errors import ModelError
-from graphflow.runtime.context import Context
+from graphflow.runtime.user_code.context import Context
 from middleware.retry import Retry, RetryExhaustedError
 
 Spare = ChatModel | ModelRequest | None

@@ -14,9 +14,9 @@ from graphflow.errors import DefinitionError, InvalidValueError
 from graphflow.messages.message import Message
 from graphflow.messages.text import to_model_text
 from graphflow.models.chat_model import ModelRequest
-from graphflow.runtime.context import Context
-from graphflow.runtime.functions import as_work
-from graphflow.runtime.work import Component
+from graphflow.runtime.core.component import Component
+from graphflow.runtime.user_code.context import Context
+from graphflow.runtime.user_code.functions import as_work
 from graphflow.tools.answers import Reject
 from middleware.failover import Failover
 from middleware.retry import Retry

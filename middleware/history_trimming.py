@@ -1,7 +1,7 @@
 """Forgetting the start of a long history."""
 
 from adk.agents.state import AgentState
-from graphflow.runtime.context import Context
+from graphflow.runtime.user_code.context import Context
 from middleware.support.window import Windowed
 
 

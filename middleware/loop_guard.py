@@ -7,7 +7,7 @@ from adk.agents.state import AgentState
 from graphflow.base.language import Phrase
 from graphflow.base.validate import check_counts
 from graphflow.messages.message import ToolCall
-from graphflow.runtime.context import Context
+from graphflow.runtime.user_code.context import Context
 from middleware.support.options import NamedTools, tool_names
 from middleware.support.rounds import GUIDANCE, digest, last_round, own_key, pending_calls
 from middleware.support.stopping import Stopper, decline

@@ -10,9 +10,9 @@ from graphflow.base.language import Phrase
 from graphflow.errors import DefinitionError
 from graphflow.messages.message import Message
 from graphflow.messages.text import to_model_text
-from graphflow.runtime.context import Context
-from graphflow.runtime.functions import as_work
-from graphflow.runtime.work import Component
+from graphflow.runtime.core.component import Component
+from graphflow.runtime.user_code.context import Context
+from graphflow.runtime.user_code.functions import as_work
 from graphflow.tools.tool import Tool
 from middleware.support.rounds import own_key
 from middleware.support.window import PINNED

@@ -12,8 +12,13 @@ from graphflow.errors import DefinitionError, GraphflowError, InvalidValueError
 from graphflow.messages.message import Message
 from graphflow.models.chat_model import ModelRequest
 from graphflow.models.errors import ModelError
-from graphflow.runtime.context import Context
-from graphflow.runtime.policy import RetryPolicy, backoff
+from graphflow.runtime.user_code.context import Context
+from graphflow.runtime.works.policies import (
+    MAX_SERVER_DELAY,
+    RetryPolicy,
+    retry_delay,
+    server_delay,
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -67,7 +72,7 @@ class Retry(Handler):
         should_retry: Callable[[RetryAttempt], Verdict | Awaitable[Verdict]] | None = None,
         initial_delay: Duration = 0.1,
         max_delay: Duration = 10.0,
-        max_retry_after: Duration = 60.0,
+        max_retry_after: Duration = MAX_SERVER_DELAY,
     ) -> None:
         check_counts(0, max_retries=max_retries)
         if not (should_retry is None or callable(should_retry)):
@@ -112,7 +117,7 @@ class Retry(Handler):
 
     def _delay(self, attempt: RetryAttempt, again: TryAgain) -> float:
         error = attempt.error
-        hint = (error.retry_after if isinstance(error, ModelError) else None) or 0
+        hint = server_delay(error)
         if attempt.number > self._policy.max_retries or hint > self._max_retry_after:
             last = f"{type(error).__name__}: {error}" if error else "its reply was rejected"
             wait = f" The server asks for a wait of {hint:g} s." if hint else ""
@@ -121,8 +126,7 @@ class Retry(Handler):
             raise RetryExhaustedError(message, attempt.number, error) from error
         if again.delay is not None:
             return checked_seconds(again.delay, "TryAgain's delay=", InvalidValueError)
-        # Added, so that runs which were given the same hint do not all come back at once.
-        return hint + backoff(self._policy, attempt.number)
+        return retry_delay(self._policy, attempt.number, error)
 
 
 def _can_pass(error: Exception | None) -> bool:

@@ -10,7 +10,7 @@ from graphflow.messages.message import Message
 from graphflow.messages.text import to_model_text
 from graphflow.models.chat_model import ChatModel, ModelRequest
 from graphflow.models.errors import ContextTooLongError, ModelError
-from graphflow.runtime.context import Context
+from graphflow.runtime.user_code.context import Context
 from middleware.retry import Retry
 from middleware.support.aside import Aside
 from middleware.support.window import PINNED, SUMMARY, Windowed

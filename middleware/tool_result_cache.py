@@ -6,7 +6,7 @@ from adk.agents.data import RunData
 from adk.agents.handler import Handler, ToolInvocation, ToolRequest
 from graphflow.errors import DefinitionError
 from graphflow.messages.message import Message
-from graphflow.runtime.context import Context
+from graphflow.runtime.user_code.context import Context
 from middleware.support.options import NamedTools, tool_names
 from middleware.support.rounds import digest
 

@@ -11,7 +11,7 @@ from adk.agents.tokens import tokens_in
 from graphflow.base.language import Phrase
 from graphflow.base.validate import check_counts, check_limits
 from graphflow.messages.message import Message
-from graphflow.runtime.context import Context
+from graphflow.runtime.user_code.context import Context
 from graphflow.tools.errors import ToolError
 from graphflow.tools.tool import Tool
 from middleware.support.options import NamedTools, tool_names

@@ -19,8 +19,8 @@ from graphflow.components.search.text_index import TextIndex
 from graphflow.errors import DefinitionError
 from graphflow.messages.message import Message
 from graphflow.models.embedder import Embedder
-from graphflow.runtime.context import Context
-from graphflow.runtime.policy import Limits
+from graphflow.runtime.user_code.context import Context
+from graphflow.runtime.works.policies import Limits
 from graphflow.tools.errors import ToolArgumentsError, ToolError
 from graphflow.tools.tool import Tool, by_name
 

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, Generic, Unpack, final
 
@@ -16,12 +15,11 @@ from graphflow.messages.history import History, as_messages
 from graphflow.messages.message import Message
 from graphflow.models.chat_model import Prompt
 from graphflow.models.structured_output import StructuredOutput, TypedArguments
-from graphflow.runtime.cells import SESSION
-from graphflow.runtime.context import Context
-from graphflow.runtime.functions import Function
-from graphflow.runtime.state import Update
-from graphflow.runtime.step import Step
-from graphflow.runtime.work import Component, Work
+from graphflow.runtime.core.component import Component
+from graphflow.runtime.core.step import Step, Work
+from graphflow.runtime.user_code.context import Context
+from graphflow.runtime.user_code.functions import FunctionWork
+from graphflow.runtime.works.cells import SESSION, UpdateWork
 from graphflow.tools.tool import Tool, ToolOptions
 
 Out_co = TypeVar("Out_co", covariant=True, default=str)
@@ -128,17 +126,17 @@ class AgentWork(Work[Prompt, Any]):
         self.details = {"description": agent.description}
 
     async def perform(self, step: Step, prompt: Prompt, /) -> Any:
-        fleet = step.run.fleet
-        if fleet and (away := fleet.elsewhere(step, self, prompt)):
+        if away := step.run_elsewhere(self, prompt):
             return await away
-        step.scope = replace(step.scope, in_agent=self.container)
+        step.defer_stop(self.container)
         earlier = History(step.run.conversation if step.parent is None else ())
         output = await self.answer(step, earlier, as_messages(prompt, id=step.key[:16]))
-        if self._output_key is not None and not (step.report and step.report.handed_over):
+        report = step.attached(Report)
+        if self._output_key is not None and not (report and report.handed_over):
             entry = {self._output_key: to_jsonable_python(output)}
-            await step.child(":output_key", Update(SESSION)).execute(lambda old: old | entry)
-        if step.report is not None:
-            file_stop_reason(step, step.report.stop_reason)
+            await step.child(":output_key", UpdateWork(SESSION)).execute(lambda old: old | entry)
+        if report is not None:
+            file_stop_reason(step, report.stop_reason)
         return output
 
     @abstractmethod
@@ -151,12 +149,12 @@ class _CustomWork(AgentWork):
 
     def __init__(self, agent: Agent[Any]) -> None:
         super().__init__(agent)
-        self._run = Function(agent.run, "agent", context=True)
+        self._run = FunctionWork(agent.run, "agent", context=True)
         self.output_type, self.state_type = self._run.output_type, self._run.state_type
 
     async def answer(self, step: Step, earlier: History, given: list[Message]) -> Any:
         output = self._run.value_of(await self._run.perform(step, [*earlier, *given]))
         if step.parent is None:
             said = output if isinstance(output, Message) else Message.assistant(output_text(output))
-            step.report = Report(messages=[*earlier, *given, said], own=[*given, said])
+            step.attach(Report(messages=[*earlier, *given, said], own=[*given, said]))
         return output

@@ -26,9 +26,9 @@ from graphflow.models.chat_model import (
     checked_options,
 )
 from graphflow.models.structured_output import StructuredOutput
-from graphflow.runtime.context import Context
-from graphflow.runtime.functions import Function
-from graphflow.runtime.step import Step
+from graphflow.runtime.core.step import Step
+from graphflow.runtime.user_code.context import Context
+from graphflow.runtime.user_code.functions import FunctionWork
 from graphflow.tools.tool import Tool, by_name
 from graphflow.typecheck import signature_of, union
 from graphflow.values.codec import Codec, codec_for
@@ -160,7 +160,7 @@ class _LoopWork(AgentWork):
             Languages.of_agent.reset(token)
 
 
-class _Instruct(Function):
+class _Instruct(FunctionWork):
     """Runs on every resume too, so a deploy can change the text. It sees the same session."""
 
     commit = "never"
@@ -177,9 +177,9 @@ class _Instruct(Function):
 
     async def text(self, parent: Step) -> str:
         step = parent.child(":instruction", self)
-        if step.past is None or step.past.started is None:
-            step.remember()
-            step.write("started", version=step.version)
+        if step.replay.started is None:
+            step.keep_for_retry()
+            step.mark_started(version=step.version)
         text = await step.execute(None)
         if not isinstance(text, str):
             raise InvalidValueError(f"The instruction function returned {text!r:.80}, not text.")

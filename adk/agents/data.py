@@ -6,11 +6,9 @@ from typing import Any
 
 from graphflow.errors import UnstorableValueError
 from graphflow.messages.message import Message
-from graphflow.runtime.fan_out import Gather
-from graphflow.runtime.replay import load
+from graphflow.runtime.core.replay import load
+from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.signals import Abort
-from graphflow.runtime.step import Step
-from graphflow.runtime.work import Work
 from graphflow.values.codec import codec_for
 
 _CODEC = codec_for(Any)
@@ -22,7 +20,7 @@ class RunData(MutableMapping[str, Any]):
 
     def __init__(self, step: Step) -> None:
         self._cell = f"{step.address}:data"
-        stored = step.run.updates.latest(self._cell)
+        stored = step.run.cells.latest(self._cell)
         self._values = {key: load(_CODEC, data, step.address) for key, data in stored.items()}
         self.used: dict[str, None] = {}
         """Reading counts too, since a value can be changed in place."""
@@ -46,10 +44,9 @@ class RunData(MutableMapping[str, Any]):
         with a colon, which are ours, and which it is safe to set twice.
         """
         keys = [key for key in self.used if key.startswith(":")] if early else self.used
-        if not keys or (step.run.journal is None and step.past is None):
+        if not keys or not step.keeps_records:
             return False
-        updates = step.run.updates
-        version, stored = updates.version, dict(updates.latest(self._cell))
+        stored = dict(step.run.cells.latest(self._cell))
         for key in keys:
             try:
                 stored[key] = _CODEC.dump(self._values[key], f"state.data[{key!r}]")
@@ -57,8 +54,7 @@ class RunData(MutableMapping[str, Any]):
                 stored.pop(key, None)
             except UnstorableValueError as error:
                 raise Abort(error) from None
-        step.update(self._cell, stored)
-        return updates.version != version
+        return step.write_cell(self._cell, stored)
 
     def __getitem__(self, key: str) -> Any:
         value = self._values[key]
@@ -107,14 +103,12 @@ class Memo:
     """
 
     def __init__(self, agent: Step) -> None:
-        self._group = agent.child(":memo", Gather())
-        self._group.remember()
+        self._group = agent.group(":memo")
+        self._group.keep_for_retry()
 
     async def get(self, key: str) -> Message | None:
         """The message that was kept under `key`, if any."""
-        assert self._group.past is not None
-        past = self._group.past.children.get(key)
-        return await self._execute(key, None) if past and past.outcome else None
+        return await self._execute(key, None) if self._group.replay.has_finished(key) else None
 
     async def keep(self, key: str, message: Message) -> None:
         """Keep a message, unless the key has one."""

@@ -9,7 +9,7 @@ from adk.agents.state import AgentState
 from graphflow.errors import DefinitionError
 from graphflow.messages.message import Message
 from graphflow.models.chat_model import ModelRequest
-from graphflow.runtime.context import Context
+from graphflow.runtime.user_code.context import Context
 from graphflow.tools.tool import Tool
 from graphflow.values.codec import Codec
 

@@ -11,17 +11,15 @@ from adk.agents.handler import Handler, overriding
 from adk.agents.state import AgentState
 from graphflow.base.concurrency import maybe_await
 from graphflow.errors import UsageError
-from graphflow.journal.address import escape, segment
+from graphflow.journal.address import escape, numbered
 from graphflow.messages.history import History
-from graphflow.runtime.caller import Caller
-from graphflow.runtime.context import Context
-from graphflow.runtime.fan_out import Gather
-from graphflow.runtime.step import Step
-from graphflow.runtime.work import Work
+from graphflow.runtime.core.step import Step, Work
+from graphflow.runtime.user_code.context import Context
+from graphflow.runtime.user_code.functions import new_context
+from graphflow.runtime.user_code.guard import ReplayGuard
 from graphflow.tools.tool import Tool, by_name
 from graphflow.values.codec import Codec
 
-GROUP = Gather()
 _ATTRIBUTES = {*AgentState.__annotations__}
 
 PHASES = {
@@ -75,8 +73,8 @@ class Hook(Work[Workspace, Changes | None]):
 
     async def call(self, step: Step, draft: AgentState) -> None:
         """Let the hook change `draft`."""
-        caller = Caller(step, strict=False)
-        await caller.supervise(self._call(Context(caller), draft))
+        caller = ReplayGuard(step, strict=False)
+        await caller.supervise(self._call(new_context(caller), draft))
 
     def _refuse_lost_changes(self, state: AgentState, draft: AgentState) -> None:
         if not _ATTRIBUTES.issuperset(vars(draft)) or draft.data is not state.data:
@@ -107,7 +105,7 @@ def hooks_of(handlers: Sequence[Handler], method: str) -> dict[str, Hook]:
     for handler in overriding(handlers, method):
         name = escape(type(handler).__name__)
         seen[name] += 1
-        hooks[segment(name, seen[name])] = Hook(handler, method)
+        hooks[numbered(name, seen[name])] = Hook(handler, method)
     return hooks
 
 
@@ -118,7 +116,7 @@ async def run_phase(
 
     If the run has `passed` this phase before, none is left.
     """
-    state, begun = workspace.state, group.unreached or {}
+    state, begun = workspace.state, group.replay.pending
     ending = bool(state.stop_reason)
     for name in list({**begun, **hooks}):
         finished = name in begun and begun[name].outcome is not None

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 from adk.agents.answer import EXIT, FINAL_ANSWER, output_text
 from adk.agents.data import RunData
-from adk.agents.hooks import GROUP, Workspace, run_phase
+from adk.agents.hooks import Workspace, run_phase
 from adk.agents.model_step import Reply, Shown
 from adk.agents.pairing import PairedView
 from adk.agents.report import Report, Transcript
 from adk.agents.state import AgentState
 from adk.agents.tool_step import Result
 from adk.errors import MaxIterationsError
-from graphflow.journal.address import escape, segment
+from graphflow.journal.address import escape, numbered
 from graphflow.journal.fingerprint import fingerprint
 from graphflow.messages.history import History
 from graphflow.messages.message import Message
@@ -20,10 +20,9 @@ from graphflow.models.call import options_at
 from graphflow.models.chat_model import ModelRequest
 from graphflow.models.errors import InvalidOutputError
 from graphflow.models.structured_output import retry_prompt
-from graphflow.runtime.run import SafePoint
+from graphflow.runtime.core.step import Step
 from graphflow.runtime.signals import Paused
-from graphflow.runtime.step import Step
-from graphflow.runtime.tasks import map_concurrently
+from graphflow.runtime.works.fan_out import map_concurrently
 from graphflow.tools.tool import Tool
 from graphflow.values.schema import explain
 
@@ -61,13 +60,14 @@ class Loop:
             return state.output
         finally:
             self.transcript.close(state.messages)
-            self.step.report = Report(
+            report = Report(
                 messages=[*state.messages, *filter(None, self.results), *self.reply.cut_off()],
                 own=self.transcript.messages,
                 stop_reason=state.stop_reason,
                 condensed=state._condensed,
                 handed_over=state.stop_reason in self.setup.handoffs,
             )
+            self.step.attach(report)
 
     async def _take_turn(self) -> None:
         state = self.state
@@ -96,11 +96,11 @@ class Loop:
 
     async def _hooks(self, phase: str) -> None:
         step, hooks = self.step, self.setup.hooks[phase]
-        if not hooks and not step.unreached:
+        if not hooks and not step.replay.pending:
             return
-        name = segment(phase, self.turn if phase.endswith("model") else 1)
-        if hooks or name in (step.unreached or ()):
-            group = step.child(name, GROUP)
+        name = numbered(phase, self.turn if phase.endswith("model") else 1)
+        if hooks or step.replay.has(name):
+            group = step.group(name)
             await run_phase(group, hooks, self.workspace, passed=self._has_passed(phase))
 
     async def _ask_model(self) -> Message:
@@ -115,13 +115,13 @@ class Loop:
             data=state.data,
         )
         step = self.step.child("model", self.reply)
-        step.notes = self.offer.notes
+        step.annotate(given=self.offer.fingerprint)
         reply: Message = await step.execute(request)
         return reply
 
     async def _run_tools(self, reply: Message) -> None:
         calls, tools = reply.tool_calls, {each.name: each for each in self.state.tools}
-        group = self.step.child(segment("tools", self.turn), GROUP)
+        group = self.step.group(numbered("tools", self.turn))
         arguments = (tools, self.setup.tool_wrappers, self.workspace.data, reply.finish_reason)
         steps = [group.child(escape(call.name[:64]) or "_", Result(*arguments)) for call in calls]
         self.results = [None] * len(calls)
@@ -218,23 +218,23 @@ class Loop:
         if self.reply.shown is not None:
             self.reply.shown.correct(before, self.state.messages)
 
-    def _safe_point(self, point: SafePoint) -> None:
-        if point in self.step.run.stop_at and not self._went_on():
+    def _safe_point(self, point: str) -> None:
+        if point in self.step.run.stop.points and not self._went_on():
             raise Paused
 
     def _has_passed(self, phase: str) -> bool:
-        ahead = self.step.unreached
+        ahead = self.step.replay.pending
         if not ahead or phase == "after_agent":
             return False
         if phase == "before_model":
-            return segment("model", self.turn) in ahead
-        tools = phase == "after_model" and segment("tools", self.turn) in ahead
+            return numbered("model", self.turn) in ahead
+        tools = phase == "after_model" and numbered("tools", self.turn) in ahead
         return tools or "after_agent" in ahead or self._went_on()
 
     def _went_on(self) -> bool:
         """Whether the journal has another turn, which stands even if limits have changed since."""
-        ahead = self.step.unreached or ()
-        return any(segment(name, self.turn + 1) in ahead for name in ("before_model", "model"))
+        ahead = self.step.replay.pending
+        return any(numbered(name, self.turn + 1) in ahead for name in ("before_model", "model"))
 
 
 def _last_of(history: History) -> Message:
@@ -251,4 +251,4 @@ class _Offer:
     def __init__(self, instruction: str, tools: list[Tool]) -> None:
         self.instruction, self.listed, self.tools = instruction, tools.copy(), tuple(tools)
         self.head = (Message("system", instruction),) if instruction else ()
-        self.notes = {"given": fingerprint([instruction, [each._digest for each in tools]])}
+        self.fingerprint = fingerprint([instruction, [each._digest for each in tools]])

@@ -15,12 +15,11 @@ from graphflow.messages.history import History
 from graphflow.messages.message import Message, new_id
 from graphflow.models.call import Attempt, ModelWork
 from graphflow.models.chat_model import ChatModel, ModelRequest
-from graphflow.runtime import events
-from graphflow.runtime.observers import CallbackHandler, StepInfo
-from graphflow.runtime.run import EventFeed
+from graphflow.runtime.core.step import Step, Work
+from graphflow.runtime.observe import events
+from graphflow.runtime.observe.callbacks import CallbackHandler, StepInfo
+from graphflow.runtime.observe.feed import EventFeed
 from graphflow.runtime.signals import Paused
-from graphflow.runtime.step import Step
-from graphflow.runtime.work import Work
 
 _SAID = ":said"
 
@@ -67,7 +66,7 @@ class Reply(Work[ModelRequest, Message]):
         return [Message.assistant(text, finish_reason="cancelled")] if text else []
 
     async def _ask(self, parent: Step, request: ModelRequest) -> Message:
-        if parent.unreached and _has_a_stored_reply(parent):
+        if parent.replay.pending and _has_a_stored_reply(parent):
             stored: Message = await parent.child(_SAID, KEPT).execute(None)
             return stored
         if self._over:
@@ -79,8 +78,7 @@ class Reply(Work[ModelRequest, Message]):
         work = Try(request.model, self._attempts, silent=self._held)
         step = parent.child("attempt", work)
         if self._held and (feed := step.run.events) is not None:
-            observers = (_Withholding(feed) if o is feed else o for o in step.scope.observers)
-            step.scope = replace(step.scope, observers=tuple(observers))
+            step.replace_observer(feed, _Withholding(feed))
         self._standing[work.attempt] = step, None
         try:
             reply: Message = await step.execute(request)
@@ -99,8 +97,8 @@ class Reply(Work[ModelRequest, Message]):
         """A wrapper's step may be about a reply, so a resume must get that reply and no new one."""
         for reply in self._unstored:
             step = parent.child(_SAID, KEPT)
-            step.usage = reply.usage
-            step.record(reply, parent.run.now())
+            step.carry_usage(reply.usage)
+            step.record_result(reply, parent.run.now())
         self._unstored = []
         self._data.save(parent, early=True)
 
@@ -176,7 +174,7 @@ class _Withholding(CallbackHandler):
 
 
 def _has_a_stored_reply(step: Step) -> bool:
-    ahead = (step.unreached or {}).items()
+    ahead = step.replay.pending.items()
     return any(name.startswith(_SAID) and past.outcome for name, past in ahead)
 
 

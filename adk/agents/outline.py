@@ -6,7 +6,7 @@ from typing import Any
 from adk.agents.chat_model_agent import _LoopWork
 from graphflow.compose.drawing.outline import Outline, OutlineEdge, OutlineNode, outline_of
 from graphflow.journal.address import escape
-from graphflow.runtime.work import Work
+from graphflow.runtime.core.step import Work
 from graphflow.scheduler.graph_work import GraphWork
 from graphflow.typecheck import describe
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from graphflow.journal.address import escape, segment
+from graphflow.journal.address import escape, numbered
 from graphflow.messages.history import History
 from graphflow.messages.message import Message
-from graphflow.runtime.step import Step
+from graphflow.runtime.core.step import Step
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -27,13 +27,13 @@ class Report:
 def file_stop_reason(step: Step, stop_reason: str) -> None:
     """Keep an unusual reason for the step's caller. It commits together with the step."""
     if step.parent is not None and stop_reason != "completed":
-        step.update(f"{step.address}:stop_reason", stop_reason)
+        step.write_cell(f"{step.address}:stop_reason", stop_reason)
 
 
 def last_stop_reason(caller: Step, name: str) -> str:
     """Why the agent of this name ended when `caller` last called it, live and replayed alike."""
-    child = segment(escape(name), (caller.counts or {})[escape(name)])
-    return caller.run.updates.latest(f"{caller.address}/{child}:stop_reason") or "completed"
+    child = numbered(escape(name), caller.count(escape(name)))
+    return caller.run.cells.latest(f"{caller.address}/{child}:stop_reason") or "completed"
 
 
 class Transcript:

@@ -9,9 +9,8 @@ from adk.agents.handler import ToolRequest
 from adk.agents.wrapping import Wrapper, through
 from graphflow.errors import InvalidValueError
 from graphflow.messages.message import Message, ToolCall
-from graphflow.runtime import events
-from graphflow.runtime.step import Step
-from graphflow.runtime.work import Commit, Work
+from graphflow.runtime.core.step import Commit, Step, Work
+from graphflow.runtime.observe import events
 from graphflow.tools.errors import ToolError
 from graphflow.tools.results import Execution, error_message, find_tool, result_message
 from graphflow.tools.tool import Tool
@@ -64,8 +63,8 @@ class Result(Work[ToolCall, Message]):
             changed = replace(call, name=request.name, arguments=request.arguments, unparsed="")
             return await self._run(step, changed)
 
-        if step.run.journal is not None:
-            step.remember()
+        if step.run.durability is not None:
+            step.keep_for_retry()
         tool = None if call.unparsed else self._tools.get(call.name)
         request = ToolRequest(
             call.name, call.arguments, call_id=call.id, tool=tool, data=self._data

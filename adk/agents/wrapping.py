@@ -1,30 +1,18 @@
 """Running a call through the handlers' wrappers."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
 from graphflow.messages.message import Message
-from graphflow.runtime.caller import Caller
-from graphflow.runtime.context import Context
-from graphflow.runtime.signals import Signal
-from graphflow.runtime.step import Step
-from graphflow.runtime.work import Work
+from graphflow.runtime.core.step import Step
+from graphflow.runtime.user_code.context import Context
+from graphflow.runtime.user_code.functions import new_context
+from graphflow.runtime.user_code.guard import ReplayGuard
 
 Request = TypeVar("Request")
 Call = Callable[[Request], Awaitable[Message]]
 Wrapper = Callable[[Context, Request, Call[Request]], Awaitable[Any]]
-
-
-class _Wrappers(Caller):
-    before_step: Callable[[], None] | None = None
-
-    async def start(
-        self, name: str, work: Work[Any, Any], value: Any, notes: Mapping[str, Any] | None = None
-    ) -> Any:
-        if self.before_step is not None:
-            self.before_step()
-        return await super().start(name, work, value, notes)
 
 
 async def through(
@@ -39,19 +27,12 @@ async def through(
 
     `before_step` is called whenever a wrapper is about to start a step through its Context.
     """
-    caller = _Wrappers(step, strict=False)
-    caller.before_step = before_step
-    ctx: Context = Context(caller)
+    guard = ReplayGuard(step, strict=False, before_step=before_step)
+    ctx = new_context(guard)
 
     async def call(depth: int, request: Request) -> Message:
         if depth < len(wrappers):
             return as_message(await wrappers[depth](ctx, request, partial(call, depth + 1)))
-        if caller.signal is not None:
-            raise caller.signal
-        try:
-            return await innermost(request)
-        except Signal as signal:
-            caller.signal = signal
-            raise
+        return await guard.call_through(partial(innermost, request))
 
-    return await caller.supervise(call(0, request))
+    return await guard.supervise(call(0, request))

@@ -16,7 +16,7 @@ from graphflow.base.concurrency import maybe_await
 from graphflow.base.hints import closest, listed
 from graphflow.compose.builder import Builder
 from graphflow.compose.runnable import Runnable
-from graphflow.runtime.work import Component
+from graphflow.runtime.core.component import Component
 
 _SHADOWED = ("middleware", "callbacks")
 

@@ -14,7 +14,7 @@ from adk.cli.exits import CommandError
 from adk.wire.inputs import Inputs
 from graphflow.base.validate import checked_id
 from graphflow.errors import InvalidValueError
-from graphflow.journal.records import MAX_RECORD_BYTES
+from graphflow.journal.framing import MAX_RECORD_BYTES
 from graphflow.typecheck import describe, misfit
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}

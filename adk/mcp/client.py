@@ -10,7 +10,7 @@ from pydantic import SecretStr
 from adk.mcp.tools import MCPApproval, MCPTool, make_tools
 from graphflow.base.validate import Duration, positive_seconds
 from graphflow.errors import DefinitionError
-from graphflow.runtime.policy import Policies
+from graphflow.runtime.works.policies import Policies
 from graphflow.tools.tool import ToolOptions
 
 if TYPE_CHECKING:

@@ -17,8 +17,5 @@ async def give_up(claim: Claim, now: int) -> None:
         "each time it crashed before a step was committed. A step may be killing its process, as "
         "by using up the memory, or the store may be refusing its result. Mend that, and resume it."
     )
-    letters = claim.stored.end.get("letters", 0)
-    await claim.end(
-        {"status": "failed", "at": now, "letters": letters, "error": ["Crashed", reason]}
-    )
+    await claim.end("failed", now, letters=claim.stored.inbox_offset, error=["Crashed", reason])
     logger.error("%s", reason)

@@ -5,41 +5,41 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from adk.runner.stored import StoredRun
 from graphflow.base.clock import from_millis
 from graphflow.errors import InvalidAnswerError
-from graphflow.runtime.waits import refusal
+from graphflow.journal.log import RunLog
+from graphflow.runtime.works.interrupts import invalid_answer
 from graphflow.values.delta import Data
 from graphflow.values.schema import schema_violation
 
 
-def check_answers(stored: StoredRun, answers: Mapping[str, Any], now: int) -> None:
+def check_answers(stored: RunLog, answers: Mapping[str, Any], now: int) -> None:
     """Raise InvalidAnswerError unless every answer fits an open pause."""
     if not isinstance(answers, Mapping):
         raise InvalidAnswerError(
             f"Answers go by the ids of their pauses, as in {{pause.id: answer}}. {_open(stored)}"
         )
     for id, answer in answers.items():
-        if (question := stored.questions.get(id)) is None:
-            was_asked = any(record.get("id") == id for record in stored.records)
+        if (question := stored.open_interrupts.get(id)) is None:
+            was_asked = stored.was_asked(id)
             state = "is no longer open" if was_asked else "does not exist"
             raise InvalidAnswerError(
                 f"The pause {id!r:.80} of run {stored.checkpoint_id!r} {state}. {_open(stored)}"
             )
         if "schema" not in question:
-            raise refusal(question, "a timer takes none")
+            raise invalid_answer(question, "a timer takes none")
         if question.get("wake_at", now + 1) <= now:
             raise InvalidAnswerError(
                 f"The pause {id!r} timed out at {from_millis(question['wake_at']):%F %T} UTC, so "
                 "this answer is too late. Resume without it."
             )
         if reason := schema_violation(as_data(answer), question["schema"]):
-            raise refusal(question, reason)
+            raise invalid_answer(question, reason)
 
 
-def check_event(stored: StoredRun, name: str, value: Data) -> None:
+def check_event(stored: RunLog, name: str, value: Data) -> None:
     """Raise InvalidAnswerError if the run waits for this event, and no such wait can take it."""
-    waits = [q for q in stored.questions.values() if q["kind"] == "event"]
+    waits = [q for q in stored.open_interrupts.values() if q["kind"] == "event"]
     reasons = [schema_violation(value, q["schema"]) for q in waits if q["info"]["event"] == name]
     if reasons and all(reasons):
         raise InvalidAnswerError(
@@ -58,7 +58,7 @@ def as_data(value: Any) -> Data:
         ) from None
 
 
-def _open(stored: StoredRun) -> str:
-    if not stored.questions:
+def _open(stored: RunLog) -> str:
+    if not stored.open_interrupts:
         return "The run has no open pause: resume it without answers."
-    return f"The open pauses are {', '.join(map(repr, list(stored.questions)[:20]))}."
+    return f"The open pauses are {', '.join(map(repr, list(stored.open_interrupts)[:20]))}."

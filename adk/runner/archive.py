@@ -11,14 +11,13 @@ from adk.runner.answers import as_data, check_event
 from adk.runner.claim import claiming, creating
 from adk.runner.control import Control, When
 from adk.runner.conversation import Conversation
-from adk.runner.result import StepRecord
-from adk.runner.stored import StoredRun
 from adk.stores.store import UNFINISHED, RunInfo, Status, Store
 from graphflow.base.clock import Clock, system_clock, to_millis
 from graphflow.base.validate import Duration, checked_id, checked_seconds
 from graphflow.errors import InvalidAnswerError, InvalidValueError
-from graphflow.journal.address import is_within
-from graphflow.journal.records import encode
+from graphflow.journal.framing import encode
+from graphflow.journal.log import RunLog, StepRecord
+from graphflow.journal.records import CancelMessage, EventMessage
 from graphflow.messages.message import Message
 
 MAX_PAGE = 1000
@@ -58,7 +57,7 @@ class Archive:
 
     async def history(self, checkpoint_id: str) -> list[StepRecord]:
         """A run's finished steps and open pauses, in the order in which they were stored."""
-        return (await StoredRun.read(self.store, checked_id(checkpoint_id))).history()
+        return (await RunLog.read(self.store, checked_id(checkpoint_id))).steps()
 
     async def messages(self, conversation_id: str) -> list[Message]:
         """All that the completed runs of a conversation have said."""
@@ -70,8 +69,8 @@ class Archive:
 
         A paused run goes on at its next resume, which a worker does by itself.
         """
-        stored = await StoredRun.read(self.store, checked_id(checkpoint_id))
-        if stored.records[-1].get("status") == "completed":
+        stored = await RunLog.read(self.store, checked_id(checkpoint_id))
+        if stored.is_completed:
             raise InvalidAnswerError(f"Run {checkpoint_id!r} has completed, and takes no events.")
         check_event(stored, checked_id(name, "An event's name"), data := as_data(value))
         await self._post(checkpoint_id, {"event": name, "value": data, "at": self._now()})
@@ -98,12 +97,11 @@ class Archive:
 
         Resume the copy to go on from there. It adds nothing to the original's conversation.
         """
-        stored = await StoredRun.read(self.store, checked_id(checkpoint_id))
-        kept = stored.raw[: _fork_point(stored, at)]
-        mark = {"type": "fork", "key": os.urandom(16).hex(), "from": checkpoint_id}
+        stored = await RunLog.read(self.store, checked_id(checkpoint_id))
+        records = stored.forked(stored.fork_point(at), os.urandom(16).hex())
         info = self._new_run(checked_id(new_id), stored.start["target"])
-        async with creating(self.store, info, [*kept, encode(mark, len(kept))]) as claim:
-            await claim.end({"status": "interrupted", "at": self._now(), "letters": 0})
+        async with creating(self.store, info, records) as claim:
+            await claim.end("interrupted", self._now(), letters=0)
 
     async def delete(self, checkpoint_id: str) -> None:
         """Remove a run that is not running. Its forks and its conversation stay."""
@@ -148,7 +146,7 @@ class Archive:
             updated_at=now,
         )
 
-    async def _post(self, checkpoint_id: str, letter: dict[str, Any]) -> None:
+    async def _post(self, checkpoint_id: str, letter: EventMessage | CancelMessage) -> None:
         await self.store.post(checkpoint_id, encode(letter))
         await Control.notify(checkpoint_id)
 
@@ -162,22 +160,7 @@ class Archive:
                     await claim.undo()
                     return False
                 letters = len(await self.store.inbox(checkpoint_id))
-                await claim.end({"status": "cancelled", "at": self._now(), "letters": letters})
+                await claim.end("cancelled", self._now(), letters=letters)
         except RunConflictError:
             return False
         return True
-
-
-def _fork_point(stored: StoredRun, at: str | None) -> int:
-    """How many records a fork keeps. The run's own result is never among them."""
-    for position, record in enumerate(stored.records):
-        address = record.get("address")
-        if address is not None and (
-            is_within(address, at) if at else "/" not in address and record["type"] == "done"
-        ):
-            return position
-    if at:
-        raise InvalidValueError(
-            f"Run {stored.checkpoint_id!r} has no step at {at!r}. history() shows the addresses."
-        )
-    return len(stored.records)

@@ -2,51 +2,63 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
+from typing import Unpack
 
 import anyio
 
 from adk.errors import RunConflictError
-from adk.runner.stored import StoredRun
 from adk.stores.store import Ending, Lease, RunInfo, Status, Store
 from graphflow.base.clock import from_millis
 from graphflow.errors import StoreError
-from graphflow.journal.records import Record, encode
-from graphflow.runtime.signals import outside_steps
+from graphflow.journal.framing import encode
+from graphflow.journal.log import RunLog
+from graphflow.journal.records import EndFields
+from graphflow.journal.writer import Journal
 
 
-@dataclass
 class Claim:
     """A lease on a run, and the run as it was found."""
 
-    store: Store
-    lease: Lease
-    before: RunInfo
-    stored: StoredRun
     ended: Status | None = None
     """How the run was left, once that is stored."""
     _adopted = False
 
+    def __init__(self, store: Store, lease: Lease, before: RunInfo, stored: RunLog) -> None:
+        self.store, self.lease, self.before, self.stored = store, lease, before, stored
+        self.journal = Journal(stored, partial(store.append, lease))
+
+    async def reload(self) -> None:
+        """Read the run again, with all that has been committed under this lease."""
+        self.stored = await RunLog.read(self.store, self.lease.checkpoint_id)
+        self.journal = Journal(self.stored, partial(self.store.append, self.lease))
+
     async def adopt(self) -> None:
         """Count this try at a crashed run beforehand, since a process that dies leaves no word."""
-        self.stored.journal.append({"type": "adopted", "count": self.stored.adoptions + 1})
-        with outside_steps():
-            await self.stored.journal.commit()
+        self.journal.append({"type": "adopted", "count": self.stored.adoptions + 1})
+        await self.journal.commit()
         self._adopted = True
 
     async def end(
-        self, record: Record, *, wake_at: int | None = None, entry: bytes | None = None
+        self,
+        status: Status,
+        at: int,
+        *,
+        wake_at: int | None = None,
+        entry: bytes | None = None,
+        **fields: Unpack[EndFields],
     ) -> None:
         """Commit all that is pending and an "end" record, and give the run up."""
-        journal = self.stored.journal
-        if usage := self.stored.end.get("usage"):
-            record = {"usage": usage} | record
-        journal.append({"type": "end", **record})
+        journal = self.journal
+        if self.stored.end and "usage" in self.stored.end:
+            fields.setdefault("usage", self.stored.end["usage"])
+        journal.append({"type": "end", "status": status, "at": at, **fields})
         ending = Ending(
-            status=record["status"],
-            at=from_millis(record["at"]),
+            status=status,
+            at=from_millis(at),
             wake_at=None if wake_at is None else from_millis(wake_at),
-            inbox_seen=record.get("letters"),
+            inbox_seen=fields.get("letters"),
             conversation_entry=entry if self.before.conversation_id else None,
         )
         with anyio.CancelScope(shield=True):
@@ -55,10 +67,10 @@ class Claim:
 
     async def undo(self) -> None:
         """Give the run up as it was found."""
-        start = self.stored.journal.committed
+        start = self.journal.committed
         # This owner has not died, so its adoption must not count against the run.
         records = [encode({"type": "adopted", "count": 0}, start)] if self._adopted else []
-        letters = self.stored.end.get("letters")
+        letters = self.stored.inbox_offset if self.stored.end else None
         await _put_back(self.store, self.lease, self.before, letters, start, records)
 
     async def abandon(self) -> None:
@@ -71,7 +83,7 @@ async def creating(
     store: Store, run: RunInfo, records: Sequence[bytes], *, exclusive: bool = False
 ) -> AsyncIterator[Claim]:
     """Add a run and own it. If the block fails, the run is left as cancelled."""
-    stored = StoredRun(run.checkpoint_id, records)
+    stored = RunLog(run.checkpoint_id, records)
     with anyio.CancelScope(shield=True):  # A lease that nobody learns of would block the run.
         lease = await store.create(run, records, exclusive=exclusive)
     claim = Claim(store, lease, replace(run, status="cancelled"), stored)
@@ -89,7 +101,7 @@ async def claiming(store: Store, checkpoint_id: str) -> AsyncIterator[Claim]:
         lease, before = await store.claim(checkpoint_id)
     claim = None
     try:
-        claim = Claim(store, lease, before, await StoredRun.read(store, checkpoint_id))
+        claim = Claim(store, lease, before, await RunLog.read(store, checkpoint_id))
         yield claim
     except BaseException:
         await (claim.undo() if claim else _put_back(store, lease, before))

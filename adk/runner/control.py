@@ -11,8 +11,8 @@ from adk.errors import CheckpointNotFoundError, RunConflictError
 from adk.runner.claim import Claim
 from graphflow.base.concurrency import Notifier
 from graphflow.errors import StoreError
-from graphflow.runtime.inbox import Inbox
-from graphflow.runtime.run import Run, SafePoint
+from graphflow.journal.inbox import Inbox
+from graphflow.runtime.core.run import StopRequest
 
 When = Literal["now", "after_model", "after_tools"]
 POLL_SECONDS = 0.1
@@ -28,7 +28,7 @@ class Control:
         self.heeded = heeded
         """How many letters have been looked at for a request to cancel."""
         self.scope = anyio.CancelScope()
-        self.stop_at: frozenset[SafePoint] = frozenset()
+        self.stop_request = StopRequest()
         self.requested = False
         self.cancelled = False
         """The request came from a user, and not from a worker that shuts down."""
@@ -36,7 +36,6 @@ class Control:
         """Why the run cannot go on: another process has taken it over."""
         self.mail, self._rest = Notifier(), Notifier()
         self._watching, self._renewing = True, False
-        self.run: Run | None = None
 
     @classmethod
     async def notify(cls, checkpoint_id: str) -> None:
@@ -52,15 +51,13 @@ class Control:
         if self._live.get(key := _key(self.claim.lease.checkpoint_id)) is self:
             del self._live[key]
 
-    def stop(self, when: When = "now", timeout: float | None = None) -> None:
+    def stop(self, when: str = "now", timeout: float | None = None) -> None:
         """End the segment at a safe point, or where it stands once `timeout` has passed."""
         self.requested = True
         if when == "now":
             self.scope.cancel()
             return
-        self.stop_at |= {when}
-        if self.run is not None:
-            self.run.stop_at = self.stop_at
+        self.stop_request.add(when)
         deadline = anyio.current_time() + (math.inf if timeout is None else timeout)
         self.scope.deadline = min(self.scope.deadline, deadline)
         self.mail.notify()
@@ -91,11 +88,11 @@ class Control:
     async def read_letters(self) -> None:
         """Fetch new letters, and heed those that ask to cancel."""
         await self.inbox.refresh()
-        letters, self.heeded = self.inbox.letters[self.heeded :], len(self.inbox.letters)
-        for letter in letters:
-            if "cancel" in letter:
+        heeded, self.heeded = self.heeded, self.inbox.length
+        for index, request in self.inbox.cancels.items():
+            if index >= heeded:
                 self.cancelled = True
-                self.stop(letter["cancel"], letter["timeout"])
+                self.stop(request["cancel"], request["timeout"])
         self.mail.notify()
 
     async def missed_a_cancel(self) -> bool:

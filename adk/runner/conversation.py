@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from adk.agents.report import Report
-from adk.runner.stored import StoredRun
 from adk.stores.store import Store
 from graphflow.errors import StoreError
-from graphflow.journal.records import FORMAT, Record, decode, encode
+from graphflow.journal.framing import FORMAT, checksum_of, decode, encode
+from graphflow.journal.log import RunLog
+from graphflow.journal.records import ConversationEntry, JoinedRecord
 from graphflow.messages.history import Splice, splice, unsplice
 from graphflow.messages.message import Message, new_id
 from graphflow.values.codec import codec_for
@@ -22,10 +23,10 @@ class Conversation:
 
     def __init__(self, id: str | None = None, entries: Sequence[bytes] = ()) -> None:
         self.id, self.length = id, len(entries)
-        self.mark: Record = {"entries": self.length}
+        self.mark: JoinedRecord = {"type": "joined", "entries": self.length}
         """Says in a run's journal what the run starts from."""
         if entries:
-            self.mark["last"] = entries[-1][:8].decode("latin-1")
+            self.mark["last"] = checksum_of(entries[-1])
         self.transcript: list[Message] = []
         """All that was said."""
         self.context: list[Message] = []
@@ -43,11 +44,12 @@ class Conversation:
         return cls(id, () if id is None or length == 0 else (await store.conversation(id))[:length])
 
     @classmethod
-    async def of(cls, store: Store, stored: StoredRun) -> "Conversation":
+    async def of(cls, store: Store, stored: RunLog) -> "Conversation":
         """Fetch what a run starts from."""
-        start = stored.start
-        found = await cls.read(store, start.get("conversation"), start.get("entries"))
-        if any(start.get(key, now) != now for key, now in found.mark.items()):
+        joined = stored.joined
+        length = joined["entries"] if joined else None
+        found = await cls.read(store, stored.start.get("conversation"), length)
+        if joined is not None and joined != found.mark:
             raise StoreError(
                 f"Run {stored.checkpoint_id!r} starts from the conversation {found.id!r}, which "
                 "has been deleted. Delete the run too."
@@ -56,13 +58,16 @@ class Conversation:
 
     def entry(self, report: Report) -> bytes:
         """The entry for a run that started from this conversation."""
-        entry = {"format": FORMAT, "messages": _MESSAGES.dump(list(report.own), "the messages")}
+        entry: ConversationEntry = {
+            "format": FORMAT,
+            "messages": _MESSAGES.dump(list(report.own), "the messages"),
+        }
         if report.condensed:
             pieces = splice([*self.context, *report.own], report.messages)
-            entry |= {"after": self.length, "context": PIECES.dump(pieces, "the messages")}
+            entry["after"], entry["context"] = self.length, PIECES.dump(pieces, "the messages")
         return encode(entry)
 
-    def _add(self, index: int, entry: Record) -> None:
+    def _add(self, index: int, entry: ConversationEntry) -> None:
         said = _MESSAGES.load(entry["messages"])
         self.transcript += said
         self.context += said

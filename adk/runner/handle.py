@@ -12,9 +12,8 @@ from adk.runner.segment import Segment
 from graphflow.base.concurrency import Notifier
 from graphflow.base.validate import Duration
 from graphflow.errors import CheckpointMismatchError
-from graphflow.runtime.events import Event
-from graphflow.runtime.pipe import Pipe
-from graphflow.runtime.run import EventFeed
+from graphflow.runtime.observe.events import Event
+from graphflow.runtime.observe.feed import EventFeed
 
 if TYPE_CHECKING:
     from adk.runner.runner import Runner
@@ -23,15 +22,15 @@ MAX_EVENTS = 100_000
 """How many of a run's latest events a worker keeps, at least."""
 
 
-class EventLog(Pipe):
+class EventLog:
     """Keeps a run's events for any number of readers, and never holds the run up."""
 
     def __init__(self) -> None:
-        super().__init__()
         self.events: list[Event] = []
         self.news = Notifier()
 
     def put(self, event: Event) -> None:
+        """Add an event."""
         self.events.append(event)
         if len(self.events) >= 2 * MAX_EVENTS:
             del self.events[:MAX_EVENTS]
@@ -49,7 +48,7 @@ class RunHandle(Generic[Out_co]):
         self.checkpoint_id = checkpoint_id
         self._runner = runner
         self._log = EventLog()
-        self._feed = EventFeed(self._log)
+        self._feed = EventFeed(self._log.put)
         self._segment: Segment | None = None
         self._failure: Exception | None = None
         self._last: tuple[Any, RunResult[Out_co]] | None = None

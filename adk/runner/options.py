@@ -5,8 +5,8 @@ from typing import Any, Literal, TypedDict
 
 from graphflow.base.validate import Duration, checked_id, checked_seconds
 from graphflow.errors import InvalidValueError
-from graphflow.runtime.observers import CallbackHandler
-from graphflow.runtime.root import Aimed
+from graphflow.runtime.core.root import ByNodePath
+from graphflow.runtime.observe.callbacks import CallbackHandler
 
 
 class RunOptions(TypedDict, total=False):
@@ -14,8 +14,8 @@ class RunOptions(TypedDict, total=False):
 
     deps: Any
     """Connections and clients, for `ctx.deps`."""
-    callbacks: Aimed[CallbackHandler]
-    options: Aimed[Any]
+    callbacks: ByNodePath[CallbackHandler]
+    options: ByNodePath[Any]
     """Call options such as ModelOptions, for the whole run or by node path."""
     timeout: Duration | None
     """After this the run fails with StepTimeoutError, and can be resumed."""
@@ -58,6 +58,6 @@ def check_options(given: Mapping[str, Any], kind: Any) -> None:
             checked_id(given[name], name)
 
 
-def aimed_in(options: RunOptions) -> tuple[Aimed[CallbackHandler], Aimed[Any]]:
+def aimed_in(options: RunOptions) -> tuple[ByNodePath[CallbackHandler], ByNodePath[Any]]:
     """The callbacks and the call options."""
     return options.get("callbacks") or (), options.get("options") or ()

@@ -4,96 +4,74 @@ from typing import Any
 
 from adk.runner.conversation import PIECES, Conversation
 from adk.runner.result import RunResult
-from adk.runner.stored import StoredRun
 from adk.runner.target import Target
 from adk.stores.store import Status
-from graphflow.errors import StepError, StoreError
-from graphflow.journal.address import escape
+from graphflow.errors import StoreError
+from graphflow.journal.log import RunLog
 from graphflow.messages.history import unsplice
 from graphflow.messages.message import Message
-from graphflow.messages.usage import Usage
-from graphflow.runtime.inbox import Inbox
-from graphflow.runtime.replay import load
-from graphflow.runtime.root import root_step
-from graphflow.runtime.run import Run
-from graphflow.runtime.signals import outside_steps
-from graphflow.runtime.step import Step
+from graphflow.runtime.core.replay import load
+from graphflow.runtime.core.root import root_step
+from graphflow.runtime.core.run import Run
+from graphflow.runtime.core.step import Placement, Step
+from graphflow.runtime.signals import unwrap_abort
 from graphflow.values.codec import Codec, codec_for
 
 _MESSAGE = codec_for(Message)
 
 
-def restore(run: Run, stored: StoredRun, conversation: Conversation, inbox: Inbox) -> None:
-    """Give a new Run all that the journal says about the run as a whole."""
-    run.checkpoint_id, run.key = stored.checkpoint_id, stored.start["key"]
-    run.conversation_id, run.conversation = conversation.id, tuple(conversation.context)
-    run.journal, run.inbox, run.questions, run.answers = stored.journal, inbox, {}, {}
-    for record in stored.records:
-        match record:
-            case {"type": "update"}:
-                run.updates.apply(record["cell"], record["delta"])
-            case {"type": "trace"}:
-                run.trace_context = record["context"]
-            case {"type": "fork"}:
-                run.key = record["key"]
-                inbox.taken.clear()  # A fork has an inbox of its own.
-            case {"letter": index}:
-                inbox.taken.add(index)
-    if len(stored.records) > 1:
-        run.questions = {question["id"]: question for question in stored.past.open_questions()}
+def first_step(
+    run: Run, target: Target, stored: RunLog, *aimed: Any, placement: Placement | None = None
+) -> Step:
+    """The root step, ready to replay. Raise CheckpointMismatchError if it clearly cannot go on."""
+    work, node = target.work_for(stored.start), stored.replay_tree()
+    if node is not None:
+        if work.kind == "agent" and node.outcome is not None and run.check is None:
+            node.reopen()  # It returned, but the run's end, with its messages, is missing.
+        if node.outcome is None or run.check is not None:
+            with unwrap_abort():
+                work.verify(stored.root_address, node)
+    return root_step(run, work, *aimed, stored=node, placement=placement)
 
 
-def first_step(run: Run, target: Target, stored: StoredRun, *aimed: Any) -> Step:
-    """The root step, with its past. Raise CheckpointMismatchError if that clearly cannot go on."""
-    step = root_step(run, target.work_for(stored.start), *aimed)
-    if (past := stored.past.children.get(step.address)) is not None:
-        step.take_up(past)
-        if step.work.kind == "agent" and not run.checking:
-            past.outcome = None  # It returned, but the run's end, with its messages, is missing.
-        if past.outcome is None or run.checking:
-            with outside_steps():
-                step.work.verify(step.address, past)
-    return step
-
-
-def load_value(codec: Codec, data: Any, stored: StoredRun) -> Any:
+def load_value(codec: Codec, data: Any, stored: RunLog) -> Any:
     """Load a run's input or output, outside any step."""
-    with outside_steps():
-        return load(codec, data, escape(stored.start["target"]))
+    with unwrap_abort():
+        return load(codec, data, stored.root_address)
 
 
-def known_messages(stored: StoredRun, conversation: Conversation) -> list[Message]:
-    """The messages that a run's "end" record can refer to, since they are stored already."""
-    said = (
-        each if isinstance(each, Message) else load_value(_MESSAGE, each, stored)
-        for each in stored.journal.said
-    )
-    return [*conversation.context, *said]
+MESSAGE_KINDS = ("reply", "result")
+"""The steps whose results a run's "end" record can refer to, in place of storing them again."""
+
+
+def known_messages(stored: RunLog, conversation: Conversation) -> list[Message]:
+    """The messages that were stored by the time that the run was read."""
+    done = (record for record in stored.records if record["type"] == "done")
+    said = (record["value"] for record in done if record["kind"] in MESSAGE_KINDS)
+    return [*conversation.context, *(load_value(_MESSAGE, data, stored) for data in said)]
 
 
 def stored_result(
-    target: Target, stored: StoredRun, conversation: Conversation, status: Status
+    target: Target, stored: RunLog, conversation: Conversation, status: Status
 ) -> RunResult[Any]:
     """A run's result, from its journal alone."""
-    end, finished = stored.end, {}
+    output, messages = None, None
     if status == "completed":
-        if end.get("status") != status:
+        if not (stored.end and stored.is_completed and (done := stored.output)):
             raise StoreError(
                 f"Run {stored.checkpoint_id!r} has lost its last record. Restore a backup."
             )
         work = target.work_for(stored.start)
-        outcome = stored.past.children[escape(stored.start["target"])].outcome or {}
-        pieces = load_value(PIECES, end["messages"], stored)
-        finished = {
-            "output": work.value_of(load_value(work.codec, outcome["value"], stored)),
-            "messages": unsplice(known_messages(stored, conversation), pieces),
-        }
+        pieces = load_value(PIECES, stored.end["messages"], stored)
+        output = work.value_of(load_value(work.codec, done["value"], stored))
+        messages = unsplice(known_messages(stored, conversation), pieces)
     return RunResult(
         checkpoint_id=stored.checkpoint_id,
         status=status,
-        interrupts=stored.interrupts if status not in ("queued", "running") else (),
-        stop_reason=end["stop_reason"] if finished else status,
-        usage=Usage(*end.get("usage", ())),
-        error=StepError(*end["error"]) if status == "failed" and "error" in end else None,
-        **finished,
+        output=output,
+        interrupts=stored.interrupts(status),
+        stop_reason=stored.stop_reason(status),
+        usage=stored.usage,
+        messages=() if messages is None else messages,
+        error=stored.error(status),
     )

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
-from typing import Any, Generic, Literal, TypeVar
+from typing import Generic, TypeVar
 
 from adk.stores.store import Status
 from graphflow.errors import StepError
+from graphflow.journal.interrupts import Interrupt, needs_a_person
 from graphflow.messages.message import Message
 from graphflow.messages.usage import Usage
-from graphflow.runtime.signals import Interrupt
 from graphflow.values.display import DISPLAYED
 
 Out_co = TypeVar("Out_co", covariant=True)
@@ -36,28 +35,4 @@ class RunResult(Generic[Out_co]):
     @property
     def needs_an_answer(self) -> bool:
         """Whether any of its pauses is for a person, and not a timer or an event."""
-        return any(pause.kind not in ("timer", "event") for pause in self.interrupts)
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class StepRecord:
-    """One step of a stored run. For a pause, `finished_at` is when it was answered."""
-
-    address: str
-    kind: str
-    status: Literal["completed", "failed", "waiting"]
-    started_at: datetime
-    finished_at: datetime | None
-    value: Any
-    """The result or the answer, as JSON data."""
-    info: Any
-    """What a pause asked, as JSON data."""
-    actor: str | None
-    """Who answered it."""
-    error: StepError | None
-    usage: Usage | None
-
-    @property
-    def duration(self) -> timedelta | None:
-        """How long the step took."""
-        return None if self.finished_at is None else self.finished_at - self.started_at
+        return any(needs_a_person(interrupt.kind) for interrupt in self.interrupts)

@@ -21,7 +21,6 @@ from adk.runner.options import ResumeOptions, StartOptions, check_options
 from adk.runner.rebuild import stored_result
 from adk.runner.result import Out_co, RunResult
 from adk.runner.segment import Segment
-from adk.runner.stored import StoredRun
 from adk.runner.streamed import RunStream, streamed
 from adk.runner.target import Target
 from adk.runner.worker import Worker, working
@@ -31,10 +30,11 @@ from graphflow.base.clock import Clock, system_clock
 from graphflow.base.concurrency import run_blocking
 from graphflow.base.validate import Duration, checked_id
 from graphflow.errors import DefinitionError
-from graphflow.runtime.observers import CallbackHandler
-from graphflow.runtime.root import Aimed
-from graphflow.runtime.run import EventFeed, Run
-from graphflow.runtime.work import Component
+from graphflow.journal.log import RunLog
+from graphflow.runtime.core.component import Component
+from graphflow.runtime.core.root import ByNodePath
+from graphflow.runtime.observe.callbacks import CallbackHandler
+from graphflow.runtime.observe.feed import EventFeed
 
 Answers = Mapping[str, Any] | None
 _CANCEL_PATIENCE = 10  # seconds
@@ -101,7 +101,7 @@ class Runner(Archive, Generic[Out_co]):
     async def read(self, checkpoint_id: str) -> RunResult[Out_co]:
         """A run's status, pauses and result as they are stored. Nothing runs."""
         status = await self.status(checkpoint_id)
-        stored = await StoredRun.read(self.store, checkpoint_id)
+        stored = await RunLog.read(self.store, checkpoint_id)
         return stored_result(
             self._target, stored, await Conversation.of(self.store, stored), status
         )
@@ -113,16 +113,15 @@ class Runner(Archive, Generic[Out_co]):
         routes run again and have to give what they gave, and a changed instruction, tool
         definition or step input counts too.
         """
-        stored = await StoredRun.read(self.store, checked_id(checkpoint_id))
-        run = Run(deps, self._clock)
-        run.checking = "rerun" if rerun else "fit"
-        await check(run, self._target, stored, await Conversation.of(self.store, stored))
+        stored = await RunLog.read(self.store, checked_id(checkpoint_id))
+        conversation = await Conversation.of(self.store, stored)
+        await check(self._target, stored, conversation, deps, self._clock, rerun)
 
     def worker(
         self,
         *,
         deps: Any = None,
-        callbacks: Aimed[CallbackHandler] = (),
+        callbacks: ByNodePath[CallbackHandler] = (),
         concurrency: int = 100,
         drain: Duration = 30,
     ) -> AbstractAsyncContextManager[Worker[Out_co]]:
@@ -193,8 +192,16 @@ class Runner(Archive, Generic[Out_co]):
                 await claim.undo()
                 return stored_result(self._target, stored, conversation, status)
             check_answers(stored, {} if answers is None else answers, self._now())
-            segment = Segment(self._target, claim, conversation, self._clock, options, feed)
-            segment.answer(answers or {}, options.get("actor"))
+            segment = Segment(
+                self._target,
+                claim,
+                conversation,
+                self._clock,
+                options,
+                feed,
+                answers,
+                options.get("actor"),
+            )
             segment.control.heeded = max(segment.control.heeded, overruled)
             await segment.control.read_letters()
             if adopts:

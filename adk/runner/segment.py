@@ -1,6 +1,6 @@
 """A segment: one stretch of a run under one lease, from its start or resume until it stops."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -14,19 +14,22 @@ from adk.runner.closing import Closing
 from adk.runner.control import POLL_SECONDS, Control
 from adk.runner.conversation import Conversation
 from adk.runner.options import RunOptions, aimed_in
-from adk.runner.rebuild import first_step, load_value, restore
+from adk.runner.rebuild import MESSAGE_KINDS, first_step, load_value
 from adk.runner.result import RunResult
-from adk.runner.stored import StoredRun
 from adk.runner.target import Target
 from graphflow.base.clock import Clock
-from graphflow.base.concurrency import Notifier, task_group
+from graphflow.base.concurrency import task_group
 from graphflow.base.validate import seconds
 from graphflow.errors import CheckpointMismatchError, StepTimeoutError, StoreError
-from graphflow.runtime import events
-from graphflow.runtime.fleet import Fleet
-from graphflow.runtime.inbox import Inbox
-from graphflow.runtime.run import EventFeed, OutputEvents, Run
-from graphflow.runtime.signals import Interrupt, Paused, outside_steps
+from graphflow.journal.inbox import Inbox
+from graphflow.journal.interrupts import Interrupt, needs_a_person
+from graphflow.messages.message import Message
+from graphflow.runtime.core.run import Answers, Durability, Run, SharedLimits
+from graphflow.runtime.core.step import Placement
+from graphflow.runtime.observe import events
+from graphflow.runtime.observe.feed import EventFeed
+from graphflow.runtime.signals import Paused, unwrap_abort
+from graphflow.runtime.streams.pipe import Pipe
 
 
 class Segment:
@@ -34,9 +37,8 @@ class Segment:
 
     hands_over = False
     """If its worker stops it, the run is left queued, for a worker to go on with."""
-    holds_answers = False
-    """It was given answers that are not stored yet."""
-    _fleet: Fleet | None = None
+    _limits: SharedLimits | None = None
+    _placement: Placement | None = None
 
     def __init__(
         self,
@@ -46,31 +48,27 @@ class Segment:
         clock: Clock,
         options: RunOptions,
         feed: EventFeed | None,
+        answers: Mapping[str, Any] | None = None,
+        actor: str | None = None,
     ) -> None:
         self._target, self.claim, self._conversation = target, claim, conversation
         self._clock, self.options, self.feed = clock, options, feed
         self.checkpoint_id = claim.lease.checkpoint_id
         inbox = Inbox(partial(claim.store.inbox, self.checkpoint_id))
-        self.control = Control(claim, inbox, claim.stored.end.get("letters", 0))
+        self.control = Control(claim, inbox, claim.stored.inbox_offset)
         self._interrupts: tuple[Interrupt, ...] = ()
-        self.answered = Notifier()
-        """Rings when its answers are stored."""
-        if conversation.id is not None and "entries" not in claim.stored.start:
-            claim.stored.journal.append({"type": "joined", **conversation.mark})
+        request = claim.stored.end.get("request") if claim.stored.end else None
+        queued = Answers(request["answers"], request["actor"]) if request else Answers()
+        self.answers = Answers({**queued.pending, **answers}, actor) if answers else queued
+        self._timeout = options.get("timeout") or (request["timeout"] if request else None)
+        if conversation.id is not None and claim.stored.joined is None:
+            claim.journal.append(conversation.mark)
         self._prepare()
-        request = claim.stored.end.get("request", {})
-        self._run.answers, self._run.actor = dict(request.get("answers", {})), request.get("actor")
-        self._timeout = options.get("timeout") or request.get("timeout")
 
-    def answer(self, answers: Mapping[str, Any], actor: str | None) -> None:
-        """Give the run answers for its pauses."""
-        if answers:
-            self._run.answers, self._run.actor = self._run.answers | dict(answers), actor
-            self.holds_answers = True
-
-    def join(self, fleet: Fleet) -> None:
+    def join(self, limits: SharedLimits, placement: Placement) -> None:
         """Run under a fleet's limits and placement."""
-        self._fleet = self._run.fleet = fleet
+        self._limits, self._placement = limits, placement
+        self._prepare()
 
     async def hand_over(self) -> None:
         """Leave the run to a worker, instead of driving it."""
@@ -92,30 +90,33 @@ class Segment:
             with suppress(StoreError, RunConflictError):
                 await self._end_by(error)
             raise
-        finally:
-            del self.claim.stored.journal.write  # A cycle would keep the run until a collection.
-        if self._run.refusal is not None:
-            raise self._run.refusal
+        if self.answers.refusal is not None:
+            raise self.answers.refusal
         if self.feed is not None and result.status == "interrupted":
             self.feed.emit(events.RunInterrupted, self._step.address, result.interrupts)
         return result
 
-    async def _write(self, start: int, records: Sequence[bytes]) -> None:
-        all_taken = not self._run.answers and self._run.refusal is None
-        await self.claim.store.append(self.claim.lease, start, records)
-        if all_taken:
-            self.holds_answers = False
-            self.answered.notify()
-
     def _prepare(self) -> None:
         stored, options = self.claim.stored, self.options
-        stored.journal.write = self._write
-        self._run = run = self.control.run = Run(options.get("deps"), self._clock)
-        restore(run, stored, self._conversation, self.control.inbox)
-        run.events, run.stop_at, run.fleet = self.feed, self.control.stop_at, self._fleet
-        self._step = step = first_step(run, self._target, stored, *aimed_in(options))
+        self._said: list[Message] = []
+        self._durability = Durability(
+            stored,
+            self.claim.journal,
+            self.control.inbox,
+            conversation=tuple(self._conversation.context),
+            answers=self.answers,
+            stop=self.control.stop_request,
+            limits=self._limits,
+            on_result=partial(_keep_message, self._said),
+        )
+        self._run = Run(
+            options.get("deps"), self._clock, durability=self._durability, events=self.feed
+        )
+        self._step = step = first_step(
+            self._run, self._target, stored, *aimed_in(options), placement=self._placement
+        )
         if self.feed is not None and step.work.streams:
-            step.sink = OutputEvents(self.feed, step.address)
+            step.stream_to(Pipe(on_chunk=partial(self.feed.emit, events.OutputChunk, step.address)))
         self._input = load_value(self._target.inputs, stored.start["input"], stored)
 
     async def _supervised(self) -> RunResult[Any]:
@@ -145,7 +146,7 @@ class Segment:
         """Return the output in a list, or an empty list if the run has to wait."""
         while True:
             await anyio.lowlevel.checkpoint_if_cancelled()
-            with outside_steps():
+            with unwrap_abort():
                 try:
                     result = await self._step.execute(self._input)
                     if self._step.sink is not None:
@@ -156,18 +157,18 @@ class Segment:
                 if not await self._a_wait_is_over():
                     return []
                 await self._step.commit()
-            self.claim.stored = await StoredRun.read(self.claim.store, self.checkpoint_id)
+            await self.claim.reload()
             self._interrupts = ()
             self._prepare()
 
     async def _a_wait_is_over(self) -> bool:
         """One may have fallen due while its siblings ran. With `wait`, wait until one does."""
         run, control = self._run, self.control
-        questions = [run.questions[pause.id] for pause in self._interrupts]
-        waits = self.options.get("wait") and all(q["kind"] in ("timer", "event") for q in questions)
+        questions = [self._durability.interrupts[pause.id] for pause in self._interrupts]
+        waits = self.options.get("wait") and not any(needs_a_person(q["kind"]) for q in questions)
         await control.read_letters()
-        while questions and not control.requested and run.refusal is None:
-            if any(map(run.is_due, questions)):
+        while questions and not control.requested and self.answers.refusal is None:
+            if any(self._durability.is_due(q, run.now()) for q in questions):
                 return True
             if not waits:
                 break
@@ -194,4 +195,16 @@ class Segment:
             await self._suspend()
 
     def _closing(self) -> Closing:
-        return Closing(self.claim, self._step, self.control.heeded, self._interrupts)
+        return Closing(
+            self.claim,
+            self._step,
+            self.control.heeded,
+            self._interrupts,
+            self._durability,
+            self._said,
+        )
+
+
+def _keep_message(said: list[Message], kind: str, result: Any) -> None:
+    if kind in MESSAGE_KINDS:
+        said.append(result)

@@ -8,17 +8,18 @@ from adk.runner.result import Out_co, RunResult
 from adk.runner.segment import Segment
 from graphflow.base.concurrency import task_group
 from graphflow.errors import UsageError
-from graphflow.runtime.events import Event
-from graphflow.runtime.run import EventFeed
-from graphflow.runtime.streams import Reader, Tap
+from graphflow.runtime.observe.events import Event
+from graphflow.runtime.observe.feed import EventFeed
+from graphflow.runtime.streams.pipe import Pipe
+from graphflow.runtime.streams.readers import Reader, Subscription
 
 
 class RunStream(Generic[Out_co]):
     """Iterate it for the run's events. A failure is raised after the last one, and by `result`."""
 
-    def __init__(self, checkpoint_id: str, feed: EventFeed) -> None:
+    def __init__(self, checkpoint_id: str, pipe: Pipe) -> None:
         self.checkpoint_id = checkpoint_id
-        self._events = Tap(feed.pipe)
+        self._events = Subscription(pipe)
         self._result: RunResult[Out_co]
 
     def __aiter__(self) -> AsyncIterator[Event]:
@@ -36,20 +37,21 @@ async def streamed(
     drive: Callable[[Segment | RunResult[Any]], Awaitable[RunResult[Any]]],
 ) -> AsyncIterator[RunStream[Any]]:
     """Drive a segment in the background for as long as the block lasts."""
-    feed = EventFeed()
+    pipe = Pipe()
+    feed = EventFeed(pipe.put, pipe.wait_for_room)
     opened = await open(feed)
-    stream: RunStream[Any] = RunStream(opened.checkpoint_id, feed)
+    stream: RunStream[Any] = RunStream(opened.checkpoint_id, pipe)
 
     async def run() -> None:
         try:
             stream._result = await drive(opened)
         except Exception as error:
-            feed.pipe.end(error)
+            pipe.end(error)
         except BaseException:
-            feed.pipe.end(UsageError("The run was cancelled with its block, and has no result."))
+            pipe.end(UsageError("The run was cancelled with its block, and has no result."))
             raise
         else:
-            feed.pipe.end()
+            pipe.end()
 
     async with task_group() as group:
         group.start_soon(run)

@@ -7,15 +7,15 @@ from typing import Any
 
 from adk.runner.options import RunOptions, StartOptions, aimed_in
 from graphflow.errors import CheckpointMismatchError, DefinitionError, UnstorableValueError
-from graphflow.journal.records import FORMAT, Record, encode
+from graphflow.journal.framing import FORMAT, encode
+from graphflow.journal.records import StartRecord
 from graphflow.messages.history import History, as_messages
-from graphflow.runtime.cells import SESSION
-from graphflow.runtime.functions import as_work
-from graphflow.runtime.root import all_parts, root_step
-from graphflow.runtime.run import Run
-from graphflow.runtime.state import open_state
-from graphflow.runtime.step import Step
-from graphflow.runtime.work import Work
+from graphflow.runtime.core.component import WrapperWork, all_parts
+from graphflow.runtime.core.root import root_step
+from graphflow.runtime.core.run import Run
+from graphflow.runtime.core.step import Step, Work
+from graphflow.runtime.user_code.functions import as_work
+from graphflow.runtime.works.cells import SESSION, SESSION_CODEC, open_state
 from graphflow.typecheck import class_of, describe, fields_of, substitute
 from graphflow.values.classes import why_unstorable
 from graphflow.values.codec import codec_for
@@ -43,7 +43,7 @@ class Target:
         """The records that a new run is stored with."""
         if self.work.kind == "agent":
             as_messages(value)  # It says better than the codec what an agent takes.
-        start = {
+        start: StartRecord = {
             "type": "start",
             "format": FORMAT,
             "key": os.urandom(16).hex(),
@@ -58,10 +58,10 @@ class Target:
             start["conversation"] = conversation_id
         if not (session := options.get("session")):
             return [encode(start)]
-        delta = ["=", SESSION.codec.dump(dict(session), "session")]
+        delta = ["=", SESSION_CODEC.dump(dict(session), "session")]
         return [encode(start), encode({"type": "update", "cell": SESSION.key, "delta": delta}, 1)]
 
-    def work_for(self, start: Record) -> Work[Any, Any]:
+    def work_for(self, start: StartRecord) -> Work[Any, Any]:
         """The work that goes on with a stored run. A function or graph may have been renamed."""
         name, kind = start["target"], start["kind"]
         if kind != self.work.kind or (kind == "agent" and name != self.name):
@@ -86,12 +86,11 @@ def _storage_problems(work: Work[Any, Any]) -> Iterator[str | None]:
             yield why_unstorable(part.output_type, f"The output of {path!r}")
 
 
-class _WithState(Work[Any, Any]):
+class _WithState(WrapperWork):
     """Gives a function the state that its `Context[Deps, State]` names."""
 
     def __init__(self, work: Work[Any, Any]) -> None:
-        self.imitate(work)
-        self._work = work
+        super().__init__(work)
         fields = fields_of(work.state_type) or {}
         if required := [name for name, field in fields.items() if field.required]:
             raise DefinitionError(
@@ -101,4 +100,4 @@ class _WithState(Work[Any, Any]):
 
     async def perform(self, step: Step, value: Any, /) -> Any:
         await open_state(step, self.state_type, class_of(self.state_type) or dict)
-        return await self._work.perform(step, value)
+        return await self.inner.perform(step, value)

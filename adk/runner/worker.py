@@ -91,9 +91,9 @@ class Worker(Generic[Out_co]):
         if isinstance(opened, Segment):
             handle._feed.skip_to(opened.first_seq())
             await self._launch(handle, opened)
-            while opened.holds_answers and opened in self._segments:
-                await opened.answered.wait()
-            if opened.holds_answers and handle._failure is not None:
+            while not opened.answers.are_stored and opened in self._segments:
+                await opened.answers.stored.wait()
+            if not opened.answers.are_stored and handle._failure is not None:
                 raise handle._failure
         return handle
 
@@ -104,7 +104,7 @@ class Worker(Generic[Out_co]):
             self._group.start_soon(self._drive, handle, segment)
             return
         # It shut down while the run was being claimed. Answers have to be stored all the same.
-        segment.control.stop("after_model" if segment.holds_answers else "now")
+        segment.control.stop("now" if segment.answers.are_stored else "after_model")
         await self._drive(handle, segment)
 
     async def _drive(self, handle: RunHandle[Out_co], segment: Segment) -> None:
@@ -122,7 +122,7 @@ class Worker(Generic[Out_co]):
             self._segments.discard(segment)
             self._recent.append(handle)
             handle._log.news.notify()
-            segment.answered.notify()
+            segment.answers.stored.notify()
             self._idle.notify()
 
     async def _adopt(self, concurrency: int) -> None:

@@ -23,7 +23,7 @@ from adk.stores.memory import MemoryStore
 from adk.stores.store import Store
 from graphflow.base.validate import Duration
 from graphflow.errors import DefinitionError, UsageError
-from graphflow.runtime.observers import CallbackHandler
+from graphflow.runtime.observe.callbacks import CallbackHandler
 
 logger = logging.getLogger("graphflow")
 

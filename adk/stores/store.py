@@ -3,12 +3,11 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
-Status = Literal["queued", "running", "interrupted", "completed", "cancelled", "failed", "crashed"]
-"""A "queued" run waits for a worker. A "crashed" one was never released, and its owner is dead."""
+from graphflow.journal.records import UNFINISHED, Status
 
-UNFINISHED: tuple[Status, ...] = ("queued", "running", "interrupted", "crashed")
+__all__ = ["UNFINISHED", "Ending", "Lease", "RunInfo", "Status", "Store"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

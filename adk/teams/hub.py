@@ -23,12 +23,12 @@ from graphflow.messages.text import to_model_text
 from graphflow.models.chat_model import Prompt
 from graphflow.models.errors import InvalidOutputError
 from graphflow.models.structured_output import StructuredOutput, retry_prompt
-from graphflow.runtime.caller import Caller
-from graphflow.runtime.context import Context
-from graphflow.runtime.fan_out import Gather
-from graphflow.runtime.policy import Policies
-from graphflow.runtime.step import Step
-from graphflow.runtime.tasks import map_concurrently
+from graphflow.runtime.core.step import GroupWork, Step
+from graphflow.runtime.user_code.context import Context
+from graphflow.runtime.user_code.functions import new_context
+from graphflow.runtime.user_code.guard import ReplayGuard
+from graphflow.runtime.works.fan_out import map_concurrently
+from graphflow.runtime.works.policies import Policies
 from graphflow.values.schema import explain
 
 T = TypeVar("T")
@@ -123,7 +123,7 @@ class MessageHub:
         question = self._question(names, message, output_type, timeout)
         ask = self._ask if require_all else self._ask_or_stand_in
         arms = [partial(ask, name, question) for name in names]
-        replies = await self._ctx._caller.start("gather", _SideBySide(), arms)
+        replies = await self._ctx._guard.start("gather", _SideBySide(), arms)
         return [self._deliver(reply, [reply.sender]) for reply in replies]
 
     def _question(
@@ -236,13 +236,13 @@ def _outcome(read: Callable[[], Any]) -> Any:
         return ValueError
 
 
-class _SideBySide(Gather):
+class _SideBySide(GroupWork):
     """The arms share one step, so a member's address holds its name and not its position."""
 
-    async def perform(self, step: Step, arms: Sequence[Any], /) -> list[TeamMessage]:
+    async def perform(self, step: Step, arms: Any, /) -> list[TeamMessage]:
         async def run(arm: Arm) -> TeamMessage:
-            caller = Caller(step, strict=False)
-            return await caller.supervise(arm(Context(caller)))
+            caller = ReplayGuard(step, strict=False)
+            return await caller.supervise(arm(new_context(caller)))
 
         replies = await map_concurrently(run, arms)
         if any(reply.error for reply in replies):

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from graphflow.base.language import Phrase
-from graphflow.runtime.context import Context
+from graphflow.runtime.user_code.context import Context
 from graphflow.tools.errors import ToolError
 from graphflow.tools.tool import Tool
 

@@ -13,10 +13,10 @@ from adk.teams.message import TeamMessage, spoken
 from graphflow.journal.address import escape
 from graphflow.messages.history import History
 from graphflow.messages.message import Message
-from graphflow.runtime.caller import Caller
-from graphflow.runtime.context import Context
-from graphflow.runtime.step import Step
-from graphflow.runtime.work import Work
+from graphflow.runtime.core.step import Step, Work
+from graphflow.runtime.user_code.context import Context
+from graphflow.runtime.user_code.functions import new_context
+from graphflow.runtime.user_code.guard import ReplayGuard
 
 
 class Meeting:
@@ -69,15 +69,13 @@ class _TeamWork(AgentWork):
         self._team, self.output_type = team, output_type
 
     async def answer(self, step: Step, earlier: History, given: list[Message]) -> Any:
-        caller = Caller(step)
-        meeting = Meeting(Context(caller), self._team._members, [*earlier, *given])
+        caller = ReplayGuard(step)
+        meeting = Meeting(new_context(caller), self._team._members, [*earlier, *given])
         try:
             return await caller.supervise(self._team._lead(meeting))
         finally:
             own = [*given, *map(spoken, meeting.said)]
-            step.report = Report(
-                messages=[*earlier, *own], own=own, stop_reason=meeting.stop_reason
-            )
+            step.attach(Report(messages=[*earlier, *own], own=own, stop_reason=meeting.stop_reason))
 
     def parts(self) -> Iterator[tuple[str, Work[Any, Any]]]:
         for name, member in self._team._members.items():

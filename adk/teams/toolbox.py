@@ -15,7 +15,7 @@ from graphflow.messages.message import Message
 from graphflow.messages.text import to_model_text
 from graphflow.models.chat_model import ChatModel, ModelOptions, Prompt
 from graphflow.models.errors import InvalidOutputError
-from graphflow.runtime.context import Context
+from graphflow.runtime.user_code.context import Context
 from graphflow.tools.errors import ToolError
 from graphflow.tools.results import find_tool
 from graphflow.tools.tool import Tool, by_name

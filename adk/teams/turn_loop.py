@@ -18,7 +18,7 @@ from graphflow.errors import DefinitionError, InvalidValueError, UsageError
 from graphflow.messages.history import as_messages
 from graphflow.messages.message import Message, new_id
 from graphflow.models.chat_model import Prompt
-from graphflow.runtime import events
+from graphflow.runtime.observe import events
 
 _POLL_SECONDS = 0.5
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
 from graphflow.errors import GraphflowError, StepError
-from graphflow.journal.records import Record
 
+Record = dict[str, Any]
 _SCALARS = (str, int, float, bool, type(None))
 
 

@@ -8,16 +8,16 @@ from adk.runner.claim import claiming
 from adk.runner.conversation import Conversation
 from adk.runner.rebuild import stored_result
 from adk.runner.result import RunResult
-from adk.runner.stored import StoredRun
 from adk.runner.target import Target
 from adk.temporal.database.packing import unpack
-from adk.temporal.errors import revived, unfit_error
+from adk.temporal.errors import Record, revived, unfit_error
 from adk.temporal.fleet import Fleet
 from graphflow.errors import InvalidAnswerError, StoreError
-from graphflow.journal.records import Record
+from graphflow.journal.interrupts import first_wake
+from graphflow.journal.log import RunLog
 from graphflow.messages.message import Message
-from graphflow.runtime.events import RunInterrupted
-from graphflow.runtime.run import EventFeed
+from graphflow.runtime.observe.events import RunInterrupted
+from graphflow.runtime.observe.feed import EventFeed
 from graphflow.values.codec import codec_for
 
 MESSAGES = codec_for(list[Message])
@@ -63,9 +63,11 @@ class Follower:
     async def _result(self, entry: Record) -> RunResult[Any]:
         store = self._fleet.store
         # A timer may have woken the run since, so look no further than this stop.
-        stored = StoredRun(self.id, (await store.read(self.id))[: entry["stop"]])
+        stored = RunLog(self.id, (await store.read(self.id))[: entry["stop"]])
         conversation = await Conversation.of(store, stored)
-        status = stored.end.get("status", "cancelled")  # As a start that was broken off leaves it.
+        status = (
+            stored.end["status"] if stored.end else "cancelled"
+        )  # As a start that was broken off leaves it.
         result = stored_result(self._target, stored, conversation, status)
         if result.error is not None:
             raise revived(result.error, entry.get("error", {}))
@@ -79,13 +81,13 @@ class Follower:
         """Put a run that the workers' code does not fit back to how it was before this resume."""
         try:
             async with claiming(self._fleet.store, self.id) as claim:
-                match claim.stored.records[-2:]:
-                    case [{"type": "end", **before}, {"status": "queued"}]:
-                        questions = claim.stored.questions.values()
-                        times = [each["wake_at"] for each in questions if "wake_at" in each]
-                        paused = before["status"] == "interrupted"
-                        await claim.end(before, wake_at=min(times) if times and paused else None)
-                    case _:
-                        await claim.undo()
+                before, last = claim.stored.records[-2:][0], claim.stored.records[-1]
+                if before["type"] == "end" and last["type"] == "end" and last["status"] == "queued":
+                    fields: Any = {k: v for k, v in before.items() if k != "type"}
+                    paused = before["status"] == "interrupted"
+                    wake_at = first_wake(claim.stored.open_interrupts.values()) if paused else None
+                    await claim.end(**fields, wake_at=wake_at)
+                else:
+                    await claim.undo()
         except (RunConflictError, StoreError):
             pass  # A worker whose code fits has it by now, or it is damaged.

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 from adk.runner.handle import RunHandle
 from adk.runner.result import Out_co, RunResult
 from adk.temporal.database.packing import unpack
-from adk.temporal.errors import revived, unfit_error
+from adk.temporal.errors import Record, revived, unfit_error
 from graphflow.errors import InvalidAnswerError, StepError
-from graphflow.journal.records import Record
-from graphflow.runtime.events import Event
+from graphflow.runtime.observe.events import Event
 
 if TYPE_CHECKING:
     from adk.temporal.runner import TemporalRunner

@@ -18,8 +18,8 @@ from adk.temporal.following import Follower
 from graphflow.base.validate import seconds
 from graphflow.errors import StepTimeoutError, UsageError
 from graphflow.journal.address import escape
-from graphflow.runtime.events import RunInterrupted
-from graphflow.runtime.run import EventFeed
+from graphflow.runtime.observe.events import RunInterrupted
+from graphflow.runtime.observe.feed import EventFeed
 
 
 class RemoteRunner(Runner[Out_co]):

@@ -15,9 +15,9 @@ from adk.temporal.remote import RemoteRunner
 from graphflow.base.clock import Clock, system_clock
 from graphflow.base.validate import Duration, checked_id, checked_seconds
 from graphflow.errors import DefinitionError
-from graphflow.runtime.observers import CallbackHandler
-from graphflow.runtime.root import Aimed
-from graphflow.runtime.work import Component
+from graphflow.runtime.core.component import Component
+from graphflow.runtime.core.root import ByNodePath
+from graphflow.runtime.observe.callbacks import CallbackHandler
 
 
 class FleetOptions(TypedDict, total=False):
@@ -80,7 +80,7 @@ class TemporalRunner(RemoteRunner[Out_co]):
         self,
         *,
         deps: Any = None,
-        callbacks: Aimed[CallbackHandler] = (),
+        callbacks: ByNodePath[CallbackHandler] = (),
         concurrency: int = 100,
         drain: Duration = 30,
     ) -> AbstractAsyncContextManager[Worker[Out_co]]:

@@ -9,7 +9,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from adk.temporal.driver.workflow import WORKFLOW, Order
 from adk.temporal.fleet import MAX_NAME_BYTES, Fleet
 from graphflow.errors import InvalidValueError
-from graphflow.journal.records import decode, encode
+from graphflow.journal.framing import decode, encode
 from graphflow.values.delta import Data
 
 _PUT = """

@@ -8,7 +8,7 @@ import anyio
 from adk.stores.memory import MemoryStore
 from adk.stores.store import Ending, Lease, RunInfo, Store
 from graphflow.errors import DefinitionError, StoreError
-from graphflow.journal.records import decode
+from graphflow.journal.framing import decode
 
 Moment = str | int
 """A step, by its address or the end of it, or else the number of a write, counted from 1."""

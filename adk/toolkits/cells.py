@@ -5,9 +5,9 @@ from typing import Any
 
 import anyio.to_thread
 
-from graphflow.runtime.context import Context
-from graphflow.runtime.step import Step
-from graphflow.runtime.work import Work
+from graphflow.runtime.core.step import Cell, Step, Work
+from graphflow.runtime.user_code.context import Context
+from graphflow.runtime.works.cells import update_cell
 
 Entries = dict[str, Any]
 """JSON data. Those who hold it share it, so a change makes a new dict."""
@@ -15,13 +15,13 @@ Entries = dict[str, Any]
 
 def latest(ctx: Context, cell: str) -> Entries:
     """The cell as it is now. Read it inside a step, whose stored result then replays."""
-    entries: Entries = ctx._step.run.updates.latest(cell)
+    entries: Entries = ctx._step.run.cells.latest(cell)
     return entries
 
 
 async def update(ctx: Context, cell: str, change: Callable[[Entries], Entries]) -> None:
     """Apply `change` once, as a step. It runs in a worker thread, since a file may be large."""
-    await ctx._caller.start("update", _Update(cell), change)
+    await ctx._guard.start("update", _Update(cell), change)
 
 
 class _Update(Work[Callable[[Entries], Entries], None]):
@@ -35,7 +35,5 @@ class _Update(Work[Callable[[Entries], Entries], None]):
         self._cell = cell
 
     async def perform(self, step: Step, change: Callable[[Entries], Entries], /) -> None:
-        updates = step.run.updates
-        async with updates.locks[self._cell]:
-            changed = await anyio.to_thread.run_sync(change, updates.latest(self._cell))
-            step.update(self._cell, changed)
+        cell = Cell(self._cell, None)
+        await update_cell(step, cell, lambda entries: anyio.to_thread.run_sync(change, entries))

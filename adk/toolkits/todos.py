@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 from adk.agents.handler import Handler
 from adk.toolkits import cells
 from graphflow.base.language import Phrase
-from graphflow.runtime.context import Context
+from graphflow.runtime.user_code.context import Context
 from graphflow.tools.errors import ToolError
 from graphflow.tools.tool import Tool
 from graphflow.values.classes import register_own_types

@@ -8,15 +8,14 @@ from typing import Any, Self
 
 from adk.runner.archive import Archive
 from adk.runner.runner import Runner
-from adk.runner.stored import StoredRun
 from adk.stores.store import UNFINISHED, RunInfo, Status
 from graphflow.errors import StepError
-from graphflow.journal.address import escape
+from graphflow.journal.log import RunLog
+from graphflow.journal.records import InterruptKind
 from graphflow.messages.usage import Usage
-from graphflow.runtime import signals
 from graphflow.values.display import to_display_json, untagged
 
-FOR_A_PERSON: tuple[signals.PauseKind, ...] = ("input", "approval", "unknown_outcome")
+FOR_A_PERSON: tuple[InterruptKind, ...] = ("input", "approval", "unknown_outcome")
 PAGE, MAX_PAGE = 50, 500
 
 
@@ -43,7 +42,7 @@ class Interrupt:
     id: str
     checkpoint_id: str
     target: str
-    kind: signals.PauseKind
+    kind: InterruptKind
     info: Any
     address: str
     answer_schema: dict[str, Any] | None
@@ -115,19 +114,17 @@ async def page_of(
     return RunPage(list(map(_summary, found[:limit])), next_cursor)
 
 
-def run_of(info: RunInfo, stored: StoredRun) -> Run:
+def run_of(info: RunInfo, stored: RunLog) -> Run:
     """A run as its journal tells it, which takes none of its code."""
-    end, completed = stored.end, info.status == "completed"
-    root = stored.past.children.get(escape(info.target)) if completed else None
-    failed = info.status == "failed" and "error" in end
+    done = stored.output if info.status == "completed" else None
     return Run(
         **vars(_summary(info)),
         input=untagged(stored.start["input"]),
-        output=untagged(root.outcome["value"]) if root and root.outcome else None,
-        stop_reason=end.get("stop_reason", info.status) if completed else info.status,
-        usage=Usage(*end.get("usage", ())),
+        output=done and untagged(done["value"]),
+        stop_reason=stored.stop_reason(info.status),
+        usage=stored.usage,
         interrupts=[] if info.status in ("queued", "running") else interrupts_of(info, stored),
-        error=Error(*end["error"]) if failed else None,
+        error=Error.of(stored.error(info.status)),
     )
 
 
@@ -140,11 +137,11 @@ async def with_typed_output(run: Run, runner: Runner[Any]) -> Run:
 
 async def read_run(runner: Runner[Any], id: str) -> Run:
     """A run as it stands."""
-    run = run_of(await runner.store.info(id), await StoredRun.read(runner.store, id))
+    run = run_of(await runner.store.info(id), await RunLog.read(runner.store, id))
     return await with_typed_output(run, runner)
 
 
-def interrupts_of(run: RunInfo | RunSummary, stored: StoredRun) -> list[Interrupt]:
+def interrupts_of(run: RunInfo | RunSummary, stored: RunLog) -> list[Interrupt]:
     """A run's open pauses."""
     return [
         Interrupt(
@@ -157,7 +154,7 @@ def interrupts_of(run: RunInfo | RunSummary, stored: StoredRun) -> list[Interrup
             answer_schema=None if pause.answer_schema is None else dict(pause.answer_schema),
             wake_at=pause.wake_at,
         )
-        for pause in stored.interrupts
+        for pause in stored.interrupts("interrupted")
     ]
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
-from adk.runner.stored import StoredRun
 from adk.wire.runs import Error
+from graphflow.journal.log import RunLog
 from graphflow.messages.usage import Usage
 from graphflow.values.display import untagged
 
@@ -32,10 +32,10 @@ class Step:
     actor: str | None = None
 
 
-def steps_of(stored: StoredRun) -> Iterator[Step]:
+def steps_of(stored: RunLog) -> Iterator[Step]:
     """The stored steps. The journal has the inputs of the run, its pauses and its tool calls."""
     arguments: dict[str, Any] = {}
-    for record in stored.history():
+    for record in stored.steps():
         input = record.info if "/" in record.address else untagged(stored.start["input"])
         match record.kind, record.value:
             case "reply", {"tool_calls": calls}:

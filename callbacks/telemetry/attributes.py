@@ -5,7 +5,7 @@ from typing import Any
 from callbacks.support import StepEnding, enclosing_agent
 from graphflow import Message
 from graphflow.models import ModelError, ModelRequest
-from graphflow.runtime.observers import StepInfo
+from graphflow.runtime.observe.callbacks import StepInfo
 
 Attributes = dict[str, Any]
 

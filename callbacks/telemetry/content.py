@@ -7,7 +7,7 @@ from callbacks.support import as_json, shows_input
 from callbacks.telemetry.attributes import Attributes
 from graphflow import Attachment, Message
 from graphflow.models import ModelRequest
-from graphflow.runtime.observers import StepInfo
+from graphflow.runtime.observe.callbacks import StepInfo
 
 Json = dict[str, Any]
 

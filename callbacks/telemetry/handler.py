@@ -4,7 +4,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from callbacks.support import BaseCallback, StepEnding
-from graphflow.runtime.observers import StepInfo
+from graphflow.runtime.observe.callbacks import StepInfo
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider

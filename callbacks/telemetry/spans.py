@@ -14,7 +14,7 @@ from callbacks.support import StepEnding, enclosing_agent
 from callbacks.telemetry import attributes, content
 from callbacks.telemetry.attributes import Attributes, exportable
 from callbacks.telemetry.metrics import Metrics
-from graphflow.runtime.observers import StepInfo
+from graphflow.runtime.observe.callbacks import StepInfo
 
 _CURRENT_STEP = context.create_key("graphflow-step")
 # Not the global propagator: that would also put baggage, which may be private, in the journal.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from graphflow.compiler.mapping import is_direct
 from graphflow.compiler.parts import NodeParts
 from graphflow.compiler.structure import Structure, Vertex
-from graphflow.runtime.work import Work
+from graphflow.runtime.core.step import Work
 from graphflow.scheduler.stages import CHUNKS, NO_DEMAND, OUTPUT, WHOLE, Demand
 from graphflow.shape import END
 

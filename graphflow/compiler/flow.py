@@ -20,8 +20,8 @@ from graphflow.compiler.dicts import (
 from graphflow.compiler.problems import ProblemReport, Site
 from graphflow.errors import InvalidValueError
 from graphflow.messages.message import Message
-from graphflow.runtime.streams import Converted, ConvertedWhole
-from graphflow.runtime.work import Work
+from graphflow.runtime.core.step import Work
+from graphflow.runtime.streams.readers import Converted, ConvertedWhole
 from graphflow.scheduler.joins import ABSENT, Path
 from graphflow.scheduler.stages import Convert, Stage
 from graphflow.typecheck import (

@@ -21,10 +21,10 @@ from graphflow.compiler.problems import ProblemReport
 from graphflow.compiler.structure import Structure, Vertex
 from graphflow.journal.address import escape
 from graphflow.messages.chunks import can_concat
-from graphflow.runtime.fan_out import Each, item_type
-from graphflow.runtime.policy import Guarded
-from graphflow.runtime.streams import Wrapped
-from graphflow.runtime.work import Work
+from graphflow.runtime.core.step import Work
+from graphflow.runtime.streams.readers import Wrapped
+from graphflow.runtime.works.fan_out import ForEachWork, item_type
+from graphflow.runtime.works.policies import PolicyWork
 from graphflow.scheduler.plan import Edge, Node
 from graphflow.scheduler.stages import (
     CHUNKS,
@@ -211,7 +211,7 @@ def _check_concat(flow: TypeFlow, work: Work[Any, Any], demand: Demand) -> None:
     """Refuse a stream that has to be joined and cannot be."""
     if not work.streams:
         if isinstance(work, WRAPPERS):
-            _check_concat(flow, work.work, WHOLE)
+            _check_concat(flow, work.inner, WHOLE)
         return
     tp = work.output_type
     if work.concat is not None:
@@ -238,15 +238,15 @@ def _fit_fallbacks(flow: TypeFlow, work: Work[Any, Any], arriving: Any) -> Work[
     if fits(arriving, work.input_type) is not Fit.YES:
         arriving = work.input_type  # The edge's check lets only this type through.
     work = copy.copy(work)  # It may be a node elsewhere too.
-    inner = item_type(arriving) if isinstance(work, Each) else arriving
-    work.work = _fit_fallbacks(flow, work.work, inner)
-    if isinstance(work, Guarded) and work.fallback is not None:
+    inner = item_type(arriving) if isinstance(work, ForEachWork) else arriving
+    work.inner = _fit_fallbacks(flow, work.inner, inner)
+    if isinstance(work, PolicyWork) and work.fallback is not None:
         work.fallback = _fit_fallback(flow, work, work.fallback, arriving)
     return work
 
 
 def _fit_fallback(
-    flow: TypeFlow, work: Guarded, fallback: Work[Any, Any], arriving: Any
+    flow: TypeFlow, work: PolicyWork, fallback: Work[Any, Any], arriving: Any
 ) -> Work[Any, Any]:
     """Check that a fallback takes the node's input and gives the node's output type."""
     title = f"{fallback.name}(), the fallback of {flow.producer},"

@@ -12,15 +12,16 @@ from graphflow.base.hints import suggest
 from graphflow.compiler.blueprint import INFERRED, PASS, NodeSpec
 from graphflow.compiler.problems import ProblemReport
 from graphflow.errors import DefinitionError
-from graphflow.runtime.fan_out import Each
-from graphflow.runtime.functions import as_work, name_of
-from graphflow.runtime.observers import CallbackHandler, checked
-from graphflow.runtime.policy import Guarded, Policies, guard
-from graphflow.runtime.work import Component, Work
+from graphflow.runtime.core.component import Component
+from graphflow.runtime.core.step import Work
+from graphflow.runtime.observe.callbacks import CallbackHandler, checked_callbacks
+from graphflow.runtime.user_code.functions import as_work, name_of
+from graphflow.runtime.works.fan_out import ForEachWork
+from graphflow.runtime.works.policies import Policies, PolicyWork, with_policies
 from graphflow.scheduler.works import StateHandler
 from graphflow.typecheck import arguments_as, class_of, signature_of, substitute
 
-WRAPPERS = (Each, Guarded)
+WRAPPERS = (ForEachWork, PolicyWork)
 """The kinds of work that run another, which is their `work`."""
 _DATA_OPTIONS = ("merge", "input_key", "output_key", "pre", "post")
 _EXECUTION_OPTIONS = ("inline", "concat", "callbacks", *Policies.__annotations__)
@@ -92,7 +93,7 @@ def specialise(work: Work[Any, Any], bindings: Mapping[Any, Any]) -> Work[Any, A
     work.input_type = substitute(work.input_type, bindings)
     work.output_type = substitute(work.output_type, bindings)
     if isinstance(work, WRAPPERS):
-        work.work = specialise(work.work, bindings)
+        work.inner = specialise(work.inner, bindings)
     return work
 
 
@@ -116,7 +117,7 @@ def node_work(action: Any, options: Mapping[str, Any], name: str | None = None) 
         for option, value in options.items()
         if option in Policies.__annotations__ and value is not None
     }
-    return guard(work, policies, partial(as_work, inline=inline)) if policies else work
+    return with_policies(work, policies, partial(as_work, inline=inline)) if policies else work
 
 
 def refuse_unknown_options(options: Mapping[str, Any], known: tuple[str, ...]) -> None:
@@ -149,12 +150,12 @@ def _parts(spec: NodeSpec) -> NodeParts:
             parts.merge = plain_function(options["merge"], "merge=", "values")
         if not isinstance(callbacks := options.get("callbacks", ()), list | tuple):
             raise DefinitionError("callbacks= takes a list of handlers.")
-        parts.observers = checked(callbacks)
+        parts.observers = checked_callbacks(callbacks)
     if spec.action is not PASS:
         parts.work = work = node_work(spec.action, options, spec.name)
         parts.layers = layers = [work]
         while isinstance(work, WRAPPERS):
-            work = work.work
+            work = work.inner
             layers.append(work)
     return parts
 

@@ -9,9 +9,9 @@ from graphflow.compiler.dicts import keys_of
 from graphflow.compiler.parts import NodeParts
 from graphflow.compiler.problems import ProblemReport, Site
 from graphflow.compiler.structure import Vertex
-from graphflow.runtime.functions import is_required
-from graphflow.runtime.policy import Guarded
-from graphflow.runtime.work import Work
+from graphflow.runtime.core.step import Work
+from graphflow.runtime.user_code.functions import is_required
+from graphflow.runtime.works.policies import PolicyWork
 from graphflow.typecheck import Fit, describe, fits, signature_of
 from graphflow.values.classes import why_unstorable
 
@@ -86,7 +86,7 @@ def _is_wider(state_type: Any, wanted: Any) -> bool:
 def _works_of(vertex: Vertex, parts: NodeParts) -> list[tuple[Site, Work[Any, Any]]]:
     works = [parts.pre, parts.work, parts.post]
     for wrapper in parts.layers[:-1]:
-        if isinstance(wrapper, Guarded):
+        if isinstance(wrapper, PolicyWork):
             works.append(wrapper.fallback)
     found = [(vertex.spec.site, work) for work in works if work]
     for branch in vertex.branches:

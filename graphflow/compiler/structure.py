@@ -19,8 +19,8 @@ from graphflow.compiler.blueprint import (
 from graphflow.compiler.branches import BranchAnalysis
 from graphflow.compiler.problems import ProblemReport, Site
 from graphflow.errors import DefinitionError
-from graphflow.runtime.functions import as_work
-from graphflow.runtime.work import Work
+from graphflow.runtime.core.step import Work
+from graphflow.runtime.user_code.functions import as_work
 from graphflow.shape import END, START, Fault, NodeExit, analyse
 from graphflow.typecheck import arguments_as, class_of, describe, members, misfit
 

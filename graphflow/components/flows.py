@@ -17,15 +17,15 @@ from graphflow.components.document import PARENT_ID, Document, as_chunks, as_doc
 from graphflow.components.search.text_index import fuse_rankings
 from graphflow.errors import DefinitionError, InvalidValueError
 from graphflow.journal.address import escape
+from graphflow.journal.replay_tree import ReplayNode
 from graphflow.messages.message import Message
 from graphflow.models.chat_model import ChatModel
 from graphflow.models.structured_output import without_thinking
-from graphflow.runtime.context import Context
-from graphflow.runtime.fan_out import run_side_by_side
-from graphflow.runtime.functions import as_work
-from graphflow.runtime.past import Past
-from graphflow.runtime.step import Step
-from graphflow.runtime.work import Commit, Component, In_contra, Out_co, Work
+from graphflow.runtime.core.component import Component
+from graphflow.runtime.core.step import Commit, In_contra, Out_co, Step, StepKind, Work
+from graphflow.runtime.user_code.context import Context
+from graphflow.runtime.user_code.functions import as_work
+from graphflow.runtime.works.fan_out import run_side_by_side
 from graphflow.typecheck import Fit, arguments_as, describe, fits, members
 
 In = TypeVar("In")
@@ -78,7 +78,7 @@ class RetrievalFlow(Component[In_contra, Out_co]):
     @abstractmethod
     async def _perform(self, step: Step, value: In_contra, /) -> Out_co: ...
 
-    def _add(self, name: str, part: Any, takes: Any, gives: Any, kind: str = "step") -> None:
+    def _add(self, name: str, part: Any, takes: Any, gives: Any, kind: StepKind = "step") -> None:
         """Add a part. Refuse it if it cannot take the type `takes` or return the type `gives`."""
         work, owner = as_work(part, kind), f"{type(self).__name__}'s {name!r}"
         if fits(takes, work.input_type) is Fit.NO:
@@ -136,7 +136,7 @@ class _FlowWork(Work[Any, Any]):
     def parts(self) -> Iterator[tuple[str, Work[Any, Any]]]:
         return ((escape(name), work) for name, work in self.children.items())
 
-    def verify(self, address: str, past: Past) -> None:
+    def verify(self, address: str, past: ReplayNode) -> None:
         works = dict(self.parts())
         for name, child in past.children.items():
             if child.outcome is None and (work := works.get(name.partition("#")[0])):

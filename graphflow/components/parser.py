@@ -8,8 +8,8 @@ from typing_extensions import TypeForm
 from graphflow.errors import DefinitionError, InvalidValueError
 from graphflow.messages.message import Message
 from graphflow.models.structured_output import StructuredOutput
-from graphflow.runtime.step import Step
-from graphflow.runtime.work import Commit, Component, Work
+from graphflow.runtime.core.component import Component
+from graphflow.runtime.core.step import Commit, Step, Work
 from graphflow.typecheck import describe, fields_of
 from graphflow.values.schema import explain
 

@@ -7,10 +7,10 @@ from graphflow.base.language import Phrase
 from graphflow.errors import DefinitionError, InvalidValueError
 from graphflow.journal.address import escape
 from graphflow.messages.message import Message, ToolCall
+from graphflow.runtime.core.component import Component
+from graphflow.runtime.core.step import Commit, Step, Work
 from graphflow.runtime.signals import Paused
-from graphflow.runtime.step import Step
-from graphflow.runtime.tasks import map_concurrently
-from graphflow.runtime.work import Commit, Component, Work
+from graphflow.runtime.works.fan_out import map_concurrently
 from graphflow.tools.errors import ToolError
 from graphflow.tools.results import Execution, error_message, find_tool
 from graphflow.tools.tool import Tool, by_name
@@ -117,7 +117,7 @@ class _Calls(Work[Message, list[Message]]):
                 raise
             # Observers have seen the failure. To the journal, the message is the call's result.
             message = error_message(call, error)
-            child.record(message, began)
+            child.record_result(message, began)
             await child.commit()
         return message
 

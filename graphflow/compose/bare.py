@@ -7,14 +7,14 @@ from typing import Any, NoReturn
 from graphflow.base.concurrency import task_group
 from graphflow.errors import DefinitionError, UsageError
 from graphflow.messages.chunks import Chunks, concat
-from graphflow.runtime.pipe import Pipe
-from graphflow.runtime.pouring import pour
+from graphflow.runtime.core.step import Scope, Step
 from graphflow.runtime.signals import Abort
-from graphflow.runtime.step import Scope, Step
-from graphflow.runtime.streams import Reader, Tap
+from graphflow.runtime.streams.pipe import Pipe
+from graphflow.runtime.streams.readers import Reader, Subscription
+from graphflow.runtime.works.forwarding import forward_chunks
 
 
-class Feed:
+class StreamedInput:
     """An input that arrives in chunks."""
 
     def __init__(self, chunks: AsyncIterable[Any]) -> None:
@@ -28,12 +28,12 @@ class Feed:
     async def execute(self, root: Step) -> Any:
         """Run `root` on the chunks, reading them no faster than it does."""
         reader = Step(root.run, None, "input", root.work, Scope())
-        reader.sink = pipe = Pipe(lambda chunks: concat(chunks, root.work.input_type))
-        pipe.used = True
-        stream = Tap(pipe)
+        reader.stream_to(pipe := Pipe(lambda chunks: concat(chunks, root.work.input_type)))
+        pipe.mark_streamed()
+        stream = Subscription(pipe)
 
         async def read() -> None:
-            kept = await pour(reader, self._chunks, keep=not root.work.takes_stream)
+            kept = await forward_chunks(reader, self._chunks, keep=not root.work.takes_stream)
             pipe.finish(Chunks(kept))
 
         async with task_group() as group:
@@ -46,7 +46,9 @@ class Feed:
 async def execute(root: Step, value: Any) -> Any:
     """Run a root step. Unless its output is streamed, return that as one value."""
     try:
-        result = await (value.execute(root) if type(value) is Feed else root.execute(value))
+        result = await (
+            value.execute(root) if type(value) is StreamedInput else root.execute(value)
+        )
         return root.work.value_of(result) if root.sink is None else result
     except Abort as abort:
         error = abort.error
@@ -54,7 +56,7 @@ async def execute(root: Step, value: Any) -> Any:
 
 
 class Streaming(AbstractAsyncContextManager[AsyncIterator[Any]]):
-    """A run that has yet to be entered. It tells whoever skips the `async with` what to write."""
+    """What `stream()` returns: a context manager, with a clear error if it is iterated directly."""
 
     def __init__(self, root: Step, value: Any) -> None:
         self._block = _streaming(root, value)
@@ -77,7 +79,7 @@ class Streaming(AbstractAsyncContextManager[AsyncIterator[Any]]):
 @asynccontextmanager
 async def _streaming(root: Step, value: Any) -> AsyncIterator[AsyncIterator[Any]]:
     """Run a root step for as long as the block lasts. Its failure comes after its last chunk."""
-    root.sink = pipe = Pipe()
+    root.stream_to(pipe := Pipe())
 
     async def produce() -> None:
         try:
@@ -85,7 +87,7 @@ async def _streaming(root: Step, value: Any) -> AsyncIterator[AsyncIterator[Any]
         except Exception as error:
             pipe.end(error)
 
-    chunks = Reader(Tap(pipe))
+    chunks = Reader(Subscription(pipe))
     try:
         async with task_group() as group:
             group.start_soon(produce)

@@ -21,8 +21,8 @@ from graphflow.compose.node_args import (
     Takes,
 )
 from graphflow.errors import DefinitionError
-from graphflow.runtime.functions import name_of
-from graphflow.runtime.work import Component
+from graphflow.runtime.core.component import Component
+from graphflow.runtime.user_code.functions import name_of
 
 T = TypeVar("T")
 

@@ -6,9 +6,10 @@ from typing import Any, TypedDict, Unpack, overload
 from graphflow.base.validate import Duration
 from graphflow.compiler.parts import node_work, refuse_unknown_options
 from graphflow.compose.node_args import A, B, Deferred, OfValue, Untyped
-from graphflow.runtime.fan_out import Each
-from graphflow.runtime.policy import RetryPolicy
-from graphflow.runtime.work import Component, Work
+from graphflow.runtime.core.component import Component
+from graphflow.runtime.core.step import Work
+from graphflow.runtime.works.fan_out import ForEachWork
+from graphflow.runtime.works.policies import RetryPolicy
 
 
 class ItemOptions(TypedDict, total=False):
@@ -23,7 +24,7 @@ class ItemOptions(TypedDict, total=False):
 
 
 class _ForEach(Component[Any, Any]):
-    def __init__(self, work: Each) -> None:
+    def __init__(self, work: ForEachWork) -> None:
         self._work = work
 
     def __work__(self) -> Work[Any, Any]:
@@ -52,4 +53,4 @@ def for_each(action: Any, /, *, concurrency: int | None = 8, **options: Any) -> 
     Each item is a step of its own, under the options. At most `concurrency` run at once.
     """
     refuse_unknown_options(options, tuple(ItemOptions.__annotations__))
-    return _ForEach(Each(node_work(action, options), concurrency))
+    return _ForEach(ForEachWork(node_work(action, options), concurrency))

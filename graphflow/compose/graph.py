@@ -33,7 +33,7 @@ from graphflow.compose.node_args import (
     Simple,
     Untyped,
 )
-from graphflow.runtime.work import Component
+from graphflow.runtime.core.component import Component
 
 T = TypeVar("T")
 

@@ -3,10 +3,10 @@
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from typing import Any, Never, TypeAlias, TypedDict, TypeVar
 
-from graphflow.runtime.context import Context
-from graphflow.runtime.observers import CallbackHandler
-from graphflow.runtime.policy import Policies
-from graphflow.runtime.work import Component
+from graphflow.runtime.core.component import Component
+from graphflow.runtime.observe.callbacks import CallbackHandler
+from graphflow.runtime.user_code.context import Context
+from graphflow.runtime.works.policies import Policies
 
 A = TypeVar("A")
 B = TypeVar("B")

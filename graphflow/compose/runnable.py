@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from graphflow.base.concurrency import run_blocking
 from graphflow.base.validate import check_limits
-from graphflow.compose.bare import Feed, Streaming, execute
+from graphflow.compose.bare import StreamedInput, Streaming, execute
 from graphflow.errors import DefinitionError
-from graphflow.runtime.observers import CallbackHandler
-from graphflow.runtime.root import Aimed, root_step
-from graphflow.runtime.run import Run
-from graphflow.runtime.step import Step
-from graphflow.runtime.tasks import map_concurrently
-from graphflow.runtime.work import Component, In_contra, Out_co
+from graphflow.runtime.core.component import Component
+from graphflow.runtime.core.root import ByNodePath, root_step
+from graphflow.runtime.core.run import Run
+from graphflow.runtime.core.step import In_contra, Out_co, Step
+from graphflow.runtime.observe.callbacks import CallbackHandler
+from graphflow.runtime.works.fan_out import map_concurrently
 from graphflow.tools.tool import Tool, ToolOptions
 from graphflow.typecheck import describe
 
@@ -27,8 +27,8 @@ class CallOptions(TypedDict, total=False):
 
     deps: Any
     """What nodes find in `ctx.deps`."""
-    callbacks: Aimed[CallbackHandler]
-    options: Aimed[Any]
+    callbacks: ByNodePath[CallbackHandler]
+    options: ByNodePath[Any]
     """Call options, such as ModelOptions. A node reads its own kind with `ctx.option`."""
 
 
@@ -68,14 +68,14 @@ class Runnable(Component[In_contra, Out_co]):
         self, chunks: AsyncIterable[In_contra], /, **call: Unpack[CallOptions]
     ) -> Out_co:
         """Like `invoke`, for an input that arrives in chunks."""
-        output: Out_co = await execute(self._root(call), Feed(chunks))
+        output: Out_co = await execute(self._root(call), StreamedInput(chunks))
         return output
 
     def transform(
         self, chunks: AsyncIterable[In_contra], /, **call: Unpack[CallOptions]
     ) -> AbstractAsyncContextManager[AsyncIterator[Out_co]]:
         """Like `stream`, for an input that arrives in chunks."""
-        return Streaming(self._root(call), Feed(chunks))
+        return Streaming(self._root(call), StreamedInput(chunks))
 
     # fmt: off
     @overload

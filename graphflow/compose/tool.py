@@ -7,8 +7,8 @@ from pydantic import PydanticUserError
 
 from graphflow.errors import DefinitionError
 from graphflow.models.structured_output import StructuredOutput, TypedArguments
-from graphflow.runtime.context import Context
-from graphflow.runtime.work import Component
+from graphflow.runtime.core.component import Component
+from graphflow.runtime.user_code.context import Context
 from graphflow.tools.tool import Tool
 from graphflow.typecheck import fields_of, substitute
 

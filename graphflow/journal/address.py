@@ -1,10 +1,25 @@
 """Addresses: `support/tools#3/refund` is the first `refund` in the third `tools` of `support`.
 
-A colon marks a step that the runtime added, as in `review:route`. Users' names are escaped, so
-they can collide with neither those nor each other.
+An address comes from the structure of the code and never from timing, so a resumed run gives each
+step the address that it had. A colon marks a name that Graphflow added, as in `review:route`.
+Users' names are escaped, so they can collide with neither those nor each other.
 """
 
 import re
+
+# The names of steps that the runtime adds. They are stored, so they must never change.
+STATE = ":state"
+"""Creates a graph's state."""
+FALLBACK = ":fallback"
+PATCHED = ":patched"
+"""Followed by "-" and the name that `ctx.patched` was given."""
+APPROVAL = ":approval"
+"""Followed by "-" and a digest of the tool's arguments."""
+ATTEMPT = ":attempt"
+"""Marks each start of a tool that must not repeat."""
+UNKNOWN_OUTCOME = ":unknown_outcome"
+PLACED = ":placed"
+"""Marks a step that runs on another machine, as a child run."""
 
 _ESCAPES = str.maketrans({character: f"%{ord(character):02X}" for character in "%/#:"})
 _OCCURRENCE = re.compile(r"#\d+")
@@ -15,14 +30,34 @@ def escape(name: str) -> str:
     return name if name.isidentifier() else name.translate(_ESCAPES)
 
 
-def segment(name: str, occurrence: int) -> str:
-    """The last part of an address."""
+def numbered(name: str, occurrence: int) -> str:
+    """The last part of an address, for the given occurrence of a name, counted from 1."""
     return name if occurrence == 1 else f"{name}#{occurrence}"
 
 
-def lineage(address: str) -> str:
-    """An address without its occurrences, which all rounds of a loop share."""
-    return _OCCURRENCE.sub("", address)
+def unnumbered(address: str) -> str:
+    """An address or a name without its occurrences, which is the same in each round of a loop."""
+    return _OCCURRENCE.sub("", address) if "#" in address else address
+
+
+def parent_of(address: str) -> str:
+    """The address of a step's parent. The root step's is empty."""
+    return address.rpartition("/")[0]
+
+
+def leaf_of(address: str) -> str:
+    """The last part of an address."""
+    return address.rpartition("/")[2]
+
+
+def is_root(address: str) -> bool:
+    """Whether this is the step that runs the run's target."""
+    return "/" not in address
+
+
+def is_reserved(name: str) -> bool:
+    """Whether the runtime added the step of this name, and no line of the user's code did."""
+    return name.startswith(":")
 
 
 def is_within(address: str, ancestor: str) -> bool:

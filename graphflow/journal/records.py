@@ -1,60 +1,248 @@
-"""The stored form of a journal record: a checksum, then JSON. See docs/storage-format.md."""
+"""The type of everything that a run stores. docs/storage-format.md is the reference.
 
-import json
-import sys
-import zlib
-from typing import Any
+The keys are the stored ones, so none may be renamed. Times are milliseconds since 1970.
 
-from pydantic_core import PydanticSerializationError, to_json
+To add a kind of record, declare it here and add it to `Record`. If it is about a step, teach
+`ReplayNode.apply` to take it in; if it is about the whole run, give `RunLog` a property for it.
+"""
 
-from graphflow.errors import StoreError, UnstorableValueError
-from graphflow.values.delta import to_text
+from collections.abc import Sequence
+from typing import Any, Literal, NotRequired, TypedDict
 
-FORMAT = 1
-MAX_RECORD_BYTES = 64 * 1024 * 1024
-_MAX_DIGITS = sys.int_info.default_max_str_digits
-_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+from graphflow.values.delta import Data, Delta
 
-Record = dict[str, Any]
+Status = Literal["queued", "running", "interrupted", "completed", "cancelled", "failed", "crashed"]
+"""A "queued" run waits for a worker. A "crashed" one was never released, and its owner is dead."""
+UNFINISHED: tuple[Status, ...] = ("queued", "running", "interrupted", "crashed")
 
-
-def encode(record: Record, position: int = 0) -> bytes:
-    """Encode a record. The checksum starts from its position, so a lost neighbour shows too."""
-    try:
-        body = _body_of(record)
-    except ValueError:
-        raise _too_large(record, "holds an integer with more digits than Python writes") from None
-    if len(body) > MAX_RECORD_BYTES:
-        raise _too_large(record, f"takes more than a record's {MAX_RECORD_BYTES >> 20} MiB")
-    return b"%08x%b" % (zlib.crc32(body, position), body)
+InterruptKind = Literal["input", "approval", "unknown_outcome", "timer", "event"]
 
 
-def _body_of(record: Record) -> bytes:
-    """pydantic is quicker than json, but refuses lone surrogates and writes unreadable integers."""
-    try:
-        body = to_json(record)
-        if len(body) < _MAX_DIGITS or b"0" * _MAX_DIGITS not in body.translate(_AS_ZEROS):
-            return body
-    except PydanticSerializationError:
-        pass
-    return to_text(record).encode("utf-8", "surrogatepass")
+# Records about one step.
 
 
-def decode(stored: bytes, position: int = 0, *, where: str) -> Record:
-    """Decode a record, which `where` names for the user."""
-    if stored[:8] != b"%08x" % zlib.crc32(stored[8:], position):
-        raise StoreError(f"{where} is damaged or missing. Restore the store from a backup.")
-    record: Record = json.loads(stored[8:])
-    if record.get("format", FORMAT) > FORMAT:
-        raise StoreError(
-            f"{where} has format {record['format']}, and this Graphflow reads up to {FORMAT}. "
-            "Upgrade Graphflow."
-        )
-    return record
+class Totals(TypedDict, total=False):
+    """What happened in and beneath a step, which a replay has to count without going in."""
+
+    usage: Sequence[int]
+    """The fields of a Usage."""
+    updated: int
+    """The version of the cells after the last update."""
 
 
-def _too_large(record: Record, reason: str) -> UnstorableValueError:
-    place = f" of step {record['address']!r}" if "address" in record else ""
-    return UnstorableValueError(
-        f"A value{place} {reason}. Keep it in a file or an object store, and pass on its name."
-    )
+class Annotations(TypedDict, total=False):
+    """Facts that only some steps' records have."""
+
+    given: int
+    """The fingerprint of the step's input."""
+    version: int
+    """The version of the cells that the step's snapshots show."""
+    gated: bool
+    """The graph has a static interrupt after this node."""
+    actor: str
+    """Who answered the interrupt."""
+    letter: int
+    """The index in the inbox of the event that the step took."""
+
+
+class StartedFields(Annotations, total=False):
+    """What a "started" record may say. These keys are for a step that runs as a child run."""
+
+    pool: str
+    run: str
+    """The child run's id."""
+    length: int
+    """The length of the child's journal when the parent last paused."""
+    failure_told: bool
+    """The child's failure has been raised in the parent."""
+    edit: dict[str, Any] | None
+    """The arguments that a person gave the child, if it is a tool."""
+    answer: Data
+    """An answer that is on its way to the child."""
+
+
+class StartedRecord(StartedFields):
+    """A step began. Only steps whose start matters to a replay have one."""
+
+    type: Literal["started"]
+    address: str
+
+
+class DoneRecord(Totals, Annotations):
+    """A step returned."""
+
+    type: Literal["done"]
+    address: str
+    kind: str
+    at: int
+    ms: NotRequired[int]
+    value: Data
+    """In the store, a large one may instead be a "delta" on the value at position "base"."""
+
+
+class FailedRecord(Totals, Annotations):
+    """A step raised, and the code caught that and went on."""
+
+    type: Literal["failed"]
+    address: str
+    kind: str
+    at: int
+    error: Sequence[str]
+    """The name of the exception's class, and its message."""
+
+
+class UpdateRecord(TypedDict):
+    """A cell changed. The session's first values have no address."""
+
+    type: Literal["update"]
+    address: NotRequired[str]
+    cell: str
+    delta: Delta
+
+
+class AskedRecord(TypedDict):
+    """An interrupt opened. The "done" record at the same address holds its answer."""
+
+    type: Literal["asked"]
+    address: str
+    id: str
+    kind: InterruptKind
+    at: int
+    info: Data
+    schema: NotRequired[dict[str, Any]]
+    wake_at: NotRequired[int]
+
+
+class WaitingRecord(Totals):
+    """A step paused, and there is no point in entering it until one of these interrupts is due."""
+
+    type: Literal["waiting"]
+    address: str
+    ids: list[str]
+
+
+class SkippedRecord(TypedDict):
+    """An interrupt passed over an event of the wrong type."""
+
+    type: Literal["skipped"]
+    address: str
+    letter: int
+
+
+Outcome = DoneRecord | FailedRecord
+RecordOfStep = (
+    StartedRecord
+    | DoneRecord
+    | FailedRecord
+    | UpdateRecord
+    | AskedRecord
+    | WaitingRecord
+    | SkippedRecord
+)
+
+
+# Records about the whole run.
+
+
+class StartRecord(TypedDict):
+    """The first record of every run."""
+
+    type: Literal["start"]
+    format: int
+    key: str
+    """Random. The run's idempotency keys and interrupt ids derive from it."""
+    at: int
+    target: str
+    kind: str
+    input: Data
+    conversation: NotRequired[str]
+
+
+class JoinedRecord(TypedDict):
+    """How much of its conversation the run starts from."""
+
+    type: Literal["joined"]
+    entries: int
+    last: NotRequired[str]
+    """The checksum of the last of those entries."""
+
+
+class TraceRecord(TypedDict):
+    """The trace that a resume links to."""
+
+    type: Literal["trace"]
+    context: dict[str, str]
+
+
+ForkRecord = TypedDict("ForkRecord", {"type": Literal["fork"], "key": str, "from": str})
+"""The records before this one are a copy of another run's. The fork has a `key` of its own."""
+
+
+class AdoptedRecord(TypedDict):
+    """A worker took the run over after a crash."""
+
+    type: Literal["adopted"]
+    count: int
+
+
+class ResumeRequest(TypedDict):
+    """What a resume asked for, kept until a worker takes the queued run."""
+
+    answers: dict[str, Data]
+    actor: str | None
+    timeout: float | None
+
+
+class EndFields(TypedDict, total=False):
+    """What an "end" record may say besides its status and time."""
+
+    letters: int
+    """How many inbox messages the owner had read."""
+    usage: Sequence[int]
+    waits: list[str]
+    """The ids of the open interrupts."""
+    error: Sequence[str]
+    request: ResumeRequest
+    stop_reason: str
+    messages: Data
+
+
+class EndRecord(EndFields):
+    """An owner released the run. Each segment that does not crash ends with one."""
+
+    type: Literal["end"]
+    status: Status
+    at: int
+
+
+Record = (
+    RecordOfStep | StartRecord | JoinedRecord | TraceRecord | ForkRecord | AdoptedRecord | EndRecord
+)
+
+
+# Items that are stored beside the journal.
+
+
+class EventMessage(TypedDict):
+    """An event in a run's inbox."""
+
+    event: str
+    value: Data
+    at: int
+
+
+class CancelMessage(TypedDict):
+    """A request in a run's inbox that it stop: "now", or at the named safe point."""
+
+    cancel: str
+    timeout: float | None
+
+
+class ConversationEntry(TypedDict):
+    """What one run added to its conversation."""
+
+    format: int
+    messages: Data
+    context: NotRequired[Data]
+    """The condensed history that the next run starts from, if the entry's index is `after`."""
+    after: NotRequired[int]

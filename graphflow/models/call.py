@@ -10,10 +10,9 @@ from graphflow.messages.chunks import concat_messages
 from graphflow.messages.history import as_messages
 from graphflow.messages.message import Message, new_id
 from graphflow.models.chat_model import NO_OPTIONS, ChatModel, ModelOptions, ModelRequest, Prompt
-from graphflow.runtime import events
-from graphflow.runtime.pouring import pour
-from graphflow.runtime.step import Step
-from graphflow.runtime.work import Work
+from graphflow.runtime.core.step import Step, Work
+from graphflow.runtime.observe import events
+from graphflow.runtime.works.forwarding import forward_chunks
 
 
 def options_at(step: Step, options: ModelOptions = NO_OPTIONS) -> ModelOptions:
@@ -36,7 +35,7 @@ class Attempt:
         if self._silent or (step.run.events is None and step.sink is None):
             reply = await model.generate(request)
         else:
-            await pour(step, self._read(step, model, request), keep=False)
+            await forward_chunks(step, self._read(step, model, request), keep=False)
             reply = concat_messages(self.chunks)
         if not isinstance(reply, Message):
             raise InvalidValueError(

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from graphflow.errors import DefinitionError
 from graphflow.messages.message import Message
-from graphflow.runtime.work import Component, Work
+from graphflow.runtime.core.component import Component
+from graphflow.runtime.core.step import Work
 
 if TYPE_CHECKING:
     from typing import Self

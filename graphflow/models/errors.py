@@ -1,9 +1,9 @@
 """Why a model call failed, in the same terms for every provider."""
 
-from graphflow.errors import GraphflowError
+from graphflow.errors import GraphflowError, RemoteError
 
 
-class ModelError(GraphflowError):
+class ModelError(RemoteError):
     """A model call failed. The provider's own error is the `__cause__`."""
 
     transient = False

@@ -1,35 +1,19 @@
 """How a step ends other than by a result or a failure."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from datetime import datetime
-from typing import Any, Literal
+from collections.abc import Iterable
 
-from graphflow.values.display import DISPLAYED
-
-PauseKind = Literal["input", "approval", "unknown_outcome", "timer", "event"]
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Interrupt:
-    """Something that a run waits for. Its `id` stays the same until it is answered."""
-
-    id: str
-    kind: PauseKind
-    info: Any
-    address: str
-    answer_schema: Mapping[str, Any] | None = field(repr=False, metadata=DISPLAYED)
-    """The JSON Schema of the answer or event. A timer has none."""
-    wake_at: datetime | None
-    """When the timer is due, or the wait times out."""
+from graphflow.journal.interrupts import Interrupt
 
 
 class Signal(BaseException):
-    """No `Exception`, so that `except Exception`, retries and fallbacks let it through."""
+    """Not an `Exception`, so that `except Exception`, retries and fallbacks let it through."""
 
 
 class Paused(Signal):
-    """The step cannot go on. It has no interrupts if only something else is in its way."""
+    """The step cannot go on yet, and will be entered again on resume.
+
+    It has no interrupts if the run was asked to stop, or if the step reads a paused producer.
+    """
 
     def __init__(self, interrupts: Iterable[Interrupt] = ()) -> None:
         self.interrupts = tuple(interrupts)
@@ -41,14 +25,17 @@ class Paused(Signal):
 
 
 class Abort(Signal):
-    """The run itself is at fault, not a step, so nothing may catch this and go on."""
+    """Carries an error that ends the whole run, such as a store's, past users' `except` clauses.
+
+    If a step could catch it, the journal would record it as that step's outcome for good.
+    """
 
     def __init__(self, error: Exception) -> None:
         self.error = error
 
 
-class outside_steps:
-    """Raises an Abort's own error, where no code of a step is left to catch it.
+class unwrap_abort:
+    """Raises an Abort's own error. Use it above the root step, where no user's code is left.
 
     It is a class because `contextmanager` breaks on a user's exception that is a frozen dataclass.
     """

@@ -6,14 +6,13 @@ from typing import Any
 from weakref import WeakSet
 
 from graphflow.errors import CheckpointMismatchError, UsageError
+from graphflow.journal.address import STATE
+from graphflow.journal.replay_tree import ReplayNode
 from graphflow.messages.chunks import concat
-from graphflow.runtime.past import Past
-from graphflow.runtime.replay import load
+from graphflow.runtime.core.step import Commit, Step, Work
 from graphflow.runtime.signals import Abort
-from graphflow.runtime.state import open_state, state_of
-from graphflow.runtime.step import Step
-from graphflow.runtime.streams import taken_back
-from graphflow.runtime.work import Commit, Work
+from graphflow.runtime.streams.readers import unwrap_reader
+from graphflow.runtime.works.cells import load_cell, open_state, state_of
 from graphflow.scheduler.plan import Plan
 from graphflow.scheduler.stages import Stage
 from graphflow.scheduler.verify import Rehearsal
@@ -40,25 +39,27 @@ class GraphWork(Work[Any, Any]):
         self.input_type = plan.nodes[START].input_type
         self.output_type = plan.nodes[END].output_type
         self.concat = partial(concat, chunk_type=self.output_type)
-        self._verified: WeakSet[Past] = WeakSet()
+        self._verified: WeakSet[ReplayNode] = WeakSet()
 
     async def perform(self, step: Step, value: Any, /) -> Any:
         walk = Walk(self.plan, step)
         if step.parent is None:  # Any other input comes along an edge or from typed code.
             value = await self._check_input.run(walk, value)
         else:
-            value = taken_back(value)
+            value = unwrap_reader(value)
             _refuse_deep_calls(step)
-        if step.past is not None and step.past.stored:
+        if step.replay.is_stored:
             try:
-                self.verify(step.address, step.past)
+                self.verify(step.address, step.replay.node)
             except CheckpointMismatchError as error:
                 raise Abort(error) from None
         if self.own_state is not None:
             await open_state(step, *self.own_state)
-            if step.past is not None:
+            if (
+                step.replay.is_stored
+            ):  # Refuse a state whose type has changed, before any node runs.
                 cell = state_of(step)
-                load(cell.codec, step.run.updates.latest(cell.key), f"{step.address}/:state")
+                load_cell(cell, step.run.cells.latest(cell.key), f"{step.address}/{STATE}")
         elif self.state_type is not Any:
             state_of(step)
         return await walk.run(value)
@@ -68,10 +69,10 @@ class GraphWork(Work[Any, Any]):
             for call in (*node.calls, *(branch.route for branch in node.branches)):
                 yield call.name, call.work
 
-    def verify(self, address: str, past: Past) -> None:
-        if past not in self._verified:
-            Rehearsal(self.plan, address, past).check()
-            self._verified.add(past)
+    def verify(self, address: str, stored: ReplayNode) -> None:
+        if stored not in self._verified:
+            Rehearsal(self.plan, address, stored).check()
+            self._verified.add(stored)
 
 
 def _refuse_deep_calls(step: Step) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from graphflow.errors import InvalidValueError
-from graphflow.runtime.streams import Interleaved, Stream, as_stream
+from graphflow.runtime.streams.readers import Interleaved, Stream, as_stream
 from graphflow.scheduler.stages import Stage
 
 if TYPE_CHECKING:

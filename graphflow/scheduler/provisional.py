@@ -9,9 +9,9 @@ could find their records where it no longer leads.
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from graphflow.runtime.pipe import Pipe
-from graphflow.runtime.step import Step
-from graphflow.runtime.streams import Stream
+from graphflow.runtime.core.step import Step
+from graphflow.runtime.streams.pipe import Pipe
+from graphflow.runtime.streams.readers import Stream
 from graphflow.scheduler.plan import Edge
 from graphflow.shape import Shape
 
@@ -49,4 +49,8 @@ class Provisional:
 
 
 def _open(stream: Stream) -> set[Pipe]:
-    return {tap.pipe for tap in stream.taps if not tap.pipe.ended or tap.pipe.error is not None}
+    return {
+        subscription.pipe
+        for subscription in stream.subscriptions
+        if not subscription.pipe.ended or subscription.pipe.error is not None
+    }

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
-from graphflow.journal.address import escape, segment
-from graphflow.runtime.observers import CallbackHandler
-from graphflow.runtime.past import Past
-from graphflow.runtime.step import Step
-from graphflow.runtime.streams import Converted, Stream
-from graphflow.runtime.waits import Wait
-from graphflow.runtime.work import Work
+from graphflow.journal.address import escape, numbered
+from graphflow.journal.replay_tree import ReplayNode
+from graphflow.runtime.core.step import Step, Work
+from graphflow.runtime.observe.callbacks import CallbackHandler
+from graphflow.runtime.streams.readers import Converted, Stream
+from graphflow.runtime.works.interrupts import InterruptWork
 
 if TYPE_CHECKING:
     from graphflow.scheduler.walk import Walk
@@ -56,11 +55,11 @@ class Call:
             value = await walk.whole(value)
         step = walk.step.child(self.name, work)
         if self.observers:
-            step.extend_scope(self.observers, ())
+            step.extend_scope(self.observers)
         if self.gated:
-            step.notes = {"gated": True}
+            step.annotate(gated=True)
         if work.takes_stream and isinstance(value, Stream):
-            step.upstream = value
+            step.read_from(value)
         if work.streams and (self._chunks or (self._output and walk.step.sink is not None)):
             return walk.pipe(step, value, keep=self._whole or (self._output and walk.keeps_output))
         result = await step.execute(value)
@@ -117,20 +116,21 @@ class Gate:
     async def run(self, walk: "Walk", value: Any, /) -> Any:
         await walk.settle(value)
         gate = walk.step.child(f"{escape(self.node)}:{self.side}", _go_ahead())
-        if (gate.past is not None and gate.past.asked) or not self._is_behind(walk.step):
+        if gate.replay.asked or not self._is_behind(walk.step):
             await gate.execute({self.side: self.node})
         return value
 
     def _is_behind(self, graph: Step) -> bool:
-        if graph.past is None or self.neighbour is None:
+        """Whether the stored run went past this place without stopping."""
+        if self.neighbour is None:
             return False
-        count = (graph.counts or {}).get(self.neighbour, 0) + (self.side == "before")
-        past = graph.past.children.get(segment(self.neighbour, count), Past())
+        count = graph.count(self.neighbour) + (self.side == "before")
+        neighbour = graph.replay.node.children.get(numbered(self.neighbour, count), ReplayNode())
         if self.side == "before":
-            return past.stored
-        return past.outcome is not None and "gated" not in past.outcome
+            return neighbour.stored
+        return neighbour.outcome is not None and "gated" not in neighbour.outcome
 
 
 @cache
-def _go_ahead() -> Wait:
-    return Wait("input", Literal[True] | None)
+def _go_ahead() -> InterruptWork:
+    return InterruptWork("input", Literal[True] | None)

@@ -3,9 +3,9 @@
 from collections import Counter
 
 from graphflow.errors import CheckpointMismatchError
-from graphflow.journal.address import lineage, segment
-from graphflow.runtime.past import Past
-from graphflow.runtime.replay import load
+from graphflow.journal.address import STATE, is_reserved, numbered, unnumbered
+from graphflow.journal.replay_tree import ReplayNode
+from graphflow.runtime.core.replay import load
 from graphflow.runtime.signals import Abort
 from graphflow.scheduler.plan import Branch, Node, Plan
 from graphflow.scheduler.stages import Call
@@ -18,9 +18,9 @@ _UNFINISHED = object()
 class Rehearsal:
     """Walks a plan as far as the stored steps lead. None of them may be left over."""
 
-    def __init__(self, plan: Plan, address: str, past: Past) -> None:
+    def __init__(self, plan: Plan, address: str, stored: ReplayNode) -> None:
         self._plan, self._address = plan, address
-        self._unreached = dict(past.children)
+        self._unreached = dict(stored.children)
         self._counts: Counter[str] = Counter()
 
     def check(self) -> None:
@@ -31,8 +31,8 @@ class Rehearsal:
             node = self._plan.nodes[max(key := ready.pop(), ~key)]
             if node.index != END and (targets := self._targets(node)):
                 ready += tracker.finish(node.index, targets)
-        for name, past in self._unreached.items():
-            if _binds(name, past):
+        for name, stored in self._unreached.items():
+            if _binds(name, stored):
                 reason = "the run took it, but the graph no longer leads there the same way"
                 raise self._mismatch(name, reason)
 
@@ -53,20 +53,20 @@ class Rehearsal:
             targets = [branch.edges[name].target for name in picks]
             if not self._plan.shape.splits_a_loop(node.index, targets):
                 return targets
-        name = segment(branch.route.name, self._counts[branch.route.name])
+        name = numbered(branch.route.name, self._counts[branch.route.name])
         raise self._mismatch(name, f"it picked {', '.join(picks)}, which it no longer can")
 
     def _result(self, call: Call) -> object:
         self._counts[call.name] += 1
-        name = segment(call.name, self._counts[call.name])
-        address, past = f"{self._address}/{name}", self._unreached.pop(name, None)
-        if past is None:
+        name = numbered(call.name, self._counts[call.name])
+        address, stored = f"{self._address}/{name}", self._unreached.pop(name, None)
+        if stored is None:
             return _UNFINISHED
-        if past.outcome is None:
-            call.work.verify(address, past)
+        if stored.outcome is None or stored.outcome["type"] != "done":
+            call.work.verify(address, stored)
             return _UNFINISHED
         try:
-            return load(call.work.codec, past.outcome["value"], address)
+            return load(call.work.codec, stored.outcome["value"], address)
         except Abort as abort:
             raise abort.error from None
 
@@ -74,9 +74,9 @@ class Rehearsal:
         return CheckpointMismatchError(f"{self._address}/{name}", reason)
 
 
-def _binds(name: str, past: Past) -> bool:
+def _binds(name: str, stored: ReplayNode) -> bool:
     """Whether the code has to come to this stored step again."""
-    if name.startswith(":") or lineage(name).endswith((":before", ":after")):
+    if is_reserved(name) or unnumbered(name).endswith((":before", ":after")):
         return False
     # A nested graph that reads a stream makes its state before the stream's producer is done.
-    return past.stored and (past.outcome is not None or past.children.keys() != {":state"})
+    return stored.stored and (stored.outcome is not None or stored.children.keys() != {STATE})

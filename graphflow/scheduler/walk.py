@@ -11,11 +11,11 @@ from anyio.abc import TaskGroup
 from graphflow.base.concurrency import task_group
 from graphflow.errors import MaxStepsError, UsageError
 from graphflow.messages.chunks import Chunks, UnjoinableError
-from graphflow.runtime.pipe import Pipe
-from graphflow.runtime.pouring import pour, result_is_needed
+from graphflow.runtime.core.step import Step
 from graphflow.runtime.signals import Paused
-from graphflow.runtime.step import Step
-from graphflow.runtime.streams import Stream, Tap
+from graphflow.runtime.streams.pipe import Pipe
+from graphflow.runtime.streams.readers import Stream, Subscription
+from graphflow.runtime.works.forwarding import forward_chunks, result_is_needed
 from graphflow.scheduler.plan import Branch, Edge, Node, Plan
 from graphflow.scheduler.provisional import Provisional
 from graphflow.scheduler.tracker import Tracker
@@ -64,7 +64,7 @@ class Walk:
         async with task_group() as self._group:
             await self._supervise(self._follow, plan.entrance, value)
         if self._failed:  # The group has dropped a cancellation, and there is no result.
-            await self.step.run.breathe()
+            await self.step.run.checkpoint()
             raise UsageError(f"A node of {self.step.address!r} was cancelled, but its run was not.")
         if self._pauses:
             interrupts = Paused.together(self._pauses).interrupts
@@ -73,11 +73,12 @@ class Walk:
 
     def pipe(self, step: Step, value: Any, *, keep: bool) -> Stream:
         """Start a step in a task of its own, and return its chunks."""
-        step.sink = pipe = Pipe(step.work.join)
-        pipe.keep, pipe.bounded = keep, not self._pauses
+        step.stream_to(pipe := Pipe(step.work.join, keep=keep))
+        if self._pauses:
+            pipe.unbound()
         self._pipes[pipe] = step
         self._group.start_soon(self._supervise, self._produce, step, value, pipe)
-        return Tap(pipe)
+        return Subscription(pipe)
 
     async def settle(self, value: Any) -> None:
         """Wait until a stream's producers, and the routes that it took, are committed."""
@@ -160,7 +161,7 @@ class Walk:
 
     def _send(self, node: Node, edges: Sequence[Edge], value: Any) -> None:
         is_stream = isinstance(value, Stream)
-        if is_stream and self.step.run.journal and (node.branches or any(e.back for e in edges)):
+        if is_stream and self.step.run.durability and (node.branches or any(e.back for e in edges)):
             self._provisional = self._provisional or Provisional(self._plan.shape, self._pipes)
             self._provisional.note(node.index, value)
         for edge in edges:
@@ -196,15 +197,15 @@ class Walk:
             return await route.run(self, value)
 
         step = self.step.child(route.name, route.work)
-        step.upstream = stream = value if isinstance(value, Stream) else None
-        is_new = step.past is None or step.past.outcome is None
+        step.read_from(stream := value if isinstance(value, Stream) else None)
+        is_new = step.replay.outcome is None
         began = step.run.now()
         picks = await step.execute(value)
-        if is_new and (step.run.journal is not None or step.past is not None):
+        if is_new and step.keeps_records:
             if stream is None:
-                step.record(picks, began)
+                step.record_result(picks, began)
             else:
-                stream.when_settled(partial(step.record, picks, began))
+                stream.when_settled(partial(step.record_result, picks, began))
             await step.commit()
         if stream is not None:
             stream.close()
@@ -217,13 +218,13 @@ class Walk:
             return await self.whole(stream)
         keep = self.keeps_output
         try:
-            chunks = await pour(self.step, stream, keep=keep)
+            chunks = await forward_chunks(self.step, stream, keep=keep)
         finally:
             if self._failed:  # What came before the failure is still the caller's to read.
                 with suppress(Exception, Paused):
                     for chunk in stream.arrived():
                         sink.put(chunk)
-        sink.used = True
+        sink.mark_streamed()
         stream.close()
         if keep and not sink.wanted.cancel_called:
             with suppress(UnjoinableError):

@@ -6,10 +6,10 @@ from typing import Any
 from graphflow.base.concurrency import maybe_await
 from graphflow.errors import InvalidValueError
 from graphflow.messages.chunks import Chunks
-from graphflow.runtime.state import latest, state_of, store
-from graphflow.runtime.step import Step
-from graphflow.runtime.streams import Converted, Stream
-from graphflow.runtime.work import Work
+from graphflow.runtime.core.component import WrapperWork
+from graphflow.runtime.core.step import Step, Work
+from graphflow.runtime.streams.readers import Converted, Stream
+from graphflow.runtime.works.cells import state_of, update_cell
 from graphflow.scheduler.stages import Convert
 
 Picks = str | list[str]
@@ -75,29 +75,32 @@ class StateHandler(Work[Any, Any]):
         self._handler, self.name = handler, name
 
     async def perform(self, step: Step, value: Any, /) -> Any:
-        cell = state_of(step)
-        async with step.run.updates.locks[cell.key]:
-            state = latest(step, cell)
+        result = None
+
+        async def edit(state: Any) -> Any:
+            nonlocal result
             result = await maybe_await(self._handler(value, state))
-            store(step, cell, state)
+            return state
+
+        await update_cell(step, state_of(step), edit)
         return result
 
 
-class Checked(Work[Any, Any]):
+class Checked(WrapperWork):
     """A fallback whose input or result only may fit. No edge leads to it, to hold the checks."""
 
     def __init__(
         self, work: Work[Any, Any], before: Sequence[Convert], after: Sequence[Convert]
     ) -> None:
-        self.imitate(work)
-        self._work, self._before, self._after = work, before, after
+        super().__init__(work)
+        self._before, self._after = before, after
 
     async def perform(self, step: Step, value: Any, /) -> Any:
         for check in self._before:
             lazily = check.lazily or Converted
             is_stream = isinstance(value, Stream)
             value = lazily(value, check.convert) if is_stream else check.convert(value)
-        result = await self._work.perform(step, value)
+        result = await self.inner.perform(step, value)
         for check in self._after:
             for part in result.chunks if type(result) is Chunks else [result]:
                 check.convert(part)

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -11,11 +10,11 @@ from pydantic_core import to_jsonable_python
 
 from graphflow.base.concurrency import maybe_await
 from graphflow.base.validate import Duration
-from graphflow.runtime.fan_out import Gather
+from graphflow.journal.address import APPROVAL, ATTEMPT, UNKNOWN_OUTCOME
+from graphflow.runtime.core.component import WrapperWork
+from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.signals import Paused
-from graphflow.runtime.step import Step
-from graphflow.runtime.waits import TimeIsUp, Wait
-from graphflow.runtime.work import Work
+from graphflow.runtime.works.interrupts import InterruptWork, TimedOut
 from graphflow.tools import wording
 from graphflow.tools.answers import ApprovalRequest, Completed, Edit, Reject, Rerun
 from graphflow.tools.errors import ToolArgumentsError, ToolRejectedError
@@ -25,7 +24,7 @@ from graphflow.values.schema import explain
 Approval = bool | Callable[[dict[str, Any]], bool | Awaitable[bool]]
 
 
-class _Approval(Wait):
+class _Approval(InterruptWork):
     """Takes only an Edit that fits the tool."""
 
     def __init__(self, parameters: Parameters, timeout: Duration | None) -> None:
@@ -44,7 +43,7 @@ class _Approval(Wait):
             self._parameters.validate(answer.arguments)
 
 
-class ToolWork(Work[Mapping[str, Any], Any]):
+class ToolWork(WrapperWork):
     """A tool with its safeguards. Every way to call a tool comes through here."""
 
     stands_in = False
@@ -60,26 +59,26 @@ class ToolWork(Work[Mapping[str, Any], Any]):
         *,
         idempotent: bool,
     ) -> None:
-        self.imitate(body)
+        super().__init__(body)
         self.input_type, self.takes_stream = Mapping[str, Any], False
         self.details = {"description": description}
-        self._body, self._parameters, self._idempotent = body, parameters, idempotent
+        self._parameters, self._idempotent = parameters, idempotent
         self._approval, self._approval_timeout = approval, approval_timeout
 
     async def perform(self, step: Step, given: Mapping[str, Any], /) -> Any:
-        """Run the tool. If a person edited its arguments, `step.report` is the Edit."""
+        """Run the tool. If a person edited its arguments, the Edit is attached to the step."""
         arguments = self._validate(given)
-        fleet = step.run.fleet
-        if fleet and not self.stands_in and (away := fleet.elsewhere(step, self, dict(given))):
+        if not self.stands_in and (away := step.run_elsewhere(self, dict(given))):
             return await away
         # What a run has begun stands, even if a deploy has since made the tool less careful.
-        begun = [name for name in step.unreached or () if name.startswith(":")]
-        asks = any(name.startswith(":approval") for name in begun) or await self._asks(arguments)
+        was_asked = any(name.startswith(APPROVAL) for name in step.replay.pending)
+        asks = was_asked or await self._asks(arguments)
         if asks and (edit := await self._approve(step, self._request(given))):
-            step.report, given = edit, edit.arguments
+            step.attach(edit)
+            given = edit.arguments
             arguments = self._validate(given)
-        if step.run.journal is None or (self._idempotent and ":attempt" not in begun):
-            return await self._body.perform(step, arguments)
+        if step.run.durability is None or (self._idempotent and not step.replay.has(ATTEMPT)):
+            return await self.inner.perform(step, arguments)
         return await self._at_most_once(step, arguments, self._request(given))
 
     def _validate(self, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -100,12 +99,12 @@ class ToolWork(Work[Mapping[str, Any], Any]):
         # The arguments are part of the address, so an answer can never approve other ones.
         digest = hashlib.sha256(json.dumps(request.arguments, sort_keys=True).encode()).hexdigest()
         wait = _Approval(self._parameters, self._approval_timeout)
-        match await step.child(f":approval-{digest[:16]}", wait).execute(request):
+        match await step.child(f"{APPROVAL}-{digest[:16]}", wait).execute(request):
             case True:
                 return None
             case Edit() as edit:
                 return edit
-            case TimeIsUp():
+            case TimedOut():
                 raise ToolRejectedError(wording.NOT_APPROVED_IN_TIME(name=self.name))
             case Reject(reason) if reason:
                 raise ToolRejectedError(
@@ -118,26 +117,26 @@ class ToolWork(Work[Mapping[str, Any], Any]):
     ) -> Any:
         """Commit a start before each attempt. One with no known end is for a person to settle."""
         # A stop between the tool's own steps would start it again from its top.
-        step.scope = replace(step.scope, in_agent=True)
+        step.defer_stop()
         while True:
-            attempt = step.child(":attempt", Gather())
-            if attempt.past is None or attempt.past.started is None:
-                attempt.write("started")
+            attempt = step.group(ATTEMPT)
+            if attempt.replay.started is None:
+                attempt.mark_started()
                 began = False
                 try:
                     await step.commit()
                     began = True
-                    return await self._body.perform(step, arguments)
+                    return await self.inner.perform(step, arguments)
                 except TimeoutError:
                     pass
                 except BaseException as error:
                     if not began or isinstance(error, Exception | Paused):
-                        attempt.write("done", kind="attempt", at=step.run.now(), value=None)
+                        attempt.mark_done("attempt")
                     raise
-            elif attempt.past.outcome is not None:
+            elif attempt.replay.outcome is not None:
                 continue
-            wait = Wait("unknown_outcome", Rerun | Completed, check=self._result_in)
-            answer = await step.child(":unknown_outcome", wait).execute(request)
+            wait = InterruptWork("unknown_outcome", Rerun | Completed, check=self._result_in)
+            answer = await step.child(UNKNOWN_OUTCOME, wait).execute(request)
             if isinstance(answer, Completed):
                 return self._result_in(answer)
 

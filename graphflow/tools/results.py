@@ -7,9 +7,9 @@ from typing import Any
 from graphflow.errors import InvalidValueError, StepError
 from graphflow.messages.message import Attachment, Message, ToolCall, new_id
 from graphflow.messages.text import to_model_text
-from graphflow.runtime.step import Step
-from graphflow.runtime.work import Work
+from graphflow.runtime.core.step import Step, Work
 from graphflow.tools import wording
+from graphflow.tools.answers import Edit
 from graphflow.tools.errors import ToolArgumentsError, ToolError
 from graphflow.tools.tool import Tool
 from graphflow.values.codec import codec_for
@@ -75,7 +75,7 @@ class Execution(Work[Mapping[str, Any], Message]):
     async def perform(self, step: Step, arguments: Mapping[str, Any], /) -> Message:
         value = self._work.value_of(await self._work.perform(step, arguments))
         message = result_message(self._call, value)
-        if edit := step.report:
+        if edit := step.attached(Edit):
             note = wording.EDITED(arguments=to_model_text(edit.arguments))
             return replace(message, text=message.text + note)
         return message

@@ -9,10 +9,10 @@ from graphflow.base.language import Phrase
 from graphflow.base.validate import Duration, checked_seconds
 from graphflow.errors import DefinitionError
 from graphflow.journal.fingerprint import fingerprint
-from graphflow.runtime.functions import Function, name_of
-from graphflow.runtime.policy import Guarded, Policies, guard
-from graphflow.runtime.step import Step
-from graphflow.runtime.work import Component
+from graphflow.runtime.core.component import Component
+from graphflow.runtime.core.step import Step
+from graphflow.runtime.user_code.functions import FunctionWork, name_of
+from graphflow.runtime.works.policies import Policies, with_policies
 from graphflow.tools.execution import Approval, ToolWork
 from graphflow.tools.parameters import (
     Parameters,
@@ -70,8 +70,7 @@ class Tool(Component[Mapping[str, Any], Any]):
         idempotent = options.pop("idempotent", not approval)
         by_keyword = partial(_ByKeyword, kind="tool", inline=options.pop("inline", False))
 
-        function = by_keyword(fn)
-        function.name = self.name
+        function = by_keyword(fn, name=self.name)
         checker: Parameters
         if parameters is None:
             summary, notes = read_docstring(fn)
@@ -83,9 +82,12 @@ class Tool(Component[Mapping[str, Any], Any]):
         self._description = summary if description is None else description
         self.parameters = checker.schema
 
-        body = guard(function, options, lambda spare: by_keyword(getattr(spare, "fn", spare)))
-        if isinstance(body, Guarded):
-            body.timeout_is_final = not idempotent
+        body = with_policies(
+            function,
+            options,
+            lambda fallback: by_keyword(getattr(fallback, "fn", fallback)),
+            timeout_is_final=not idempotent,
+        )
         self._work = ToolWork(
             body, self.description, checker, approval, approval_timeout, idempotent=idempotent
         )
@@ -106,7 +108,7 @@ class Tool(Component[Mapping[str, Any], Any]):
         return f"Tool({self.name!r})"
 
 
-class _ByKeyword(Function):
+class _ByKeyword(FunctionWork):
     def perform(self, step: Step, arguments: Mapping[str, Any], /) -> Awaitable[Any]:
         return self.call(step, (), arguments)
 

@@ -8,8 +8,8 @@ from adk.agents.model_step import Try, as_reply
 from adk.agents.wrapping import through
 from graphflow.messages.message import Message
 from graphflow.models.chat_model import ModelRequest
-from graphflow.runtime.step import Step
-from graphflow.runtime.work import Component, Work
+from graphflow.runtime.core.component import Component
+from graphflow.runtime.core.step import Step, Work
 
 
 class Aside(Work[ModelRequest, Message], Component[ModelRequest, Message]):

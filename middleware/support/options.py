@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from graphflow.errors import DefinitionError
-from graphflow.runtime.functions import name_of
+from graphflow.runtime.user_code.functions import name_of
 from graphflow.tools.tool import Tool
 
 NamedTool = str | Tool | Callable[..., Any]

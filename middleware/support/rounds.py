@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphflow.messages.message import Message, ToolCall
-from graphflow.runtime.context import Context
+from graphflow.runtime.user_code.context import Context
 
 GUIDANCE = "guidance"
 """The key in the metadata of what a person told an agent that was stuck."""

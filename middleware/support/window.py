@@ -10,7 +10,7 @@ from adk.agents.tokens import tokens_in, tokens_in_offer
 from graphflow.base.validate import check_limits
 from graphflow.errors import DefinitionError
 from graphflow.messages.message import Message
-from graphflow.runtime.context import Context
+from graphflow.runtime.user_code.context import Context
 from middleware.support.rounds import own_key
 
 PINNED = "pinned"

@@ -126,7 +126,7 @@ async def test_a_conversation_stores_each_message_once():
 
 
 async def test_a_record_past_the_limit_is_refused_and_the_run_can_be_mended(monkeypatch):
-    monkeypatch.setattr("graphflow.journal.records.MAX_RECORD_BYTES", 1 << 20)
+    monkeypatch.setattr("graphflow.journal.framing.MAX_RECORD_BYTES", 1 << 20)
     sizes = [10, 1 << 20]
 
     async def job(ctx: Context, text: str) -> int:

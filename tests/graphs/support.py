@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from graphflow import END, START, CompileError, Graph, RetryPolicy
-from graphflow.runtime.observers import CallbackHandler
+from graphflow.runtime.observe.callbacks import CallbackHandler
 
 AT_ONCE = RetryPolicy(max_retries=2, initial_delay=0)
 

@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from adk import Runner
-from graphflow import Chain, Context, UnstorableValueError, UsageError, for_each
+from graphflow import Chain, Context, StepError, UnstorableValueError, UsageError, for_each
 from tests.graphs.support import letters, loop, only_problem, same, turns, upper
 
 
@@ -121,7 +121,7 @@ async def test_state_survives_a_pause_and_no_update_is_applied_twice():
         (lambda state: state.setdefault("x", {}), {"user": "Ann", "cart": {"pen": 1}, "x": {}}),
         (lambda state: state["cart"].pop("pen"), {"user": "Ann", "cart": {}}),
         (lambda state: {"user": state.pop("user")}, {"user": "Ann"}),
-        (lambda state: {}, {}),
+        (lambda state: state.clear(), {}),
     ],
 )
 async def test_a_part_that_a_change_returns_by_the_way_is_no_new_state(change, after):
@@ -131,6 +131,25 @@ async def test_a_part_that_a_change_returns_by_the_way_is_no_new_state(change, a
 
     chain = Chain(None, state=lambda: {"user": "Ann", "cart": {"pen": 1}}).then(edit)
     assert await chain.compile().invoke(None) == after
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda session: session.pop("cart", {}),
+        lambda session: session.get("cart", {"items": []}),
+        lambda session: session["prefs"].pop("cart", {}),
+        lambda session: {},
+    ],
+)
+async def test_a_returned_dict_that_may_be_a_default_never_wipes_the_session(change):
+    async def log_out(ctx: Context):
+        with pytest.raises(StepError, match=r"session\.pop\(key, None\)"):
+            await ctx.update_session(change)
+        return dict(ctx.session)
+
+    session = {"user": "Ann", "prefs": {}}
+    assert (await Runner(log_out).run(session=session)).output == session
 
 
 async def test_a_new_state_of_the_wrong_type_is_refused():

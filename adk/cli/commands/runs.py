@@ -8,10 +8,10 @@ from adk.cli.exits import CommandError, Exit
 from adk.cli.terminal.questions import describe, local
 from adk.cli.terminal.screen import Screen, brief
 from adk.cli.values import as_json
-from adk.runner.stored import StoredRun
 from adk.wire.runs import new_run_id, page_of, run_of
 from adk.wire.steps import Step, steps_of
 from graphflow.errors import InvalidValueError
+from graphflow.journal.log import RunLog
 
 _KINDS = {"reply": "model", "result": "tool"}
 
@@ -45,7 +45,7 @@ async def show(args: Namespace, screen: Screen) -> Exit:
     """Show a run's steps and open pauses."""
     async with open_archive(args) as archive:
         info = await archive.store.info(args.id)
-        stored = await StoredRun.read(archive.store, args.id)
+        stored = await RunLog.read(archive.store, args.id)
     run, steps = run_of(info, stored), list(steps_of(stored))
     if args.json:
         screen.json(vars(run) | {"steps": steps})

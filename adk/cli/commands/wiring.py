@@ -12,7 +12,7 @@ from adk.runner.target import Target
 from graphflow.compiler.problems import CompileError, Problem
 from graphflow.compose.drawing import to_mermaid, to_svg
 from graphflow.errors import DefinitionError, UnstorableValueError
-from graphflow.runtime.work import Work
+from graphflow.runtime.core.step import Work
 from graphflow.typecheck import describe
 
 

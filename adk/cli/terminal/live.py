@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from adk.cli.terminal.screen import Screen, brief
-from graphflow.runtime import events
+from graphflow.runtime.observe import events
 
 _LISTED = ("node", "step", "function", "agent", "graph")
 """The kinds of step that get a line when they finish. Models and tools have their own events."""

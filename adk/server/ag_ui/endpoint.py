@@ -16,7 +16,7 @@ from adk.server.http.needs import Actor, Segment, TheService, counted_as_stream
 from adk.server.http.replies import EVENT_STREAM, event_stream, message
 from adk.stores.store import UNFINISHED
 from adk.wire.runs import Run
-from graphflow.runtime.events import Event, RunInterrupted
+from graphflow.runtime.observe.events import Event, RunInterrupted
 from graphflow.values.delta import to_text
 
 logger = logging.getLogger("graphflow")

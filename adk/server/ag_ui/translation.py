@@ -10,7 +10,7 @@ from adk.server.ag_ui.chat import Chat, Events
 from adk.server.core.following import End
 from adk.wire.runs import Interrupt, Run
 from graphflow.messages.message import Message, new_id
-from graphflow.runtime import events
+from graphflow.runtime.observe import events
 from graphflow.values.display import to_display_json
 
 T = TypeVar("T")

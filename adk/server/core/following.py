@@ -7,7 +7,7 @@ from adk.server.core.refusal import Refusal
 from adk.server.core.served import Served
 from adk.server.core.service import Service
 from adk.wire.runs import Error, Run
-from graphflow.runtime.events import Event
+from graphflow.runtime.observe.events import Event
 
 
 @dataclass(frozen=True)

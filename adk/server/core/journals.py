@@ -3,11 +3,11 @@
 from collections import OrderedDict
 from functools import cached_property
 
-from adk.runner.stored import StoredRun
 from adk.server.core.served import Served
 from adk.stores.store import RunInfo
 from adk.wire.runs import Run, run_of, with_typed_output
 from adk.wire.steps import Step, steps_of
+from graphflow.journal.log import RunLog
 
 KEPT = 16  # journals
 
@@ -15,7 +15,7 @@ KEPT = 16  # journals
 class Reading:
     """One run's journal, and what has been worked out from it."""
 
-    def __init__(self, target: Served, info: RunInfo, stored: StoredRun) -> None:
+    def __init__(self, target: Served, info: RunInfo, stored: RunLog) -> None:
         self._target, self.info, self.stored = target, info, stored
         self._run: Run | None = None
 
@@ -47,7 +47,7 @@ class Journals:
         if kept is None or info.status in ("running", "crashed"):
             raw = await store.read(id)
             if kept is None or kept.stored.raw != raw:
-                kept = Reading(target, info, StoredRun(id, raw))
+                kept = Reading(target, info, RunLog(id, raw))
         self._kept[id] = kept
         self._kept.move_to_end(id)
         if len(self._kept) > KEPT:

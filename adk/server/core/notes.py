@@ -9,10 +9,10 @@ from typing import Any
 from adk.wire.steps import StepStatus
 from graphflow.base.clock import system_clock
 from graphflow.errors import StepError
-from graphflow.journal.address import lineage
+from graphflow.journal.address import unnumbered
+from graphflow.journal.interrupts import Interrupt
 from graphflow.models.chat_model import ModelRequest
-from graphflow.runtime.observers import CallbackHandler, StepInfo
-from graphflow.runtime.signals import Interrupt
+from graphflow.runtime.observe.callbacks import CallbackHandler, StepInfo
 from graphflow.values.delta import Data, to_text
 from graphflow.values.display import to_display_json
 
@@ -114,7 +114,7 @@ def _nearest_above(notes: dict[str, Note], address: str) -> Note | None:
 
 def _as_stored(info: StepInfo) -> tuple[str, str]:
     parent, _, last = info.address.rpartition("/")
-    kind = _STORED_AS.get((info.kind, lineage(last)))
+    kind = _STORED_AS.get((info.kind, unnumbered(last)))
     if kind and info.parent and info.parent.kind == "agent" and info.parent.address != parent:
         return parent, kind
     return info.address, info.kind

@@ -8,10 +8,10 @@ from pydantic_core import to_json, to_jsonable_python
 
 from adk.agents.outline import outline_of_target
 from adk.runner.runner import Runner
-from adk.runner.stored import StoredRun
 from adk.runner.worker import Worker
 from adk.wire.inputs import Inputs, adapter_for, is_repeat
-from graphflow.runtime.functions import as_work
+from graphflow.journal.log import RunLog
+from graphflow.runtime.user_code.functions import as_work
 from graphflow.tools.parameters import read_docstring
 from graphflow.typecheck import substitute
 from graphflow.values.codec import codec_for
@@ -40,7 +40,7 @@ class Served:
         """The value of the target's input type that JSON data stands for."""
         return self._inputs.load(to_json(data))
 
-    def began_with(self, stored: StoredRun, data: Data) -> bool:
+    def began_with(self, stored: RunLog, data: Data) -> bool:
         """Whether a stored run's input is the one that this JSON data stands for."""
         try:
             old = codec_for(self._inputs.declared).load(stored.start["input"])

@@ -21,7 +21,7 @@ from adk.wire.runs import Run, RunPage, new_run_id, page_of
 from graphflow.base.concurrency import task_group
 from graphflow.base.validate import Duration, checked_id
 from graphflow.errors import CheckpointMismatchError, DefinitionError, InvalidAnswerError
-from graphflow.runtime.observers import CallbackHandler, StepInfo, checked
+from graphflow.runtime.observe.callbacks import CallbackHandler, StepInfo, checked_callbacks
 
 MAX_WAIT = 300  # seconds
 HELD_RUNS = 1000
@@ -49,7 +49,7 @@ class Service:
         self.targets = dict(zip(names, targets, strict=True))
         self.notes, self.journals = Notes(), Journals()
         self.archive = targets[0].runner
-        self._deps, self._callbacks, self._drain = deps, checked(callbacks), drain
+        self._deps, self._callbacks, self._drain = deps, checked_callbacks(callbacks), drain
         self._concurrency, self._max_streams = concurrency, max_streams
         self._admitted = self._streams = 0
         self._held: OrderedDict[str, RunHandle[Any]] = OrderedDict()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from adk.server.core.notes import Note, preview
 from adk.wire.runs import Error
 from adk.wire.steps import Step, StepStatus, millis
-from graphflow.journal.address import lineage
+from graphflow.journal.address import unnumbered
 from graphflow.messages.usage import Usage
 
 
@@ -57,7 +57,7 @@ class Timeline:
             return nodes.get(path) or nodes.setdefault(path, NodeTotals(path=path))
 
         for step in self.steps + self.running:
-            node, note = node_at(lineage(step.address)), self._notes.get(step.address)
+            node, note = node_at(unnumbered(step.address)), self._notes.get(step.address)
             node.kind, node.status = step.kind, step.status
             node.count += 1
             node.total_ms += step.duration_ms or 0

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Header, Query, Response
 from adk.server.core.following import End, follow
 from adk.server.http.needs import RunId, TheService, counted_as_stream
 from adk.server.http.replies import EVENT_STREAM, event_stream, message
-from graphflow.runtime.events import Event
+from graphflow.runtime.observe.events import Event
 from graphflow.values.delta import to_text
 from graphflow.values.display import to_display_json
 

@@ -8,7 +8,6 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
 from adk.errors import CheckpointNotFoundError
-from adk.runner.stored import StoredRun
 from adk.server.core.refusal import Refusal
 from adk.server.core.service import Service
 from adk.server.core.timeline import NodeTotals, Timeline
@@ -17,7 +16,8 @@ from adk.stores.store import Status
 from adk.wire.runs import FOR_A_PERSON, MAX_PAGE, PAGE, Interrupt, RunPage, interrupts_of
 from adk.wire.steps import Step
 from graphflow.compose.drawing import Outline
-from graphflow.runtime.signals import PauseKind
+from graphflow.journal.log import RunLog
+from graphflow.journal.records import InterruptKind
 from graphflow.values.display import to_display_json
 
 router = APIRouter()
@@ -36,7 +36,7 @@ class _RunFilter(_Paging):
 
 
 class _InterruptFilter(_Paging):
-    kind: list[PauseKind] = list(FOR_A_PERSON)
+    kind: list[InterruptKind] = list(FOR_A_PERSON)
 
 
 @dataclass
@@ -115,7 +115,7 @@ async def list_interrupts(
     pauses = []
     for run in page.runs:
         with suppress(CheckpointNotFoundError):
-            stored = await StoredRun.read(service.archive.store, run.checkpoint_id)
+            stored = await RunLog.read(service.archive.store, run.checkpoint_id)
             pauses += interrupts_of(run, stored)
     return InterruptPage([pause for pause in pauses if pause.kind in query.kind], page.next_cursor)
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import anyio
 from pydantic import TypeAdapter
@@ -13,10 +13,10 @@ from adk.agents.report import file_stop_reason
 from adk.errors import CheckpointExistsError, CheckpointNotFoundError, RunConflictError
 from adk.runner.answers import as_data
 from adk.runner.claim import creating
+from adk.runner.control import When
 from adk.runner.options import StartOptions
 from adk.runner.result import RunResult
 from adk.runner.segment import Segment
-from adk.runner.stored import StoredRun
 from adk.temporal.children.relay import ChildFollower, Mirror, take_over_session
 from adk.temporal.database.patience import patiently
 from adk.temporal.errors import TemporalError
@@ -26,18 +26,18 @@ from adk.temporal.remote import RemoteRunner
 from graphflow.base.clock import to_millis
 from graphflow.base.concurrency import task_group
 from graphflow.errors import CheckpointMismatchError, StepError, StoreError
-from graphflow.journal.records import encode
-from graphflow.runtime.cells import SESSION
-from graphflow.runtime.fan_out import Gather
-from graphflow.runtime.run import EventFeed
-from graphflow.runtime.signals import Abort, Interrupt, Paused
-from graphflow.runtime.step import Step
-from graphflow.runtime.waits import TimeIsUp
-from graphflow.runtime.work import Component, Work
+from graphflow.journal.address import PLACED
+from graphflow.journal.interrupts import Interrupt
+from graphflow.journal.log import RunLog
+from graphflow.runtime.core.component import Component
+from graphflow.runtime.core.step import Step, Work
+from graphflow.runtime.observe.feed import EventFeed
+from graphflow.runtime.signals import Abort, Paused
+from graphflow.runtime.works.cells import SESSION, SESSION_CODEC
+from graphflow.runtime.works.interrupts import TimedOut
 from graphflow.tools.answers import Edit, Reject
 
-MARK = ":placed"
-"""The step beneath a placed one. Its "started" record says where the child runs."""
+MARK = PLACED
 
 
 class Part(Component[Any, Any]):
@@ -66,8 +66,8 @@ class Child(RemoteRunner[Any]):
         self._parent, self._step, self._relayed = parent, step, relayed
         self._id = f"{parent.checkpoint_id[:200]}~{step.key[:16]}"
         self._following = ChildFollower(fleet, self._target, self._id, step, relayed)
-        self._mark = step.child(MARK, Gather())
-        self._marked = (self._mark.past and self._mark.past.started) or {}
+        self._mark = step.group(MARK)
+        self._marked: dict[str, Any] = dict(self._mark.replay.started or {})
         self._latest: RunResult[Any]
 
     async def __call__(self, value: Any) -> Any:
@@ -80,7 +80,7 @@ class Child(RemoteRunner[Any]):
                 await self._note()
             self._latest = await patiently(self._reach, as_data(value) if is_tool else value)
             await self._relay_pauses()
-            stored = await StoredRun.read(self._fleet.store, self._id)
+            stored = await RunLog.read(self._fleet.store, self._id)
         except (CheckpointMismatchError, StoreError) as error:
             raise Abort(error) from None  # No failure of the child's, for the parent to catch.
         except Exception:
@@ -96,23 +96,22 @@ class Child(RemoteRunner[Any]):
         if not is_tool:
             file_stop_reason(step, self._latest.stop_reason)
         elif self._marked.get("edit") is not None:
-            step.report = Edit(self._marked["edit"])
+            step.attach(Edit(self._marked["edit"]))
         return self._latest.output
 
     async def _note(self, **facts: Any) -> None:
         """Commit what the parent has to know of the child, should it move."""
-        known = {"pool": self._pool, "run": self._id, **self._marked, **facts}
-        self._marked = self._mark.write(**known | {"type": "started"})
+        known: Any = {"pool": self._pool, "run": self._id, **self._marked, **facts}
+        self._marked = dict(self._mark.mark_started(**known))
         await self._step.commit()
 
     async def _copy(self, original: str, length: int) -> None:
         """Give a fork a child of its own: the original's, as it was when the parent last paused."""
         with suppress(CheckpointExistsError, CheckpointNotFoundError):
-            kept = (await self.store.read(original))[:length]
-            fork = encode({"type": "fork", "key": self._step.key, "from": original}, len(kept))
+            records = (await RunLog.read(self.store, original)).forked(length, self._step.key)
             run = self._new_run(self._id, self._target.name)
-            async with creating(self.store, run, [*kept, fork]) as claim:
-                await claim.end({"status": "cancelled", "at": self._now(), "letters": 0})
+            async with creating(self.store, run, records) as claim:
+                await claim.end("cancelled", self._now(), letters=0)
 
     async def _reach(self, value: Any) -> RunResult[Any]:
         """Start the run, go on with it, or wait for it, whichever it needs."""
@@ -120,8 +119,8 @@ class Child(RemoteRunner[Any]):
             await self.store.info(self._id)
         except CheckpointNotFoundError:
             step = self._step
-            session = step.run.updates.at(SESSION.key, max(step.version, step.updated))
-            options = StartOptions(checkpoint_id=self._id, session=SESSION.codec.load(session))
+            session = step.visible_cell(SESSION.key)
+            options = StartOptions(checkpoint_id=self._id, session=SESSION_CODEC.load(session))
             return await self.run(value, **options)
         if self._marked.get("failure_told"):  # So this is a retry or a resume.
             await self._note(failure_told=False)
@@ -166,7 +165,7 @@ class Child(RemoteRunner[Any]):
                 unanswered[pause.id] = paused
 
     async def _deliver(self, pause: Interrupt, answer: Any, actor: str | None) -> None:
-        if isinstance(answer, TimeIsUp):  # The child has the same timer.
+        if isinstance(answer, TimedOut):  # The child has the same timer.
             self._latest = await patiently(self._rejoin)
             return
         if pause.kind == "approval" and self._target.work.kind == "tool":
@@ -194,10 +193,10 @@ class Child(RemoteRunner[Any]):
 
     async def _pass_on_a_gentle_cancel(self) -> None:
         control = self._parent.control
-        while not (control.cancelled and control.stop_at):
+        while not (control.cancelled and control.stop_request.points):
             await control.mail.wait()
-        for when in control.stop_at:
-            await self.cancel(self._id, when=when)
+        for when in control.stop_request.points:
+            await self.cancel(self._id, when=cast(When, when))
 
     async def _abandon(self, follower: Follower) -> None:
         control = self._parent.control

@@ -7,8 +7,7 @@ from adk.runner.segment import Segment
 from adk.temporal.children.child import MARK, Child
 from adk.temporal.database.slots import Slots
 from adk.temporal.fleet import Fleet
-from graphflow.runtime.step import Step
-from graphflow.runtime.work import Work
+from graphflow.runtime.core.step import Step, Work
 
 
 class Member:
@@ -16,14 +15,14 @@ class Member:
 
     def __init__(self, fleet: Fleet, segment: Segment, relayed: dict[str, int]) -> None:
         self._fleet, self._segment, self._relayed = fleet, segment, relayed
-        self.slot = Slots(fleet.tables, segment.claim.lease).slot
+        self.limits = Slots(fleet.tables, segment.claim.lease)
 
-    def elsewhere(self, step: Step, work: Work[Any, Any], value: Any) -> Awaitable[Any] | None:
+    def run_elsewhere(self, step: Step, work: Work[Any, Any], value: Any) -> Awaitable[Any] | None:
         """Run the work in its pool, if it has one. A step that has begun stays where it began."""
-        begun = step.unreached or {}
+        begun = step.replay.pending
         pool = self._fleet.placement.get(work.name)
         if MARK in begun:
-            pool = (begun[MARK].started or {}).get("pool")
+            pool = started.get("pool") if (started := begun[MARK].started) else None
         elif step.parent is None or any(past.stored for past in begun.values()):
             return None
         if pool is None:

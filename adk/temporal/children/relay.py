@@ -4,27 +4,26 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from adk.runner.stored import StoredRun
 from adk.runner.target import Target
+from adk.temporal.errors import Record
 from adk.temporal.fleet import Fleet
 from adk.temporal.following import Follower
 from graphflow.base.clock import to_millis
 from graphflow.errors import InvalidAnswerError
-from graphflow.journal.records import Record
-from graphflow.runtime import events
-from graphflow.runtime.cells import SESSION, Updates
-from graphflow.runtime.past import Past
-from graphflow.runtime.run import EventFeed
-from graphflow.runtime.signals import Interrupt
-from graphflow.runtime.state import Update
-from graphflow.runtime.step import Step
-from graphflow.runtime.waits import Wait
+from graphflow.journal.cells import CellHistory
+from graphflow.journal.interrupts import Interrupt
+from graphflow.journal.log import RunLog
+from graphflow.runtime.core.step import Step
+from graphflow.runtime.observe import events
+from graphflow.runtime.observe.feed import EventFeed
+from graphflow.runtime.works.cells import SESSION, SESSION_CODEC, UpdateWork
+from graphflow.runtime.works.interrupts import InterruptWork
 
 Deliver = Callable[[Any, str | None], Awaitable[None]]
 """Gives the child an answer from an actor, or raises InvalidAnswerError."""
 
 
-class Mirror(Wait):
+class Mirror(InterruptWork):
     """A child's pause. It is settled only once the child has taken the answer.
 
     The answer is committed before it is sent, so a parent that moves meanwhile neither loses an
@@ -40,22 +39,29 @@ class Mirror(Wait):
         return dict(self._schema or {})
 
     async def perform(self, step: Step, info: Any, /) -> Any:
-        step.past = step.past or Past()  # So that it asks only once.
-        sent = step.past.started or {}
+        step.keep_for_retry()  # So that it asks only once.
         while True:
-            if "answer" not in sent:
-                step.notes = {}
-                data = self.codec.dump(await super().perform(step, info))
-                sent = step.write("started", answer=data, **step.notes)
+            sent = step.replay.started
+            if sent is None or "answer" not in sent:
+                resolution = await self.resolve(step, info)
+                sent = step.mark_started(
+                    answer=self.codec.dump(resolution.value), **resolution.source
+                )
                 await step.commit()
-            step.notes = {name: sent[name] for name in ("actor", "letter") if name in sent}
             try:
                 await self._deliver(answer := self.codec.load(sent["answer"]), sent.get("actor"))
-                return answer
             except InvalidAnswerError as error:
-                if "letter" not in sent:  # An ill-typed event is only skipped.
-                    step.run.refusal = error
-                sent = step.write("started")
+                if (
+                    "letter" not in sent and step.run.durability
+                ):  # An ill-typed event is only skipped.
+                    step.run.durability.answers.refuse(error)
+                step.mark_started()
+            else:
+                if "actor" in sent:
+                    step.annotate(actor=sent["actor"])
+                if "letter" in sent:
+                    step.annotate(letter=sent["letter"])
+                return answer
 
 
 class ChildFollower(Follower):
@@ -93,17 +99,17 @@ class _Relay(EventFeed):
             self._parent.emit(event, self._address + slash + rest, *fields)
 
 
-async def take_over_session(step: Step, child: StoredRun) -> None:
+async def take_over_session(step: Step, child: RunLog) -> None:
     """Make the child's changes to the session in its parent's."""
-    updates, given = Updates(), {}
+    updates, given = CellHistory(), {}
     for position, record in enumerate(child.records):
         if record["type"] == "update" and record["cell"] == SESSION.key:
             updates.apply(SESSION.key, record["delta"])
             if position == 1 and "address" not in record:
-                given = SESSION.codec.load(updates.latest(SESSION.key))
-    left = SESSION.codec.load(updates.latest(SESSION.key))
+                given = SESSION_CODEC.load(updates.latest(SESSION.key))
+    left = SESSION_CODEC.load(updates.latest(SESSION.key))
     if left != given:
-        await step.child(":session", Update(SESSION)).execute(partial(_changed, given, left))
+        await step.child(":session", UpdateWork(SESSION)).execute(partial(_changed, given, left))
 
 
 def _changed(given: dict[str, Any], left: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:

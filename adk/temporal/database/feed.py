@@ -16,7 +16,8 @@ from anyio.lowlevel import RunVar
 from adk.stores.store import Lease
 from adk.temporal.database.patience import patiently
 from adk.temporal.database.tables import Tables
-from graphflow.journal.records import Record, decode, encode
+from adk.temporal.errors import Record
+from graphflow.journal.framing import decode, encode
 
 TICK = 0.02
 """The seconds between writes of a busy run's events, and between reads."""

@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from graphflow.errors import UnstorableValueError
 from graphflow.messages.message import Message
-from graphflow.runtime.events import Event
+from graphflow.runtime.observe.events import Event
 from graphflow.values.codec import Codec, codec_for
 from graphflow.values.delta import Data
 from graphflow.values.display import to_display_json

@@ -19,13 +19,12 @@ from adk.temporal import schedules
 from adk.temporal.children.member import Member
 from adk.temporal.driver.publishing import Publisher
 from adk.temporal.driver.workflow import ACTIVITY, Order
-from adk.temporal.errors import described, unfit_entry
+from adk.temporal.errors import Record, described, unfit_entry
 from adk.temporal.fleet import Fleet
 from adk.temporal.following import MESSAGES
 from adk.temporal.remote import RemoteRunner
 from graphflow.base.concurrency import task_group
 from graphflow.errors import CheckpointMismatchError, InvalidAnswerError
-from graphflow.journal.records import Record
 
 logger = logging.getLogger("graphflow")
 
@@ -119,13 +118,14 @@ class Segments(Runner[Any]):
                 except BaseException:
                     await claim.undo()
                     raise
-                opened.join(Member(self._fleet, opened, publisher.relayed))
+                member = Member(self._fleet, opened, publisher.relayed)
+                opened.join(member.limits, member)
                 group.start_soon(publisher.keep_writing, claim.lease)
                 facts = await self._facts_of(opened)
                 group.cancel_scope.cancel()
             await publisher.write()
         # Not the stored length: by now someone may have resumed the run.
-        length = claim.stored.journal.committed + len(claim.stored.journal.pending)
+        length = claim.journal.length
         return None if facts is None else {"stop": length, **facts}
 
     async def _facts_of(self, segment: Segment) -> Record | None:

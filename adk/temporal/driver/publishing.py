@@ -4,7 +4,6 @@ from typing import Any
 
 import anyio
 
-from adk.runner.stored import StoredRun
 from adk.stores.store import Lease
 from adk.temporal.children.child import MARK
 from adk.temporal.database.feed import TICK, Entries, Feed
@@ -12,31 +11,31 @@ from adk.temporal.database.packing import pack
 from graphflow.base.concurrency import Notifier
 from graphflow.errors import UnstorableValueError
 from graphflow.journal.address import is_within
-from graphflow.runtime.events import AttemptDiscarded, Event, ReasoningDelta, TextDelta
-from graphflow.runtime.pipe import Pipe
-from graphflow.runtime.run import EventFeed
+from graphflow.journal.log import RunLog
+from graphflow.journal.replay_tree import address_of
+from graphflow.runtime.observe.events import AttemptDiscarded, Event, ReasoningDelta, TextDelta
+from graphflow.runtime.observe.feed import EventFeed
 
 _MAX_BATCH = 5000
 _OPEN = {"open": True}
 
 
-class Publisher(Pipe):
+class Publisher:
     """Gathers events, and writes them in batches so that a token costs no commit."""
 
     def __init__(self, feed: Feed, id: str) -> None:
-        super().__init__()
         self._feed, self._id = feed, id
         self._batch: list[Any] = []
         self._more = Notifier()
-        self.events = EventFeed(self)
+        self.events = EventFeed(self._put)
         self.relayed: dict[str, int] = {}
         """For each unfinished child run, the seq of its last event that is among ours."""
 
-    def put(self, event: Event) -> None:
+    def _put(self, event: Event) -> None:
         self._batch.append(pack(event))
         self._more.notify()
 
-    async def open(self, stored: StoredRun, lease: Lease, first_seq: int) -> None:
+    async def open(self, stored: RunLog, lease: Lease, first_seq: int) -> None:
         """Go on from the last segment's events, and take back the text of cut-off model calls."""
         opened = await self._feed.last(self._id, _OPEN)
         entries = await self._feed.read(self._id, opened) if opened else []
@@ -79,7 +78,7 @@ def _events_in(entries: Entries) -> list[Any]:
     return [event for _, entry in entries for event in entry.get("events", ())]
 
 
-def _cut_off(events: list[Any], stored: StoredRun) -> dict[str, str]:
+def _cut_off(events: list[Any], stored: RunLog) -> dict[str, str]:
     """The addresses, by attempt id, of the replies that were streamed and never stored."""
     attempts: dict[str, str] = {}
     for kind, _, address, *fields in events:
@@ -89,7 +88,7 @@ def _cut_off(events: list[Any], stored: StoredRun) -> dict[str, str]:
             attempts.pop(fields[-1], None)
     done = {record["address"] for record in stored.records if record["type"] == "done"}
     # A child run stores its own replies, and takes back its own.
-    above = (record.get("address", "").rpartition("/") for record in stored.records)
+    above = ((address_of(record) or "").rpartition("/") for record in stored.records)
     done |= {parent for parent, _, name in above if name == MARK}
     return {
         id: address

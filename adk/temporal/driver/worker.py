@@ -24,7 +24,7 @@ from adk.temporal.handle import FleetHandle
 from graphflow.base.concurrency import task_group
 from graphflow.base.validate import Duration, checked_id
 from graphflow.errors import StoreError
-from graphflow.runtime.root import all_parts
+from graphflow.runtime.core.component import all_parts
 
 if TYPE_CHECKING:
     from adk.temporal.runner import TemporalRunner

@@ -9,8 +9,8 @@ from adk.toolkits.files.disk import DiskFolder
 from adk.toolkits.files.folder import Change
 from adk.toolkits.files.toolkit import Files
 from adk.toolkits.options import StrPath
-from graphflow.runtime.context import Context
-from graphflow.runtime.policy import Limits
+from graphflow.runtime.user_code.context import Context
+from graphflow.runtime.works.policies import Limits
 from graphflow.tools.execution import Approval
 
 

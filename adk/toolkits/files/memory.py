@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from adk.runner.runner import Runner
-from adk.runner.stored import StoredRun
 from adk.toolkits import cells
 from adk.toolkits.files import wording
 from adk.toolkits.files.folder import Change, Kind, clean, composed, refuse_files_as_folders, within
@@ -12,7 +11,8 @@ from adk.toolkits.files.text import difference
 from adk.toolkits.files.toolkit import Files
 from graphflow.base.validate import checked_id
 from graphflow.errors import DefinitionError
-from graphflow.runtime.context import Context
+from graphflow.journal.log import RunLog
+from graphflow.runtime.user_code.context import Context
 from graphflow.tools.errors import ToolError
 from graphflow.tools.execution import Approval
 from graphflow.values.delta import patch
@@ -61,7 +61,7 @@ class MemoryFiles(Files):
 
     async def contents(self, runner: Runner[Any], checkpoint_id: str) -> dict[str, str]:
         """The texts by path, as far as a stored run has got."""
-        stored = await StoredRun.read(runner.store, checked_id(checkpoint_id))
+        stored = await RunLog.read(runner.store, checked_id(checkpoint_id))
         changed: cells.Entries = {}
         for record in stored.records:
             if record["type"] == "update" and record["cell"] == self._cell:

@@ -12,7 +12,7 @@ from adk.toolkits.files.folder import Change, Folder, clean
 from adk.toolkits.files.reading import Output, Reading
 from adk.toolkits.files.text import edited, plain, rewritten
 from graphflow.base.validate import check_counts
-from graphflow.runtime.context import Context
+from graphflow.runtime.user_code.context import Context
 from graphflow.tools.errors import ToolError
 from graphflow.tools.execution import Approval
 from graphflow.tools.tool import Tool

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from graphflow.runtime.policy import Guarded
-from graphflow.runtime.work import Work
+from graphflow.runtime.core.step import Work
+from graphflow.runtime.works.policies import PolicyWork
 from graphflow.scheduler.graph_work import GraphWork
 from graphflow.scheduler.plan import Edge, Node, Plan
 from graphflow.shape import END, START
@@ -72,7 +72,7 @@ def outline_of(work: GraphWork) -> Outline:
 
 def _node(node: Node) -> OutlineNode:
     work: Work[Any, Any] | None = node.call.work if node.call else None
-    inner = work.work if isinstance(work, Guarded) else work
+    inner = work.inner if isinstance(work, PolicyWork) else work
     return OutlineNode(
         name=node.name,
         kind=work.kind if work else {START: "start", END: "end"}.get(node.index, "passthrough"),

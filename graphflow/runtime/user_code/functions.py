@@ -1,45 +1,41 @@
 """Any callable as a step's work: sync, async or generator, with or without a Context."""
 
+import copy
 import inspect
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator, Mapping
-from functools import cache, partial
+from functools import partial
 from types import AsyncGeneratorType
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 from graphflow.base.concurrency import is_stray_cancel, stray_cancel_in
 from graphflow.base.hints import listed
 from graphflow.errors import DefinitionError, UsageError
-from graphflow.runtime.caller import Caller
-from graphflow.runtime.past import Past
-from graphflow.runtime.pipe import NOT_KEPT
-from graphflow.runtime.pouring import pour, result_is_needed
-from graphflow.runtime.replay import mismatch
-from graphflow.runtime.step import Step
-from graphflow.runtime.streams import Reader, as_stream
-from graphflow.runtime.threads import in_thread, iterate_in_threads, iterate_inline
-from graphflow.runtime.work import Component, Work
+from graphflow.journal.address import is_reserved
+from graphflow.journal.replay_tree import ReplayNode
+from graphflow.runtime.core.component import Component
+from graphflow.runtime.core.replay import mismatch
+from graphflow.runtime.core.step import Step, StepKind, Work
+from graphflow.runtime.streams.pipe import NOT_KEPT
+from graphflow.runtime.streams.readers import Reader, as_stream
+from graphflow.runtime.user_code.context import Context
+from graphflow.runtime.user_code.guard import ReplayGuard
+from graphflow.runtime.user_code.threads import in_thread, iterate_in_threads, iterate_inline
+from graphflow.runtime.works.forwarding import forward_chunks, result_is_needed
 from graphflow.typecheck import Unresolved, arguments_as, class_of, signature_of
-
-if TYPE_CHECKING:
-    from graphflow.runtime.context import Context
-
-
-@cache
-def _context_class() -> "type[Context]":
-    # A Context runs functions, and functions take a Context, so one of the two imports late.
-    from graphflow.runtime.context import Context
-
-    return Context
 
 
 def is_context(parameter: inspect.Parameter) -> bool:
     """Whether a first parameter asks for the Context: by its type, or else by the name `ctx`."""
     annotation = parameter.annotation
-    if isinstance(annotation, Unresolved):
-        return annotation.text.partition("[")[0].endswith("Context")
-    return class_of(annotation) is _context_class() or (
-        annotation is Any and parameter.name == "ctx"
-    )
+    if isinstance(annotation, Unresolved):  # Such as one imported under TYPE_CHECKING.
+        class_name = annotation.text.partition("[")[0].removeprefix("graphflow.")
+        return class_name == "Context" or parameter.name == "ctx"
+    return class_of(annotation) is Context or (annotation is Any and parameter.name == "ctx")
+
+
+def new_context(guard: ReplayGuard) -> Context:
+    """The Context for the user's code that `guard` supervises."""
+    return Context(guard, _WORKS)
 
 
 def name_of(fn: Any) -> str:
@@ -50,17 +46,17 @@ def name_of(fn: Any) -> str:
     return name_of(fn.func) if isinstance(fn, partial) else type(fn).__name__
 
 
-def as_work(target: Any, kind: str = "node", *, inline: bool = False) -> Work[Any, Any]:
+def as_work(target: Any, kind: StepKind = "node", *, inline: bool = False) -> Work[Any, Any]:
     """The work of a component, or of a callable that takes at most one value."""
     if isinstance(target, Component):
         return target.__work__()
     if not callable(target):
         raise DefinitionError(_why_not_callable(target))
-    if isinstance(target, type) and _has_nodes_for_instances(target):
+    if isinstance(target, type) and _instances_are_callable(target):
         name = target.__name__
         raise DefinitionError(f"{name} is a class. Pass an instance of it, as in {name}(...).")
-    work = Function(target, kind, inline=inline)
-    if required := [each for each in work.parameters[work.takes_value :] if is_required(each)]:
+    work = FunctionWork(target, kind, inline=inline)
+    if required := list(filter(is_required, work.parameters[work.takes_value :])):
         hint = (
             "Make the Context its first parameter."
             if any(map(is_context, required))
@@ -69,7 +65,7 @@ def as_work(target: Any, kind: str = "node", *, inline: bool = False) -> Work[An
         )
         raise DefinitionError(
             f"{work.name}() is given one value, after an optional Context, but also needs "
-            f"{', '.join(each.name for each in required)}. {hint}"
+            f"{', '.join(parameter.name for parameter in required)}. {hint}"
         )
     if work.takes_stream and work.never_awaits:
         raise DefinitionError(
@@ -79,7 +75,7 @@ def as_work(target: Any, kind: str = "node", *, inline: bool = False) -> Work[An
     return work
 
 
-def _has_nodes_for_instances(cls: type) -> bool:
+def _instances_are_callable(cls: type) -> bool:
     return issubclass(cls, Component) or any(
         inspect.isfunction(vars(base).get("__call__")) for base in cls.__mro__
     )
@@ -102,18 +98,25 @@ def is_required(parameter: inspect.Parameter) -> bool:
     return parameter.default is parameter.empty and not variadic
 
 
-class Function(Work[Any, Any]):
+class FunctionWork(Work[Any, Any]):
     """Calls a user's function with the step's input."""
 
     strict = True
-    """The steps that it starts have to be those in the journal."""
+    """The function has to start the steps that the journal has, in their order."""
 
     def __init__(
-        self, fn: Callable[..., Any], kind: str, *, inline: bool = False, context: bool = False
+        self,
+        fn: Callable[..., Any],
+        kind: StepKind,
+        *,
+        name: str | None = None,
+        inline: bool = False,
+        context: bool = False,
     ) -> None:
+        """A sync function runs in a thread unless `inline`. With `context` it gets a Context."""
         signature = signature_of(fn)
         parameters, returns = signature.parameters, signature.returns
-        self.fn, self.kind, self.name = fn, kind, name_of(fn)
+        self.fn, self.kind, self.name = fn, kind, name_of(fn) if name is None else name
         self.takes_context = context or bool(parameters and is_context(parameters[0]))
         self.parameters = parameters[self.takes_context :]
         self.reruns = kind in ("node", "route") or (kind == "function" and self.takes_context)
@@ -132,8 +135,10 @@ class Function(Work[Any, Any]):
             returns, Iterable if self._generator else AsyncIterable
         )
         self.streams |= signature.style.endswith("generator")
-        may_hand_on = is_awaited or self.streams or returns is Any
-        self.never_awaits = self._generator or (signature.style == "sync" and not may_hand_on)
+        may_return_an_awaitable = is_awaited or self.streams or returns is Any
+        self.never_awaits = self._generator or (
+            signature.style == "sync" and not may_return_an_awaitable
+        )
         self._plain = signature.style == "async" and self.takes_value
         self._plain &= not (self.takes_context or self.takes_stream or self.streams)
 
@@ -148,18 +153,29 @@ class Function(Work[Any, Any]):
         """Call the function with these arguments, after its Context if it takes one."""
         if not self.takes_context:
             return await self._awaited(self._result(step, partial(self.fn, *args, **kwargs)))
-        caller = Caller(step, strict=self.strict)
-        call = partial(self.fn, _context_class()(caller), *args, **kwargs)
-        result = await caller.supervise(self._awaited(self._result(step, call)))
-        if self.kind == "function" and self.output_type is Any and step.parent is not None:
-            step.passes_on = result is caller.last_result
+        guard = ReplayGuard(step, strict=self.strict)
+        call = partial(self.fn, new_context(guard), *args, **kwargs)
+        result = await guard.supervise(self._awaited(self._result(step, call)))
+        if (
+            self.kind == "function"
+            and self.output_type is Any
+            and step.parent is not None
+            and result is guard.last_result
+        ):
+            step.pass_through()
         return result
 
-    def verify(self, address: str, past: Past) -> None:
-        if self.kind == "function" and not self.takes_context:  # So no Caller would notice.
-            for name in past.children:
-                if not name.startswith(":"):
-                    raise mismatch(f"{address}/{name}", f"{self.name}() takes no steps")
+    def verify(self, address: str, stored: ReplayNode) -> None:
+        # A function with no Context has no ReplayGuard to notice the steps that it used to take.
+        if self.kind == "function" and not self.takes_context:
+            taken = next((name for name in stored.children if not is_reserved(name)), None)
+            if taken is not None:
+                raise mismatch(f"{address}/{taken}", f"{self.name}() takes no steps")
+
+    def for_retries(self) -> Work[Any, Any]:
+        lenient = copy.copy(self)
+        lenient.strict = False
+        return lenient
 
     async def _awaited(self, body: Awaitable[Any]) -> Any:
         try:
@@ -184,21 +200,33 @@ class Function(Work[Any, Any]):
         iterate = iterate_in_threads if self._threaded else iterate_inline
         source = iterate(iter(result)) if self._generator else result
         keep = result_is_needed(step)
-        chunks = await pour(step, source, keep=keep)
+        chunks = await forward_chunks(step, source, keep=keep)
         if (sink := step.sink) is not None:
-            sink.used = True  # An empty stream stays empty, though its result is "".
+            sink.mark_streamed()  # An empty stream stays empty, though its result is "".
             if not chunks and (sink.wanted.cancel_called or not keep):
                 return NOT_KEPT
         return self.result_of(chunks)
 
 
-class Spread(Function):
+class _AnyArgumentsWork(FunctionWork):
     """Calls a function with any arguments: the step's input is `(args, kwargs)`."""
 
     def perform(self, step: Step, value: Any, /) -> Awaitable[Any]:
         return self.call(step, *value)
 
 
+class _Works:
+    def for_step(self, name: str, fn: Callable[..., Any]) -> Work[Any, Any]:
+        return _AnyArgumentsWork(fn, "step", name=name)
+
+    def for_call(self, child: Any) -> Work[Any, Any]:
+        return as_work(child, "function")
+
+    def for_arm(self, arm: Callable[..., Any]) -> Work[Any, Any]:
+        return FunctionWork(arm, "function", inline=True, context=True)
+
+
+_WORKS = _Works()
 _STREAMS = (AsyncGeneratorType, Reader)
 _POSITIONAL = (
     inspect.Parameter.POSITIONAL_ONLY,

@@ -1,36 +1,27 @@
-"""Shared values that steps update: each graph's state, the session, an agent's data."""
+"""The history of a run's cells. A cell is a value that steps share, such as a graph's state."""
 
 from bisect import bisect_right
 from collections import defaultdict
-from dataclasses import dataclass
 from functools import reduce
 
-import anyio
-
-from graphflow.values.codec import Codec, codec_for
 from graphflow.values.delta import Data, Delta, patch
 
-
-@dataclass(frozen=True, slots=True)
-class Cell:
-    """Names one shared value."""
-
-    key: str
-    codec: Codec
+SESSION_KEY = "session"
 
 
-SESSION = Cell("session", codec_for(dict[str, object]))
+class CellHistory:
+    """Every update of every cell, in order. A version is a number of updates.
 
-
-class Updates:
-    """All updates of a run's cells, in order. A version is a number of updates."""
+    Old versions are kept because a step that is entered again on resume has to see the cells as
+    it saw them the first time, and not as later steps left them.
+    """
 
     def __init__(self) -> None:
         self.version = 0
-        self.locks: dict[str, anyio.Lock] = defaultdict(lambda: anyio.Lock(fast_acquire=True))
         self._deltas: dict[str, list[tuple[int, Delta]]] = defaultdict(list)
         self._latest: dict[str, Data] = {}
-        self._recent: dict[str, tuple[int, Data]] = {}  # A replay asks for versions in order.
+        # A replay asks for versions in order, so each one is built from the last that was read.
+        self._last_read: dict[str, tuple[int, Data]] = {}
 
     def apply(self, key: str, delta: Delta) -> None:
         """Add an update."""
@@ -39,7 +30,7 @@ class Updates:
         self._latest[key] = patch(self.latest(key), delta)
 
     def latest(self, key: str) -> Data:
-        """A cell's data now. Cells start as empty dicts."""
+        """A cell's data now, which must not be edited. Cells start as empty dicts."""
         return self._latest.get(key, {})
 
     def at(self, key: str, version: int) -> Data:
@@ -48,9 +39,9 @@ class Updates:
         count = bisect_right(deltas, version, key=lambda update: update[0])
         if count == len(deltas):
             return self.latest(key)
-        done, data = self._recent.get(key, (0, {}))
-        if done > count:
-            done, data = 0, {}
-        data = reduce(patch, (delta for _, delta in deltas[done:count]), data)
-        self._recent[key] = count, data
+        applied, data = self._last_read.get(key, (0, {}))
+        if applied > count:
+            applied, data = 0, {}
+        data = reduce(patch, (delta for _, delta in deltas[applied:count]), data)
+        self._last_read[key] = count, data
         return data

@@ -1,29 +1,27 @@
 """Timeouts, retries, fallbacks and limits: the same for nodes, tools and `ctx.call`."""
 
-import copy
-import random
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
-from dataclasses import dataclass, replace
-from datetime import timedelta
+from dataclasses import dataclass
 from typing import Any, TypedDict
 from weakref import WeakKeyDictionary
 
 import anyio
 import anyio.lowlevel
 
-from graphflow.base.validate import Duration, seconds
-from graphflow.errors import DefinitionError, StepTimeoutError
-from graphflow.journal.address import lineage
-from graphflow.runtime.fleet import Fleet
-from graphflow.runtime.functions import Function
-from graphflow.runtime.observers import StepInfo, Watch
-from graphflow.runtime.past import Past
-from graphflow.runtime.step import Step
-from graphflow.runtime.streams import Stream
-from graphflow.runtime.work import Component, Work
+from graphflow.base.backoff import backoff
+from graphflow.base.validate import Duration, positive_seconds, seconds
+from graphflow.errors import DefinitionError, RemoteError, StepTimeoutError
+from graphflow.journal.address import FALLBACK, unnumbered
+from graphflow.runtime.core.component import Component, WrapperWork
+from graphflow.runtime.core.run import SharedLimits
+from graphflow.runtime.core.step import Step, Work
+from graphflow.runtime.streams.readers import Stream
+
+MAX_SERVER_DELAY = 60.0
+"""If a server asks for a longer wait than this, in seconds, trying again is given up."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -53,10 +51,15 @@ def is_retried(policy: RetryPolicy, error: Exception) -> bool:
     return policy.retry_on(error)
 
 
-def backoff(policy: RetryPolicy, attempt: int) -> float:
-    """The seconds to wait after the given attempt, counted from 1, has failed."""
-    delay = min(policy.initial_delay * 2.0 ** min(attempt - 1, 64), policy.max_delay)
-    return delay * random.uniform(1, 1.5)
+def retry_delay(policy: RetryPolicy, attempt: int, error: Exception | None) -> float:
+    """The seconds to wait after an attempt, counted from 1, has failed with this error."""
+    # The back-off is added, so that runs which got the same hint do not all come back at once.
+    return server_delay(error) + backoff(attempt, policy.initial_delay, policy.max_delay)
+
+
+def server_delay(error: Exception | None) -> float:
+    """The seconds that a server has asked its client to wait, as by a Retry-After header."""
+    return (error.retry_after or 0) if isinstance(error, RemoteError) else 0
 
 
 class Policies(TypedDict, total=False):
@@ -71,13 +74,6 @@ class Policies(TypedDict, total=False):
     """The most attempts at once, over all runs on an event loop."""
     rate_limit: float | None
     """The most attempts started in a second, over all runs in the process."""
-
-
-_AMOUNTS: dict[str, tuple[tuple[type, ...], str]] = {
-    "timeout": ((int, float, timedelta), "seconds or a timedelta"),
-    "concurrency": ((int,), "a whole number"),
-    "rate_limit": ((int, float), "starts a second"),
-}
 
 
 class Limits:
@@ -102,10 +98,10 @@ class Limits:
             yield
 
     @asynccontextmanager
-    async def fleet_slot(self, fleet: Fleet, name: str) -> AsyncIterator[None]:
-        """The same, counting over all machines. Names are all that they have in common."""
+    async def shared_slot(self, shared: SharedLimits, name: str) -> AsyncIterator[None]:
+        """Like `slot`, but counted over all machines, which know a limit only by its name."""
         amounts = self._concurrency, self._rate_limit
-        async with self._semaphore() or nullcontext(), fleet.slot(f"{name} {amounts}", *amounts):
+        async with self._semaphore() or nullcontext(), shared.slot(f"{name} {amounts}", *amounts):
             yield
 
     def _semaphore(self) -> anyio.Semaphore | None:
@@ -115,13 +111,18 @@ class Limits:
         return self._semaphores.setdefault(loop, anyio.Semaphore(self._concurrency))
 
 
-def guard(
+def with_policies(
     work: Work[Any, Any],
     policies: Policies,
     fallback_work: Callable[[Any], Work[Any, Any]],
     limits: Callable[[int | None, float | None], Limits] = Limits,
+    *,
+    timeout_is_final: bool = False,
 ) -> Work[Any, Any]:
-    """Put work under its policies, if it has any."""
+    """Put work under its policies, if it has any.
+
+    With `timeout_is_final`, an attempt that timed out may still take effect, so none follows it.
+    """
     if not policies:
         return work
     if unknown := policies.keys() - Policies.__annotations__.keys():
@@ -129,31 +130,32 @@ def guard(
             f"{min(unknown)}= is no option of {work.name!r}. "
             f"The policies are {', '.join(Policies.__annotations__)}."
         )
-    for option, (types, what) in _AMOUNTS.items():
+    if (timeout := policies.get("timeout")) is not None:
+        positive_seconds(timeout, f"timeout= of {work.name!r}")
+    for option, types in (("concurrency", int), ("rate_limit", int | float)):
         amount: Any = policies.get(option)
-        if amount is not None and not (issubclass(type(amount), types) and seconds(amount) > 0):
+        if amount is not None and not (isinstance(amount, types) and amount > 0):
+            what = "a whole number" if types is int else "starts a second"
             raise DefinitionError(
                 f"{option}= of {work.name!r} must be above zero, or None. It takes {what}."
             )
     if not isinstance(policies.get("retry"), RetryPolicy | None):
         raise DefinitionError(f"retry= of {work.name!r} takes a RetryPolicy(max_retries=...).")
     fallback = policies.get("fallback")
-    return Guarded(
+    return PolicyWork(
         work,
         policies,
         None if fallback is None else fallback_work(fallback),
         limits(policies.get("concurrency"), policies.get("rate_limit")),
+        timeout_is_final,
     )
 
 
-class Guarded(Work[Any, Any]):
-    """Work under policies. From outside in: fallback, retry, limits, timeout.
+class PolicyWork(WrapperWork):
+    """Work under policies. From the outside in, they are fallback, retry, limits and timeout.
 
-    The attempts share an address and a record, but observers see each start and end by itself.
+    The attempts share an address and a record, but callbacks see each one start and end.
     """
-
-    timeout_is_final = False
-    """After a timeout the work may still be going on, and must not be started again."""
 
     def __init__(
         self,
@@ -161,93 +163,71 @@ class Guarded(Work[Any, Any]):
         policies: Policies,
         fallback: Work[Any, Any] | None,
         limits: Limits,
+        timeout_is_final: bool,
     ) -> None:
-        self.imitate(work)
-        self.work, self.fallback, self._limits = work, fallback, limits
         self._retry, self._timeout = policies.get("retry"), policies.get("timeout")
         self._tries_again = bool(self._retry or fallback)
-        if self._tries_again and isinstance(work, Function):
-            self.work = work = copy.copy(work)
-            work.strict = False  # Its attempts need not all have taken the same path.
-        if fallback is not None:
+        super().__init__(work.for_retries() if self._tries_again else work)
+        self.fallback, self._limits, self._timeout_is_final = fallback, limits, timeout_is_final
+        if fallback is not None:  # Replaying the children would not say which of the two answered.
             self.commit, self.container = "now", False
-
-    def parts(self) -> Iterator[tuple[str, Work[Any, Any]]]:
-        return self.work.parts()
-
-    def input_problem(self, source_type: Any) -> str | None:
-        return self.work.input_problem(source_type)
-
-    def verify(self, address: str, past: Past) -> None:
-        self.work.verify(address, past)
 
     async def perform(self, step: Step, value: Any, /) -> Any:
         if not self._tries_again:
             return await self._attempt(step, value)
-        step.sink = None  # Nobody may read the chunks of an attempt that could be discarded.
+        step.stream_to(None)  # Nobody may read the chunks of an attempt that could be discarded.
         if self.fallback is None:
             return await self._retrying(step, value)
-        if ":fallback" not in (step.unreached or ()):
+        if not step.replay.has(FALLBACK):
             try:
                 return await self._retrying(step, value)
             except Exception as error:
                 if self._is_final(error):
                     raise
-                _end_watch(step, error)
+                step.fail_span(error)
         if isinstance(value, Stream) and not self.fallback.takes_stream:
             value = await value.value()
-        child = step.child(":fallback", self.fallback)
-        child.upstream = step.upstream
+        child = step.child(FALLBACK, self.fallback)
+        child.read_from(step.upstream)
         result = await child.execute(value)
         return result if self.streams else self.fallback.value_of(result)
 
     async def _retrying(self, step: Step, value: Any) -> Any:
-        step.remember()
-        counts = dict(step.counts or {})
-        attempt = 0
+        retry, rewind = self._retry, step.rewind_point()
+        attempt = 1
         while True:
-            attempt += 1
             own = value.copy() if isinstance(value, Stream) else value
             try:
                 return await self._attempt(step, own)
             except Exception as error:
-                retry = self._retry
-                spent = retry is None or attempt > retry.max_retries or self._is_final(error)
-                if retry is None or spent or not is_retried(retry, error):
+                if retry is None or attempt > retry.max_retries or self._is_final(error):
                     raise
-                watched = _end_watch(step, error)
+                if server_delay(error) > MAX_SERVER_DELAY or not is_retried(retry, error):
+                    raise
+                was_observed = step.fail_span(error)
+                delay = retry_delay(retry, attempt, error)
             finally:
                 if own is not value:
                     own.close()
-            await anyio.sleep(backoff(retry, attempt))
-            step.counts, step.updated = dict(counts), 0
-            step.take_up(step.past)
-            if watched is not None:
-                info = replace(watched, details={**watched.details, "attempt": attempt + 1})
-                shown = None if isinstance(value, Stream) else value
-                step.watch = Watch(step.scope.observers, info, shown)
+            await anyio.sleep(delay)
+            attempt += 1
+            rewind()
+            if was_observed:
+                step.reopen_span(value, attempt)
 
     async def _attempt(self, step: Step, value: Any) -> Any:
         limit = None if self._timeout is None else seconds(self._timeout)
         async with self._slot(step):
             with anyio.move_on_after(limit):
-                return await self.work.perform(step, value)
+                return await self.inner.perform(step, value)
         raise StepTimeoutError(f"{self.name!r} took longer than its timeout of {limit:g} s.")
 
     def _slot(self, step: Step) -> AbstractAsyncContextManager[None]:
-        if step.run.fleet is None:
+        durability = step.run.durability
+        if durability is None or durability.limits is None:
             return self._limits.slot()
-        name = lineage(step.address) if self.kind == "node" else self.name
-        return self._limits.fleet_slot(step.run.fleet, f"{self.kind} {name}")
+        name = unnumbered(step.address) if self.kind == "node" else self.name
+        return self._limits.shared_slot(durability.limits, f"{self.kind} {name}")
 
     def _is_final(self, error: Exception) -> bool:
-        return self.timeout_is_final and isinstance(error, TimeoutError)
-
-
-def _end_watch(step: Step, error: Exception) -> StepInfo | None:
-    """Show observers that an attempt has failed, though its step goes on."""
-    watch, step.watch = step.watch, None
-    if watch is None:
-        return None
-    watch.fail(error)
-    return watch.info
+        return self._timeout_is_final and isinstance(error, TimeoutError)

@@ -6,18 +6,18 @@ from typing import Any
 
 import anyio
 
-from graphflow.runtime.pipe import WINDOW
-from graphflow.runtime.step import Step
+from graphflow.runtime.core.step import Step
+from graphflow.runtime.streams.pipe import WINDOW
 
 CLEANUP_SECONDS = 5
 
 
-async def pour(step: Step, source: AsyncIterable[Any], *, keep: bool = True) -> list[Any]:
+async def forward_chunks(step: Step, source: AsyncIterable[Any], *, keep: bool = True) -> list[Any]:
     """Read `source` to its end, or until nobody wants more, and close it. Return what was kept."""
-    sink, report = step.sink, step.watch.chunk_reporter() if step.watch else None
+    sink, report = step.sink, step.span.chunk_reporter() if step.span else None
     chunks: list[Any] = []
     countdown = WINDOW
-    # Both scopes enclose the whole read, since the source may hold scopes of its own while paused.
+    # Both scopes enclose the whole read, since a generator may hold scopes open as it yields.
     with sink.wanted if sink else nullcontext(), anyio.CancelScope() as cleanup:
         try:
             async for chunk in source:
@@ -29,9 +29,9 @@ async def pour(step: Step, source: AsyncIterable[Any], *, keep: bool = True) -> 
                     sink.put(chunk)
                 if not (countdown := countdown - 1):
                     countdown = WINDOW
-                    await step.run.breathe()
+                    await step.run.checkpoint()
                     if sink is not None:
-                        await sink.room()
+                        await sink.wait_for_room()
         except BaseException:
             if close := getattr(source, "aclose", None):
                 cleanup.shield = True
@@ -44,4 +44,4 @@ async def pour(step: Step, source: AsyncIterable[Any], *, keep: bool = True) -> 
 
 def result_is_needed(step: Step) -> bool:
     """Whether anything but the readers of a step's stream will look at its result."""
-    return step.sink is None or bool(step.sink.keep or step.run.journal or step.past or step.watch)
+    return step.sink is None or step.sink.keep or step.keeps_records or step.span is not None

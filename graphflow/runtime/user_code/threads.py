@@ -11,20 +11,24 @@ from typing import Any
 import anyio
 import anyio.to_thread
 
-from graphflow.runtime.pouring import CLEANUP_SECONDS
+from graphflow.runtime.works.forwarding import CLEANUP_SECONDS
 
 _EXHAUSTED = object()
 
 
 async def in_thread(call: Callable[[], Any]) -> Any:
-    """A thread cannot be stopped. A cancellation waits for it, unless that defeats a timeout."""
+    """Call a function in a worker thread.
+
+    A thread cannot be stopped, so a cancellation waits for it. Under a timeout it is abandoned
+    instead, or the timeout would have no effect.
+    """
     timed = anyio.current_effective_deadline() < math.inf
     return await anyio.to_thread.run_sync(call, abandon_on_cancel=timed)
 
 
 async def iterate_in_threads(chunks: Iterator[Any]) -> AsyncGenerator[Any, None]:
     """Read and close an iterator off the event loop, with one set of context variables."""
-    context = await in_thread(copy_context)  # A worker's own, which knows of no event loop.
+    context = await in_thread(copy_context)  # A thread's context, which has no event loop in it.
     busy = threading.Lock()
 
     def call(action: Callable[[], Any]) -> Any:

@@ -1,5 +1,6 @@
-"""The reading end of a stream: copied, converted, interleaved, joined."""
+"""The reading end of a stream, which can be copied, converted, interleaved or joined."""
 
+from abc import abstractmethod
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -9,7 +10,7 @@ from anyio.lowlevel import checkpoint_if_cancelled
 
 from graphflow.base.concurrency import Notifier
 from graphflow.messages.chunks import UnjoinableError
-from graphflow.runtime.pipe import Buffer, Pipe
+from graphflow.runtime.streams.pipe import Pipe
 
 _PENDING = object()
 _ENDED = object()
@@ -18,20 +19,21 @@ _ENDED = object()
 class Stream:
     """An async iterator over one or more pipes. Only an unread stream is copied or joined."""
 
-    taps: list["Tap"]
-    bell: Notifier
+    subscriptions: list["Subscription"]
+    has_news: Notifier
+    """Notifies when one of its pipes has a chunk or has ended."""
 
+    @abstractmethod
     def poll(self) -> Any:
         """Return the next chunk, `_PENDING` or `_ENDED`."""
-        raise NotImplementedError
 
+    @abstractmethod
     def copy(self) -> "Stream":
         """Another reader of the same chunks."""
-        raise NotImplementedError
 
+    @abstractmethod
     def joined(self) -> Any:
         """The whole value, once the stream is settled."""
-        raise NotImplementedError
 
     def __aiter__(self) -> "Stream":
         return self
@@ -39,7 +41,7 @@ class Stream:
     async def __anext__(self) -> Any:
         try:
             while (chunk := self.poll()) is _PENDING:
-                await self.bell.wait()
+                await self.has_news.wait()
         except Exception:
             # A cancellation that ended the producer may not have reached this task yet.
             await checkpoint_if_cancelled()
@@ -55,33 +57,29 @@ class Stream:
 
     def close(self) -> None:
         """Stop reading. A producer that has no reader left is stopped."""
-        for tap in self.taps:
-            pipe = tap.pipe
-            pipe.buffers = [buffer for buffer in pipe.buffers if buffer is not tap.buffer]
-            pipe.bell.notify()
-            if not pipe.buffers and not pipe.ended:
-                pipe.wanted.cancel()
+        for subscription in self.subscriptions:
+            subscription.pipe.unsubscribe(subscription.buffer)
 
     def unbound(self) -> None:
         """Let the producers run to their end without being read."""
-        for tap in self.taps:
-            tap.pipe.unbound()
+        for subscription in self.subscriptions:
+            subscription.pipe.unbound()
 
     async def settled(self) -> None:
         """Wait until the producers have committed, and raise if one paused instead."""
         self.unbound()
-        for tap in self.taps:
-            while not tap.pipe.ended:
-                await tap.pipe.bell.wait()
-            if tap.pipe.error is not None:
+        for subscription in self.subscriptions:
+            while not subscription.pipe.ended:
+                await subscription.pipe.changed.wait()
+            if subscription.pipe.error is not None:
                 await checkpoint_if_cancelled()
-                raise tap.pipe.error
+                raise subscription.pipe.error
 
     def when_settled(self, action: Callable[[], None]) -> None:
         """Call `action` once the producers have committed, before any reader learns of it."""
-        pipes = [tap.pipe for tap in self.taps]
+        pipes = [subscription.pipe for subscription in self.subscriptions]
         if running := [pipe for pipe in pipes if not pipe.ended]:
-            running[0].on_end.append(lambda: self.when_settled(action))
+            running[0].on_end(lambda: self.when_settled(action))
         elif all(pipe.error is None for pipe in pipes):
             action()
 
@@ -112,32 +110,34 @@ class Reader:
         and a resume would then replay half a stream as if it were whole.
         """
 
+    def __stream__(self) -> Stream:
+        return self._stream
 
-def taken_back(value: Any) -> Any:
+
+def unwrap_reader(value: Any) -> Any:
     """The stream behind a Reader that a node hands on to a child, and any other value as it is."""
-    return value._stream if type(value) is Reader else value
+    return value.__stream__() if type(value) is Reader else value
 
 
 def as_stream(value: Any) -> Stream:
     """A stream as it is, and any other result as a finished stream."""
-    if isinstance(value := taken_back(value), Stream):
+    if isinstance(value := unwrap_reader(value), Stream):
         return value
-    tap = Tap(Pipe())
-    tap.pipe.finish(value)
-    return tap
+    subscription = Subscription(Pipe())
+    subscription.pipe.finish(value)
+    return subscription
 
 
-class Tap(Stream):
+class Subscription(Stream):
     """Reads one pipe."""
 
     def __init__(self, pipe: Pipe, unread: Iterable[Any] = ()) -> None:
         self.pipe = pipe
-        self.buffer = Buffer(unread)
-        self.bell = self.buffer.bell = Notifier()
-        pipe.buffers.append(self.buffer)
+        self.buffer = pipe.subscribe(unread)
+        self.has_news = self.buffer.arrived
 
     @property
-    def taps(self) -> list["Tap"]:  # type: ignore[override]
+    def subscriptions(self) -> list["Subscription"]:  # type: ignore[override]
         return [self]
 
     def poll(self) -> Any:
@@ -145,11 +145,11 @@ class Tap(Stream):
             return self.buffer.popleft()
         if self.pipe.error is not None:
             raise self.pipe.error
-        self.pipe.bell.notify()
+        self.pipe.changed.notify()
         return _ENDED if self.pipe.ended else _PENDING
 
     def copy(self) -> Stream:
-        return Tap(self.pipe, self.buffer)
+        return Subscription(self.pipe, self.buffer)
 
     def joined(self) -> Any:
         return self.pipe.joined(self.buffer)
@@ -160,7 +160,7 @@ class Converted(Stream):
 
     def __init__(self, source: Stream, convert: Callable[[Any], Any]) -> None:
         self.source, self.convert = source, convert
-        self.taps, self.bell = source.taps, source.bell
+        self.subscriptions, self.has_news = source.subscriptions, source.has_news
 
     def poll(self) -> Any:
         chunk = self.source.poll()
@@ -202,10 +202,12 @@ class Interleaved(Stream):
         self, sources: Mapping[str, Stream], merge: Callable[[dict[str, Any]], Any]
     ) -> None:
         self.sources, self.merge = sources, merge
-        self.taps = [tap for source in sources.values() for tap in source.taps]
-        self.bell = Notifier()
-        for tap in self.taps:
-            tap.buffer.bell = self.bell
+        self.subscriptions = [
+            subscription for source in sources.values() for subscription in source.subscriptions
+        ]
+        self.has_news = Notifier()
+        for subscription in self.subscriptions:
+            subscription.buffer.arrived = self.has_news
         self._open = deque(sources.items())
         self._owners: dict[Any, str] = {}
 
@@ -220,12 +222,15 @@ class Interleaved(Stream):
         return _PENDING if self._open else _ENDED
 
     def copy(self) -> Stream:
-        return Interleaved({name: each.copy() for name, each in self.sources.items()}, self.merge)
+        return Interleaved(
+            {name: source.copy() for name, source in self.sources.items()}, self.merge
+        )
 
     def joined(self) -> Any:
         return self.merge({name: source.joined() for name, source in self.sources.items()})
 
     def _claim(self, name: str, chunk: Any) -> Any:
+        """Note which source sends each key, and let `merge` raise if two send the same."""
         for key in self.merge({name: chunk}):
             if (owner := self._owners.setdefault(key, name)) != name:
                 self.merge({owner: {key: None}, name: {key: None}})

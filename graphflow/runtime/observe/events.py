@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
+from graphflow.journal.interrupts import Interrupt
 from graphflow.messages.message import Message, ToolCall
-from graphflow.runtime.signals import Interrupt
 from graphflow.values.delta import to_text
 from graphflow.values.display import to_display_json
 from graphflow.values.fast import quick_init
 
 
 @dataclass(frozen=True, slots=True)
-class _Happening:
+class _BaseEvent:
     """Something that happened in the step at `address`. `seq` counts a stream's events from 1."""
 
     seq: int
@@ -24,7 +24,7 @@ class _Happening:
 
 
 @dataclass(frozen=True, slots=True)
-class StepStarted(_Happening):
+class StepStarted(_BaseEvent):
     """A step began. Steps that replay from the journal make no events."""
 
     kind: ClassVar[Literal["step_started"]] = "step_started"
@@ -33,7 +33,7 @@ class StepStarted(_Happening):
 
 
 @dataclass(frozen=True, slots=True)
-class StepFinished(_Happening):
+class StepFinished(_BaseEvent):
     """A step returned."""
 
     kind: ClassVar[Literal["step_finished"]] = "step_finished"
@@ -41,7 +41,7 @@ class StepFinished(_Happening):
 
 
 @dataclass(frozen=True, slots=True)
-class StepFailed(_Happening):
+class StepFailed(_BaseEvent):
     """A step raised or was cancelled. Its caller may still recover."""
 
     kind: ClassVar[Literal["step_failed"]] = "step_failed"
@@ -50,7 +50,7 @@ class StepFailed(_Happening):
 
 
 @dataclass(frozen=True, slots=True)
-class StepPaused(_Happening):
+class StepPaused(_BaseEvent):
     """A step stopped, and starts again on resume."""
 
     kind: ClassVar[Literal["step_paused"]] = "step_paused"
@@ -58,7 +58,7 @@ class StepPaused(_Happening):
 
 @quick_init
 @dataclass(frozen=True, slots=True)
-class TextDelta(_Happening):
+class TextDelta(_BaseEvent):
     """A piece of a model's reply."""
 
     kind: ClassVar[Literal["text_delta"]] = "text_delta"
@@ -67,7 +67,7 @@ class TextDelta(_Happening):
 
 
 @dataclass(frozen=True, slots=True)
-class ReasoningDelta(_Happening):
+class ReasoningDelta(_BaseEvent):
     """A piece of a model's reasoning."""
 
     kind: ClassVar[Literal["reasoning_delta"]] = "reasoning_delta"
@@ -76,7 +76,7 @@ class ReasoningDelta(_Happening):
 
 
 @dataclass(frozen=True, slots=True)
-class AttemptDiscarded(_Happening):
+class AttemptDiscarded(_BaseEvent):
     """A model call failed or its reply was set aside: erase the deltas with this `attempt_id`."""
 
     kind: ClassVar[Literal["attempt_discarded"]] = "attempt_discarded"
@@ -84,7 +84,7 @@ class AttemptDiscarded(_Happening):
 
 
 @dataclass(frozen=True, slots=True)
-class ModelReplied(_Happening):
+class ModelReplied(_BaseEvent):
     """An agent accepted a reply."""
 
     kind: ClassVar[Literal["reply"]] = "reply"
@@ -92,7 +92,7 @@ class ModelReplied(_Happening):
 
 
 @dataclass(frozen=True, slots=True)
-class ToolCalled(_Happening):
+class ToolCalled(_BaseEvent):
     """An agent took up a tool call."""
 
     kind: ClassVar[Literal["tool_call"]] = "tool_call"
@@ -100,7 +100,7 @@ class ToolCalled(_Happening):
 
 
 @dataclass(frozen=True, slots=True)
-class ToolReturned(_Happening):
+class ToolReturned(_BaseEvent):
     """A tool call has its result, which may be an error."""
 
     kind: ClassVar[Literal["tool_result"]] = "tool_result"
@@ -108,7 +108,7 @@ class ToolReturned(_Happening):
 
 
 @dataclass(frozen=True, slots=True)
-class OutputChunk(_Happening):
+class OutputChunk(_BaseEvent):
     """A chunk of the run's own output."""
 
     kind: ClassVar[Literal["output"]] = "output"
@@ -116,7 +116,7 @@ class OutputChunk(_Happening):
 
 
 @dataclass(frozen=True, slots=True)
-class Emitted(_Happening):
+class Emitted(_BaseEvent):
     """A value given to `ctx.emit`."""
 
     kind: ClassVar[Literal["custom"]] = "custom"
@@ -124,7 +124,7 @@ class Emitted(_Happening):
 
 
 @dataclass(frozen=True, slots=True)
-class RunInterrupted(_Happening):
+class RunInterrupted(_BaseEvent):
     """The run is stored and waits for these."""
 
     kind: ClassVar[Literal["interrupted"]] = "interrupted"

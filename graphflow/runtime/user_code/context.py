@@ -5,26 +5,34 @@ import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property, partial
 from types import MappingProxyType
-from typing import Any, Concatenate, Generic, ParamSpec, TypeAlias, TypeVar, Unpack, overload
+from typing import (
+    Any,
+    Concatenate,
+    Generic,
+    ParamSpec,
+    Protocol,
+    TypeAlias,
+    TypeVar,
+    Unpack,
+    overload,
+)
 
 import typing_extensions
 from typing_extensions import TypeForm
 
 from graphflow.base.validate import Duration
 from graphflow.errors import DefinitionError, UsageError
-from graphflow.journal.address import escape
+from graphflow.journal.address import PATCHED, escape
 from graphflow.journal.fingerprint import fingerprint
 from graphflow.messages.message import Message
-from graphflow.runtime import events
-from graphflow.runtime.caller import Caller
-from graphflow.runtime.cells import SESSION
-from graphflow.runtime.fan_out import Gather
-from graphflow.runtime.functions import Function, Spread, as_work
-from graphflow.runtime.policy import Limits, Policies, guard
-from graphflow.runtime.state import Update, state_of
-from graphflow.runtime.step import Step
-from graphflow.runtime.waits import TimeIsUp, Wait
-from graphflow.runtime.work import Component
+from graphflow.runtime.core.component import Component
+from graphflow.runtime.core.step import Step, Work
+from graphflow.runtime.observe import events
+from graphflow.runtime.user_code.guard import ReplayGuard
+from graphflow.runtime.works.cells import SESSION, UpdateWork, state_of
+from graphflow.runtime.works.fan_out import FanOutWork
+from graphflow.runtime.works.interrupts import InterruptWork, TimedOut
+from graphflow.runtime.works.policies import Limits, Policies, with_policies
 
 # mypy gives up on overloads for an argument with Any in its type, unless that comes from an alias.
 Undeclared: TypeAlias = Any
@@ -38,12 +46,27 @@ T = TypeVar("T")
 Arm = Callable[["Context[Any, Any]"], Awaitable[T]]
 
 
+class WorkFactory(Protocol):
+    """Makes steps of the functions that a Context is given.
+
+    Those functions take a Context in turn, so the module that runs them builds on this one.
+    """
+
+    def for_step(self, name: str, fn: Callable[..., Any]) -> Work[Any, Any]:
+        """The work of `ctx.step`, whose input is `(args, kwargs)`."""
+
+    def for_call(self, child: Any) -> Work[Any, Any]:
+        """The work of a component, or of a function that takes at most one value."""
+
+    def for_arm(self, arm: Callable[..., Any]) -> Work[Any, Any]:
+        """The work of an arm of `ctx.gather`."""
+
+
 class Context(Generic[Deps, State]):
     """One step's handle on its run. Use it from one task at a time."""
 
-    def __init__(self, caller: Caller) -> None:
-        self._caller = caller
-        self._step = caller.step
+    def __init__(self, guard: ReplayGuard, works: WorkFactory) -> None:
+        self._guard, self._step, self._works = guard, guard.step, works
 
     @property
     def deps(self) -> Deps:
@@ -54,13 +77,13 @@ class Context(Generic[Deps, State]):
     @property
     def state(self) -> State:
         """A read-only snapshot of the nearest state: as this step found it, plus its updates."""
-        state: State = self._caller.snapshot(state_of(self._step))
+        state: State = self._guard.snapshot(state_of(self._step))
         return state
 
     @property
     def session(self) -> Mapping[str, Any]:
         """A read-only snapshot of the values that the whole run shares."""
-        return MappingProxyType(self._caller.snapshot(SESSION))
+        return MappingProxyType(self._guard.snapshot(SESSION))
 
     @property
     def conversation(self) -> Sequence[Message]:
@@ -88,26 +111,26 @@ class Context(Generic[Deps, State]):
         return _StepLogger(self._step)
 
     def option(self, option_type: type[T]) -> T | None:
-        """The call option of this type that is aimed most closely at this step, if any."""
+        """The call option of this type that was given for this step or its nearest ancestor."""
         options = reversed(self._step.scope.options)
-        return next((each for each in options if isinstance(each, option_type)), None)
+        return next((option for option in options if isinstance(option, option_type)), None)
 
     def patched(self, name: str) -> bool:
         """Whether to take a new code path: false in runs that got past here without it."""
         if name not in self._patches:
-            marker = self._step.child(f":patched-{escape(name)}", Gather())
-            known = marker.past is not None and marker.past.started is not None
-            self._patches[name] = known or not _is_replaying(self._step)
+            marker = self._step.group(f"{PATCHED}-{escape(name)}")
+            known = marker.replay.started is not None
+            self._patches[name] = known or not self._step.replay.is_replaying
             if self._patches[name] and not known:
-                marker.write("started")
+                marker.mark_started()
         return self._patches[name]
 
     async def emit(self, value: Any) -> None:
         """Send a `custom` event to whoever streams the run. Silent on replay."""
         run = self._step.run
-        if run.events is not None and not _is_replaying(self._step):
+        if run.events is not None and not self._step.replay.is_replaying:
             run.events.emit(events.Emitted, self.address, value)
-            await run.breathe()
+            await run.checkpoint()
 
     # fmt: off
     @overload
@@ -122,10 +145,8 @@ class Context(Generic[Deps, State]):
     async def step(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Run `fn` once, and store its result by its return annotation. Raises StepError."""
         _check_functions('ctx.step("name", fn, argument)', fn)
-        work = Spread(fn, "step")
-        work.name = name
-        given = (args, kwargs)
-        return await self._caller.start(escape(name), work, given, {"given": fingerprint(given)})
+        work, given = self._works.for_step(name, fn), (args, kwargs)
+        return await self._guard.start(escape(name), work, given, given=fingerprint(given))
 
     @overload
     async def call(
@@ -141,13 +162,13 @@ class Context(Generic[Deps, State]):
     ) -> T: ...
     async def call(self, child: Any, value: Any = None, /, **policies: Unpack[Policies]) -> Any:
         """Run an agent, graph, model, tool or function, and return its output. Raises StepError."""
-        work = as_work(child, "function")
+        work = self._works.for_call(child)
         identity = (getattr(child, "__module__", ""), getattr(child, "__qualname__", work.name))
-        work = guard(
-            work, policies, partial(as_work, kind="function"), partial(_shared_limits, identity)
+        work = with_policies(
+            work, policies, self._works.for_call, partial(_shared_limits, identity)
         )
         name = escape(work.default_name)
-        return await self._caller.start(name, work, value, {"given": fingerprint(value)})
+        return await self._guard.start(name, work, value, given=fingerprint(value))
 
     @overload
     async def gather(self, a: Arm[A], b: Arm[B], /) -> tuple[A, B]: ...
@@ -158,8 +179,8 @@ class Context(Generic[Deps, State]):
     async def gather(self, *arms: Arm[Any]) -> tuple[Any, ...]:
         """Run the arms side by side, each with its own Context. Raises StepError."""
         _check_functions("ctx.gather(lambda ctx: ctx.call(a), lambda ctx: ctx.call(b))", *arms)
-        jobs = [("arm", Function(arm, "function", inline=True, context=True), None) for arm in arms]
-        return tuple(await self._caller.start("gather", Gather(), jobs))
+        children = [("arm", self._works.for_arm(arm), None) for arm in arms]
+        return tuple(await self._guard.start("gather", FanOutWork(), children))
 
     @overload
     async def map(
@@ -183,9 +204,11 @@ class Context(Generic[Deps, State]):
                 "A set's order differs between processes, so a resume would mix up the results "
                 f"of {name!r}. Give ctx.map sorted(items)."
             )
-        work = as_work(fn, "function")
-        jobs = [("item", work, item) for item in items]
-        results: list[Any] = await self._caller.start(escape(name), Gather(concurrency), jobs)
+        work = self._works.for_call(fn)
+        children = [("item", work, item) for item in items]
+        results: list[Any] = await self._guard.start(
+            escape(name), FanOutWork(concurrency), children
+        )
         return results
 
     @overload
@@ -198,9 +221,11 @@ class Context(Generic[Deps, State]):
         self, info: Any, answer_type: Any = Any, /, *, timeout: Duration | None = None
     ) -> Any:
         """Pause the run, and on resume return the answer. Raises TimeoutError after `timeout`."""
-        answer = await self._caller.start("interrupt", Wait("input", answer_type, timeout), info)
-        if isinstance(answer, TimeIsUp):
-            raise TimeoutError(f"The question at {self.address!r} got no answer in time.")
+        answer = await self._guard.start(
+            "interrupt", InterruptWork("input", answer_type, timeout), info
+        )
+        if isinstance(answer, TimedOut):
+            raise TimeoutError(f"The interrupt at {self.address!r} got no answer in time.")
         return answer
 
     @overload
@@ -213,25 +238,25 @@ class Context(Generic[Deps, State]):
         self, name: str, event_type: Any = Any, /, *, timeout: Duration | None = None
     ) -> Any:
         """Pause until `Runner.send_event` brings this. Raises TimeoutError after `timeout`."""
-        wait = Wait("event", event_type, timeout)
-        event = await self._caller.start(f"event:{escape(name)}", wait, {"event": name})
-        if isinstance(event, TimeIsUp):
+        wait = InterruptWork("event", event_type, timeout)
+        event = await self._guard.start(f"event:{escape(name)}", wait, {"event": name})
+        if isinstance(event, TimedOut):
             raise TimeoutError(f"The event {name!r} did not come in time.")
         return event
 
     async def sleep(self, duration: Duration) -> None:
         """Pause the run for a time, during which it needs no process."""
-        await self._caller.start("sleep", Wait("timer", timeout=duration), None)
+        await self._guard.start("sleep", InterruptWork("timer", timeout=duration), None)
 
     async def update_state(self, change: Callable[[State], object]) -> None:
         """Apply `change` once, under the state's lock. It edits the state, or returns a new one."""
         _check_functions("ctx.update_state(lambda state: state.items.append(item))", change)
-        await self._caller.start("update_state", Update(state_of(self._step)), change)
+        await self._guard.start("update_state", UpdateWork(state_of(self._step)), change)
 
     async def update_session(self, change: Callable[[dict[str, Any]], object]) -> None:
         """Apply `change` once to the session, as `update_state` does to the state."""
         _check_functions("ctx.update_session(lambda session: session.update(key=value))", change)
-        await self._caller.start("update_session", Update(SESSION), change)
+        await self._guard.start("update_session", UpdateWork(SESSION), change)
 
     @cached_property
     def _patches(self) -> dict[str, bool]:
@@ -241,9 +266,9 @@ class Context(Generic[Deps, State]):
 def _check_functions(usage: str, *given: object) -> None:
     if all(map(callable, given)):
         return
-    for each in filter(inspect.iscoroutine, given):
-        each.close()  # Or a warning that it was never awaited would point the wrong way.
-    wrong = next(each for each in given if not callable(each))
+    for coroutine in filter(inspect.iscoroutine, given):
+        coroutine.close()  # Or a warning that it was never awaited would point the wrong way.
+    wrong = next(fn for fn in given if not callable(fn))
     hint = "Run it with ctx.call." if isinstance(wrong, Component) else f"Write {usage}."
     raise DefinitionError(
         f"{usage.partition('(')[0]} takes a function, which it calls itself, but got "
@@ -256,12 +281,6 @@ def _shared_limits(identity: object, concurrency: int | None, rate_limit: float 
     return Limits(concurrency, rate_limit)
 
 
-def _is_replaying(step: Step) -> bool:
-    if step.past is not None and step.past.outcome is not None:  # A check enters finished steps.
-        return True
-    return any(not name.startswith(":") for name in step.unreached or ())
-
-
 class _StepLogger(logging.LoggerAdapter):  # type: ignore[type-arg]
     def __init__(self, step: Step) -> None:
         extra = {"address": step.address, "checkpoint_id": step.run.checkpoint_id}
@@ -269,7 +288,7 @@ class _StepLogger(logging.LoggerAdapter):  # type: ignore[type-arg]
         self._step = step
 
     def isEnabledFor(self, level: int) -> bool:
-        silent = self._step.run.checking or _is_replaying(self._step)
+        silent = self._step.run.check or self._step.replay.is_replaying
         return not silent and super().isEnabledFor(level)
 
     def process(self, msg: Any, kwargs: Any) -> tuple[Any, Any]:

@@ -1,4 +1,4 @@
-"""Callback handlers: they watch steps, and cannot change them."""
+"""Callbacks, which watch steps and cannot change them."""
 
 import inspect
 import logging
@@ -9,7 +9,8 @@ from functools import partial
 from typing import Any
 
 from graphflow.errors import DefinitionError
-from graphflow.runtime.signals import Abort, Interrupt, Paused
+from graphflow.journal.interrupts import Interrupt
+from graphflow.runtime.signals import Abort, Paused
 
 logger = logging.getLogger("graphflow")
 
@@ -54,8 +55,8 @@ class CallbackHandler:
         """The step paused."""
 
 
-def checked(handlers: Iterable[CallbackHandler]) -> tuple[CallbackHandler, ...]:
-    """Refuse what would otherwise watch nothing without a word."""
+def checked_callbacks(handlers: Iterable[CallbackHandler]) -> tuple[CallbackHandler, ...]:
+    """Refuse a callback that would never be called, or never awaited."""
     handlers = tuple(handlers)
     for handler in handlers:
         if not isinstance(handler, CallbackHandler):
@@ -78,14 +79,14 @@ class Registration:
     _lock = threading.Lock()
 
     def __init__(self, handlers: Iterable[CallbackHandler]) -> None:
-        self.handlers = checked(handlers)
+        self.handlers = checked_callbacks(handlers)
         with self._lock:
             Registration.active += (self,)
 
     def remove(self) -> None:
         """Stop watching new runs."""
         with self._lock:
-            Registration.active = tuple(each for each in Registration.active if each is not self)
+            Registration.active = tuple(other for other in Registration.active if other is not self)
 
     def __enter__(self) -> "Registration":
         return self
@@ -101,20 +102,24 @@ def add_global_handlers(*handlers: CallbackHandler) -> Registration:
 
 def global_handlers() -> tuple[CallbackHandler, ...]:
     """The handlers that a new run starts with."""
-    return tuple(handler for each in Registration.active for handler in each.handlers)
+    return tuple(handler for added in Registration.active for handler in added.handlers)
 
 
-class Watch:
-    """One step, as its handlers see it. They end in reverse order, as nested blocks do."""
+class StepSpan:
+    """Reports one step to its callbacks. They end in reverse order, as nested blocks do."""
 
     def __init__(self, handlers: Iterable[CallbackHandler], info: StepInfo, value: Any) -> None:
         self.info = info
-        self._tokens = [(each, self._call(each, "on_start", value)) for each in handlers][::-1]
+        self._tokens = [(handler, self._call(handler, "on_start", value)) for handler in handlers][
+            ::-1
+        ]
 
     def chunk_reporter(self) -> Callable[[Any], None] | None:
         """A function that reports a chunk, or None if no handler looks at chunks."""
         ignoring = CallbackHandler.on_chunk
-        if all(getattr(each.on_chunk, "__func__", None) is ignoring for each, _ in self._tokens):
+        if all(
+            getattr(handler.on_chunk, "__func__", None) is ignoring for handler, _ in self._tokens
+        ):
             return None
         return partial(self._tell, "on_chunk")
 

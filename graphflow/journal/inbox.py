@@ -1,0 +1,38 @@
+"""A run's inbox: the events and the requests to cancel that are sent to it from outside."""
+
+from collections.abc import Awaitable, Callable, Container, Sequence
+
+from graphflow.journal.framing import decode
+from graphflow.journal.records import AskedRecord, CancelMessage, EventMessage
+
+
+class Inbox:
+    """The messages fetched so far. Only the owner writes a journal, but anyone may post here."""
+
+    def __init__(self, read: Callable[[], Awaitable[Sequence[bytes]]]) -> None:
+        self._read = read
+        self.length = 0
+        self.events: dict[int, EventMessage] = {}
+        self.cancels: dict[int, CancelMessage] = {}
+        """Each of the two goes by the message's index in the inbox."""
+
+    async def refresh(self) -> None:
+        """Fetch the messages that have come since the last call."""
+        stored = await self._read()
+        for index in range(self.length, len(stored)):
+            message = decode(stored[index], where=f"Message {index} of the run's inbox")
+            (self.cancels if "cancel" in message else self.events)[index] = message
+            self.length = index + 1
+
+    def find_event(self, asked: AskedRecord, taken: Container[int]) -> int | None:
+        """The index of the first event for an interrupt: not taken, and sent by its deadline."""
+        if asked["kind"] != "event":
+            return None
+        for index, message in self.events.items():
+            if (
+                index not in taken
+                and message["event"] == asked["info"]["event"]
+                and message["at"] <= asked.get("wake_at", message["at"])
+            ):
+                return index
+        return None

@@ -1,0 +1,291 @@
+"""Reading a stored run. The Runner, the server, the command and Temporal all go through here."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any, Literal, Protocol, Self
+
+from graphflow.base.clock import from_millis
+from graphflow.errors import InvalidValueError, StepError, StoreError
+from graphflow.journal.address import escape, is_within, parent_of
+from graphflow.journal.cells import CellHistory
+from graphflow.journal.framing import decode, encode
+from graphflow.journal.interrupts import Interrupt, interrupt_of
+from graphflow.journal.records import (
+    AskedRecord,
+    DoneRecord,
+    EndRecord,
+    FailedRecord,
+    ForkRecord,
+    JoinedRecord,
+    Record,
+    StartRecord,
+    Status,
+)
+from graphflow.journal.replay_tree import ReplayNode, address_of, build_tree
+from graphflow.messages.usage import Usage
+from graphflow.values.delta import patch
+from graphflow.values.display import untagged
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StepRecord:
+    """One step of a stored run. For an interrupt, `finished_at` is when it was answered."""
+
+    address: str
+    kind: str
+    status: Literal["completed", "failed", "waiting"]
+    started_at: datetime
+    finished_at: datetime | None
+    value: Any
+    """The result or the answer, as JSON data."""
+    info: Any
+    """What an interrupt asked, as JSON data."""
+    actor: str | None
+    """Who answered it."""
+    error: StepError | None
+    usage: Usage | None
+
+    @property
+    def duration(self) -> timedelta | None:
+        """How long the step took."""
+        return None if self.finished_at is None else self.finished_at - self.started_at
+
+
+class JournalSource(Protocol):
+    """Something that holds journals, such as a store."""
+
+    async def read(self, checkpoint_id: str) -> list[bytes]:
+        """Return a run's journal."""
+
+
+class RunLog:
+    """A run's journal as it was read, decoded once. Reading it needs none of the run's code.
+
+    It holds a "start" record and then those of the steps, with an "end" after each segment.
+    """
+
+    def __init__(self, checkpoint_id: str, raw: Sequence[bytes]) -> None:
+        self.checkpoint_id, self.raw = checkpoint_id, raw
+        self.records: list[Record] = _decode_all(checkpoint_id, raw)
+        if not self.records or (start := self.records[0])["type"] != "start":
+            raise StoreError(f"Run {checkpoint_id!r} has lost its first record. Restore a backup.")
+        self.start: StartRecord = start
+
+    @classmethod
+    async def read(cls, source: JournalSource, checkpoint_id: str) -> Self:
+        """Fetch a run's journal."""
+        return cls(checkpoint_id, await source.read(checkpoint_id))
+
+    # Where the run stands.
+
+    @cached_property
+    def end(self) -> EndRecord | None:
+        """The record that the last owner left, if the run has had one since it began or forked."""
+        for record in self._newest_first():
+            if record["type"] == "fork":
+                break
+            if record["type"] == "end":
+                return record
+        return None
+
+    @property
+    def is_completed(self) -> bool:
+        """Whether the target has returned."""
+        return self.end is not None and self.end["status"] == "completed"
+
+    @property
+    def root_address(self) -> str:
+        """The address of the step that runs the target."""
+        return escape(self.start["target"])
+
+    @property
+    def output(self) -> DoneRecord | None:
+        """The record of what the target returned."""
+        root = self.root_address
+        done = (record for record in self._newest_first() if record["type"] == "done")
+        return next((record for record in done if record["address"] == root), None)
+
+    @property
+    def usage(self) -> Usage:
+        """The tokens of the whole run, up to its last "end"."""
+        return Usage(*self.end.get("usage", ())) if self.end else Usage()
+
+    def stop_reason(self, status: Status) -> str:
+        """Why a completed run ended. For any other, that is its status in the store."""
+        return self.end.get("stop_reason", status) if self.end and status == "completed" else status
+
+    def error(self, status: Status) -> StepError | None:
+        """What ended the run, if its status in the store is "failed"."""
+        if status == "failed" and self.end and "error" in self.end:
+            return StepError(*self.end["error"])
+        return None
+
+    def interrupts(self, status: Status) -> tuple[Interrupt, ...]:
+        """What the run waits for. One that is going on may be taking their answers right now."""
+        if status in ("queued", "running"):
+            return ()
+        return tuple(map(interrupt_of, self.open_interrupts.values()))
+
+    @cached_property
+    def open_interrupts(self) -> dict[str, AskedRecord]:
+        """The interrupts that can be answered, by id."""
+        unanswered, last = self.unanswered(), self.records[-1]
+        if last["type"] != "end" or "waits" not in last:
+            return unanswered
+        # After a deploy the code may no longer come to an interrupt, so nothing would take its
+        # answer. The "end" record lists those at which the run really stopped.
+        return {id: unanswered[id] for id in last["waits"] if id in unanswered}
+
+    def unanswered(self) -> dict[str, AskedRecord]:
+        """Every interrupt that has no answer and whose ancestors have not finished, by id."""
+        asked = {record["id"]: record for record in self.records if record["type"] == "asked"}
+        if not asked:
+            return {}
+        finished = self.finished_addresses()
+        return {
+            id: record for id, record in asked.items() if not _is_under(record["address"], finished)
+        }
+
+    def was_asked(self, id: str) -> bool:
+        """Whether the run has ever had an interrupt with this id."""
+        return any(record["type"] == "asked" and record["id"] == id for record in self.records)
+
+    def finished_addresses(self) -> set[str]:
+        """The steps that have returned, or whose failure was caught."""
+        return {
+            record["address"]
+            for record in self.records
+            if record["type"] == "done" or record["type"] == "failed"
+        }
+
+    def steps(self) -> list[StepRecord]:
+        """The finished steps in the order of their ends, and open interrupts where they opened."""
+        asked: dict[str, AskedRecord] = {}
+        latest: dict[str, AskedRecord | DoneRecord | FailedRecord] = {}
+        for record in self.records:
+            if record["type"] == "asked":
+                asked[record["address"]] = record
+                if record["id"] in self.open_interrupts:
+                    latest[record["address"]] = record
+            elif record["type"] == "failed" or (
+                record["type"] == "done" and record["kind"] != "attempt"
+            ):
+                latest[record["address"]] = record  # An "attempt" is only the runtime's marker.
+        return [_step_record(record, asked.get(address)) for address, record in latest.items()]
+
+    # What the next owner needs in order to go on.
+
+    @property
+    def joined(self) -> JoinedRecord | None:
+        """How much of its conversation the run starts from, once that is decided."""
+        return next((record for record in self.records if record["type"] == "joined"), None)
+
+    @property
+    def inbox_offset(self) -> int:
+        """How many inbox messages the last owner had read."""
+        return self.end.get("letters", 0) if self.end else 0
+
+    @property
+    def adoptions(self) -> int:
+        """How often in a row workers have adopted the run, with no step or segment ending since."""
+        for record in self._newest_first():
+            if record["type"] == "adopted":
+                return record["count"]
+            if record["type"] in ("done", "failed", "end"):
+                break
+        return 0
+
+    def replay_tree(self) -> ReplayNode | None:
+        """A new tree of the run's steps, for one replay to use up."""
+        return build_tree(self.records)
+
+    def restore(self) -> "RestoredState":
+        """What the records add up to for the run as a whole."""
+        state = RestoredState(self.start["key"], CellHistory(), {}, set())
+        for record in self.records:
+            if record["type"] == "update":
+                state.cells.apply(record["cell"], record["delta"])
+            elif record["type"] == "trace":
+                state.trace_context = record["context"]
+            elif record["type"] == "fork":
+                state.key = record["key"]
+                state.taken_events.clear()  # A fork has an inbox of its own.
+            elif isinstance(index := record.get("letter"), int):
+                state.taken_events.add(index)
+        return state
+
+    # Forks.
+
+    def fork_point(self, at: str | None) -> int:
+        """How many records come before the step at `at`, or else before the run's own result."""
+        if at:
+            for position, record in enumerate(self.records):
+                if (address := address_of(record)) is not None and is_within(address, at):
+                    return position
+            raise InvalidValueError(
+                f"Run {self.checkpoint_id!r} has no step at {at!r}. history() shows the addresses."
+            )
+        root = self.root_address
+        for position, record in enumerate(self.records):
+            if record["type"] == "done" and record["address"] == root:
+                return position
+        return len(self.records)
+
+    def forked(self, length: int, key: str) -> list[bytes]:
+        """The journal of a fork that keeps the first `length` records, and has a new `key`."""
+        kept = self.raw[:length]
+        fork: ForkRecord = {"type": "fork", "key": key, "from": self.checkpoint_id}
+        return [*kept, encode(fork, len(kept))]
+
+    def _newest_first(self) -> Iterator[Record]:
+        yield from reversed(self.records)
+
+
+@dataclass(slots=True)
+class RestoredState:
+    """The part of a resumed run that belongs to no single step."""
+
+    key: str
+    cells: CellHistory
+    trace_context: dict[str, str]
+    taken_events: set[int]
+    """The indexes of the inbox's events that an interrupt has taken or skipped."""
+
+
+def _decode_all(checkpoint_id: str, raw: Sequence[bytes]) -> list[Record]:
+    """Decode a journal, and give each record that was stored as a delta its whole value."""
+    records: list[Any] = []
+    for position, stored in enumerate(raw):
+        record = decode(stored, position, where=f"Record {position} of run {checkpoint_id!r}")
+        if "base" in record:
+            value, delta = records[record["base"]]["value"], record["delta"]
+            record["value"] = patch(value, delta) if delta else value
+        records.append(record)
+    return records
+
+
+def _is_under(address: str, ancestors: set[str]) -> bool:
+    while address and address not in ancestors:
+        address = parent_of(address)
+    return bool(address)
+
+
+def _step_record(
+    record: AskedRecord | DoneRecord | FailedRecord, asked: AskedRecord | None
+) -> StepRecord:
+    outcome = None if record["type"] == "asked" else record
+    done = record if record["type"] == "done" else None
+    return StepRecord(
+        address=record["address"],
+        kind=record["kind"],
+        status="completed" if done else "failed" if outcome else "waiting",
+        started_at=from_millis((asked or record)["at"]),
+        finished_at=outcome and from_millis(record["at"] + (done.get("ms", 0) if done else 0)),
+        value=done and untagged(done["value"]),
+        info=asked and untagged(asked["info"]),
+        actor=outcome and outcome.get("actor"),
+        error=StepError(*record["error"]) if record["type"] == "failed" else None,
+        usage=Usage(*outcome["usage"]) if outcome and "usage" in outcome else None,
+    )

@@ -1,0 +1,66 @@
+"""The records of a run's steps, arranged as the tree that a replay walks down."""
+
+from collections.abc import Iterable
+
+from graphflow.journal.records import AskedRecord, Outcome, Record, StartedRecord, WaitingRecord
+
+
+class ReplayNode:
+    """What earlier attempts left of one step, and of the steps beneath it."""
+
+    outcome: Outcome | None = None
+    started: StartedRecord | None = None
+    asked: AskedRecord | None = None
+    waiting: WaitingRecord | None = None
+    """Set only if nothing has been recorded beneath the step since it paused."""
+    _usage_counted = False
+
+    def __init__(self, *, stored: bool = False, order: int = 0) -> None:
+        self.children: dict[str, ReplayNode] = {}
+        self.order = order
+        """Its place among its siblings in the journal."""
+        self.stored = stored
+        """It comes from the store, and not from an earlier try in this process."""
+
+    def apply(self, record: Record, *, counted: bool = False) -> None:
+        """Take in a record of this step. The process that made it has `counted` its tokens."""
+        if "usage" in record:
+            self._usage_counted = counted
+        if record["type"] == "done" or record["type"] == "failed":
+            self.outcome = record
+        elif record["type"] == "started":
+            self.started = record
+        elif record["type"] == "asked":
+            self.asked = record
+        elif record["type"] == "waiting":
+            self.waiting = record
+
+    def take_usage(self) -> bool:
+        """Whether the step's tokens have yet to be counted. A retry may replay it many times."""
+        counted, self._usage_counted = self._usage_counted, True
+        return not counted
+
+    def reopen(self) -> None:
+        """Have the step entered again, although it has finished or is waiting."""
+        self.outcome = self.waiting = None
+
+
+def build_tree(records: Iterable[Record]) -> ReplayNode | None:
+    """The node of a run's root step, or None if no step has a record."""
+    top = ReplayNode(stored=True)
+    for record in records:
+        if (address := address_of(record)) is not None:
+            node = top
+            for name in address.split("/"):
+                if name not in node.children:
+                    node.children[name] = ReplayNode(stored=True, order=len(node.children))
+                node = node.children[name]
+                node.waiting = None
+            node.apply(record)
+    return next(iter(top.children.values()), None)
+
+
+def address_of(record: Record) -> str | None:
+    """The step that a record is about, if any."""
+    address = record.get("address")
+    return address if isinstance(address, str) else None

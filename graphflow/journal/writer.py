@@ -1,0 +1,93 @@
+"""Appending to a run's journal.
+
+Commit order. `append` only adds a record to a list, and `commit` writes all that are on the list
+in one atomic write, in order. So what is stored is always a prefix of what was appended, and two
+things follow. Records that are appended with no `await` between them are stored together or not
+at all; a cell's update and the result of the step that made it rely on that. And once a step has
+waited for its commit, all that it was built on is stored too, so a crash never leaves a result
+whose inputs would be computed anew.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+
+import anyio
+
+from graphflow.journal.address import parent_of, unnumbered
+from graphflow.journal.framing import encode
+from graphflow.journal.log import RunLog
+from graphflow.journal.records import DoneRecord, Record
+from graphflow.values.delta import Data, diff
+
+Write = Callable[[int, Sequence[bytes]], Awaitable[None]]
+"""Durably stores records from the given position on."""
+
+_WORTH_A_DELTA = 384  # bytes
+
+_Base = tuple[int, Data]
+"""A large value, and the position of its record."""
+
+
+class Journal:
+    """Continues the journal that `log` was read from. Only the run's owner has one."""
+
+    def __init__(self, log: RunLog, write: Write) -> None:
+        self.committed = len(log.raw)
+        self.pending: list[bytes] = []
+        self._write = write
+        self._lock = anyio.Lock(fast_acquire=True)
+        self._bases = _DeltaBases()
+        for position, record in enumerate(log.records):
+            is_large = "base" in record or len(log.raw[position]) > _WORTH_A_DELTA
+            if is_large and record["type"] == "done":
+                self._bases.add(record, position)
+
+    @property
+    def length(self) -> int:
+        """How many records there are, committed or not."""
+        return self.committed + len(self.pending)
+
+    def append(self, record: Record) -> None:
+        """Add a record to the next commit."""
+        position = self.committed + len(self.pending)
+        raw = encode(record, position)
+        if len(raw) > _WORTH_A_DELTA and record["type"] == "done":
+            header = {key: field for key, field in record.items() if key != "value"}
+            for base, value in self._bases.candidates(record["address"]).items():
+                as_delta = {**header, "base": base, "delta": diff(value, record["value"])}
+                raw = min(raw, encode(as_delta, position), key=len)
+            self._bases.add(record, position)
+        self.pending.append(raw)
+
+    async def commit(self) -> None:
+        """Return once all records so far are durable. Callers that wait together share a write."""
+        goal = self.committed + len(self.pending)
+        async with self._lock:
+            if self.committed >= goal:
+                return
+            batch = self.pending[:]
+            await self._write(self.committed, batch)
+            self.committed += len(batch)
+            del self.pending[: len(batch)]
+
+
+class _DeltaBases:
+    """The earlier values that a large value most likely repeats, or extends.
+
+    Those are the last large value of the run, the same step's in the last round of a loop, and
+    that of the step's own last child, which is not the run's last if steps run side by side.
+    """
+
+    def __init__(self) -> None:
+        self._last: _Base | None = None
+        self._by_step: dict[str, _Base] = {}
+        self._by_parent: dict[str, _Base] = {}
+
+    def add(self, record: DoneRecord, position: int) -> None:
+        address = record["address"]
+        self._last = base = position, record["value"]
+        self._by_step[unnumbered(address)] = self._by_parent[parent_of(address)] = base
+        self._by_parent.pop(address, None)
+
+    def candidates(self, address: str) -> dict[int, Data]:
+        bases = self._last, self._by_step.get(unnumbered(address)), self._by_parent.get(address)
+        return dict(filter(None, bases))

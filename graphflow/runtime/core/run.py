@@ -1,0 +1,199 @@
+"""What all the steps of one run share."""
+
+import math
+import os
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
+
+import anyio
+import anyio.lowlevel
+
+from graphflow.base.clock import Clock, now_millis, system_clock
+from graphflow.base.concurrency import Notifier
+from graphflow.errors import InvalidAnswerError
+from graphflow.journal.cells import CellHistory
+from graphflow.journal.inbox import Inbox
+from graphflow.journal.log import RunLog
+from graphflow.journal.records import AskedRecord
+from graphflow.journal.writer import Journal
+from graphflow.messages.message import Message
+from graphflow.runtime.observe.feed import EventFeed
+from graphflow.runtime.signals import Abort
+
+
+class Answers:
+    """The answers that a resume brought, on their way to their interrupts and to the store."""
+
+    def __init__(self, by_id: Mapping[str, Any] | None = None, actor: str | None = None) -> None:
+        self.pending = dict(by_id or {})
+        """Those that no interrupt has taken yet."""
+        self.actor = actor
+        self.refusal: InvalidAnswerError | None = None
+        """Why an interrupt did not take its answer."""
+        self.are_stored = not self.pending
+        self.stored = Notifier()
+
+    def take(self, id: str) -> Any:
+        """Remove an interrupt's answer, and return it."""
+        return self.pending.pop(id)
+
+    def refuse(self, error: InvalidAnswerError) -> None:
+        """Note that an answer did not fit. The Runner raises this once the run has stopped."""
+        self.refusal = error
+
+    def mark_stored(self) -> None:
+        """Tell those who wait that every answer is durable."""
+        self.are_stored = True
+        self.stored.notify()
+
+
+class StopRequest:
+    """Asks a run to stop at a safe point, rather than where it stands.
+
+    Any request keeps the next step from starting. A step that has safe points of its own, such as
+    an agent, defers that with `Step.defer_stop`, and looks here for their names.
+    """
+
+    points: frozenset[str] = frozenset()
+
+    def add(self, point: str) -> None:
+        """Ask for a stop at this safe point too."""
+        self.points |= {point}
+
+
+_NO_STOP = StopRequest()
+
+
+class SharedLimits(Protocol):
+    """Counts `concurrency=` and `rate_limit=` over many machines."""
+
+    def slot(
+        self, name: str, concurrency: int | None, rate_limit: float | None
+    ) -> AbstractAsyncContextManager[None]:
+        """Wait until an attempt may start, counting all that have this name on any machine."""
+
+
+@dataclass(slots=True)
+class ReplayCheck:
+    """Makes a run only compare its journal with the code. It starts and writes nothing."""
+
+    rerun: bool
+    """Also run again the finished steps whose work `reruns`, and compare their results."""
+    stopped_at: str = ""
+    """The address of the first step that the code takes and the journal lacks."""
+
+    def stop_at(self, address: str) -> None:
+        """Note a step that the journal lacks."""
+        self.stopped_at = self.stopped_at or address
+
+
+class Durability:
+    """All that a stored run has and a bare `invoke` lacks.
+
+    Args:
+        log: The run as it was read from the store.
+        journal: Continues that log.
+        conversation: The messages that the run starts from.
+        on_result: Is called with the kind and the result of each step as it is recorded.
+    """
+
+    def __init__(
+        self,
+        log: RunLog,
+        journal: Journal,
+        inbox: Inbox,
+        *,
+        conversation: Sequence[Message] = (),
+        answers: Answers | None = None,
+        stop: StopRequest = _NO_STOP,
+        limits: SharedLimits | None = None,
+        on_result: Callable[[str, Any], None] | None = None,
+    ) -> None:
+        self.checkpoint_id, self.conversation_id = log.checkpoint_id, log.start.get("conversation")
+        self.journal, self.inbox, self.conversation = journal, inbox, conversation
+        self.answers, self.stop = answers or Answers(), stop
+        self.limits, self.on_result = limits, on_result
+        self.restored = log.restore()
+        self.interrupts = log.unanswered()
+        """The "asked" records by id. Steps add those that they open."""
+
+    def is_due(self, asked: AskedRecord, now: int) -> bool:
+        """Whether an interrupt has its answer or its event, or its time is up."""
+        return (
+            asked["id"] in self.answers.pending
+            or asked.get("wake_at", math.inf) <= now
+            or self.inbox.find_event(asked, self.restored.taken_events) is not None
+        )
+
+    def take_event(self, asked: AskedRecord) -> int | None:
+        """Reserve the next event for an interrupt, if there is one, and return its index."""
+        index = self.inbox.find_event(asked, self.restored.taken_events)
+        if index is not None:
+            self.restored.taken_events.add(index)
+        return index
+
+    async def commit(self) -> None:
+        """Make all records so far durable. A fault of the store ends the run."""
+        answers = self.answers
+        # An answer is recorded as it is taken, so this commit holds all that are taken by now.
+        stores_answers = not (answers.are_stored or answers.pending or answers.refusal)
+        try:
+            await self.journal.commit()
+        except Exception as error:
+            raise Abort(error) from None
+        if stores_answers:
+            answers.mark_stored()
+
+
+class Run:
+    """One pass over a run's code, from its root step until that returns, fails or pauses."""
+
+    def __init__(
+        self,
+        deps: Any = None,
+        clock: Clock = system_clock,
+        *,
+        durability: Durability | None = None,
+        events: EventFeed | None = None,
+        check: ReplayCheck | None = None,
+    ) -> None:
+        self.deps, self.clock = deps, clock
+        self.durability, self.events, self.check = durability, events, check
+        self.stop = durability.stop if durability else _NO_STOP
+        self.cells = durability.restored.cells if durability else CellHistory()
+        self.trace_context = durability.restored.trace_context if durability else {}
+        self.steps_started = 0
+
+    @property
+    def checkpoint_id(self) -> str | None:
+        """The run's id, if it is stored."""
+        return self.durability.checkpoint_id if self.durability else None
+
+    @property
+    def conversation(self) -> Sequence[Message]:
+        """The messages that the run starts from."""
+        return self.durability.conversation if self.durability else ()
+
+    @cached_property
+    def key(self) -> str:
+        """Makes this run's idempotency keys and interrupt ids differ from every other run's."""
+        return self.durability.restored.key if self.durability else os.urandom(16).hex()
+
+    @cached_property
+    def cell_locks(self) -> Mapping[str, anyio.Lock]:
+        """A lock for each cell, by its key."""
+        return defaultdict(lambda: anyio.Lock(fast_acquire=True))
+
+    def now(self) -> int:
+        """The time as records hold it."""
+        return now_millis(self.clock)
+
+    async def checkpoint(self) -> None:
+        """Yield to the event loop, so that other tasks, a cancel and the events' reader can act."""
+        await anyio.lowlevel.checkpoint()
+        if self.events is not None and self.events.wait_for_room is not None:
+            await self.events.wait_for_room()

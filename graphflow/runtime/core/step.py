@@ -1,0 +1,602 @@
+"""The step, and the work that it does. Start reading at `Step.execute`.
+
+A Work says what to do, and is shared by all runs. A Step is one execution of a Work at one address
+of one run. Others read a step's attributes, and change it only through its methods.
+"""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Generic, Literal, Protocol, TypeVar, Union, Unpack
+
+from graphflow.base.concurrency import is_stray_cancel, notes_of, stray_cancel_in
+from graphflow.errors import InvalidValueError, StepError, UnstorableValueError
+from graphflow.journal.address import numbered, unnumbered
+from graphflow.journal.interrupts import interrupt_of
+from graphflow.journal.records import (
+    Annotations,
+    DoneRecord,
+    InterruptKind,
+    Outcome,
+    RecordOfStep,
+    StartedFields,
+    StartedRecord,
+    Totals,
+    WaitingRecord,
+)
+from graphflow.journal.replay_tree import ReplayNode
+from graphflow.messages.chunks import Chunks, Concat, concat
+from graphflow.messages.usage import Usage, counts_of
+from graphflow.runtime.core.replay import NO_REPLAY, Replay, load, mismatch
+from graphflow.runtime.core.run import Run
+from graphflow.runtime.observe.callbacks import CallbackHandler, StepInfo, StepSpan
+from graphflow.runtime.signals import Abort, Paused
+from graphflow.runtime.streams.pipe import WINDOW, Pipe
+from graphflow.runtime.streams.readers import Stream
+from graphflow.typecheck import substitute
+from graphflow.values.codec import Codec, codec_for
+from graphflow.values.delta import Data, diff
+from graphflow.values.parts import same
+
+T = TypeVar("T")
+In_contra = TypeVar("In_contra", contravariant=True)
+Out_co = TypeVar("Out_co", covariant=True)
+
+StepKind = (
+    Literal["graph", "node", "route", "function", "step", "group", "update"]
+    | Literal[
+        "agent", "hook", "model", "tool", "retriever", "indexer", "reply", "result", "attempt"
+    ]
+    | InterruptKind
+)
+"""These words are stored, and callbacks see them."""
+Commit = Literal["now", "later", "never"]
+
+_MUST_RUN = object()
+_NOTE = "Raised in step "
+
+
+class Work(ABC, Generic[In_contra, Out_co]):
+    """One kind of work, such as a function, a model call or a graph."""
+
+    kind: StepKind = "node"
+    name = "step"
+    details: Mapping[str, Any] = {}
+    """Facts for callbacks, such as a model's provider."""
+
+    input_type: Any = Any
+    output_type: Any = Any
+    """For a stream, each of these two is the type of one chunk."""
+    state_type: Any = Any
+    takes_stream = False
+    streams = False
+    concat: Concat | None = None
+
+    commit: Commit = "now"
+    """When the result is stored: before the step returns, with the next commit, or not at all.
+    "later" is safe for a result that replaying the step's children would give again."""
+    observed = True
+    """Callbacks and events report its steps."""
+    container = False
+    """It runs only Graphflow's code around its children, so entering it again repeats nothing."""
+    reruns = False
+    """`Runner.check(rerun=True)` runs it again and compares the result."""
+
+    @abstractmethod
+    def perform(self, step: "Step", value: In_contra, /) -> Awaitable[Out_co]:
+        """Do the work."""
+
+    @property
+    def default_name(self) -> str:
+        """Its steps' name when the user gives none. Changing a model must not change addresses."""
+        return "model" if self.kind == "model" else self.name
+
+    @cached_property
+    def codec(self) -> Codec:
+        """Stores the results."""
+        result_type = substitute(self.output_type, {})
+        if self.streams:
+            result_type = Union[result_type, Chunks[result_type]]  # type: ignore[valid-type]  # noqa: UP007
+        return codec_for(result_type)
+
+    def join(self, chunks: list[Any]) -> Any:
+        """Make one value of the chunks that this work streamed."""
+        return self.concat(chunks) if self.concat else concat(chunks, self.output_type)
+
+    def result_of(self, chunks: list[Any]) -> Any:
+        """The step's result for a finished stream: one value, if the chunks join."""
+        try:
+            return self.join(chunks)
+        except InvalidValueError:
+            return Chunks(chunks)
+
+    def value_of(self, result: Any) -> Any:
+        """The step's result for a caller that cannot take a stream."""
+        return self.join(result.chunks) if type(result) is Chunks else result
+
+    def parts(self) -> Iterator[tuple[str, "Work[Any, Any]"]]:
+        """The children that this work is known to have before it runs, by name."""
+        return iter(())
+
+    def input_problem(self, source_type: Any) -> str | None:
+        """Say why values of a type that fits `input_type` would still not do."""
+        return None
+
+    def verify(self, address: str, stored: ReplayNode) -> None:
+        """Raise a mismatch if it is clear beforehand that a stored step cannot go on."""
+
+    def for_retries(self) -> "Work[In_contra, Out_co]":
+        """This work for a step with several attempts, which need not all take the same path."""
+        return self
+
+
+class GroupWork(Work[Any, Any]):
+    """Only holds children together. They keep the results, so it has no record of its own."""
+
+    kind: StepKind = "group"
+    commit: Commit = "never"
+    observed = False
+    container = True
+
+    async def perform(self, step: "Step", body: Callable[["Step"], Awaitable[Any]], /) -> Any:
+        return await body(step)
+
+
+GROUP = GroupWork()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Cell:
+    """Names a value that steps share. With no codec it holds plain data, which is not copied."""
+
+    key: str
+    codec: Codec | None
+
+
+class Placement(Protocol):
+    """Decides which agents and tools run on other machines."""
+
+    def run_elsewhere(
+        self, step: "Step", work: Work[Any, Any], value: Any
+    ) -> Awaitable[Any] | None:
+        """Do the work on another machine, or return None if it belongs on this one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """What a step hands down to its children."""
+
+    observers: tuple[CallbackHandler, ...] = ()
+    options: tuple[Any, ...] = ()
+    by_path: Mapping[str, tuple[tuple[CallbackHandler, ...], tuple[Any, ...]]] = field(
+        default_factory=dict
+    )
+    """Further observers and options for single nodes, by their unnumbered addresses."""
+    placement: Placement | None = None
+    state: Cell | None = None
+    defers_stop: bool = False
+    """A request to stop does not keep the next step from starting: an ancestor picks the moment."""
+    may_repeat: bool = False
+    """An ancestor may try again, and will then replay what has finished."""
+
+
+class Step:
+    """One execution of a work. Most steps leave most of these attributes at their defaults."""
+
+    replay = NO_REPLAY
+    sink: Pipe | None = None
+    """Where its chunks go, if anything reads them as they come."""
+    upstream: Stream | None = None
+    """The stream that it reads, which has to settle before this step records anything."""
+    span: StepSpan | None = None
+    usage: Usage | None = None
+    """The tokens spent in and beneath it."""
+    updated = 0
+    """The version of the cells after the last update in or beneath it."""
+    _counts: dict[str, int] | None = None
+    _annotations: Annotations = {}  # noqa: RUF012 (replaced, never edited)
+    _attachment: object = None
+    _passes_through = False
+    _undo: tuple[str, Data] | None = None
+
+    def __init__(
+        self,
+        run: Run,
+        parent: "Step | None",
+        address: str,
+        work: Work[Any, Any],
+        scope: Scope,
+        stored: ReplayNode | None = None,
+    ) -> None:
+        self.run, self.parent, self.address = run, parent, address
+        self.work, self.scope = work, scope
+        self.version = run.cells.version
+        """The version of the cells as the step began."""
+        if stored is not None:
+            self.replay = Replay(stored)
+
+    async def execute(self, value: Any) -> Any:
+        """Return the result that the journal holds, or else do the work and record its result."""
+        run, work = self.run, self.work
+        if self.replay is not NO_REPLAY or run.stop.points or run.check is not None:
+            replayed = self._try_replay()
+            if replayed is not _MUST_RUN:
+                return replayed
+        run.steps_started += 1
+        if not run.steps_started % WINDOW:  # Steps that never await would starve all other tasks.
+            await run.checkpoint()
+        if self.scope.observers and work.observed:
+            self._open_span(value)
+        recorded = work.commit != "never" and self.keeps_records
+        began = run.now() if recorded else 0
+        try:
+            result = await work.perform(self, value)
+            if recorded:
+                await self._finish(result, began)
+        except BaseException as error:
+            if is_stray_cancel(error):
+                self._fail(failure := stray_cancel_in(f"The {work.kind} {work.name!r}"))
+                raise failure from error
+            self._fail(error)
+            raise
+        if self.span is not None:
+            self.span.end(result)
+        return result
+
+    @property
+    def key(self) -> str:
+        """The same whenever this step runs, and different from every other step's."""
+        identity = f"{self.run.key}/{self.address}".encode("utf-8", "surrogatepass")
+        return hashlib.sha256(identity).hexdigest()[:32]
+
+    # Children.
+
+    def child(self, name: str, work: Work[Any, Any]) -> "Step":
+        """Make the step for the next occurrence of `name` beneath this one."""
+        if self._counts is None:
+            self._counts = {}
+        self._counts[name] = count = self._counts.get(name, 0) + 1
+        name, scope, stored = numbered(name, count), self.scope, None
+        if (replay := self.replay) is not NO_REPLAY:
+            replay.pending.pop(name, None)
+            stored = replay.node.children.get(name)
+            if stored is None and scope.may_repeat:
+                stored = replay.node.children[name] = ReplayNode()
+        child = Step(self.run, self, f"{self.address}/{name}", work, scope, stored)
+        if scope.by_path and (added := scope.by_path.get(unnumbered(child.address))):
+            child.extend_scope(*added)
+        return child
+
+    def group(self, name: str) -> "Step":
+        """Make a child that has no work of its own: a parent for other steps, or a marker."""
+        return self.child(name, GROUP)
+
+    def count(self, name: str) -> int:
+        """How many children of this name the step has had."""
+        return self._counts.get(name, 0) if self._counts else 0
+
+    def release(self, name: str, child: "Step") -> None:
+        """Let the next child of this name have the address of `child`, if that was the last."""
+        if self._counts and child.address.endswith(f"/{numbered(name, self._counts[name])}"):
+            self._counts[name] -= 1
+
+    def run_elsewhere(self, work: Work[Any, Any], value: Any) -> Awaitable[Any] | None:
+        """Do this step's work on another machine if it is placed there, and else return None."""
+        placement = self.scope.placement
+        return None if placement is None else placement.run_elsewhere(self, work, value)
+
+    # What the step and all beneath it run with.
+
+    def extend_scope(
+        self, observers: tuple[CallbackHandler, ...], options: tuple[Any, ...] = ()
+    ) -> None:
+        """Add callbacks and call options."""
+        scope = self.scope
+        added = tuple(observer for observer in observers if observer not in scope.observers)
+        self.scope = replace(
+            scope, observers=scope.observers + added, options=scope.options + options
+        )
+
+    def replace_observer(self, old: CallbackHandler, new: CallbackHandler) -> None:
+        """Report to `new` in place of `old`."""
+        observers = (new if observer is old else observer for observer in self.scope.observers)
+        self.scope = replace(self.scope, observers=tuple(observers))
+
+    def use_state(self, cell: Cell) -> None:
+        """Make a cell the state."""
+        self.scope = replace(self.scope, state=cell)
+
+    def defer_stop(self, deferred: bool = True) -> None:
+        """Say whether steps beneath this one still start once the run has been asked to stop."""
+        if deferred != self.scope.defers_stop:
+            self.scope = replace(self.scope, defers_stop=deferred)
+
+    # Streams.
+
+    def stream_to(self, sink: Pipe | None) -> None:
+        """Send the step's chunks to `sink` as they come. With None, they are only in its result."""
+        self.sink = sink
+
+    def read_from(self, upstream: Stream | None) -> None:
+        """Say that the step's input is this stream."""
+        self.upstream = upstream
+
+    # Records.
+
+    @property
+    def keeps_records(self) -> bool:
+        """Whether records are kept: in a store, or in memory for a retry."""
+        return self.run.durability is not None or self.replay is not NO_REPLAY
+
+    def annotate(self, **annotations: Unpack[Annotations]) -> None:
+        """Add facts to the record of the step's outcome."""
+        self._annotations = {**self._annotations, **annotations}
+
+    def pass_through(self) -> None:
+        """Say that the result is a child's. If it cannot be stored, the child's record will do."""
+        self._passes_through = True
+
+    def append(self, record: RecordOfStep) -> None:
+        """Add a record about this step. It is durable after the next commit."""
+        run = self.run
+        if run.durability is not None and run.check is None:
+            run.durability.journal.append(record)
+        if self.replay is not NO_REPLAY:
+            self.replay.node.apply(record, counted=True)
+
+    def mark_started(self, **fields: Unpack[StartedFields]) -> StartedRecord:
+        """Record that the step has begun. A later such record replaces an earlier one."""
+        record: StartedRecord = {"type": "started", "address": self.address, **fields}
+        self.append(record)
+        return record
+
+    def mark_done(self, kind: StepKind) -> None:
+        """Record the end of a marker that `mark_started` began."""
+        now = self.run.now()
+        self.append(
+            {"type": "done", "address": self.address, "kind": kind, "at": now, "value": None}
+        )
+
+    def record_result(self, result: Any, began: int) -> None:
+        """Record the step's result. A check compares it with the stored one instead."""
+        run, work, durability = self.run, self.work, self.run.durability
+        if run.check is not None:
+            self._compare(result)
+            return
+        try:
+            record: DoneRecord = {
+                "type": "done",
+                "address": self.address,
+                "kind": work.kind,
+                "at": began,
+                "ms": run.now() - began,
+                **self._totals(),
+                **self._annotations,
+                # A retry in a bare invoke keeps the values themselves.
+                "value": work.codec.dump(result, "the result") if durability else result,
+            }
+            self.append(record)
+        except UnstorableValueError as error:
+            if self._passes_through:
+                return
+            if self._undo is not None and self.updated == run.cells.version:
+                self.write_cell(*self._undo)  # Or a resume would make the update a second time.
+            error.add_note(f"{_NOTE}{self.address!r}.")
+            raise Abort(error) from None
+        if durability is not None and durability.on_result is not None:
+            durability.on_result(work.kind, result)
+
+    def record_failure(self, error: StepError) -> None:
+        """Record that the step failed, so that a replay fails in the same way."""
+        self.append(
+            {
+                "type": "failed",
+                "address": self.address,
+                "kind": self.work.kind,
+                "at": self.run.now(),
+                **self._totals(),
+                **self._annotations,
+                "error": error.args,
+            }
+        )
+
+    async def commit(self) -> None:
+        """Make all the run's records so far durable."""
+        durability = self.run.durability
+        if durability is not None and durability.journal.pending:
+            await durability.commit()
+
+    def spend(self, usage: Usage) -> None:
+        """Count tokens for this step and its ancestors."""
+        step: Step | None = self
+        while step is not None:
+            step.usage = step.usage + usage if step.usage else usage
+            step = step.parent
+
+    def carry_usage(self, usage: Usage | None) -> None:
+        """Put tokens in this step's record which its ancestors have counted already."""
+        self.usage = usage
+
+    def attach(self, attachment: object) -> None:
+        """Leave an object, besides the result, for whoever started the step. It is not stored."""
+        self._attachment = attachment
+
+    def attached(self, cls: type[T]) -> T | None:
+        """The attachment, if there is one of this class."""
+        return self._attachment if isinstance(self._attachment, cls) else None
+
+    # Cells.
+
+    def visible_cell(self, key: str) -> Data:
+        """A cell's data as the step found it, or as of the last update beneath the step."""
+        return self.run.cells.at(key, max(self.version, self.updated))
+
+    def restore_version(self, version: int) -> None:
+        """See the cells as the step's first attempt found them."""
+        self.version = version
+
+    def write_cell(self, key: str, data: Data) -> bool:
+        """Set a cell, and say whether that changed it.
+
+        The step's result must be recorded before the next await, so that both commit as one.
+        """
+        cells = self.run.cells
+        delta = diff(cells.latest(key), data) if self.run.check is None else None
+        if delta:
+            self.append({"type": "update", "address": self.address, "cell": key, "delta": delta})
+            self._undo = key, cells.latest(key)
+            cells.apply(key, delta)
+        self._see(cells.version)
+        return bool(delta)
+
+    # Retries.
+
+    def keep_for_retry(self) -> None:
+        """Keep what finishes beneath this step, so that another attempt can replay it."""
+        if self.replay is NO_REPLAY:
+            self.replay = Replay(ReplayNode())
+        if not self.scope.may_repeat:
+            self.scope = replace(self.scope, may_repeat=True)
+
+    def rewind_point(self) -> Callable[[], None]:
+        """Return a function that puts the step back to where it is now, for another attempt."""
+        self.keep_for_retry()
+        counts = dict(self._counts or {})
+
+        def rewind() -> None:
+            self._counts, self.updated = dict(counts), 0
+            self.replay = Replay(self.replay.node)
+
+        return rewind
+
+    def fail_span(self, error: Exception) -> bool:
+        """Show callbacks that an attempt failed, though the step goes on. Say if any watched."""
+        span, self.span = self.span, None
+        if span is not None:
+            span.fail(error)
+        return span is not None
+
+    def reopen_span(self, value: Any, attempt: int) -> None:
+        """Show callbacks that another attempt begins."""
+        self._open_span(value, {**self.work.details, "attempt": attempt})
+
+    # The insides of `execute`.
+
+    def _try_replay(self) -> Any:
+        """Return or raise what the step came to before, or return _MUST_RUN."""
+        run, work, node = self.run, self.work, self.replay.node
+        if node.outcome is not None:
+            return _MUST_RUN if self._check_enters(node.outcome) else self._replay(node.outcome)
+        if run.check is not None:
+            if not (work.container or (work.reruns and self.replay is not NO_REPLAY)):
+                run.check.stop_at(self.address)
+                raise Paused
+        elif node.waiting is not None:
+            self._pause_unless_due(node.waiting)
+            node.reopen()
+        elif run.stop.points and not self.scope.defers_stop and not node.stored:
+            raise Paused
+        return _MUST_RUN
+
+    def _replay(self, outcome: Outcome) -> Any:
+        self._count(self.replay.node, outcome)
+        if outcome["type"] == "failed":
+            raise StepError(*outcome["error"])
+        if self.run.durability is None:
+            return outcome["value"]
+        return load(self.work.codec, outcome["value"], self.address)
+
+    def _pause_unless_due(self, waiting: WaitingRecord) -> None:
+        """Entering the step would repeat its own code, only to stop at the same interrupts."""
+        durability, now = self.run.durability, self.run.now()
+        assert durability is not None  # Only a stored run can pause.
+        asked = [durability.interrupts[id] for id in waiting["ids"] if id in durability.interrupts]
+        all_open = len(asked) == len(waiting["ids"])
+        if all_open and not any(durability.is_due(record, now) for record in asked):
+            self._count(self.replay.node, waiting)
+            raise Paused(map(interrupt_of, asked))
+
+    def _check_enters(self, outcome: Outcome) -> bool:
+        """Whether this is a check that has to go into the step, although it has finished."""
+        check = self.run.check
+        if check is None or not (check.rerun or self.parent is None):
+            return False
+        if outcome.get("given") != self._annotations.get("given"):
+            raise mismatch(self.address, "it is now given other input than it was")
+        return outcome["type"] == "done" and (self.work.container or self.work.reruns)
+
+    def _compare(self, result: Any) -> None:
+        outcome = self.replay.outcome
+        if outcome is None or outcome["type"] != "done":
+            raise Paused  # The stored run got no further.
+        stored = load(self.work.codec, outcome["value"], self.address)
+        if result != stored and not same(result, stored):
+            raise mismatch(self.address, f"it gave {stored!r:.200}, and now gives {result!r:.200}")
+
+    def _count(self, node: ReplayNode, totals: Totals) -> None:
+        """Count what happened in a step that is not entered, as if it had happened just now."""
+        if "usage" in totals and node.take_usage():
+            self.spend(Usage(*totals["usage"]))
+        if "updated" in totals:
+            self._see(totals["updated"])
+
+    def _totals(self) -> Totals:
+        if self.replay.pending:  # Such as the steps of a failed attempt, once a fallback has begun.
+            for node, outcome in self.replay.pending_outcomes():
+                self._count(node, outcome)
+        totals: Totals = {"usage": counts_of(self.usage)} if self.usage else {}
+        if self.updated:
+            totals["updated"] = self.updated
+        return totals
+
+    def _see(self, version: int) -> None:
+        """Let this step and its ancestors see an update that was made beneath them."""
+        step: Step | None = self
+        while step is not None:
+            step.updated = max(step.updated, version)
+            step = step.parent
+
+    async def _finish(self, result: Any, began: int) -> None:
+        if self.upstream is not None and self.run.durability is not None:
+            self.upstream.close()
+            await self.upstream.settled()
+        self.record_result(result, began)
+        if self.work.commit == "now":
+            await self.commit()
+
+    def _fail(self, error: BaseException) -> None:
+        if isinstance(error, Paused):
+            # After a request to stop, the step may have more to do than wait for these.
+            if error.interrupts and not self.work.container and not self.run.stop.points:
+                ids = [interrupt.id for interrupt in error.interrupts]
+                self.append(
+                    {"type": "waiting", "address": self.address, "ids": ids, **self._totals()}
+                )
+        elif isinstance(error, Exception):
+            notes = notes_of(error)
+            if not any(note.startswith(_NOTE) for note in notes):
+                notes.append(f"{_NOTE}{self.address!r}.")
+        if self.span is not None:
+            self.span.fail(error)
+
+    def _open_span(self, value: Any, details: Mapping[str, Any] | None = None) -> None:
+        run, durability, observed = self.run, self.run.durability, self.parent
+        while observed is not None and observed.span is None:
+            observed = observed.parent
+        info = StepInfo(
+            kind=self.work.kind,
+            name=self.work.name,
+            address=self.address,
+            checkpoint_id=durability.checkpoint_id if durability else None,
+            conversation_id=durability.conversation_id if durability else None,
+            details=details or self.work.details,
+            parent=observed.span.info if observed and observed.span else None,
+            trace_context=run.trace_context,
+        )
+        self.span = StepSpan(
+            self.scope.observers, info, None if isinstance(value, Stream) else value
+        )
+        if self.parent is None and info.trace_context and durability is not None:
+            durability.journal.append({"type": "trace", "context": dict(info.trace_context)})

@@ -1,0 +1,1 @@
+"""Watching a run from outside: events for whoever streams it, and callbacks."""

@@ -1,0 +1,44 @@
+"""Making and numbering the events of a streamed run."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from graphflow.journal.interrupts import Interrupt
+from graphflow.runtime.observe import events
+from graphflow.runtime.observe.callbacks import CallbackHandler, StepInfo
+
+EventSink = Callable[[events.Event], None]
+
+
+class EventFeed(CallbackHandler):
+    """Sends a run's events to `sink`. As a callback, it makes those of each step's start and end.
+
+    If the sink can fall behind, `wait_for_room` holds the run up until it has caught up.
+    """
+
+    def __init__(
+        self, sink: EventSink, wait_for_room: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
+        self._sink, self.wait_for_room = sink, wait_for_room
+        self._count = 0
+
+    def skip_to(self, seq: int) -> None:
+        """Number the events from `seq` on, since another process may have numbered some."""
+        self._count = max(self._count, seq)
+
+    def emit(self, event: Callable[..., events.Event], address: str, *fields: Any) -> None:
+        """Make an event of this class, with the next number, and send it."""
+        self._count += 1
+        self._sink(event(self._count, address, *fields))
+
+    def on_start(self, info: StepInfo, input: Any) -> None:
+        self.emit(events.StepStarted, info.address, info.name, info.kind)
+
+    def on_end(self, info: StepInfo, output: Any, token: Any) -> None:
+        self.emit(events.StepFinished, info.address, output)
+
+    def on_error(self, info: StepInfo, error: BaseException, token: Any) -> None:
+        self.emit(events.StepFailed, info.address, type(error).__name__, str(error))
+
+    def on_interrupt(self, info: StepInfo, interrupts: Sequence[Interrupt], token: Any) -> None:
+        self.emit(events.StepPaused, info.address)

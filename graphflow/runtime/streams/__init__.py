@@ -1,0 +1,1 @@
+"""Chunks on their way from a producer to its readers."""

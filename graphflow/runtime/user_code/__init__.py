@@ -1,0 +1,1 @@
+"""Users' functions as steps, and the Context through which they start more."""

@@ -1,0 +1,196 @@
+"""The rules that keep users' code replayable while it starts steps."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import anyio
+import anyio.lowlevel
+
+from graphflow.errors import StepError, UsageError
+from graphflow.runtime.core.step import Cell, Step, Work
+from graphflow.runtime.signals import Signal
+from graphflow.runtime.works.cells import load_cell, word_for
+from graphflow.values.delta import Data
+from graphflow.values.parts import same
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class _Unrecorded:
+    """A child that failed or, if it has no error, was cancelled.
+
+    That is recorded only once the code has gone on past it, since a replay must then take the
+    same path. If the failure ends the run instead, a resume tries the child again.
+    """
+
+    child: Step
+    error: StepError | None
+
+
+class ReplayGuard:
+    """Stands between one attempt of a user's function and the steps that it starts.
+
+    Args:
+        strict: The code has to start the steps that the journal has, in their order.
+        before_step: Is called whenever the code is about to start a step.
+    """
+
+    last_result: Any = None
+    _signal: Signal | None = None
+    """A pause or an abort that passed through here. It stands even if the code swallows it."""
+    _busy = False
+    _ended = False
+    _unrecorded: _Unrecorded | None = None
+
+    def __init__(
+        self, step: Step, *, strict: bool = True, before_step: Callable[[], None] | None = None
+    ) -> None:
+        self.step = step
+        self._strict, self._before_step = strict, before_step
+        self._snapshots: dict[Cell, tuple[Data, Any]] = {}
+        first_attempt = step.replay.started or step.replay.outcome
+        self._start_is_recorded = first_attempt is not None
+        if first_attempt is not None and "version" in first_attempt:
+            step.restore_version(first_attempt["version"])
+
+    async def supervise(self, body: Awaitable[T]) -> T:
+        """Await the user's code. It cannot swallow a signal, nor return with stored steps left."""
+        try:
+            result = await body
+            if self._signal is None:
+                self._conclude()
+                return result
+            ending: BaseException = self._signal
+        except anyio.get_cancelled_exc_class():
+            raise
+        except BaseException as error:
+            if self._signal is not None:
+                ending = self._signal
+            elif self._unrecorded and error is self._unrecorded.error and error.__cause__:
+                ending = error.__cause__  # Nothing caught the StepError, so pass on the original.
+            else:
+                raise
+        finally:
+            self._ended = True
+        raise ending
+
+    async def start(
+        self, name: str, work: Work[Any, Any], value: Any, *, given: int | None = None
+    ) -> Any:
+        """Run a child step, whose input has the fingerprint `given`. A failure is a StepError."""
+        if self._before_step is not None:
+            self._before_step()
+        self._refuse_misuse()
+        self._busy = True
+        try:
+            await self._prepare()
+            child = self.step.child(name, work)
+            if given is not None:
+                child.annotate(given=given)
+            if self._strict:
+                self._expect_next(name, child)
+            self.last_result = await self._execute(child, value)
+            return self.last_result
+        except Signal as signal:
+            self._signal = signal
+            raise
+        finally:
+            self._busy = False
+
+    async def call_through(self, call: Callable[[], Awaitable[T]]) -> T:
+        """Run Graphflow's own code for the user's, which must not swallow its signals either."""
+        if self._signal is not None:
+            raise self._signal
+        try:
+            return await call()
+        except Signal as signal:
+            self._signal = signal
+            raise
+
+    def snapshot(self, cell: Cell) -> Any:
+        """A private copy of a cell, as this step is to see it."""
+        step = self.step
+        data = step.visible_cell(cell.key)
+        if cell not in self._snapshots or self._snapshots[cell][0] is not data:
+            self._refuse_changed_snapshots()
+            self._snapshots[cell] = data, load_cell(cell, data, step.address)
+            step.annotate(version=step.version)
+        return self._snapshots[cell][1]
+
+    def _refuse_misuse(self) -> None:
+        if self._signal is not None:
+            raise self._signal
+        if self._ended:
+            raise UsageError(
+                f"The Context of step {self.step.address!r} was used after it ended. "
+                "Await its work inside the step."
+            )
+        if self._busy:
+            raise UsageError(
+                f"The Context of step {self.step.address!r} is already in use, and steps started "
+                "side by side would get their addresses by timing. Use ctx.gather or ctx.map, "
+                "which give each arm its own Context; a function run by ctx.step can take its own "
+                "as its first parameter."
+            )
+
+    async def _prepare(self) -> None:
+        step = self.step
+        # Even a replayed step yields once, so a second task that uses the Context is always caught.
+        await anyio.lowlevel.checkpoint()
+        if step.upstream is not None and step.run.durability is not None:
+            await step.upstream.settled()
+        if not self._start_is_recorded:
+            self._start_is_recorded = True
+            step.mark_started(version=step.version)
+        if self._unrecorded is not None:
+            self._record_last_child()
+            await step.commit()
+
+    def _expect_next(self, name: str, child: Step) -> None:
+        """Refuse to run anything while stored steps that came before it are still pending."""
+        step = self.step
+        if not child.replay.is_stored:
+            step.replay.expect_no_more(step.address, f"starts {name!r} there")
+        elif child.replay.outcome is None:
+            order = child.replay.node.order
+            step.replay.expect_no_more(step.address, f"goes on to {name!r}", before=order)
+
+    async def _execute(self, child: Step, value: Any) -> Any:
+        try:
+            return child.work.value_of(await child.execute(value))
+        except Exception as error:
+            if not isinstance(error, StepError):
+                failure = StepError(type(error).__name__, str(error))
+            elif child.replay.outcome is None:
+                failure = StepError(error.type_name, error.message)
+            else:
+                raise  # It is replayed, and so recorded already.
+            self._unrecorded = _Unrecorded(child, failure)
+            raise failure from error
+        except anyio.get_cancelled_exc_class():
+            self._unrecorded = _Unrecorded(child, None)
+            raise
+
+    def _record_last_child(self) -> None:
+        last, self._unrecorded = self._unrecorded, None
+        if last is not None and last.error is not None:
+            last.child.record_failure(last.error)
+        elif last is not None:
+            last.child.mark_started(version=last.child.version)
+
+    def _conclude(self) -> None:
+        self._refuse_changed_snapshots()
+        if self._strict:
+            self.step.replay.expect_no_more(self.step.address, "returns before it")
+        self._record_last_child()
+
+    def _refuse_changed_snapshots(self) -> None:
+        for cell, (data, snapshot) in self._snapshots.items():
+            if not same(snapshot, load_cell(cell, data, self.step.address)):
+                word = word_for(cell)
+                raise UsageError(
+                    f"ctx.{word} is a read-only snapshot, so the change made to it would be lost. "
+                    f"Make the change in `await ctx.update_{word}(fn)`."
+                )

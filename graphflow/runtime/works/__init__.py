@@ -1,0 +1,1 @@
+"""The general kinds of work that a step can do."""

@@ -1,0 +1,119 @@
+"""Steps whose children run side by side."""
+
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import anyio.lowlevel
+
+from graphflow.base.concurrency import stray_cancel_in, task_group
+from graphflow.base.validate import check_limits
+from graphflow.errors import InvalidValueError
+from graphflow.journal.replay_tree import ReplayNode
+from graphflow.runtime.core.step import GroupWork, Step, Work
+from graphflow.runtime.signals import Paused
+from graphflow.typecheck import arguments_as, class_of
+
+T = TypeVar("T")
+Item = TypeVar("Item")
+
+Child = tuple[str, Work[Any, Any], Any]
+"""A child's name, work and input."""
+_BY_CHARACTER = "for_each takes a list, and would run on each character of a text. Split it first."
+
+
+async def map_concurrently(
+    job: Callable[[Item], Awaitable[T]], items: Sequence[Item], limit: int | None = None
+) -> list[T]:
+    """Run a job for each item, starting them in order, at most `limit` at once.
+
+    A failure cancels the rest. If a job pauses, the rest go on, and all pauses are raised as one.
+    """
+    if len(items) == 1:
+        return [await job(items[0])]
+    results: list[Any] = [None] * len(items)
+    pauses: dict[int, Paused] = {}
+    queue = enumerate(items)
+
+    async def work() -> None:
+        for index, item in queue:
+            try:
+                results[index] = await job(item)
+            except Paused as pause:
+                pauses[index] = pause
+            except BaseException:
+                group.cancel_scope.cancel()
+                raise
+            if group.cancel_scope.cancel_called:
+                return
+
+    async with task_group() as group:
+        for _ in range(min(limit or len(items), len(items))):
+            group.start_soon(work)
+    if group.cancel_scope.cancel_called:  # A job was cancelled, and has no result.
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        raise stray_cancel_in("A step")
+    if pauses:
+        raise Paused.together(pauses[index] for index in sorted(pauses))
+    return results
+
+
+async def run_side_by_side(
+    step: Step, children: Sequence[Child], limit: int | None = None
+) -> list[Any]:
+    """Run children of `step`, at most `limit` at once, and return their results in order."""
+
+    async def run(child: Child) -> Any:
+        name, work, value = child
+        return work.value_of(await step.child(name, work).execute(value))
+
+    return await map_concurrently(run, children, limit)
+
+
+class FanOutWork(GroupWork):
+    """Runs the children that it is given, and returns their results in order."""
+
+    def __init__(self, concurrency: int | None = None) -> None:
+        check_limits(concurrency=concurrency)
+        self._concurrency = concurrency
+
+    async def perform(self, step: Step, children: Any, /) -> list[Any]:
+        results = await run_side_by_side(step, children, self._concurrency)
+        step.replay.expect_no_more(step.address, "now has fewer arms or items")
+        return results
+
+
+class ForEachWork(FanOutWork):
+    """Runs one work on each item of its input, as a node."""
+
+    kind = "node"
+    commit = "later"
+    observed = True
+
+    def __init__(self, work: Work[Any, Any], concurrency: int | None) -> None:
+        super().__init__(concurrency)
+        self.inner, self.name, self.state_type = work, work.name, work.state_type
+        self.input_type = Sequence[work.input_type]  # type: ignore[name-defined]
+        self.output_type = list[work.output_type]  # type: ignore[name-defined]
+
+    async def perform(self, step: Step, items: Any, /) -> list[Any]:
+        if isinstance(items, str):
+            raise InvalidValueError(_BY_CHARACTER)
+        return await super().perform(step, [("item", self.inner, item) for item in items])
+
+    def parts(self) -> Iterator[tuple[str, Work[Any, Any]]]:
+        yield "item", self.inner
+
+    def input_problem(self, source_type: Any) -> str | None:
+        if class_of(source_type) is str:
+            return _BY_CHARACTER
+        return self.inner.input_problem(item_type(source_type))
+
+    def verify(self, address: str, stored: ReplayNode) -> None:
+        for name, child in stored.children.items():
+            if child.outcome is None:
+                self.inner.verify(f"{address}/{name}", child)
+
+
+def item_type(tp: Any) -> Any:
+    """The type of a sequence's items."""
+    return (arguments_as(tp, Sequence) or (Any,))[0]

@@ -1,0 +1,190 @@
+"""Steps that wait for an answer, an event or a time."""
+
+import json
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Literal
+
+from pydantic import TypeAdapter
+
+from graphflow.base.validate import Duration, checked_seconds
+from graphflow.errors import DefinitionError, InvalidAnswerError, UnstorableValueError, UsageError
+from graphflow.journal.interrupts import interrupt_of
+from graphflow.journal.records import Annotations, AskedRecord, InterruptKind
+from graphflow.runtime.core.run import Durability
+from graphflow.runtime.core.step import Step, Work
+from graphflow.runtime.signals import Abort, Paused
+from graphflow.typecheck import union
+from graphflow.values.classes import register_own_types, why_unstorable
+from graphflow.values.codec import codec_for
+from graphflow.values.schema import explain
+
+logger = logging.getLogger("graphflow")
+
+
+@dataclass(frozen=True)
+class TimedOut:
+    """The result of an interrupt whose deadline came first."""
+
+    time_is_up: Literal[True] = True
+
+
+register_own_types(TimeIsUp=TimedOut)
+
+
+@dataclass(frozen=True, slots=True)
+class Resolution:
+    """What closes an interrupt: its value, and who or which event gave that."""
+
+    value: Any
+    source: Annotations
+
+
+class InterruptWork(Work[Any, Any]):
+    """Opens an interrupt, with its input as the `info`, and pauses until that is due.
+
+    `check` may refuse a value of the right type, by raising ValueError.
+    """
+
+    observed = False
+
+    def __init__(
+        self,
+        kind: InterruptKind,
+        answer_type: Any = None,
+        timeout: Duration | None = None,
+        check: Callable[[Any], object] | None = None,
+    ) -> None:
+        if timeout is not None or kind == "timer":
+            timeout = checked_seconds(timeout, "An interrupt's time", past=True)  # type: ignore[arg-type]
+        self.kind = self._interrupt_kind = kind
+        self._timeout, self._check = timeout, check
+        self.output_type = union([answer_type, TimedOut])
+        self._adapter = _adapter_for(answer_type)
+
+    async def perform(self, step: Step, info: Any, /) -> Any:
+        resolution = await self.resolve(step, info)
+        step.annotate(**resolution.source)
+        return resolution.value
+
+    async def resolve(self, step: Step, info: Any) -> Resolution:
+        """Open the interrupt unless it is open. Return what closes it, or else pause."""
+        if (durability := step.run.durability) is None:
+            raise Abort(
+                UsageError(
+                    f"Step {step.address!r} pauses, but a bare invoke() or stream() stores nothing "
+                    "to resume from. Run it with adk.Runner."
+                )
+            )
+        asked = step.replay.asked or self._open(step, durability, info)
+        now = step.run.now()  # Read first: an event sent by now is in the inbox that we read next.
+        resolution = self._take_answer(step, durability, asked)
+        if resolution is None and self.kind == "event":
+            resolution = await self._take_event(step, durability, asked)
+        if resolution is not None:
+            return resolution
+        if asked.get("wake_at", math.inf) <= now:
+            return Resolution(TimedOut(), {})
+        await step.commit()
+        raise Paused([interrupt_of(asked)])
+
+    def schema(self) -> dict[str, Any]:
+        """The JSON Schema of the answers."""
+        schema: dict[str, Any] = json.loads(_schema_text(self._adapter))
+        return schema
+
+    def _open(self, step: Step, durability: Durability, info: Any) -> AskedRecord:
+        try:
+            data = codec_for(Any).dump(info, "the interrupt's info")
+        except UnstorableValueError as error:
+            raise Abort(error) from None
+        asked: AskedRecord = {
+            "type": "asked",
+            "address": step.address,
+            "id": step.key[:16],
+            "kind": self._interrupt_kind,
+            "at": step.run.now(),
+            "info": data,
+        }
+        if self.kind != "timer":
+            asked["schema"] = self.schema()
+        if self._timeout is not None:
+            asked["wake_at"] = asked["at"] + round(self._timeout * 1000)
+        step.append(asked)
+        durability.interrupts[asked["id"]] = asked
+        return asked
+
+    def _validate(self, answer: Any) -> Any:
+        value = self._adapter.validate_python(answer, strict=False)
+        if self._check is not None:
+            self._check(value)
+        self.codec.dump(value, "it")
+        return value
+
+    def _take_answer(
+        self, step: Step, durability: Durability, asked: AskedRecord
+    ) -> Resolution | None:
+        answers = durability.answers
+        if asked["id"] not in answers.pending:
+            return None
+        try:
+            value = self._validate(answers.take(asked["id"]))
+        except (ValueError, UnstorableValueError) as error:
+            # Raising here would cancel siblings, perhaps in the middle of an approved call.
+            answers.refuse(invalid_answer(asked, explain(error).rstrip(".")))
+            # A deploy may have changed the type. The Runner checks answers against the stored
+            # schema first, so unless that is brought up to date, no answer might pass both.
+            if asked["schema"] != self.schema():
+                asked["schema"] = self.schema()
+                step.append(asked)
+            return None
+        return Resolution(value, {} if answers.actor is None else {"actor": answers.actor})
+
+    async def _take_event(
+        self, step: Step, durability: Durability, asked: AskedRecord
+    ) -> Resolution | None:
+        try:
+            await durability.inbox.refresh()
+        except Exception as error:
+            raise Abort(error) from None
+        while (index := durability.take_event(asked)) is not None:
+            try:
+                value = self._validate(durability.inbox.events[index]["value"])
+            except (ValueError, UnstorableValueError) as error:
+                # It came before its type was known. Failing on it would fail every resume too.
+                logger.warning("%s skips an ill-typed event: %s", step.address, explain(error))
+                step.append({"type": "skipped", "address": step.address, "letter": index})
+            else:
+                return Resolution(value, {"letter": index})
+        return None
+
+
+def invalid_answer(asked: AskedRecord, reason: str) -> InvalidAnswerError:
+    """The error for an answer that an interrupt cannot take."""
+    hint = _HINTS.get(asked["kind"], "Give a value that fits its answer_schema.")
+    return InvalidAnswerError(
+        f"The interrupt {asked['id']!r} at {asked['address']!r} cannot take this answer: "
+        f"{reason}. {hint} The interrupt is still open."
+    )
+
+
+_HINTS = {
+    "approval": "Answer True, False, Reject(reason) or Edit(arguments).",
+    "unknown_outcome": "Answer Rerun() or Completed(result).",
+    "timer": "Resume without an answer once it is due.",
+}
+
+
+@lru_cache(maxsize=1024)
+def _adapter_for(answer_type: Any) -> TypeAdapter[Any]:
+    if reason := why_unstorable(answer_type, "The answer"):
+        raise DefinitionError(reason)
+    return TypeAdapter(answer_type)
+
+
+@lru_cache(maxsize=1024)
+def _schema_text(adapter: TypeAdapter[Any]) -> str:
+    return json.dumps(adapter.json_schema())
