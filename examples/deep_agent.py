@@ -97,9 +97,9 @@ def work_in(folder: Path) -> None:
     result = runner.run_sync(TASK)
     while result.interrupts:
         answers: dict[str, bool | Reject] = {}
-        for pause in result.interrupts:
-            command = pause.info.arguments["command"]
-            answers[pause.id] = command == CHECK or Reject(f"Only `{CHECK}` is allowed.")
+        for interrupt in result.interrupts:
+            command = interrupt.info.arguments["command"]
+            answers[interrupt.id] = command == CHECK or Reject(f"Only `{CHECK}` is allowed.")
             print(f"\n{'Approved' if command == CHECK else 'Rejected'}: {command}\n")
         result = runner.resume_sync(result.checkpoint_id, answers)
     print(f"\nReply: {result.output}\n\n{(folder / 'CHANGELOG.md').read_text('utf-8')}", end="")

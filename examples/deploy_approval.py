@@ -1,8 +1,8 @@
-"""A deploy with a person as a tool: the agent asks questions, and the run pauses for each.
+"""An agent deploys a release, and pauses its run whenever it needs to ask a person something.
 
     python examples/deploy_approval.py
 
-A function stands in for the person, so it needs no input.
+A function plays the person, so the example needs no input.
 With OPENAI_API_KEY or OPENAI_BASE_URL set, it uses the model named by OPENAI_MODEL.
 """
 
@@ -36,7 +36,7 @@ def run_tests(version: str) -> str:
     return "211 passed, 1 failed (test_clock, known to be flaky)."
 
 
-# Whether to ask a question is up to the model. An approval is not.
+# The model decides whether to call ask_human, but it cannot skip an approval.
 @tool(approval=True)
 def deploy(version: str, target: Literal["staging", "production"], note: str) -> str:
     """Deploy a version, with a release note."""
@@ -44,10 +44,10 @@ def deploy(version: str, target: Literal["staging", "production"], note: str) ->
     return "Deployed."
 
 
-def play_the_person(pause: Interrupt) -> bool | str:
-    if pause.kind == "approval" or pause.info["kind"] == "yes_no":
+def play_the_person(interrupt: Interrupt) -> bool | str:
+    if interrupt.kind == "approval" or interrupt.info["kind"] == "yes_no":
         return True
-    return pause.info["choices"][0] if pause.info["kind"] == "choice" else "Faster search."
+    return interrupt.info["choices"][0] if interrupt.info["kind"] == "choice" else "Faster search."
 
 
 def choose_model(script: Any) -> ChatModel:
@@ -70,9 +70,10 @@ async def main() -> None:
         runner = Runner(agent, store=SQLiteStore(Path(folder) / "runs.db"))
         result = await runner.run("Release version 2.4.0.", checkpoint_id="release")
         while result.interrupts:
-            answers = {pause.id: play_the_person(pause) for pause in result.interrupts}
-            for pause in result.interrupts:
-                print(f"Paused for {pause.kind}: {pause.info}\n  Answer: {answers[pause.id]}")
+            answers = {interrupt.id: play_the_person(interrupt) for interrupt in result.interrupts}
+            for interrupt in result.interrupts:
+                print(f"Paused for {interrupt.kind}: {interrupt.info}")
+                print(f"  Answer: {answers[interrupt.id]}")
             result = await runner.resume("release", answers, actor="on-call")
         print(f"Reply: {result.output}")
 

@@ -1,4 +1,4 @@
-"""Answer a question from a folder of documents, with two retrievers side by side.
+"""Answer a question from a folder of documents, with two retrievers that run concurrently.
 
     python examples/folder_qa.py docs "How do I stop a prompt from expanding braces?"
 
@@ -47,7 +47,7 @@ class Evidence:
 
 
 def headings_of(chunks: list[Document]) -> list[Document]:
-    """Each heading, as a small document that leads to the chunk it is in."""
+    """Turn each heading into a small document whose parent is the chunk that contains it."""
     return [
         Document(heading, metadata={"parent_id": chunk.id})
         for chunk in chunks

@@ -1,4 +1,4 @@
-"""An order becomes an invoice, in a Workflow whose nodes know nothing of each other's types.
+"""A Workflow turns an order into an invoice, with nodes that are connected field by field.
 
     python examples/invoice_workflow.py pen=3 ink=1 --country DE
 

@@ -39,7 +39,7 @@ SHOP = """
 
 @dataclass
 class Shop:
-    """The run's `deps`: never stored, and given anew by each process."""
+    """The run's `deps`: they are never stored, so each process passes them again."""
 
     path: Path
 
@@ -171,15 +171,18 @@ def open_ticket(folder: Path, text: str) -> None:
     print(f"\nRefunds in the shop's database: {shop.query('SELECT order_id, cents FROM refunds')}")
 
 
-def approve(folder: Path, checkpoint_id: str, pause_id: str) -> None:
+def approve(folder: Path, checkpoint_id: str, interrupt_id: str) -> None:
     print(f"\nProcess {os.getpid()} approves it.")
     runner, shop = build_runner(folder, choose_model()), Shop(folder / "shop.db")
-    show(runner.resume_sync(checkpoint_id, {pause_id: True}, deps=shop, actor="demo"))
+    show(runner.resume_sync(checkpoint_id, {interrupt_id: True}, deps=shop, actor="demo"))
 
 
 def show(result: RunResult[str]) -> None:
-    for pause in result.interrupts:
-        print(f"Run {result.checkpoint_id} is paused for {pause.kind}: {pause.info}", flush=True)
+    for interrupt in result.interrupts:
+        print(
+            f"Run {result.checkpoint_id} is paused for {interrupt.kind}: {interrupt.info}",
+            flush=True,
+        )
     if result.status == "completed":
         print(f"Reply: {result.output}")
 
@@ -187,13 +190,13 @@ def show(result: RunResult[str]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description="A refund that waits for approval.")
     parser.add_argument("ticket", nargs="*", help="the text of a support ticket")
-    parser.add_argument("--approve", nargs=3, metavar=("FOLDER", "CHECKPOINT_ID", "PAUSE_ID"))
+    parser.add_argument("--approve", nargs=3, metavar=("FOLDER", "CHECKPOINT_ID", "INTERRUPT_ID"))
     arguments = parser.parse_args()
     add_global_handlers(ConsoleHandler())
     try:
         if arguments.approve:
-            folder, checkpoint_id, pause_id = arguments.approve
-            approve(Path(folder), checkpoint_id, pause_id)
+            folder, checkpoint_id, interrupt_id = arguments.approve
+            approve(Path(folder), checkpoint_id, interrupt_id)
         else:
             with tempfile.TemporaryDirectory() as folder:
                 open_ticket(Path(folder), " ".join(arguments.ticket) or TICKET)

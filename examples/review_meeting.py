@@ -1,4 +1,4 @@
-"""A review meeting: three experts answer side by side, and a chair makes a typed decision.
+"""A review meeting: three experts reply concurrently, and a chair makes a typed decision.
 
     python examples/review_meeting.py
 
@@ -83,7 +83,7 @@ async def review_meeting(ctx: Context, proposal: str) -> Decision:
     hub.broadcast(TeamMessage(proposal, sender="author"))
     reviews = await hub.gather(
         "Review this proposal.",
-        to=[each.name for each in experts],
+        to=[expert.name for expert in experts],
         output_type=Review,
         timeout=TIMEOUT,
         require_all=False,

@@ -88,8 +88,9 @@ async def main() -> None:
             async for event in run:
                 if event.kind == "custom":
                     print(event.value)
-            pause = (await run.result()).interrupts[0]
-        print(f"The run waits for {pause.info} until {pause.wake_at:%F}, and needs no process.")
+            interrupt = (await run.result()).interrupts[0]
+        deadline = f"{interrupt.wake_at:%F}"
+        print(f"The run waits for {interrupt.info} until {deadline}, and needs no process.")
 
         # A payment provider's webhook would do this, in any process that has the store.
         await runner.send_event("trip", "paid", Payment(euros=410))

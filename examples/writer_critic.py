@@ -1,4 +1,4 @@
-"""A writer and a critic, in a loop that ends when the critic is content or the rounds run out.
+"""A writer and a critic, in a loop that ends when the critic approves or the rounds run out.
 
     python examples/writer_critic.py "a kettle that whistles in tune"
 
@@ -32,7 +32,7 @@ class Verdict(BaseModel):
 
 @dataclass
 class Desk:
-    """The run's state: all that the writer has been told, and has said."""
+    """The run's state: the writer's message history."""
 
     history: list[Message] = field(default_factory=list)
 
