@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 ON_A_FLEET = ROOT / "docs/deploying.md"
 EXAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.M | re.S)
-LINK = re.compile(r"\]\((?!https?:)([^)#]+)[^)]*\)")
+LINK = re.compile(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)")
 
 
 def text_of(page):
@@ -53,7 +53,26 @@ async def test_examples_run_and_print_what_they_show(page, tmp_path, monkeypatch
         assert doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS), printed
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    prose = re.sub(r"^```.*?^```", "", text_of(page), flags=re.M | re.S)
-    assert [link for link in LINK.findall(prose) if not (page.parent / link).exists()] == []
+def prose_of(page):
+    return re.sub(r"^```.*?^```", "", text_of(page), flags=re.M | re.S)
+
+
+def anchors_of(page):
+    """The anchors that GitHub makes from a page's headings."""
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_and_their_anchors_lead_somewhere(page):
+    broken = []
+    for path, anchor in LINK.findall(prose_of(page)):
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors_of(target)):
+            broken.append((path, anchor))
+    assert broken == []
+
+
+def test_the_readme_lists_every_page():
+    linked = {ROOT / path for path, _ in LINK.findall(prose_of(ROOT / "README.md"))}
+    assert [page.name for page in PAGES[1:] if page not in linked] == []

@@ -7,8 +7,8 @@ NAMES = {
     "wall": "wall time",
     "disk": "disk",
     "peak": "peak memory",
-    "early": "memory after a tenth",
-    "late": "most memory after that",
+    "early": "memory after the first tenth",
+    "late": "highest memory after that",
 }
 TIMES = ("cpu", "wall")
 
@@ -22,7 +22,7 @@ def values(results, workload, figure):
 
 def label(workload, figure):
     per = KINDS[workload.kind].per if figure in TIMES else ""
-    return f"{workload.title}, {NAMES[figure]}" + (f" a {per}" if per else "")
+    return f"{workload.title}, {NAMES[figure]}" + (f" per {per}" if per else "")
 
 
 def number(value):

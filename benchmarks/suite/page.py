@@ -21,7 +21,7 @@ def conditions(loads):
     packages = sorted({each.package for each in CONTENDERS.values() if each.package})
     return (
         f"Measured on {os.cpu_count()} cores ({model[1] if model else platform.machine()}), with "
-        f"a mean load average of {sum(loads) / len(loads):.1f}, of which the benchmark makes "
+        f"a mean load average of {sum(loads) / len(loads):.1f}, of which the benchmark causes "
         f"about 1. Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, "
         f"{', '.join(f'{package} {version(package)}' for package in packages)}."
     )

@@ -9,7 +9,7 @@ from benchmarks.suite.workloads import Workload
 def markdown(results):
     """Sections that have no rows are left out."""
     sections = {
-        "Beside the best peer": _table(
+        "Compared with the best peer": _table(
             ["workload", "Graphflow", "best peer", "its figure", "lead", "target", "met"],
             _leads(results),
         ),
@@ -17,9 +17,9 @@ def markdown(results):
             ["Graphflow alone", "from", "to", "ratio", "limit", "met"], _growths(results)
         ),
         "Where Graphflow loses": _table(
-            ["workload", "Graphflow", "peers that take less"], _losses(results)
+            ["workload", "Graphflow", "peers that use less"], _losses(results)
         ),
-        "Every figure": _table(["name", "workload", "from least to most"], _everything(results)),
+        "Every figure": _table(["name", "workload", "results, best first"], _everything(results)),
     }
     return "\n\n".join(f"### {title}\n\n{table}" for title, table in sections.items() if table)
 

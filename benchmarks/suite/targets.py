@@ -74,18 +74,18 @@ def _growth(title, figure, before, after, limit=None):
 
 
 GROWTHS = [
-    _growth("a turn, from 20 to 2,000 turns", "cpu", "agent:20", "agent:2000", 1.5),
+    _growth("CPU per turn, from 20 to 2,000 turns", "cpu", "agent:20", "agent:2000", 1.5),
     _growth("the same with handlers", "cpu", "handlers:20", "handlers:2000", 1.5),
     _growth("the same on SQLite", "cpu", "sqlite:20", "sqlite:2000", 1.5),
     _growth("CPU, from 1,000 to 10,000 runs at once", "cpu", "crowd:1000", "crowd:10000"),
-    _growth("peak memory, likewise", "peak", "crowd:1000", "crowd:10000"),
+    _growth("peak memory, from 1,000 to 10,000 runs at once", "peak", "crowd:1000", "crowd:10000"),
     Growth(
         "memory, from 10,000 to 100,000 finished runs on SQLite",
         ("soak:100000", "early"),
         ("soak:100000", "late"),
         1.05,
     ),
-    _growth("a turn, from no handlers to six", "cpu", "agent:200", "handlers:200"),
-    _growth("a turn, from tracing off to on", "cpu", "agent:200", "traced:200"),
-    _growth("a chunk, from tracing off to on", "cpu", "stream:10000", "traced_stream:10000"),
+    _growth("CPU per turn, from no handlers to six", "cpu", "agent:200", "handlers:200"),
+    _growth("CPU per turn, from tracing off to on", "cpu", "agent:200", "traced:200"),
+    _growth("CPU per chunk, from tracing off to on", "cpu", "stream:10000", "traced_stream:10000"),
 ]

@@ -42,7 +42,7 @@ def test_the_command_measures_graphflow_alone(tmp_path, capsys):
     saved = tmp_path / "figures.json"
     main(["chain:3", *FRESH, "-c", US, "--rounds", "1", "--json", str(saved)])
     assert list(json.loads(saved.read_text())) == ["chain:3", "import:1", "start:1"]
-    assert "| `chain:3` | chain of 3, CPU a node | **Graphflow " in capsys.readouterr().out
+    assert "| `chain:3` | chain of 3, CPU per node | **Graphflow " in capsys.readouterr().out
 
 
 def test_the_command_profiles(capsys):
@@ -70,4 +70,4 @@ def test_targets_are_set_against_the_same_layer_and_losses_against_any_peer():
     tables = markdown({"agent:20": row, "agent:2000": {US: {"cpu": 0.5}}})
     assert "| 200 µs | AgentScope | 1.00 ms | 5.00× | 10× | **no** |" in tables
     assert "| 200 µs | 250 µs | 1.25× | 1.5× | yes |" in tables
-    assert "| 20 agent turns, CPU a turn | 200 µs | Burr 100 µs |" in tables
+    assert "| 20 agent turns, CPU per turn | 200 µs | Burr 100 µs |" in tables
