@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from adk.errors import CheckpointExistsError, CheckpointNotFoundError
-from adk.stores import refusals
+from adk.stores import errors
 from adk.stores.store import UNFINISHED, Ending, Lease, RunInfo, Status, Store
 
 
 @dataclass(slots=True, kw_only=True)
-class _Run:
+class _MemoryRun:
     number: int
     created_as: RunInfo
     updated_at: datetime
@@ -21,7 +21,7 @@ class _Run:
     status: Status = "running"
     wake_at: datetime | None = None
     inbox_seen: int | None = None
-    letters: list[bytes] = field(default_factory=list)
+    inbox: list[bytes] = field(default_factory=list)
 
     def info(self) -> RunInfo:
         return RunInfo(
@@ -35,8 +35,9 @@ class _Run:
             cursor=str(self.number),
         )
 
-    def wake_for_letters(self) -> None:
-        unread = self.inbox_seen is not None and len(self.letters) > self.inbox_seen
+    def wake_if_unread(self) -> None:
+        """Make the run due now, if it waits for an event and has an unread inbox message."""
+        unread = self.inbox_seen is not None and len(self.inbox) > self.inbox_seen
         if unread and self.status == "interrupted":
             self.wake_at = min(self.wake_at or self.updated_at, self.updated_at)
 
@@ -47,8 +48,8 @@ class MemoryStore(Store):
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._numbers = itertools.count(1)
-        self._runs: dict[str, _Run] = {}
-        self._unfinished: dict[str, set[str]] = {}  # checkpoint ids, by conversation
+        self._runs: dict[str, _MemoryRun] = {}
+        self._unfinished: dict[str, set[str]] = {}  # Checkpoint ids, by conversation.
         self._conversations: dict[str, list[bytes]] = {}
 
     def __repr__(self) -> str:
@@ -62,17 +63,17 @@ class MemoryStore(Store):
                 raise CheckpointExistsError(run.checkpoint_id)
             if exclusive and run.conversation_id in self._unfinished:
                 other = min(self._unfinished[run.conversation_id])
-                raise refusals.busy_conversation(run.conversation_id, other)
+                raise errors.busy_conversation(run.conversation_id, other)
             number = next(self._numbers)
             lease = Lease(run.checkpoint_id, str(number))
-            self._runs[run.checkpoint_id] = _Run(
+            self._runs[run.checkpoint_id] = _MemoryRun(
                 number=number,
                 created_as=run,
                 updated_at=run.updated_at,
                 lease=lease,
                 records=list(records),
             )
-            self._track(run, unfinished=True)
+            self._index_unfinished(run, unfinished=True)
             return lease
 
     async def claim(self, checkpoint_id: str) -> tuple[Lease, RunInfo]:
@@ -81,12 +82,12 @@ class MemoryStore(Store):
             before = run.info()
             run.lease = Lease(checkpoint_id, str(next(self._numbers)))
             run.status, run.wake_at = "running", None
-            self._track(before, unfinished=True)
+            self._index_unfinished(before, unfinished=True)
             return run.lease, before
 
     async def renew(self, lease: Lease) -> int:
         with self._lock:
-            return len(self._owned(lease).letters)
+            return len(self._owned(lease).inbox)
 
     async def append(
         self, lease: Lease, start: int, records: Sequence[bytes], ending: Ending | None = None
@@ -97,7 +98,7 @@ class MemoryStore(Store):
             if start > length:
                 if ending:
                     run.lease, run.status = None, "crashed"
-                raise refusals.gap(lease.checkpoint_id, start, length)
+                raise errors.journal_gap(lease.checkpoint_id, start, length)
             run.records += records[length - start :]
             if ending:
                 self._end(run, ending)
@@ -121,7 +122,7 @@ class MemoryStore(Store):
         cursor: str | None = None,
         limit: int = 100,
     ) -> list[RunInfo]:
-        below = None if cursor is None else refusals.read_cursor(cursor)
+        below = None if cursor is None else errors.checked_cursor(cursor)
         with self._lock:
             found = (
                 run.info()
@@ -138,12 +139,12 @@ class MemoryStore(Store):
     async def post(self, checkpoint_id: str, letter: bytes) -> None:
         with self._lock:
             run = self._run(checkpoint_id)
-            run.letters.append(letter)
-            run.wake_for_letters()
+            run.inbox.append(letter)
+            run.wake_if_unread()
 
     async def inbox(self, checkpoint_id: str) -> list[bytes]:
         with self._lock:
-            return self._run(checkpoint_id).letters.copy()
+            return self._run(checkpoint_id).inbox.copy()
 
     async def conversation(self, conversation_id: str) -> list[bytes]:
         with self._lock:
@@ -155,39 +156,39 @@ class MemoryStore(Store):
 
     async def delete(self, checkpoint_id: str) -> None:
         with self._lock:
-            self._track(self._unowned(checkpoint_id).created_as, unfinished=False)
+            self._index_unfinished(self._unowned(checkpoint_id).created_as, unfinished=False)
             del self._runs[checkpoint_id]
 
-    def _run(self, checkpoint_id: str) -> _Run:
+    def _run(self, checkpoint_id: str) -> _MemoryRun:
         run = self._runs.get(checkpoint_id)
         if run is None:
             raise CheckpointNotFoundError(checkpoint_id)
         return run
 
-    def _unowned(self, checkpoint_id: str) -> _Run:
+    def _unowned(self, checkpoint_id: str) -> _MemoryRun:
         run = self._run(checkpoint_id)
         if run.lease:
-            raise refusals.still_running(checkpoint_id)
+            raise errors.still_running(checkpoint_id)
         return run
 
-    def _owned(self, lease: Lease) -> _Run:
+    def _owned(self, lease: Lease) -> _MemoryRun:
         run = self._runs.get(lease.checkpoint_id)
         if run is None or run.lease is None or run.lease.token != lease.token:
-            raise refusals.void_lease(lease.checkpoint_id)
+            raise errors.void_lease(lease.checkpoint_id)
         return run
 
-    def _end(self, run: _Run, ending: Ending) -> None:
+    def _end(self, run: _MemoryRun, ending: Ending) -> None:
         run.lease = None
         run.status = "crashed" if ending.status == "running" else ending.status
         run.updated_at, run.wake_at, run.inbox_seen = ending.at, ending.wake_at, ending.inbox_seen
-        run.wake_for_letters()
-        self._track(run.created_as, unfinished=run.status in UNFINISHED)
+        run.wake_if_unread()
+        self._index_unfinished(run.created_as, unfinished=run.status in UNFINISHED)
         conversation_id = run.created_as.conversation_id
         if conversation_id is not None and ending.conversation_entry is not None:
             self._conversations.setdefault(conversation_id, []).append(ending.conversation_entry)
 
-    def _track(self, run: RunInfo, *, unfinished: bool) -> None:
-        """Keep the index that spares an exclusive `create` a look at every run."""
+    def _index_unfinished(self, run: RunInfo, *, unfinished: bool) -> None:
+        """Update `_unfinished`, which lets an exclusive `create` avoid scanning every run."""
         if run.conversation_id is None:
             return
         ids = self._unfinished.setdefault(run.conversation_id, set())

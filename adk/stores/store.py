@@ -1,4 +1,4 @@
-"""What the Runner needs of a store."""
+"""The `Store` protocol, which is all that the Runner needs of a store, and its data types."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -37,25 +37,29 @@ class Lease:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Ending:
-    """How an owner leaves a run."""
+    """The state in which an owner releases a run."""
 
     status: Status
     at: datetime
     wake_at: datetime | None = None
     inbox_seen: int | None = None
-    """If the run waits for an event, how many letters it has looked at. With more than that in
-    the inbox, now or after a later `post`, an interrupted run's `wake_at` is at most `at`."""
+    """If the run waits for an event, how many inbox messages it has read. When the inbox holds
+    more, now or after a later `post`, an interrupted run is due: its `wake_at` is at most `at`."""
     conversation_entry: bytes | None = None
     """To be appended to the run's conversation."""
 
 
 @runtime_checkable
 class Store(Protocol):
-    """Keeps runs, each a row of facts, a journal and an inbox; and conversations.
+    """Keeps runs and conversations. A run is a `RunInfo`, a journal and an inbox.
 
     Each method is atomic, durable once it returns, and safe from any thread or event loop.
     An unknown id raises `CheckpointNotFoundError`, a void lease `RunConflictError` (also when
     its run was deleted), and any fault of the storage itself `StoreError`.
+
+    A run has at most one owner, who holds its `Lease`. `append` must compare the lease's token
+    with the run's current one in the same atomic step as the write. That keeps out a former owner
+    who was taken for dead and comes back.
     """
 
     async def create(
@@ -67,13 +71,13 @@ class Store(Protocol):
         """
 
     async def claim(self, checkpoint_id: str) -> tuple[Lease, RunInfo]:
-        """Own a run, which is then "running", and return it as it was before.
+        """Become a run's owner, which makes it "running", and return it as it was before.
 
         Raise `RunConflictError` if its owner is alive.
         """
 
     async def renew(self, lease: Lease) -> int:
-        """Show that the owner is alive, and return the number of letters in the run's inbox.
+        """Show that the owner is alive, and return the number of messages in the run's inbox.
 
         Owners call this several times a second, so it has to be cheap.
         """
@@ -81,7 +85,7 @@ class Store(Protocol):
     async def append(
         self, lease: Lease, start: int, records: Sequence[bytes], ending: Ending | None = None
     ) -> None:
-        """Write records at positions `start` and up, and with an `ending`, give the run up.
+        """Write records at positions `start` and up, and with an `ending`, release the run.
 
         Positions that are filled already are skipped, so a write of unknown outcome can be
         repeated. If a write with an `ending` fails, its owner counts as dead from then on.
@@ -91,7 +95,7 @@ class Store(Protocol):
         """Return a run's journal."""
 
     async def info(self, checkpoint_id: str) -> RunInfo:
-        """Return the facts about one run."""
+        """Return one run's status, names and times."""
 
     async def find(
         self,
@@ -107,10 +111,10 @@ class Store(Protocol):
         """Return the runs that match every given filter, the last created first."""
 
     async def post(self, checkpoint_id: str, letter: bytes) -> None:
-        """Add a letter to a run's inbox. Anyone may, at any time."""
+        """Add a message to a run's inbox. It needs no lease, and works in any status."""
 
     async def inbox(self, checkpoint_id: str) -> list[bytes]:
-        """Return all the letters that were posted to a run, in order."""
+        """Return all the messages that were posted to a run, in order."""
 
     async def conversation(self, conversation_id: str) -> list[bytes]:
         """Return a conversation's entries in order: none, if it is unknown."""

@@ -14,7 +14,7 @@ DONE = Ending(status="completed", at=NOW)
 
 # Children fork from a clean process that has done the imports, so they start quickly.
 processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload(["pytest", "tests.stores.support", "adk.stores.postgres.tables"])
+processes.set_forkserver_preload(["pytest", "tests.stores.support", "psycopg"])
 
 
 def new_run(name, conversation_id=None):

@@ -78,6 +78,30 @@ async def test_a_store_works_while_sync_tools_fill_the_thread_pool(open_store):
     assert await open_store().read("a") == [b"first"]
 
 
+async def test_calls_keep_their_order_and_closing_waits_for_them(open_store):
+    store = open_store(timeout=timedelta(minutes=1))
+    leases = [await store.create(new_run(name), []) for name in "abcdef"]
+    records = [b"%d" % position for position in range(20)]
+    for position, record in enumerate(records):
+        for lease in leases:
+            await cancel_by_scope(store.append(lease, position, [record]))
+    store.close()
+    other = open_store()
+    assert [await other.read(name) for name in "abcdef"] == [records] * 6
+
+
+async def test_a_blocked_event_loop_holds_up_no_other(open_store):
+    store = open_store()
+    await add_run(store, "a")
+    unanswered = asyncio.ensure_future(store.read("a"))
+    await asyncio.sleep(0)
+    other = threading.Thread(target=anyio.run, args=(add_run, store, "b"))
+    other.start()
+    other.join(20)  # blocks this loop
+    assert not other.is_alive()
+    assert await unanswered == await store.read("b") == [b"first"]
+
+
 async def test_one_callers_fault_spares_the_others(open_store):
     store = open_store()
     leases = await asyncio.gather(*(store.create(new_run(str(n)), []) for n in range(40)))

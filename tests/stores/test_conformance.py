@@ -1,7 +1,7 @@
 import pytest
 
-from adk.stores import MemoryStore
-from adk.testing import StoreConformance
+from adk.stores import MemoryStore, PostgresStore, SQLiteStore, Store
+from adk.testing import CrashingStore, StoreConformance
 
 
 class TestMemoryStore(StoreConformance):
@@ -18,10 +18,21 @@ class TestSQLStores(StoreConformance):
         store.close()
 
 
+def test_a_store_can_be_told_from_other_objects():
+    postgres = PostgresStore("postgresql://127.0.0.1/db")
+    for store in (MemoryStore(), SQLiteStore("runs.db"), postgres, CrashingStore(before=1)):
+        assert isinstance(store, Store)
+    assert not isinstance("runs.db", Store)
+
+
 async def test_the_suite_fails_a_store_that_ignores_tokens():
     class Unfenced(MemoryStore):
-        def _owned(self, lease):
-            return self._run(lease.checkpoint_id)
+        async def claim(self, checkpoint_id):
+            self.newest, before = await super().claim(checkpoint_id)
+            return self.newest, before
+
+        async def append(self, lease, *arguments):
+            await super().append(getattr(self, "newest", lease), *arguments)
 
     with pytest.raises(AssertionError, match="expected RunConflictError"):
         await StoreConformance().test_a_void_lease_changes_nothing(Unfenced())

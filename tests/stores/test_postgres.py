@@ -7,7 +7,9 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import traceback
+from datetime import timedelta
 from functools import partial
 
 import anyio
@@ -76,7 +78,7 @@ def test_a_bad_url_is_refused_without_quoting_it(url):
     "option", [{"lease": 0}, {"timeout": -1}, {"pool_size": 0}, {"schema": "x" * 64}]
 )
 def test_a_bad_option_is_named(option):
-    with pytest.raises(DefinitionError, match=f"{next(iter(option))} must be"):
+    with pytest.raises(DefinitionError, match=f"{next(iter(option))}=? must be"):
         PostgresStore("postgresql://127.0.0.1/db", **option)
 
 
@@ -116,6 +118,70 @@ async def test_many_runs_share_the_pool(postgres_server, schema):
     assert await asyncio.gather(*map(store.renew, leases)) == [0] * 100
     query = "SELECT count(*) FROM pg_stat_activity WHERE application_name = %s"
     assert postgres_server.execute(query, [schema]) == [(3,)]
+
+
+@services
+async def test_a_slow_call_holds_up_only_its_own_run(open_store, postgres_url, schema):
+    store = open_store(pool_size=2)
+    lease = await store.create(new_run("slow"), [])
+    with psycopg.connect(postgres_url) as blocker:
+        blocker.execute(f"SELECT FROM {schema}.runs FOR UPDATE")
+        writes = asyncio.gather(*(store.append(lease, n, [b"%d" % n]) for n in range(3)))
+        with anyio.fail_after(20):
+            for number in range(30):
+                await add_run(store, str(number))
+        assert not writes.done()
+    await writes
+    assert await store.read("slow") == [b"0", b"1", b"2"]
+
+
+@services
+async def test_busy_runs_starve_no_other(open_store):
+    store, served = open_store(pool_size=2), anyio.Event()
+
+    async def keep_busy(name):
+        while not served.is_set():
+            await store.database.fetch("SELECT pg_sleep(0.01)", key=name)
+
+    async with anyio.create_task_group() as group:
+        for name in "aaabbb":
+            group.start_soon(keep_busy, name)
+            await anyio.sleep(0.015)
+        with anyio.fail_after(20):
+            await add_run(store, "c")
+        served.set()
+    assert await store.read("c") == [b"first"]
+
+
+@services
+async def test_a_timeout_spares_a_younger_call(open_store):
+    database = open_store(pool_size=2, timeout=timedelta(seconds=2)).database
+
+    async def sleep(seconds, key):
+        return await database.fetch(f"SELECT 1 FROM pg_sleep({seconds})", key=key)
+
+    await asyncio.gather(sleep(0.01, "a"), sleep(0.01, "b"))
+    calls = asyncio.gather(sleep(1.9, "a"), sleep(1.9, "a"), return_exceptions=True)
+    await anyio.sleep(1.5)
+    assert await sleep(1, "b") == [(1,)]
+    assert "no answer within 2 seconds" in str((await calls)[1])
+
+
+async def test_waiting_calls_share_a_failure_to_connect(monkeypatch):
+    attempts, all_are_waiting = [], threading.Event()
+
+    def connect(**params):
+        attempts.append(params)
+        all_are_waiting.wait(20)
+        raise psycopg.OperationalError("connection timeout expired")
+
+    monkeypatch.setattr(psycopg, "connect", connect)
+    store = PostgresStore("postgresql://127.0.0.1/db", pool_size=2)
+    calls = asyncio.gather(*(store.read(str(n)) for n in range(50)), return_exceptions=True)
+    await anyio.wait_all_tasks_blocked()
+    all_are_waiting.set()
+    assert all("connection timeout expired" in str(error) for error in await calls)
+    assert len(attempts) <= 4
 
 
 @services

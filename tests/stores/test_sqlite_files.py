@@ -91,7 +91,7 @@ async def test_an_empty_file_becomes_a_store(path):
 
 @pytest.mark.parametrize(
     ("name", "options", "hint"),
-    [(":memory:", {}, "MemoryStore"), ("", {}, "runs.db"), ("a", {"timeout": 0}, "positive")],
+    [(":memory:", {}, "MemoryStore"), ("", {}, "runs.db"), ("a", {"timeout": 0}, "above zero")],
 )
 def test_what_cannot_work_is_refused_at_once(name, options, hint):
     with pytest.raises(DefinitionError, match=hint):

@@ -1,15 +1,10 @@
-"""The public face of the PostgreSQL store. psycopg loads when one is made."""
+"""`PostgresStore`. This module imports no psycopg, which is an optional dependency."""
 
 from importlib.util import find_spec
-from typing import TypeVar
 
-from adk.stores import refusals
-from adk.stores.sql.job import Job
-from adk.stores.sql.lane import Lane
 from adk.stores.sql.store import SQLStore
+from graphflow.base.validate import Duration, check_counts
 from graphflow.errors import DefinitionError
-
-T = TypeVar("T")
 
 
 class PostgresStore(SQLStore):
@@ -19,9 +14,10 @@ class PostgresStore(SQLStore):
         url: Such as "postgresql://user:password@host/database", or any other connection string
             of libpq. The `PG*` environment variables fill in what it leaves out.
         schema: The schema for the tables. Both are made on first use.
-        lease: For how many seconds after its last sign of life an owner counts as alive.
-        pool_size: How many connections to open at most for work. One more renews leases.
-        timeout: How many seconds one operation may take.
+        lease: How long an owner counts as alive after it last wrote or renewed its lease, in
+            seconds or as a timedelta.
+        pool_size: The most connections to open for reads and writes. One more renews leases.
+        timeout: How long one call may take, in seconds or as a timedelta.
     """
 
     def __init__(
@@ -29,9 +25,9 @@ class PostgresStore(SQLStore):
         url: str,
         *,
         schema: str = "graphflow",
-        lease: float = 15.0,
+        lease: Duration = 15.0,
         pool_size: int = 4,
-        timeout: float = 30.0,
+        timeout: Duration = 30.0,
     ) -> None:
         if find_spec("psycopg") is None:
             raise DefinitionError(
@@ -39,17 +35,16 @@ class PostgresStore(SQLStore):
                 "Graphflow."
             )
         from adk.stores.postgres.database import PostgresDatabase
-        from adk.stores.postgres.server import Server
+        from adk.stores.postgres.settings import PostgresSettings
 
-        refusals.check_seconds("lease", lease)
-        refusals.check_seconds("timeout", timeout)
-        if not isinstance(pool_size, int) or pool_size < 1:
-            raise DefinitionError(f"pool_size must be at least 1, not {pool_size!r}.")
-        self._server = Server(url, schema=schema, lease=lease, timeout=timeout)
-        self.database = PostgresDatabase(self._server, pool_size)
+        check_counts(pool_size=pool_size)
+        self._settings = PostgresSettings(url, schema=schema, lease=lease, timeout=timeout)
+        # For `adk.temporal`, which keeps tables beside the store's. It is not public API.
+        self.database = PostgresDatabase(self._settings, pool_size)
+        super().__init__(self.database)
 
     def __repr__(self) -> str:
-        return f"PostgresStore({self._server.name!r}, schema={self._server.schema!r})"
+        return f"PostgresStore({self._settings.display_name!r}, schema={self._settings.schema!r})"
 
     def close(self) -> None:
         """Close the connections now, rather than when the store is collected or the process ends.
@@ -57,9 +52,3 @@ class PostgresStore(SQLStore):
         A later call opens them again.
         """
         self.database.close()
-
-    def _lane(self, key: str | None, job: Job[T]) -> Lane:
-        return self.database.lane(key, job)
-
-    async def _do(self, key: str | None, job: Job[T]) -> T:
-        return await self.database.do(key, job)

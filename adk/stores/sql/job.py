@@ -1,32 +1,30 @@
-"""A call of a store, on its way to a session's thread and back."""
+"""One call of a SQL store, as it travels to a connection's thread and back."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Generic, TypeVar
-
-import anyio
-from anyio.lowlevel import EventLoopToken
+from typing import Generic, TypeVar
 
 from adk.stores.store import Lease
 
-if TYPE_CHECKING:
-    from adk.stores.sql.session import Session
-
+S = TypeVar("S", contravariant=True)
 T = TypeVar("T")
 
 
 @dataclass(slots=True, eq=False)
-class Job(Generic[T]):
-    """Some work, and then its result or error."""
+class Job(Generic[S, T]):
+    """Blocking work on a connection's `Statements`, and afterwards its result or error."""
 
-    work: Callable[["Session"], T]
+    work: Callable[[S], T]
+    key: str | None = None
+    """Jobs with the same key, such as a checkpoint id, run in the order they were submitted."""
     writes: bool = False
-    stakes: Lease | None = None
-    """A lease whose owner counts as dead if the job fails."""
-    ends: bool = False
-    """Whether that lease is over if the job succeeds, too."""
-    renews: Lease | None = None
-    """The lease of a renewal. All the renewals of a batch are done as one."""
-    waiter: tuple[EventLoopToken, anyio.Event] | None = None
+    lease_to_release: Lease | None = None
+    """Released if the job fails, so that its run counts as crashed and can be resumed at once."""
+    ends_lease: bool = False
+    """Whether `lease_to_release` is also released if the job succeeds."""
+    lease_to_renew: Lease | None = None
+    """Set on a renewal, so that the renewals of one batch can share a statement."""
+    created_at: float = field(init=False, default_factory=time.monotonic)
     result: T = field(init=False, repr=False)
     error: Exception | None = None

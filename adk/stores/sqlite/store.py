@@ -1,19 +1,16 @@
-"""The public face of the SQLite store."""
+"""`SQLiteStore`."""
 
 import os
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
-from adk.stores import refusals
-from adk.stores.sql.job import Job
-from adk.stores.sql.lane import Lane
+from adk.stores import errors
+from adk.stores.sql.pool import ConnectionPool
 from adk.stores.sql.store import SQLStore
-from adk.stores.sqlite.tables import SQLiteSession
+from adk.stores.sqlite.connection import SQLiteConnection
 from adk.stores.store import Lease, RunInfo
+from graphflow.base.validate import Duration, positive_seconds
 from graphflow.errors import DefinitionError
-
-T = TypeVar("T")
 
 
 class SQLiteStore(SQLStore):
@@ -23,11 +20,12 @@ class SQLiteStore(SQLStore):
         path: The file, on a local disk. It is made on first use, in a folder that must exist.
         fsync: Whether each commit waits for the disk. Without that a killed process still loses
             nothing, but a power cut may lose the last commits, and their steps run again.
-        timeout: How many seconds to wait while another process is in the middle of a write.
+        timeout: How long to wait while another process is in the middle of a write, in seconds
+            or as a timedelta.
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], *, fsync: bool = True, timeout: float = 30.0
+        self, path: str | os.PathLike[str], *, fsync: bool = True, timeout: Duration = 30.0
     ) -> None:
         name = os.fspath(path)
         if name == ":memory:":
@@ -36,9 +34,12 @@ class SQLiteStore(SQLStore):
             )
         if not name or "\0" in name:
             raise DefinitionError(f"SQLiteStore needs a file's path, like 'runs.db', not {name!r}.")
-        refusals.check_seconds("timeout", timeout)
+        timeout = positive_seconds(timeout, "timeout")
         self.path = Path(name).expanduser().absolute()
-        self._only_lane = Lane(partial(SQLiteSession, self.path, fsync=fsync, timeout=timeout))
+        self._pool = ConnectionPool(
+            partial(SQLiteConnection, self.path, fsync=fsync, timeout=timeout)
+        )
+        super().__init__(self._pool)
 
     def __repr__(self) -> str:
         return f"SQLiteStore({str(self.path)!r})"
@@ -48,7 +49,7 @@ class SQLiteStore(SQLStore):
 
         Runs that the store still owns count as crashed. A later call opens the file again.
         """
-        self._only_lane.close()
+        self._pool.close()
 
     async def claim(self, checkpoint_id: str) -> tuple[Lease, RunInfo]:
         await self._refuse_if_running(checkpoint_id)
@@ -59,9 +60,6 @@ class SQLiteStore(SQLStore):
         await super().delete(checkpoint_id)
 
     async def _refuse_if_running(self, checkpoint_id: str) -> None:
-        """Look before asking for the write lock, which a frozen owner may be holding."""
+        """Check with a read first. A write would wait for the lock that a frozen owner may hold."""
         if (await self.info(checkpoint_id)).status == "running":
-            raise refusals.still_running(checkpoint_id)
-
-    def _lane(self, key: str | None, job: Job[T]) -> Lane:
-        return self._only_lane
+            raise errors.still_running(checkpoint_id)

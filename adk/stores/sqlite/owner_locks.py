@@ -1,7 +1,13 @@
-"""Who is alive: an owner locks the byte at its token, in an empty file beside the database.
+"""File locks that show which owners of a SQLite store's runs are alive.
 
-The system drops a process's locks when it dies, and no child inherits them. So a death shows at
-once, without pids or timeouts, and giving a run up needs no room on the disk.
+An owner locks one byte of an empty file beside the database: the byte whose offset is its lease's
+token. It takes the lock before the token is committed, and releases it only after the token is
+cleared, or when it gives the run up after a failed write. So a stored token whose byte is not
+locked always belongs to an owner that is gone.
+
+The operating system drops a process's locks when the process dies, and a forked child does not
+inherit them. A death therefore shows at once, with no process ids or timeouts, while a frozen
+process keeps its runs. Unlocking writes nothing, so a run can be given up even on a full disk.
 """
 
 import errno
@@ -35,20 +41,25 @@ else:
 
 @dataclass(eq=False)
 class _LockFile:
-    """A process opens the file once: it cannot see its own locks, and any close drops them all."""
+    """A lock file, which all the stores of this process on one database share.
+
+    POSIX locks belong to the process. Closing any descriptor of the file drops them all, so it
+    is opened only once. And a process never conflicts with its own locks, so they are listed in
+    `held`, by token.
+    """
 
     descriptor: int
     stat: os.stat_result
     users: int = 0
-    held: dict[str, "Owners"] = field(default_factory=dict)  # by token
+    held: dict[str, "OwnerLocks"] = field(default_factory=dict)
 
 
-_files: list[_LockFile] = []
+_open_files: list[_LockFile] = []
 _mutex = threading.Lock()
 
 
-class Owners:
-    """One store's use of the lock file."""
+class OwnerLocks:
+    """The locks that one store holds, and its view of everyone else's."""
 
     def __init__(self, path: Path, mode: int) -> None:
         with _mutex:
@@ -56,14 +67,14 @@ class Owners:
             self._file.users += 1
 
     def hold(self, token: str) -> None:
-        """Show the owner of this token as alive."""
+        """Lock the token's byte, which shows its owner as alive."""
         with _mutex:
             if token not in self._file.held:
                 _lock(self._file.descriptor, int(token))
                 self._file.held[token] = self
 
     def release(self, token: str) -> None:
-        """Show the owner of this token as dead, for good."""
+        """Unlock the token's byte, which shows its owner as dead."""
         with _mutex:
             if self._file.held.pop(token, None):
                 _unlock(self._file.descriptor, int(token))
@@ -83,14 +94,14 @@ class Owners:
             return False
 
     def close(self) -> None:
-        """Release all that this store holds."""
+        """Release this store's locks, and close the file if no other store uses it."""
         with _mutex:
             for token in [token for token, holder in self._file.held.items() if holder is self]:
                 del self._file.held[token]
                 _unlock(self._file.descriptor, int(token))
             self._file.users -= 1
             if not self._file.users:
-                _files.remove(self._file)
+                _open_files.remove(self._file)
                 os.close(self._file.descriptor)
 
 
@@ -99,21 +110,21 @@ def _already_open(path: Path) -> _LockFile | None:
         stat = path.stat()
     except FileNotFoundError:
         return None
-    return next((file for file in _files if os.path.samestat(file.stat, stat)), None)
+    return next((file for file in _open_files if os.path.samestat(file.stat, stat)), None)
 
 
 def _open(path: Path, mode: int) -> _LockFile:
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, mode)
-    _files.append(_LockFile(descriptor, os.fstat(descriptor)))
-    return _files[-1]
+    _open_files.append(_LockFile(descriptor, os.fstat(descriptor)))
+    return _open_files[-1]
 
 
-def _forget_the_parents_locks() -> None:
+def _reset_after_fork() -> None:
     global _mutex
     _mutex = threading.Lock()
-    while _files:
-        os.close(_files.pop().descriptor)
+    while _open_files:
+        os.close(_open_files.pop().descriptor)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_the_parents_locks)
+    os.register_at_fork(after_in_child=_reset_after_fork)

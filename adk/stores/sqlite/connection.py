@@ -1,0 +1,185 @@
+"""The SQLite store's one connection: opening it, group commit, and closing it around a fork.
+
+Group commit. Most of a commit's time is the wait for the disk, and it is the same for one write as
+for a hundred. So all the writes that arrive during one commit form the next batch, and share one
+transaction. No caller is woken before that transaction is committed, so each write is durable when
+its call returns. The writes stay independent without savepoints: one that is refused raises its
+`GraphflowError` before it has changed a row, and the others go on. Any other error rolls the
+transaction back, and each write is then tried alone, so that only the faulty one fails.
+"""
+
+import os
+import sqlite3
+import stat
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from adk.stores.sql.job import Job
+from adk.stores.sqlite import file
+from adk.stores.sqlite.owner_locks import OwnerLocks
+from adk.stores.sqlite.statements import SQLiteStatements
+from graphflow.errors import GraphflowError
+
+_Jobs = list[Job[Any, Any]]
+
+
+class SQLiteConnection:
+    """Runs a batch's writes in one transaction, and then its reads."""
+
+    _statements: SQLiteStatements
+    _file_stat: os.stat_result
+    """Identifies the database file that `_owner_locks` belongs to."""
+
+    def __init__(self, path: Path, *, fsync: bool, timeout: float) -> None:
+        self._path, self._fsync, self._timeout = path, fsync, timeout
+        self._db: sqlite3.Connection | None = None
+        self._owner_locks: OwnerLocks | None = None
+        self._in_use = threading.Lock()
+        with _connections_lock:
+            _connections.add(self)
+
+    def run(self, batch: _Jobs) -> None:
+        """Give each job a result or an error."""
+        with self._in_use:
+            try:
+                db = self._connect()
+            except Exception as error:
+                self._fail(batch, error)
+                self._release_leases(batch)
+                return
+            if writes := [job for job in batch if job.writes]:
+                self._commit(db, writes)
+                self._release_leases(writes)
+            for job in batch:
+                if not job.writes:
+                    self._read(job)
+            if self._statements.log_needs_truncating:
+                self._statements.log_needs_truncating = False
+                _truncate_log(db)
+
+    def close(self) -> None:
+        """Close the connection, and release the leases of all runs that it owns."""
+        with self._in_use:
+            self._close()
+
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Wait for the current batch, and stay disconnected meanwhile. Leases are kept."""
+        with self._in_use:
+            self._disconnect()
+            yield
+
+    def _connect(self) -> sqlite3.Connection:
+        if self._owner_locks and not _is_same_file(self._path, self._file_stat):
+            self._close()  # The file was deleted or replaced, and writes to it would be lost.
+        if self._db is None:
+            db = file.connect(self._path, fsync=self._fsync, timeout=self._timeout)
+            try:
+                self._owner_locks = self._owner_locks or self._open_owner_locks()
+            except BaseException:
+                db.close()
+                raise
+            self._db, self._statements = db, SQLiteStatements(db, self._owner_locks)
+        return self._db
+
+    def _open_owner_locks(self) -> OwnerLocks:
+        self._file_stat = self._path.stat()
+        mode = stat.S_IMODE(self._file_stat.st_mode)
+        return OwnerLocks(file.companion_path(self._path, "-lock"), mode)
+
+    def _disconnect(self) -> None:
+        db, self._db = self._db, None
+        if db:
+            db.close()
+
+    def _close(self) -> None:
+        self._disconnect()
+        owner_locks, self._owner_locks = self._owner_locks, None
+        if owner_locks:
+            owner_locks.close()
+
+    def _commit(self, db: sqlite3.Connection, writes: _Jobs) -> None:
+        refusals: dict[Job[Any, Any], Exception] = {}
+        try:
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                for job in writes:
+                    try:
+                        job.result = job.work(self._statements)
+                    except GraphflowError as refusal:
+                        refusals[job] = refusal
+        except Exception as error:
+            if len(writes) == 1 or file.primary_code(error) == sqlite3.SQLITE_BUSY:
+                self._fail(writes, error)
+            else:  # One job may be the cause, such as a record too large for the disk.
+                for job in writes:
+                    self._commit(db, [job])
+        else:
+            # An earlier write of the batch may have caused a refusal, which therefore holds only
+            # now that this write is committed.
+            for job in refusals:
+                job.error = refusals[job]
+
+    def _read(self, job: Job[Any, Any]) -> None:
+        try:
+            job.result = job.work(self._statements)
+        except Exception as error:
+            self._fail([job], error)
+
+    def _fail(self, jobs: _Jobs, error: Exception) -> None:
+        if isinstance(error, sqlite3.Error | OSError):
+            error = file.explain(self._path, error)
+        for job in jobs:
+            job.error = error
+
+    def _release_leases(self, jobs: _Jobs) -> None:
+        for job in jobs:
+            if job.lease_to_release and (job.ends_lease or job.error) and self._owner_locks:
+                with suppress(OSError):  # The lock then lasts until the process ends.
+                    self._owner_locks.release(job.lease_to_release.token)
+
+
+def _truncate_log(db: sqlite3.Connection) -> None:
+    """Move the write-ahead log into the database, unless that means waiting for another reader."""
+    with suppress(sqlite3.Error):  # The commits are just as safe in the log.
+        (busy_timeout,) = db.execute("PRAGMA busy_timeout").fetchone()
+        db.execute("PRAGMA busy_timeout = 0")
+        try:
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        finally:
+            db.execute(f"PRAGMA busy_timeout = {busy_timeout}")
+
+
+def _is_same_file(path: Path, opened: os.stat_result) -> bool:
+    try:
+        return os.path.samestat(path.stat(), opened)
+    except FileNotFoundError:
+        return False
+
+
+# A connection must not be open across a fork. SQLite in the child would rely on file locks that
+# only the parent holds, and lose its commits once the parent closes the file.
+_connections: "weakref.WeakSet[SQLiteConnection]" = weakref.WeakSet()
+_connections_lock = threading.Lock()
+_during_fork = ExitStack()
+
+
+def _before_fork() -> None:
+    _connections_lock.acquire()
+    for connection in _connections:
+        _during_fork.enter_context(connection.suspended())
+
+
+def _after_fork() -> None:
+    _during_fork.close()
+    _connections_lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+    )
