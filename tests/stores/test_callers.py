@@ -112,7 +112,7 @@ async def test_one_callers_fault_spares_the_others(open_store):
         (await asyncio.gather(*writes, return_exceptions=True), [10, 20]),
         (await asyncio.gather(*map(store.renew, leases), return_exceptions=True), [10]),
     ):
-        assert [n for n, each in enumerate(outcomes) if isinstance(each, Exception)] == failed
+        assert [n for n, got in enumerate(outcomes) if isinstance(got, Exception)] == failed
     for n in range(40):
         assert await store.read(str(n)) == ([] if n in (10, 20) else records[n])
 
