@@ -20,7 +20,7 @@ from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.user_code.context import Context
 from graphflow.runtime.user_code.functions import FunctionWork
 from graphflow.runtime.works.cells import SESSION, UpdateWork
-from graphflow.tools.tool import Tool, ToolOptions
+from graphflow.tools.tool import DelegatingTool, Tool, ToolOptions
 
 Out_co = TypeVar("Out_co", covariant=True, default=str)
 
@@ -77,15 +77,13 @@ class Agent(Component[Prompt, Out_co], Generic[Out_co]):
 
         ask.__annotations__["return"] = self.__work__().output_type
         ask_typed.__annotations__["return"] = self.__work__().output_type
-        tool = Tool(
+        return DelegatingTool(
             fn=ask_typed if typed else ask,
             name=name,
             description=self.description if description is None else description,
             parameters=typed.schema if typed else None,
             **options,
         )
-        tool.__work__().stands_in = True
-        return tool
 
     def __work__(self) -> Work[Prompt, Out_co]:
         return self._work

@@ -16,8 +16,7 @@ from graphflow.journal.address import escape, numbered
 from graphflow.journal.fingerprint import fingerprint
 from graphflow.messages.history import History
 from graphflow.messages.message import Message
-from graphflow.models.call import options_at
-from graphflow.models.chat_model import ModelRequest
+from graphflow.models.chat_model import ModelRequest, options_at
 from graphflow.models.errors import InvalidOutputError
 from graphflow.models.structured_output import retry_prompt
 from graphflow.runtime.core.step import Step
@@ -251,4 +250,4 @@ class _Offer:
     def __init__(self, instruction: str, tools: list[Tool]) -> None:
         self.instruction, self.listed, self.tools = instruction, tools.copy(), tuple(tools)
         self.head = (Message("system", instruction),) if instruction else ()
-        self.fingerprint = fingerprint([instruction, [each._digest for each in tools]])
+        self.fingerprint = fingerprint([instruction, [each.digest for each in tools]])

@@ -13,8 +13,7 @@ from adk.agents.wrapping import Wrapper, through
 from graphflow.errors import InvalidValueError
 from graphflow.messages.history import History
 from graphflow.messages.message import Message, new_id
-from graphflow.models.call import Attempt, ModelWork
-from graphflow.models.chat_model import ChatModel, ModelRequest
+from graphflow.models.chat_model import ChatModel, ModelAttempt, ModelRequest, ModelWork
 from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.observe import events
 from graphflow.runtime.observe.callbacks import CallbackHandler, StepInfo
@@ -34,9 +33,9 @@ class Reply(Work[ModelRequest, Message]):
 
     def __init__(self, wrappers: Sequence[Wrapper[ModelRequest]], data: RunData) -> None:
         self._wrappers, self._data = wrappers, data
-        self._standing: dict[Attempt, tuple[Step, Message | None]] = {}
+        self._standing: dict[ModelAttempt, tuple[Step, Message | None]] = {}
         """The attempts that listeners have not been told to discard, and their replies."""
-        self._over: list[Attempt] = []
+        self._over: list[ModelAttempt] = []
         """Those of them that have ended, which the next attempt replaces."""
         self._unstored: list[Message] = []
         handlers = (getattr(each, "__self__", None) for each in wrappers)
@@ -102,7 +101,7 @@ class Reply(Work[ModelRequest, Message]):
         self._unstored = []
         self._data.save(parent, early=True)
 
-    def _discard(self, attempts: list[Attempt]) -> None:
+    def _discard(self, attempts: list[ModelAttempt]) -> None:
         for attempt in attempts:
             attempt.discard(self._standing.pop(attempt)[0])
 
@@ -150,7 +149,7 @@ class Try(ModelWork):
         if not isinstance(model, ChatModel):
             raise InvalidValueError(f"request.model must be a ChatModel, not {model!r}.")
         self.model, self.name = model, model.name
-        self.attempt = Attempt(silent=silent)
+        self.attempt = ModelAttempt(silent=silent)
         self.details = {"provider": model.provider, "attempt": number}
 
     def perform(self, step: Step, request: ModelRequest, /) -> Any:

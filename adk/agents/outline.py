@@ -33,7 +33,7 @@ def _of_agent(work: _LoopWork) -> Outline:
         OutlineEdge(source="model", target="END", type=output, pick="one"),
     ]
     for node, tool in tools.items():
-        asks = "approval" if tool.__work__()._approval else None
+        asks = "approval" if tool.may_need_approval else None
         after = "END" if tool.return_directly else "model"
         edges += [
             OutlineEdge(source="model", target=node.name, type=asks, pick="some"),

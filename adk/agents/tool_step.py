@@ -12,7 +12,7 @@ from graphflow.messages.message import Message, ToolCall
 from graphflow.runtime.core.step import Commit, Step, Work
 from graphflow.runtime.observe import events
 from graphflow.tools.errors import ToolError
-from graphflow.tools.results import Execution, error_message, find_tool, result_message
+from graphflow.tools.results import ToolCallWork, error_message, find_tool, result_message
 from graphflow.tools.tool import Tool
 from graphflow.values.codec import codec_for
 
@@ -72,7 +72,7 @@ class Result(Work[ToolCall, Message]):
         return await through(step, self._wrappers, run, request, partial(_as_result, call))
 
     async def _run(self, parent: Step, call: ToolCall) -> Message:
-        work = Execution(find_tool(self._tools, call, self._finish_reason), call)
+        work = ToolCallWork(find_tool(self._tools, call, self._finish_reason), call)
         # Only a wrapper can pause or crash between the tool's end and this step's.
         work.commit = "now" if self._wrappers else "never"
         step = parent.child("run", work)

@@ -12,7 +12,7 @@ from graphflow.runtime.core.step import Commit, Step, Work
 from graphflow.runtime.signals import Paused
 from graphflow.runtime.works.fan_out import map_concurrently
 from graphflow.tools.errors import ToolError
-from graphflow.tools.results import Execution, error_message, find_tool
+from graphflow.tools.results import ToolCallWork, error_message, find_tool
 from graphflow.tools.tool import Tool, by_name
 
 SKIPPED = Phrase(
@@ -35,7 +35,7 @@ class ToolsNode(Component[Message, list[Message]]):
 
         Args:
             tools: Tools or plain functions, whose names differ.
-            parallel_tools: If False, a pause holds up the later calls, and a failure skips them.
+            parallel_tools: If False, calls run in order, and those after a failure are skipped.
             raise_errors: Let a tool's exception fail the node, unless it is a ToolError. By
                 default it becomes a message for the model.
         """
@@ -46,13 +46,13 @@ class ToolsNode(Component[Message, list[Message]]):
             raise DefinitionError("A ToolsNode needs at least one tool.")
         self.tools = tuple(named.values())
         """What to offer the model, as in `ModelRequest(messages, tools=node.tools)`."""
-        self._work = _Calls(named, sequential=not parallel_tools, raise_errors=raise_errors)
+        self._work = _ToolsNodeWork(named, sequential=not parallel_tools, raise_errors=raise_errors)
 
     def __work__(self) -> Work[Message, list[Message]]:
         return self._work
 
 
-class _Calls(Work[Message, list[Message]]):
+class _ToolsNodeWork(Work[Message, list[Message]]):
     name = "tools"
     input_type = Message
     output_type = list[Message]
@@ -71,31 +71,31 @@ class _Calls(Work[Message, list[Message]]):
         if not isinstance(reply, Message) or reply.role != "assistant":
             given = f"{reply.role} message" if isinstance(reply, Message) else type(reply).__name__
             raise InvalidValueError(f"A ToolsNode takes a model's reply, not a {given}.")
-        run = self._in_turn if self._sequential else self._side_by_side
+        run = self._run_sequentially if self._sequential else self._run_concurrently
         return await run(step, reply)
 
-    async def _in_turn(self, step: Step, reply: Message) -> list[Message]:
+    async def _run_sequentially(self, step: Step, reply: Message) -> list[Message]:
         results: list[Message] = []
         for call in reply.tool_calls:
             if results and results[-1].is_error:
                 results.append(error_message(call, ToolError(SKIPPED(name=call.name[:64]))))
             else:
-                results.append(await self._answer(step, reply, call))
+                results.append(await self._run_call(step, reply, call))
         return results
 
-    async def _side_by_side(self, step: Step, reply: Message) -> list[Message]:
+    async def _run_concurrently(self, step: Step, reply: Message) -> list[Message]:
         failures: dict[int, Exception] = {}
 
-        async def answer(index: int) -> Message:
-            # Cancelling the other calls would leave their outcomes unknown, so a failure waits.
+        async def run_call(index: int) -> Message:
+            # Raising here would cancel the other calls and leave their outcomes unknown.
             try:
-                return await self._answer(step, reply, reply.tool_calls[index])
+                return await self._run_call(step, reply, reply.tool_calls[index])
             except Exception as error:
                 failures[index] = error
-                return reply
+                return error_message(reply.tool_calls[index], error)
 
         try:
-            results = await map_concurrently(answer, range(len(reply.tool_calls)))
+            results = await map_concurrently(run_call, range(len(reply.tool_calls)))
         except Paused:
             if not failures:
                 raise
@@ -103,27 +103,27 @@ class _Calls(Work[Message, list[Message]]):
             raise failures[min(failures)]
         return results
 
-    async def _answer(self, step: Step, reply: Message, call: ToolCall) -> Message:
+    async def _run_call(self, step: Step, reply: Message, call: ToolCall) -> Message:
         work: Work[Any, Message]
         try:
-            work = Execution(find_tool(self._tools, call, reply.finish_reason), call)
+            work = ToolCallWork(find_tool(self._tools, call, reply.finish_reason), call)
         except ToolError as error:
-            work = _Refusal(call, error)
+            work = _InvalidCallWork(call, error)
         child, began = step.child(escape(work.name), work), step.run.now()
         try:
             message: Message = await child.execute(call.arguments)
         except Exception as error:
             if self._raise_errors and not isinstance(error, ToolError):
                 raise
-            # Observers have seen the failure. To the journal, the message is the call's result.
+            # Callbacks have seen the failure. The journal stores the message as the result.
             message = error_message(call, error)
             child.record_result(message, began)
             await child.commit()
         return message
 
 
-class _Refusal(Work[Any, Message]):
-    """A call that no tool can run. It is a step too, so that a deploy cannot change its answer."""
+class _InvalidCallWork(Work[Any, Message]):
+    """A call that no tool can run. It is recorded, so a replay gives the same error."""
 
     kind = "tool"
     output_type = Message

@@ -1,17 +1,19 @@
-"""What a chat model is asked, and what it must offer."""
+"""The chat model: what it is asked, what it must implement, and how a call runs as a step."""
 
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, Mapping, MutableMapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from contextlib import aclosing
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, Protocol, Self
 
-from graphflow.errors import DefinitionError
-from graphflow.messages.message import Message
+from graphflow.errors import DefinitionError, InvalidValueError
+from graphflow.messages.chunks import concat_messages
+from graphflow.messages.history import as_messages
+from graphflow.messages.message import Message, new_id
 from graphflow.runtime.core.component import Component
-from graphflow.runtime.core.step import Work
-
-if TYPE_CHECKING:
-    from typing import Self
+from graphflow.runtime.core.step import Step, Work
+from graphflow.runtime.observe import events
+from graphflow.runtime.works.forwarding import forward_chunks
 
 Prompt = str | Message | Sequence[Message]
 
@@ -42,11 +44,11 @@ class ModelOptions:
     """Further fields for the provider's request body."""
 
     def __post_init__(self) -> None:
-        if self.stop is not None:  # A lone string is one sequence, not one for each letter.
+        if self.stop is not None:  # A lone string is one sequence, not one for each character.
             stop = (self.stop,) if isinstance(self.stop, str) else tuple(self.stop)
             object.__setattr__(self, "stop", stop)
 
-    def __or__(self, other: "Self") -> "Self":
+    def __or__(self, other: Self) -> Self:
         """These options, overridden by those that `other` sets."""
         merged = {
             name: getattr(self if getattr(other, name) is None else other, name)
@@ -61,7 +63,7 @@ NO_OPTIONS = ModelOptions()
 
 
 def checked_options(options: object) -> ModelOptions:
-    """Refuse anything else, such as a dict, where it is given and not at the first call."""
+    """Refuse what is no ModelOptions, such as a dict, now and not at the first model call."""
     if not isinstance(options, ModelOptions):
         raise DefinitionError(
             f"options= takes a ModelOptions(temperature=...), not a {type(options).__name__}."
@@ -84,7 +86,7 @@ class ModelRequest:
 
 
 class ChatModel(Component[Prompt | ModelRequest, Message]):
-    """A language model. Implement `generate`, and `stream` if it can answer piece by piece."""
+    """A language model. Implement `generate`, and `stream` if it can answer in chunks."""
 
     name: str = "model"
     provider: str = "custom"
@@ -98,6 +100,87 @@ class ChatModel(Component[Prompt | ModelRequest, Message]):
         yield await self.generate(request)
 
     def __work__(self) -> Work[Prompt | ModelRequest, Message]:
-        from graphflow.models.call import ModelNode
+        return ModelCallWork(self)
 
-        return ModelNode(self)
+
+def options_at(step: Step, options: ModelOptions = NO_OPTIONS) -> ModelOptions:
+    """`options`, overridden by the ModelOptions that the run's caller gave for this step."""
+    for override in step.scope.options:
+        if isinstance(override, ModelOptions):
+            options |= override
+    return options
+
+
+class ModelAttempt:
+    """One request to one model. A call that is retried, or fails over, makes several.
+
+    The events for its chunks carry its id, so that a client can take back the text of an attempt
+    that is discarded. A `silent` attempt does not stream, and emits no events.
+    """
+
+    def __init__(self, *, silent: bool = False) -> None:
+        self.id, self._silent = new_id(), silent
+        self.chunks: list[Message] = []
+
+    async def make(self, step: Step, model: ChatModel, request: ModelRequest) -> Message:
+        """Ask the model. The reply is streamed if anything is there to read it."""
+        if self._silent or (step.run.events is None and step.sink is None):
+            reply = await model.generate(request)
+        else:
+            await forward_chunks(step, self._stream(step, model, request), keep=False)
+            reply = concat_messages(self.chunks)
+        if not isinstance(reply, Message):
+            raise InvalidValueError(
+                f"The model {model.name!r} replied with a {type(reply).__name__}, not a Message."
+            )
+        if reply.usage is not None:
+            step.spend(reply.usage)
+        return reply if reply.id else replace(reply, id=self.id)
+
+    def discard(self, step: Step) -> None:
+        """Emit the event that tells clients to drop this attempt's chunks."""
+        if step.run.events is not None and not self._silent:
+            step.run.events.emit(events.AttemptDiscarded, step.address, self.id)
+
+    async def _stream(
+        self, step: Step, model: ChatModel, request: ModelRequest
+    ) -> AsyncGenerator[Message, None]:
+        feed, address = step.run.events, step.address
+        async with aclosing(model.stream(request)) as chunks:
+            async for chunk in chunks:
+                self.chunks.append(chunk)
+                if feed is not None:
+                    if chunk.reasoning:
+                        feed.emit(events.ReasoningDelta, address, chunk.reasoning, self.id)
+                    if chunk.text:
+                        feed.emit(events.TextDelta, address, chunk.text, self.id)
+                yield chunk
+
+
+class ModelWork(Work[Any, Message]):
+    """The base of the works that call a model. It gives callbacks the model's name and provider."""
+
+    kind = "model"
+    output_type = Message
+
+    def __init__(self, model: ChatModel) -> None:
+        self.model, self.name = model, model.name
+        self.details = {"provider": model.provider}
+
+
+class ModelCallWork(ModelWork):
+    """Calls a model outside an agent: as a graph's node, or through `ctx.call`."""
+
+    input_type = Prompt | ModelRequest
+    streams = True
+
+    async def perform(self, step: Step, prompt: Prompt | ModelRequest, /) -> Message:
+        request = prompt if isinstance(prompt, ModelRequest) else ModelRequest(as_messages(prompt))
+        if step.scope.options:
+            request = replace(request, options=options_at(step, request.options))
+        attempt = ModelAttempt()
+        try:
+            return await attempt.make(step, self.model, request)
+        except Exception:
+            attempt.discard(step)
+            raise

@@ -1,4 +1,4 @@
-"""What a paused tool call asks, and the answers to it. Each answer's JSON form is its fields."""
+"""The payload of a tool call's interrupts, and their answers. In JSON, each is its fields."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,18 +8,18 @@ from pydantic import with_config
 
 from graphflow.values.classes import register_own_types
 
-_closed = with_config(extra="forbid")
+_no_extra_fields = with_config(extra="forbid")
 
 
 @dataclass(frozen=True, slots=True)
 class ApprovalRequest:
-    """A tool call that waits on a person: the tool's name, and the arguments it runs with."""
+    """A tool call that needs a person's answer: the tool's name, and the arguments it runs with."""
 
     tool: str
     arguments: dict[str, Any]
 
 
-@_closed
+@_no_extra_fields
 @dataclass(frozen=True, slots=True)
 class Reject:
     """Refuse a tool call, and tell the model why."""
@@ -27,7 +27,7 @@ class Reject:
     reason: str
 
 
-@_closed
+@_no_extra_fields
 @dataclass(frozen=True, slots=True)
 class Edit:
     """Approve a tool call, with these arguments in place of the model's."""
@@ -43,7 +43,7 @@ class Rerun:
     rerun: Literal[True] = True
 
 
-@_closed
+@_no_extra_fields
 @dataclass(frozen=True, slots=True)
 class Completed:
     """The call whose outcome was unknown did take effect, with this result."""

@@ -1,4 +1,13 @@
-"""Running a tool: its arguments are checked, then approved, and then it runs, at most once."""
+"""Running a tool: its arguments are validated, a person may approve them, and then it runs.
+
+At most once. A crash can come after a tool has acted and before its result is committed. A resume
+would normally run such a step again, and so might send a second payment. Nothing in the journal
+can tell whether the first one went out. So a tool that is not idempotent commits an ":attempt"
+marker before it starts. If the tool raises or pauses, its outcome is known, and the marker is
+closed. A marker that is still open on a resume means that the tool was cut off, and so does a
+timeout. The run then pauses with an "unknown_outcome" interrupt, and a person answers `Rerun` or
+`Completed`. A run without a store cannot be resumed, so it needs no markers.
+"""
 
 import hashlib
 import json
@@ -24,8 +33,8 @@ from graphflow.values.schema import explain
 Approval = bool | Callable[[dict[str, Any]], bool | Awaitable[bool]]
 
 
-class _Approval(InterruptWork):
-    """Takes only an Edit that fits the tool."""
+class _ApprovalWork(InterruptWork):
+    """The interrupt for an approval. It refuses an Edit whose arguments do not fit the tool."""
 
     def __init__(self, parameters: Parameters, timeout: Duration | None) -> None:
         super().__init__("approval", bool | Reject | Edit, timeout, self._check_edit)
@@ -33,7 +42,7 @@ class _Approval(InterruptWork):
 
     def schema(self) -> dict[str, Any]:
         schema = super().schema()
-        # With an id of its own, its references still lead to its own definitions.
+        # The "$id" makes each "$ref" in the embedded schema resolve against that schema.
         arguments = {"$id": "urn:graphflow:arguments", **self._parameters.schema}
         schema["$defs"]["Edit"]["properties"]["arguments"] = arguments
         return schema
@@ -44,10 +53,7 @@ class _Approval(InterruptWork):
 
 
 class ToolWork(WrapperWork):
-    """A tool with its safeguards. Every way to call a tool comes through here."""
-
-    stands_in = False
-    """It only calls an agent, and it is that agent that a placement of their name means."""
+    """Validates, approves and runs a call of a tool. Every way to call a tool ends here."""
 
     def __init__(
         self,
@@ -58,22 +64,25 @@ class ToolWork(WrapperWork):
         approval_timeout: Duration | None,
         *,
         idempotent: bool,
+        placeable: bool,
     ) -> None:
         super().__init__(body)
         self.input_type, self.takes_stream = Mapping[str, Any], False
         self.details = {"description": description}
         self._parameters, self._idempotent = parameters, idempotent
+        self._placeable = placeable
         self._approval, self._approval_timeout = approval, approval_timeout
 
     async def perform(self, step: Step, given: Mapping[str, Any], /) -> Any:
         """Run the tool. If a person edited its arguments, the Edit is attached to the step."""
         arguments = self._validate(given)
-        if not self.stands_in and (away := step.run_elsewhere(self, dict(given))):
-            return await away
-        # What a run has begun stands, even if a deploy has since made the tool less careful.
+        if self._placeable and (remote := step.run_elsewhere(self, dict(given))):
+            return await remote
+        # A stored approval or attempt marker still applies after a deploy that has dropped the
+        # tool's `approval`, or has made it idempotent.
         was_asked = any(name.startswith(APPROVAL) for name in step.replay.pending)
-        asks = was_asked or await self._asks(arguments)
-        if asks and (edit := await self._approve(step, self._request(given))):
+        needs_approval = was_asked or await self._needs_approval(arguments)
+        if needs_approval and (edit := await self._approve(step, self._request(given))):
             step.attach(edit)
             given = edit.arguments
             arguments = self._validate(given)
@@ -91,15 +100,15 @@ class ToolWork(WrapperWork):
     def _request(self, given: Mapping[str, Any]) -> ApprovalRequest:
         return ApprovalRequest(self.name, to_jsonable_python(dict(given)))
 
-    async def _asks(self, arguments: dict[str, Any]) -> bool:
+    async def _needs_approval(self, arguments: dict[str, Any]) -> bool:
         verdict = self._approval(dict(arguments)) if callable(self._approval) else self._approval
         return bool(await maybe_await(verdict))
 
     async def _approve(self, step: Step, request: ApprovalRequest) -> Edit | None:
         # The arguments are part of the address, so an answer can never approve other ones.
         digest = hashlib.sha256(json.dumps(request.arguments, sort_keys=True).encode()).hexdigest()
-        wait = _Approval(self._parameters, self._approval_timeout)
-        match await step.child(f"{APPROVAL}-{digest[:16]}", wait).execute(request):
+        interrupt = _ApprovalWork(self._parameters, self._approval_timeout)
+        match await step.child(f"{APPROVAL}-{digest[:16]}", interrupt).execute(request):
             case True:
                 return None
             case Edit() as edit:
@@ -115,8 +124,8 @@ class ToolWork(WrapperWork):
     async def _at_most_once(
         self, step: Step, arguments: dict[str, Any], request: ApprovalRequest
     ) -> Any:
-        """Commit a start before each attempt. One with no known end is for a person to settle."""
-        # A stop between the tool's own steps would start it again from its top.
+        """Go through the stored attempts, in order, and then make a new one if that is safe."""
+        # If the run stopped between the tool's child steps, a resume would repeat its own code.
         step.defer_stop()
         while True:
             attempt = step.group(ATTEMPT)
@@ -128,19 +137,22 @@ class ToolWork(WrapperWork):
                     began = True
                     return await self.inner.perform(step, arguments)
                 except TimeoutError:
-                    pass
+                    pass  # The tool may have acted, so ask below.
                 except BaseException as error:
+                    # Only a cancellation of the running tool leaves the outcome unknown.
                     if not began or isinstance(error, Exception | Paused):
                         attempt.mark_done("attempt")
                     raise
             elif attempt.replay.outcome is not None:
-                continue
-            wait = InterruptWork("unknown_outcome", Rerun | Completed, check=self._result_in)
-            answer = await step.child(UNKNOWN_OUTCOME, wait).execute(request)
+                continue  # That attempt raised or paused, so another may follow.
+            interrupt = InterruptWork(
+                "unknown_outcome", Rerun | Completed, check=self._validated_result
+            )
+            answer = await step.child(UNKNOWN_OUTCOME, interrupt).execute(request)
             if isinstance(answer, Completed):
-                return self._result_in(answer)
+                return self._validated_result(answer)
 
-    def _result_in(self, answer: Rerun | Completed) -> Any:
+    def _validated_result(self, answer: Rerun | Completed) -> Any:
         if isinstance(answer, Completed):
             return TypeAdapter(self.output_type).validate_python(answer.result)
         return None

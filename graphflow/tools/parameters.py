@@ -40,19 +40,21 @@ class SignatureParameters:
     """Parameters read from a function's signature, and described by its docstring."""
 
     def __init__(
-        self, tool: str, parameters: Sequence[inspect.Parameter], notes: Mapping[str, str]
+        self, tool: str, parameters: Sequence[inspect.Parameter], descriptions: Mapping[str, str]
     ) -> None:
-        # A parameter may have a name that a model's field cannot, such as `json` or `_id`.
-        self._names = {f"p{index}": each.name for index, each in enumerate(parameters)}
+        # A parameter may have a name that a pydantic field cannot, such as `json` or `_id`.
+        self._names = {f"p{index}": parameter.name for index, parameter in enumerate(parameters)}
         fields = {
-            field: _field(tool, parameter, notes.get(parameter.name))
+            field: _field(tool, parameter, descriptions.get(parameter.name))
             for field, parameter in zip(self._names, parameters, strict=True)
         }
         try:
             self._model = create_model(tool, __config__=ConfigDict(extra="forbid"), **fields)
             self.schema: Mapping[str, Any] = {
                 key: value
-                for key, value in self._model.model_json_schema(schema_generator=_Untitled).items()
+                for key, value in self._model.model_json_schema(
+                    schema_generator=_SchemaWithoutTitles
+                ).items()
                 if key != "title"
             }
         except PydanticUserError as error:
@@ -66,14 +68,14 @@ class SignatureParameters:
         return {name: values[field] for field, name in self._names.items()}
 
 
-class _Untitled(GenerateJsonSchema):
+class _SchemaWithoutTitles(GenerateJsonSchema):
     """Titles only repeat the names, at a cost in tokens."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
 
-def _field(tool: str, parameter: inspect.Parameter, note: str | None) -> Any:
+def _field(tool: str, parameter: inspect.Parameter, description: str | None) -> Any:
     if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
         raise DefinitionError(
             f"The tool {tool!r} is called with named arguments, so it cannot take "
@@ -85,8 +87,8 @@ def _field(tool: str, parameter: inspect.Parameter, note: str | None) -> Any:
             "run time. Import it outside `if TYPE_CHECKING`."
         )
     annotation: Any = Annotated[parameter.annotation, Field(alias=parameter.name)]
-    if note and FieldInfo.from_annotation(annotation).description is None:
-        annotation = Annotated[annotation, Field(description=note)]
+    if description and FieldInfo.from_annotation(annotation).description is None:
+        annotation = Annotated[annotation, Field(description=description)]
     return annotation, ... if parameter.default is parameter.empty else parameter.default
 
 
@@ -95,5 +97,7 @@ def read_docstring(fn: Callable[..., Any]) -> tuple[str, dict[str, str]]:
     from docstring_parser import parse
 
     docstring = parse(inspect.getdoc(fn.func if isinstance(fn, partial) else fn) or "")
-    notes = {each.arg_name: " ".join((each.description or "").split()) for each in docstring.params}
-    return (docstring.description or "").strip(), notes
+    descriptions = {
+        param.arg_name: " ".join((param.description or "").split()) for param in docstring.params
+    }
+    return (docstring.description or "").strip(), descriptions

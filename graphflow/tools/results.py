@@ -54,19 +54,19 @@ def result_message(call: ToolCall, value: Any) -> Message:
 
 def error_message(call: ToolCall, error: Exception) -> Message:
     """The short message that tells the model why a call failed."""
-    named = isinstance(error, ToolError | StepError)
-    text = str(error) if named else f"{type(error).__name__}: {error}"
+    is_worded = isinstance(error, ToolError | StepError)
+    text = str(error) if is_worded else f"{type(error).__name__}: {error}"
     if len(text) > MAX_ERROR_LENGTH:
         text = text[:MAX_ERROR_LENGTH] + "..."
     return Message.tool(wording.ERROR(message=text), call.id, name=call.name, is_error=True)
 
 
-class Execution(Work[Mapping[str, Any], Message]):
+class ToolCallWork(Work[Mapping[str, Any], Message]):
     """Runs a tool for a model. Only the message is stored, so the result need not be storable."""
 
     kind = "tool"
     output_type = Message
-    codec = codec_for(Message)  # There is one of these works for every call.
+    codec = codec_for(Message)  # Shared, since each call makes a new work.
 
     def __init__(self, tool: Tool, call: ToolCall) -> None:
         self._work, self._call, self.name = tool.__work__(), call, tool.name

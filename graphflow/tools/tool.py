@@ -42,6 +42,8 @@ class ToolOptions(Policies, total=False):
 class Tool(Component[Mapping[str, Any], Any]):
     """A function that a model may call. Without `parameters`, they come from its signature."""
 
+    _placeable = True
+
     def __init__(
         self,
         *,
@@ -64,19 +66,20 @@ class Tool(Component[Mapping[str, Any], Any]):
             raise DefinitionError(
                 f"approval= of {self.name!r} is True, False or a function of the arguments."
             )
+        self._may_need_approval = bool(approval)
         approval_timeout = options.pop("approval_timeout", None)
         if approval_timeout is not None:
             checked_seconds(approval_timeout, f"approval_timeout= of {self.name!r}")
         idempotent = options.pop("idempotent", not approval)
-        by_keyword = partial(_ByKeyword, kind="tool", inline=options.pop("inline", False))
+        by_keyword = partial(_KeywordFunctionWork, kind="tool", inline=options.pop("inline", False))
 
         function = by_keyword(fn, name=self.name)
         checker: Parameters
         if parameters is None:
-            summary, notes = read_docstring(fn)
+            summary, descriptions = read_docstring(fn)
             bound = fn.keywords if isinstance(fn, partial) else {}
-            offered = [each for each in function.parameters if each.name not in bound]
-            checker = SignatureParameters(self.name, offered, notes)
+            offered = [param for param in function.parameters if param.name not in bound]
+            checker = SignatureParameters(self.name, offered, descriptions)
         else:
             summary, checker = "", SchemaParameters(parameters)
         self._description = summary if description is None else description
@@ -89,7 +92,13 @@ class Tool(Component[Mapping[str, Any], Any]):
             timeout_is_final=not idempotent,
         )
         self._work = ToolWork(
-            body, self.description, checker, approval, approval_timeout, idempotent=idempotent
+            body,
+            self.description,
+            checker,
+            approval,
+            approval_timeout,
+            idempotent=idempotent,
+            placeable=self._placeable,
         )
 
     @property
@@ -97,8 +106,14 @@ class Tool(Component[Mapping[str, Any], Any]):
         """What the model is told about the tool."""
         return self._description() if isinstance(self._description, Phrase) else self._description
 
+    @property
+    def may_need_approval(self) -> bool:
+        """Whether a person has to approve some or all of its calls."""
+        return self._may_need_approval
+
     @cached_property
-    def _digest(self) -> int:
+    def digest(self) -> int:
+        """A checksum of what the model is told: the name, the description and the parameters."""
         return fingerprint([self.name, self._description, self.parameters])
 
     def __work__(self) -> ToolWork:
@@ -108,7 +123,19 @@ class Tool(Component[Mapping[str, Any], Any]):
         return f"Tool({self.name!r})"
 
 
-class _ByKeyword(FunctionWork):
+class DelegatingTool(Tool):
+    """A tool that only calls an agent, and usually has that agent's name.
+
+    Placing that name on other machines moves the agent. The tool, and so its approval, stays with
+    the calling run.
+    """
+
+    _placeable = False
+
+
+class _KeywordFunctionWork(FunctionWork):
+    """Calls a function with the items of its input as keyword arguments."""
+
     def perform(self, step: Step, arguments: Mapping[str, Any], /) -> Awaitable[Any]:
         return self.call(step, (), arguments)
 
@@ -136,14 +163,14 @@ def tool(fn: Callable[..., Any] | None = None, /, **options: Any) -> Any:
 def by_name(tools: Iterable[Tool | Callable[..., Any]]) -> dict[str, Tool]:
     """Tools by their names, which have to differ. Plain functions become tools."""
     found: dict[str, Tool] = {}
-    for each in tools:
-        if not isinstance(each, Tool) and not callable(each):
+    for given in tools:
+        if not isinstance(given, Tool) and not callable(given):
             hint = (
-                "Pass its as_tool()." if hasattr(each, "as_tool") else "Pass a Tool or a function."
+                "Pass its as_tool()." if hasattr(given, "as_tool") else "Pass a Tool or a function."
             )
-            hint = "Put it in handlers=." if hasattr(each, "wrap_tool") else hint
-            raise DefinitionError(f"{each!r} is not a tool. {hint}")
-        made = each if isinstance(each, Tool) else Tool(fn=each)
+            hint = "Put it in handlers=." if hasattr(given, "wrap_tool") else hint
+            raise DefinitionError(f"{given!r} is not a tool. {hint}")
+        made = given if isinstance(given, Tool) else Tool(fn=given)
         if found.setdefault(made.name, made) is not made:
             raise DefinitionError(f"Two tools are named {made.name!r}. Give one another name=.")
     return found
