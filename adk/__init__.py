@@ -15,7 +15,7 @@ from adk.errors import (
 from adk.runner.handle import RunHandle
 from adk.runner.result import RunResult
 from adk.runner.runner import Runner
-from adk.runner.streamed import RunStream
+from adk.runner.stream import RunStream
 from adk.runner.worker import Worker
 from adk.stores.memory import MemoryStore
 from adk.stores.store import RunInfo

@@ -37,3 +37,7 @@ class RunConflictError(GraphflowError):
 
 class MaxIterationsError(GraphflowError):
     """An agent's model still asked for tools after `max_iterations` calls."""
+
+
+class TemporalError(GraphflowError):
+    """The Temporal service could not be reached, or refused a request."""

@@ -9,7 +9,8 @@ from pydantic_core import to_jsonable_python
 from typing_extensions import TypeVar
 
 from adk.agents.answer import output_text
-from adk.agents.report import Report, file_stop_reason
+from adk.agents.report import file_stop_reason
+from adk.report import Report
 from graphflow.errors import DefinitionError
 from graphflow.messages.history import History, as_messages
 from graphflow.messages.message import Message

@@ -8,10 +8,11 @@ from adk.agents.data import RunData
 from adk.agents.hooks import Workspace, run_phase
 from adk.agents.model_step import Reply, Shown
 from adk.agents.pairing import PairedView
-from adk.agents.report import Report, Transcript
+from adk.agents.report import Transcript
 from adk.agents.state import AgentState
 from adk.agents.tool_step import Result
 from adk.errors import MaxIterationsError
+from adk.report import Report
 from graphflow.journal.address import escape, numbered
 from graphflow.journal.fingerprint import fingerprint
 from graphflow.messages.history import History

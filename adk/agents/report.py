@@ -1,27 +1,9 @@
 """What an agent tells the Runner, or its team, besides its output."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
 from graphflow.journal.address import escape, numbered
 from graphflow.messages.history import History
 from graphflow.messages.message import Message
 from graphflow.runtime.core.step import Step
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Report:
-    """A run's messages, and why it ended."""
-
-    messages: Sequence[Message]
-    """The history as the agent last held it."""
-    own: Sequence[Message]
-    """What the run adds to its conversation."""
-    stop_reason: str = "completed"
-    condensed: bool = False
-    """The conversation's next run is to start from `messages`."""
-    handed_over: bool = False
-    """The output is only a note for the agent that takes over."""
 
 
 def file_stop_reason(step: Step, stop_reason: str) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from adk.cli.exits import CommandError
 from adk.cli.loading import load, load_target
 from adk.cli.values import duration
-from adk.runner.archive import Archive
+from adk.runner.client import RunClient
 from adk.runner.runner import Runner
 from adk.stores import PostgresStore, SQLiteStore, Store
 from graphflow.errors import DefinitionError
@@ -25,7 +25,7 @@ class Backend:
     """What the options have chosen."""
 
     store: Store
-    archive: Archive
+    archive: RunClient
     """For the commands that need no target."""
     runner: Callable[..., Runner[Any]]
     """Is called as `runner(target, store=store)`."""
@@ -68,7 +68,7 @@ async def open_backend(args: Namespace, *, must_exist: bool = False) -> AsyncIte
     elif args.pool or args.place or args.takeover:
         raise CommandError("--pool, --place and --takeover need --temporal ADDRESS.")
     else:
-        yield Backend(store, Archive(store), Runner)
+        yield Backend(store, RunClient(store), Runner)
 
 
 @asynccontextmanager
@@ -82,7 +82,7 @@ async def open_runner(args: Namespace, *, must_exist: bool = False) -> AsyncIter
 
 
 @asynccontextmanager
-async def open_archive(args: Namespace) -> AsyncIterator[Archive]:
+async def open_archive(args: Namespace) -> AsyncIterator[RunClient]:
     """The stored runs."""
     async with open_backend(args, must_exist=True) as backend:
         yield backend.archive

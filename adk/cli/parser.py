@@ -10,7 +10,7 @@ from typing import Any, get_args
 from adk.cli import backend
 from adk.cli.commands import new, running, runs, services, wiring
 from adk.cli.values import between, duration, identifier
-from adk.runner.control import When
+from adk.runner.options import When
 from adk.stores.store import Status
 from adk.wire.runs import MAX_PAGE, PAGE
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from adk.runner.conversation import Conversation
-from adk.runner.rebuild import first_step, load_value
+from adk.runner.replay import first_step, load_value
 from adk.runner.target import Target
 from graphflow.base.clock import Clock
 from graphflow.errors import CheckpointMismatchError

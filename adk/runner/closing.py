@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from adk.agents.report import Report
+from adk.report import Report
 from adk.runner.answers import as_data
 from adk.runner.claim import Claim
 from adk.runner.conversation import PIECES, Conversation, exchange
-from adk.runner.rebuild import known_messages
+from adk.runner.replay import known_messages
 from adk.runner.result import RunResult
 from adk.stores.store import Status
 from graphflow.base.validate import Duration, seconds

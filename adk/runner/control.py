@@ -2,7 +2,7 @@
 
 import math
 from contextlib import suppress
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 import anyio
 import anyio.lowlevel
@@ -14,7 +14,6 @@ from graphflow.errors import StoreError
 from graphflow.journal.inbox import Inbox
 from graphflow.runtime.core.run import StopRequest
 
-When = Literal["now", "after_model", "after_tools"]
 POLL_SECONDS = 0.1
 
 

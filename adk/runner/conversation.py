@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from adk.agents.report import Report
+from adk.report import Report
 from adk.stores.store import Store
 from graphflow.errors import StoreError
 from graphflow.journal.framing import FORMAT, checksum_of, decode, encode

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, Generic
 
 import anyio
 
-from adk.runner.control import POLL_SECONDS, When
+from adk.runner.control import POLL_SECONDS
+from adk.runner.options import When
 from adk.runner.result import Out_co, RunResult
 from adk.runner.segment import Segment
 from graphflow.base.concurrency import Notifier

@@ -3,10 +3,14 @@
 from collections.abc import Mapping
 from typing import Any, Literal, TypedDict
 
+from adk.report import SafePoint
 from graphflow.base.validate import Duration, checked_id, checked_seconds
 from graphflow.errors import InvalidValueError
 from graphflow.runtime.core.root import ByNodePath
 from graphflow.runtime.observe.callbacks import CallbackHandler
+
+When = Literal["now", SafePoint]
+"""Where a cancel stops a run."""
 
 
 class RunOptions(TypedDict, total=False):

@@ -12,16 +12,16 @@ import anyio
 from adk.errors import CheckpointExistsError, CheckpointNotFoundError, RunConflictError
 from adk.runner.adoption import MAX_ADOPTIONS, give_up
 from adk.runner.answers import check_answers
-from adk.runner.archive import Archive
 from adk.runner.checking import check
 from adk.runner.claim import claiming, creating
+from adk.runner.client import RunClient
 from adk.runner.control import POLL_SECONDS
 from adk.runner.conversation import Conversation
 from adk.runner.options import ResumeOptions, StartOptions, check_options
-from adk.runner.rebuild import stored_result
+from adk.runner.replay import stored_result
 from adk.runner.result import Out_co, RunResult
 from adk.runner.segment import Segment
-from adk.runner.streamed import RunStream, streamed
+from adk.runner.stream import RunStream, streamed
 from adk.runner.target import Target
 from adk.runner.worker import Worker, working
 from adk.stores.memory import MemoryStore
@@ -40,7 +40,7 @@ Answers = Mapping[str, Any] | None
 _CANCEL_PATIENCE = 10  # seconds
 
 
-class Runner(Archive, Generic[Out_co]):
+class Runner(RunClient, Generic[Out_co]):
     """Runs an agent, a compiled graph or a function, and stores each step as it finishes.
 
     It holds no run's state, so one Runner serves any number of runs, threads and event loops.
@@ -64,7 +64,7 @@ class Runner(Archive, Generic[Out_co]):
         if store is not None and (isinstance(store, type) or not hasattr(store, "claim")):
             raise DefinitionError('store= takes a store, such as SQLiteStore("runs.db").')
         super().__init__(MemoryStore() if store is None else store, clock=clock)
-        self._target = Target(target)
+        self.target = Target(target)
 
     async def run(self, value: Any = None, **options: Unpack[StartOptions]) -> RunResult[Out_co]:
         """Start a run, and return when it completes, pauses or is cancelled. A failure raises."""
@@ -102,9 +102,7 @@ class Runner(Archive, Generic[Out_co]):
         """A run's status, pauses and result as they are stored. Nothing runs."""
         status = await self.status(checkpoint_id)
         stored = await RunLog.read(self.store, checkpoint_id)
-        return stored_result(
-            self._target, stored, await Conversation.of(self.store, stored), status
-        )
+        return stored_result(self.target, stored, await Conversation.of(self.store, stored), status)
 
     async def check(self, checkpoint_id: str, *, rerun: bool = False, deps: Any = None) -> None:
         """Replay a run against today's code, calling no model, tool or `ctx.step` function.
@@ -115,7 +113,7 @@ class Runner(Archive, Generic[Out_co]):
         """
         stored = await RunLog.read(self.store, checked_id(checkpoint_id))
         conversation = await Conversation.of(self.store, stored)
-        await check(self._target, stored, conversation, deps, self._clock, rerun)
+        await check(self.target, stored, conversation, deps, self._clock, rerun)
 
     def worker(
         self,
@@ -134,18 +132,18 @@ class Runner(Archive, Generic[Out_co]):
 
     async def _start(self, value: Any, options: StartOptions, feed: EventFeed | None) -> Segment:
         check_options(options, StartOptions)
-        self._target.check_aimed(options)
+        self.target.check_aimed(options)
         id = options.get("checkpoint_id") or os.urandom(12).hex()
         conversation_id, if_paused = options.get("conversation_id"), options.get("if_paused")
-        records = self._target.first_records(value, options, self._now())
+        records = self.target.first_records(value, options, self._now())
         if conversation_id is not None and if_paused == "cancel":
             await self._clear(conversation_id, id)
-        info = self._new_run(id, self._target.name, conversation_id)
+        info = self._new_run(id, self.target.name, conversation_id)
         exclusive = conversation_id is not None and if_paused != "continue"
         async with creating(self.store, info, records, exclusive=exclusive) as claim:
             # Only now: until the run had its place, another could still add to the conversation.
             conversation = await Conversation.of(self.store, claim.stored)
-            return Segment(self._target, claim, conversation, self._clock, options, feed)
+            return Segment(self.target, claim, conversation, self._clock, options, feed)
 
     async def _clear(self, conversation_id: str, new_id: str) -> None:
         """Cancel a conversation's unfinished runs, and give them a moment to stop."""
@@ -190,10 +188,10 @@ class Runner(Archive, Generic[Out_co]):
                 return await self.read(checkpoint_id)
             if status == "completed":
                 await claim.undo()
-                return stored_result(self._target, stored, conversation, status)
+                return stored_result(self.target, stored, conversation, status)
             check_answers(stored, {} if answers is None else answers, self._now())
             segment = Segment(
-                self._target,
+                self.target,
                 claim,
                 conversation,
                 self._clock,

@@ -14,7 +14,7 @@ from adk.runner.closing import Closing
 from adk.runner.control import POLL_SECONDS, Control
 from adk.runner.conversation import Conversation
 from adk.runner.options import RunOptions, aimed_in
-from adk.runner.rebuild import MESSAGE_KINDS, first_step, load_value
+from adk.runner.replay import MESSAGE_KINDS, first_step, load_value
 from adk.runner.result import RunResult
 from adk.runner.target import Target
 from graphflow.base.clock import Clock

@@ -19,7 +19,7 @@ from adk.runner.result import Out_co
 from adk.runner.segment import Segment
 from adk.stores.store import RunInfo
 from graphflow.base.concurrency import Notifier, task_group
-from graphflow.base.validate import Duration, checked_id, checked_seconds
+from graphflow.base.validate import Duration, check_counts, checked_id, checked_seconds
 from graphflow.errors import (
     CheckpointMismatchError,
     DefinitionError,
@@ -81,6 +81,11 @@ class Worker(Generic[Out_co]):
         new = RunHandle(self._runner, checked_id(checkpoint_id))
         return self._handles.setdefault(checkpoint_id, new)
 
+    def keep_events(self, runs: int) -> None:
+        """Keep the events of this many stopped runs whose handles nobody holds. 100 by default."""
+        check_counts(0, runs=runs)
+        self._recent = deque(self._recent, maxlen=runs)
+
     async def _take_up(
         self, id: str, answers: Mapping[str, Any] | None, options: ResumeOptions, *, by_itself: bool
     ) -> RunHandle[Out_co]:
@@ -138,7 +143,7 @@ class Worker(Generic[Out_co]):
 
     async def _waiting_runs(self) -> list[RunInfo]:
         store, limit = self._runner.store, 1000 + len(self._shelved)
-        target, now = self._runner._target.name, self._runner._clock()
+        target, now = self._runner.target.name, self._runner._clock()
         due = await store.find(statuses=["interrupted"], target=target, wake_by=now, limit=limit)
         crashed = await store.find(statuses=["queued", "crashed"], target=target, limit=limit)
         later = {id for id, (until, _) in self._shelved.items() if until > anyio.current_time()}
@@ -184,7 +189,7 @@ def checked_settings(
     """Refuse a worker's bad options, and return `drain` in seconds."""
     if concurrency < 1:
         raise DefinitionError("concurrency= must be at least 1.")
-    runner._target.check_aimed(defaults)
+    runner.target.check_aimed(defaults)
     return checked_seconds(drain, "drain=")
 
 

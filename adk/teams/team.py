@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 from adk.agents.agent import AgentWork, BuiltInAgent, Out_co
 from adk.agents.passed_on import AgentOptions
-from adk.agents.report import Report
+from adk.report import Report
 from adk.teams.hub import MessageHub
 from adk.teams.members import Members
 from adk.teams.message import TeamMessage, spoken

@@ -10,7 +10,7 @@ import anyio
 from adk.runner.options import RunOptions, check_options
 from adk.runner.result import Out_co, RunResult
 from adk.runner.runner import Runner
-from adk.runner.streamed import RunStream
+from adk.runner.stream import RunStream
 from adk.stores.store import UNFINISHED
 from graphflow.base.concurrency import maybe_await, task_group
 from graphflow.base.validate import Duration, checked_id, checked_seconds

@@ -7,7 +7,7 @@ if find_spec("temporalio") is None:
         'TemporalRunner needs temporalio. In a clone of Graphflow, run: pip install ".[temporal]"'
     )
 
-from adk.temporal.errors import TemporalError
+from adk.errors import TemporalError
 from adk.temporal.runner import TemporalRunner
 
 __all__ = ["TemporalError", "TemporalRunner"]

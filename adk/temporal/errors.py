@@ -10,10 +10,6 @@ Record = dict[str, Any]
 _SCALARS = (str, int, float, bool, type(None))
 
 
-class TemporalError(GraphflowError):
-    """The Temporal service could not be reached, or refused a request."""
-
-
 def described(error: Exception) -> Record:
     """What another process needs to raise the same error. Only our own may have attributes."""
     attributes, message = dict(vars(error)), str(error)

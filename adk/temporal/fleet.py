@@ -12,7 +12,7 @@ from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError
 
-from adk.errors import CheckpointNotFoundError
+from adk.errors import CheckpointNotFoundError, TemporalError
 from adk.runner.segment import Segment
 from adk.stores.postgres.store import PostgresStore
 from adk.stores.store import UNFINISHED
@@ -20,7 +20,6 @@ from adk.temporal.database.feed import Entries, Feed
 from adk.temporal.database.patience import patient, patiently
 from adk.temporal.database.tables import Tables
 from adk.temporal.driver.workflow import WAKE, WORKFLOW, Order
-from adk.temporal.errors import TemporalError
 from graphflow.base.clock import Clock
 
 DEFAULT_POOL = "default"

@@ -6,7 +6,7 @@ from typing import Any
 from adk.errors import RunConflictError
 from adk.runner.claim import claiming
 from adk.runner.conversation import Conversation
-from adk.runner.rebuild import stored_result
+from adk.runner.replay import stored_result
 from adk.runner.result import RunResult
 from adk.runner.target import Target
 from adk.temporal.database.packing import unpack

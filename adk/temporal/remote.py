@@ -7,12 +7,11 @@ from typing import Any
 
 import anyio
 
-from adk.errors import CheckpointNotFoundError, RunConflictError
+from adk.errors import CheckpointNotFoundError, RunConflictError, TemporalError
 from adk.runner.options import ResumeOptions, StartOptions
 from adk.runner.result import Out_co, RunResult
 from adk.runner.runner import Answers, Runner
 from adk.runner.segment import Segment
-from adk.temporal.errors import TemporalError
 from adk.temporal.fleet import Fleet
 from adk.temporal.following import Follower
 from graphflow.base.validate import seconds
@@ -27,7 +26,7 @@ class RemoteRunner(Runner[Out_co]):
 
     def __init__(self, target: Any, fleet: Fleet, pool: str | None = None) -> None:
         super().__init__(target, store=fleet.tables.store, clock=fleet.clock)
-        self._fleet, self._pool = fleet, pool or fleet.pool_of(self._target.name)
+        self._fleet, self._pool = fleet, pool or fleet.pool_of(self.target.name)
 
     async def send_event(self, checkpoint_id: str, name: str, value: Any = None) -> None:
         """Put an event in a run's inbox. If the run waits for it, a worker goes on with it."""
@@ -73,18 +72,18 @@ class RemoteRunner(Runner[Out_co]):
             await self._fleet.hand_over(segment, await self._queue())
 
     async def _queue(self) -> str:
-        return await self._fleet.queue(self._target.name, self._pool)
+        return await self._fleet.queue(self.target.name, self._pool)
 
     async def _wake(self, id: str) -> None:
         fleet = self._fleet
         if (queue := await fleet.queue_of(id)) is None:
             target = (await fleet.store.info(id)).target
-            pool = self._pool if target == self._target.name else fleet.pool_of(target)
+            pool = self._pool if target == self.target.name else fleet.pool_of(target)
             queue = await fleet.queue(target, pool)
         await fleet.wake(id, queue)
 
     def _follower(self, id: str, events: EventFeed | None) -> Follower:
-        return Follower(self._fleet, self._target, id, events)
+        return Follower(self._fleet, self.target, id, events)
 
     async def _drive(self, opened: Segment | RunResult[Out_co]) -> RunResult[Out_co]:
         if isinstance(opened, RunResult):
@@ -96,7 +95,7 @@ class RemoteRunner(Runner[Out_co]):
         with opened.control.scope:  # Leaving a stream's block cancels this.
             result = await self._follow(follower, opened.options)
             if opened.feed is not None and result.status == "interrupted":
-                opened.feed.emit(RunInterrupted, escape(self._target.name), result.interrupts)
+                opened.feed.emit(RunInterrupted, escape(self.target.name), result.interrupts)
             return result
         return await self.read(opened.checkpoint_id)
 

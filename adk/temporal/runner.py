@@ -106,7 +106,7 @@ class TemporalRunner(RemoteRunner[Out_co]):
         replaces the schedule.
         """
         id = checked_id(schedule_id, "schedule_id")
-        data = self._target.inputs.dump(value, "The input")
+        data = self.target.inputs.dump(value, "The input")
         await schedules.put(self._fleet, await self._queue(), id, cron, data, time_zone, overlap)
 
     async def unschedule(self, schedule_id: str) -> bool:

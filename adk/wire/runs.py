@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Self
 
-from adk.runner.archive import Archive
+from adk.runner.client import RunClient
 from adk.runner.runner import Runner
 from adk.stores.store import UNFINISHED, RunInfo, Status
 from graphflow.errors import StepError
@@ -99,7 +99,7 @@ def new_run_id() -> str:
 
 
 async def page_of(
-    archive: Archive,
+    archive: RunClient,
     *,
     status: Collection[Status] | None,
     conversation_id: str | None,

@@ -24,7 +24,7 @@ async def run(args: Namespace, screen: Screen) -> Exit:
         raise CommandError("Give the input as an argument or with --file, not both.")
     text = args.input if args.file is None else read_file(args.file)
     async with open_runner(args) as runner, open_deps(args.deps) as deps:
-        value = as_input(text, runner._target.work.input_type, is_json=args.json_input)
+        value = as_input(text, runner.target.work.input_type, is_json=args.json_input)
         session = Session(runner, deps, args, screen)
         return await session.start(value, checkpoint_id=args.id, conversation_id=args.conversation)
 
@@ -40,7 +40,7 @@ async def chat(args: Namespace, screen: Screen) -> Exit:
     """Talk to an agent. Each line is a run in one conversation."""
     id = args.conversation or os.urandom(6).hex()
     async with open_runner(args) as runner, open_deps(args.deps) as deps:
-        if misfit("", takes := runner._target.work.input_type):
+        if misfit("", takes := runner.target.work.input_type):
             raise CommandError(f"{args.target} takes {describe(takes)}, not text. Use `run`.")
         session, code = Session(runner, deps, args, screen), Exit.OK
         screen.note(f"Ctrl-D leaves. To come back, add --conversation {shlex.quote(id)}", "dim")

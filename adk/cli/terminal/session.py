@@ -17,7 +17,7 @@ from adk.cli.terminal.screen import Screen, as_text
 from adk.runner.options import RunOptions, StartOptions
 from adk.runner.result import RunResult
 from adk.runner.runner import Runner
-from adk.runner.streamed import RunStream
+from adk.runner.stream import RunStream
 from adk.wire.runs import FOR_A_PERSON, Run, read_run
 from graphflow.errors import CheckpointMismatchError, InvalidAnswerError
 from graphflow.messages.message import Message

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Body, Depends, Query, Request, Response
 from pydantic import BaseModel, Field
 
-from adk.runner.control import When
+from adk.runner.options import When
 from adk.server.core.refusal import Refusal
 from adk.server.core.served import Served
 from adk.server.core.service import MAX_WAIT, Service, taken

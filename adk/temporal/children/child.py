@@ -10,16 +10,19 @@ from pydantic import TypeAdapter
 from temporalio import activity
 
 from adk.agents.report import file_stop_reason
-from adk.errors import CheckpointExistsError, CheckpointNotFoundError, RunConflictError
+from adk.errors import (
+    CheckpointExistsError,
+    CheckpointNotFoundError,
+    RunConflictError,
+    TemporalError,
+)
 from adk.runner.answers import as_data
 from adk.runner.claim import creating
-from adk.runner.control import When
-from adk.runner.options import StartOptions
+from adk.runner.options import StartOptions, When
 from adk.runner.result import RunResult
 from adk.runner.segment import Segment
 from adk.temporal.children.relay import ChildFollower, Mirror, take_over_session
 from adk.temporal.database.patience import patiently
-from adk.temporal.errors import TemporalError
 from adk.temporal.fleet import Fleet
 from adk.temporal.following import Follower
 from adk.temporal.remote import RemoteRunner
@@ -65,13 +68,13 @@ class Child(RemoteRunner[Any]):
         super().__init__(Part(work), fleet, pool)
         self._parent, self._step, self._relayed = parent, step, relayed
         self._id = f"{parent.checkpoint_id[:200]}~{step.key[:16]}"
-        self._following = ChildFollower(fleet, self._target, self._id, step, relayed)
+        self._following = ChildFollower(fleet, self.target, self._id, step, relayed)
         self._mark = step.group(MARK)
         self._marked: dict[str, Any] = dict(self._mark.replay.started or {})
         self._latest: RunResult[Any]
 
     async def __call__(self, value: Any) -> Any:
-        step, is_tool = self._step, self._target.work.kind == "tool"
+        step, is_tool = self._step, self.target.work.kind == "tool"
         try:
             if self._marked.get("run") != self._id:
                 if "length" in self._marked:
@@ -109,7 +112,7 @@ class Child(RemoteRunner[Any]):
         """Give a fork a child of its own: the original's, as it was when the parent last paused."""
         with suppress(CheckpointExistsError, CheckpointNotFoundError):
             records = (await RunLog.read(self.store, original)).forked(length, self._step.key)
-            run = self._new_run(self._id, self._target.name)
+            run = self._new_run(self._id, self.target.name)
             async with creating(self.store, run, records) as claim:
                 await claim.end("cancelled", self._now(), letters=0)
 
@@ -168,7 +171,7 @@ class Child(RemoteRunner[Any]):
         if isinstance(answer, TimedOut):  # The child has the same timer.
             self._latest = await patiently(self._rejoin)
             return
-        if pause.kind == "approval" and self._target.work.kind == "tool":
+        if pause.kind == "approval" and self.target.work.kind == "tool":
             verdict: object = TypeAdapter(bool | Reject | Edit).validate_python(answer)
             await self._note(edit=dict(verdict.arguments) if isinstance(verdict, Edit) else None)
         self._latest = await patiently(self._answer, {pause.id: answer}, actor)
@@ -185,7 +188,7 @@ class Child(RemoteRunner[Any]):
 
     async def _follow(self, follower: Follower, options: Mapping[str, Any]) -> RunResult[Any]:
         async with task_group() as group:
-            if self._target.work.kind == "agent":
+            if self.target.work.kind == "agent":
                 group.start_soon(self._pass_on_a_gentle_cancel)
             result = await super()._follow(follower, options)
             group.cancel_scope.cancel()

@@ -84,7 +84,7 @@ class Segments(Runner[Any]):
     async def _start_scheduled(self, schedule: str, id: str) -> None:
         for stored in await schedules.inputs(self._fleet, schedule):
             try:
-                value = self._target.inputs.load(stored)
+                value = self.target.inputs.load(stored)
             except Exception:
                 logger.exception("Run %r is skipped: its schedule's input no longer fits", id)
                 return

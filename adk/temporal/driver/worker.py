@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 import anyio
 from temporalio import worker as temporal
 
+from adk.errors import TemporalError
 from adk.runner.handle import RunHandle
 from adk.runner.options import ResumeOptions, StartOptions
 from adk.runner.result import Out_co
@@ -18,7 +19,6 @@ from adk.stores.store import Status
 from adk.temporal.children.child import Part
 from adk.temporal.driver.activity import Segments
 from adk.temporal.driver.workflow import RunWorkflow
-from adk.temporal.errors import TemporalError
 from adk.temporal.fleet import Fleet
 from adk.temporal.handle import FleetHandle
 from graphflow.base.concurrency import task_group
@@ -118,11 +118,11 @@ async def serving(
 
 def _targets_of(runner: "TemporalRunner[Any]") -> dict[str, Any]:
     """The runner's target, and those of its nodes and members that are placed in its pool."""
-    placement, parts = runner._fleet.placement, all_parts(runner._target.work)
+    placement, parts = runner._fleet.placement, all_parts(runner.target.work)
     placed = {
         part.name: Part(part) for _, part in parts if placement.get(part.name) == runner._pool
     }
-    return {**placed, runner._target.name: runner._given}
+    return {**placed, runner.target.name: runner._given}
 
 
 async def _poll(fleet: Fleet, poller: temporal.Worker, closing: anyio.Event) -> None:

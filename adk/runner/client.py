@@ -9,8 +9,9 @@ from typing import Any, get_args
 from adk.errors import CheckpointNotFoundError, RunConflictError
 from adk.runner.answers import as_data, check_event
 from adk.runner.claim import claiming, creating
-from adk.runner.control import Control, When
+from adk.runner.control import Control
 from adk.runner.conversation import Conversation
+from adk.runner.options import When
 from adk.stores.store import UNFINISHED, RunInfo, Status, Store
 from graphflow.base.clock import Clock, system_clock, to_millis
 from graphflow.base.validate import Duration, checked_id, checked_seconds
@@ -22,8 +23,17 @@ from graphflow.messages.message import Message
 
 MAX_PAGE = 1000
 
+_STORE_METHODS = [name for name in vars(Store) if not name.startswith("_")]
 
-class Archive:
+
+def is_store(thing: object) -> bool:
+    """Whether this is an object with all the methods of a Store, and not a class or a path."""
+    return not isinstance(thing, type) and all(
+        callable(getattr(thing, name, None)) for name in _STORE_METHODS
+    )
+
+
+class RunClient:
     """The Runner's methods that need no target. They cover the whole store."""
 
     def __init__(self, store: Store, *, clock: Clock = system_clock) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 from adk.runner.conversation import PIECES, Conversation
 from adk.runner.result import RunResult
 from adk.runner.target import Target
-from adk.stores.store import Status
+from adk.stores.store import Status, Store
 from graphflow.errors import StoreError
 from graphflow.journal.log import RunLog
 from graphflow.messages.history import unsplice
@@ -75,3 +75,8 @@ def stored_result(
         messages=() if messages is None else messages,
         error=stored.error(status),
     )
+
+
+async def result_of(store: Store, target: Target, log: RunLog, status: Status) -> RunResult[Any]:
+    """The result of a run whose journal has been read already. `status` is the store's."""
+    return stored_result(target, log, await Conversation.of(store, log), status)

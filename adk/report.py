@@ -1,0 +1,25 @@
+"""What agents and the Runner both have to know, so that neither imports the other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from graphflow.messages.message import Message
+
+SafePoint = Literal["after_model", "after_tools"]
+"""Where in its loop an agent can stop without cutting off a call."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Report:
+    """A run's messages, and why it ended."""
+
+    messages: Sequence[Message]
+    """The history as the agent last held it."""
+    own: Sequence[Message]
+    """What the run adds to its conversation."""
+    stop_reason: str = "completed"
+    condensed: bool = False
+    """The conversation's next run is to start from `messages`."""
+    handed_over: bool = False
+    """The output is only a note for the agent that takes over."""
