@@ -2,10 +2,10 @@
 
 import json
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from adk import Agent, ChatModelAgent, exit_tool
-from adk.deep_agent import DeepAgent
+from adk import Agent, ChatModelAgent, DeepAgent, exit_tool
 from adk.teams import (
     GroupChat,
     HandoffTeam,
@@ -19,7 +19,6 @@ from adk.teams import (
     Verdict,
 )
 from graphflow import Chain, Message, Usage
-from graphflow.models.chat_model import Prompt
 from graphflow.testing import ScriptedModel, tool_call
 from tests.teams.support import final, leave
 
@@ -78,7 +77,7 @@ class Job:
 
 
 def graph_around(inner):
-    return Chain(Prompt).then(inner).compile()
+    return Chain(str | Message | Sequence[Message]).then(inner).compile()
 
 
 def agent_as_tool(name, inner, models):
