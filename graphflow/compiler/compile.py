@@ -23,13 +23,13 @@ from graphflow.compiler.lowering import LoweringContext, NodeLowering
 from graphflow.compiler.parts import NodeParts, prepare
 from graphflow.compiler.problems import ProblemReport
 from graphflow.compiler.state import check_state, state_type_of
-from graphflow.compiler.structure import PreparedBranch, Structure
+from graphflow.compiler.structure import Structure, Vertex
 from graphflow.errors import DefinitionError
-from graphflow.journal.address import escape
+from graphflow.journal.address import ROUTE, escape
 from graphflow.scheduler.graph_work import MAX_NESTING, GraphWork
-from graphflow.scheduler.plan import Branch, Edge, Node, Plan
-from graphflow.scheduler.stages import CHUNKS, Call
-from graphflow.scheduler.works import Route
+from graphflow.scheduler.plan import GraphPlan, PlanBranch, PlanEdge, PlanNode
+from graphflow.scheduler.stages import CHUNKS, StepStage
+from graphflow.scheduler.works import RouteWork
 from graphflow.shape import END, START, Shape
 
 _MAX_PASSES = 8
@@ -48,17 +48,16 @@ def compile_blueprint(blueprint: Blueprint, settings: CompileOptions) -> GraphWo
         check_state(vertex, parts[vertex.index], state_type, report)
     demands = Demands(structure, parts)
     lowered = _lower(LoweringContext(structure, parts, demands, {}, report))
-    _connect(structure, lowered, report)
+    nodes = [_connect(vertex, structure, lowered, report) for vertex in structure.vertices]
     nesting = _nesting(structure, parts, report)
     report.raise_if_any(blueprint.name)
 
-    nodes = [lowered[vertex.index].node for vertex in structure.vertices]
     streamed = {
-        demands.of_output[node.index] for node in nodes if node.call and node.call.work.streams
+        demands.of_output[node.index] for node in nodes if node.action and node.action.work.streams
     }
-    plan = Plan(
+    plan = GraphPlan(
         nodes,
-        Edge("", START, 0, False, False, False, lowered[START].stages),
+        PlanEdge("", START, 0, False, False, False, lowered[START].stages),
         structure.shape,
         settings.max_steps,
         streams_inside=any("chunks" in demand for demand in streamed),
@@ -66,16 +65,17 @@ def compile_blueprint(blueprint: Blueprint, settings: CompileOptions) -> GraphWo
         and any(edge.checked for edge in lowered[END].edges.values()),
     )
     subject = f"{blueprint.name!r} cannot take this input"
-    work = GraphWork(blueprint.name, plan, check_stage(nodes[START].input_type, subject))
-    work.nesting = nesting
-    work.streams = any("output" in demand for demand in streamed)
-    # If any node needs the whole input, the outer graph joins it, since it has the `concat=`.
-    work.takes_stream = demands.of_output[START] == CHUNKS
-    if blueprint.state is not None:
-        work.own_state = state_type, blueprint.state
-    elif state_type is not None:
-        work.state_type = state_type
-    return work
+    return GraphWork(
+        blueprint.name,
+        plan,
+        check_stage(nodes[START].input_type, subject),
+        streams=any("output" in demand for demand in streamed),
+        # If any node needs the whole input, the outer graph joins it, since it has the `concat=`.
+        takes_stream=demands.of_output[START] == CHUNKS,
+        state_type=Any if state_type is None else state_type,
+        new_state=blueprint.state,
+        nesting=nesting,
+    )
 
 
 def _nesting(structure: Structure, parts: Sequence[NodeParts], report: ProblemReport) -> int:
@@ -115,7 +115,7 @@ def _lower(context: LoweringContext) -> dict[int, NodeLowering]:
                 if source not in lowered:
                     read_early.add(source)
             lowered[index] = NodeLowering(vertex, this_pass)
-            output = Any if index in unsettled else lowered[index].node.output_type
+            output = Any if index in unsettled else lowered[index].output_type
             if index in read_early and (index not in outputs or outputs[index] != output):
                 changed.add(index)
             outputs[index] = output
@@ -128,45 +128,31 @@ def _lower(context: LoweringContext) -> dict[int, NodeLowering]:
 
 
 def _connect(
-    structure: Structure, lowered: Mapping[int, NodeLowering], report: ProblemReport
-) -> None:
-    """Attach each node's outgoing edges and branches."""
-    for vertex in structure.vertices:
-        node = lowered[vertex.index].node
-        node.edges = [
-            edge for target in vertex.targets if (edge := lowered[target].edges.get(vertex.index))
-        ]
-        for branch in vertex.branches:
-            targets = {
-                name: lowered[structure.named[name].index] for name in branch.labels.values()
-            }
-            edges = {
-                name: edge
-                for name, target in targets.items()
-                if (edge := target.edges.get(node.index))
-            }
-            _add_branch(node, branch, edges, structure.shape, report)
-
-
-def _add_branch(
-    node: Node,
-    branch: PreparedBranch,
-    edges: Mapping[str, Edge],
-    shape: Shape,
-    report: ProblemReport,
-) -> None:
-    if branch.work is None:
-        return
-    flow = TypeFlow(report, branch.site, (node.name,), repr(node.name), node.output_type)
-    consumer = f"its route {branch.work.name}()"
-    flow.require(branch.work.input_type, consumer, by_chunk=branch.work.takes_stream)
-    splits = partial(_splits_a_loop, shape, node.index, edges) if branch.many else None
-    name = f"{escape(node.name)}:route{len(node.branches) + 1 if node.branches else ''}"
-    route = Call(name, Route(branch.work, branch.labels, splits))
-    node.branches.append(Branch(flow.stages, route, edges, branch.labels, branch.many))
+    vertex: Vertex, structure: Structure, lowered: Mapping[int, NodeLowering], report: ProblemReport
+) -> PlanNode:
+    """Make a node, with the edges and branches that leave it."""
+    index, own = vertex.index, lowered[vertex.index]
+    edges = [edge for target in vertex.targets if (edge := lowered[target].edges.get(index))]
+    branches: list[PlanBranch] = []
+    for branch in vertex.branches:
+        if branch.work is None:
+            continue
+        choices = {
+            name: edge
+            for name in branch.labels.values()
+            if (edge := lowered[structure.named[name].index].edges.get(index))
+        }
+        flow = TypeFlow(report, branch.site, (vertex.name,), repr(vertex.name), own.output_type)
+        consumer = f"its route {branch.work.name}()"
+        flow.require(branch.work.input_type, consumer, by_chunk=branch.work.takes_stream)
+        splits = partial(_splits_a_loop, structure.shape, index, choices) if branch.many else None
+        name = f"{escape(vertex.name)}{ROUTE}{len(branches) + 1 if branches else ''}"
+        route = StepStage(name, RouteWork(branch.work, branch.labels, splits))
+        branches.append(PlanBranch(flow.stages, route, choices, branch.labels, branch.many))
+    return own.node(edges, branches)
 
 
 def _splits_a_loop(
-    shape: Shape, source: int, edges: Mapping[str, Edge], picks: Sequence[str]
+    shape: Shape, source: int, edges: Mapping[str, PlanEdge], picks: Sequence[str]
 ) -> bool:
     return shape.splits_a_loop(source, [edges[name].target for name in picks])

@@ -22,8 +22,8 @@ from graphflow.errors import InvalidValueError
 from graphflow.messages.message import Message
 from graphflow.runtime.core.step import Work
 from graphflow.runtime.streams.readers import Converted, ConvertedWhole
-from graphflow.scheduler.joins import ABSENT, Path
-from graphflow.scheduler.stages import Convert, Stage
+from graphflow.scheduler.fan_in import ABSENT, FieldPath
+from graphflow.scheduler.stages import ConvertStage, Stage
 from graphflow.typecheck import (
     Fit,
     Signature,
@@ -98,10 +98,12 @@ class TypeFlow:
         return bind(as_plain_dict(self.type, wanted), wanted) if is_generic(wanted) else {}
 
 
-def check_stage(wanted: Any, subject: str, source: Any = Any, *, by_chunk: bool = False) -> Convert:
+def check_stage(
+    wanted: Any, subject: str, source: Any = Any, *, by_chunk: bool = False
+) -> ConvertStage:
     """The stage that refuses a value of another type, with an error that starts with `subject`."""
     lazily = Converted if by_chunk or not has_typed_dict(wanted) else ConvertedWhole
-    return Convert(partial(_checked, wanted, subject, source), lazily)
+    return ConvertStage(partial(_checked, wanted, subject, source), lazily)
 
 
 def _checked(wanted: Any, subject: str, source: Any, value: Any) -> Any:
@@ -122,7 +124,7 @@ def _hint(source: Any, wanted: Any) -> str:
     return "Correct one of the two annotations, or put a node that converts between them."
 
 
-def read_path(flow: TypeFlow, path: Path, *, may_lack: bool = False) -> None:
+def read_path(flow: TypeFlow, path: FieldPath, *, may_lack: bool = False) -> None:
     """Narrow a flow to its part at `path`. With `may_lack`, an optional key may be absent."""
     whole = flow.producer
     for depth, name in enumerate(path, 1):
@@ -139,7 +141,9 @@ def read_path(flow: TypeFlow, path: Path, *, may_lack: bool = False) -> None:
         optional = may_lack and key is not None and not key.required
         if not optional and (len(known) < len(found) or not all(sure for _, sure in known)):
             flow.note_runtime_check(f"{subject}, which may lack {name!r}.", (flow.type,))
-        flow.stages.append(Convert(partial(_read, name, flow.producer, flow.nodes[-1], optional)))
+        flow.stages.append(
+            ConvertStage(partial(_read, name, flow.producer, flow.nodes[-1], optional))
+        )
         flow.type = union(tp for tp, _ in known)
         flow.producer = f"{'.'.join(path[:depth])!r} of {whole}"
 

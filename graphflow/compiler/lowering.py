@@ -19,25 +19,25 @@ from graphflow.compiler.merging import InputMerge
 from graphflow.compiler.parts import WRAPPERS, NodeParts, plain_function, specialise
 from graphflow.compiler.problems import ProblemReport
 from graphflow.compiler.structure import Structure, Vertex
-from graphflow.journal.address import escape
+from graphflow.journal.address import POST, PRE, escape
 from graphflow.messages.chunks import can_concat
 from graphflow.runtime.core.step import Work
 from graphflow.runtime.streams.readers import Wrapped
 from graphflow.runtime.works.fan_out import ForEachWork, item_type
 from graphflow.runtime.works.policies import PolicyWork
-from graphflow.scheduler.plan import Edge, Node
+from graphflow.scheduler.plan import InputSummary, PlanBranch, PlanEdge, PlanNode
 from graphflow.scheduler.stages import (
     CHUNKS,
     WHOLE,
-    Call,
-    Convert,
+    ConvertStage,
     Demand,
-    Drain,
-    Gate,
-    Keep,
+    InterruptStage,
+    SaveOutputStage,
+    SettleStage,
     Stage,
+    StepStage,
 )
-from graphflow.scheduler.works import Checked
+from graphflow.scheduler.works import CheckedFallbackWork
 from graphflow.typecheck import Field, Fit, bind, describe, fits, is_generic, substitute, union
 
 
@@ -65,9 +65,12 @@ class NodeLowering:
         if first is not None:
             self._wanted = first.input_type
         self._reads_chunks = first is not None and first.takes_stream
-        self._calls: list[Call] = []
-        self.node = Node(vertex.index, vertex.name, context.structure.shape.loop_of(vertex.index))
-        self.edges: dict[int, Edge] = {}
+        self._action: StepStage | None = None
+        self._steps: list[StepStage] = []
+        self._inputs: Sequence[InputSummary] | None = None
+        self._input_type: Any = Any
+        self.output_type: Any = Any
+        self.edges: dict[int, PlanEdge] = {}
         """The edges that lead to the node, by the index of their source."""
 
         arrivals = [(sources, self._check_input(flow)) for sources, flow in self._arrivals()]
@@ -76,6 +79,23 @@ class NodeLowering:
         for sources, flow in arrivals:
             self._add_edges(sources, flow, order)
 
+    def node(self, edges: Sequence[PlanEdge], branches: Sequence[PlanBranch]) -> PlanNode:
+        """The finished node, given the edges and branches that leave it."""
+        vertex = self._vertex
+        loop = self._context.structure.shape.loop_of(vertex.index)
+        return PlanNode(
+            vertex.index,
+            vertex.name,
+            loop,
+            self._input_type,
+            self.output_type,
+            self._action,
+            self._steps,
+            edges,
+            branches,
+            self._inputs,
+        )
+
     def _arrivals(self) -> list[tuple[Sequence[int], TypeFlow]]:
         """Each way in which the node can get an input, with the sources that take part in it."""
         vertex, context = self._vertex, self._context
@@ -83,7 +103,7 @@ class NodeLowering:
         if vertex.inputs is not None:
             mapping = InputMapping(structure, vertex, self._wanted, context.report)
             flow = mapping.flow(outputs, by_chunk=self._reads_chunks)
-            self.node.readings = mapping.readings
+            self._inputs = mapping.summaries
             return [(list(vertex.sources), flow)]
 
         arrivals: list[tuple[Sequence[int], TypeFlow]] = []
@@ -122,28 +142,30 @@ class NodeLowering:
 
     def _own_stages(self, arriving: Any) -> list[Stage]:
         """The stages from the node's checked input to its output, shared by all its edges."""
-        vertex, parts, node = self._vertex, self._parts, self.node
+        vertex, parts = self._vertex, self._parts
         if vertex.spec.declared is not INFERRED:
             arriving = vertex.spec.declared
         flow = TypeFlow(self._context.report, vertex.spec.site, (vertex.name,), "", arriving)
-        node.input_type = arriving
         for work in (parts.pre, parts.work, parts.post):
             if work is not None:
                 self._call(flow, work)
-        node.calls = calls = self._calls
-        if calls:
-            node.input_type = calls[0].work.input_type
+        steps = self._steps
+        self._input_type = steps[0].work.input_type if steps else arriving
         if (key := parts.output_key) is not None and flow.type is not Never:
-            flow.stages.append(Convert(partial(_under_key, key), Wrapped))
+            flow.stages.append(ConvertStage(partial(_under_key, key), Wrapped))
             flow.type = synthetic_dict({key: Field(flow.type, required=True)})
-        node.output_type = Never if parts.broken else flow.type
+        self.output_type = Never if parts.broken else flow.type
 
         if vertex.before:
-            flow.stages.insert(0, Gate(vertex.name, "before", calls[0].name if calls else None))
+            flow.stages.insert(
+                0, InterruptStage(vertex.name, "before", steps[0].name if steps else None)
+            )
         if vertex.after:
-            flow.stages.append(Gate(vertex.name, "after", calls[-1].name if calls else None))
+            flow.stages.append(
+                InterruptStage(vertex.name, "after", steps[-1].name if steps else None)
+            )
         if vertex.index in self._context.demands.kept:
-            flow.stages.append(Keep(vertex.name))
+            flow.stages.append(SaveOutputStage(vertex.name))
         return flow.stages
 
     def _call(self, flow: TypeFlow, work: Work[Any, Any]) -> None:
@@ -153,7 +175,7 @@ class NodeLowering:
             flow.require(work.input_type, title, by_chunk=work.takes_stream)
             flow.check_usable(work, title)
         is_main, is_last = work is parts.work, work is (parts.post or parts.work or parts.pre)
-        name = escape(vertex.name) + ("" if is_main else ":pre" if work is parts.pre else ":post")
+        name = escape(vertex.name) + ("" if is_main else PRE if work is parts.pre else POST)
         bindings = flow.bindings(work.input_type)
         gives = substitute(work.output_type, bindings)
         if not is_main and gives is Any:
@@ -172,20 +194,20 @@ class NodeLowering:
         if is_main and parts.layers[-1].streams:
             _check_concat(flow, work, demand)
         observers = parts.observers if is_main else ()
-        call = Call(name, work, demand, observers, gated=vertex.after and is_last)
-        self._calls.append(call)
-        flow.stages.append(call)
+        stage = StepStage(name, work, demand, observers, interrupts_after=vertex.after and is_last)
+        self._steps.append(stage)
+        flow.stages.append(stage)
         if is_main:
-            self.node.call = call
+            self._action = stage
 
     def _add_edges(self, sources: Sequence[int], flow: TypeFlow, order: Mapping[int, int]) -> None:
         vertex, context = self._vertex, self._context
         back = bool(sources) and context.structure.shape.is_back(sources[0], vertex.index)
         drains = back and context.demands.of_input(vertex) != WHOLE
-        stages = (*flow.stages, *([Drain()] if drains else ()), *self.stages)
+        stages = (*flow.stages, *([SettleStage()] if drains else ()), *self.stages)
         for source in sources:
             demand = context.demands.on_edge(source, vertex)
-            self.edges[source] = Edge(
+            self.edges[source] = PlanEdge(
                 context.structure.vertices[source].name,
                 vertex.index,
                 order[source],
@@ -260,8 +282,6 @@ def _fit_fallback(
     result.require(work.output_type, f"the output of {flow.producer}")
     if not given.stages and not result.stages:
         return fallback
-    before = [stage for stage in given.stages if type(stage) is Convert]
-    after = [stage for stage in result.stages if type(stage) is Convert]
-    checked = Checked(fallback, before, after)
-    checked.output_type = work.output_type
-    return checked
+    before = [stage for stage in given.stages if type(stage) is ConvertStage]
+    after = [stage for stage in result.stages if type(stage) is ConvertStage]
+    return CheckedFallbackWork(fallback, before, after, work.output_type)

@@ -15,9 +15,9 @@ from graphflow.compiler.parts import plain_function
 from graphflow.compiler.problems import Code, ProblemReport, Site
 from graphflow.compiler.structure import Structure, Vertex
 from graphflow.errors import DefinitionError, InvalidValueError
-from graphflow.scheduler.joins import Assemble, Path, Piece
-from graphflow.scheduler.plan import Reading
-from graphflow.scheduler.stages import Convert
+from graphflow.scheduler.fan_in import BuildInputStage, FieldPath, MappedInput
+from graphflow.scheduler.plan import InputSummary
+from graphflow.scheduler.stages import ConvertStage
 from graphflow.typecheck import (
     Field,
     class_of,
@@ -45,14 +45,14 @@ class InputMapping:
     ) -> None:
         self._structure, self._vertex, self._report = structure, vertex, report
         self._wanted = wanted
-        self._records: dict[Path, Any] = {}
+        self._records: dict[FieldPath, Any] = {}
         """The type of each record that has to be made."""
-        self._at: dict[Path, list[InputSpec]] = defaultdict(list)
+        self._at: dict[FieldPath, list[InputSpec]] = defaultdict(list)
         """The inputs that fill each path. The empty path is the node's whole input."""
-        self._beneath: dict[Path, list[InputSpec]] = defaultdict(list)
+        self._beneath: dict[FieldPath, list[InputSpec]] = defaultdict(list)
         """The inputs that fill some field below each path."""
-        self._pieces: list[tuple[Piece, TypeFlow]] = []
-        self.readings: list[Reading] = []
+        self._mapped: list[tuple[MappedInput, TypeFlow]] = []
+        self.summaries: list[InputSummary] = []
 
     def flow(self, outputs: Mapping[int, Any], *, by_chunk: bool) -> TypeFlow:
         """The stage that builds the input, and the input's type."""
@@ -72,8 +72,8 @@ class InputMapping:
             for path, record in self._records.items()
             if fields_of(record) is not None and keys_of(record) is None
         }
-        stage = Assemble([piece for piece, _ in self._pieces], makers)
-        checked = any(flow.checked for _, flow in self._pieces)
+        stage = BuildInputStage([mapped for mapped, _ in self._mapped], makers)
+        checked = any(flow.checked for _, flow in self._mapped)
         producer, site = f"the mapping to {vertex.name!r}", vertex.spec.site
         return TypeFlow(
             self._report, site, (vertex.name,), producer, self._type(), [stage], checked
@@ -88,7 +88,7 @@ class InputMapping:
         slot = self._slot(flow, given, target)
         consumer = self._describe(target)
         if source is None:
-            piece = Piece(None, target, value=given.origin)
+            mapped = MappedInput(None, target, value=given.origin)
             if reason := misfit(given.origin, slot.type):
                 message = f"The static value for {consumer} does not fit: {reason}."
                 hint, types = "Give a value of the field's type.", (tp, slot.type)
@@ -98,9 +98,9 @@ class InputMapping:
             self._extract(flow, given, may_lack=not slot.required)
             direct = is_direct(given, source, vertex)
             flow.require(slot.type, consumer, by_chunk=by_chunk and direct)
-            piece = Piece(source.name, target, flow.stages, direct=direct)
-            self.readings.append(Reading(source.name, given.target, flow.type))
-        self._pieces.append((piece, flow))
+            mapped = MappedInput(source.name, target, flow.stages, direct=direct)
+            self.summaries.append(InputSummary(source.name, given.target, flow.type))
+        self._mapped.append((mapped, flow))
 
     def _extract(self, flow: TypeFlow, given: InputSpec, *, may_lack: bool) -> None:
         if isinstance(given.origin, str):
@@ -115,10 +115,10 @@ class InputMapping:
             return
         bindings = flow.bindings(extractor.takes[0])
         flow.require(extractor.takes[0], f"{extractor.name}()")
-        flow.stages.append(Convert(extractor.fn))
+        flow.stages.append(ConvertStage(extractor.fn))
         flow.producer, flow.type = f"{extractor.name}()", substitute(extractor.returns, bindings)
 
-    def _slot(self, flow: TypeFlow, given: InputSpec, target: Path) -> Field:
+    def _slot(self, flow: TypeFlow, given: InputSpec, target: FieldPath) -> Field:
         """The field that an input fills. The records on the way to it will have to be made."""
         slot = Field(self._wanted, required=True)
         for depth, name in enumerate(target):
@@ -137,7 +137,7 @@ class InputMapping:
         self._at[target].append(given)
         return slot
 
-    def _describe(self, path: Path) -> str:
+    def _describe(self, path: FieldPath) -> str:
         """How an error names the node's input, or a field of it."""
         node = repr(self._vertex.name)
         return f"{'.'.join(path)!r} of {node}" if path else node
@@ -176,14 +176,14 @@ class InputMapping:
         vertex, wanted = self._vertex, self._wanted
         if misfit(None, wanted) is None:
             flow = TypeFlow(self._report, vertex.spec.site, (), "", type(None))
-            self._pieces.append((Piece(None, ()), flow))
+            self._mapped.append((MappedInput(None, ()), flow))
         elif fields_of(wanted) is not None:
             self._records[()] = wanted
         elif not vertex.spec.inputs:
             message = f"{vertex.name!r} takes {describe(wanted)}, but has no input."
             self._refuse("missing-field", vertex.spec.site, message, "Call its add_input().", [])
 
-    def _refuse_unfilled(self, path: Path, record: Any) -> None:
+    def _refuse_unfilled(self, path: FieldPath, record: Any) -> None:
         whole = [
             given for depth in range(len(path) + 1) for given in self._at.get(path[:depth], ())
         ]
@@ -197,7 +197,7 @@ class InputMapping:
             elif field.required and self._is_always_made(path):
                 self._require(fillers + whole, repr(".".join(inner)))
 
-    def _is_always_made(self, path: Path) -> bool:
+    def _is_always_made(self, path: FieldPath) -> bool:
         """Whether every field along the path is required, so the record there must be made."""
         owners = [(fields_of(self._records[path[:at]]) or {}, name) for at, name in enumerate(path)]
         return all(name in fields and fields[name].required for fields, name in owners)
@@ -215,14 +215,14 @@ class InputMapping:
             self._refuse("missing-field", fillers[0].site, message, hint, fillers)
 
     def _type(self) -> Any:
-        types = [flow.type for piece, flow in self._pieces if not piece.target]
+        types = [flow.type for mapped, flow in self._mapped if not mapped.target]
         if () in self._records and fields_of(self._records[()]) is not None:
             types.append(self._records[()])
         elif () in self._records:
             by_key: dict[str, list[Any]] = defaultdict(list)
-            for piece, flow in self._pieces:
-                if piece.target:
-                    key, *deeper = piece.target
+            for mapped, flow in self._mapped:
+                if mapped.target:
+                    key, *deeper = mapped.target
                     by_key[key].append(dict[str, Any] if deeper else flow.type)
             types.append(
                 synthetic_dict({key: Field(union(group), True) for key, group in by_key.items()})
@@ -236,7 +236,7 @@ class InputMapping:
         self._report.add(code, site, message, hint, (*sources, self._vertex.name), [self._wanted])
 
 
-def _path(dotted: str) -> Path:
+def _path(dotted: str) -> FieldPath:
     return tuple(dotted.split(".")) if dotted else ()
 
 

@@ -9,8 +9,8 @@ from graphflow.compiler.flow import TypeFlow
 from graphflow.compiler.parts import PlainFunction
 from graphflow.compiler.problems import ProblemReport
 from graphflow.compiler.structure import Structure, Vertex
-from graphflow.scheduler.joins import MergeByKey, Wholes
-from graphflow.scheduler.stages import Convert
+from graphflow.scheduler.fan_in import JoinInputsStage, MergeByKeyStage
+from graphflow.scheduler.stages import ConvertStage
 from graphflow.typecheck import (
     Field,
     Fit,
@@ -54,7 +54,7 @@ class InputMerge:
         flow.type = synthetic_dict(fields)
         bindings = flow.bindings(merge.takes[0])
         flow.require(merge.takes[0], f"{merge.name}()")
-        flow.stages[:] = [Wholes(), *flow.stages, Convert(merge.fn)]
+        flow.stages[:] = [JoinInputsStage(), *flow.stages, ConvertStage(merge.fn)]
         flow.producer = f"{merge.name}(), the merge of {self._vertex.name!r},"
         flow.type = substitute(merge.returns, bindings)
         return flow
@@ -62,7 +62,7 @@ class InputMerge:
     def by_key(self, *, in_chunks: bool) -> TypeFlow:
         """Merge them as dicts. If the result is read `in_chunks`, any chunk may lack any key."""
         flow, node = self._flow, self._vertex.name
-        flow.stages.append(MergeByKey(node))
+        flow.stages.append(MergeByKeyStage(node))
         fit_of = {source: fits(tp, Mapping[Any, Any]) for source, tp in self._sources.items()}
         types = tuple(self._sources.values())
         if not_dicts := [source for source, fit in fit_of.items() if fit is Fit.NO]:

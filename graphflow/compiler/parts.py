@@ -18,7 +18,7 @@ from graphflow.runtime.observe.callbacks import CallbackHandler, checked_callbac
 from graphflow.runtime.user_code.functions import as_work, name_of
 from graphflow.runtime.works.fan_out import ForEachWork
 from graphflow.runtime.works.policies import Policies, PolicyWork, with_policies
-from graphflow.scheduler.works import StateHandler
+from graphflow.scheduler.works import StateUpdateWork
 from graphflow.typecheck import arguments_as, class_of, signature_of, substitute
 
 WRAPPERS = (ForEachWork, PolicyWork)
@@ -164,7 +164,7 @@ def _handler(options: Mapping[str, Any], side: str) -> Work[Any, Any] | None:
     if options.get(side) is None:
         return None
     function = plain_function(options[side], f"{side}=", "value", "state", may_be_async=True)
-    work = StateHandler(function.fn, function.name)
+    work = StateUpdateWork(function.fn, function.name)
     (work.input_type, work.state_type), work.output_type = function.takes, function.returns
     return work
 

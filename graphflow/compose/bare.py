@@ -1,4 +1,4 @@
-"""Running work with no Runner, and so with no journal."""
+"""A bare call: `invoke` or `stream` on a Runnable. It has no Runner, and so no journal."""
 
 from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -27,8 +27,10 @@ class StreamedInput:
 
     async def execute(self, root: Step) -> Any:
         """Run `root` on the chunks, reading them no faster than it does."""
+        # This step is never executed. It only holds the pipe for `forward_chunks`.
         reader = Step(root.run, None, "input", root.work, Scope())
-        reader.stream_to(pipe := Pipe(lambda chunks: concat(chunks, root.work.input_type)))
+        pipe = Pipe(lambda chunks: concat(chunks, root.work.input_type))
+        reader.stream_to(pipe)
         pipe.mark_streamed()
         stream = Subscription(pipe)
 
@@ -46,20 +48,21 @@ class StreamedInput:
 async def execute(root: Step, value: Any) -> Any:
     """Run a root step. Unless its output is streamed, return that as one value."""
     try:
-        result = await (
-            value.execute(root) if type(value) is StreamedInput else root.execute(value)
-        )
+        if type(value) is StreamedInput:
+            result = await value.execute(root)
+        else:
+            result = await root.execute(value)
         return root.work.value_of(result) if root.sink is None else result
     except Abort as abort:
         error = abort.error
-    raise error
+    raise error  # Outside the `except`, so that the Abort is not in its traceback.
 
 
-class Streaming(AbstractAsyncContextManager[AsyncIterator[Any]]):
+class StreamContextManager(AbstractAsyncContextManager[AsyncIterator[Any]]):
     """What `stream()` returns: a context manager, with a clear error if it is iterated directly."""
 
     def __init__(self, root: Step, value: Any) -> None:
-        self._block = _streaming(root, value)
+        self._block = _run_streaming(root, value)
 
     async def __aenter__(self) -> AsyncIterator[Any]:
         return await self._block.__aenter__()
@@ -77,9 +80,10 @@ class Streaming(AbstractAsyncContextManager[AsyncIterator[Any]]):
 
 
 @asynccontextmanager
-async def _streaming(root: Step, value: Any) -> AsyncIterator[AsyncIterator[Any]]:
-    """Run a root step for as long as the block lasts. Its failure comes after its last chunk."""
-    root.stream_to(pipe := Pipe())
+async def _run_streaming(root: Step, value: Any) -> AsyncIterator[AsyncIterator[Any]]:
+    """Run a root step while the block lasts. An error is raised after the last chunk."""
+    pipe = Pipe()
+    root.stream_to(pipe)
 
     async def produce() -> None:
         try:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from graphflow.base.concurrency import run_blocking
 from graphflow.base.validate import check_limits
-from graphflow.compose.bare import StreamedInput, Streaming, execute
+from graphflow.compose.bare import StreamContextManager, StreamedInput, execute
 from graphflow.errors import DefinitionError
 from graphflow.runtime.core.component import Component
 from graphflow.runtime.core.root import ByNodePath, root_step
@@ -18,7 +18,7 @@ from graphflow.runtime.works.fan_out import map_concurrently
 from graphflow.tools.tool import Tool, ToolOptions
 from graphflow.typecheck import describe
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # The scheduler is loaded by the first compile(), to keep the import fast.
     from graphflow.scheduler.graph_work import GraphWork
 
 
@@ -62,7 +62,7 @@ class Runnable(Component[In_contra, Out_co]):
         self, value: In_contra, /, **call: Unpack[CallOptions]
     ) -> AbstractAsyncContextManager[AsyncIterator[Out_co]]:
         """Run it in an `async with` block, which gets the output's chunks. Leaving stops it."""
-        return Streaming(self._root(call), value)
+        return StreamContextManager(self._root(call), value)
 
     async def collect(
         self, chunks: AsyncIterable[In_contra], /, **call: Unpack[CallOptions]
@@ -75,7 +75,7 @@ class Runnable(Component[In_contra, Out_co]):
         self, chunks: AsyncIterable[In_contra], /, **call: Unpack[CallOptions]
     ) -> AbstractAsyncContextManager[AsyncIterator[Out_co]]:
         """Like `stream`, for an input that arrives in chunks."""
-        return Streaming(self._root(call), StreamedInput(chunks))
+        return StreamContextManager(self._root(call), StreamedInput(chunks))
 
     # fmt: off
     @overload
@@ -142,5 +142,5 @@ class Runnable(Component[In_contra, Out_co]):
                 f"{min(unknown)}= is no option of a call, which takes deps=, callbacks= and "
                 "options=. To store a run or give it a session or a timeout, use a Runner."
             )
-        aimed = call.get("callbacks") or (), call.get("options") or ()
-        return root_step(Run(call.get("deps")), self._work, *aimed)
+        callbacks, options = call.get("callbacks") or (), call.get("options") or ()
+        return root_step(Run(call.get("deps")), self._work, callbacks, options)

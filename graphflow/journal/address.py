@@ -21,6 +21,13 @@ UNKNOWN_OUTCOME = ":unknown_outcome"
 PLACED = ":placed"
 """Marks a step that runs on another machine, as a child run."""
 
+# What a graph appends to a node's name, for the steps that it adds to the node. Also stored.
+BEFORE, AFTER = ":before", ":after"
+"""The interrupts of `interrupt_before=` and `interrupt_after=`."""
+PRE, POST = ":pre", ":post"
+ROUTE = ":route"
+"""Followed by a number, from a node's second branch on."""
+
 _ESCAPES = str.maketrans({character: f"%{ord(character):02X}" for character in "%/#:"})
 _OCCURRENCE = re.compile(r"#\d+")
 

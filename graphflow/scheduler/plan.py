@@ -1,15 +1,15 @@
 """What a Chain, Graph or Workflow compiles to. Nothing in it changes during a run."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from graphflow.scheduler.stages import Call, Stage
+from graphflow.scheduler.stages import Stage, StepStage
 from graphflow.shape import Shape
 
 
 @dataclass(eq=False, slots=True)
-class Edge:
+class PlanEdge:
     """The way from one node to another, and all that happens to a value that takes it."""
 
     source: str
@@ -17,31 +17,33 @@ class Edge:
     order: int
     """Its place among the target's inputs, which is the order in which they are merged."""
     back: bool
+    """It leads to the head of a loop from inside, so its value is for the next round."""
     joins: bool
     """The stages start from `{source name: value}`, for all the values that arrive together."""
     reads_stream: bool
-    """Something at its end reads chunks as they come, and so may hold their producer back."""
+    """Its target reads chunks as they come, and so may slow their producer down."""
     stages: Sequence[Stage] = ()
     """Its checks, and then the target's own stages."""
     checked: bool = False
-    """Its values may not fit, so each one is checked."""
+    """The types do not prove that its values fit, so each one is checked at run time."""
 
 
 @dataclass(eq=False, slots=True)
-class Branch:
+class PlanBranch:
     """A route, and the edges that it picks from by their targets' names."""
 
     checks: Sequence[Stage]
-    route: Call
-    edges: Mapping[str, Edge]
+    route: StepStage
+    edges: Mapping[str, PlanEdge]
     labels: Mapping[Any, str]
-    """The target for each answer of the route."""
+    """The target's name for each label that the route may return."""
     many: bool
+    """The route may pick several targets."""
 
 
 @dataclass(slots=True)
-class Reading:
-    """One input of a Workflow node: the field it fills, if not all, and the type put there."""
+class InputSummary:
+    """One input of a Workflow node, for diagrams. `field` is empty if it is the whole input."""
 
     source: str
     field: str
@@ -49,35 +51,35 @@ class Reading:
 
 
 @dataclass(eq=False, slots=True)
-class Node:
-    """A node. Its index is the one that the shape knows it by."""
+class PlanNode:
+    """A node. `index` is its position in the plan's nodes, and its number in the shape."""
 
     index: int
     name: str
     loop: tuple[int, ...]
     """The nodes of the innermost loop around it."""
-    input_type: Any = Any
-    output_type: Any = Any
-    call: Call | None = None
-    """A pass-through node has none."""
-    calls: Sequence[Call] = ()
-    """Its steps in order: `call`, with its handlers around it."""
-    edges: list[Edge] = field(default_factory=list)
-    branches: list[Branch] = field(default_factory=list)
-    readings: Sequence[Reading] | None = None
+    input_type: Any
+    output_type: Any
+    action: StepStage | None
+    """The step that does the node's work. A pass-through node has none."""
+    steps: Sequence[StepStage]
+    """All its steps, in order: `pre`, the action and `post`."""
+    edges: Sequence[PlanEdge]
+    branches: Sequence[PlanBranch]
+    inputs: Sequence[InputSummary] | None
     """In a Workflow, where its data comes from. Its edges then only say when it runs."""
 
 
 @dataclass(eq=False, frozen=True, slots=True, repr=False)
-class Plan:
-    """Node 0 is START, and node 1 is END."""
+class GraphPlan:
+    """A compiled graph. Node 0 is START, and node 1 is END."""
 
-    nodes: Sequence[Node]
-    entrance: Edge
+    nodes: Sequence[PlanNode]
+    entrance: PlanEdge
     """Leads the graph's input to START."""
     shape: Shape
     max_steps: int
     streams_inside: bool
     """Some node reads another's chunks as they come."""
     checks_whole_output: bool
-    """Chunks of the output cannot be checked one by one, so a stream of them has to be kept."""
+    """The output's type cannot be checked chunk by chunk, so its chunks are kept and joined."""

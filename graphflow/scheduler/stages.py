@@ -1,39 +1,68 @@
-"""What happens to a value on its way through a node. Each stage takes a value or a Stream."""
+"""The stages that a value passes on its way through a node, such as a check or the node's step.
+
+Each stage takes and returns either a whole value or a Stream of its chunks.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import Any, Literal, Protocol
 
-from graphflow.journal.address import escape, numbered
-from graphflow.journal.replay_tree import ReplayNode
+from graphflow.journal.address import AFTER, BEFORE, escape, numbered
 from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.observe.callbacks import CallbackHandler
 from graphflow.runtime.streams.readers import Converted, Stream
 from graphflow.runtime.works.interrupts import InterruptWork
 
-if TYPE_CHECKING:
-    from graphflow.scheduler.walk import Walk
-
-
 Demand = frozenset[Literal["chunks", "whole", "output"]]
-"""The ways in which a value is taken. As the graph's "output", that is up to the caller."""
+"""How a value's consumers take it: chunk by chunk, whole, or as the graph's output. Whether that
+output is streamed is known only at run time, since it depends on the caller."""
 NO_DEMAND: Demand = frozenset()
 CHUNKS: Demand = frozenset(["chunks"])
 WHOLE: Demand = frozenset(["whole"])
 OUTPUT: Demand = frozenset(["output"])
 
 
+class StageContext(Protocol):
+    """What a stage may use of the graph execution that runs it."""
+
+    step: Step
+    """The graph's own step, which is the parent of its nodes' steps."""
+    saved_outputs: dict[str, Any]
+    """The outputs that Workflow nodes will read later, by their nodes' names."""
+
+    @property
+    def needs_whole_output(self) -> bool:
+        """Whether the graph's output is needed as one value, even if it is streamed too."""
+
+    def start_producer(self, step: Step, value: Any, *, keep: bool) -> Stream:
+        """Run a step in its own task and return its chunks. With `keep` they can be joined too."""
+
+    async def settle(self, value: Any) -> None:
+        """If the value is a stream, wait until its producers and its routes have committed."""
+
+    async def join(self, value: Any) -> Any:
+        """Settle a stream and join its chunks. Return any other value as it is."""
+
+
 class Stage(Protocol):
     """One thing that is done to a value."""
 
-    async def run(self, walk: "Walk", value: Any, /) -> Any: ...
+    async def run(self, context: StageContext, value: Any, /) -> Any: ...
 
 
-class Call:
-    """Runs some work as a step of the graph."""
+class StepStage:
+    """Runs a work as a child step of the graph. `interrupts_after`: an interrupt follows it."""
 
-    __slots__ = ("_chunks", "_output", "_whole", "gated", "name", "observers", "work")
+    __slots__ = (
+        "_as_chunks",
+        "_as_output",
+        "_as_whole",
+        "_interrupts_after",
+        "_observers",
+        "name",
+        "work",
+    )
 
     def __init__(
         self,
@@ -42,95 +71,110 @@ class Call:
         demand: Demand = WHOLE,
         observers: tuple[CallbackHandler, ...] = (),
         *,
-        gated: bool = False,
+        interrupts_after: bool = False,
     ) -> None:
-        self.name, self.work, self.observers, self.gated = name, work, observers, gated
-        self._chunks = "chunks" in demand
-        self._whole = "whole" in demand
-        self._output = "output" in demand
+        self.name, self.work = name, work
+        self._observers, self._interrupts_after = observers, interrupts_after
+        self._as_chunks = "chunks" in demand
+        self._as_whole = "whole" in demand
+        self._as_output = "output" in demand
 
-    async def run(self, walk: "Walk", value: Any, /) -> Any:
+    async def run(self, context: StageContext, value: Any, /) -> Any:
         work = self.work
         if not work.takes_stream and isinstance(value, Stream):
-            value = await walk.whole(value)
-        step = walk.step.child(self.name, work)
-        if self.observers:
-            step.extend_scope(self.observers)
-        if self.gated:
+            value = await context.join(value)
+        step = context.step.child(self.name, work)
+        if self._observers:
+            step.extend_scope(self._observers)
+        if self._interrupts_after:
             step.annotate(gated=True)
         if work.takes_stream and isinstance(value, Stream):
             step.read_from(value)
-        if work.streams and (self._chunks or (self._output and walk.step.sink is not None)):
-            return walk.pipe(step, value, keep=self._whole or (self._output and walk.keeps_output))
+        if work.streams and (
+            self._as_chunks or (self._as_output and context.step.sink is not None)
+        ):
+            keep = self._as_whole or (self._as_output and context.needs_whole_output)
+            return context.start_producer(step, value, keep=keep)
         result = await step.execute(value)
         if step.upstream is not None:
             step.upstream.close()
-        return work.value_of(result) if work.streams and (self._whole or self._output) else result
+        if work.streams and (self._as_whole or self._as_output):
+            return work.value_of(result)
+        return result
 
 
 @dataclass(frozen=True, slots=True)
-class Convert:
-    """Applies one of our own functions. `lazily` does that to a stream, which else is joined."""
+class ConvertStage:
+    """Applies a function, such as a type check, without making a step of it."""
 
     convert: Callable[[Any], Any]
     lazily: type[Converted] | None = None
+    """Wraps a stream so that the function is applied as it is read. If None, it is joined first."""
 
-    async def run(self, walk: "Walk", value: Any, /) -> Any:
+    async def run(self, context: StageContext, value: Any, /) -> Any:
         if isinstance(value, Stream):
             if self.lazily is not None:
                 return self.lazily(value, self.convert)
-            value = await walk.whole(value)
+            value = await context.join(value)
         return self.convert(value)
 
 
-class Drain:
-    """Waits for a stream's producers, since a round of a loop begins when the last has ended."""
+class SettleStage:
+    """Settles a stream on a back edge, so that one round of a loop ends before the next begins."""
 
-    async def run(self, walk: "Walk", value: Any, /) -> Any:
-        await walk.settle(value)
+    async def run(self, context: StageContext, value: Any, /) -> Any:
+        await context.settle(value)
         return value
 
 
 @dataclass(frozen=True, slots=True)
-class Keep:
-    """Holds on to a node's output for the Workflow nodes that read it later."""
+class SaveOutputStage:
+    """Saves a node's output for the Workflow nodes that read it later."""
 
     node: str
 
-    async def run(self, walk: "Walk", value: Any, /) -> Any:
-        walk.kept[self.node] = kept = value.copy() if isinstance(value, Stream) else value
-        if isinstance(kept, Stream):
-            kept.unbound()
+    async def run(self, context: StageContext, value: Any, /) -> Any:
+        saved = value
+        if isinstance(value, Stream):
+            saved = value.copy()
+            saved.unbound()  # It is read later, so the producer must not wait for that.
+        context.saved_outputs[self.node] = saved
         return value
 
 
 @dataclass(frozen=True, slots=True)
-class Gate:
-    """A static interrupt. One that a deploy has added does not stop a run that is past it."""
+class InterruptStage:
+    """Pauses the run for `interrupt_before=` or `interrupt_after=`.
+
+    If a deploy has added the interrupt, a stored run that is already past it does not pause there.
+    """
 
     node: str
     side: Literal["before", "after"]
     neighbour: str | None
-    """The name of the node's step that is next to it."""
+    """The name of the node's first step for "before", or its last for "after", if it has any."""
 
-    async def run(self, walk: "Walk", value: Any, /) -> Any:
-        await walk.settle(value)
-        gate = walk.step.child(f"{escape(self.node)}:{self.side}", _go_ahead())
-        if gate.replay.asked or not self._is_behind(walk.step):
-            await gate.execute({self.side: self.node})
+    async def run(self, context: StageContext, value: Any, /) -> Any:
+        await context.settle(value)
+        name = escape(self.node) + (BEFORE if self.side == "before" else AFTER)
+        step = context.step.child(name, _interrupt_work())
+        if step.replay.asked or not self._was_passed(context.step):
+            await step.execute({self.side: self.node})
         return value
 
-    def _is_behind(self, graph: Step) -> bool:
-        """Whether the stored run went past this place without stopping."""
+    def _was_passed(self, graph: Step) -> bool:
+        """Whether the stored run went past this place without pausing."""
         if self.neighbour is None:
             return False
-        count = graph.count(self.neighbour) + (self.side == "before")
-        neighbour = graph.replay.node.children.get(numbered(self.neighbour, count), ReplayNode())
+        steps, count = graph.replay.node.children, graph.count(self.neighbour)
         if self.side == "before":
-            return neighbour.stored
-        return neighbour.outcome is not None and "gated" not in neighbour.outcome
+            upcoming = steps.get(numbered(self.neighbour, count + 1))
+            return upcoming is not None and upcoming.stored
+        # A result that is marked "gated" was to be followed by this interrupt, but a crash came.
+        last = steps.get(numbered(self.neighbour, count))
+        return last is not None and last.outcome is not None and "gated" not in last.outcome
 
 
 @cache
-def _go_ahead() -> InterruptWork:
+def _interrupt_work() -> InterruptWork:
     return InterruptWork("input", Literal[True] | None)

@@ -1,4 +1,4 @@
-"""The steps that a graph adds to its nodes: routes, state handlers and checked fallbacks."""
+"""The steps that a graph adds to its nodes: routes, `pre` and `post`, and checked fallbacks."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -10,13 +10,13 @@ from graphflow.runtime.core.component import WrapperWork
 from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.streams.readers import Converted, Stream
 from graphflow.runtime.works.cells import state_of, update_cell
-from graphflow.scheduler.stages import Convert
+from graphflow.scheduler.stages import ConvertStage
 
 Picks = str | list[str]
 
 
-class Route(Work[Any, Picks]):
-    """Asks a user's route, and gives the names of its picks. A bad pick is never recorded."""
+class RouteWork(Work[Any, Picks]):
+    """Calls a user's route, and returns its targets' names. An invalid pick is never recorded."""
 
     kind = "route"
     output_type = Picks
@@ -32,16 +32,17 @@ class Route(Work[Any, Picks]):
         self.name, self.state_type = work.name, work.state_type
         self.input_type, self.takes_stream = work.input_type, work.takes_stream
         if work.takes_stream:
-            self.commit = "never"  # It decides early, and is recorded once its producer is.
+            # It may pick before its stream has settled, so the graph execution records it later.
+            self.commit = "never"
         else:
             self.reruns = work.reruns
 
     async def perform(self, step: Step, value: Any, /) -> Picks:
-        answer = self._work.value_of(await self._work.perform(step, value))
-        several = isinstance(answer, set | frozenset | list | tuple)
+        picked = self._work.value_of(await self._work.perform(step, value))
+        several = isinstance(picked, set | frozenset | list | tuple)
         if not several or self._splits_a_loop is None:
-            return self._target(answer, several=several)
-        picks = sorted({self._target(label) for label in answer})
+            return self._target(picked, several=several)
+        picks = sorted({self._target(label) for label in picked})
         if not picks:
             raise InvalidValueError(
                 f"The route {self.name}() picked nothing. It has to pick at least one of "
@@ -65,41 +66,48 @@ class Route(Work[Any, Picks]):
             ) from None
 
 
-class StateHandler(Work[Any, Any]):
-    """Calls `handler(value, state)` under the state's lock, and keeps its changes to the state."""
+class StateUpdateWork(Work[Any, Any]):
+    """Calls a `pre` or `post` with the value and the locked state, and stores its edits."""
 
     kind = "update"
     observed = False
 
-    def __init__(self, handler: Callable[[Any, Any], Any], name: str) -> None:
-        self._handler, self.name = handler, name
+    def __init__(self, fn: Callable[[Any, Any], Any], name: str) -> None:
+        self._fn, self.name = fn, name
 
     async def perform(self, step: Step, value: Any, /) -> Any:
         result = None
 
         async def edit(state: Any) -> Any:
             nonlocal result
-            result = await maybe_await(self._handler(value, state))
+            result = await maybe_await(self._fn(value, state))
             return state
 
         await update_cell(step, state_of(step), edit)
         return result
 
 
-class Checked(WrapperWork):
-    """A fallback whose input or result only may fit. No edge leads to it, to hold the checks."""
+class CheckedFallbackWork(WrapperWork):
+    """A fallback with run-time type checks. Checks usually sit on an edge, but it has none."""
 
     def __init__(
-        self, work: Work[Any, Any], before: Sequence[Convert], after: Sequence[Convert]
+        self,
+        work: Work[Any, Any],
+        before: Sequence[ConvertStage],
+        after: Sequence[ConvertStage],
+        output_type: Any,
     ) -> None:
         super().__init__(work)
+        self.output_type = output_type
         self._before, self._after = before, after
 
     async def perform(self, step: Step, value: Any, /) -> Any:
         for check in self._before:
-            lazily = check.lazily or Converted
-            is_stream = isinstance(value, Stream)
-            value = lazily(value, check.convert) if is_stream else check.convert(value)
+            if isinstance(value, Stream):
+                wrap = check.lazily or Converted
+                value = wrap(value, check.convert)
+            else:
+                value = check.convert(value)
         result = await self.inner.perform(step, value)
         for check in self._after:
             for part in result.chunks if type(result) is Chunks else [result]:

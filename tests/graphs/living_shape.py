@@ -97,7 +97,7 @@ def node_styles(name, *, merges):
 def route_for(wiring, shape, node, way, seed, *, early):
     """Picks by the seed and the round, and after three rounds makes for END."""
     targets = {
-        at: [to for each in ways for to in each.targets] for at, ways in enumerate(wiring.exits)
+        at: [to for way in ways for to in way.targets] for at, ways in enumerate(wiring.exits)
     }
     distance = networkx.shortest_path_length(networkx.DiGraph(targets), target=1)
 

@@ -5,8 +5,8 @@ from itertools import pairwise
 import anyio
 import pytest
 
+from callbacks import CallbackHandler
 from graphflow import END, START, CompileError, Graph, RetryPolicy
-from graphflow.runtime.observe.callbacks import CallbackHandler
 
 AT_ONCE = RetryPolicy(max_retries=2, initial_delay=0)
 

@@ -7,7 +7,7 @@ from tests.graphs.support import add_one, length, loop, same, upper
 
 
 def texts_in(runnable):
-    return [each.text for each in fromstring(runnable._repr_svg_()).findall(".//{*}text")]
+    return [element.text for element in fromstring(runnable._repr_svg_()).findall(".//{*}text")]
 
 
 def test_mermaid_shows_types_branches_and_nested_graphs():
@@ -49,5 +49,5 @@ def test_a_name_stays_text():
 
 
 def test_a_notebook_gets_a_picture_of_each_everyday_shape():
-    for case in [each for each in cases()[:25] if each.merges is not None]:
+    for case in [case for case in cases()[:25] if case.merges is not None]:
         assert set(parse(case.text).names) <= set(texts_in(living(case.text, 0)))

@@ -105,7 +105,10 @@ async def test_observers_see_a_tools_attempts_too():
     agent = ChatModelAgent(model=model, tools=[tool(Flaky(1), name="flaky", retry=AT_ONCE)])
     await Runner(agent).run("?", callbacks=[seen])
     details = [info.details for info in seen.infos if info.kind == "tool"]
-    assert [(each["call_id"], each.get("attempt")) for each in details] == [("c1", None), ("c1", 2)]
+    assert [(detail["call_id"], detail.get("attempt")) for detail in details] == [
+        ("c1", None),
+        ("c1", 2),
+    ]
 
 
 @pytest.mark.parametrize("policy", [{"retry": AT_ONCE}, {"fallback": shout}])

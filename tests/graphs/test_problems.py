@@ -232,7 +232,9 @@ def test_all_problems_come_together_with_their_lines():
     with pytest.raises(CompileError, match="'desk' has 3 problems") as caught:
         graph.compile()
     problems = pickle.loads(pickle.dumps(caught.value)).problems
-    assert [(each.code, each.file, each.line - line, each.nodes) for each in problems] == [
+    assert [
+        (problem.code, problem.file, problem.line - line, problem.nodes) for problem in problems
+    ] == [
         ("unreachable", __file__, 3, ("spare",)),
         ("unknown-node", __file__, 4, ("lenght",)),
         ("type-mismatch", __file__, 5, ("length", "END")),

@@ -149,7 +149,9 @@ async def test_a_workflow_runs_and_skips_as_its_rule_says(seed):
         for name in names:
             node = flow.add_node(name, echo)
             ancestors[name] = set(waits).union(*(ancestors[source] for source in waits))
-            data = [each for each in sorted(ancestors[name] - {*waits}) if random.random() < 0.5]
+            data = [
+                ancestor for ancestor in sorted(ancestors[name] - {*waits}) if random.random() < 0.5
+            ]
             fields = add_inputs(node, waits, data_only=is_branch)
             if fields and name == picked:
                 outputs[name] = fields

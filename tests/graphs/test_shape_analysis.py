@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from graphflow.scheduler.tracker import Tracker
+from graphflow.scheduler.readiness import ReadinessTracker
 from graphflow.shape import NodeExit, analyse
 from tests.graphs.shape_notation import accepted_shapes, cases, parse, shapes
 
@@ -27,23 +27,28 @@ def digraph(exits):
     )
 
 
+def mailboxes(shape, node, targets):
+    return [(target, shape.is_back(node, target)) for target in targets]
+
+
 class Run:
-    """Keeps mailboxes as the scheduler does, and checks each start that the Tracker calls for."""
+    """Keeps mailboxes as the scheduler does, and checks each start that the tracker calls for."""
 
     def __init__(self, shape):
         self.shape = shape
-        self.tracker = Tracker(shape)
+        self.tracker = ReadinessTracker(shape)
         self.running = {START}
         self.mail = defaultdict(list)
         self.starts = defaultdict(list)  # for each node, the sources of each of its starts
 
     def finish(self, node, targets):
         self.running.remove(node)
-        for target in targets:
-            self.mail[~target if self.shape.is_back(node, target) else target].append(node)
+        filled = mailboxes(self.shape, node, targets)
+        for box in filled:
+            self.mail[box].append(node)
         started = []
-        for box in self.tracker.finish(node, targets):
-            target, sources = max(box, ~box), sorted(self.mail.pop(box))
+        for box in self.tracker.finish(node, filled):
+            target, sources = box[0], sorted(self.mail.pop(box))
             assert target not in self.running
             if len(sources) > 1:
                 assert target in self.shape.merges
@@ -115,8 +120,9 @@ def test_in_a_dag_a_node_runs_once_as_soon_as_nothing_can_deliver(text, seed):
             for target in (way.targets if way.pick != "one" else [random.choice(way.targets)])
         ]
         run.finish(node, [] if random.random() < 0.15 else picks)
-        for waiting in run.mail:
-            assert networkx.ancestors(graph, waiting) & {*run.running, *run.mail}
+        waiting = {target for target, _ in run.mail}
+        for target in waiting:
+            assert networkx.ancestors(graph, target) & (run.running | waiting)
     assert not run.mail
     assert all(len(starts) == 1 for starts in run.starts.values())
 
@@ -124,19 +130,24 @@ def test_in_a_dag_a_node_runs_once_as_soon_as_nothing_can_deliver(text, seed):
 def test_a_fast_arm_goes_round_its_loop_while_a_slow_one_runs():
     wiring = parse("START>model START>slow model>tools|join tools>model slow>join join>END")
     model, slow, tools, join = map(wiring.names.index, ["model", "slow", "tools", "join"])
-    tracker = Tracker(analyse(wiring.exits))
-    assert list(tracker.finish(START, [slow, model])) == [model, slow]
-    assert list(tracker.finish(model, [tools])) == [tools]
-    assert list(tracker.finish(tools, [model])) == [~model]
-    assert list(tracker.finish(model, [join])) == []
-    assert list(tracker.finish(slow, [join])) == [join]
-    assert list(tracker.finish(join, [END])) == [END]
+    shape = analyse(wiring.exits)
+    tracker = ReadinessTracker(shape)
+
+    def finish(node, targets):
+        return list(tracker.finish(node, mailboxes(shape, node, targets)))
+
+    assert finish(START, [slow, model]) == [(model, False), (slow, False)]
+    assert finish(model, [tools]) == [(tools, False)]
+    assert finish(tools, [model]) == [(model, True)]
+    assert finish(model, [join]) == []
+    assert finish(slow, [join]) == [(join, False)]
+    assert finish(join, [END]) == [(END, False)]
 
 
 def test_two_edges_to_one_target_merge_and_start_it_once():
     shape = analyse(parse("START>END START>END").exits)
     assert shape.merges == {END}
-    assert list(Tracker(shape).finish(START, [END, END])) == [END]
+    assert list(ReadinessTracker(shape).finish(START, [(END, False)] * 2)) == [(END, False)]
 
 
 def test_an_edge_between_two_heads_is_a_back_edge():
@@ -266,14 +277,14 @@ LARGE = {  # for about n nodes: the shape, and how many merges it has
 
 
 def run_each_loop_once(exits, shape):
-    """Return the nodes in the order they start. A branch takes its last target on a revisit."""
-    tracker, started, visited = Tracker(shape), [START], set()
-    for box in started:
-        node = max(box, ~box)
+    """Return the mailboxes in order of starting. A branch takes its last target on a revisit."""
+    tracker, started, visited = ReadinessTracker(shape), [(START, False)], set()
+    for node, _ in started:
         part = slice(-1, None) if node in visited else slice(-1)
         visited.add(node)
         picks = [way.targets if way.pick == "all" else way.targets[part] for way in exits[node]]
-        started += tracker.finish(node, [target for targets in picks for target in targets])
+        targets = [target for picked in picks for target in picked]
+        started += tracker.finish(node, mailboxes(shape, node, targets))
     return started
 
 
@@ -285,8 +296,8 @@ def test_a_shape_larger_than_the_stack_is_deep(name):
     assert shape.faults == []
     assert len(shape.merges) == merges
     started = run_each_loop_once(exits, shape)
-    assert sorted(node for node in started if node >= 0) == list(range(len(exits)))
-    assert started[-1] == END
+    assert sorted(node for node, back in started if not back) == list(range(len(exits)))
+    assert started[-1] == (END, False)
 
 
 def test_a_graph_with_no_loop_does_not_load_networkx():

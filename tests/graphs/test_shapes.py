@@ -30,9 +30,11 @@ def problems_in(text, merges):
 @pytest.mark.parametrize("case", cases(), ids=lambda case: case.title)
 def test_a_listed_shape_gets_its_verdict(case):
     if case.merges is None:
-        assert {each.code for each in problems_in(case.text, parse(case.text).names)} == {"timing"}
+        assert {problem.code for problem in problems_in(case.text, parse(case.text).names)} == {
+            "timing"
+        }
     else:
-        found = {(each.code, each.nodes[-1]) for each in problems_in(case.text, ())}
+        found = {(problem.code, problem.nodes[-1]) for problem in problems_in(case.text, ())}
         assert found == {("missing-merge", name) for name in case.merges}
         assert problems_in(case.text, case.merges) == ()
 

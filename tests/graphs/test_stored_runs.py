@@ -5,9 +5,8 @@ from collections.abc import AsyncIterator
 import anyio
 import pytest
 
-from adk import ChatModelAgent, MemoryStore, Runner, SQLiteStore
+from adk import ChatModelAgent, CheckpointMismatchError, MemoryStore, Runner, SQLiteStore
 from graphflow import Chain, Context, UnstorableValueError, UsageError, for_each
-from graphflow.errors import CheckpointMismatchError
 from graphflow.testing import ScriptedModel, tool_call
 from tests.graphs.support import (
     Item,
@@ -48,7 +47,7 @@ async def test_static_interrupts_stop_before_and_after_a_node(tmp_path):
         result = await new_runner().resume("run", answers(result), callbacks=[seen])
     assert stops == [({"before": "shout"}, "chain/letters"), ({"after": "shout"}, "chain/shout")]
     assert result.output == 2
-    assert [each for each in seen.started if "/" in each] == [
+    assert [address for address in seen.started if "/" in address] == [
         f"chain/{name}" for name in ("letters", "shout", "length")
     ]
 
@@ -75,7 +74,7 @@ async def test_pauses_in_nested_arms_come_together_and_are_answered_apart():
     a, b = (await runner.run("x", checkpoint_id="run")).interrupts
     seen = Recorder()
     assert (await runner.resume("run", {b.id: "2"}, callbacks=[seen])).interrupts == (a,)
-    assert [each for each in seen.started if each.count("/") == 2] == ["chain/b/asks"]
+    assert [address for address in seen.started if address.count("/") == 2] == ["chain/b/asks"]
     assert (await runner.resume("run", {a.id: "1"})).output == {"a": "X1", "b": "X2", "c": 1}
 
 

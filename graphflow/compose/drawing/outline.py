@@ -7,7 +7,7 @@ from typing import Any, Literal
 from graphflow.runtime.core.step import Work
 from graphflow.runtime.works.policies import PolicyWork
 from graphflow.scheduler.graph_work import GraphWork
-from graphflow.scheduler.plan import Edge, Node, Plan
+from graphflow.scheduler.plan import GraphPlan, PlanEdge, PlanNode
 from graphflow.shape import END, START
 from graphflow.typecheck import describe
 
@@ -70,13 +70,13 @@ def outline_of(work: GraphWork) -> Outline:
     return Outline(name=work.name, nodes=tuple(map(_node, nodes)), edges=tuple(edges))
 
 
-def _node(node: Node) -> OutlineNode:
-    work: Work[Any, Any] | None = node.call.work if node.call else None
+def _node(node: PlanNode) -> OutlineNode:
+    work: Work[Any, Any] | None = node.action.work if node.action else None
     inner = work.inner if isinstance(work, PolicyWork) else work
     return OutlineNode(
         name=node.name,
         kind=work.kind if work else {START: "start", END: "end"}.get(node.index, "passthrough"),
-        step=node.call.name if node.call else None,
+        step=node.action.name if node.action else None,
         input_type=describe(node.input_type),
         output_type=describe(node.output_type),
         streams=work is not None and work.streams,
@@ -84,22 +84,22 @@ def _node(node: Node) -> OutlineNode:
     )
 
 
-def _carried(plan: Plan) -> dict[tuple[str, str], str]:
+def _carried(plan: GraphPlan) -> dict[tuple[str, str], str]:
     """What each Workflow node reads from each of its sources."""
     fields: dict[tuple[str, str], list[str]] = {}
     for node in plan.nodes:
-        for reading in node.readings or ():
-            text = ": ".join(filter(None, (reading.field, describe(reading.type))))
-            fields.setdefault((reading.source, node.name), []).append(text)
+        for summary in node.inputs or ():
+            text = ": ".join(filter(None, (summary.field, describe(summary.type))))
+            fields.setdefault((summary.source, node.name), []).append(text)
     return {ends: ", ".join(texts) for ends, texts in fields.items()}
 
 
 def _edges_from(
-    node: Node, plan: Plan, carried: dict[tuple[str, str], str]
+    node: PlanNode, plan: GraphPlan, carried: dict[tuple[str, str], str]
 ) -> Iterator[OutlineEdge]:
-    def outlined(edge: Edge, pick: Any, answers: list[Any]) -> OutlineEdge:
+    def outlined(edge: PlanEdge, pick: Any, answers: list[Any]) -> OutlineEdge:
         target = plan.nodes[edge.target]
-        plain = target.readings is None
+        plain = target.inputs is None
         return OutlineEdge(
             source=node.name,
             target=target.name,

@@ -1,18 +1,25 @@
-"""Which nodes may start, for one run."""
+"""Deciding which nodes may start. `graphflow.shape.loops` explains ranks, heads and gates."""
 
 from collections.abc import Sequence
 
 from graphflow.shape import Shape
 from graphflow.shape.wiring import START
 
+Mailbox = tuple[int, bool]
+"""Where values wait for a node: its index, and whether they came along back edges. A loop's head
+has two mailboxes, since a value that enters the loop is never merged with one from inside it."""
 
-class Tracker:
-    """Follows a run of a shape with no faults. At first, START is running.
 
-    A node is *live* while it holds a value or runs, and a loop's gate while values are parked at
-    it. A merge or a gate goes ahead when nothing in its mask is live. Until then it watches one
-    live rank of its mask, and is tested again only when that one is done. It picks the nearest,
-    which tends to be the last to finish, so a finish seldom has more than one test to make.
+class ReadinessTracker:
+    """Follows one execution of a graph, in which START is running at first.
+
+    A node is *live* while it holds a value or runs. A loop's gate is live while values on back
+    edges are *parked* there. A merge or a gate has a *mask* of the ranks that could still send it
+    a value, and it goes ahead once none of those is live.
+
+    Testing all waiting ranks whenever a node finishes would take quadratic time. So each of them
+    watches one live rank of its mask, and is tested again only when that one has finished. It
+    watches the highest, which tends to finish last.
     """
 
     __slots__ = ("_layout", "_live", "_masks", "_parked", "_watchers")
@@ -22,25 +29,22 @@ class Tracker:
         self._masks = shape.masks
         self._live = 1 << shape.layout.rank[START]  # a bit for each rank
         self._parked: dict[int, set[int]] = {}  # for a gate, the heads that have values
-        self._watchers: dict[int, list[int]] = {}
+        self._watchers: dict[int, list[int]] = {}  # for a live rank, the ranks that watch it
 
-    def finish(self, node: int, targets: Sequence[int]) -> Sequence[int]:
-        """Note that a node has stopped and sent a value to each target. Return those that start.
-
-        A head that starts from the values of its back edges is returned as `~head`.
-        """
+    def finish(self, node: int, filled: Sequence[Mailbox]) -> Sequence[Mailbox]:
+        """Note that a node has finished and filled these mailboxes. Return those that are ready."""
         layout = self._layout
         rank = layout.rank[node]
         bit = 1 << rank
-        if self._live == bit and len(targets) == 1:  # alone, so there is nothing to wait for
-            target = targets[0]
+        if self._live == bit and len(filled) == 1:  # Nothing else is live, so nothing can wait.
+            target, _ = filled[0]
             self._live = 1 << layout.rank[target]
-            return (~target if layout.is_back(node, target) else target,)
+            return filled
 
         self._live ^= bit
         waiting = self._watchers.pop(rank, [])
-        for target in targets:
-            place = self._park(target) if layout.is_back(node, target) else layout.rank[target]
+        for target, back in filled:
+            place = self._park(target) if back else layout.rank[target]
             bit = 1 << place
             if not self._live & bit:
                 self._live |= bit
@@ -52,18 +56,18 @@ class Tracker:
         self._parked.setdefault(gate, set()).add(head)
         return gate
 
-    def _start_unblocked(self, waiting: list[int]) -> list[int]:
-        started = []
+    def _start_unblocked(self, waiting: list[int]) -> list[Mailbox]:
+        started: list[Mailbox] = []
         for rank in waiting:
             if blockers := self._live & self._masks.get(rank, 0):
                 self._watchers.setdefault(blockers.bit_length() - 1, []).append(rank)
             elif isinstance(node := self._layout.line[rank], int):
-                started.append(node)
+                started.append((node, False))
             else:
-                started += [~head for head in self._open(rank)]
+                started += [(head, True) for head in self._begin_round(rank)]
         return started
 
-    def _open(self, gate: int) -> list[int]:
+    def _begin_round(self, gate: int) -> list[int]:
         """Begin a loop's next round, and return its heads."""
         ranks = self._layout.rank
         heads = sorted(self._parked.pop(gate))

@@ -1,0 +1,123 @@
+"""The stages of a node with several sources. Each starts from `{source name: value}`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from graphflow.errors import InvalidValueError
+from graphflow.runtime.streams.readers import Interleaved, Stream, as_stream
+from graphflow.scheduler.stages import Stage, StageContext
+
+FieldPath = tuple[str, ...]
+ABSENT: Any = object()
+"""The result of reading an optional key of a TypedDict, when the value does not have it."""
+
+
+class JoinInputsStage:
+    """Joins item stream among the values, for the node's own merge function."""
+
+    async def run(self, context: StageContext, values: dict[str, Any], /) -> Any:
+        return {source: await context.join(value) for source, value in values.items()}
+
+
+@dataclass(frozen=True, slots=True)
+class MergeByKeyStage:
+    """Merges dicts that share no key. Streams of them are interleaved."""
+
+    node: str
+
+    async def run(self, context: StageContext, values: dict[str, Any], /) -> Any:
+        if any(isinstance(value, Stream) for value in values.values()):
+            streams = {source: as_stream(value) for source, value in values.items()}
+            return Interleaved(streams, self._merge)
+        return self._merge(values)
+
+    def _merge(self, values: dict[str, Any]) -> dict[Any, Any]:
+        merged: dict[Any, Any] = {}
+        for source, value in values.items():
+            if not isinstance(value, Mapping):
+                raise InvalidValueError(
+                    f"{self.node!r} merges its inputs by key, but {source!r} sent a "
+                    f"{type(value).__name__}. Give {source!r} an output_key=, or give "
+                    f"{self.node!r} a merge= function."
+                )
+            for key in value:
+                if key in merged:
+                    first = next(name for name, other in values.items() if key in other)
+                    raise InvalidValueError(
+                        f"{first!r} and {source!r} both sent the key {key!r} to {self.node!r}. "
+                        f"Rename one, or give {self.node!r} a merge= function."
+                    )
+            merged.update(value)
+        return merged
+
+
+@dataclass(slots=True)
+class MappedInput:
+    """One input of a Workflow node. With no source, it is the constant `value`."""
+
+    source: str | None
+    target: FieldPath
+    """The field that it fills. An empty path means the whole input."""
+    stages: Sequence[Stage] = ()
+    value: Any = None
+    direct: bool = False
+    """It is the whole input and comes along an edge, so it can stay a stream."""
+
+
+@dataclass(slots=True)
+class BuildInputStage:
+    """Builds a Workflow node's input. A source that was skipped adds nothing."""
+
+    inputs: Sequence[MappedInput]
+    constructors: Mapping[FieldPath, Callable[[dict[str, Any]], Any]]
+    """Builds the object at item path from its fields. At any other path, a dict will do."""
+
+    async def run(self, context: StageContext, arrived: dict[str, Any], /) -> Any:
+        direct = {mapped.source for mapped in self.inputs if mapped.direct}
+        for source, value in arrived.items():
+            if source not in direct:
+                await context.settle(value)
+        root = _PartialObject()
+        for mapped in self.inputs:
+            values = arrived if mapped.direct else context.saved_outputs
+            if mapped.source is None:
+                value = _copy_containers(mapped.value)
+            elif mapped.source not in values:
+                continue
+            else:
+                value = values[mapped.source]
+            if not mapped.direct:
+                value = await context.join(value)
+            for stage in mapped.stages:
+                if value is not ABSENT:
+                    value = await stage.run(context, value)
+            if not mapped.target:
+                return value
+            if value is not ABSENT:
+                root.put(mapped.target, value)
+        return self._make(root, ())
+
+    def _make(self, fields: "_PartialObject", path: FieldPath) -> Any:
+        values = {
+            name: self._make(value, (*path, name)) if type(value) is _PartialObject else value
+            for name, value in fields.items()
+        }
+        return self.constructors[path](values) if path in self.constructors else values
+
+
+def _copy_containers(value: Any) -> Any:
+    """Copy a constant's lists, dicts and sets, so that one run's edits do not reach the next."""
+    if type(value) is dict:
+        return {key: _copy_containers(item) for key, item in value.items()}
+    return type(value)(map(_copy_containers, value)) if type(value) in (list, set) else value
+
+
+class _PartialObject(dict[str, Any]):
+    """An object's fields so far. Its class tells it from a dict that is a field's value."""
+
+    def put(self, path: FieldPath, value: Any) -> None:
+        fields = self
+        for name in path[:-1]:
+            fields = fields.setdefault(name, _PartialObject())
+        fields[path[-1]] = value
