@@ -23,7 +23,7 @@ from graphflow.messages.message import Message
 from graphflow.runtime.core.step import Work
 from graphflow.runtime.streams.readers import Converted, ConvertedWhole
 from graphflow.scheduler.fan_in import ABSENT, FieldPath
-from graphflow.scheduler.stages import ConvertStage, Stage
+from graphflow.scheduler.stages import ConvertStage, NodeStage
 from graphflow.typecheck import (
     Fit,
     Signature,
@@ -56,7 +56,7 @@ class TypeFlow:
     nodes: tuple[str, ...]
     producer: str
     type: Any
-    stages: list[Stage] = field(default_factory=list)
+    stages: list[NodeStage] = field(default_factory=list)
     checked: bool = False
 
     def require(self, wanted: Any, consumer: str, *, by_chunk: bool = False) -> bool:

@@ -32,9 +32,9 @@ from graphflow.scheduler.stages import (
     ConvertStage,
     Demand,
     InterruptStage,
+    NodeStage,
     SaveOutputStage,
     SettleStage,
-    Stage,
     StepStage,
 )
 from graphflow.scheduler.works import CheckedFallbackWork
@@ -140,7 +140,7 @@ class NodeLowering:
             flow.check_usable(self._first, title)
         return flow
 
-    def _own_stages(self, arriving: Any) -> list[Stage]:
+    def _own_stages(self, arriving: Any) -> list[NodeStage]:
         """The stages from the node's checked input to its output, shared by all its edges."""
         vertex, parts = self._vertex, self._parts
         if vertex.spec.declared is not INFERRED:

@@ -54,7 +54,7 @@ class GraphExecution:
     _failed = False
     _loop_steps = 0
     _tasks_spawned = 0
-    """Tasks that were spawned and have yet to run. While a mailbox is ready, there is one."""
+    """Spawned tasks that have yet to run. There is at least one while `_ready` is not empty."""
 
     def __init__(self, plan: GraphPlan, step: Step) -> None:
         self.step = step

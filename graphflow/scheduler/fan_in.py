@@ -6,7 +6,7 @@ from typing import Any
 
 from graphflow.errors import InvalidValueError
 from graphflow.runtime.streams.readers import Interleaved, Stream, as_stream
-from graphflow.scheduler.stages import Stage, StageContext
+from graphflow.scheduler.stages import NodeStage, StageContext
 
 FieldPath = tuple[str, ...]
 ABSENT: Any = object()
@@ -14,7 +14,7 @@ ABSENT: Any = object()
 
 
 class JoinInputsStage:
-    """Joins item stream among the values, for the node's own merge function."""
+    """Joins each stream among the values, for the node's own merge function."""
 
     async def run(self, context: StageContext, values: dict[str, Any], /) -> Any:
         return {source: await context.join(value) for source, value in values.items()}
@@ -59,7 +59,7 @@ class MappedInput:
     source: str | None
     target: FieldPath
     """The field that it fills. An empty path means the whole input."""
-    stages: Sequence[Stage] = ()
+    stages: Sequence[NodeStage] = ()
     value: Any = None
     direct: bool = False
     """It is the whole input and comes along an edge, so it can stay a stream."""
@@ -71,7 +71,7 @@ class BuildInputStage:
 
     inputs: Sequence[MappedInput]
     constructors: Mapping[FieldPath, Callable[[dict[str, Any]], Any]]
-    """Builds the object at item path from its fields. At any other path, a dict will do."""
+    """Builds the object at each path from its fields. At any other path, a dict will do."""
 
     async def run(self, context: StageContext, arrived: dict[str, Any], /) -> Any:
         direct = {mapped.source for mapped in self.inputs if mapped.direct}

@@ -18,7 +18,7 @@ from graphflow.runtime.works.cells import load_cell, open_state, state_of
 from graphflow.scheduler.execution import GraphExecution
 from graphflow.scheduler.plan import GraphPlan, PlanBranch, PlanEdge, PlanNode
 from graphflow.scheduler.readiness import Mailbox, ReadinessTracker
-from graphflow.scheduler.stages import Stage, StepStage
+from graphflow.scheduler.stages import NodeStage, StepStage
 from graphflow.shape.wiring import END, START
 
 MAX_NESTING = 32
@@ -45,7 +45,7 @@ class GraphWork(Work[Any, Any]):
         self,
         name: str,
         plan: GraphPlan,
-        check_input: Stage,
+        check_input: NodeStage,
         *,
         streams: bool,
         takes_stream: bool,

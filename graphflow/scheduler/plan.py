@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from graphflow.scheduler.stages import Stage, StepStage
+from graphflow.scheduler.stages import NodeStage, StepStage
 from graphflow.shape import Shape
 
 
@@ -22,7 +22,7 @@ class PlanEdge:
     """The stages start from `{source name: value}`, for all the values that arrive together."""
     reads_stream: bool
     """Its target reads chunks as they come, and so may slow their producer down."""
-    stages: Sequence[Stage] = ()
+    stages: Sequence[NodeStage] = ()
     """Its checks, and then the target's own stages."""
     checked: bool = False
     """The types do not prove that its values fit, so each one is checked at run time."""
@@ -32,7 +32,7 @@ class PlanEdge:
 class PlanBranch:
     """A route, and the edges that it picks from by their targets' names."""
 
-    checks: Sequence[Stage]
+    checks: Sequence[NodeStage]
     route: StepStage
     edges: Mapping[str, PlanEdge]
     labels: Mapping[Any, str]

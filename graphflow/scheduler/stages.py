@@ -45,7 +45,7 @@ class StageContext(Protocol):
         """Settle a stream and join its chunks. Return any other value as it is."""
 
 
-class Stage(Protocol):
+class NodeStage(Protocol):
     """One thing that is done to a value."""
 
     async def run(self, context: StageContext, value: Any, /) -> Any: ...
