@@ -11,7 +11,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from adk.cli.exits import CommandError
-from adk.wire.inputs import Inputs
+from adk.wire.inputs import InputReader
 from graphflow.base.validate import checked_id
 from graphflow.errors import InvalidValueError
 from graphflow.journal.framing import MAX_RECORD_BYTES
@@ -64,7 +64,7 @@ def read_file(name: str) -> str:
 
 def as_input(text: str | None, declared: Any, *, is_json: bool = False) -> Any:
     """A run's input: the text itself if the target takes text, and else that text as JSON."""
-    inputs = Inputs(declared)
+    inputs = InputReader(declared)
     if text is None and misfit(None, inputs.declared):
         wanted = "some text" if inputs.takes_text else f"JSON for {describe(inputs.declared)}"
         raise CommandError(f"Give an input: {wanted}.")

@@ -11,14 +11,14 @@ import anyio
 from starlette.types import Receive, Scope, Send
 
 from adk.runner.runner import Runner
-from adk.server.core.refusal import Refusal
-from adk.server.core.served import Served
-from adk.server.core.service import Service
+from adk.server.app import build_app
+from adk.server.errors import ApiError
 from adk.server.http.access import Access, Auth, is_loopback
-from adk.server.http.app import build_app
 from adk.server.http.body import MAX_DEPTH
 from adk.server.http.listening import listen
-from adk.server.http.replies import refused
+from adk.server.http.responses import error_response
+from adk.server.service.service import Service
+from adk.server.service.target import ServedTarget
 from adk.stores.memory import MemoryStore
 from adk.stores.store import Store
 from graphflow.base.validate import Duration
@@ -58,7 +58,7 @@ class Server:
         store = MemoryStore() if store is None else store
         self._access = Access(token, auth, allowed_hosts, allowed_origins)
         self._service = Service(
-            [Served(target, runner(target, store=store)) for target in targets],
+            [ServedTarget(target, runner(target, store=store)) for target in targets],
             deps=deps,
             callbacks=callbacks,
             drain=drain,
@@ -111,7 +111,7 @@ class Server:
             await self._start_in_background()
             if not self._up:
                 message = "The workers could not start. The server's log has the cause."
-                await refused(Refusal(503, "NotStarted", message))(scope, receive, send)
+                await error_response(ApiError(503, "NotStarted", message))(scope, receive, send)
                 return
         await self._app(scope, receive, send)
 

@@ -15,7 +15,7 @@ from graphflow.values.schema import explain
 _MESSAGE = Message("user")
 
 
-class Inputs:
+class InputReader:
     """Reads the JSON of one declared type."""
 
     def __init__(self, declared: Any) -> None:

@@ -20,7 +20,7 @@ PAGE, MAX_PAGE = 50, 500
 
 
 @dataclass(frozen=True)
-class Error:
+class ErrorJson:
     """Why a request, a run or a step failed."""
 
     type_name: str
@@ -36,7 +36,7 @@ class Error:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Interrupt:
+class InterruptJson:
     """A pause: something that a run waits for."""
 
     id: str
@@ -50,7 +50,7 @@ class Interrupt:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunSummary:
+class RunSummaryJson:
     """A run in a list."""
 
     checkpoint_id: str
@@ -63,18 +63,18 @@ class RunSummary:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Run(RunSummary):
+class RunJson(RunSummaryJson):
     """A run, with its result or its pauses."""
 
     input: Any
     output: Any
     stop_reason: str
     usage: Usage
-    interrupts: list[Interrupt]
-    error: Error | None
+    interrupts: list[InterruptJson]
+    error: ErrorJson | None
 
     @property
-    def questions(self) -> list[Interrupt]:
+    def questions(self) -> list[InterruptJson]:
         """The pauses that wait for a person."""
         return [pause for pause in self.interrupts if pause.kind in FOR_A_PERSON]
 
@@ -86,10 +86,10 @@ class Run(RunSummary):
 
 
 @dataclass(frozen=True)
-class RunPage:
+class RunPageJson:
     """Runs, newest first."""
 
-    runs: list[RunSummary]
+    runs: list[RunSummaryJson]
     next_cursor: str | None
 
 
@@ -105,46 +105,46 @@ async def page_of(
     conversation_id: str | None,
     limit: int,
     cursor: str | None,
-) -> RunPage:
+) -> RunPageJson:
     """Some of a store's runs, and the cursor that leads on."""
     found = await archive.list_runs(
         status=status, conversation_id=conversation_id, limit=limit + 1, cursor=cursor
     )
     next_cursor = found[limit - 1].cursor if len(found) > limit else None
-    return RunPage(list(map(_summary, found[:limit])), next_cursor)
+    return RunPageJson(list(map(_summary, found[:limit])), next_cursor)
 
 
-def run_of(info: RunInfo, stored: RunLog) -> Run:
+def run_of(info: RunInfo, stored: RunLog) -> RunJson:
     """A run as its journal tells it, which takes none of its code."""
     done = stored.output if info.status == "completed" else None
-    return Run(
+    return RunJson(
         **vars(_summary(info)),
         input=untagged(stored.start["input"]),
         output=done and untagged(done["value"]),
         stop_reason=stored.stop_reason(info.status),
         usage=stored.usage,
         interrupts=[] if info.status in ("queued", "running") else interrupts_of(info, stored),
-        error=Error.of(stored.error(info.status)),
+        error=ErrorJson.of(stored.error(info.status)),
     )
 
 
-async def with_typed_output(run: Run, runner: Runner[Any]) -> Run:
+async def with_typed_output(run: RunJson, runner: Runner[Any]) -> RunJson:
     """The run with its output as the declared type writes it: with aliases and computed fields."""
     if run.status != "completed":
         return run
     return replace(run, output=to_display_json((await runner.read(run.checkpoint_id)).output))
 
 
-async def read_run(runner: Runner[Any], id: str) -> Run:
+async def read_run(runner: Runner[Any], id: str) -> RunJson:
     """A run as it stands."""
     run = run_of(await runner.store.info(id), await RunLog.read(runner.store, id))
     return await with_typed_output(run, runner)
 
 
-def interrupts_of(run: RunInfo | RunSummary, stored: RunLog) -> list[Interrupt]:
+def interrupts_of(run: RunInfo | RunSummaryJson, stored: RunLog) -> list[InterruptJson]:
     """A run's open pauses."""
     return [
-        Interrupt(
+        InterruptJson(
             id=pause.id,
             checkpoint_id=run.checkpoint_id,
             target=run.target,
@@ -158,8 +158,8 @@ def interrupts_of(run: RunInfo | RunSummary, stored: RunLog) -> list[Interrupt]:
     ]
 
 
-def _summary(run: RunInfo) -> RunSummary:
-    return RunSummary(
+def _summary(run: RunInfo) -> RunSummaryJson:
+    return RunSummaryJson(
         checkpoint_id=run.checkpoint_id,
         target=run.target,
         status=run.status,

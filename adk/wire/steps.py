@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
-from adk.wire.runs import Error
+from adk.wire.runs import ErrorJson
 from graphflow.journal.log import RunLog
 from graphflow.messages.usage import Usage
 from graphflow.values.display import untagged
@@ -14,7 +14,7 @@ StepStatus = Literal["running", "waiting", "completed", "failed"]
 
 
 @dataclass(kw_only=True)
-class Step:
+class StepJson:
     """One step of a run. For a pause, the input is the question and the output the answer."""
 
     address: str
@@ -28,11 +28,11 @@ class Step:
     clipped: bool = False
     usage: Usage | None = None
     retries: int | None = None
-    error: Error | None
+    error: ErrorJson | None
     actor: str | None = None
 
 
-def steps_of(stored: RunLog) -> Iterator[Step]:
+def steps_of(stored: RunLog) -> Iterator[StepJson]:
     """The stored steps. The journal has the inputs of the run, its pauses and its tool calls."""
     arguments: dict[str, Any] = {}
     for record in stored.steps():
@@ -42,7 +42,7 @@ def steps_of(stored: RunLog) -> Iterator[Step]:
                 arguments |= {call.get("id"): call.get("arguments", {}) for call in calls}
             case "result", {"tool_call_id": id}:
                 input = arguments.get(id)
-        yield Step(
+        yield StepJson(
             address=record.address,
             kind=record.kind,
             status=record.status,
@@ -52,7 +52,7 @@ def steps_of(stored: RunLog) -> Iterator[Step]:
             input=input,
             output=record.value,
             usage=record.usage,
-            error=Error.of(record.error),
+            error=ErrorJson.of(record.error),
             actor=record.actor,
         )
 

@@ -9,12 +9,12 @@ from typing import Any
 from adk.cli.backend import open_runner
 from adk.cli.exits import CommandError, Exit
 from adk.cli.loading import open_deps
-from adk.cli.terminal import questions
+from adk.cli.terminal import prompts
+from adk.cli.terminal.driver import RunDriver
 from adk.cli.terminal.screen import Screen
-from adk.cli.terminal.session import Session
 from adk.cli.values import as_answer, as_input, read_file
 from adk.stores.store import UNFINISHED
-from adk.wire.runs import Run, read_run
+from adk.wire.runs import RunJson, read_run
 from graphflow.typecheck import describe, misfit
 
 
@@ -25,7 +25,7 @@ async def run(args: Namespace, screen: Screen) -> Exit:
     text = args.input if args.file is None else read_file(args.file)
     async with open_runner(args) as runner, open_deps(args.deps) as deps:
         value = as_input(text, runner.target.work.input_type, is_json=args.json_input)
-        session = Session(runner, deps, args, screen)
+        session = RunDriver(runner, deps, args, screen)
         return await session.start(value, checkpoint_id=args.id, conversation_id=args.conversation)
 
 
@@ -33,7 +33,7 @@ async def resume(args: Namespace, screen: Screen) -> Exit:
     """Go on with a run that paused, failed, crashed or was cancelled."""
     async with open_runner(args, must_exist=True) as runner, open_deps(args.deps) as deps:
         answers = _answers(args, await read_run(runner, args.id))
-        return await Session(runner, deps, args, screen).resume(args.id, answers)
+        return await RunDriver(runner, deps, args, screen).resume(args.id, answers)
 
 
 async def chat(args: Namespace, screen: Screen) -> Exit:
@@ -42,7 +42,7 @@ async def chat(args: Namespace, screen: Screen) -> Exit:
     async with open_runner(args) as runner, open_deps(args.deps) as deps:
         if misfit("", takes := runner.target.work.input_type):
             raise CommandError(f"{args.target} takes {describe(takes)}, not text. Use `run`.")
-        session, code = Session(runner, deps, args, screen), Exit.OK
+        session, code = RunDriver(runner, deps, args, screen), Exit.OK
         screen.note(f"Ctrl-D leaves. To come back, add --conversation {shlex.quote(id)}", "dim")
         for unfinished in await runner.list_runs(status=UNFINISHED, conversation_id=id):
             code = await session.resume(unfinished.checkpoint_id, {})
@@ -57,7 +57,7 @@ async def chat(args: Namespace, screen: Screen) -> Exit:
         return code
 
 
-def _answers(args: Namespace, stored: Run) -> dict[str, Any]:
+def _answers(args: Namespace, stored: RunJson) -> dict[str, Any]:
     if not args.approve and args.reject is None and args.answer is None:
         if args.pause is not None:
             raise CommandError("--pause needs --approve, --reject or --answer.")
@@ -67,7 +67,7 @@ def _answers(args: Namespace, stored: Run) -> dict[str, Any]:
     if not pauses:
         raise CommandError(f"Run {args.id!r} is {stored.status}, and waits for no answer.")
     if len(chosen) != 1:
-        listing = "".join(f"\n  {pause.id}  {questions.describe(pause)}" for pause in pauses)
+        listing = "".join(f"\n  {pause.id}  {prompts.describe(pause)}" for pause in pauses)
         raise CommandError(f"Choose one of the run's open pauses with --pause:{listing}")
     [pause] = chosen
     if args.answer is not None:
@@ -75,7 +75,5 @@ def _answers(args: Namespace, stored: Run) -> dict[str, Any]:
             raise CommandError("Answer an approval with --approve, --reject or its JSON form.")
         return {pause.id: as_answer(args.answer, pause.answer_schema)}
     if pause.kind != "approval":
-        raise CommandError(
-            f"The pause is no approval, so use --answer. {questions.describe(pause)}"
-        )
+        raise CommandError(f"The pause is no approval, so use --answer. {prompts.describe(pause)}")
     return {pause.id: {"reason": args.reject} if args.reject else args.approve}

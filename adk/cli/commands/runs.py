@@ -5,11 +5,11 @@ from typing import Any
 
 from adk.cli.backend import open_archive
 from adk.cli.exits import CommandError, Exit
-from adk.cli.terminal.questions import describe, local
+from adk.cli.terminal.prompts import describe, local
 from adk.cli.terminal.screen import Screen, brief
 from adk.cli.values import as_json
 from adk.wire.runs import new_run_id, page_of, run_of
-from adk.wire.steps import Step, steps_of
+from adk.wire.steps import StepJson, steps_of
 from graphflow.errors import InvalidValueError
 from graphflow.journal.log import RunLog
 
@@ -113,7 +113,7 @@ async def prune(args: Namespace, screen: Screen) -> Exit:
     return Exit.OK
 
 
-def _row(step: Step) -> tuple[str, ...]:
+def _row(step: StepJson) -> tuple[str, ...]:
     took = "" if step.duration_ms is None else f"{step.duration_ms / 1000:.3f} s"
     tokens = str(step.usage.total_tokens) if step.usage else ""
     if step.status == "completed":

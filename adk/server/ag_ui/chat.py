@@ -20,7 +20,7 @@ class _Open:
     deltas: list[str] = field(default_factory=list)
 
 
-class Chat:
+class ClientChat:
     """`speaker` is a subagent's id, or None for the target itself."""
 
     def __init__(self, messages: Sequence[ui.Message]) -> None:

@@ -7,15 +7,15 @@ from ag_ui import core as ui
 from fastapi import APIRouter, Path, Response
 
 from adk.server.ag_ui.inputs import input_of, session_of
-from adk.server.ag_ui.translation import Translation
-from adk.server.core.following import End, follow
-from adk.server.core.refusal import Refusal
-from adk.server.core.served import Served
-from adk.server.core.service import Service
-from adk.server.http.needs import Actor, Segment, TheService, counted_as_stream
-from adk.server.http.replies import EVENT_STREAM, event_stream, message
+from adk.server.ag_ui.translation import EventTranslator
+from adk.server.errors import ApiError
+from adk.server.http.dependencies import STREAM_SLOT, Actor, PathPart, ServiceDep
+from adk.server.http.responses import EVENT_STREAM, event_stream, message
+from adk.server.service.following import StreamEnd, follow
+from adk.server.service.service import Service
+from adk.server.service.target import ServedTarget
 from adk.stores.store import UNFINISHED
-from adk.wire.runs import Run
+from adk.wire.runs import RunJson
 from graphflow.runtime.observe.events import Event, RunInterrupted
 from graphflow.values.delta import to_text
 
@@ -25,22 +25,22 @@ router = APIRouter()
 
 @router.post(
     "/ag-ui/{target}",
-    dependencies=[counted_as_stream],
+    dependencies=[STREAM_SLOT],
     response_class=Response,
     responses=EVENT_STREAM,
 )
 async def run_ag_ui(
-    service: TheService,
+    service: ServiceDep,
     actor: Actor,
-    name: Annotated[Segment, Path(alias="target")],
+    name: Annotated[PathPart, Path(alias="target")],
     request: ui.RunAgentInput,
 ) -> Response:
     """Run a target for an AG-UI client, or go on with the thread's interrupted run."""
     target = service.target(name)
     id, earlier = await _begin(service, target, request, actor)
-    translation = Translation(request, id, earlier)
+    translation = EventTranslator(request, id, earlier)
 
-    def encode(event: Event | End) -> bytes:
+    def encode(event: Event | StreamEnd) -> bytes:
         return b"".join(map(_message, translation.of(event)))
 
     events = follow(service, target, id, earlier[-1].seq if earlier else 0)
@@ -48,7 +48,7 @@ async def run_ag_ui(
 
 
 async def _begin(
-    service: Service, target: Served, request: ui.RunAgentInput, actor: str | None
+    service: Service, target: ServedTarget, request: ui.RunAgentInput, actor: str | None
 ) -> tuple[str, list[Event]]:
     """Return the id of the run to follow, and those of its events that the client has had."""
     thread = request.thread_id
@@ -67,7 +67,7 @@ async def _begin(
     run = await service.run(target, id)
     if not run.settled:
         message = f"Run {id!r} of this thread is still going on. Wait for it, or cancel it."
-        raise Refusal(409, "RunConflictError", message)
+        raise ApiError(409, "RunConflictError", message)
     earlier = [event async for event in (await service.handle(target, id)).events()]
     if run.status == "interrupted":
         await _answer(service, target, run, request.resume or [], actor)
@@ -78,7 +78,11 @@ async def _begin(
 
 
 async def _answer(
-    service: Service, target: Served, run: Run, entries: list[ui.ResumeEntry], actor: str | None
+    service: Service,
+    target: ServedTarget,
+    run: RunJson,
+    entries: list[ui.ResumeEntry],
+    actor: str | None,
 ) -> None:
     """A pause with no entry stays open, and interrupts again."""
     kinds = {pause.id: pause.kind for pause in run.questions}

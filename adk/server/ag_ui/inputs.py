@@ -5,12 +5,12 @@ from typing import Any
 
 from ag_ui import core as ui
 
-from adk.server.core.refusal import Refusal
-from adk.server.core.served import Served
+from adk.server.errors import ApiError
+from adk.server.service.target import ServedTarget
 from graphflow.messages.message import Attachment, Message
 
 
-async def input_of(target: Served, request: ui.RunAgentInput) -> Any:
+async def input_of(target: ServedTarget, request: ui.RunAgentInput) -> Any:
     """An agent gets the messages that its thread lacks, and other targets one value."""
     if target.kind == "agent":
         return _new_messages(request.messages, await target.runner.messages(request.thread_id))
@@ -38,7 +38,7 @@ def _new_messages(sent: Sequence[ui.Message], stored: Sequence[Message]) -> list
             new.append(Message.assistant(each.content, id=each.id))
     if not new or new[-1].role != "user":
         message = "The messages end with no new one from the user. Add one, with an id of its own."
-        raise Refusal(422, "NoNewMessage", message)
+        raise ApiError(422, "NoNewMessage", message)
     return new
 
 
@@ -57,4 +57,4 @@ def _attachment(source: ui.DataSource | ui.UrlSource | ui.FileSource) -> Attachm
     if isinstance(source, ui.UrlSource) and source.mime_type:
         return Attachment(source.value, media_type=source.mime_type)
     message = "Send an attachment as data, or as a URL with its mimeType."
-    raise Refusal(422, "UnsupportedAttachment", message)
+    raise ApiError(422, "UnsupportedAttachment", message)

@@ -6,9 +6,9 @@ from typing import TypeVar
 
 from ag_ui import core as ui
 
-from adk.server.ag_ui.chat import Chat, Events
-from adk.server.core.following import End
-from adk.wire.runs import Interrupt, Run
+from adk.server.ag_ui.chat import ClientChat, Events
+from adk.server.service.following import StreamEnd
+from adk.wire.runs import InterruptJson, RunJson
 from graphflow.messages.message import Message, new_id
 from graphflow.runtime.observe import events
 from graphflow.values.display import to_display_json
@@ -19,12 +19,12 @@ _NOT_STEPS = ("model", "tool", "hook", "route")
 """The messages show the first two, and the others mean nothing to a user."""
 
 
-class Translation:
+class EventTranslator:
     """One AG-UI run: a stretch of ours, from a start or an answer to the next pause or the end."""
 
     def __init__(self, request: ui.RunAgentInput, id: str, earlier: Iterable[events.Event]) -> None:
         self._thread_id, self._run_id, self._id = request.thread_id, request.run_id, id
-        self._chat = Chat(request.messages)
+        self._chat = ClientChat(request.messages)
         self._agents: dict[str, str | None] = {}
         """The running agents by address: a subagent's id, or None for the target itself."""
         self._starts: Counter[str] = Counter()
@@ -38,9 +38,9 @@ class Translation:
             thread_id=self._thread_id, run_id=self._run_id, protocol_version=ui.PROTOCOL_VERSION
         )
 
-    def of(self, event: events.Event | End) -> Events:
+    def of(self, event: events.Event | StreamEnd) -> Events:
         """The AG-UI events for one of ours."""
-        if isinstance(event, End):
+        if isinstance(event, StreamEnd):
             yield from self._end(event)
             return
         chat, speaker = self._chat, _nearest(self._agents, event.address)
@@ -114,7 +114,7 @@ class Translation:
             self._output_id = self._output_id or new_id()
             yield from self._chat.say(self._output_id, text, None)
 
-    def _end(self, end: End) -> Events:
+    def _end(self, end: StreamEnd) -> Events:
         run = end.run
         for address in sorted([*self._steps, *self._agents], reverse=True):
             yield from self._stop(address, None)
@@ -133,7 +133,7 @@ class Translation:
                 outcome=self._outcome(run),
             )
 
-    def _outcome(self, run: Run) -> ui.RunFinishedOutcome:
+    def _outcome(self, run: RunJson) -> ui.RunFinishedOutcome:
         if run.status == "completed":
             return ui.RunFinishedSuccessOutcome()
         if run.status == "interrupted" and run.questions:
@@ -141,7 +141,7 @@ class Translation:
             return ui.RunFinishedInterruptOutcome(interrupts=interrupts)
         return ui.RunFinishedCancelledOutcome()
 
-    def _interrupt(self, pause: Interrupt) -> ui.Interrupt:
+    def _interrupt(self, pause: InterruptJson) -> ui.Interrupt:
         return ui.Interrupt(
             id=pause.id,
             reason=pause.kind,

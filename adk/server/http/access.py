@@ -8,12 +8,12 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 
 from starlette.requests import Request
 
-from adk.server.core.refusal import Refusal
+from adk.server.errors import ApiError
 from graphflow.base.concurrency import maybe_await
 from graphflow.errors import DefinitionError
 
-Verdict = str | bool | None
-Auth = Callable[[Request], Verdict | Awaitable[Verdict]]
+AuthResult = str | bool | None
+Auth = Callable[[Request], AuthResult | Awaitable[AuthResult]]
 
 SESSION_SECONDS = 12 * 3600
 _HOST = re.compile(r"(?:\[(?P<ipv6>[0-9a-f:.]+)\]|(?P<name>[a-z0-9_.-]+))(?::[0-9]+)?")
@@ -56,15 +56,15 @@ class Access:
         peer = _address(request.client.host) if request.client else None
         if peer is not None and not peer.is_loopback and not self.guarded:
             message = "This server answers only its own machine. Give it a token= or an auth= hook."
-            raise Refusal(403, "NotLoopback", message)
+            raise ApiError(403, "NotLoopback", message)
         host = request.headers.get("host", "").lower()
         if not self._is_ours(_name_of(host)):
             message = f"The host {host!r:.80} is not in allowed_hosts= or --allow-host. Add it."
-            raise Refusal(403, "ForbiddenHost", message)
+            raise ApiError(403, "ForbiddenHost", message)
         origin = request.headers.get("origin", f"http://{host}").lower()
         if origin not in (f"http://{host}", f"https://{host}", *self.origins):
             message = f"{origin!r:.80} is not in allowed_origins= or --allow-origin. Add it."
-            raise Refusal(403, "ForbiddenOrigin", message)
+            raise ApiError(403, "ForbiddenOrigin", message)
 
     async def identify(self, request: Request) -> str | bool:
         """The caller's name, or else whether they may come in."""

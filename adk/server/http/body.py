@@ -7,7 +7,7 @@ from pydantic_core import from_json
 from starlette.requests import Request
 from starlette.types import Message, Receive
 
-from adk.server.core.refusal import Refusal
+from adk.server.errors import ApiError
 
 MAX_DEPTH = 100
 """The most that can be allowed: the journal takes nothing deeper."""
@@ -26,13 +26,13 @@ async def read_body(request: Request, max_bytes: int, max_depth: int) -> bytes:
             if len(body) > max_bytes:
                 raise _too_large(max_bytes)
     if timer.cancelled_caught:
-        raise Refusal(408, "SlowBody", f"The body did not arrive within {_PATIENCE} seconds.")
+        raise ApiError(408, "SlowBody", f"The body did not arrive within {_PATIENCE} seconds.")
     if json := bytes(body).removeprefix(BOM_UTF8):
         _check(json, request.headers.get("content-type", ""), max_depth)
     return json
 
 
-def replaying(body: bytes, receive: Receive) -> Receive:
+def receive_again(body: bytes, receive: Receive) -> Receive:
     """Give the next reader a body that has been read already."""
     unread: list[Message] = [{"type": "http.request", "body": body}]
 
@@ -45,14 +45,14 @@ def replaying(body: bytes, receive: Receive) -> Receive:
 def _check(json: bytes, content_type: str, max_depth: int) -> None:
     # Another site's page cannot send this type without asking first, as it can a form's.
     if content_type.partition(";")[0].strip().lower() != "application/json":
-        raise Refusal(415, "NotJSON", "Send the body with Content-Type: application/json.")
-    too_deep = Refusal(422, "TooDeep", f"The body is nested more than {max_depth} deep.")
+        raise ApiError(415, "NotJSON", "Send the body with Content-Type: application/json.")
+    too_deep = ApiError(422, "TooDeep", f"The body is nested more than {max_depth} deep.")
     try:
         level = [from_json(json, allow_inf_nan=False)]
     except ValueError as error:
         if "recursion limit" in str(error):
             raise too_deep from None
-        raise Refusal(400, "InvalidJSON", f"The body is not JSON in UTF-8: {error}.") from None
+        raise ApiError(400, "InvalidJSON", f"The body is not JSON in UTF-8: {error}.") from None
     for _ in range(max_depth):
         level = [
             item
@@ -64,6 +64,6 @@ def _check(json: bytes, content_type: str, max_depth: int) -> None:
         raise too_deep
 
 
-def _too_large(max_bytes: int) -> Refusal:
+def _too_large(max_bytes: int) -> ApiError:
     message = f"The body is over {max_bytes:,} bytes. Send less, or raise max_body_bytes=."
-    return Refusal(413, "BodyTooLarge", message)
+    return ApiError(413, "BodyTooLarge", message)

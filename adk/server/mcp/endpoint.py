@@ -13,6 +13,6 @@ async def call_mcp(request: Request) -> Response:
     """The Model Context Protocol, over streamable HTTP."""
     # The SDK takes as long to import as all the rest, so not at start-up, and not on the loop.
     await anyio.to_thread.run_sync(import_module, "adk.server.mcp.transport")
-    from adk.server.mcp.transport import Exchange
+    from adk.server.mcp.transport import McpResponse
 
-    return Exchange(request.app.state.tools, await request.body())
+    return McpResponse(request.app.state.tools, await request.body())

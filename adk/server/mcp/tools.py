@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from adk.server.core.served import Served
-from adk.server.core.service import MAX_WAIT, Service
-from adk.wire.runs import Run
+from adk.server.service.service import MAX_WAIT, Service
+from adk.server.service.target import ServedTarget
+from adk.wire.runs import RunJson
 from graphflow.base.language import Phrase
 from graphflow.errors import DefinitionError, InvalidValueError
 from graphflow.messages.text import to_model_text
@@ -29,7 +29,7 @@ _GOES_ON = Phrase(
 _CANCELLED = Phrase("Run {id} was cancelled.", "运行 {id} 已被取消。")
 
 
-class Tools:
+class TargetTools:
     """No tool answers a pause: a model must not approve what was meant for a person."""
 
     def __init__(self, service: Service) -> None:
@@ -47,15 +47,15 @@ class Tools:
         """A tool's description."""
         return _ABOUT_WAITING() if tool == WAIT_FOR_RUN else self._targets[tool].description
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> Run:
+    async def call(self, tool: str, arguments: dict[str, Any]) -> RunJson:
         """Start or find a run, and return it once it has ended or asks, or has taken long."""
         with self._service.stream_slot():
             target, id = await self._run_of(tool, arguments)
-            if refusal := await self._service.settle(target, id, MAX_WAIT):
-                raise refusal
+            if rejection := await self._service.settle(target, id, MAX_WAIT):
+                raise rejection
         return await self._service.run(target, id)
 
-    async def _run_of(self, tool: str, arguments: dict[str, Any]) -> tuple[Served, str]:
+    async def _run_of(self, tool: str, arguments: dict[str, Any]) -> tuple[ServedTarget, str]:
         if reason := schema_violation(arguments, self.schemas[tool]):
             raise InvalidValueError(f"{tool!r} cannot take these arguments: {reason}.")
         if tool == WAIT_FOR_RUN:
@@ -66,7 +66,7 @@ class Tools:
         return target, (await self._service.start(target, target.input_from(data)))[0]
 
 
-def told(run: Run) -> str:
+def result_text(run: RunJson) -> str:
     """What the calling model reads."""
     if run.error is not None:
         return str(run.error)
@@ -83,11 +83,11 @@ def _tool_name(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
 
 
-def _is_record(target: Served) -> bool:
+def _is_record(target: ServedTarget) -> bool:
     return "properties" in target.input_schema
 
 
-def _parameters(target: Served) -> dict[str, Any]:
+def _parameters(target: ServedTarget) -> dict[str, Any]:
     if target.kind == "agent":
         return _one_parameter("request", {"type": "string"})
     return (

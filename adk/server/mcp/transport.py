@@ -7,17 +7,17 @@ from mcp.shared.exceptions import MCPError
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from adk.server.core.refusal import Refusal
-from adk.server.http.body import replaying
-from adk.server.mcp.tools import Tools, told
+from adk.server.errors import ApiError
+from adk.server.http.body import receive_again
+from adk.server.mcp.tools import TargetTools, result_text
 
 _TOLD = ("checkpoint_id", "status", "output")
 
 
-class Exchange(Response):
+class McpResponse(Response):
     """There are no sessions, so any server on the store can answer any request."""
 
-    def __init__(self, tools: Tools, request_body: bytes) -> None:
+    def __init__(self, tools: TargetTools, request_body: bytes) -> None:
         super().__init__()
         self._tools, self._request_body = tools, request_body
 
@@ -26,7 +26,7 @@ class Exchange(Response):
         size = len(self._request_body) + 1  # Our own limit has been applied.
         transport = StreamableHTTPSessionManager(server, stateless=True, max_request_body_size=size)
         async with transport.run():
-            await transport.handle_request(scope, replaying(self._request_body, receive), send)
+            await transport.handle_request(scope, receive_again(self._request_body, receive), send)
 
     async def _list(self, context: object, page: object) -> mcp.ListToolsResult:
         tools = [
@@ -41,10 +41,10 @@ class Exchange(Response):
         try:
             run = await self._tools.call(call.name, call.arguments or {})
         except Exception as error:
-            reason = mcp.TextContent(text=str(Refusal.of(error)))
+            reason = mcp.TextContent(text=str(ApiError.of(error)))
             return mcp.CallToolResult(content=[reason], is_error=True)
         return mcp.CallToolResult(
-            content=[mcp.TextContent(text=told(run))],
+            content=[mcp.TextContent(text=result_text(run))],
             structured_content={key: getattr(run, key) for key in _TOLD},
             is_error=run.status in ("failed", "cancelled"),
         )

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Response
 
-from adk.server.core.following import End, follow
-from adk.server.http.needs import RunId, TheService, counted_as_stream
-from adk.server.http.replies import EVENT_STREAM, event_stream, message
+from adk.server.http.dependencies import STREAM_SLOT, RunId, ServiceDep
+from adk.server.http.responses import EVENT_STREAM, event_stream, message
+from adk.server.service.following import StreamEnd, follow
 from graphflow.runtime.observe.events import Event
 from graphflow.values.delta import to_text
 from graphflow.values.display import to_display_json
@@ -16,12 +16,12 @@ router = APIRouter()
 
 @router.get(
     "/runs/{checkpoint_id}/events",
-    dependencies=[counted_as_stream],
+    dependencies=[STREAM_SLOT],
     response_class=Response,
     responses=EVENT_STREAM,
 )
 async def stream_events(
-    service: TheService,
+    service: ServiceDep,
     id: RunId,
     after: Annotated[int, Query(ge=0)] = 0,
     last_event_id: Annotated[int | None, Header(ge=0)] = None,
@@ -31,7 +31,7 @@ async def stream_events(
     return event_stream(follow(service, target, id, last_event_id or after), _message)
 
 
-def _message(item: Event | End) -> bytes:
-    if isinstance(item, End):
+def _message(item: Event | StreamEnd) -> bytes:
+    if isinstance(item, StreamEnd):
         return message(to_text({"kind": "end", **to_display_json(item)}))
     return message(item.to_json(), item.seq)

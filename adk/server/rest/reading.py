@@ -8,13 +8,13 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
 from adk.errors import CheckpointNotFoundError
-from adk.server.core.refusal import Refusal
-from adk.server.core.service import Service
-from adk.server.core.timeline import NodeTotals, Timeline
-from adk.server.http.needs import RunId, Segment, TheService
+from adk.server.errors import ApiError
+from adk.server.http.dependencies import PathPart, RunId, ServiceDep
+from adk.server.service.service import Service
+from adk.server.service.timeline import NodeTotalsJson, Timeline
 from adk.stores.store import Status
-from adk.wire.runs import FOR_A_PERSON, MAX_PAGE, PAGE, Interrupt, RunPage, interrupts_of
-from adk.wire.steps import Step
+from adk.wire.runs import FOR_A_PERSON, MAX_PAGE, PAGE, InterruptJson, RunPageJson, interrupts_of
+from adk.wire.steps import StepJson
 from graphflow.compose.drawing import Outline
 from graphflow.journal.log import RunLog
 from graphflow.journal.records import InterruptKind
@@ -40,7 +40,7 @@ class _InterruptFilter(_Paging):
 
 
 @dataclass
-class Target:
+class TargetJson:
     """An agent, graph or function."""
 
     name: str
@@ -52,64 +52,64 @@ class Target:
 
 
 @dataclass
-class Targets:
+class TargetsJson:
     """All that the server runs."""
 
-    targets: list[Target]
+    targets: list[TargetJson]
 
 
 @dataclass
-class Conversation:
+class ConversationJson:
     """All that the completed runs of a conversation have said."""
 
     messages: list[dict[str, Any]]
 
 
 @dataclass
-class InterruptPage:
+class InterruptPageJson:
     """Open pauses, those of the newest runs first."""
 
-    interrupts: list[Interrupt]
+    interrupts: list[InterruptJson]
     next_cursor: str | None
 
 
 @dataclass
-class StepPage:
+class StepPageJson:
     """Some of a run's `total` steps, and all that are under way."""
 
-    steps: list[Step]
+    steps: list[StepJson]
     total: int
-    running: list[Step]
+    running: list[StepJson]
 
 
 @dataclass
-class Nodes:
+class NodesJson:
     """A run's steps, summed up."""
 
-    nodes: list[NodeTotals]
+    nodes: list[NodeTotalsJson]
 
 
 @router.get("/targets")
-async def list_targets(service: TheService) -> Targets:
+async def list_targets(service: ServiceDep) -> TargetsJson:
     """The targets, with their schemas and graphs."""
-    return Targets(
+    return TargetsJson(
         [
-            Target(t.name, t.kind, t.description, t.input_schema, t.output_schema, t.outline)
+            TargetJson(t.name, t.kind, t.description, t.input_schema, t.output_schema, t.outline)
             for t in service.targets.values()
         ]
     )
 
 
 @router.get("/runs")
-async def list_runs(service: TheService, query: Annotated[_RunFilter, Query()]) -> RunPage:
+async def list_runs(service: ServiceDep, query: Annotated[_RunFilter, Query()]) -> RunPageJson:
     """A page of runs. Go on until `next_cursor` is null."""
     return await service.page(**query.model_dump())
 
 
 @router.get("/interrupts")
 async def list_interrupts(
-    service: TheService, query: Annotated[_InterruptFilter, Query()]
-) -> InterruptPage:
+    service: ServiceDep, query: Annotated[_InterruptFilter, Query()]
+) -> InterruptPageJson:
     """The open pauses of `limit` interrupted runs. Without `kind`, those for a person."""
     page = await service.page(status=["interrupted"], limit=query.limit, cursor=query.cursor)
     pauses = []
@@ -117,46 +117,48 @@ async def list_interrupts(
         with suppress(CheckpointNotFoundError):
             stored = await RunLog.read(service.archive.store, run.checkpoint_id)
             pauses += interrupts_of(run, stored)
-    return InterruptPage([pause for pause in pauses if pause.kind in query.kind], page.next_cursor)
+    return InterruptPageJson(
+        [pause for pause in pauses if pause.kind in query.kind], page.next_cursor
+    )
 
 
 @router.get("/conversations/{conversation_id}/messages")
-async def list_messages(service: TheService, conversation_id: Segment) -> Conversation:
+async def list_messages(service: ServiceDep, conversation_id: PathPart) -> ConversationJson:
     """A conversation's messages, oldest first. One that is new has none."""
     runs = await service.archive.list_runs(conversation_id=conversation_id)
     if runs and not any(run.target in service.targets for run in runs):
-        return Conversation([])
-    return Conversation(to_display_json(await service.archive.messages(conversation_id)))
+        return ConversationJson([])
+    return ConversationJson(to_display_json(await service.archive.messages(conversation_id)))
 
 
 @router.get("/runs/{checkpoint_id}/steps")
 async def list_steps(
-    service: TheService,
+    service: ServiceDep,
     id: RunId,
     offset: Annotated[int, Query(ge=0)] = 0,
     limit: Annotated[int, Query(ge=1, le=1000)] = 200,
-) -> StepPage:
+) -> StepPageJson:
     """A page of steps, in the order in which they were stored. Long values are clipped."""
     timeline = await _timeline(service, id)
     page = timeline.steps[offset : offset + limit]
     page, running = (list(map(timeline.shortened, each)) for each in (page, timeline.running))
-    return StepPage(page, len(timeline.steps), running)
+    return StepPageJson(page, len(timeline.steps), running)
 
 
 @router.get("/runs/{checkpoint_id}/step")
-async def read_step(service: TheService, id: RunId, address: str) -> Step:
+async def read_step(service: ServiceDep, id: RunId, address: str) -> StepJson:
     """One step, with its whole output."""
     timeline = await _timeline(service, id)
     for step in timeline.steps + timeline.running:
         if step.address == address:
             return timeline.whole(step)
-    raise Refusal(404, "UnknownStep", f"Run {id!r} has no step at {address!r:.200}.")
+    raise ApiError(404, "UnknownStep", f"Run {id!r} has no step at {address!r:.200}.")
 
 
 @router.get("/runs/{checkpoint_id}/nodes")
-async def list_nodes(service: TheService, id: RunId) -> Nodes:
+async def list_nodes(service: ServiceDep, id: RunId) -> NodesJson:
     """For each node, how often it ran, for how long, and how it stands."""
-    return Nodes((await _timeline(service, id)).nodes())
+    return NodesJson((await _timeline(service, id)).nodes())
 
 
 async def _timeline(service: Service, id: str) -> Timeline:

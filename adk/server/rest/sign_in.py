@@ -6,22 +6,22 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, Request, Response
 
-from adk.server.core.refusal import Refusal
+from adk.server.errors import ApiError
 from adk.server.http.access import SESSION_SECONDS
-from adk.server.http.needs import TheAccess
+from adk.server.http.dependencies import AccessDep
 
 router = APIRouter()
 
 
 @dataclass
-class SignIn:
+class SignInJson:
     """The server's token."""
 
     token: str
 
 
 @dataclass
-class SignInState:
+class SignInStateJson:
     """Whether the caller may use the other routes, and whether a token would help."""
 
     signed_in: bool
@@ -29,41 +29,41 @@ class SignInState:
 
 
 @dataclass
-class Health:
+class HealthJson:
     """The server is up."""
 
     status: Literal["ok"]
 
 
 @router.get("/health")
-async def health() -> Health:
+async def health() -> HealthJson:
     """For a load balancer."""
-    return Health("ok")
+    return HealthJson("ok")
 
 
 @router.get("/sign-in")
-async def read_sign_in(request: Request, access: TheAccess) -> SignInState:
+async def read_sign_in(request: Request, access: AccessDep) -> SignInStateJson:
     """Whether the caller is signed in."""
-    return SignInState(bool(await access.identify(request)), access.token is not None)
+    return SignInStateJson(bool(await access.identify(request)), access.token is not None)
 
 
 @router.post("/sign-in")
 async def sign_in(
-    request: Request, response: Response, access: TheAccess, body: SignIn
-) -> SignInState:
+    request: Request, response: Response, access: AccessDep, body: SignInJson
+) -> SignInStateJson:
     """Exchange the token for a cookie, which `EventSource` sends too."""
     if not access.is_token(body.token):
-        raise Refusal(401, "Unauthorized", "That is not this server's token.")
+        raise ApiError(401, "Unauthorized", "That is not this server's token.")
     cookie = access.new_session()
     response.set_cookie(access.cookie_name, cookie, max_age=SESSION_SECONDS, **_bounds(request))
-    return SignInState(signed_in=True, takes_token=True)
+    return SignInStateJson(signed_in=True, takes_token=True)
 
 
 @router.delete("/sign-in")
-async def sign_out(request: Request, response: Response, access: TheAccess) -> SignInState:
+async def sign_out(request: Request, response: Response, access: AccessDep) -> SignInStateJson:
     """Clear the cookie."""
     response.delete_cookie(access.cookie_name, **_bounds(request))
-    return SignInState(not access.guarded, access.token is not None)
+    return SignInStateJson(not access.guarded, access.token is not None)
 
 
 def _bounds(request: Request) -> dict[str, Any]:

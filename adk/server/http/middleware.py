@@ -10,15 +10,15 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from adk.server.core.refusal import Refusal
+from adk.server.errors import ApiError
 from adk.server.http.access import Access
-from adk.server.http.body import read_body, replaying
-from adk.server.http.replies import refused
+from adk.server.http.body import read_body, receive_again
+from adk.server.http.responses import error_response
 
 _HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
 
 
-class Gate:
+class RequestGuard:
     """ASGI middleware that checks a request's source and its body."""
 
     def __init__(self, app: ASGIApp, access: Access, max_body_bytes: int, max_depth: int) -> None:
@@ -42,29 +42,29 @@ class Gate:
             self._access.check_source(request)
             body = await read_body(request, *self._limits)
             _keep_slashes_encoded(scope)
-            await self._app(scope, replaying(body, receive), reply)
+            await self._app(scope, receive_again(body, receive), reply)
         except ClientDisconnect:
             pass
         except Exception as error:
             if begun:
                 raise
-            await refused(Refusal.of(error))(scope, receive, reply)
+            await error_response(ApiError.of(error))(scope, receive, reply)
 
 
-async def reworded(request: Request, error: Exception) -> Response:
+async def framework_error_response(request: Request, error: Exception) -> Response:
     """FastAPI's own refusals in our shape. They never repeat the input, which may be secret."""
     if isinstance(error, HTTPException):
         name = HTTPStatus(error.status_code).phrase.replace(" ", "")
         message = str(error.detail)
         if message == HTTPStatus(error.status_code).phrase and error.status_code in (404, 405):
             message = "No route takes this request. GET /openapi.json describes them."
-        response = refused(Refusal(error.status_code, name, message))
+        response = error_response(ApiError(error.status_code, name, message))
         response.headers.update(error.headers or {})
         return response
     assert isinstance(error, RequestValidationError)
     reasons = [f"{'.'.join(map(str, e['loc'])):.200}: {e['msg']:.300}" for e in error.errors()[:5]]
     message = f"{'; '.join(reasons)}. GET /openapi.json describes what this route takes."
-    return refused(Refusal(422, "InvalidRequest", message))
+    return error_response(ApiError(422, "InvalidRequest", message))
 
 
 def _keep_slashes_encoded(scope: Scope) -> None:

@@ -3,24 +3,24 @@
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 
-from adk.server.core.refusal import Refusal
-from adk.server.core.served import Served
-from adk.server.core.service import Service
-from adk.wire.runs import Error, Run
+from adk.server.errors import ApiError
+from adk.server.service.service import Service
+from adk.server.service.target import ServedTarget
+from adk.wire.runs import ErrorJson, RunJson
 from graphflow.runtime.observe.events import Event
 
 
 @dataclass(frozen=True)
-class End:
+class StreamEnd:
     """The run as it then stands, and why it cannot go on or be read, if that is so."""
 
-    run: Run | None
-    error: Error | None
+    run: RunJson | None
+    error: ErrorJson | None
 
 
 async def follow(
-    service: Service, target: Served, id: str, after: int
-) -> AsyncGenerator[Event | End, None]:
+    service: Service, target: ServedTarget, id: str, after: int
+) -> AsyncGenerator[Event | StreamEnd, None]:
     """Yield the events whose `seq` is above `after`, and then an End."""
     handle, end = await service.handle(target, id), None
     try:
@@ -32,10 +32,10 @@ async def follow(
                 yield event
             if end is not None:
                 break
-            refusal = await service.settle(target, id, 1)
+            rejection = await service.settle(target, id, 1)
             run = await service.run(target, id)
-            if refusal or run.settled:
-                end = End(run, refusal.error if refusal else None)
+            if rejection or run.settled:
+                end = StreamEnd(run, rejection.error if rejection else None)
     except Exception as error:
-        end = End(None, Refusal.of(error).error)
+        end = StreamEnd(None, ApiError.of(error).error)
     yield end

@@ -11,14 +11,14 @@ import anyio
 
 from adk.cli import backend
 from adk.cli.exits import Exit
-from adk.cli.terminal import questions
-from adk.cli.terminal.live import Live
+from adk.cli.terminal import prompts
+from adk.cli.terminal.progress import ProgressView
 from adk.cli.terminal.screen import Screen, as_text
 from adk.runner.options import RunOptions, StartOptions
 from adk.runner.result import RunResult
 from adk.runner.runner import Runner
 from adk.runner.stream import RunStream
-from adk.wire.runs import FOR_A_PERSON, Run, read_run
+from adk.wire.runs import FOR_A_PERSON, RunJson, read_run
 from graphflow.errors import CheckpointMismatchError, InvalidAnswerError
 from graphflow.messages.message import Message
 
@@ -27,14 +27,14 @@ _OPTIONS = {"approval": ["--approve"], "unknown_outcome": ["--answer", "JSON"]}
 _Opening = AbstractAsyncContextManager[RunStream[Any]]
 
 
-class Session:
+class RunDriver:
     """Shows a run live, asks what it needs to know, and says how to go on with it."""
 
     def __init__(self, runner: Runner[Any], deps: Any, args: Namespace, screen: Screen) -> None:
         self._runner, self._args, self._screen = runner, args, screen
         self._options: RunOptions = {"deps": deps, "wait": args.wait, "timeout": args.timeout}
         self._asks = sys.stdin.isatty() and not args.no_input
-        self._live = Live(screen)
+        self._live = ProgressView(screen)
 
     async def start(self, value: Any, **options: Unpack[StartOptions]) -> Exit:
         """Start a run."""
@@ -65,7 +65,7 @@ class Session:
 
     async def _follow(self, opening: _Opening) -> RunResult[Any] | None:
         """Show one stretch of the run. Return None if it fails."""
-        self._live = Live(self._screen)
+        self._live = ProgressView(self._screen)
         async with opening as run:
             if self._args.temporal is not None and not self._args.quiet:
                 self._screen.note(f"Run {run.checkpoint_id} goes to a worker.", "dim")
@@ -86,12 +86,12 @@ class Session:
                     self._screen.json(await read_run(self._runner, run.checkpoint_id))
                 return None
 
-    def _ask(self, run: Run) -> dict[str, Any]:
+    def _ask(self, run: RunJson) -> dict[str, Any]:
         answers = {}
         if self._asks and run.status == "interrupted":
             try:
                 for pause in run.questions:
-                    answers[pause.id] = questions.ask(self._screen, pause)
+                    answers[pause.id] = prompts.ask(self._screen, pause)
             except EOFError:
                 self._asks = False
             except KeyboardInterrupt:
@@ -99,7 +99,7 @@ class Session:
                 raise
         return answers
 
-    def _report(self, result: RunResult[Any], run: Run) -> Exit:
+    def _report(self, result: RunResult[Any], run: RunJson) -> Exit:
         if self._args.json:
             self._screen.json(run)
         elif result.status == "completed" and result.output is not None:
@@ -113,13 +113,13 @@ class Session:
             self._list_pauses(run)
         return _EXITS[result.status]
 
-    def _list_pauses(self, run: Run) -> None:
+    def _list_pauses(self, run: RunJson) -> None:
         self._screen.note(f"Run {run.checkpoint_id} is paused.", "yellow")
         for pause in run.interrupts:
             options = ["--wait"]
             if pause.kind in FOR_A_PERSON:
                 options = ["--pause", pause.id, *_OPTIONS.get(pause.kind, ["--answer", "VALUE"])]
-            self._screen.note(questions.describe(pause))
+            self._screen.note(prompts.describe(pause))
             self._suggest(run.checkpoint_id, *options)
 
     def _advise(self, checkpoint_id: str, news: str) -> None:

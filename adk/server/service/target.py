@@ -9,7 +9,7 @@ from pydantic_core import to_json, to_jsonable_python
 from adk.agents.outline import outline_of_target
 from adk.runner.runner import Runner
 from adk.runner.worker import Worker
-from adk.wire.inputs import Inputs, adapter_for, is_repeat
+from adk.wire.inputs import InputReader, adapter_for, is_repeat
 from graphflow.journal.log import RunLog
 from graphflow.runtime.user_code.functions import as_work
 from graphflow.tools.parameters import read_docstring
@@ -19,7 +19,7 @@ from graphflow.values.delta import Data
 from graphflow.values.display import DisplayJsonSchema
 
 
-class Served:
+class ServedTarget:
     """A target, its runner, and what clients may know of it."""
 
     worker: Worker[Any]
@@ -32,7 +32,7 @@ class Served:
             read_docstring(target)[0] if callable(target) else work.details.get("description", "")
         )
         self.outline = outline_of_target(work)
-        self._inputs = Inputs(work.input_type)
+        self._inputs = InputReader(work.input_type)
         self.input_schema = _schema(work.input_type, "validation")
         self.output_schema = _schema(work.output_type, "serialization")
 

@@ -1,5 +1,7 @@
 """All the routes and checks, put together."""
 
+import json
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,22 +13,23 @@ from starlette.types import Lifespan
 
 from adk.server import console
 from adk.server.ag_ui import endpoint as ag_ui
-from adk.server.core.service import Service
 from adk.server.http.access import Access
-from adk.server.http.gate import Gate, reworded
-from adk.server.http.needs import admit
-from adk.server.http.replies import JSONReply
+from adk.server.http.dependencies import authenticate
+from adk.server.http.middleware import RequestGuard, framework_error_response
+from adk.server.http.responses import EscapingJSONResponse
 from adk.server.mcp import endpoint as mcp
-from adk.server.mcp.tools import Tools
+from adk.server.mcp.tools import TargetTools
 from adk.server.rest import events, reading, runs, sign_in
-from adk.wire.runs import Error
+from adk.server.service.service import Service
+from adk.wire.runs import ErrorJson
+from graphflow.values.delta import to_text
 
 
 @dataclass
-class Refused:
+class RefusedJson:
     """The request could not be met."""
 
-    error: Error
+    error: ErrorJson
 
 
 _description = APIRouter()
@@ -35,7 +38,15 @@ _description = APIRouter()
 @_description.get("/openapi.json", include_in_schema=False)
 async def _describe(request: Request) -> Response:
     servers = [{"url": request.scope.get("root_path") or "/"}]
-    return JSONReply(request.app.openapi() | {"servers": servers})
+    return EscapingJSONResponse(_with_public_names(request.app.openapi()) | {"servers": servers})
+
+
+def _with_public_names(description: dict[str, Any]) -> dict[str, Any]:
+    """Name the schema of `RunJson` "Run", and so on. Users' generated clients have those names."""
+    classes = [name for name in description["components"]["schemas"] if name.endswith("Json")]
+    stems = "|".join(name.removesuffix("Json") for name in classes)
+    renamed: dict[str, Any] = json.loads(re.sub(rf"\b({stems})Json\b", r"\1", to_text(description)))
+    return renamed
 
 
 def build_app(
@@ -47,25 +58,30 @@ def build_app(
     max_depth: int,
 ) -> FastAPI:
     """The app behind a Server."""
-    refusals: dict[int | str, Any] = {"default": {"model": Refused, "description": "A refusal."}}
+    refusals: dict[int | str, Any] = {
+        "default": {"model": RefusedJson, "description": "A refusal."}
+    }
     app = FastAPI(
         title="Graphflow",
         version="1",
         openapi_url=None,  # Ours asks for credentials, and FastAPI's pages load from other sites.
         lifespan=lifespan,
-        default_response_class=JSONReply,
+        default_response_class=EscapingJSONResponse,
         responses=refusals,
-        exception_handlers={HTTPException: reworded, RequestValidationError: reworded},
+        exception_handlers={
+            HTTPException: framework_error_response,
+            RequestValidationError: framework_error_response,
+        },
         generate_unique_id_function=lambda route: route.name,
         telemetry={"operation_spans": False},
     )
-    app.state.service, app.state.access, app.state.tools = service, access, Tools(service)
+    app.state.service, app.state.access, app.state.tools = service, access, TargetTools(service)
     for router in (runs.router, events.router, reading.router, ag_ui.router, mcp.router):
-        app.include_router(router, dependencies=[Depends(admit)])
-    app.include_router(_description, dependencies=[Depends(admit)])
+        app.include_router(router, dependencies=[Depends(authenticate)])
+    app.include_router(_description, dependencies=[Depends(authenticate)])
     app.include_router(sign_in.router)
     app.router.routes.extend(console.routes())
-    app.add_middleware(Gate, access, max_body_bytes, max_depth)
+    app.add_middleware(RequestGuard, access, max_body_bytes, max_depth)
     if access.origins:
         app.add_middleware(
             CORSMiddleware,

@@ -12,12 +12,12 @@ from anyio.abc import TaskStatus
 from adk.errors import CheckpointExistsError, CheckpointNotFoundError
 from adk.runner.handle import RunHandle
 from adk.runner.options import StartOptions
-from adk.server.core.journals import Journals
-from adk.server.core.notes import Notes
-from adk.server.core.refusal import Refusal
-from adk.server.core.served import Served
+from adk.server.errors import ApiError
+from adk.server.service.live_steps import LiveSteps
+from adk.server.service.snapshots import SnapshotCache
+from adk.server.service.target import ServedTarget
 from adk.stores.store import RunInfo, Status
-from adk.wire.runs import Run, RunPage, new_run_id, page_of
+from adk.wire.runs import RunJson, RunPageJson, new_run_id, page_of
 from graphflow.base.concurrency import task_group
 from graphflow.base.validate import Duration, checked_id
 from graphflow.errors import CheckpointMismatchError, DefinitionError, InvalidAnswerError
@@ -33,7 +33,7 @@ class Service:
 
     def __init__(
         self,
-        targets: Sequence[Served],
+        targets: Sequence[ServedTarget],
         *,
         deps: Any,
         callbacks: Sequence[CallbackHandler],
@@ -47,7 +47,7 @@ class Service:
         if twice := [name for name in names if names.count(name) > 1]:
             raise DefinitionError(f"Two targets are named {twice[0]!r}. Give each its own name=.")
         self.targets = dict(zip(names, targets, strict=True))
-        self.notes, self.journals = Notes(), Journals()
+        self.notes, self.journals = LiveSteps(), SnapshotCache()
         self.archive = targets[0].runner
         self._deps, self._callbacks, self._drain = deps, checked_callbacks(callbacks), drain
         self._concurrency, self._max_streams = concurrency, max_streams
@@ -61,7 +61,7 @@ class Service:
         """Keep a worker going for each target. At the end they drain side by side."""
         closing = anyio.Event()
 
-        async def work(target: Served, task_status: TaskStatus[None]) -> None:
+        async def work(target: ServedTarget, task_status: TaskStatus[None]) -> None:
             holder = _OnRunStart(lambda id: self._hold(target.worker.handle(id)))
             async with target.runner.worker(
                 deps=self._deps,
@@ -78,7 +78,7 @@ class Service:
             yield
             closing.set()
 
-    def target(self, name: str | None) -> Served:
+    def target(self, name: str | None) -> ServedTarget:
         """The target of this name, or the only one."""
         if name is None and len(self.targets) == 1:
             return next(iter(self.targets.values()))
@@ -86,19 +86,19 @@ class Service:
             return self.targets[name]
         hint = f"Name one of {', '.join(map(repr, self.targets))}."
         if name is None:
-            raise Refusal(422, "UnknownTarget", f"The server has several targets. {hint}")
-        raise Refusal(404, "UnknownTarget", f"No target is named {name!r:.80}. {hint}")
+            raise ApiError(422, "UnknownTarget", f"The server has several targets. {hint}")
+        raise ApiError(404, "UnknownTarget", f"No target is named {name!r:.80}. {hint}")
 
-    async def find(self, id: str) -> tuple[Served, RunInfo]:
+    async def find(self, id: str) -> tuple[ServedTarget, RunInfo]:
         """A run and its target. To clients, the runs of other targets do not exist."""
         with suppress(CheckpointNotFoundError):
             run = await self.archive.store.info(checked_id(id))
             if run.target in self.targets:
                 return self.targets[run.target], run
         message = f"No run has the id {id!r}. GET /runs lists them."
-        raise Refusal(404, CheckpointNotFoundError.__name__, message)
+        raise ApiError(404, CheckpointNotFoundError.__name__, message)
 
-    async def run(self, target: Served, id: str) -> Run:
+    async def run(self, target: ServedTarget, id: str) -> RunJson:
         """A run as it stands."""
         return await (await self.journals.read(target, id)).run()
 
@@ -110,16 +110,16 @@ class Service:
         conversation_id: str | None = None,
         limit: int,
         cursor: str | None = None,
-    ) -> RunPage:
+    ) -> RunPageJson:
         """Some runs, newest first, and the cursor that leads on."""
         names = self.targets if target is None else [self.target(target).name]
         page = await page_of(
             self.archive, status=status, conversation_id=conversation_id, limit=limit, cursor=cursor
         )
-        return RunPage([run for run in page.runs if run.target in names], page.next_cursor)
+        return RunPageJson([run for run in page.runs if run.target in names], page.next_cursor)
 
     async def start(
-        self, target: Served, value: Any, **options: Unpack[StartOptions]
+        self, target: ServedTarget, value: Any, **options: Unpack[StartOptions]
     ) -> tuple[str, bool]:
         """Start a run unless it exists. Return its id, and whether it is new."""
         given = options.get("checkpoint_id")
@@ -140,32 +140,32 @@ class Service:
         return id, False
 
     async def resume(
-        self, target: Served, id: str, answers: Mapping[str, Any], actor: str | None
+        self, target: ServedTarget, id: str, answers: Mapping[str, Any], actor: str | None
     ) -> None:
         """Go on with a run, in the background."""
         with self._admission():
             await target.worker.resume(id, answers, actor=actor)
 
-    async def fork(self, target: Served, id: str, new_id: str | None, at: str | None) -> str:
+    async def fork(self, target: ServedTarget, id: str, new_id: str | None, at: str | None) -> str:
         """Copy a run, and return the copy's id."""
         new_id = new_run_id() if new_id is None else new_id
         await target.runner.fork(id, new_id, at=at)
         self.notes.forget(new_id)
         return new_id
 
-    async def handle(self, target: Served, id: str) -> RunHandle[Any]:
+    async def handle(self, target: ServedTarget, id: str) -> RunHandle[Any]:
         """A run's handle. One taken while the run is being started would miss its events."""
         async with self._lock(id):
             return target.worker.handle(id)
 
-    async def settle(self, target: Served, id: str, seconds: float) -> Refusal | None:
+    async def settle(self, target: ServedTarget, id: str, seconds: float) -> ApiError | None:
         """Wait until a run ends or needs an answer. Say so if its last resume came to nothing."""
         with anyio.move_on_after(seconds) as scope:
             self._waits.add(scope)
             try:
                 await (await self.handle(target, id)).result()
             except (CheckpointMismatchError, InvalidAnswerError) as error:
-                return Refusal.of(error)
+                return ApiError.of(error)
             except Exception:
                 pass  # A run's own failure is stored with it.
             finally:
@@ -220,12 +220,12 @@ class _OnRunStart(CallbackHandler):
             self._tell(info.checkpoint_id)
 
 
-def taken(id: str, difference: str) -> Refusal:
+def taken(id: str, difference: str) -> ApiError:
     """The refusal of a start that is not the repetition of an earlier one."""
     message = f"A run with another {difference} has the id {id!r}. Choose another id."
-    return Refusal(409, CheckpointExistsError.__name__, message)
+    return ApiError(409, CheckpointExistsError.__name__, message)
 
 
-def _busy(type_name: str, what: str, option: str) -> Refusal:
+def _busy(type_name: str, what: str, option: str) -> ApiError:
     message = f"The server is at its limit of {what} at once. Try again soon, or raise {option}=."
-    return Refusal(429, type_name, message)
+    return ApiError(429, type_name, message)

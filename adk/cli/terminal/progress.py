@@ -17,7 +17,7 @@ class _Speech:
     over: bool = False
 
 
-class Live:
+class ProgressView:
     """Shows text as it streams. Steps that stream side by side take turns, and never mix."""
 
     def __init__(self, screen: Screen) -> None:

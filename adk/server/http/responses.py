@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from sse_starlette import EventSourceResponse
 from starlette.responses import JSONResponse, Response
 
-from adk.server.core.refusal import Refusal
+from adk.server.errors import ApiError
 from graphflow.values.delta import to_text
 
 T = TypeVar("T")
@@ -22,16 +22,18 @@ _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 _PATIENCE = 60  # seconds, for a client that has stopped reading
 
 
-class JSONReply(JSONResponse):
+class EscapingJSONResponse(JSONResponse):
     """Takes any text that a model or a tool may have written."""
 
     def render(self, content: Any) -> bytes:
         return _encoded(to_text(content))
 
 
-def refused(refusal: Refusal) -> Response:
+def error_response(rejection: ApiError) -> Response:
     """The reply to a request that cannot be met."""
-    return JSONReply({"error": vars(refusal.error)}, refusal.status, _HEADERS.get(refusal.status))
+    return EscapingJSONResponse(
+        {"error": vars(rejection.error)}, rejection.status, _HEADERS.get(rejection.status)
+    )
 
 
 def message(json: str, id: int | None = None) -> bytes:

@@ -3,7 +3,7 @@
 import logging
 
 from adk.errors import CheckpointExistsError, CheckpointNotFoundError, RunConflictError
-from adk.wire.runs import Error
+from adk.wire.runs import ErrorJson
 from graphflow.errors import (
     CheckpointMismatchError,
     InvalidAnswerError,
@@ -27,17 +27,17 @@ _STATUSES: dict[type[Exception], int] = {
 }
 
 
-class Refusal(Exception):
+class ApiError(Exception):
     """An HTTP status, a name for programs and a message for people."""
 
     def __init__(self, status: int, type_name: str, message: str) -> None:
         super().__init__(message)
-        self.status, self.error = status, Error(type_name, message)
+        self.status, self.error = status, ErrorJson(type_name, message)
 
     @classmethod
-    def of(cls, error: Exception) -> "Refusal":
+    def of(cls, error: Exception) -> "ApiError":
         """The refusal for an error. One that is not the client's doing is only logged."""
-        if isinstance(error, Refusal):
+        if isinstance(error, ApiError):
             return error
         for kind, status in _STATUSES.items():
             if isinstance(error, kind):

@@ -7,7 +7,7 @@ from typing import Any
 from adk.cli.exits import CommandError
 from adk.cli.terminal.screen import Screen, as_text, to_json
 from adk.cli.values import as_answer, as_json, asks_for_text, resolve
-from adk.wire.runs import Interrupt
+from adk.wire.runs import InterruptJson
 from graphflow.values.schema import schema_violation
 
 _YES, _NO = ("y", "yes"), ("n", "no")
@@ -18,7 +18,7 @@ def local(moment: datetime) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
-def describe(pause: Interrupt) -> str:
+def describe(pause: InterruptJson) -> str:
     """What a pause waits for. Nothing is cut short, since a person may approve it."""
     until = f" until {local(pause.wake_at)}" if pause.wake_at else ""
     match pause.kind:
@@ -33,7 +33,7 @@ def describe(pause: Interrupt) -> str:
     return f"Answer needed{until}: {as_text(pause.info)}"
 
 
-def ask(screen: Screen, pause: Interrupt) -> Any:
+def ask(screen: Screen, pause: InterruptJson) -> Any:
     """Ask until the answer fits. Raise EOFError if the person leaves it for later."""
     screen.note(describe(pause), "bold")
     schema = pause.answer_schema or {}
@@ -48,7 +48,7 @@ def ask(screen: Screen, pause: Interrupt) -> Any:
             screen.note(str(error), "red")
 
 
-def _call(pause: Interrupt) -> str:
+def _call(pause: InterruptJson) -> str:
     return f"{pause.info['tool']} {to_json(pause.info['arguments'])}"
 
 

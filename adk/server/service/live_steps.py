@@ -39,7 +39,7 @@ class Note:
     """The failure after which its fallback took over."""
 
 
-class Notes(CallbackHandler):
+class LiveSteps(CallbackHandler):
     """Keeps notes on the latest steps."""
 
     def __init__(self) -> None:

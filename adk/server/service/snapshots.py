@@ -3,41 +3,41 @@
 from collections import OrderedDict
 from functools import cached_property
 
-from adk.server.core.served import Served
+from adk.server.service.target import ServedTarget
 from adk.stores.store import RunInfo
-from adk.wire.runs import Run, run_of, with_typed_output
-from adk.wire.steps import Step, steps_of
+from adk.wire.runs import RunJson, run_of, with_typed_output
+from adk.wire.steps import StepJson, steps_of
 from graphflow.journal.log import RunLog
 
 KEPT = 16  # journals
 
 
-class Reading:
+class RunSnapshot:
     """One run's journal, and what has been worked out from it."""
 
-    def __init__(self, target: Served, info: RunInfo, stored: RunLog) -> None:
+    def __init__(self, target: ServedTarget, info: RunInfo, stored: RunLog) -> None:
         self._target, self.info, self.stored = target, info, stored
-        self._run: Run | None = None
+        self._run: RunJson | None = None
 
-    async def run(self) -> Run:
+    async def run(self) -> RunJson:
         """The run as it stood."""
         if self._run is None:
             self._run = await with_typed_output(run_of(self.info, self.stored), self._target.runner)
         return self._run
 
     @cached_property
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[StepJson]:
         """Its stored steps."""
         return list(steps_of(self.stored))
 
 
-class Journals:
+class SnapshotCache:
     """Reads a journal again only if it may have grown, and parses it again only if it has."""
 
     def __init__(self) -> None:
-        self._kept: OrderedDict[str, Reading] = OrderedDict()
+        self._kept: OrderedDict[str, RunSnapshot] = OrderedDict()
 
-    async def read(self, target: Served, id: str) -> Reading:
+    async def read(self, target: ServedTarget, id: str) -> RunSnapshot:
         """A run's journal as it stands."""
         store = target.runner.store
         info, kept = await store.info(id), self._kept.get(id)
@@ -47,7 +47,7 @@ class Journals:
         if kept is None or info.status in ("running", "crashed"):
             raw = await store.read(id)
             if kept is None or kept.stored.raw != raw:
-                kept = Reading(target, info, RunLog(id, raw))
+                kept = RunSnapshot(target, info, RunLog(id, raw))
         self._kept[id] = kept
         self._kept.move_to_end(id)
         if len(self._kept) > KEPT:

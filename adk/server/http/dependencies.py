@@ -8,9 +8,9 @@ from fastapi import Depends, Path, Request
 from fastapi.security import HTTPBearer
 from pydantic import AfterValidator
 
-from adk.server.core.refusal import Refusal
-from adk.server.core.service import Service
+from adk.server.errors import ApiError
 from adk.server.http.access import Access
+from adk.server.service.service import Service
 
 
 async def _service(request: Request) -> Service:
@@ -23,29 +23,29 @@ async def _access(request: Request) -> Access:
     return access
 
 
-TheService = Annotated[Service, Depends(_service)]
-TheAccess = Annotated[Access, Depends(_access)]
-Segment = Annotated[str, AfterValidator(lambda segment: unquote(segment))]
+ServiceDep = Annotated[Service, Depends(_service)]
+AccessDep = Annotated[Access, Depends(_access)]
+PathPart = Annotated[str, AfterValidator(lambda segment: unquote(segment))]
 """A part of the path, which may hold encoded slashes."""
-RunId = Annotated[Segment, Path(alias="checkpoint_id")]
+RunId = Annotated[PathPart, Path(alias="checkpoint_id")]
 
 _described_in_openapi = Depends(HTTPBearer(auto_error=False))
 
 
-async def admit(
-    request: Request, access: TheAccess, _: Annotated[object, _described_in_openapi]
+async def authenticate(
+    request: Request, access: AccessDep, _: Annotated[object, _described_in_openapi]
 ) -> str | None:
     """Refuse a stranger. Return the caller's name, if the auth hook gives one."""
     if not (caller := await access.identify(request)):
         hint = "Send Authorization: Bearer and the token." if access.token else "Sign in first."
-        raise Refusal(401, "Unauthorized", f"The credentials are missing or wrong. {hint}")
+        raise ApiError(401, "Unauthorized", f"The credentials are missing or wrong. {hint}")
     return None if caller is True else caller
 
 
-async def _stream_slot(service: TheService) -> AsyncIterator[None]:
+async def _stream_slot(service: ServiceDep) -> AsyncIterator[None]:
     with service.stream_slot():
         yield
 
 
-Actor = Annotated[str | None, Depends(admit)]
-counted_as_stream = Depends(_stream_slot)
+Actor = Annotated[str | None, Depends(authenticate)]
+STREAM_SLOT = Depends(_stream_slot)
