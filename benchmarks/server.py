@@ -101,7 +101,7 @@ async def main(store: SQLiteStore) -> None:
             while len(urls) == count:
                 await anyio.sleep(0.01)
         commands = [[sys.executable, __file__, url] for url in urls]
-        ours, theirs = [await best(partial(anyio.run_process, each)) for each in commands]
+        ours, theirs = [await best(partial(anyio.run_process, args)) for args in commands]
         print(f"{CLIENTS} clients, {EVENTS} events each: {ours:.1f} s, {ours / theirs:.1f}x bare")
 
         async with httpx2.AsyncClient(base_url=urls[0], trust_env=False, timeout=600) as http:

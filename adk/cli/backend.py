@@ -16,7 +16,7 @@ from adk.runner.runner import Runner
 from adk.stores import PostgresStore, SQLiteStore, Store
 from graphflow.errors import DefinitionError
 
-VARIABLE = "GRAPHFLOW_STORE"
+STORE_VARIABLE = "GRAPHFLOW_STORE"
 DEFAULT_STORE = "runs.db"
 
 
@@ -25,7 +25,7 @@ class Backend:
     """What the options have chosen."""
 
     store: Store
-    archive: RunClient
+    client: RunClient
     """For the commands that need no target."""
     runner: Callable[..., Runner[Any]]
     """Is called as `runner(target, store=store)`."""
@@ -36,7 +36,7 @@ def add_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--store",
         help="a SQLite file, a postgresql:// URL, or module:attribute "
-        f"(default: ${VARIABLE}, or {DEFAULT_STORE})",
+        f"(default: ${STORE_VARIABLE}, or {DEFAULT_STORE})",
     )
     option = parser.add_argument_group("on many machines").add_argument
     option("--temporal", metavar="ADDRESS", help="leave the running to this Temporal's workers")
@@ -48,10 +48,10 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def as_arguments(args: Namespace) -> list[str]:
-    """The same choice, for a command that we suggest. A URL may hold a password."""
+    """These options, for a suggested command. A URL is hidden, since it may hold a password."""
     store = "URL" if "://" in (args.store or "") else args.store
     given = [("--store", store), ("--temporal", args.temporal), ("--pool", args.pool)]
-    given += [("--place", each) for each in args.place]
+    given += [("--place", place) for place in args.place]
     if args.takeover is not None:
         given.append(("--takeover", f"{args.takeover.total_seconds():g}s"))
     return [word for pair in given if pair[1] is not None for word in pair]
@@ -60,7 +60,9 @@ def as_arguments(args: Namespace) -> list[str]:
 @asynccontextmanager
 async def open_backend(args: Namespace, *, must_exist: bool = False) -> AsyncIterator[Backend]:
     """The backend, for as long as a command lasts."""
-    store = _store(os.environ.get(VARIABLE) or DEFAULT_STORE if args.store is None else args.store)
+    store = _store(
+        os.environ.get(STORE_VARIABLE) or DEFAULT_STORE if args.store is None else args.store
+    )
     if must_exist and isinstance(store, SQLiteStore) and not store.path.exists():
         raise CommandError(f"There is no store at {store.path}. Name yours with --store.")
     if args.temporal is not None:
@@ -82,28 +84,27 @@ async def open_runner(args: Namespace, *, must_exist: bool = False) -> AsyncIter
 
 
 @asynccontextmanager
-async def open_archive(args: Namespace) -> AsyncIterator[RunClient]:
-    """The stored runs."""
+async def open_client(args: Namespace) -> AsyncIterator[RunClient]:
+    """A client for the runs of a store that exists already."""
     async with open_backend(args, must_exist=True) as backend:
-        yield backend.archive
+        yield backend.client
 
 
 def _on_temporal(args: Namespace, store: Store) -> Backend:
     try:
         from adk.temporal import TemporalRunner
+        from adk.temporal.client import fleet_client
     except ImportError as error:
         raise CommandError(str(error)) from None
     if not isinstance(store, PostgresStore):
         raise CommandError("--temporal needs a store that all machines reach: a postgresql:// URL.")
-    placement = dict(each.rpartition("=")[::2] for each in args.place)
+    placement = dict(place.rpartition("=")[::2] for place in args.place)
     if not all(map(all, placement.items())):
         raise CommandError("--place takes the name of an agent or tool and a pool: coder=gpu.")
     options: dict[str, Any] = {"address": args.temporal, "pool": args.pool, "placement": placement}
     if args.takeover is not None:
         options["takeover"] = args.takeover
-    runner = partial(TemporalRunner, **options)
-    # An archive runs nothing, but it has to wake the runs that it cancels or sends events to.
-    return Backend(store, runner(lambda: None, store=store), runner)
+    return Backend(store, fleet_client(store, **options), partial(TemporalRunner, **options))
 
 
 def _store(place: str) -> Store:
@@ -116,7 +117,7 @@ def _store(place: str) -> Store:
         raise CommandError("A store is a SQLite file, a postgresql:// URL, or module:attribute.")
     if ":" not in place or not place.rpartition(":")[2].isidentifier():
         return SQLiteStore(place)
-    store: Store = load(place)
-    if not hasattr(store, "claim"):
+    store = load(place)
+    if isinstance(store, type) or not isinstance(store, Store):
         raise CommandError(f"{place} is a {type(store).__name__}, not a store.")
     return store

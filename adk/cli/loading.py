@@ -46,7 +46,7 @@ def load_target(reference: str) -> Any:
 
 @asynccontextmanager
 async def open_deps(reference: str | None) -> AsyncIterator[Any]:
-    """The object that `--deps` names, or what that function returns or its `async with` gives."""
+    """What `--deps` names. A function is called, and a context manager it returns is entered."""
     deps = None if reference is None else load(reference)
     async with AsyncExitStack() as stack:
         if inspect.isfunction(deps):

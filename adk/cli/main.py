@@ -38,7 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         code = Exit.STOPPED
     except BrokenPipeError:
-        # A reader such as `head` has had enough. Python would complain as it flushes at exit.
+        # A reader such as `head` has closed the pipe. Python's flush at exit would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = Exit.FAILED
     except Exception as error:

@@ -17,8 +17,8 @@ from adk.wire.runs import MAX_PAGE, PAGE
 _TARGET = "an agent, graph or function, as module:attribute or file.py:attribute"
 _EXITS = "Exit codes: 0 done, 1 failed, 2 refused, 3 paused, 4 cancelled, 130 stopped by Ctrl-C."
 _HOST = f"to listen on (default: 127.0.0.1); any other needs ${services.TOKEN_VARIABLE} or --auth"
-_DRAIN = "for runs to finish in, on a stop (default: 30s)"
-_Part = Callable[[ArgumentParser], object]
+_DRAIN = "how long runs get to finish at shutdown (default: 30s)"
+_OptionGroup = Callable[[ArgumentParser], object]
 
 
 def parse(arguments: Sequence[str]) -> Namespace:
@@ -50,13 +50,15 @@ def build_parser() -> ArgumentParser:
     option("--format", choices=("mermaid", "svg"), help="default: by FILE's name, or mermaid")
     option("-o", "--output", metavar="FILE", type=Path, help="default: standard output")
 
-    option = _add(group, "run", running.run, _target, _conversation, _session, _json).add_argument
+    option = _add(
+        group, "run", running.run, _target, _conversation, _run_options, _json
+    ).add_argument
     _optional(option("input", metavar="[INPUT]", help="text if the target takes it, or else JSON"))
     option("-f", "--file", help="read the input from a file, or from standard input for -")
     option("--json-input", action="store_true", help="the input is JSON, though text would fit")
     option("--id", type=identifier, help="the run's checkpoint id (default: a new one)")
-    _add(group, "chat", running.chat, _target, _conversation, _session).set_defaults(json=False)
-    _add(group, "resume", running.resume, _target, _id, _answer, _session, _json)
+    _add(group, "chat", running.chat, _target, _conversation, _run_options).set_defaults(json=False)
+    _add(group, "resume", running.resume, _target, _id, _answer, _run_options, _json)
 
     text = "List, show, fork, cancel, delete and prune stored runs, or send one an event."
     stored = group.add_parser("runs", help=text, description=text)
@@ -78,7 +80,7 @@ def _add_runs(group: "_SubParsersAction[ArgumentParser]") -> None:
     option = _add(group, "list", runs.list_runs, _conversation, store, _json).add_argument
     option("--status", action="append", choices=get_args(Status), help="may repeat")
     option("--limit", type=between(1, MAX_PAGE), default=PAGE, help=f"default: {PAGE}")
-    option("--cursor", help="the next page's, as the last page gave it")
+    option("--cursor", help="the cursor that the previous page printed")
     _add(group, "show", runs.show, _id, store, _json)
     option = _add(group, "fork", runs.fork, _id, store).add_argument
     _optional(option("new_id", metavar="[NEW_ID]", type=identifier, help="default: a new one"))
@@ -95,7 +97,10 @@ def _add_runs(group: "_SubParsersAction[ArgumentParser]") -> None:
 
 
 def _add(
-    group: "_SubParsersAction[ArgumentParser]", name: str, fn: Callable[..., Any], *parts: _Part
+    group: "_SubParsersAction[ArgumentParser]",
+    name: str,
+    fn: Callable[..., Any],
+    *parts: _OptionGroup,
 ) -> ArgumentParser:
     parser = group.add_parser(name, help=fn.__doc__, description=fn.__doc__, allow_abbrev=False)
     parser.set_defaults(command=fn)
@@ -105,7 +110,7 @@ def _add(
 
 
 def _optional(argument: Action) -> None:
-    """With nargs="?", argparse would not find the argument after an option."""
+    """Make a positional optional. With nargs="?", argparse would miss it after an option."""
     argument.required = False
 
 
@@ -132,13 +137,13 @@ def _deps(parser: ArgumentParser) -> None:
     )
 
 
-def _session(parser: ArgumentParser) -> None:
+def _run_options(parser: ArgumentParser) -> None:
     _deps(parser)
     option = parser.add_argument
-    option("--wait", action="store_true", help="sit out timers and events")
+    option("--wait", action="store_true", help="wait for timers and events")
     option("--timeout", type=duration, metavar="TIME", help="fail after this long, such as 90s")
     option("--actor", type=identifier, help="who answers, for the run's history")
-    option("--no-input", action="store_true", help="leave pauses open, even at a terminal")
+    option("--no-input", action="store_true", help="leave interrupts open, even at a terminal")
     option("-q", "--quiet", action="store_true", help="show no progress")
 
 
@@ -146,8 +151,10 @@ def _answer(parser: ArgumentParser) -> None:
     option = parser.add_mutually_exclusive_group().add_argument
     option("--approve", action="store_true", help="let the tool run")
     option("--reject", metavar="REASON", nargs="?", const="", help="do not let it run")
-    option("--answer", metavar="VALUE", help="text if the pause asks for text, or else JSON")
-    parser.add_argument("--pause", metavar="ID", help="the pause to answer, if several are open")
+    option("--answer", metavar="VALUE", help="text if the interrupt asks for text, or else JSON")
+    parser.add_argument(
+        "--pause", metavar="ID", help="the interrupt to answer, if there are several"
+    )
 
 
 def _service(parser: ArgumentParser, concurrency: int) -> None:

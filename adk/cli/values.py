@@ -24,7 +24,9 @@ _DURATION = re.compile(r"(\d{1,4}(?:\.\d+)?) ?([smhdw])", re.IGNORECASE)
 def duration(text: str) -> timedelta:
     """An argument such as 90s, 15m, 2h, 30d or 1w."""
     if not (found := _DURATION.fullmatch(text)) or not float(found[1]):
-        raise ArgumentTypeError(f"{text!r} is no time above zero. Write it as 90s, 15m, 2h or 30d.")
+        raise ArgumentTypeError(
+            f"{text!r} is not a time above zero. Write it as 90s, 15m, 2h or 30d."
+        )
     return timedelta(seconds=float(found[1]) * _UNITS[found[2].lower()])
 
 
@@ -77,7 +79,7 @@ def as_input(text: str | None, declared: Any, *, is_json: bool = False) -> Any:
 
 
 def as_answer(text: str, schema: Mapping[str, Any] | None) -> Any:
-    """An answer: the text itself if the pause asks for text, and else that text as JSON."""
+    """An answer: the text itself if the interrupt asks for text, and else that text as JSON."""
     return text if asks_for_text(schema or {}) else as_json(text)
 
 

@@ -1,4 +1,4 @@
-"""All the routes and checks, put together."""
+"""The FastAPI app: all the routes and middleware, put together."""
 
 import json
 import re
@@ -19,7 +19,7 @@ from adk.server.http.middleware import RequestGuard, framework_error_response
 from adk.server.http.responses import EscapingJSONResponse
 from adk.server.mcp import endpoint as mcp
 from adk.server.mcp.tools import TargetTools
-from adk.server.rest import events, reading, runs, sign_in
+from adk.server.rest import listings, runs, sign_in, steps
 from adk.server.service.service import Service
 from adk.wire.runs import ErrorJson
 from graphflow.values.delta import to_text
@@ -58,16 +58,15 @@ def build_app(
     max_depth: int,
 ) -> FastAPI:
     """The app behind a Server."""
-    refusals: dict[int | str, Any] = {
-        "default": {"model": RefusedJson, "description": "A refusal."}
-    }
+    errors: dict[int | str, Any] = {"default": {"model": RefusedJson, "description": "An error."}}
     app = FastAPI(
         title="Graphflow",
         version="1",
-        openapi_url=None,  # Ours asks for credentials, and FastAPI's pages load from other sites.
+        # Our own route needs credentials, and FastAPI's docs pages load scripts from other sites.
+        openapi_url=None,
         lifespan=lifespan,
         default_response_class=EscapingJSONResponse,
-        responses=refusals,
+        responses=errors,
         exception_handlers={
             HTTPException: framework_error_response,
             RequestValidationError: framework_error_response,
@@ -76,7 +75,7 @@ def build_app(
         telemetry={"operation_spans": False},
     )
     app.state.service, app.state.access, app.state.tools = service, access, TargetTools(service)
-    for router in (runs.router, events.router, reading.router, ag_ui.router, mcp.router):
+    for router in (runs.router, listings.router, steps.router, ag_ui.router, mcp.router):
         app.include_router(router, dependencies=[Depends(authenticate)])
     app.include_router(_description, dependencies=[Depends(authenticate)])
     app.include_router(sign_in.router)

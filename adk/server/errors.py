@@ -1,8 +1,13 @@
-"""What a client is told when its request cannot be met."""
+"""What a client is told when its request cannot be met, over REST, AG-UI and MCP alike."""
 
 import logging
 
-from adk.errors import CheckpointExistsError, CheckpointNotFoundError, RunConflictError
+from adk.errors import (
+    CheckpointExistsError,
+    CheckpointNotFoundError,
+    RunConflictError,
+    TemporalError,
+)
 from adk.wire.runs import ErrorJson
 from graphflow.errors import (
     CheckpointMismatchError,
@@ -36,14 +41,18 @@ class ApiError(Exception):
 
     @classmethod
     def of(cls, error: Exception) -> "ApiError":
-        """The refusal for an error. One that is not the client's doing is only logged."""
+        """The ApiError for any exception.
+
+        Unless the client can mend the cause, the exception's text goes only to the log, since it
+        may hold secrets.
+        """
         if isinstance(error, ApiError):
             return error
         for kind, status in _STATUSES.items():
             if isinstance(error, kind):
                 return cls(status, kind.__name__, str(error))
         logger.error("A request failed", exc_info=error)
-        if type(error).__name__ == "TemporalError":  # Its class can be imported only with an extra.
+        if isinstance(error, TemporalError):
             return cls(503, "TemporalError", "Temporal failed. The server's log has the cause.")
         if isinstance(error, StoreError):
             return cls(503, "StoreError", "The store failed. The server's log has the cause.")

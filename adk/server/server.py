@@ -21,7 +21,7 @@ from adk.server.service.service import Service
 from adk.server.service.target import ServedTarget
 from adk.stores.memory import MemoryStore
 from adk.stores.store import Store
-from graphflow.base.validate import Duration
+from graphflow.base.validate import Duration, check_counts
 from graphflow.errors import DefinitionError, UsageError
 from graphflow.runtime.observe.callbacks import CallbackHandler
 
@@ -51,8 +51,9 @@ class Server:
         max_depth: int = 64,
         max_streams: int = 1000,
     ) -> None:
-        if min(max_body_bytes, max_depth, concurrency, max_streams) < 1 or max_depth > MAX_DEPTH:
-            raise DefinitionError(f"Each limit is at least 1, and max_depth= at most {MAX_DEPTH}.")
+        check_counts(max_body_bytes=max_body_bytes, max_depth=max_depth)
+        if max_depth > MAX_DEPTH:
+            raise DefinitionError(f"max_depth= must be at most {MAX_DEPTH}, not {max_depth}.")
         if any(isinstance(target, Runner) for target in targets):
             raise DefinitionError("Give the Server the Runner's target, and its store as store=.")
         store = MemoryStore() if store is None else store
@@ -116,9 +117,9 @@ class Server:
         await self._app(scope, receive, send)
 
     async def _start_in_background(self) -> None:
-        """A mounted app is told of no lifespan, so its workers get a task of their own."""
+        """Run the workers in a task of their own, since a mounted app gets no lifespan events."""
 
-        async def live() -> None:
+        async def run_workers() -> None:
             try:
                 async with self.lifespan():
                     ready.set()
@@ -131,6 +132,6 @@ class Server:
 
         if self._background is None:
             ready = anyio.Event()
-            # No task group outlives the request, and anyio starts no task without one.
-            self._background = asyncio.create_task(live(), context=Context()), ready
+            # anyio starts tasks only in a task group, and none here outlives the request.
+            self._background = asyncio.create_task(run_workers(), context=Context()), ready
         await self._background[1].wait()

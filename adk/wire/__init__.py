@@ -1,1 +1,1 @@
-"""The JSON that the command and the server both take and give. It is kept across releases."""
+"""The JSON that the command and the server both take and give. Fields are only ever added."""

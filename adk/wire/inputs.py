@@ -36,11 +36,11 @@ class InputReader:
         raise InvalidValueError(f"The input must be {wanted}.{f' {reason}.' if reason else ''}")
 
     def _validated(self, adapter: TypeAdapter[Any], json: str | bytes) -> Any:
-        # Other APIs call a message's text "content", which would be dropped without a word.
+        # Other APIs call a message's text "content". By default pydantic would ignore that key.
         return adapter.validate_json(json, extra="forbid" if self._takes_messages else None)
 
     def _reasons(self, error: ValidationError, json: str | bytes) -> Iterator[str]:
-        """Of a union, pydantic reports on every member. Only one of the right shape helps."""
+        """pydantic reports on every member of a union. Keep those whose outer shape fits."""
         if len(members(self.declared)) == 1 or error.errors()[0]["type"] == "json_invalid":
             yield explain(error)
         for member in members(self.declared):
@@ -52,7 +52,7 @@ class InputReader:
 
 
 def adapter_for(declared: Any) -> TypeAdapter[Any]:
-    """pydantic's view of a type."""
+    """A TypeAdapter for a type, or for Any if pydantic cannot handle that type."""
     with suppress(PydanticUserError):  # Such as an abstract base, whose subclasses are stored.
         return TypeAdapter(declared)
     return TypeAdapter(Any)

@@ -1,4 +1,4 @@
-"""Runs and their pauses. The fields are named as in RunInfo, RunResult and Interrupt."""
+"""Runs and interrupts as JSON. The fields are named as in RunInfo, RunResult and Interrupt."""
 
 import os
 from collections.abc import Collection
@@ -7,15 +7,16 @@ from datetime import datetime
 from typing import Any, Self
 
 from adk.runner.client import RunClient
+from adk.runner.replay import result_of
 from adk.runner.runner import Runner
-from adk.stores.store import UNFINISHED, RunInfo, Status
+from adk.stores.store import RunInfo, Status
 from graphflow.errors import StepError
+from graphflow.journal.interrupts import is_settled, needs_a_person
 from graphflow.journal.log import RunLog
 from graphflow.journal.records import InterruptKind
 from graphflow.messages.usage import Usage
 from graphflow.values.display import to_display_json, untagged
 
-FOR_A_PERSON: tuple[InterruptKind, ...] = ("input", "approval", "unknown_outcome")
 PAGE, MAX_PAGE = 50, 500
 
 
@@ -37,7 +38,7 @@ class ErrorJson:
 
 @dataclass(frozen=True, kw_only=True)
 class InterruptJson:
-    """A pause: something that a run waits for."""
+    """Something that a run waits for."""
 
     id: str
     checkpoint_id: str
@@ -64,7 +65,7 @@ class RunSummaryJson:
 
 @dataclass(frozen=True, kw_only=True)
 class RunJson(RunSummaryJson):
-    """A run, with its result or its pauses."""
+    """A run, with its result or its open interrupts."""
 
     input: Any
     output: Any
@@ -74,15 +75,14 @@ class RunJson(RunSummaryJson):
     error: ErrorJson | None
 
     @property
-    def questions(self) -> list[InterruptJson]:
-        """The pauses that wait for a person."""
-        return [pause for pause in self.interrupts if pause.kind in FOR_A_PERSON]
+    def for_a_person(self) -> list[InterruptJson]:
+        """The open interrupts that a person has to answer."""
+        return [interrupt for interrupt in self.interrupts if needs_a_person(interrupt.kind)]
 
     @property
     def settled(self) -> bool:
-        """Whether it has ended or needs an answer."""
-        asks = self.status == "interrupted" and bool(self.questions)
-        return asks or self.status not in UNFINISHED
+        """Whether it has ended or needs a person."""
+        return is_settled(self.status, (interrupt.kind for interrupt in self.interrupts))
 
 
 @dataclass(frozen=True)
@@ -99,62 +99,65 @@ def new_run_id() -> str:
 
 
 async def page_of(
-    archive: RunClient,
+    client: RunClient,
     *,
     status: Collection[Status] | None,
     conversation_id: str | None,
     limit: int,
     cursor: str | None,
 ) -> RunPageJson:
-    """Some of a store's runs, and the cursor that leads on."""
-    found = await archive.list_runs(
+    """One page of a store's runs, and the cursor of the next."""
+    found = await client.list_runs(
         status=status, conversation_id=conversation_id, limit=limit + 1, cursor=cursor
     )
     next_cursor = found[limit - 1].cursor if len(found) > limit else None
     return RunPageJson(list(map(_summary, found[:limit])), next_cursor)
 
 
-def run_of(info: RunInfo, stored: RunLog) -> RunJson:
-    """A run as its journal tells it, which takes none of its code."""
-    done = stored.output if info.status == "completed" else None
+def run_of(info: RunInfo, log: RunLog) -> RunJson:
+    """A run from its journal alone, for a reader who does not have its code."""
     return RunJson(
         **vars(_summary(info)),
-        input=untagged(stored.start["input"]),
-        output=done and untagged(done["value"]),
-        stop_reason=stored.stop_reason(info.status),
-        usage=stored.usage,
-        interrupts=[] if info.status in ("queued", "running") else interrupts_of(info, stored),
-        error=ErrorJson.of(stored.error(info.status)),
+        input=untagged(log.input_data),
+        output=untagged(log.output_data) if info.status == "completed" else None,
+        stop_reason=log.stop_reason(info.status),
+        usage=log.usage,
+        interrupts=interrupts_of(info, log),
+        error=ErrorJson.of(log.error(info.status)),
     )
 
 
-async def with_typed_output(run: RunJson, runner: Runner[Any]) -> RunJson:
-    """The run with its output as the declared type writes it: with aliases and computed fields."""
+async def typed_run_of(runner: Runner[Any], info: RunInfo, log: RunLog) -> RunJson:
+    """A run with its output as the declared type writes it, with aliases and computed fields."""
+    run = run_of(info, log)
     if run.status != "completed":
         return run
-    return replace(run, output=to_display_json((await runner.read(run.checkpoint_id)).output))
+    result = await result_of(runner.store, runner.target, log, info.status)
+    return replace(run, output=to_display_json(result.output))
 
 
 async def read_run(runner: Runner[Any], id: str) -> RunJson:
-    """A run as it stands."""
-    run = run_of(await runner.store.info(id), await RunLog.read(runner.store, id))
-    return await with_typed_output(run, runner)
+    """Fetch a run of the runner's target."""
+    info = await runner.store.info(id)
+    return await typed_run_of(runner, info, await RunLog.read(runner.store, id))
 
 
-def interrupts_of(run: RunInfo | RunSummaryJson, stored: RunLog) -> list[InterruptJson]:
-    """A run's open pauses."""
+def interrupts_of(run: RunInfo | RunSummaryJson, log: RunLog) -> list[InterruptJson]:
+    """A run's open interrupts."""
     return [
         InterruptJson(
-            id=pause.id,
+            id=interrupt.id,
             checkpoint_id=run.checkpoint_id,
             target=run.target,
-            kind=pause.kind,
-            info=to_display_json(pause.info),
-            address=pause.address,
-            answer_schema=None if pause.answer_schema is None else dict(pause.answer_schema),
-            wake_at=pause.wake_at,
+            kind=interrupt.kind,
+            info=to_display_json(interrupt.info),
+            address=interrupt.address,
+            answer_schema=None
+            if interrupt.answer_schema is None
+            else dict(interrupt.answer_schema),
+            wake_at=interrupt.wake_at,
         )
-        for pause in stored.interrupts("interrupted")
+        for interrupt in log.interrupts(run.status)
     ]
 
 

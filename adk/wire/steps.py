@@ -1,4 +1,4 @@
-"""A run's steps."""
+"""A run's steps as JSON."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from adk.wire.runs import ErrorJson
+from graphflow.journal.address import is_fallback, is_root, nearest_in, parent_of
 from graphflow.journal.log import RunLog
 from graphflow.messages.usage import Usage
 from graphflow.values.display import untagged
@@ -13,9 +14,9 @@ from graphflow.values.display import untagged
 StepStatus = Literal["running", "waiting", "completed", "failed"]
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class StepJson:
-    """One step of a run. For a pause, the input is the question and the output the answer."""
+    """One step of a run. An interrupt's input is its `info`, and its output is the answer."""
 
     address: str
     kind: str
@@ -30,33 +31,40 @@ class StepJson:
     retries: int | None = None
     error: ErrorJson | None
     actor: str | None = None
+    fell_back: bool = False
 
 
-def steps_of(stored: RunLog) -> Iterator[StepJson]:
-    """The stored steps. The journal has the inputs of the run, its pauses and its tool calls."""
+def steps_of(log: RunLog) -> Iterator[StepJson]:
+    """The stored steps. Only the run itself, its interrupts and its tool calls have inputs."""
+    steps = log.steps()
+    addresses = {step.address for step in steps}
+    fell_back = {
+        nearest_in(addresses, parent_of(address)) for address in filter(is_fallback, addresses)
+    }
     arguments: dict[str, Any] = {}
-    for record in stored.steps():
-        input = record.info if "/" in record.address else untagged(stored.start["input"])
-        match record.kind, record.value:
+    for step in steps:
+        input = untagged(log.input_data) if is_root(step.address) else step.info
+        match step.kind, step.value:
             case "reply", {"tool_calls": calls}:
                 arguments |= {call.get("id"): call.get("arguments", {}) for call in calls}
             case "result", {"tool_call_id": id}:
                 input = arguments.get(id)
         yield StepJson(
-            address=record.address,
-            kind=record.kind,
-            status=record.status,
-            started_at=record.started_at,
-            finished_at=record.finished_at,
-            duration_ms=millis(record.started_at, record.finished_at),
+            address=step.address,
+            kind=step.kind,
+            status=step.status,
+            started_at=step.started_at,
+            finished_at=step.finished_at,
+            duration_ms=millis_between(step.started_at, step.finished_at),
             input=input,
-            output=record.value,
-            usage=record.usage,
-            error=ErrorJson.of(record.error),
-            actor=record.actor,
+            output=step.value,
+            usage=step.usage,
+            error=ErrorJson.of(step.error),
+            actor=step.actor,
+            fell_back=step.address in fell_back,
         )
 
 
-def millis(start: datetime, end: datetime | None) -> float | None:
+def millis_between(start: datetime, end: datetime | None) -> float | None:
     """How long a step took, if it has ended."""
     return None if end is None else round((end - start).total_seconds() * 1000)

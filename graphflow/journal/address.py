@@ -6,6 +6,7 @@ Users' names are escaped, so they can collide with neither those nor each other.
 """
 
 import re
+from collections.abc import Container
 
 # The names of steps that the runtime adds. They are stored, so they must never change.
 STATE = ":state"
@@ -55,6 +56,23 @@ def parent_of(address: str) -> str:
 def leaf_of(address: str) -> str:
     """The last part of an address."""
     return address.rpartition("/")[2]
+
+
+def without_root(address: str) -> str:
+    """An address without its first part, which is the same for all the steps of a run."""
+    return address.partition("/")[2]
+
+
+def nearest_in(addresses: Container[str], address: str) -> str:
+    """`address` or its closest ancestor that is among `addresses`. Empty if there is none."""
+    while address and address not in addresses:
+        address = parent_of(address)
+    return address
+
+
+def is_fallback(address: str) -> bool:
+    """Whether this step runs in place of its parent, which has failed."""
+    return leaf_of(address) == FALLBACK
 
 
 def is_root(address: str) -> bool:

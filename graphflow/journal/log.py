@@ -8,7 +8,7 @@ from typing import Any, Literal, Protocol, Self
 
 from graphflow.base.clock import from_millis
 from graphflow.errors import InvalidValueError, StepError, StoreError
-from graphflow.journal.address import escape, is_within, parent_of
+from graphflow.journal.address import escape, is_within, nearest_in
 from graphflow.journal.cells import CellHistory
 from graphflow.journal.framing import decode, encode
 from graphflow.journal.interrupts import Interrupt, interrupt_of
@@ -25,7 +25,7 @@ from graphflow.journal.records import (
 )
 from graphflow.journal.replay_tree import ReplayNode, address_of, build_tree
 from graphflow.messages.usage import Usage
-from graphflow.values.delta import patch
+from graphflow.values.delta import Data, patch
 from graphflow.values.display import untagged
 
 
@@ -108,6 +108,16 @@ class RunLog:
         return next((record for record in done if record["address"] == root), None)
 
     @property
+    def input_data(self) -> Data:
+        """The run's input, as the codec stored it."""
+        return self.start["input"]
+
+    @property
+    def output_data(self) -> Data:
+        """What the target returned, as the codec stored it. None until it has."""
+        return None if (done := self.output) is None else done["value"]
+
+    @property
     def usage(self) -> Usage:
         """The tokens of the whole run, up to its last "end"."""
         return Usage(*self.end.get("usage", ())) if self.end else Usage()
@@ -145,7 +155,9 @@ class RunLog:
             return {}
         finished = self.finished_addresses()
         return {
-            id: record for id, record in asked.items() if not _is_under(record["address"], finished)
+            id: record
+            for id, record in asked.items()
+            if not nearest_in(finished, record["address"])
         }
 
     def was_asked(self, id: str) -> bool:
@@ -264,12 +276,6 @@ def _decode_all(checkpoint_id: str, raw: Sequence[bytes]) -> list[Record]:
             record["value"] = patch(value, delta) if delta else value
         records.append(record)
     return records
-
-
-def _is_under(address: str, ancestors: set[str]) -> bool:
-    while address and address not in ancestors:
-        address = parent_of(address)
-    return bool(address)
 
 
 def _step_record(

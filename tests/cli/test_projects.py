@@ -87,7 +87,7 @@ def test_check_lists_every_problem_with_its_line(graphflow):
     done = graphflow("check", "app:miswired", "--json")
     lines = Path("app.py").read_text().splitlines()
     assert done.code == 1
-    assert [(each["code"], lines[each["line"] - 1]) for each in done.json["problems"]] == [
+    assert [(problem["code"], lines[problem["line"] - 1]) for problem in done.json["problems"]] == [
         ("type-mismatch", 'miswired.add_edge(START, "bill")'),
         ("type-mismatch", 'miswired.add_edge("bill", END)'),
     ]
@@ -98,7 +98,7 @@ def test_check_lists_every_problem_with_its_line(graphflow):
 def test_draw_a_graph_and_an_agent(graphflow):
     assert graphflow("draw", "app:pricing").out.startswith('flowchart TD\n    n0(["START"])')
     assert graphflow("draw", "app:agent", "-o", "desk.SVG").code == 0
-    texts = {each.text for each in ElementTree.parse("desk.SVG").iterfind(".//{*}text")}
+    texts = {element.text for element in ElementTree.parse("desk.SVG").iterfind(".//{*}text")}
     assert texts == {"START", "model", "refund()", "approval", "str", "END"}
 
 

@@ -112,7 +112,7 @@ def test_answers_are_checked_and_text_needs_no_quotes(graphflow):
         return graphflow("resume", "app:survey", "r", *options)
 
     graphflow("run", "app:survey", "--id", "r")
-    assert "no approval" in resume("--approve").err
+    assert "not an approval" in resume("--approve").err
     assert resume("--answer", "42").code == 3
     assert resume("--answer", '{"sku": "a"}').code == 2
     assert resume("--answer", '{"sku": "a", "count": 2}').code == 3

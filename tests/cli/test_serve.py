@@ -45,7 +45,7 @@ def test_its_guards_follow_its_options(spawn):
     with client_of(server) as client:
 
         def statuses(header, *values):
-            return [client.get("/runs", headers={header: each}).status_code for each in values]
+            return [client.get("/runs", headers={header: value}).status_code for value in values]
 
         assert statuses("X-User", "ada", "") == [200, 401]
         client.headers["X-User"] = "ada"

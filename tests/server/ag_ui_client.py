@@ -47,7 +47,7 @@ class Chat:
         return self.events[-1]
 
     def shown(self):
-        return [(each["role"], each.get("content")) for each in self.messages]
+        return [(message["role"], message.get("content")) for message in self.messages]
 
     def _apply(self, data):
         match data["type"]:
@@ -68,9 +68,9 @@ class Chat:
                 self.messages = data["messages"]
 
     def _message(self, id, role="assistant"):
-        if not any(each["id"] == id for each in self.messages):
+        if not any(message["id"] == id for message in self.messages):
             self.messages.append({"id": id, "role": role})
-        return next(each for each in self.messages if each["id"] == id)
+        return next(message for message in self.messages if message["id"] == id)
 
 
 def check_spans(sent):

@@ -41,7 +41,7 @@ async def test_a_missing_or_wrong_answer_neither_approves_nor_cancels(caplog):
         assert (await chat.run()).outcome.interrupts == [interrupt]
         stranger = interrupt.model_copy(update={"id": "unknown"})
         assert (await chat.resume(stranger, True)).outcome.interrupts == [interrupt]
-        assert "no open pause 'unknown'" in caplog.text
+        assert "no open interrupt 'unknown'" in caplog.text
         empty = chat.request(resume=[{"interruptId": interrupt.id, "status": "resolved"}])
         assert refusal(await client.post(chat.path, json=empty)) == (422, "InvalidAnswerError")
         end = await chat.resume(interrupt, status="cancelled")

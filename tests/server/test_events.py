@@ -24,9 +24,9 @@ from tests.server.support import (
 async def test_a_stream_ends_at_a_pause_and_goes_on_from_there():
     async with serving(desk()) as client:
         await client.post("/runs", json={"input": "Refund", "checkpoint_id": "r"})
-        *before, pause = await events_of(client, "r")
-        assert (before[-1]["kind"], pause["kind"]) == ("interrupted", "end")
-        await answer(client, pause["run"], True)
+        *before, paused = await events_of(client, "r")
+        assert (before[-1]["kind"], paused["kind"]) == ("interrupted", "end")
+        await answer(client, paused["run"], True)
         *after, end = await events_of(client, "r", params={"after": before[-1]["seq"]})
         assert await events_of(client, "r") == [*before, *after, end]
         # A browser reconnects to the same URL, so its header counts for more.
@@ -146,9 +146,9 @@ async def test_the_end_tells_of_a_run_that_no_longer_fits_the_code():
 
     new.__name__ = old.__name__
     store = MemoryStore()
-    [pause] = (await Runner(old, store=store).run(checkpoint_id="r")).interrupts
+    [interrupt] = (await Runner(old, store=store).run(checkpoint_id="r")).interrupts
     async with serving(new, store=store) as client:
-        await post(client, "/runs/r/resume", {"answers": {pause.id: 1}}, status=[409])
+        await post(client, "/runs/r/resume", {"answers": {interrupt.id: 1}}, status=[409])
         end = (await events_of(client, "r"))[-1]
     assert (end["run"]["status"], end["error"]["type_name"]) == (
         "interrupted",

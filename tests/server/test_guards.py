@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from adk import MemoryStore, StoreError
 from adk.server import Server
 from adk.temporal import TemporalError
-from graphflow.errors import DefinitionError
+from graphflow import DefinitionError
 from tests.server.support import echo, gated, get, post, refusal, serving
 
 TOKEN = "s3cret-token"
@@ -114,6 +114,8 @@ async def test_bodies_past_the_limits_are_refused():
         (endless(), 413, "BodyTooLarge"),
         (nested(65), 422, "TooDeep"),
         (b"[" * 2**20, 422, "TooDeep"),
+        (b'["\\\\", "]]]", ' + b"[" * 64 + b"]" * 65, 422, "TooDeep"),
+        (b'"' + b'\\"' * 2**18, 400, "InvalidJSON"),
         (b'{"input": NaN}', 400, "InvalidJSON"),
         (b'{"input": "\\ud83d"}', 400, "InvalidJSON"),
         (b'{"input": "caf\xe9"}', 400, "InvalidJSON"),
@@ -127,6 +129,19 @@ async def test_bodies_past_the_limits_are_refused():
             headers = {"Content-Type": "Application/JSON; charset=UTF-8"}
             run = (await client.post("/runs?wait=60", content=body, headers=headers)).json()
             assert run["output"] == json.loads(body)["input"]
+
+
+async def test_brackets_in_text_are_not_nesting():
+    text = '\\"' + "[{" * 100
+    async with serving(echo, max_depth=1) as client:
+        assert (await post(client, "/runs", {"input": text}))["output"] == text
+
+
+@pytest.mark.parametrize("option", ["concurrency", "max_streams", "max_body_bytes", "max_depth"])
+@pytest.mark.parametrize("value", [0, 1.5, "8", None])
+def test_a_limit_that_is_no_count_is_refused_by_name(option, value):
+    with pytest.raises(DefinitionError, match=f"{option}= must be a whole number"):
+        Server(echo, **{option: value})
 
 
 async def test_runs_past_the_limit_are_refused_until_there_is_room():

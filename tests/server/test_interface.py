@@ -34,7 +34,10 @@ SHAPES = {
     "SignIn": "token",
     "SignInState": "signed_in takes_token",
     "Targets": "targets",
-    "Target": "name kind description input_schema output_schema graph",
+    "Target": "name kind description input_schema output_schema graph layout",
+    "Layout": "width height nodes lines inner",
+    "LayoutBox": "x y width height",
+    "LayoutLine": "edge path both_ways label",
     "Outline": "name nodes edges",
     "OutlineNode": "name kind step input_type output_type streams inner",
     "OutlineEdge": "source target type pick answer back checked",
@@ -46,7 +49,7 @@ SHAPES = {
     "Conversation": "messages",
     "StepPage": "steps total running",
     "Step": "address kind status started_at finished_at duration_ms input output clipped usage "
-    "retries error actor",
+    "retries error actor fell_back",
     "Nodes": "nodes",
     "NodeTotals": "path kind status count total_ms max_ms retries usage",
     "Usage": "input_tokens output_tokens cached_tokens reasoning_tokens",
@@ -58,7 +61,11 @@ STATUSES = "queued running interrupted completed cancelled failed crashed"
 
 def outline(operation):
     statuses = sorted(operation["responses"].keys() - {"default"})
-    names = [each["name"] for each in operation.get("parameters", ()) if each["in"] != "path"]
+    names = [
+        parameter["name"]
+        for parameter in operation.get("parameters", ())
+        if parameter["in"] != "path"
+    ]
     return " ".join(statuses + names)
 
 

@@ -10,7 +10,7 @@ from fastapi import FastAPI
 
 from adk import MemoryStore, Runner, SQLiteStore
 from adk.server import Server
-from graphflow.errors import UsageError
+from graphflow import UsageError
 from tests.server.support import (
     answer,
     client_of,

@@ -6,7 +6,7 @@ from mcp.shared.exceptions import MCPError
 from adk import ChatModelAgent, Runner
 from adk.mcp import MCPClient
 from adk.server import Server
-from graphflow.errors import DefinitionError
+from graphflow import DefinitionError
 from graphflow.testing import ScriptedModel, tool_call
 from tests.server.support import Order, answer, desk, get, listening, pricing
 

@@ -9,8 +9,7 @@ from pydantic import AfterValidator
 
 from adk import MemoryStore, Runner
 from adk.server import Server
-from graphflow import Context
-from graphflow.errors import DefinitionError
+from graphflow import Context, DefinitionError
 from graphflow.values.schema import schema_violation
 from tests.server.support import (
     Order,
@@ -31,11 +30,14 @@ from tests.server.support import (
 async def test_an_approval_is_listed_edited_and_closed():
     async with serving(desk()) as client:
         run = await post(client, "/runs", {"input": "Refund A1"}, status=[201])
-        [pause] = (await get(client, "/interrupts"))["interrupts"]
-        assert (run["status"], run["interrupts"]) == ("interrupted", [pause])
-        assert pause["info"] == {"tool": "refund", "arguments": {"order_id": "A1", "cents": 900}}
+        [interrupt] = (await get(client, "/interrupts"))["interrupts"]
+        assert (run["status"], run["interrupts"]) == ("interrupted", [interrupt])
+        assert interrupt["info"] == {
+            "tool": "refund",
+            "arguments": {"order_id": "A1", "cents": 900},
+        }
         edit = {"arguments": {"order_id": "A1", "cents": 450}}
-        assert schema_violation(edit, pause["answer_schema"]) is None
+        assert schema_violation(edit, interrupt["answer_schema"]) is None
 
         wrong = await client.post(
             f"/runs/{run['checkpoint_id']}/resume", json=answers_to(run, "yes")
@@ -211,7 +213,7 @@ async def test_a_conversation_goes_on_over_requests():
         assert [run["status"] for run in runs] == ["interrupted", "cancelled"]
         await answer(client, await get(client, f"/runs/{runs[0]['checkpoint_id']}"), True)
         said = (await get(client, "/conversations/c/messages"))["messages"]
-        assert [each["role"] for each in said] == ["user", "assistant", "tool", "assistant"]
+        assert [message["role"] for message in said] == ["user", "assistant", "tool", "assistant"]
         assert said[0]["text"] == "Refund A1"
 
 
@@ -276,7 +278,7 @@ async def test_another_runner_serves_through_its_public_methods():
     used = set()
     async with serving(ask, runner=lambda *a, **k: Public(Runner(*a, **k))) as client:
         assert (await answer(client, await post(client, "/runs", {"input": "?"}), 7))["output"] == 7
-    assert {"worker", "read"} <= used
+    assert {"worker", "store", "target"} <= used
 
 
 @pytest.mark.parametrize(
@@ -289,7 +291,7 @@ async def test_another_runner_serves_through_its_public_methods():
         ([echo], {"allowed_hosts": "example.com"}, "a list"),
         ([echo], {"allowed_hosts": ["https://example.com"]}, "names such as"),
         ([echo], {"allowed_origins": ["*"]}, "origins such as"),
-        ([echo], {"concurrency": 0}, "at least 1"),
+        ([echo], {"concurrency": 0}, "concurrency= must be a whole number from 1 up"),
     ],
 )
 def test_a_bad_set_up_is_refused(targets, options, hint):

@@ -1,8 +1,8 @@
 import anyio
 
 from adk import ChatModelAgent, MemoryStore, Runner
-from graphflow import Chain, Context, RetryPolicy
-from graphflow.testing import BrokenStream, ScriptedModel
+from graphflow import Chain, Context, RetryPolicy, tool
+from graphflow.testing import BrokenStream, ScriptedModel, tool_call
 from middleware import Retry
 from tests.server.support import answer, answers_to, ask, desk, gated, get, post, refusal, serving
 
@@ -77,6 +77,27 @@ async def test_a_step_goes_on_through_its_fallback_and_tells_why_it_needed_one()
         assert (await states())["c/broken"] == ("completed", why)
 
 
+async def test_a_node_and_a_tool_that_fell_back_say_so_after_a_restart_too():
+    def broken(text: str) -> str:
+        """Fail."""
+        raise OSError("down")
+
+    def spare(text: str) -> str:
+        return text
+
+    model = ScriptedModel([tool_call("broken", {"text": "a"}), "Done"])
+    agent = ChatModelAgent(model=model, tools=[tool(broken, fallback=spare)])
+    chain = Chain(str, name="c").then(broken, fallback=spare).then(agent).compile()
+    store, pages = MemoryStore(), []
+    for _ in range(2):
+        async with serving(chain, store=store) as client:
+            await post(client, "/runs", {"input": "Hi", "checkpoint_id": "r"})
+            pages.append(await get(client, "/runs/r/steps"))
+    for page in pages:
+        fell_back = [step["address"] for step in page["steps"] if step["fell_back"]]
+        assert fell_back == ["c/broken", "c/agent/tools/broken"]
+
+
 async def test_a_journal_is_read_again_only_once_it_may_have_changed():
     class Counting(MemoryStore):
         reads = 0
@@ -93,7 +114,10 @@ async def test_a_journal_is_read_again_only_once_it_may_have_changed():
             (await client.get(f"/runs/r{path}")).raise_for_status()
         assert store.reads == before
         await Runner(ask, store=store).resume("r", answers_to(run, 4)["answers"])
+        before = store.reads
+        assert (await get(client, "/runs/r"))["output"] == 4
         assert columns((await get(client, "/runs/r/steps"))["steps"], "output") == [(4,), (4,)]
+        assert store.reads == before + 1
 
 
 async def test_the_step_that_failed_a_run_shows_but_not_a_steps_arguments():

@@ -1,4 +1,4 @@
-"""`new`."""
+"""`new`, which makes a project from the files in `scaffold`."""
 
 import shlex
 from argparse import Namespace
@@ -15,7 +15,7 @@ _FILES[".gitignore"] = "gitignore.txt"
 def new(args: Namespace, screen: Screen) -> Exit:
     """Make a project with an agent and a test. Both work offline."""
     folder: Path = args.folder
-    # A folder that is in use has its own notes and rules, and these stay as they are.
+    # An existing README.md or .gitignore is kept. Existing code stops the command.
     missing = [name for name in _FILES if not (folder / name).exists()]
     if taken := [name for name in _FILES if name.endswith(".py") and name not in missing]:
         raise CommandError(f"{folder / taken[0]} exists, so nothing was made. Name another folder.")

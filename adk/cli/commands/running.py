@@ -25,12 +25,12 @@ async def run(args: Namespace, screen: Screen) -> Exit:
     text = args.input if args.file is None else read_file(args.file)
     async with open_runner(args) as runner, open_deps(args.deps) as deps:
         value = as_input(text, runner.target.work.input_type, is_json=args.json_input)
-        session = RunDriver(runner, deps, args, screen)
-        return await session.start(value, checkpoint_id=args.id, conversation_id=args.conversation)
+        driver = RunDriver(runner, deps, args, screen)
+        return await driver.start(value, checkpoint_id=args.id, conversation_id=args.conversation)
 
 
 async def resume(args: Namespace, screen: Screen) -> Exit:
-    """Go on with a run that paused, failed, crashed or was cancelled."""
+    """Continue a run that paused, failed, crashed or was cancelled."""
     async with open_runner(args, must_exist=True) as runner, open_deps(args.deps) as deps:
         answers = _answers(args, await read_run(runner, args.id))
         return await RunDriver(runner, deps, args, screen).resume(args.id, answers)
@@ -42,38 +42,42 @@ async def chat(args: Namespace, screen: Screen) -> Exit:
     async with open_runner(args) as runner, open_deps(args.deps) as deps:
         if misfit("", takes := runner.target.work.input_type):
             raise CommandError(f"{args.target} takes {describe(takes)}, not text. Use `run`.")
-        session, code = RunDriver(runner, deps, args, screen), Exit.OK
+        driver, code = RunDriver(runner, deps, args, screen), Exit.OK
         screen.note(f"Ctrl-D leaves. To come back, add --conversation {shlex.quote(id)}", "dim")
         for unfinished in await runner.list_runs(status=UNFINISHED, conversation_id=id):
-            code = await session.resume(unfinished.checkpoint_id, {})
-        # A script's later lines may build on a turn that failed. A person can see that it did.
+            code = await driver.resume(unfinished.checkpoint_id, {})
+        # After a failed turn a person may go on. Piped lines may depend on that turn, so they stop.
         while code == Exit.OK or (code != Exit.PAUSED and sys.stdin.isatty()):
             try:
                 line = screen.ask("> ").removeprefix("\ufeff").strip()
             except EOFError:
                 break
             if line:
-                code = await session.start(line, conversation_id=id)
+                code = await driver.start(line, conversation_id=id)
         return code
 
 
-def _answers(args: Namespace, stored: RunJson) -> dict[str, Any]:
+def _answers(args: Namespace, run: RunJson) -> dict[str, Any]:
     if not args.approve and args.reject is None and args.answer is None:
         if args.pause is not None:
             raise CommandError("--pause needs --approve, --reject or --answer.")
         return {}
-    pauses = stored.questions
-    chosen = [pause for pause in pauses if args.pause in (None, pause.id)]
-    if not pauses:
-        raise CommandError(f"Run {args.id!r} is {stored.status}, and waits for no answer.")
+    interrupts = run.for_a_person
+    chosen = [interrupt for interrupt in interrupts if args.pause in (None, interrupt.id)]
+    if not interrupts:
+        raise CommandError(f"Run {args.id!r} is {run.status}, and waits for no answer.")
     if len(chosen) != 1:
-        listing = "".join(f"\n  {pause.id}  {prompts.describe(pause)}" for pause in pauses)
-        raise CommandError(f"Choose one of the run's open pauses with --pause:{listing}")
-    [pause] = chosen
+        listing = "".join(f"\n  {item.id}  {prompts.describe(item)}" for item in interrupts)
+        raise CommandError(f"Choose one of the run's open interrupts with --pause:{listing}")
+    [interrupt] = chosen
     if args.answer is not None:
-        if pause.kind == "approval" and not args.answer.lstrip().startswith(("{", "true", "false")):
+        if interrupt.kind == "approval" and not args.answer.lstrip().startswith(
+            ("{", "true", "false")
+        ):
             raise CommandError("Answer an approval with --approve, --reject or its JSON form.")
-        return {pause.id: as_answer(args.answer, pause.answer_schema)}
-    if pause.kind != "approval":
-        raise CommandError(f"The pause is no approval, so use --answer. {prompts.describe(pause)}")
-    return {pause.id: {"reason": args.reject} if args.reject else args.approve}
+        return {interrupt.id: as_answer(args.answer, interrupt.answer_schema)}
+    if interrupt.kind != "approval":
+        raise CommandError(
+            f"The interrupt is not an approval, so use --answer. {prompts.describe(interrupt)}"
+        )
+    return {interrupt.id: {"reason": args.reject} if args.reject else args.approve}

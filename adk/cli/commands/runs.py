@@ -3,9 +3,9 @@
 from argparse import Namespace
 from typing import Any
 
-from adk.cli.backend import open_archive
+from adk.cli.backend import open_client
 from adk.cli.exits import CommandError, Exit
-from adk.cli.terminal.prompts import describe, local
+from adk.cli.terminal.prompts import describe, local_time
 from adk.cli.terminal.screen import Screen, brief
 from adk.cli.values import as_json
 from adk.wire.runs import new_run_id, page_of, run_of
@@ -18,9 +18,9 @@ _KINDS = {"reply": "model", "result": "tool"}
 
 async def list_runs(args: Namespace, screen: Screen) -> Exit:
     """List runs, the newest first."""
-    async with open_archive(args) as archive:
+    async with open_client(args) as client:
         page = await page_of(
-            archive,
+            client,
             status=args.status,
             conversation_id=args.conversation,
             limit=args.limit,
@@ -32,7 +32,7 @@ async def list_runs(args: Namespace, screen: Screen) -> Exit:
     screen.table(
         ("ID", "TARGET", "STATUS", "STARTED", "CONVERSATION"),
         (
-            (r.checkpoint_id, r.target, r.status, local(r.created_at), r.conversation_id or "")
+            (r.checkpoint_id, r.target, r.status, local_time(r.created_at), r.conversation_id or "")
             for r in page.runs
         ),
     )
@@ -42,21 +42,28 @@ async def list_runs(args: Namespace, screen: Screen) -> Exit:
 
 
 async def show(args: Namespace, screen: Screen) -> Exit:
-    """Show a run's steps and open pauses."""
-    async with open_archive(args) as archive:
-        info = await archive.store.info(args.id)
-        stored = await RunLog.read(archive.store, args.id)
-    run, steps = run_of(info, stored), list(steps_of(stored))
+    """Show a run's steps and open interrupts."""
+    async with open_client(args) as client:
+        info = await client.store.info(args.id)
+        log = await RunLog.read(client.store, args.id)
+    run, steps = run_of(info, log), list(steps_of(log))
     if args.json:
         screen.json(vars(run) | {"steps": steps})
         return Exit.OK
-    facts = run.checkpoint_id, run.target, run.status, local(run.created_at), brief(run.input, 60)
+    facts = (
+        run.checkpoint_id,
+        run.target,
+        run.status,
+        local_time(run.created_at),
+        brief(run.input, 60),
+    )
     screen.table(("ID", "TARGET", "STATUS", "STARTED", "INPUT"), [facts])
     screen.result("")
     screen.table(("STEP", "KIND", "TIME", "TOKENS", "RESULT"), map(_row, steps))
     if run.interrupts:
         screen.result("")
-        screen.table(("PAUSE", "WAITS FOR"), [(each.id, describe(each)) for each in run.interrupts])
+        rows = [(interrupt.id, describe(interrupt)) for interrupt in run.interrupts]
+        screen.table(("INTERRUPT", "WAITS FOR"), rows)
     if run.error:
         screen.result("")
         screen.table(("ERROR",), [(str(run.error),)])
@@ -66,9 +73,9 @@ async def show(args: Namespace, screen: Screen) -> Exit:
 async def fork(args: Namespace, screen: Screen) -> Exit:
     """Copy a run up to a step, and print the copy's id. `resume` goes on from there."""
     new_id = args.new_id or new_run_id()
-    async with open_archive(args) as archive:
+    async with open_client(args) as client:
         try:
-            await archive.fork(args.id, new_id, at=args.at)
+            await client.fork(args.id, new_id, at=args.at)
         except InvalidValueError:
             raise CommandError(
                 f"Run {args.id!r} has no step at {args.at!r}. `graphflow runs show` lists them."
@@ -79,9 +86,9 @@ async def fork(args: Namespace, screen: Screen) -> Exit:
 
 async def cancel(args: Namespace, screen: Screen) -> Exit:
     """Stop a run, in whatever process it is. It can be resumed."""
-    async with open_archive(args) as archive:
-        asked = await archive.cancel(args.id, when=args.when, timeout=args.timeout)
-        status = await archive.status(args.id)
+    async with open_client(args) as client:
+        asked = await client.cancel(args.id, when=args.when, timeout=args.timeout)
+        status = await client.status(args.id)
     if not asked:
         screen.note(f"Run {args.id} had already ended: it is {status}.")
     else:
@@ -93,22 +100,22 @@ async def cancel(args: Namespace, screen: Screen) -> Exit:
 
 async def send(args: Namespace, screen: Screen) -> Exit:
     """Send a run an event, for `ctx.wait_for_event`."""
-    async with open_archive(args) as archive:
-        await archive.send_event(args.id, args.name, as_json(args.value))
+    async with open_client(args) as client:
+        await client.send_event(args.id, args.name, as_json(args.value))
     return Exit.OK
 
 
 async def delete(args: Namespace, screen: Screen) -> Exit:
     """Delete a run that is not running. Its forks and its conversation stay."""
-    async with open_archive(args) as archive:
-        await archive.delete(args.id)
+    async with open_client(args) as client:
+        await client.delete(args.id)
     return Exit.OK
 
 
 async def prune(args: Namespace, screen: Screen) -> Exit:
     """Delete the completed, cancelled and failed runs that ended long enough ago."""
-    async with open_archive(args) as archive:
-        count = await archive.prune(older_than=args.older_than)
+    async with open_client(args) as client:
+        count = await client.prune(older_than=args.older_than)
     screen.result(f"Deleted {count} run{'s' * (count != 1)}.")
     return Exit.OK
 
@@ -117,13 +124,13 @@ def _row(step: StepJson) -> tuple[str, ...]:
     took = "" if step.duration_ms is None else f"{step.duration_ms / 1000:.3f} s"
     tokens = str(step.usage.total_tokens) if step.usage else ""
     if step.status == "completed":
-        outcome = brief(_gist(step.output), 60) + (f" (by {step.actor})" if step.actor else "")
+        outcome = brief(_summary(step.output), 60) + (f" (by {step.actor})" if step.actor else "")
     else:
         outcome = brief(f"failed: {step.error}" if step.error else "waiting", 60)
     return step.address, _KINDS.get(step.kind, step.kind), took, tokens, outcome
 
 
-def _gist(value: Any) -> Any:
+def _summary(value: Any) -> Any:
     """A stored message's text or calls, and any other value as it is."""
     if not (isinstance(value, dict) and value.get("role") in ("assistant", "tool")):
         return value

@@ -1,4 +1,4 @@
-"""`worker` and `serve`, which go on until they are stopped."""
+"""`worker` and `serve`, which run until they are stopped."""
 
 import logging
 import os
@@ -99,21 +99,24 @@ async def _service(
     args: Namespace,
 ) -> AsyncIterator[tuple[Backend, Any, Callable[[], Awaitable[None]]]]:
     """The backend, the deps, and a function that waits for SIGINT or SIGTERM."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")  # Unless the user has.
-    received: list[int] = []
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")  # A no-op if set up.
+    received = False
 
     def receive(number: int, frame: object) -> None:
-        received.append(number)
-        for each in _STOP_SIGNALS:  # A second one kills, and the next worker adopts the runs.
-            signal.signal(each, signal.SIG_DFL)
+        nonlocal received
+        received = True
+        # A second signal kills the process, and the next worker adopts its runs.
+        for stop_signal in _STOP_SIGNALS:
+            signal.signal(stop_signal, signal.SIG_DFL)
 
     async def stopped() -> None:
         while not received:
             await anyio.sleep(0.1)
 
     async with open_backend(args) as backend, open_deps(args.deps) as deps:
-        await backend.archive.list_runs(limit=1)  # A worker would wait for a bad store for ever.
-        before = {each: signal.signal(each, receive) for each in _STOP_SIGNALS}
+        # Fail now if the store cannot be reached. A worker would keep trying it for ever.
+        await backend.client.list_runs(limit=1)
+        before = {number: signal.signal(number, receive) for number in _STOP_SIGNALS}
         try:
             yield backend, deps, stopped
         finally:

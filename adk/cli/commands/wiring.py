@@ -46,7 +46,7 @@ def draw(args: Namespace, screen: Screen) -> Exit:
     as_svg = args.format == "svg" if args.format else file and file.suffix.lower() == ".svg"
     picture = to_svg(outline) if as_svg else to_mermaid(outline)
     if picture is None:
-        raise CommandError(f"{work.name!r} has too many nodes for an image. Use --format mermaid.")
+        raise CommandError(f"{work.name!r} is too large for an image. Use --format mermaid.")
     if file is None:
         screen.result(picture)
         return Exit.OK
@@ -71,5 +71,5 @@ def _signature(work: Work[Any, Any]) -> str:
 def _as_data(problem: Problem) -> dict[str, Any]:
     names = ("code", "message", "hint", "nodes", "file", "line")
     return {name: getattr(problem, name) for name in names} | {
-        "types": [describe(each) for each in problem.types]
+        "types": [describe(declared) for declared in problem.types]
     }

@@ -1,4 +1,4 @@
-"""Taking a run as far as it will go in a terminal."""
+"""Driving a run from a terminal, until it ends or nobody answers it."""
 
 import shlex
 import sys
@@ -18,40 +18,40 @@ from adk.runner.options import RunOptions, StartOptions
 from adk.runner.result import RunResult
 from adk.runner.runner import Runner
 from adk.runner.stream import RunStream
-from adk.wire.runs import FOR_A_PERSON, RunJson, read_run
+from adk.wire.runs import RunJson, read_run
 from graphflow.errors import CheckpointMismatchError, InvalidAnswerError
-from graphflow.messages.message import Message
+from graphflow.journal.interrupts import needs_a_person
 
 _EXITS = {"completed": Exit.OK, "interrupted": Exit.PAUSED, "cancelled": Exit.CANCELLED}
-_OPTIONS = {"approval": ["--approve"], "unknown_outcome": ["--answer", "JSON"]}
-_Opening = AbstractAsyncContextManager[RunStream[Any]]
+_ANSWER_FLAGS = {"approval": ["--approve"], "unknown_outcome": ["--answer", "JSON"]}
+_Stream = AbstractAsyncContextManager[RunStream[Any]]
 
 
 class RunDriver:
-    """Shows a run live, asks what it needs to know, and says how to go on with it."""
+    """Shows a run's progress, asks for answers, and prints the command that resumes it."""
 
     def __init__(self, runner: Runner[Any], deps: Any, args: Namespace, screen: Screen) -> None:
         self._runner, self._args, self._screen = runner, args, screen
         self._options: RunOptions = {"deps": deps, "wait": args.wait, "timeout": args.timeout}
-        self._asks = sys.stdin.isatty() and not args.no_input
-        self._live = ProgressView(screen)
+        self._may_ask = sys.stdin.isatty() and not args.no_input
+        self._progress = ProgressView(screen)
 
     async def start(self, value: Any, **options: Unpack[StartOptions]) -> Exit:
         """Start a run."""
         merged: StartOptions = {**self._options, **options}
-        return await self._see_through(self._runner.stream(value, **merged))
+        return await self._drive(self._runner.stream(value, **merged))
 
     async def resume(self, checkpoint_id: str, answers: Mapping[str, Any]) -> Exit:
-        """Go on with a stored run."""
-        return await self._see_through(self._resuming(checkpoint_id, answers))
+        """Resume a stored run."""
+        return await self._drive(self._resuming(checkpoint_id, answers))
 
-    def _resuming(self, checkpoint_id: str, answers: Mapping[str, Any]) -> _Opening:
+    def _resuming(self, checkpoint_id: str, answers: Mapping[str, Any]) -> _Stream:
         return self._runner.stream_resume(
             checkpoint_id, answers, actor=self._args.actor, **self._options
         )
 
-    async def _see_through(self, opening: _Opening) -> Exit:
-        result = await self._follow(opening)
+    async def _drive(self, stream: _Stream) -> Exit:
+        result = await self._follow(stream)
         while result is not None:
             run = await read_run(self._runner, id := result.checkpoint_id)
             if not (answers := self._ask(run)):
@@ -63,16 +63,16 @@ class RunDriver:
                 result = await self._follow(self._resuming(id, {}))
         return Exit.FAILED
 
-    async def _follow(self, opening: _Opening) -> RunResult[Any] | None:
-        """Show one stretch of the run. Return None if it fails."""
-        self._live = ProgressView(self._screen)
-        async with opening as run:
+    async def _follow(self, stream: _Stream) -> RunResult[Any] | None:
+        """Show the run until it next stops. Return None if it fails."""
+        self._progress = ProgressView(self._screen)
+        async with stream as run:
             if self._args.temporal is not None and not self._args.quiet:
                 self._screen.note(f"Run {run.checkpoint_id} goes to a worker.", "dim")
             try:
                 async for event in run:
                     if not self._args.quiet:
-                        self._live.show(event)
+                        self._progress.show(event)
                 return await run.result()
             except anyio.get_cancelled_exc_class():
                 self._advise(run.checkpoint_id, "was stopped. To go on")
@@ -88,12 +88,12 @@ class RunDriver:
 
     def _ask(self, run: RunJson) -> dict[str, Any]:
         answers = {}
-        if self._asks and run.status == "interrupted":
+        if self._may_ask and run.status == "interrupted":
             try:
-                for pause in run.questions:
-                    answers[pause.id] = prompts.ask(self._screen, pause)
+                for interrupt in run.for_a_person:
+                    answers[interrupt.id] = prompts.ask(self._screen, interrupt)
             except EOFError:
-                self._asks = False
+                self._may_ask = False
             except KeyboardInterrupt:
                 self._advise(run.checkpoint_id, "is paused. To go on")
                 raise
@@ -103,28 +103,28 @@ class RunDriver:
         if self._args.json:
             self._screen.json(run)
         elif result.status == "completed" and result.output is not None:
-            output = result.output
-            text = output.text if isinstance(output, Message) else as_text(output, 2)
-            if not (self._screen.is_one and text == self._live.last_said):
+            text = as_text(result.output, 2)
+            if not (self._screen.streams_are_merged and text == self._progress.last_text):
                 self._screen.result(text)
         if result.status == "cancelled":
             self._advise(result.checkpoint_id, "was cancelled. To go on")
         elif result.status == "interrupted":
-            self._list_pauses(run)
+            self._list_interrupts(run)
         return _EXITS[result.status]
 
-    def _list_pauses(self, run: RunJson) -> None:
+    def _list_interrupts(self, run: RunJson) -> None:
         self._screen.note(f"Run {run.checkpoint_id} is paused.", "yellow")
-        for pause in run.interrupts:
+        for interrupt in run.interrupts:
             options = ["--wait"]
-            if pause.kind in FOR_A_PERSON:
-                options = ["--pause", pause.id, *_OPTIONS.get(pause.kind, ["--answer", "VALUE"])]
-            self._screen.note(prompts.describe(pause))
+            if needs_a_person(interrupt.kind):
+                answer = _ANSWER_FLAGS.get(interrupt.kind, ["--answer", "VALUE"])
+                options = ["--pause", interrupt.id, *answer]
+            self._screen.note(prompts.describe(interrupt))
             self._suggest(run.checkpoint_id, *options)
 
-    def _advise(self, checkpoint_id: str, news: str) -> None:
+    def _advise(self, checkpoint_id: str, what_happened: str) -> None:
         with suppress(BrokenPipeError):
-            self._screen.note(f"Run {checkpoint_id} {news}:", "yellow")
+            self._screen.note(f"Run {checkpoint_id} {what_happened}:", "yellow")
             self._suggest(checkpoint_id)
 
     def _suggest(self, checkpoint_id: str, *options: str) -> None:

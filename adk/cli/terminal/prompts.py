@@ -1,4 +1,4 @@
-"""Pauses, described and answered at the prompt."""
+"""Describing interrupts, and asking a person for their answers."""
 
 from collections.abc import Callable, Mapping
 from datetime import datetime
@@ -13,34 +13,35 @@ from graphflow.values.schema import schema_violation
 _YES, _NO = ("y", "yes"), ("n", "no")
 
 
-def local(moment: datetime) -> str:
+def local_time(moment: datetime) -> str:
     """A time, in the machine's zone."""
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
-def describe(pause: InterruptJson) -> str:
-    """What a pause waits for. Nothing is cut short, since a person may approve it."""
-    until = f" until {local(pause.wake_at)}" if pause.wake_at else ""
-    match pause.kind:
+def describe(interrupt: InterruptJson) -> str:
+    """What an interrupt waits for. Nothing is cut short, since a person may approve it."""
+    until = f" until {local_time(interrupt.wake_at)}" if interrupt.wake_at else ""
+    match interrupt.kind:
         case "timer":
             return f"Sleeping{until}."
         case "event":
-            return f"Waiting for the event {pause.info['event']!r}{until}."
+            return f"Waiting for the event {interrupt.info['event']!r}{until}."
         case "approval":
-            return f"Approval needed{until}: {_call(pause)}"
+            return f"Approval needed{until}: {_call(interrupt)}"
         case "unknown_outcome":
-            return f"This call was cut off, and may have taken effect: {_call(pause)}"
-    return f"Answer needed{until}: {as_text(pause.info)}"
+            return f"This call was cut off, and may have taken effect: {_call(interrupt)}"
+    return f"Answer needed{until}: {as_text(interrupt.info)}"
 
 
-def ask(screen: Screen, pause: InterruptJson) -> Any:
+def ask(screen: Screen, interrupt: InterruptJson) -> Any:
     """Ask until the answer fits. Raise EOFError if the person leaves it for later."""
-    screen.note(describe(pause), "bold")
-    schema = pause.answer_schema or {}
-    question = {"approval": _approval, "unknown_outcome": _outcome}.get(pause.kind, _input)
+    screen.note(describe(interrupt), "bold")
+    schema = interrupt.answer_schema or {}
+    readers = {"approval": _approval, "unknown_outcome": _outcome}
+    read_answer = readers.get(interrupt.kind, _input)
     while True:
         try:
-            answer = question(screen.ask, schema)
+            answer = read_answer(screen.ask, schema)
             if (reason := schema_violation(answer, schema)) is None:
                 return answer
             screen.note(f"That does not fit: {reason}.", "red")
@@ -48,8 +49,8 @@ def ask(screen: Screen, pause: InterruptJson) -> Any:
             screen.note(str(error), "red")
 
 
-def _call(pause: InterruptJson) -> str:
-    return f"{pause.info['tool']} {to_json(pause.info['arguments'])}"
+def _call(interrupt: InterruptJson) -> str:
+    return f"{interrupt.info['tool']} {to_json(interrupt.info['arguments'])}"
 
 
 def _approval(ask: Callable[[str], str], schema: Mapping[str, Any]) -> Any:
@@ -61,7 +62,7 @@ def _approval(ask: Callable[[str], str], schema: Mapping[str, Any]) -> Any:
         return {"reason": reason} if reason else False
     if choice in ("e", "edit"):
         return {"arguments": as_json(ask("All the arguments, as JSON: "))}
-    raise _otherwise(choice, "y, n, e or l")
+    raise _other_choice(choice, "y, n, e or l")
 
 
 def _outcome(ask: Callable[[str], str], schema: Mapping[str, Any]) -> Any:
@@ -70,7 +71,7 @@ def _outcome(ask: Callable[[str], str], schema: Mapping[str, Any]) -> Any:
         return {"rerun": True}
     if choice in ("d", "done"):
         return {"result": as_json(ask("Its result, as JSON: "))}
-    raise _otherwise(choice, "r, d or l")
+    raise _other_choice(choice, "r, d or l")
 
 
 def _input(ask: Callable[[str], str], schema: Mapping[str, Any]) -> Any:
@@ -78,7 +79,7 @@ def _input(ask: Callable[[str], str], schema: Mapping[str, Any]) -> Any:
         choice = ask("[y]es, [n]o, or [l]ater? ").strip().lower()
         if choice in _YES + _NO:
             return choice in _YES
-        raise _otherwise(choice, "y, n or l")
+        raise _other_choice(choice, "y, n or l")
     if schema.get("type") == "null":
         ask("Press Enter to go on. ")
         return None
@@ -92,5 +93,5 @@ def _input(ask: Callable[[str], str], schema: Mapping[str, Any]) -> Any:
     return as_answer(ask(f"{wanted}: "), schema)
 
 
-def _otherwise(choice: str, choices: str) -> Exception:
+def _other_choice(choice: str, choices: str) -> Exception:
     return EOFError() if choice in ("l", "later") else CommandError(f"Type {choices}.")

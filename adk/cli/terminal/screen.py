@@ -1,4 +1,4 @@
-"""The two streams: a command's result on one, and all else on the other."""
+"""The terminal: a command's result goes to standard output, and all else to standard error."""
 
 import json
 import os
@@ -17,23 +17,25 @@ import anyio
 import adk
 import graphflow
 from graphflow.errors import GraphflowError
+from graphflow.messages.message import Message
+from graphflow.messages.text import to_model_text
 from graphflow.values.display import to_display_json
 
 Style = Literal["plain", "dim", "bold", "red", "yellow"]
 _CODES = {"dim": 2, "bold": 1, "red": 31, "yellow": 33}
-# What a terminal would act on, and the marks that reorder text.
+# Control characters, which a terminal would act on, and those that reorder text.
 _CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_OURS = [Path(module.__file__ or "").parent for module in (adk, graphflow, anyio)]
+_FRAMEWORK_FOLDERS = [Path(module.__file__ or "").parent for module in (adk, graphflow, anyio)]
 
 
-def harmless(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Text in which control characters are spelled out, as JSON spells them."""
     return _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text.replace("\r\n", "\n"))
 
 
 def as_text(value: Any, indent: int | None = None) -> str:
-    """Text as it is, and anything else as JSON."""
-    return value if isinstance(value, str) else to_json(value, indent)
+    """Text or a Message as a model would read it, and anything else as JSON for display."""
+    return to_model_text(value) if isinstance(value, str | Message) else to_json(value, indent)
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
@@ -55,10 +57,10 @@ class Screen:
         if isinstance(out, TextIOWrapper):
             out.reconfigure(encoding="utf-8", errors="backslashreplace")
         self._colours = err.isatty() and not os.environ.get("NO_COLOR")
-        self._in_a_line = False
+        self._line_is_open = False
 
     @property
-    def is_one(self) -> bool:
+    def streams_are_merged(self) -> bool:
         """Whether both streams go to the same place."""
         with suppress(OSError):
             return os.path.sameopenfile(self._out.fileno(), self._err.fileno())
@@ -67,7 +69,7 @@ class Screen:
     def result(self, text: str) -> None:
         """Print the result. A pipe or a file gets it unchanged."""
         self.end_line()
-        print(harmless(text) if self._out.isatty() else text, file=self._out, flush=True)
+        print(escape_controls(text) if self._out.isatty() else text, file=self._out, flush=True)
 
     def json(self, value: Any) -> None:
         """Print the result as JSON."""
@@ -75,21 +77,21 @@ class Screen:
 
     def table(self, head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         """Print the result in columns."""
-        lines = [head, *([harmless(" ".join(cell.split())) for cell in row] for row in rows)]
+        lines = [head, *([escape_controls(" ".join(cell.split())) for cell in row] for row in rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         self.result("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
 
     def write(self, text: str, style: Style = "plain") -> None:
         """Show text, which may be a part of a line."""
         if text:
-            self._in_a_line, text = not text.endswith("\n"), harmless(text)
+            self._line_is_open, text = not text.endswith("\n"), escape_controls(text)
             coloured = self._colours and style != "plain"
             self._err.write(f"\033[{_CODES[style]}m{text}\033[0m" if coloured else text)
             self._err.flush()
 
     def end_line(self) -> None:
         """Finish a line that was begun."""
-        if self._in_a_line:
+        if self._line_is_open:
             self.write("\n")
 
     def note(self, text: str, style: Style = "plain") -> None:
@@ -111,7 +113,7 @@ class Screen:
     def ask(self, prompt: str) -> str:
         """Read a line, with the prompt only for a person. Raise EOFError at the end of input.
 
-        It blocks the event loop, so call it only while no run is going.
+        It blocks the event loop, so call it only while no run is running.
         """
         self.end_line()
         if not sys.stdin.isatty():
@@ -125,7 +127,7 @@ class Screen:
             with redirect_stdout(self._out if self._out.isatty() else self._err):
                 return input(prompt)
         except (EOFError, KeyboardInterrupt):
-            self._in_a_line = bool(prompt)
+            self._line_is_open = bool(prompt)
             self.end_line()
             raise
         finally:
@@ -135,4 +137,4 @@ class Screen:
 def _is_users(filename: str) -> bool:
     path = Path(filename)
     machinery = filename.startswith("<frozen") or path.parent.name in ("asyncio", "importlib")
-    return not machinery and not any(map(path.is_relative_to, _OURS))
+    return not machinery and not any(map(path.is_relative_to, _FRAMEWORK_FOLDERS))

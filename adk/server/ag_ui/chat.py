@@ -13,7 +13,7 @@ Events = Iterator[ui.BaseEvent]
 
 
 @dataclass
-class _Open:
+class _OpenMessage:
     """A message that is being streamed."""
 
     message: ui.AssistantMessage | ui.ReasoningMessage
@@ -21,17 +21,21 @@ class _Open:
 
 
 class ClientChat:
-    """`speaker` is a subagent's id, or None for the target itself."""
+    """Mirrors the client's messages. Each method changes them, and yields the events that say so.
+
+    A `speaker` is a subagent's id, or None for the target itself.
+    """
 
     def __init__(self, messages: Sequence[ui.Message]) -> None:
-        self._messages = {each.id: each for each in messages}
-        self._open: dict[str, _Open] = {}
+        self._messages = {message.id: message for message in messages}
+        self._open: dict[str, _OpenMessage] = {}
         self._latest: dict[str | None, str] = {}
         """The id of each speaker's latest reply."""
         self.last_text: str | None = None
-        answered = {each.tool_call_id for each in messages if isinstance(each, ui.ToolMessage)}
-        replies = [each for each in messages if isinstance(each, ui.AssistantMessage)]
-        self._pending = {call.id for each in replies for call in each.tool_calls or ()} - answered
+        results = [message for message in messages if isinstance(message, ui.ToolMessage)]
+        replies = [message for message in messages if isinstance(message, ui.AssistantMessage)]
+        called = {call.id for reply in replies for call in reply.tool_calls or ()}
+        self._pending = called - {result.tool_call_id for result in results}
 
     def say(self, id: str, text: str, speaker: str | None) -> Events:
         """Add text to a reply."""
@@ -54,24 +58,24 @@ class ClientChat:
 
     def finish(self, speaker: str | None) -> Events:
         """End a speaker's open messages."""
-        for id, each in list(self._open.items()):
-            if each.message.subagent_run_id == speaker:
+        for id, opened in list(self._open.items()):
+            if opened.message.subagent_run_id == speaker:
                 yield from self._close(id)
 
     def discard(self, reply_id: str) -> Events:
-        """Take a reply back. The protocol has no event for that but a snapshot without it."""
+        """Remove a reply. The protocol's only way to do so is a snapshot that lacks it."""
         ids = [id for id in (_reasoning_id(reply_id), reply_id) if id in self._messages]
         for id in ids:
             yield from self._close(id)
             del self._messages[id]
         if ids:
             self.last_text = None
-            for each in self._open.values():
-                each.message.content = "".join(each.deltas)
+            for opened in self._open.values():
+                opened.message.content = "".join(opened.deltas)
             yield ui.MessagesSnapshotEvent(messages=list(self._messages.values()))
 
     def call(self, call: ToolCall, speaker: str | None) -> Events:
-        """Show a tool call, unless the client has it from before a pause."""
+        """Show a tool call, unless the client has had it since before the run paused."""
         if call.id in self._pending:
             return
         self._pending.add(call.id)
@@ -102,7 +106,7 @@ class ClientChat:
             message_id=id, tool_call_id=call_id, content=result.text, subagent_run_id=speaker
         )
 
-    def new_turn(self, speaker: str | None) -> None:
+    def end_reply(self, speaker: str | None) -> None:
         """The speaker's next tool calls belong to a reply that has yet to begin."""
         self._latest.pop(speaker, None)
 
@@ -110,7 +114,7 @@ class ClientChat:
         # Reasoning can go on after text has begun, and a client then adds to what it has.
         earlier = self._messages.get(message.id)
         deltas = [earlier.content] if isinstance(earlier, ui.ReasoningMessage) else []
-        self._messages[message.id], self._open[message.id] = message, _Open(message, deltas)
+        self._messages[message.id], self._open[message.id] = message, _OpenMessage(message, deltas)
         if isinstance(message, ui.AssistantMessage):
             self._latest[message.subagent_run_id] = message.id
 

@@ -1,4 +1,4 @@
-"""The AG-UI route. A thread is a conversation, and an interrupt is a pause."""
+"""The AG-UI route. AG-UI's thread is our conversation."""
 
 import logging
 from typing import Annotated, Any
@@ -10,9 +10,8 @@ from adk.server.ag_ui.inputs import input_of, session_of
 from adk.server.ag_ui.translation import EventTranslator
 from adk.server.errors import ApiError
 from adk.server.http.dependencies import STREAM_SLOT, Actor, PathPart, ServiceDep
-from adk.server.http.responses import EVENT_STREAM, event_stream, message
-from adk.server.service.following import StreamEnd, follow
-from adk.server.service.service import Service
+from adk.server.http.responses import EVENT_STREAM, event_stream, sse_message
+from adk.server.service.service import Service, StreamEnd
 from adk.server.service.target import ServedTarget
 from adk.stores.store import UNFINISHED
 from adk.wire.runs import RunJson
@@ -35,16 +34,16 @@ async def run_ag_ui(
     name: Annotated[PathPart, Path(alias="target")],
     request: ui.RunAgentInput,
 ) -> Response:
-    """Run a target for an AG-UI client, or go on with the thread's interrupted run."""
+    """Run a target for an AG-UI client, or resume the thread's paused run."""
     target = service.target(name)
     id, earlier = await _begin(service, target, request, actor)
-    translation = EventTranslator(request, id, earlier)
+    translator = EventTranslator(request, id, earlier)
 
     def encode(event: Event | StreamEnd) -> bytes:
-        return b"".join(map(_message, translation.of(event)))
+        return b"".join(map(_message, translator.of(event)))
 
-    events = follow(service, target, id, earlier[-1].seq if earlier else 0)
-    return event_stream(events, encode, first=_message(translation.first()))
+    events = service.follow(target, id, earlier[-1].seq if earlier else 0)
+    return event_stream(events, encode, first=_message(translator.first()))
 
 
 async def _begin(
@@ -71,7 +70,7 @@ async def _begin(
     earlier = [event async for event in (await service.handle(target, id)).events()]
     if run.status == "interrupted":
         await _answer(service, target, run, request.resume or [], actor)
-    else:  # It was answered elsewhere, so the client has yet to see what came of that.
+    else:  # It was answered elsewhere, so the client has not seen the events since it paused.
         while earlier and not isinstance(earlier[-1], RunInterrupted):
             earlier.pop()
     return id, earlier
@@ -84,17 +83,17 @@ async def _answer(
     entries: list[ui.ResumeEntry],
     actor: str | None,
 ) -> None:
-    """A pause with no entry stays open, and interrupts again."""
-    kinds = {pause.id: pause.kind for pause in run.questions}
+    """Resume with the client's answers. An interrupt that has no entry stays open."""
+    kinds = {interrupt.id: interrupt.kind for interrupt in run.for_a_person}
     answers: dict[str, Any] = {}
     for entry in entries:
         if (id := entry.interrupt_id) not in kinds:
-            logger.warning("Run %r has no open pause %.80r to resume", run.checkpoint_id, id)
+            logger.warning("Run %r has no open interrupt %.80r", run.checkpoint_id, id)
         elif entry.status == "resolved":
             answers[id] = entry.payload
         elif kinds[id] == "approval":
             answers[id] = False
-        else:  # The run cannot do without this answer.
+        else:  # The client has declined to give an answer that the run needs.
             await target.runner.cancel(run.checkpoint_id)
             return
     if answers:
@@ -102,4 +101,4 @@ async def _answer(
 
 
 def _message(event: ui.BaseEvent) -> bytes:
-    return message(to_text(event.model_dump(mode="json", by_alias=True)))
+    return sse_message(to_text(event.model_dump(mode="json", by_alias=True)))

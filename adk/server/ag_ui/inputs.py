@@ -21,24 +21,24 @@ async def input_of(target: ServedTarget, request: ui.RunAgentInput) -> Any:
 
 def session_of(request: ui.RunAgentInput) -> dict[str, Any] | None:
     """The client's state and context, under a key that marks them as the client's."""
-    context = [each.model_dump(mode="json") for each in request.context or ()]
+    context = [item.model_dump(mode="json") for item in request.context or ()]
     given = {"state": request.state, "context": context}
     return {"ag_ui": given} if request.state or context else None
 
 
 def _new_messages(sent: Sequence[ui.Message], stored: Sequence[Message]) -> list[Message]:
-    """The stored thread is the authority: a client adds to it only what a user says."""
+    """The messages to add. Once a conversation is stored, a client may add only a user's."""
     known = {message.id for message in stored}
-    start = max((at + 1 for at, each in enumerate(sent) if each.id in known), default=0)
+    start = max((at + 1 for at, message in enumerate(sent) if message.id in known), default=0)
     new = []
-    for each in sent[start:]:
-        if isinstance(each, ui.UserMessage):
-            new.append(_user_message(each))
-        elif isinstance(each, ui.AssistantMessage) and each.content and not stored:
-            new.append(Message.assistant(each.content, id=each.id))
+    for message in sent[start:]:
+        if isinstance(message, ui.UserMessage):
+            new.append(_user_message(message))
+        elif isinstance(message, ui.AssistantMessage) and message.content and not stored:
+            new.append(Message.assistant(message.content, id=message.id))
     if not new or new[-1].role != "user":
-        message = "The messages end with no new one from the user. Add one, with an id of its own."
-        raise ApiError(422, "NoNewMessage", message)
+        reason = "The messages end with no new one from the user. Add one, with an id of its own."
+        raise ApiError(422, "NoNewMessage", reason)
     return new
 
 

@@ -7,20 +7,21 @@ from typing import TypeVar
 from ag_ui import core as ui
 
 from adk.server.ag_ui.chat import ClientChat, Events
-from adk.server.service.following import StreamEnd
+from adk.server.service.service import StreamEnd
 from adk.wire.runs import InterruptJson, RunJson
+from graphflow.journal.address import is_root, nearest_in, parent_of, without_root
 from graphflow.messages.message import Message, new_id
 from graphflow.runtime.observe import events
 from graphflow.values.display import to_display_json
 
 T = TypeVar("T")
 
-_NOT_STEPS = ("model", "tool", "hook", "route")
-"""The messages show the first two, and the others mean nothing to a user."""
+_HIDDEN_KINDS = ("model", "tool", "hook", "route")
+"""Not sent as steps: models and tools appear as messages, and the others are internal."""
 
 
 class EventTranslator:
-    """One AG-UI run: a stretch of ours, from a start or an answer to the next pause or the end."""
+    """Translates one AG-UI run, which lasts until our run next needs a person, or ends."""
 
     def __init__(self, request: ui.RunAgentInput, id: str, earlier: Iterable[events.Event]) -> None:
         self._thread_id, self._run_id, self._id = request.thread_id, request.run_id, id
@@ -44,8 +45,8 @@ class EventTranslator:
             yield from self._end(event)
             return
         chat, speaker = self._chat, _nearest(self._agents, event.address)
-        # A model that is a node may be a classifier or a draft. Only the graph's output is said.
-        in_agent = any(event.address.startswith(f"{agent}/") for agent in self._agents)
+        # Only agents' text is shown: a model that is a graph's node may classify or draft.
+        in_agent = bool(nearest_in(self._agents, parent_of(event.address)))
         match event:
             case events.TextDelta(text=text, attempt_id=id) if in_agent:
                 yield from chat.say(id, text, speaker)
@@ -56,7 +57,7 @@ class EventTranslator:
             case events.ModelReplied(message=reply):
                 yield from chat.finish(speaker)
                 if not reply.text:
-                    chat.new_turn(speaker)
+                    chat.end_reply(speaker)
             case events.ToolCalled(call=call):
                 self._calls[event.address] = call.id
                 yield from chat.call(call, speaker)
@@ -74,9 +75,9 @@ class EventTranslator:
                 yield from self._stop(event.address, event)
 
     def _start(self, event: events.StepStarted, parent: str | None) -> Events:
-        address, nested = event.address, "/" in event.address
+        address, nested = event.address, not is_root(event.address)
         if event.step_kind == "agent" and nested:
-            # The id has to be the same after a pause, and another for a second try.
+            # The id must stay the same when the run resumes, and differ for a retry.
             self._starts[address] += 1
             id = self._agents[address] = f"{self._id}/{address}:{self._starts[address]}"
             yield ui.SubagentStartedEvent(
@@ -87,14 +88,14 @@ class EventTranslator:
             )
         elif event.step_kind == "agent":
             self._agents[address] = None
-        elif nested and event.step_kind not in _NOT_STEPS:
+        elif nested and event.step_kind not in _HIDDEN_KINDS:
             self._steps.append(address)
-            yield ui.StepStartedEvent(step_name=address.partition("/")[2])
+            yield ui.StepStartedEvent(step_name=without_root(address))
 
     def _stop(self, address: str, how: events.Event | None) -> Events:
         if address in self._steps:
             self._steps.remove(address)
-            yield ui.StepFinishedEvent(step_name=address.partition("/")[2])
+            yield ui.StepFinishedEvent(step_name=without_root(address))
         if address not in self._agents:
             return
         yield from self._chat.finish(id := self._agents.pop(address))
@@ -136,25 +137,23 @@ class EventTranslator:
     def _outcome(self, run: RunJson) -> ui.RunFinishedOutcome:
         if run.status == "completed":
             return ui.RunFinishedSuccessOutcome()
-        if run.status == "interrupted" and run.questions:
-            interrupts = list(map(self._interrupt, run.questions))
+        if run.status == "interrupted" and run.for_a_person:
+            interrupts = list(map(self._interrupt, run.for_a_person))
             return ui.RunFinishedInterruptOutcome(interrupts=interrupts)
         return ui.RunFinishedCancelledOutcome()
 
-    def _interrupt(self, pause: InterruptJson) -> ui.Interrupt:
+    def _interrupt(self, interrupt: InterruptJson) -> ui.Interrupt:
         return ui.Interrupt(
-            id=pause.id,
-            reason=pause.kind,
-            message=pause.info if isinstance(pause.info, str) else None,
-            tool_call_id=_nearest(self._calls, pause.address),
-            response_schema=pause.answer_schema,
-            expires_at=pause.wake_at.isoformat() if pause.wake_at else None,
-            metadata={"info": pause.info, "checkpoint_id": pause.checkpoint_id},
+            id=interrupt.id,
+            reason=interrupt.kind,
+            message=interrupt.info if isinstance(interrupt.info, str) else None,
+            tool_call_id=_nearest(self._calls, interrupt.address),
+            response_schema=interrupt.answer_schema,
+            expires_at=interrupt.wake_at.isoformat() if interrupt.wake_at else None,
+            metadata={"info": interrupt.info, "checkpoint_id": interrupt.checkpoint_id},
         )
 
 
 def _nearest(by_address: Mapping[str, T], address: str) -> T | None:
     """The entry for an address, or for its closest ancestor that has one."""
-    while address and address not in by_address:
-        address = address.rpartition("/")[0]
-    return by_address.get(address)
+    return by_address.get(nearest_in(by_address, address))

@@ -7,14 +7,15 @@ from starlette.responses import FileResponse, Response
 from starlette.routing import Route
 
 _FOLDER = Path(__file__).with_name("static")
-# The system's own table may call a script plain text, and a browser would then not run it.
+# Not `mimetypes`: some systems map .js to text/plain, which browsers refuse to run.
 _TYPES = {
     ".html": "text/html",
     ".css": "text/css",
     ".js": "text/javascript",
     ".svg": "image/svg+xml",
 }
-# With this the browser itself refuses other sites, and any attempt to turn text into markup.
+# The Content-Security-Policy: the browser loads nothing from other sites, and parses no string as
+# markup.
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "

@@ -1,1 +1,1 @@
-"""What all requests and replies pass through."""
+"""What all requests and responses pass through."""

@@ -41,14 +41,14 @@ class Access:
             raise DefinitionError("auth= takes a function of the request.")
         if isinstance(hosts, str) or isinstance(origins, str):
             raise DefinitionError("allowed_hosts= and allowed_origins= each take a list.")
-        self.hosts = {each if each == "*" else _name_of(each) for each in hosts}
+        self.hosts = {host if host == "*" else _name_of(host) for host in hosts}
         if None in self.hosts:
             raise DefinitionError('allowed_hosts= takes names such as "agents.example.com".')
-        self.origins = [each.lower().rstrip("/") for each in origins]
+        self.origins = [origin.lower().rstrip("/") for origin in origins]
         if not all(map(_ORIGIN.fullmatch, self.origins)):
             raise DefinitionError('allowed_origins= takes origins such as "https://example.com".')
         self.guarded = token is not None or auth is not None
-        # Browsers share cookies between ports, so each token has a name of its own.
+        # Browsers share cookies between ports, so the cookie's name depends on the token.
         self.cookie_name = f"graphflow_{self._sign('name')[:8]}"
 
     def check_source(self, request: Request) -> None:
@@ -58,7 +58,7 @@ class Access:
             message = "This server answers only its own machine. Give it a token= or an auth= hook."
             raise ApiError(403, "NotLoopback", message)
         host = request.headers.get("host", "").lower()
-        if not self._is_ours(_name_of(host)):
+        if not self._is_allowed_host(_name_of(host)):
             message = f"The host {host!r:.80} is not in allowed_hosts= or --allow-host. Add it."
             raise ApiError(403, "ForbiddenHost", message)
         origin = request.headers.get("origin", f"http://{host}").lower()
@@ -67,7 +67,7 @@ class Access:
             raise ApiError(403, "ForbiddenOrigin", message)
 
     async def identify(self, request: Request) -> str | bool:
-        """The caller's name, or else whether they may come in."""
+        """The caller's name, or else whether they are allowed."""
         if not self.guarded:
             return True
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
@@ -75,15 +75,15 @@ class Access:
             return True
         if self._is_session(request.cookies.get(self.cookie_name, "")):
             return True
-        verdict = await maybe_await(self._auth(request)) if self._auth else None
-        return (verdict or False) if isinstance(verdict, str) else verdict is True
+        result = await maybe_await(self._auth(request)) if self._auth else None
+        return (result or False) if isinstance(result, str) else result is True
 
     def is_token(self, given: str) -> bool:
         """Whether this is the server's token."""
         return self.token is not None and _same(given.strip(), self.token)
 
     def new_session(self) -> str:
-        """A cookie's value. It runs out, and does not give the token away."""
+        """A cookie's value. It expires, and does not reveal the token."""
         until = str(int(time.time()) + SESSION_SECONDS)
         return f"{until}.{self._sign(until)}"
 
@@ -95,10 +95,10 @@ class Access:
     def _sign(self, text: str) -> str:
         return hmac.new((self.token or "").encode(), text.encode(), "sha256").hexdigest()
 
-    def _is_ours(self, name: str | None) -> bool:
+    def _is_allowed_host(self, name: str | None) -> bool:
         if name is None:
             return False
-        # A hostile page can point its own name at us, but it cannot do that with an address.
+        # DNS rebinding needs a host name, so an IP address is safe to allow.
         by_address = self.guarded and _address(name) is not None
         return is_loopback(name) or by_address or bool({name, "*"} & self.hosts)
 

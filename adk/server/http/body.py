@@ -1,6 +1,8 @@
 """Reading a request's body, within the limits."""
 
+import re
 from codecs import BOM_UTF8
+from itertools import accumulate
 
 import anyio
 from pydantic_core import from_json
@@ -11,7 +13,11 @@ from adk.server.errors import ApiError
 
 MAX_DEPTH = 100
 """The most that can be allowed: the journal takes nothing deeper."""
-_PATIENCE = 60  # seconds
+_READ_TIMEOUT = 60  # seconds
+# The closing quote is optional, or an unterminated string would take quadratic time.
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_NESTING = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+_NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in _NESTING)
 
 
 async def read_body(request: Request, max_bytes: int, max_depth: int) -> bytes:
@@ -20,13 +26,13 @@ async def read_body(request: Request, max_bytes: int, max_depth: int) -> bytes:
     if announced.isdecimal() and int(announced) > max_bytes:
         raise _too_large(max_bytes)
     body = bytearray()
-    with anyio.move_on_after(_PATIENCE) as timer:
+    with anyio.move_on_after(_READ_TIMEOUT) as timer:
         async for chunk in request.stream():
             body += chunk
             if len(body) > max_bytes:
                 raise _too_large(max_bytes)
     if timer.cancelled_caught:
-        raise ApiError(408, "SlowBody", f"The body did not arrive within {_PATIENCE} seconds.")
+        raise ApiError(408, "SlowBody", f"The body did not arrive within {_READ_TIMEOUT} seconds.")
     if json := bytes(body).removeprefix(BOM_UTF8):
         _check(json, request.headers.get("content-type", ""), max_depth)
     return json
@@ -34,34 +40,34 @@ async def read_body(request: Request, max_bytes: int, max_depth: int) -> bytes:
 
 def receive_again(body: bytes, receive: Receive) -> Receive:
     """Give the next reader a body that has been read already."""
-    unread: list[Message] = [{"type": "http.request", "body": body}]
+    delivered = False
 
-    async def replay() -> Message:
-        return unread.pop() if unread else await receive()
+    async def receive_body_first() -> Message:
+        nonlocal delivered
+        if delivered:
+            return await receive()
+        delivered = True
+        return {"type": "http.request", "body": body}
 
-    return replay
+    return receive_body_first
 
 
 def _check(json: bytes, content_type: str, max_depth: int) -> None:
-    # Another site's page cannot send this type without asking first, as it can a form's.
+    # This stops cross-site requests: unlike a form's types, this one needs a CORS preflight.
     if content_type.partition(";")[0].strip().lower() != "application/json":
         raise ApiError(415, "NotJSON", "Send the body with Content-Type: application/json.")
-    too_deep = ApiError(422, "TooDeep", f"The body is nested more than {max_depth} deep.")
+    if _is_deeper_than(max_depth, json):
+        raise ApiError(422, "TooDeep", f"The body is nested more than {max_depth} deep.")
     try:
-        level = [from_json(json, allow_inf_nan=False)]
+        from_json(json, allow_inf_nan=False)
     except ValueError as error:
-        if "recursion limit" in str(error):
-            raise too_deep from None
         raise ApiError(400, "InvalidJSON", f"The body is not JSON in UTF-8: {error}.") from None
-    for _ in range(max_depth):
-        level = [
-            item
-            for each in level
-            if isinstance(each, dict | list)
-            for item in (each.values() if isinstance(each, dict) else each)
-        ]
-    if any(isinstance(each, dict | list) for each in level):
-        raise too_deep
+
+
+def _is_deeper_than(max_depth: int, json: bytes) -> bool:
+    """Count the brackets, since a parser would stop at a depth limit of its own."""
+    brackets = _STRING.sub(b"", json).translate(None, _NOT_BRACKETS)
+    return any(depth > max_depth for depth in accumulate(map(_NESTING.__getitem__, brackets)))
 
 
 def _too_large(max_bytes: int) -> ApiError:

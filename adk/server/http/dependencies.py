@@ -1,4 +1,4 @@
-"""What routes ask FastAPI for."""
+"""The FastAPI dependencies that routes share."""
 
 from collections.abc import AsyncIterator
 from typing import Annotated
@@ -35,7 +35,7 @@ _described_in_openapi = Depends(HTTPBearer(auto_error=False))
 async def authenticate(
     request: Request, access: AccessDep, _: Annotated[object, _described_in_openapi]
 ) -> str | None:
-    """Refuse a stranger. Return the caller's name, if the auth hook gives one."""
+    """Refuse a caller without valid credentials. Return their name, if `auth` gives one."""
     if not (caller := await access.identify(request)):
         hint = "Send Authorization: Bearer and the token." if access.token else "Sign in first."
         raise ApiError(401, "Unauthorized", f"The credentials are missing or wrong. {hint}")

@@ -10,7 +10,7 @@ from starlette.types import ASGIApp
 
 from graphflow.base.concurrency import task_group
 
-_PATIENCE = 5  # seconds, for open requests at shutdown
+_SHUTDOWN_TIMEOUT = 5  # seconds, for open requests at shutdown
 
 
 async def listen(
@@ -32,7 +32,8 @@ async def listen(
             await super().shutdown(sockets)
 
         def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
-            return nullcontext()  # `run` does, so that a signal waits for the lifespan's end too.
+            # `run` captures them instead, so that the workers drain before a signal takes effect.
+            return nullcontext()
 
     async def run() -> None:
         with anyio.CancelScope(shield=True), uvicorn.Server.capture_signals(listener):
@@ -42,7 +43,7 @@ async def listen(
 
     # With no log_config, uvicorn leaves the application's logging as it is.
     config = uvicorn.Config(
-        app, lifespan="off", ws="none", log_config=None, timeout_graceful_shutdown=_PATIENCE
+        app, lifespan="off", ws="none", log_config=None, timeout_graceful_shutdown=_SHUTDOWN_TIMEOUT
     )
     listener, started = Listener(config), anyio.Event()
     host = address[0]

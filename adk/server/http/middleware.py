@@ -1,4 +1,4 @@
-"""The checks that come before any route, and the one way in which errors leave."""
+"""The checks that come before any route, and the turning of errors into responses."""
 
 from http import HTTPStatus
 from urllib.parse import unquote
@@ -27,12 +27,12 @@ class RequestGuard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        begun = False
+        responding = False
 
-        async def reply(message: Message) -> None:
-            nonlocal begun
+        async def send_with_headers(message: Message) -> None:
+            nonlocal responding
             if message["type"] == "http.response.start":
-                begun = True
+                responding = True
                 for name, value in _HEADERS.items():
                     MutableHeaders(scope=message).setdefault(name, value)
             await send(message)
@@ -42,17 +42,17 @@ class RequestGuard:
             self._access.check_source(request)
             body = await read_body(request, *self._limits)
             _keep_slashes_encoded(scope)
-            await self._app(scope, receive_again(body, receive), reply)
+            await self._app(scope, receive_again(body, receive), send_with_headers)
         except ClientDisconnect:
             pass
         except Exception as error:
-            if begun:
+            if responding:
                 raise
-            await error_response(ApiError.of(error))(scope, receive, reply)
+            await error_response(ApiError.of(error))(scope, receive, send_with_headers)
 
 
 async def framework_error_response(request: Request, error: Exception) -> Response:
-    """FastAPI's own refusals in our shape. They never repeat the input, which may be secret."""
+    """FastAPI's own errors in our format. They omit the input, which may be secret."""
     if isinstance(error, HTTPException):
         name = HTTPStatus(error.status_code).phrase.replace(" ", "")
         message = str(error.detail)
@@ -72,4 +72,4 @@ def _keep_slashes_encoded(scope: Scope) -> None:
     raw = (scope.get("raw_path") or b"").decode("latin-1").partition("?")[0]
     if "%" in raw and unquote(raw) == scope["path"]:
         segments = (unquote(segment) for segment in raw.split("/"))
-        scope["path"] = "/".join(each.replace("%", "%25").replace("/", "%2F") for each in segments)
+        scope["path"] = "/".join(part.replace("%", "%25").replace("/", "%2F") for part in segments)

@@ -1,4 +1,4 @@
-"""JSON and event streams on the wire."""
+"""Responses: JSON, errors and event streams."""
 
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
@@ -19,24 +19,24 @@ EVENT_STREAM: dict[int | str, Any] = {200: {"content": {"text/event-stream": {}}
 # UTF-8 has no lone surrogates, and some readers of event streams end a line at the other three.
 _TO_ESCAPE = re.compile("[\ud800-\udfff\x85\u2028\u2029]")
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
-_PATIENCE = 60  # seconds, for a client that has stopped reading
+_SEND_TIMEOUT = 60  # seconds, for a client that has stopped reading
 
 
 class EscapingJSONResponse(JSONResponse):
-    """Takes any text that a model or a tool may have written."""
+    """JSON that can hold any text, even the lone surrogates that a model may write."""
 
     def render(self, content: Any) -> bytes:
         return _encoded(to_text(content))
 
 
-def error_response(rejection: ApiError) -> Response:
-    """The reply to a request that cannot be met."""
+def error_response(error: ApiError) -> Response:
+    """The response to a request that cannot be met."""
     return EscapingJSONResponse(
-        {"error": vars(rejection.error)}, rejection.status, _HEADERS.get(rejection.status)
+        {"error": vars(error.error)}, error.status, _HEADERS.get(error.status)
     )
 
 
-def message(json: str, id: int | None = None) -> bytes:
+def sse_message(json: str, id: int | None = None) -> bytes:
     """One server-sent event."""
     return (b"" if id is None else b"id: %d\n" % id) + b"data: %b\n\n" % _encoded(json)
 
@@ -44,7 +44,7 @@ def message(json: str, id: int | None = None) -> bytes:
 def event_stream(
     items: AsyncGenerator[T, None], encode: Callable[[T], bytes], first: bytes = b""
 ) -> Response:
-    """A reply that goes on until the items end, the client leaves or the server stops."""
+    """A response that goes on until the items end, the client leaves or the server stops."""
 
     async def chunks() -> AsyncIterator[bytes]:
         yield first
@@ -52,7 +52,7 @@ def event_stream(
             async for item in items:
                 yield encode(item)
 
-    return EventSourceResponse(chunks(), sep="\n", send_timeout=_PATIENCE)
+    return EventSourceResponse(chunks(), sep="\n", send_timeout=_SEND_TIMEOUT)
 
 
 def _encoded(json: str) -> bytes:

@@ -11,7 +11,7 @@ router = APIRouter()
 @router.post("/mcp", response_class=Response)
 async def call_mcp(request: Request) -> Response:
     """The Model Context Protocol, over streamable HTTP."""
-    # The SDK takes as long to import as all the rest, so not at start-up, and not on the loop.
+    # The SDK would double the start-up time, so it is imported on first use, off the event loop.
     await anyio.to_thread.run_sync(import_module, "adk.server.mcp.transport")
     from adk.server.mcp.transport import McpResponse
 

@@ -13,16 +13,16 @@ from graphflow.values.schema import schema_violation
 
 WAIT_FOR_RUN = "wait_for_run"
 
-_ABOUT_WAITING = Phrase(
+_WAIT_DESCRIPTION = Phrase(
     "Get the result of a run that another tool left unfinished.",
     "获取其他工具尚未完成的运行的结果。",
 )
 _NEEDS_A_PERSON = Phrase(
-    "Run {id} waits for a person to answer {questions}. Tell the user. Once they have answered, "
+    "Run {id} waits for a person to answer {interrupts}. Tell the user. Once they have answered, "
     "call wait_for_run.",
-    "运行 {id} 正在等待人工答复：{questions}。请告知用户，待其答复后调用 wait_for_run。",
+    "运行 {id} 正在等待人工答复：{interrupts}。请告知用户，待其答复后调用 wait_for_run。",
 )
-_GOES_ON = Phrase(
+_STILL_RUNNING = Phrase(
     "Run {id} is still going on. Call wait_for_run for its result.",
     "运行 {id} 仍在进行。请调用 wait_for_run 获取结果。",
 )
@@ -30,28 +30,31 @@ _CANCELLED = Phrase("Run {id} was cancelled.", "运行 {id} 已被取消。")
 
 
 class TargetTools:
-    """No tool answers a pause: a model must not approve what was meant for a person."""
+    """One tool for each target, and one that waits for a run.
+
+    None answers an interrupt, since a model must not approve what was meant for a person.
+    """
 
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._targets = {_tool_name(name): each for name, each in service.targets.items()}
+        self._targets = {_tool_name(name): target for name, target in service.targets.items()}
         if len({*self._targets, WAIT_FOR_RUN}) <= len(service.targets):
             raise DefinitionError(
                 f"As MCP tools, the targets' names must differ from {WAIT_FOR_RUN!r}, and from "
                 "each other in their ASCII letters and digits."
             )
-        self.schemas = {name: _parameters(each) for name, each in self._targets.items()}
+        self.schemas = {name: _parameters(target) for name, target in self._targets.items()}
         self.schemas[WAIT_FOR_RUN] = _one_parameter("checkpoint_id", {"type": "string"})
 
-    def about(self, tool: str) -> str:
+    def description(self, tool: str) -> str:
         """A tool's description."""
-        return _ABOUT_WAITING() if tool == WAIT_FOR_RUN else self._targets[tool].description
+        return _WAIT_DESCRIPTION() if tool == WAIT_FOR_RUN else self._targets[tool].description
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> RunJson:
-        """Start or find a run, and return it once it has ended or asks, or has taken long."""
+        """Start or find a run, and return it once it ends or needs a person, or at MAX_WAIT."""
         with self._service.stream_slot():
             target, id = await self._run_of(tool, arguments)
-            if rejection := await self._service.settle(target, id, MAX_WAIT):
+            if rejection := await self._service.wait(target, id, MAX_WAIT):
                 raise rejection
         return await self._service.run(target, id)
 
@@ -74,9 +77,9 @@ def result_text(run: RunJson) -> str:
         return to_model_text(run.output)
     if run.status == "cancelled":
         return _CANCELLED(id=run.checkpoint_id)
-    if asked := [each.info for each in run.questions]:
-        return _NEEDS_A_PERSON(id=run.checkpoint_id, questions=to_model_text(asked))
-    return _GOES_ON(id=run.checkpoint_id)
+    if asked := [interrupt.info for interrupt in run.for_a_person]:
+        return _NEEDS_A_PERSON(id=run.checkpoint_id, interrupts=to_model_text(asked))
+    return _STILL_RUNNING(id=run.checkpoint_id)
 
 
 def _tool_name(name: str) -> str:

@@ -11,11 +11,11 @@ from adk.server.errors import ApiError
 from adk.server.http.body import receive_again
 from adk.server.mcp.tools import TargetTools, result_text
 
-_TOLD = ("checkpoint_id", "status", "output")
+_STRUCTURED_FIELDS = ("checkpoint_id", "status", "output")
 
 
 class McpResponse(Response):
-    """There are no sessions, so any server on the store can answer any request."""
+    """Hands a request to the SDK. It keeps no session, so any server on the store can answer."""
 
     def __init__(self, tools: TargetTools, request_body: bytes) -> None:
         super().__init__()
@@ -30,7 +30,9 @@ class McpResponse(Response):
 
     async def _list(self, context: object, page: object) -> mcp.ListToolsResult:
         tools = [
-            mcp.Tool(name=name, description=self._tools.about(name) or None, input_schema=schema)
+            mcp.Tool(
+                name=name, description=self._tools.description(name) or None, input_schema=schema
+            )
             for name, schema in self._tools.schemas.items()
         ]
         return mcp.ListToolsResult(tools=tools)
@@ -45,6 +47,6 @@ class McpResponse(Response):
             return mcp.CallToolResult(content=[reason], is_error=True)
         return mcp.CallToolResult(
             content=[mcp.TextContent(text=result_text(run))],
-            structured_content={key: getattr(run, key) for key in _TOLD},
+            structured_content={key: getattr(run, key) for key in _STRUCTURED_FIELDS},
             is_error=run.status in ("failed", "cancelled"),
         )

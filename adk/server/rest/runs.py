@@ -1,21 +1,25 @@
-"""Routes that start a run, steer it, and reply with where it stands."""
+"""Routes that start, read, follow and control one run."""
 
 from collections.abc import AsyncIterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Body, Depends, Query, Request, Response
+from fastapi import APIRouter, Body, Depends, Header, Query, Request, Response
 from pydantic import BaseModel, Field
 
 from adk.runner.options import When
 from adk.server.errors import ApiError
-from adk.server.http.dependencies import Actor, PathPart, RunId, ServiceDep
-from adk.server.service.service import MAX_WAIT, Service, taken
+from adk.server.http.dependencies import STREAM_SLOT, Actor, PathPart, RunId, ServiceDep
+from adk.server.http.responses import EVENT_STREAM, event_stream, sse_message
+from adk.server.service.service import MAX_WAIT, Service, StreamEnd
 from adk.server.service.target import ServedTarget
 from adk.wire.runs import RunJson
 from graphflow.base.concurrency import task_group
 from graphflow.errors import InvalidAnswerError
+from graphflow.runtime.observe.events import Event
+from graphflow.values.delta import to_text
+from graphflow.values.display import to_display_json
 
 router = APIRouter()
 
@@ -32,13 +36,13 @@ class StartJson(BaseModel, extra="forbid"):
 
 
 class ResumeJson(BaseModel, extra="forbid"):
-    """Answers, by the ids of their pauses."""
+    """Answers, by the ids of their interrupts."""
 
     answers: dict[str, Any] = {}
 
 
 class CancelJson(BaseModel, extra="forbid"):
-    """Where to stop, and for how many seconds to wait for that point."""
+    """At which point to stop, and for how many seconds to wait for it."""
 
     when: When = "now"
     timeout: float | None = Field(default=None, ge=0, allow_inf_nan=False)
@@ -53,6 +57,8 @@ class ForkJson(BaseModel, extra="forbid"):
 
 @dataclass
 class _Waiter:
+    """Holds a response back for as long as `?wait=` allows."""
+
     service: Service
     request: Request
     seconds: float
@@ -64,15 +70,15 @@ class _Waiter:
         return await self.service.run(target, id)
 
     async def _wait(self, target: ServedTarget, id: str) -> ApiError | None:
-        async def watch() -> None:
+        async def cancel_on_disconnect() -> None:
             while (await self.request.receive())["type"] != "http.disconnect":
                 pass
             group.cancel_scope.cancel()
 
         rejection = None
         async with task_group() as group:
-            group.start_soon(watch)
-            rejection = await self.service.settle(target, id, self.seconds)
+            group.start_soon(cancel_on_disconnect)
+            rejection = await self.service.wait(target, id, self.seconds)
             group.cancel_scope.cancel()
         return rejection
 
@@ -82,7 +88,9 @@ async def _waiter(
     request: Request,
     wait: Annotated[
         float,
-        Query(ge=0, le=MAX_WAIT, description="Seconds to wait for the run to end or to ask."),
+        Query(
+            ge=0, le=MAX_WAIT, description="Seconds to wait for the run to end or need a person."
+        ),
     ] = 0,
 ) -> AsyncIterator[_Waiter]:
     with service.stream_slot() if wait else nullcontext():
@@ -109,15 +117,14 @@ async def start_run(
         session=start.session,
     )
     if not is_new:
-        if not target.began_with((await service.journals.read(target, id)).stored, start.input):
-            raise taken(id, "input")
+        await service.check_same_input(target, id, start.input)
         response.status_code = 200
     return await waiter.reply(target, id)
 
 
 @router.get("/runs/{checkpoint_id}")
 async def get_run(service: ServiceDep, waiter: Waiter, id: RunId) -> RunJson:
-    """A run's status, pauses and result."""
+    """A run's status, open interrupts and result."""
     target, _ = await service.find(id)
     return await waiter.reply(target, id)
 
@@ -126,9 +133,10 @@ async def get_run(service: ServiceDep, waiter: Waiter, id: RunId) -> RunJson:
 async def resume_run(
     service: ServiceDep, waiter: Waiter, actor: Actor, id: RunId, resume: ResumeJson | None = None
 ) -> RunJson:
-    """Answer pauses, or go on after a failure or a cancel."""
+    """Answer interrupts, or continue after a failure or a cancel."""
     (target, info), answers = await service.find(id), (resume or ResumeJson()).answers
-    if answers and info.status == "completed":  # Or a late rejection would seem to have counted.
+    if answers and info.status == "completed":
+        # The Runner would return the result, and a late rejection would seem to have counted.
         raise InvalidAnswerError(f"Run {id!r} has completed, and waits for no answer.")
     await service.resume(target, id, answers, actor)
     return await waiter.reply(target, id, resumed=True)
@@ -163,3 +171,26 @@ async def fork_run(service: ServiceDep, id: RunId, fork: ForkJson | None = None)
     """Copy a run. Resume the copy to go on from there."""
     (target, _), fork = await service.find(id), fork or ForkJson()
     return await service.run(target, await service.fork(target, id, fork.new_id, fork.at))
+
+
+@router.get(
+    "/runs/{checkpoint_id}/events",
+    dependencies=[STREAM_SLOT],
+    response_class=Response,
+    responses=EVENT_STREAM,
+)
+async def stream_events(
+    service: ServiceDep,
+    id: RunId,
+    after: Annotated[int, Query(ge=0)] = 0,
+    last_event_id: Annotated[int | None, Header(ge=0)] = None,
+) -> Response:
+    """The events after the given one. The last, of the kind "end", has the run as it then is."""
+    target, _ = await service.find(id)
+    return event_stream(service.follow(target, id, last_event_id or after), _message)
+
+
+def _message(item: Event | StreamEnd) -> bytes:
+    if isinstance(item, StreamEnd):
+        return sse_message(to_text({"kind": "end", **to_display_json(item)}))
+    return sse_message(item.to_json(), item.seq)

@@ -55,18 +55,20 @@ async def sign_in(
     if not access.is_token(body.token):
         raise ApiError(401, "Unauthorized", "That is not this server's token.")
     cookie = access.new_session()
-    response.set_cookie(access.cookie_name, cookie, max_age=SESSION_SECONDS, **_bounds(request))
+    response.set_cookie(
+        access.cookie_name, cookie, max_age=SESSION_SECONDS, **_cookie_options(request)
+    )
     return SignInStateJson(signed_in=True, takes_token=True)
 
 
 @router.delete("/sign-in")
 async def sign_out(request: Request, response: Response, access: AccessDep) -> SignInStateJson:
     """Clear the cookie."""
-    response.delete_cookie(access.cookie_name, **_bounds(request))
+    response.delete_cookie(access.cookie_name, **_cookie_options(request))
     return SignInStateJson(not access.guarded, access.token is not None)
 
 
-def _bounds(request: Request) -> dict[str, Any]:
+def _cookie_options(request: Request) -> dict[str, Any]:
     path = quote(request.scope.get("root_path") or "/")
     secure = request.scope["scheme"] == "https"
     return {"path": path, "secure": secure, "httponly": True, "samesite": "strict"}

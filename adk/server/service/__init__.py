@@ -1,1 +1,1 @@
-"""The runs behind the server, whatever protocol asks for them."""
+"""The runs behind the routes: what REST, AG-UI and MCP share. It knows nothing of requests."""

@@ -1,103 +1,85 @@
-"""What the journal leaves out: inputs, retries, and steps that are under way or ended the run."""
+"""What this process sees of steps beyond the journal.
+
+The journal has no node's input, no retries, no step that is under way, and not the failure that
+ended a run. A callback collects those in memory, so they are lost at a restart.
+"""
 
 from collections import OrderedDict
-from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from adk.wire.steps import StepStatus
+from adk.server.service.lru import LruCache
+from adk.wire.runs import ErrorJson
+from adk.wire.steps import StepJson, millis_between
 from graphflow.base.clock import system_clock
-from graphflow.errors import StepError
-from graphflow.journal.address import unnumbered
+from graphflow.journal.address import is_fallback, leaf_of, nearest_in, parent_of, unnumbered
 from graphflow.journal.interrupts import Interrupt
 from graphflow.models.chat_model import ModelRequest
 from graphflow.runtime.observe.callbacks import CallbackHandler, StepInfo
 from graphflow.values.delta import Data, to_text
 from graphflow.values.display import to_display_json
 
-MAX_NOTES = 50_000
+MAX_STEPS = 50_000
 MAX_PREVIEW = 2000  # characters
+MAX_MESSAGE = 1000  # characters
 
-# An agent stores one step for all the attempts at a reply, and one for those at a tool's result.
-_STORED_AS = {("model", "attempt"): "reply", ("tool", "run"): "result"}
-
-
-@dataclass(slots=True)
-class Note:
-    """What this process saw of a step."""
-
-    kind: str
-    started_at: datetime
-    input: Data
-    clipped: bool
-    status: StepStatus = "running"
-    retries: int = 0
-    failed_at: datetime | None = None
-    error: StepError | None = None
-    first_error: StepError | None = None
-    """The failure after which its fallback took over."""
+# An agent's model calls for one reply are stored as one step, and so are the runs of one tool
+# call. This maps the kind and name that callbacks see to the kind of that stored step.
+_STORED_KINDS = {("model", "attempt"): "reply", ("tool", "run"): "result"}
 
 
 class LiveSteps(CallbackHandler):
-    """Keeps notes on the latest steps."""
+    """Keeps the latest steps that ran in this process, without their outputs."""
 
     def __init__(self) -> None:
-        self._runs: OrderedDict[str, OrderedDict[str, Note]] = OrderedDict()
-        self._count = 0
+        self._runs = LruCache[OrderedDict[str, StepJson]](MAX_STEPS)
 
-    def of(self, id: str) -> dict[str, Note]:
-        """A run's notes by address, in the order in which the steps began."""
-        return self._runs.get(id, {})
+    def of(self, id: str) -> Mapping[str, StepJson]:
+        """A run's steps by address, in the order in which they began."""
+        return self._runs.get(id) or {}
 
     def forget(self, id: str) -> None:
-        """Drop a run's notes."""
-        self._count -= len(self._runs.pop(id, ()))
+        """Drop a run's steps."""
+        self._runs.discard(id)
 
-    def on_start(self, info: StepInfo, input: Any) -> list[Note]:
-        id, (address, kind) = info.checkpoint_id or "", _as_stored(info)
-        notes = self._runs.setdefault(id, OrderedDict())
-        self._runs.move_to_end(id)
-        if (note := notes.get(address)) is None:
-            note = notes[address] = Note(kind, system_clock(), *preview(_shown(info, input)))
-            self._count += 1
-            self._make_room()
-        elif note.error is not None or info.details.get("attempt", 1) > 1:
-            note.retries += 1
-        # Callbacks see a step fail before its fallback starts, and hear no more of that step.
-        affected = [note]
-        if address.endswith("/:fallback") and (failed := _nearest_above(notes, address)):
-            failed.first_error = failed.error or failed.first_error
+    def on_start(self, info: StepInfo, input: Any) -> list[StepJson]:
+        id, (address, kind) = info.checkpoint_id or "", _stored_address_and_kind(info)
+        steps = self._runs.get(id) or OrderedDict()
+        if (step := steps.get(address)) is None:
+            step = steps[address] = _new_step(address, kind, _input_to_show(info, input))
+            if len(steps) > MAX_STEPS:
+                steps.popitem(last=False)
+        elif step.status == "failed" or info.details.get("attempt", 1) > 1:
+            step.retries, step.error = (step.retries or 0) + 1, None
+        self._runs.put(id, steps, weight=len(steps))
+        # Callbacks are told that a step failed before its fallback starts, and nothing more of
+        # that step. So it keeps its error, and from here on has the status of its fallback.
+        affected = [step]
+        if is_fallback(address) and (failed := steps.get(nearest_in(steps, parent_of(address)))):
+            failed.fell_back = True
             affected.append(failed)
-        for each in affected:
-            each.status, each.error, each.failed_at = "running", None, None
+        for step in affected:
+            step.status, step.finished_at, step.duration_ms = "running", None, None
         return affected
 
-    def on_end(self, info: StepInfo, output: Any, token: list[Note]) -> None:
-        for note in token:
-            note.status = "completed"
+    def on_end(self, info: StepInfo, output: Any, token: list[StepJson]) -> None:
+        for step in token:
+            step.status = "completed"
 
-    def on_error(self, info: StepInfo, error: BaseException, token: list[Note]) -> None:
-        if not isinstance(error, Exception):
+    def on_error(self, info: StepInfo, error: BaseException, token: list[StepJson]) -> None:
+        if not isinstance(error, Exception):  # It was cancelled, and runs again on resume.
             self.on_interrupt(info, (), token)
             return
-        for note in token:
-            note.status, note.failed_at = "failed", system_clock()
-            note.error = StepError(type(error).__name__, str(error)[:1000])
+        for step in token:
+            step.status, step.finished_at = "failed", system_clock()
+            step.duration_ms = millis_between(step.started_at, step.finished_at)
+            step.error = ErrorJson(type(error).__name__, str(error)[:MAX_MESSAGE])
 
     def on_interrupt(
-        self, info: StepInfo, interrupts: Sequence[Interrupt], token: list[Note]
+        self, info: StepInfo, interrupts: Sequence[Interrupt], token: list[StepJson]
     ) -> None:
-        for note in token:
-            note.status = "waiting"
-
-    def _make_room(self) -> None:
-        if self._count > MAX_NOTES:
-            id, notes = next(iter(self._runs.items()))
-            notes.popitem(last=False)
-            self._count -= 1
-            if not notes:
-                del self._runs[id]
+        for step in token:
+            step.status = "waiting"
 
 
 def preview(data: Data) -> tuple[Data, bool]:
@@ -106,22 +88,32 @@ def preview(data: Data) -> tuple[Data, bool]:
     return (text[:MAX_PREVIEW], True) if len(text) > MAX_PREVIEW else (data, False)
 
 
-def _nearest_above(notes: dict[str, Note], address: str) -> Note | None:
-    while (address := address.rpartition("/")[0]) and address not in notes:
-        pass
-    return notes.get(address)
+def _new_step(address: str, kind: str, input: Data) -> StepJson:
+    input, clipped = preview(input)
+    return StepJson(
+        address=address,
+        kind=kind,
+        status="running",
+        started_at=system_clock(),
+        finished_at=None,
+        duration_ms=None,
+        input=input,
+        clipped=clipped,
+        retries=0,
+        error=None,
+    )
 
 
-def _as_stored(info: StepInfo) -> tuple[str, str]:
-    parent, _, last = info.address.rpartition("/")
-    kind = _STORED_AS.get((info.kind, unnumbered(last)))
+def _stored_address_and_kind(info: StepInfo) -> tuple[str, str]:
+    parent = parent_of(info.address)
+    kind = _STORED_KINDS.get((info.kind, unnumbered(leaf_of(info.address))))
     if kind and info.parent and info.parent.kind == "agent" and info.parent.address != parent:
         return parent, kind
     return info.address, info.kind
 
 
-def _shown(info: StepInfo, input: Any) -> Data:
-    if info.kind in ("step", "hook"):  # They are handed connections, keys and live state.
+def _input_to_show(info: StepInfo, input: Any) -> Data:
+    if info.kind in ("step", "hook"):  # Their arguments may be connections and keys.
         return None
-    # The whole history at each model call would make a long run cost its length squared.
+    # Only the last message: the whole history at each model call would take quadratic memory.
     return to_display_json(list(input.messages[-1:]) if isinstance(input, ModelRequest) else input)

@@ -1,8 +1,15 @@
 """Starting, finding and following runs, within the server's limits."""
 
-from collections import OrderedDict
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Collection,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any, Unpack
 from weakref import WeakValueDictionary
 
@@ -10,22 +17,33 @@ import anyio
 from anyio.abc import TaskStatus
 
 from adk.errors import CheckpointExistsError, CheckpointNotFoundError
+from adk.runner.client import RunClient
 from adk.runner.handle import RunHandle
 from adk.runner.options import StartOptions
 from adk.server.errors import ApiError
 from adk.server.service.live_steps import LiveSteps
 from adk.server.service.snapshots import SnapshotCache
 from adk.server.service.target import ServedTarget
+from adk.server.service.timeline import Timeline
 from adk.stores.store import RunInfo, Status
-from adk.wire.runs import RunJson, RunPageJson, new_run_id, page_of
+from adk.wire.runs import ErrorJson, RunJson, RunPageJson, new_run_id, page_of
 from graphflow.base.concurrency import task_group
-from graphflow.base.validate import Duration, checked_id
+from graphflow.base.validate import Duration, check_counts, checked_id, checked_seconds
 from graphflow.errors import CheckpointMismatchError, DefinitionError, InvalidAnswerError
-from graphflow.runtime.observe.callbacks import CallbackHandler, StepInfo, checked_callbacks
+from graphflow.runtime.observe.callbacks import CallbackHandler, checked_callbacks
+from graphflow.runtime.observe.events import Event
 
 MAX_WAIT = 300  # seconds
-HELD_RUNS = 1000
-"""For how many of the latest runs the events are kept."""
+RUNS_WITH_EVENTS = 1000
+"""For how many of a target's stopped runs the events are kept."""
+
+
+@dataclass(frozen=True)
+class StreamEnd:
+    """The last item of a run's stream: the run, and why it cannot go on or be read, if so."""
+
+    run: RunJson | None
+    error: ErrorJson | None
 
 
 class Service:
@@ -41,18 +59,19 @@ class Service:
         concurrency: int,
         max_streams: int,
     ) -> None:
-        names = [each.name for each in targets]
+        check_counts(concurrency=concurrency, max_streams=max_streams)
+        names = [target.name for target in targets]
         if not names:
             raise DefinitionError("Give the Server at least one agent, graph or function.")
         if twice := [name for name in names if names.count(name) > 1]:
             raise DefinitionError(f"Two targets are named {twice[0]!r}. Give each its own name=.")
         self.targets = dict(zip(names, targets, strict=True))
-        self.notes, self.journals = LiveSteps(), SnapshotCache()
-        self.archive = targets[0].runner
-        self._deps, self._callbacks, self._drain = deps, checked_callbacks(callbacks), drain
+        self._live_steps, self._snapshots = LiveSteps(), SnapshotCache()
+        self.client: RunClient = targets[0].runner
+        self._deps, self._callbacks = deps, checked_callbacks(callbacks)
+        self._drain = checked_seconds(drain, "drain=")
         self._concurrency, self._max_streams = concurrency, max_streams
-        self._admitted = self._streams = 0
-        self._held: OrderedDict[str, RunHandle[Any]] = OrderedDict()
+        self._starting = self._streams = 0
         self._locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
         self._waits: set[anyio.CancelScope] = set()
 
@@ -62,13 +81,13 @@ class Service:
         closing = anyio.Event()
 
         async def work(target: ServedTarget, task_status: TaskStatus[None]) -> None:
-            holder = _OnRunStart(lambda id: self._hold(target.worker.handle(id)))
             async with target.runner.worker(
                 deps=self._deps,
-                callbacks=[self.notes, holder, *self._callbacks],
+                callbacks=[self._live_steps, *self._callbacks],
                 concurrency=self._concurrency,
                 drain=self._drain,
             ) as target.worker:
+                target.worker.keep_events(RUNS_WITH_EVENTS)
                 task_status.started()
                 await closing.wait()
 
@@ -92,15 +111,25 @@ class Service:
     async def find(self, id: str) -> tuple[ServedTarget, RunInfo]:
         """A run and its target. To clients, the runs of other targets do not exist."""
         with suppress(CheckpointNotFoundError):
-            run = await self.archive.store.info(checked_id(id))
+            run = await self.client.store.info(checked_id(id))
             if run.target in self.targets:
                 return self.targets[run.target], run
-        message = f"No run has the id {id!r}. GET /runs lists them."
+        message = f"No run has the id {id!r}. Check it, and that its target is served here."
         raise ApiError(404, CheckpointNotFoundError.__name__, message)
 
     async def run(self, target: ServedTarget, id: str) -> RunJson:
-        """A run as it stands."""
-        return await (await self.journals.read(target, id)).run()
+        """A run's status, result and open interrupts."""
+        return await (await self._snapshots.read(target.runner, id)).run()
+
+    async def timeline(self, target: ServedTarget, id: str) -> Timeline:
+        """A run's steps."""
+        snapshot = await self._snapshots.read(target.runner, id)
+        return Timeline(snapshot.steps, self._live_steps.of(id))
+
+    async def check_same_input(self, target: ServedTarget, id: str, data: Any) -> None:
+        """Refuse a repeated start whose input, as JSON data, is not the one that the run has."""
+        if not target.began_with((await self._snapshots.read(target.runner, id)).log, data):
+            raise _id_taken(id, "input")
 
     async def page(
         self,
@@ -111,10 +140,10 @@ class Service:
         limit: int,
         cursor: str | None = None,
     ) -> RunPageJson:
-        """Some runs, newest first, and the cursor that leads on."""
+        """One page of runs, newest first, and the cursor of the next."""
         names = self.targets if target is None else [self.target(target).name]
         page = await page_of(
-            self.archive, status=status, conversation_id=conversation_id, limit=limit, cursor=cursor
+            self.client, status=status, conversation_id=conversation_id, limit=limit, cursor=cursor
         )
         return RunPageJson([run for run in page.runs if run.target in names], page.next_cursor)
 
@@ -126,40 +155,66 @@ class Service:
         id = options["checkpoint_id"] = new_run_id() if given is None else checked_id(given)
         async with self._lock(id):
             try:
-                other = await self.archive.store.info(id)
+                other = await self.client.store.info(id)
             except CheckpointNotFoundError:
-                self.notes.forget(id)  # A deleted run may have had this id.
-                with suppress(CheckpointExistsError), self._admission():
+                self._live_steps.forget(id)  # A deleted run may have had this id.
+                with suppress(CheckpointExistsError), self._run_slot():
                     await target.worker.start(value, **options)
                     return id, True
-                other = await self.archive.store.info(id)  # Another server was quicker.
+                other = await self.client.store.info(id)  # Another server was quicker.
         if other.target != target.name:
-            raise taken(id, "target")
+            raise _id_taken(id, "target")
         if other.conversation_id != options.get("conversation_id"):
-            raise taken(id, "conversation")
+            raise _id_taken(id, "conversation")
         return id, False
 
     async def resume(
         self, target: ServedTarget, id: str, answers: Mapping[str, Any], actor: str | None
     ) -> None:
-        """Go on with a run, in the background."""
-        with self._admission():
+        """Resume a run in the background."""
+        with self._run_slot():
             await target.worker.resume(id, answers, actor=actor)
 
     async def fork(self, target: ServedTarget, id: str, new_id: str | None, at: str | None) -> str:
         """Copy a run, and return the copy's id."""
         new_id = new_run_id() if new_id is None else new_id
         await target.runner.fork(id, new_id, at=at)
-        self.notes.forget(new_id)
+        self._live_steps.forget(new_id)
         return new_id
 
     async def handle(self, target: ServedTarget, id: str) -> RunHandle[Any]:
-        """A run's handle. One taken while the run is being started would miss its events."""
+        """A run's handle. The lock waits for a start, before which it would miss the events."""
         async with self._lock(id):
             return target.worker.handle(id)
 
-    async def settle(self, target: ServedTarget, id: str, seconds: float) -> ApiError | None:
-        """Wait until a run ends or needs an answer. Say so if its last resume came to nothing."""
+    async def follow(
+        self, target: ServedTarget, id: str, after: int
+    ) -> AsyncGenerator[Event | StreamEnd, None]:
+        """Yield the events whose `seq` is above `after`, until the run ends or needs a person."""
+        end = None
+        try:
+            handle = await self.handle(target, id)
+            # Someone may resume the run between its last event and our reading it. So the end
+            # is sent only after another pass over the events has found no new one.
+            while True:
+                async for event in handle.events(after=after):
+                    after, end = event.seq, None
+                    yield event
+                if end is not None:
+                    break
+                rejection = await self.wait(target, id, 1)
+                run = await self.run(target, id)
+                if rejection or run.settled:
+                    end = StreamEnd(run, rejection.error if rejection else None)
+        except Exception as error:
+            end = StreamEnd(None, ApiError.of(error).error)
+        yield end
+
+    async def wait(self, target: ServedTarget, id: str, seconds: float) -> ApiError | None:
+        """Wait until a run ends or needs a person. Return why its last resume failed, if it did.
+
+        Such a failure leaves the stored run as it was, so only the handle knows of it.
+        """
         with anyio.move_on_after(seconds) as scope:
             self._waits.add(scope)
             try:
@@ -173,13 +228,13 @@ class Service:
         return None
 
     def end_waits(self) -> None:
-        """Let all who wait have their reply now."""
+        """End every `wait` now, so that a shutdown is not held up by long polls."""
         for scope in self._waits:
             scope.cancel()
 
     @contextmanager
     def stream_slot(self) -> Iterator[None]:
-        """Count a request that stays open."""
+        """Count a request that stays open against `max_streams`."""
         if self._streams >= self._max_streams:
             raise _busy("TooManyStreams", f"{self._max_streams} streams and waits", "max_streams")
         self._streams += 1
@@ -189,39 +244,22 @@ class Service:
             self._streams -= 1
 
     @contextmanager
-    def _admission(self) -> Iterator[None]:
+    def _run_slot(self) -> Iterator[None]:
+        """Count a run against `concurrency` while it starts. After that its worker does."""
         running = sum(target.worker.running for target in self.targets.values())
-        if running + self._admitted >= self._concurrency:
+        if running + self._starting >= self._concurrency:
             raise _busy("TooManyRuns", f"{self._concurrency} runs", "concurrency")
-        self._admitted += 1
+        self._starting += 1
         try:
             yield
         finally:
-            self._admitted -= 1
+            self._starting -= 1
 
     def _lock(self, id: str) -> anyio.Lock:
         return self._locks.setdefault(id, anyio.Lock(fast_acquire=True))
 
-    def _hold(self, handle: RunHandle[Any]) -> None:
-        self._held[handle.checkpoint_id] = handle
-        self._held.move_to_end(handle.checkpoint_id)
-        if len(self._held) > HELD_RUNS:
-            self._held.popitem(last=False)
 
-
-class _OnRunStart(CallbackHandler):
-    """Tells of each run that starts or goes on, those that a worker takes up by itself too."""
-
-    def __init__(self, tell: Callable[[str], None]) -> None:
-        self._tell = tell
-
-    def on_start(self, info: StepInfo, input: Any) -> None:
-        if info.parent is None and info.checkpoint_id is not None:
-            self._tell(info.checkpoint_id)
-
-
-def taken(id: str, difference: str) -> ApiError:
-    """The refusal of a start that is not the repetition of an earlier one."""
+def _id_taken(id: str, difference: str) -> ApiError:
     message = f"A run with another {difference} has the id {id!r}. Choose another id."
     return ApiError(409, CheckpointExistsError.__name__, message)
 

@@ -1,55 +1,52 @@
-"""The journals that were read last, since a long one is asked for page by page and is polled."""
+"""A cache of parsed journals, since clients poll a run and fetch its steps page by page."""
 
-from collections import OrderedDict
 from functools import cached_property
+from typing import Any
 
-from adk.server.service.target import ServedTarget
+from adk.runner.runner import Runner
+from adk.server.service.lru import LruCache
 from adk.stores.store import RunInfo
-from adk.wire.runs import RunJson, run_of, with_typed_output
+from adk.wire.runs import RunJson, typed_run_of
 from adk.wire.steps import StepJson, steps_of
 from graphflow.journal.log import RunLog
 
-KEPT = 16  # journals
+MAX_SNAPSHOTS = 16
 
 
 class RunSnapshot:
-    """One run's journal, and what has been worked out from it."""
+    """A run as it was when its journal was read. Each view of it is computed once."""
 
-    def __init__(self, target: ServedTarget, info: RunInfo, stored: RunLog) -> None:
-        self._target, self.info, self.stored = target, info, stored
+    def __init__(self, runner: Runner[Any], info: RunInfo, log: RunLog) -> None:
+        self._runner, self.info, self.log = runner, info, log
         self._run: RunJson | None = None
 
     async def run(self) -> RunJson:
-        """The run as it stood."""
+        """Its status, result and open interrupts."""
         if self._run is None:
-            self._run = await with_typed_output(run_of(self.info, self.stored), self._target.runner)
+            self._run = await typed_run_of(self._runner, self.info, self.log)
         return self._run
 
     @cached_property
     def steps(self) -> list[StepJson]:
         """Its stored steps."""
-        return list(steps_of(self.stored))
+        return list(steps_of(self.log))
 
 
 class SnapshotCache:
     """Reads a journal again only if it may have grown, and parses it again only if it has."""
 
     def __init__(self) -> None:
-        self._kept: OrderedDict[str, RunSnapshot] = OrderedDict()
+        self._snapshots = LruCache[RunSnapshot](MAX_SNAPSHOTS)
 
-    async def read(self, target: ServedTarget, id: str) -> RunSnapshot:
-        """A run's journal as it stands."""
-        store = target.runner.store
-        info, kept = await store.info(id), self._kept.get(id)
-        if kept is not None and kept.info != info:
-            kept = None
-        # Only a run's owner writes, and taking or leaving a run changes its `info`.
-        if kept is None or info.status in ("running", "crashed"):
-            raw = await store.read(id)
-            if kept is None or kept.stored.raw != raw:
-                kept = RunSnapshot(target, info, RunLog(id, raw))
-        self._kept[id] = kept
-        self._kept.move_to_end(id)
-        if len(self._kept) > KEPT:
-            self._kept.popitem(last=False)
-        return kept
+    async def read(self, runner: Runner[Any], id: str) -> RunSnapshot:
+        """A run as it is now."""
+        info, snapshot = await runner.store.info(id), self._snapshots.get(id)
+        if snapshot is not None and snapshot.info != info:
+            snapshot = None
+        # Only a run's owner writes its journal, and claiming or releasing a run changes its info.
+        if snapshot is None or info.status in ("running", "crashed"):
+            raw = await runner.store.read(id)
+            if snapshot is None or snapshot.log.raw != raw:
+                snapshot = RunSnapshot(runner, info, RunLog(id, raw))
+        self._snapshots.put(id, snapshot)
+        return snapshot

@@ -1,5 +1,6 @@
 """One agent, graph or function that the server offers."""
 
+from functools import cached_property
 from typing import Any
 
 from pydantic import PydanticUserError
@@ -10,6 +11,7 @@ from adk.agents.outline import outline_of_target
 from adk.runner.runner import Runner
 from adk.runner.worker import Worker
 from adk.wire.inputs import InputReader, adapter_for, is_repeat
+from graphflow.compose.drawing import Layout, LayoutStyle, lay_out
 from graphflow.journal.log import RunLog
 from graphflow.runtime.user_code.functions import as_work
 from graphflow.tools.parameters import read_docstring
@@ -17,6 +19,14 @@ from graphflow.typecheck import substitute
 from graphflow.values.codec import codec_for
 from graphflow.values.delta import Data
 from graphflow.values.display import DisplayJsonSchema
+
+_TERMINALS = ("start", "end")
+_CONSOLE_STYLE = LayoutStyle(
+    horizontal=True,
+    layer_gap=52,
+    cell_gap=16,
+    node_size=lambda node: (54, 26) if node.kind in _TERMINALS else (152, 48),
+)
 
 
 class ServedTarget:
@@ -36,14 +46,19 @@ class ServedTarget:
         self.input_schema = _schema(work.input_type, "validation")
         self.output_schema = _schema(work.output_type, "serialization")
 
+    @cached_property
+    def layout(self) -> Layout | None:
+        """Where the console draws the outline's nodes and edges."""
+        return None if self.outline is None else lay_out(self.outline, _CONSOLE_STYLE)
+
     def input_from(self, data: Data) -> Any:
         """The value of the target's input type that JSON data stands for."""
         return self._inputs.load(to_json(data))
 
-    def began_with(self, stored: RunLog, data: Data) -> bool:
+    def began_with(self, log: RunLog, data: Data) -> bool:
         """Whether a stored run's input is the one that this JSON data stands for."""
         try:
-            old = codec_for(self._inputs.declared).load(stored.start["input"])
+            old = codec_for(self._inputs.declared).load(log.input_data)
         except ValueError:  # The type has changed since.
             return False
         new = self.input_from(data)

@@ -1,6 +1,8 @@
-"""Pictures of a compiled graph. Both are made from its outline."""
+"""Pictures of a compiled graph. All are made from its outline."""
 
-from graphflow.compose.drawing.mermaid import to_mermaid as to_mermaid
-from graphflow.compose.drawing.outline import Outline as Outline
-from graphflow.compose.drawing.outline import outline_of as outline_of
-from graphflow.compose.drawing.svg import to_svg as to_svg
+from graphflow.compose.drawing.layout import Layout, LayoutStyle, lay_out
+from graphflow.compose.drawing.mermaid import to_mermaid
+from graphflow.compose.drawing.outline import Outline, outline_of
+from graphflow.compose.drawing.svg import to_svg
+
+__all__ = ["Layout", "LayoutStyle", "Outline", "lay_out", "outline_of", "to_mermaid", "to_svg"]

@@ -48,7 +48,7 @@ class OutlineEdge:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Outline:
-    """A graph. Each node comes after its sources, back edges apart."""
+    """A graph. Each node comes after the sources of its edges, except for back edges."""
 
     name: str
     nodes: tuple[OutlineNode, ...]

@@ -44,10 +44,10 @@ async function enter() {
   else show(() => signInView(session, enter));
 }
 
-async function countPauses() {
-  const { interrupts: pauses, next_cursor } = await get("interrupts", { limit: 20 });
-  element("waiting").hidden = !pauses.length;
-  element("waiting").textContent = `${pauses.length}${next_cursor ? "+" : ""}`;
+async function countInterrupts() {
+  const { interrupts, next_cursor } = await get("interrupts", { limit: 20 });
+  element("waiting").hidden = !interrupts.length;
+  element("waiting").textContent = `${interrupts.length}${next_cursor ? "+" : ""}`;
 }
 
 addEventListener("hashchange", route);
@@ -59,6 +59,6 @@ let entered = false;
 poll(new AbortController().signal, async () => {
   if (!entered) await enter();
   entered = true;
-  if (targets) await countPauses();
+  if (targets) await countInterrupts();
   return 5000;
 });

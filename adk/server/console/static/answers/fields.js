@@ -13,7 +13,7 @@ export function field(schema, options) {
   const { label, initial, required = true, root = schema, depth = 0 } = options;
   const { shape, scope, nullable } = unwrapped(schema, root);
   const nests = shape.properties && depth < MAX_DEPTH;
-  // An object that may be left out would force its own required fields on the form.
+  // An optional object is typed as JSON, or the form would insist on its required fields.
   if (nests && (isRecord(initial) || (required && !nullable && initial === undefined))) {
     return group(shape, { label, initial, root: scope, depth });
   }
@@ -35,7 +35,7 @@ export function field(schema, options) {
   return {
     node,
     read() {
-      // A control may respell what it is given, such as the ends of lines.
+      // A control may change its initial value, such as line endings, even if nobody edits it.
       if (initial !== undefined && input.value === untouched) return initial;
       const cleared = typeof initial === "string" && shape.type === "string" && !shape.enum;
       if (input.value === "" && (nullable || !cleared)) {
@@ -51,13 +51,13 @@ export function field(schema, options) {
   };
 }
 
-/** What a schema comes to, without its references and its "or null". */
+/** A schema with its references resolved and its "or null" taken off. */
 function unwrapped(schema, root) {
   let [shape, scope, nullable] = [{ ...schema }, root, false];
   for (let hops = 0; hops < 8; hops++) {
     if (shape.$id) scope = shape;
     const { $ref, $id, anyOf, ...own } = shape;
-    const others = anyOf?.filter((each) => each.type !== "null");
+    const others = anyOf?.filter((member) => member.type !== "null");
     const inner = $ref ? scope.$defs?.[$ref.replace("#/$defs/", "")] : others?.[0];
     if (!inner || others?.length > 1) break;
     nullable ||= others?.length < anyOf?.length;

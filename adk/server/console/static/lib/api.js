@@ -1,6 +1,6 @@
 // The server's routes. Paths are relative, so the console works wherever the server is mounted.
 
-export class Refusal extends Error {
+export class ApiError extends Error {
   constructor(message, status) {
     super(message);
     this.status = status;
@@ -46,11 +46,11 @@ async function request(method, path, query = {}, body = undefined) {
     options.body = JSON.stringify(body);
   }
   const response = await fetch(`${path}?${new URLSearchParams(given)}`, options).catch(() => {
-    throw new Refusal("The server cannot be reached.", 0);
+    throw new ApiError("The server cannot be reached.", 0);
   });
   if (response.ok) return parse(await response.text());
   if (response.status === 401 && path !== "sign-in") dispatchEvent(new Event("signed-out"));
-  const told = await response.json().catch(() => null); // A proxy's error page is no JSON.
-  const message = told?.error?.message ?? `The server replied with status ${response.status}.`;
-  throw new Refusal(message, response.status);
+  const reply = await response.json().catch(() => null); // A proxy's error page is no JSON.
+  const message = reply?.error?.message ?? `The server replied with status ${response.status}.`;
+  throw new ApiError(message, response.status);
 }

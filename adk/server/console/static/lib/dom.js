@@ -34,15 +34,15 @@ export function redraw(node, state, draw) {
   fill(node, draw());
   if (!focused) return;
   const { key } = focused.dataset;
-  const twin = [...node.querySelectorAll("[data-key]")].find((each) => each.dataset.key === key);
-  (twin ?? document.querySelector("h1")).focus({ preventScroll: true });
+  const same = [...node.querySelectorAll("[data-key]")].find((part) => part.dataset.key === key);
+  (same ?? document.querySelector("h1")).focus({ preventScroll: true });
 }
 
 export const title = (text) => h("h1", { tabindex: -1 }, text);
 export const statusName = (status) => STATUS_NAMES[status] ?? status;
 export const badge = (status) => h("span.badge", { "data-status": status }, statusName(status));
 export const runLink = (id) => `#/run?${new URLSearchParams({ id })}`;
-export const announce = (text) => fill(document.getElementById("news"), text);
+export const announce = (text) => fill(document.getElementById("announcement"), text);
 
 export const empty = (headline, hint) =>
   h("div.empty", {}, h("strong", {}, headline), h("p", {}, hint));
@@ -78,7 +78,7 @@ export function form(submit, fields, ...buttons) {
     node.ariaBusy = null;
     refreshAll();
   });
-  // The second click of a double click may land on a question that has only just appeared.
+  // The second click of a double click may land on a card that has only just appeared.
   node.addEventListener("click", (event) => {
     if (event.detail > 1 && event.target.matches("button")) event.preventDefault();
   });

@@ -3,7 +3,8 @@
 import { isRecord } from "./api.js";
 import { h } from "./dom.js";
 
-// Controls, and the marks that hide or reorder text: what is approved must be what is seen.
+// Control characters, and those that hide or reorder text. They are shown escaped, so that a
+// person sees exactly what they approve.
 const UNSEEN =
   /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069\u{e0000}-\u{e007f}]/gu;
 const FOLDED_LENGTH = 20_000;
@@ -29,7 +30,7 @@ export const visible = (text) =>
 export const asText = (value) =>
   visible(typeof value === "string" ? value : JSON.stringify(value, null, 2));
 
-/** A value in a box. The browser would be slow to lay out a very long one, so that is asked for. */
+/** A value in a box. A very long one is slow to lay out, so a button shows the rest. */
 export function block(value) {
   const text = asText(value);
   const box = h(typeof value === "string" ? "pre.value.prose" : "pre.value", { tabindex: 0 });
@@ -70,12 +71,3 @@ export function content(value) {
   const whole = h("details", {}, h("summary", {}, "The whole message"), block(value));
   return h("div.message", {}, value.text ? block(value.text) : null, calls, whole);
 }
-
-/** An address, or a part of one, without the runtime's own marks. */
-export const stepName = (address) =>
-  visible(address)
-    .replace(/(^|\/)(run\/)?:(approval)-\w+/g, "$1$3")
-    .replace(/(^|\/):/g, "$1")
-    .replace(/#(\d+)/g, " #$1")
-    .replaceAll("/", " › ")
-    .replace(/%(25|2F|23|3A)/g, decodeURIComponent);

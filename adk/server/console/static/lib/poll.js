@@ -1,12 +1,12 @@
 // Keeping a view up to date.
 
-import { Refusal } from "./api.js";
+import { ApiError } from "./api.js";
 
-const trouble = document.getElementById("trouble");
-const news = new EventTarget();
+const banner = document.getElementById("banner");
+const changes = new EventTarget();
 
-/** Let every view look again now. */
-export const refreshAll = () => news.dispatchEvent(new Event("change"));
+/** Refresh every view now. */
+export const refreshAll = () => changes.dispatchEvent(new Event("change"));
 document.addEventListener("visibilitychange", refreshAll);
 
 /** Call `refresh` until `signal` aborts. It returns the milliseconds to wait in between. */
@@ -14,19 +14,19 @@ export async function poll(signal, refresh) {
   while (!signal.aborted) {
     const round = new AbortController();
     const woken = new Promise((wake) => {
-      news.addEventListener("change", wake, { signal: round.signal });
+      changes.addEventListener("change", wake, { signal: round.signal });
     });
     const began = performance.now();
     let delay = 2000;
     try {
       if (!document.hidden) {
         delay = await refresh();
-        trouble.hidden = true;
+        banner.hidden = true;
       }
     } catch (error) {
-      if (!(error instanceof Refusal)) reportError(error);
-      trouble.textContent = `${error.message} Trying again.`;
-      trouble.hidden = error.status === 401 || signal.aborted;
+      if (!(error instanceof ApiError)) reportError(error);
+      banner.textContent = `${error.message} Trying again.`;
+      banner.hidden = error.status === 401 || signal.aborted;
     }
     // A server that is slow to answer is asked less often.
     const rest = Math.max(delay, Math.min(2 * (performance.now() - began), 5000));

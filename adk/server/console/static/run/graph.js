@@ -1,11 +1,8 @@
-// The target's graph, with the state of each node in this run.
+// The target's graph, with the state of each node in this run. The server lays it out.
 
 import { h, panel, redraw } from "../lib/dom.js";
 import { count, duration, visible } from "../lib/format.js";
-import { layOut } from "./layout.js";
-import { heat, slowPaths } from "./totals.js";
-
-const MAX_NODES = 200;
+import { loadTags, slowPaths } from "./totals.js";
 
 export function graphPanel(onPick) {
   const inside = h("div.graph");
@@ -20,50 +17,53 @@ export function graphPanel(onPick) {
     inside.querySelector("button")?.focus();
   }
 
-  function show(top, nodes, tree, run) {
-    latest = [top, nodes, tree, run];
-    const outline = opened.at(-1)?.inner ?? top;
-    node.hidden = !outline || outline.nodes.length > MAX_NODES;
+  function show(target, nodes, tree, run) {
+    latest = [target, nodes, tree, run];
+    const outline = opened.at(-1)?.inner ?? target?.graph;
+    const layout = opened.reduce((outer, { name }) => outer?.inner[name], target?.layout);
+    node.hidden = !layout;
     if (node.hidden) return;
     up.hidden = !opened.length;
     up.textContent = `← Back out of ${visible(opened.at(-1)?.name ?? "")}`;
-    const prefix = [tree.rows[0].path, ...opened.map((each) => each.step)].join("/");
+    const prefix = [tree.rows[0].path, ...opened.map(({ step }) => step)].join("/");
     const byPath = new Map(nodes.map((totals) => [totals.path, totals]));
-    const totalsOf = (each) => (each.step ? byPath.get(`${prefix}/${each.step}`) : null);
-    const whole = opened.length ? byPath.get(prefix)?.status : run.status;
-    const statusOf = (each) => {
-      if (each.kind === "start") return whole && "completed";
-      if (each.kind === "end") return whole === "completed" && whole;
-      const status = totalsOf(each)?.status;
+    const totalsOf = ({ step }) => (step ? byPath.get(`${prefix}/${step}`) : null);
+    const graphStatus = opened.length ? byPath.get(prefix)?.status : run.status;
+    const statusOf = (graphNode) => {
+      if (graphNode.kind === "start") return graphStatus && "completed";
+      if (graphNode.kind === "end") return graphStatus === "completed" && graphStatus;
+      const status = totalsOf(graphNode)?.status;
       return status === "waiting" && run.status === "cancelled" ? "cancelled" : status;
     };
     const slow = slowPaths(tree);
-    const box = (cell) => {
-      const [each, totals] = [cell.node, totalsOf(cell.node)];
-      const attributes = { "data-status": statusOf(each), style: placeOf(cell) };
-      if (!each.step) return h("span.node.plain", attributes, h("span.cut", {}, visible(each.name)));
-      const pick = () => (each.inner ? go([...opened, each]) : onPick(`${prefix}/${each.step}`));
-      Object.assign(attributes, { onclick: pick, "data-key": each.name, title: each.name });
-      return h("button.node", attributes, label(each, statusOf(each), totals, slow));
+    const box = (graphNode, index) => {
+      const { name, step } = graphNode;
+      const status = statusOf(graphNode);
+      const attributes = { "data-status": status, style: placeOf(layout.nodes[index]) };
+      if (!step) return h("span.node.plain", attributes, h("span.cut", {}, visible(name)));
+      const opens = graphNode.inner && layout.inner[name];
+      const pick = () => (opens ? go([...opened, graphNode]) : onPick(`${prefix}/${step}`));
+      Object.assign(attributes, { onclick: pick, "data-key": name, title: name });
+      return h("button.node", attributes, label(name, opens, status, totalsOf(graphNode), slow));
     };
-    redraw(inside, [prefix, whole, outline.nodes.map(totalsOf), slow], () => {
-      const { width, height, cells, lines } = layOut(outline);
-      const reached = new Set(outline.nodes.filter(statusOf).map((each) => each.name));
-      const style = { width: `${width}px`, height: `${height}px` };
-      return h("div.sheet", { style }, edges(lines, reached), cells.map(box));
+    redraw(inside, [prefix, graphStatus, outline.nodes.map(totalsOf), slow], () => {
+      const reached = new Set(outline.nodes.filter(statusOf).map(({ name }) => name));
+      const style = { width: `${layout.width}px`, height: `${layout.height}px` };
+      const lines = edges(outline.edges, layout.lines, reached);
+      return h("div.sheet", { style }, lines, outline.nodes.map(box));
     });
   }
   return { node, show };
 }
 
 const placeOf = ({ x, y, width, height }) => ({
-  left: `${x - width / 2}px`,
-  top: `${y - height / 2}px`,
+  left: `${x}px`,
+  top: `${y}px`,
   width: `${width}px`,
   height: `${height}px`,
 });
 
-function label(node, status, totals, slow) {
+function label(name, opens, status, totals, slow) {
   const rounds = totals?.count > 1 ? `${count(totals.count)} times, ` : "";
   const state = status === "completed" ? rounds + duration(totals.total_ms) : (status ?? "not run");
   return [
@@ -71,18 +71,19 @@ function label(node, status, totals, slow) {
       "span.name",
       {},
       h("span.mark", { role: "img", "aria-label": status ?? "not run" }),
-      h("span.cut", {}, visible(node.name)),
-      node.inner && h("span.faint", { "aria-label": "opens a graph" }, "›"),
+      h("span.cut", {}, visible(name)),
+      opens && h("span.faint", { "aria-label": "opens a graph" }, "›"),
     ),
     h("span.state.cut", {}, state),
-    totals && heat(totals, slow),
+    totals && loadTags(totals, slow),
   ];
 }
 
-function edges(lines, reached) {
+function edges(outlined, lines, reached) {
   const head = { id: "head", viewBox: "0 0 8 8", refX: 8, refY: 4, orient: "auto-start-reverse" };
   const tip = svg("path", { d: "M0,0 8,4 0,8z" });
-  const paths = lines.map(({ edge, path, bothWays }) => {
+  const paths = lines.map(({ edge: index, path, both_ways: bothWays }) => {
+    const edge = outlined[index];
     const lit = reached.has(edge.source) && reached.has(edge.target);
     const ends = { "marker-end": "url(#head)", "marker-start": bothWays ? "url(#head)" : "none" };
     const attributes = { d: path, class: `${edge.pick} ${lit ? "lit" : ""}`, ...ends };

@@ -1,10 +1,11 @@
 // The selected step, in full.
 
 import { field, ID } from "../answers/fields.js";
+import { stepName } from "../lib/address.js";
 import { get, post, runPath } from "../lib/api.js";
 import { badge, empty, form, h, openDialog, panel, redraw, runLink } from "../lib/dom.js";
 import { content, duration, facts, failure, inAndOut, moment } from "../lib/format.js";
-import { stepName, visible } from "../lib/format.js";
+import { visible } from "../lib/format.js";
 import { kindName } from "./steps.js";
 
 export function stepPanel(runId) {
@@ -59,7 +60,7 @@ function askToFork(runId, address) {
   openDialog("Fork this run", [h("p", {}, warning), id.node], "Fork", async () => {
     const copy = await post(runPath(runId, "fork"), { at: address, new_id: id.read()?.trim() });
     location.hash = runLink(copy.checkpoint_id);
-    // If this is refused, the copy's own page offers Resume, and there gives the reason.
+    // If this fails, the copy's page has a Resume button, which shows the reason.
     await post(runPath(copy.checkpoint_id, "resume"), {});
   });
 }

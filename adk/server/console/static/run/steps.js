@@ -1,16 +1,16 @@
 // A run's steps: fetched as they are added, and put in the order in which a person reads them.
 
+import { parentOf, rootOf, unnumbered } from "../lib/address.js";
 import { get, runPath } from "../lib/api.js";
 
 const PAGE = 1000;
-const PAUSES = ["input", "approval", "unknown_outcome", "timer", "event"];
+const INTERRUPT_KINDS = ["input", "approval", "unknown_outcome", "timer", "event"];
 const KIND_NAMES = { reply: "model", result: "tool", unknown_outcome: "outcome" };
 const SLOW = { ms: 100, timesTheOthers: 3 };
 const BUSY_COUNT = 10;
 
 export const kindName = (kind) => KIND_NAMES[kind] ?? kind;
 export const isBusy = (totals) => totals.count >= BUSY_COUNT;
-export const isWithin = (path, above) => path === above || path.startsWith(`${above}/`);
 
 export class Steps {
   #id;
@@ -23,7 +23,7 @@ export class Steps {
 
   /** Fetch what is new. `onPage` is called after each page. */
   async fetch(onPage, signal) {
-    // Open pauses, and the failures at the end, may be gone by now. All before them stays.
+    // Open interrupts and the failures at the end may have changed, so fetch from the first one.
     let offset = this.#stored.findIndex((step) => step.status === "waiting");
     if (offset < 0) offset = this.#stored.findLastIndex((step) => step.status !== "failed") + 1;
     let total = null;
@@ -40,23 +40,25 @@ export class Steps {
   /** A row for each step, parents first, and figures for the whole run. */
   tree(run) {
     const steps = [...this.#stored, ...(run.status === "running" ? this.#running : [])];
-    const address = steps[0]?.address.split("/")[0] ?? run.target;
+    const address = steps.length ? rootOf(steps[0].address) : run.target;
     // The run's own step is stored only once it has ended.
     const { status, input, created_at: started_at } = run;
     const whole = { address, kind: "run", status, input, started_at };
     const rows = new Map([whole, ...steps].map((step) => [step.address, rowOf(step)]));
     const root = rows.get(address);
-    for (const row of rows.values()) if (row !== root) adopt(row, rows);
-    span(root);
+    for (const row of rows.values()) if (row !== root) attachToParent(row, rows);
+    coverChildren(root);
     const ordered = [...inOrder(root, 0)];
     // A step that fell back has spent time of its own, on the attempts that failed.
-    const leaves = ordered.filter((row) => row.work && (!row.holds || row.fellBack));
+    const leaves = ordered.filter((row) => row.work && (!row.hasWorkBelow || row.step.fell_back));
     markSlow(leaves);
-    const finished = ordered.filter((row) => row.work && row.holds && row.status === "completed");
+    const finished = ordered.filter(
+      (row) => row.work && row.hasWorkBelow && row.status === "completed",
+    );
     const clock = workingClock([...leaves, ...finished].map((row) => row.work));
     for (const row of ordered) {
       [row.from, row.to] = [clock(row.start), clock(row.end)];
-      if (row.holds) row.ms = row.to - row.from;
+      if (row.hasWorkBelow) row.ms = row.to - row.from;
     }
     return {
       rows: ordered,
@@ -74,12 +76,12 @@ function rowOf(step) {
   const end = start + (ms ?? 0);
   return {
     step,
-    path: step.address.replace(/#\d+/g, ""),
+    path: unnumbered(step.address),
     name: step.address,
     // A tool that fails gives the model an error result, so its step is stored as completed.
     status: step.kind === "result" && step.output?.is_error ? "failed" : step.status,
-    work: ms != null && !PAUSES.includes(step.kind) ? { start, end } : null,
-    holds: false, // Whether other steps work beneath it.
+    work: ms != null && !INTERRUPT_KINDS.includes(step.kind) ? { start, end } : null,
+    hasWorkBelow: false,
     ms,
     start,
     end,
@@ -88,23 +90,21 @@ function rowOf(step) {
 }
 
 /** Groups and paused steps have no row, so a row goes beneath its nearest ancestor that has. */
-function adopt(row, rows) {
+function attachToParent(row, rows) {
   const { address } = row.step;
-  let cut = address.lastIndexOf("/");
-  while (cut > 0 && !rows.has(address.slice(0, cut))) cut = address.lastIndexOf("/", cut - 1);
-  const parent = rows.get(address.slice(0, cut));
-  parent?.children.push(row);
-  if (parent && /^(\/run)?\/:fallback$/.test(address.slice(cut))) parent.fellBack = true;
-  row.name = address.slice(cut + 1);
+  let parent = parentOf(address);
+  while (parent && !rows.has(parent)) parent = parentOf(parent);
+  rows.get(parent)?.children.push(row);
+  row.name = parent ? address.slice(parent.length + 1) : address;
 }
 
-/** A step that was resumed began before its pauses, and took up its work again after them. */
-function span(row) {
+/** Widen a row to cover its children. Its own working time starts after its last interrupt. */
+function coverChildren(row) {
   for (const child of row.children) {
-    span(child);
+    coverChildren(child);
     row.start = Math.min(row.start, child.start);
     row.end = Math.max(row.end, child.end);
-    row.holds ||= child.holds || Boolean(child.work);
+    row.hasWorkBelow ||= child.hasWorkBelow || Boolean(child.work);
     if (row.work && !child.work && child.end > row.work.start) {
       row.work.start = Math.min(child.end, row.work.end);
       row.ms = row.work.end - row.work.start;
@@ -127,22 +127,22 @@ function* inOrder(row, depth) {
   for (const child of row.children) yield* inOrder(child, depth + 1);
 }
 
-/** A clock that stands still while no step works, so that a day's pause does not dwarf the rest. */
+/** A clock that stops while no step works, so that a day spent paused does not dwarf the rest. */
 function workingClock(works) {
-  const stretches = [];
+  const periods = [];
   for (const { start, end } of works.toSorted((a, b) => a.start - b.start)) {
-    const last = stretches.at(-1);
+    const last = periods.at(-1);
     if (last && start <= last.end) last.end = Math.max(last.end, end);
-    else stretches.push({ start, end, before: last ? last.before + last.end - last.start : 0 });
+    else periods.push({ start, end, before: last ? last.before + last.end - last.start : 0 });
   }
   return (time) => {
-    let [low, high] = [0, stretches.length];
+    let [low, high] = [0, periods.length];
     while (low < high) {
       const middle = (low + high) >> 1;
-      if (stretches[middle].start <= time) low = middle + 1;
+      if (periods[middle].start <= time) low = middle + 1;
       else high = middle;
     }
-    const stretch = stretches[low - 1];
-    return stretch ? stretch.before + Math.min(time, stretch.end) - stretch.start : 0;
+    const period = periods[low - 1];
+    return period ? period.before + Math.min(time, period.end) - period.start : 0;
   };
 }

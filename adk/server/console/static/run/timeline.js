@@ -1,8 +1,9 @@
 // The list of steps. Only the rows in sight exist, so its length costs nothing.
 
+import { isWithin, leafOf, stepName, withoutRoot } from "../lib/address.js";
 import { fill, h, newId, panel } from "../lib/dom.js";
-import { count, duration, stepName, tokens } from "../lib/format.js";
-import { isWithin, kindName } from "./steps.js";
+import { count, duration, tokens } from "../lib/format.js";
+import { kindName } from "./steps.js";
 
 const ROW_HEIGHT = 30;
 const ROWS_DRAWN = 40;
@@ -50,7 +51,7 @@ export function timelinePanel(onSelect) {
         "data-status": row.status,
         "data-slow": row.slow,
         style: { top: `${index * ROW_HEIGHT}px` },
-        // Rows are replaced as a run goes on, perhaps between the two halves of a click.
+        // Not onclick: a row may be replaced between the press and the release.
         onpointerdown: () => select(index),
       };
       return h("div.step", attributes, cells(row, tree.working, isFlat()));
@@ -79,7 +80,7 @@ export function timelinePanel(onSelect) {
   function narrowTo(path) {
     within = path;
     chip.hidden = !path;
-    fill(chip, `${stepName(path?.split("/").at(-1) ?? "")} ✕`).ariaLabel = "Show all steps";
+    fill(chip, `${stepName(leafOf(path ?? ""))} ✕`).ariaLabel = "Show all steps";
     rearrange();
     select(0);
     node.scrollIntoView({ block: "nearest" });
@@ -111,7 +112,7 @@ const option = (name) => h("option", {}, name);
 function cells(row, working, flat) {
   const { address, kind, usage, retries } = row.step;
   const share = (ms) => `${(100 * ms) / (working || 1)}%`;
-  const name = stepName(flat ? address.replace(/^[^/]*\//, "") : row.name);
+  const name = stepName(flat ? withoutRoot(address) : row.name);
   const bar = { style: { left: share(row.from), width: share(row.to - row.from) } };
   return [
     h(
@@ -120,11 +121,11 @@ function cells(row, working, flat) {
       h("span.mark", { role: "img", "aria-label": row.status }),
       h("span.cut", {}, name),
       retries > 0 && h("span.tag", {}, `${retries} ${retries > 1 ? "retries" : "retry"}`),
-      row.fellBack && h("span.tag", {}, "fell back"),
+      row.step.fell_back && h("span.tag", {}, "fell back"),
       row.slow && h("span.tag.hot", {}, "slow"),
     ),
     h("span.faint", {}, kindName(kind)),
-    h("span.track", {}, h(row.holds ? "span.bar.outer" : "span.bar", bar)),
+    h("span.track", {}, h(row.hasWorkBelow ? "span.bar.outer" : "span.bar", bar)),
     h("span", {}, row.ms == null ? "" : duration(row.ms)),
     h("span.faint", {}, tokens(usage) ? count(tokens(usage)) : ""),
   ];

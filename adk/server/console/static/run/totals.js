@@ -1,10 +1,12 @@
 // The steps that ran most often and took longest, each summed over its rounds.
 
+import { isWithin, stepName, withoutRoot } from "../lib/address.js";
 import { h, panel, redraw, table } from "../lib/dom.js";
-import { count, duration, stepName, tokens } from "../lib/format.js";
-import { isBusy, isWithin } from "./steps.js";
+import { count, duration, tokens } from "../lib/format.js";
+import { isBusy } from "./steps.js";
 
 const SHOWN = 6;
+const COLUMNS = ["Step", "Count", "Total", "Longest", "Tokens"];
 
 export function totalsPanel(onPick) {
   const inside = h("div.totals");
@@ -13,9 +15,9 @@ export function totalsPanel(onPick) {
 
   function row(totals, slow) {
     const pick = { onclick: () => onPick(totals.path), "data-key": totals.path };
-    const name = h("button.link.cut", pick, stepName(totals.path.replace(/^[^/]*\//, "")));
+    const name = h("button.link.cut", pick, stepName(withoutRoot(totals.path)));
     return [
-      h("span.name", {}, name, heat(totals, slow)),
+      h("span.name", {}, name, loadTags(totals, slow)),
       count(totals.count),
       duration(totals.total_ms),
       duration(totals.max_ms),
@@ -26,14 +28,12 @@ export function totalsPanel(onPick) {
   function show(nodes, tree) {
     const paths = new Set(tree.leaves.map((leaf) => leaf.path));
     const slow = slowPaths(tree);
-    const ranked = nodes.filter((each) => paths.has(each.path));
+    const ranked = nodes.filter(({ path }) => paths.has(path));
     ranked.sort((a, b) => b.total_ms - a.total_ms || b.count - a.count);
     const shown = ranked.slice(0, SHOWN);
     shown.push(...ranked.slice(SHOWN).filter(isBusy).slice(0, SHOWN));
     node.hidden = shown.length < 2 && !shown.some(isBusy);
-    redraw(inside, [shown, slow], () =>
-      table(["Step", "Count", "Total", "Longest", "Tokens"], shown.map((each) => row(each, slow))),
-    );
+    redraw(inside, [shown, slow], () => table(COLUMNS, shown.map((totals) => row(totals, slow))));
   }
   return { node, show };
 }
@@ -43,7 +43,7 @@ export const slowPaths = (tree) => [
 ];
 
 /** The tags of a node that is busy, or has a slow step in it. */
-export const heat = (totals, slow) =>
+export const loadTags = (totals, slow) =>
   h(
     "span.tags",
     {},

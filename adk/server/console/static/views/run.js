@@ -1,11 +1,11 @@
-import { pauseList } from "../answers/pause.js";
+import { interruptList } from "../answers/interrupts.js";
 import { get, post, runPath } from "../lib/api.js";
 import { announce, badge, empty, form, h, panel, redraw, statusName, title } from "../lib/dom.js";
 import { content, count, duration, facts, failure, inAndOut, moment } from "../lib/format.js";
 import { visible } from "../lib/format.js";
 import { poll, refreshAll } from "../lib/poll.js";
 import { graphPanel } from "../run/graph.js";
-import { speechPanel } from "../run/speech.js";
+import { repliesPanel } from "../run/replies.js";
 import { stepPanel } from "../run/step.js";
 import { Steps } from "../run/steps.js";
 import { timelinePanel } from "../run/timeline.js";
@@ -15,14 +15,14 @@ export function runView(id, targets, signal) {
   const [status, actions, summary] = [h("span"), h("div.actions"), h("div")];
   const outcome = h("div.ends");
   const steps = new Steps(id);
-  const pauses = pauseList();
-  const speech = speechPanel(id, signal);
+  const interrupts = interruptList();
+  const replies = repliesPanel(id, signal);
   const step = stepPanel(id);
   const timeline = timelinePanel(step.show);
   const graph = graphPanel(timeline.narrowTo);
   const totals = totalsPanel(timeline.narrowTo);
   const work = h("div.columns", {}, timeline.node, step.node, totals.node);
-  const parts = [summary, pauses.node, outcome, speech.node, graph.node, work];
+  const parts = [summary, interrupts.node, outcome, replies.node, graph.node, work];
   const body = h("div.stack", { hidden: true }, parts);
   const missing = h("div.panel", { hidden: true }, empty("There is no such run", "Check the id."));
   let drawn = null;
@@ -31,7 +31,7 @@ export function runView(id, targets, signal) {
     const tree = steps.tree(run);
     redraw(summary, [run, tree.working, tree.rows.length, tree.retries], () => figures(run, tree));
     timeline.show(tree);
-    graph.show(targets.find((target) => target.name === run.target)?.graph, nodes, tree, run);
+    graph.show(targets.find((target) => target.name === run.target), nodes, tree, run);
     totals.show(nodes, tree);
   }
 
@@ -45,8 +45,8 @@ export function runView(id, targets, signal) {
     redraw(status, run.status, () => badge(run.status));
     redraw(actions, [run.status, run.interrupts.length], () => actionsOf(run));
     redraw(outcome, [run.status, run.output, run.error], () => outcomeOf(run));
-    pauses.show(["interrupted", "crashed"].includes(run.status) ? run.interrupts : []);
-    speech.listen(running);
+    interrupts.show(["interrupted", "crashed"].includes(run.status) ? run.interrupts : []);
+    replies.listen(running);
     if (running || JSON.stringify(run) !== JSON.stringify(drawn)) {
       const { nodes } = await get(runPath(id, "nodes"));
       await steps.fetch(() => draw(run, nodes), signal);
@@ -92,7 +92,7 @@ function actionsOf(run) {
   );
 }
 
-/** What went in, and what came of it. */
+/** The panels for the run's input, and for its output or error. */
 function outcomeOf({ status, input, output, error }) {
   const box = (name, part) => panel(name, null, h("div.inside", {}, part));
   const waits = "This run starts, or goes on, as soon as a worker of its target is free.";

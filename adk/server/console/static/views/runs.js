@@ -24,11 +24,11 @@ export function runsView(asked, signal) {
     return 2000;
   });
 
-  const filter = (each) =>
+  const filter = (name) =>
     h(
       "a",
-      { href: each ? `#/runs?status=${each}` : "#/runs", "aria-current": each === status && "true" },
-      each ? statusName(each) : "all",
+      { href: name ? `#/runs?status=${name}` : "#/runs", "aria-current": name === status && "true" },
+      name ? statusName(name) : "all",
     );
   const filters = h("nav.filters", { "aria-label": "Status" }, [null, ...STATUSES].map(filter));
   return h("div.view", {}, h("div.heading", {}, title("Runs"), filters), list);

@@ -14,7 +14,7 @@ export function openStartDialog(targets) {
 
   function pick() {
     const { description, input_schema: schema } = targets[names.indexOf(picker.read())];
-    const takesText = schema.anyOf?.some((each) => each.type === "string" && !each.format);
+    const takesText = schema.anyOf?.some(({ type, format }) => type === "string" && !format);
     const required = Object.keys(schema).length > 0;
     input = field(takesText ? TEXT : schema, { label: "Input", required });
     fill(place, description ? h("p.faint", {}, description) : null, input.node);

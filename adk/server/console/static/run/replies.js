@@ -1,4 +1,4 @@
-// What the models are saying, as it streams.
+// The models' replies, as they stream.
 
 import { runPath } from "../lib/api.js";
 import { h, panel } from "../lib/dom.js";
@@ -6,7 +6,7 @@ import { visible } from "../lib/format.js";
 
 const KEPT = 3; // replies
 
-export function speechPanel(runId, signal) {
+export function repliesPanel(runId, signal) {
   const inside = h("div.inside");
   const node = panel("Live", null, inside);
   const replies = new Map();
@@ -18,7 +18,7 @@ export function speechPanel(runId, signal) {
     replies.delete(id);
   }
 
-  function hear({ kind, seq, attempt_id: id, text }) {
+  function onEvent({ kind, seq, attempt_id: id, text }) {
     after = seq ?? after;
     if (kind === "end") stop();
     if (kind === "attempt_discarded") drop(id);
@@ -39,13 +39,14 @@ export function speechPanel(runId, signal) {
     if (!running || source?.readyState === EventSource.CLOSED) stop();
     if (running && !source) {
       source = new EventSource(`${runPath(runId, "events")}?after=${after}`);
-      source.onmessage = (message) => hear(JSON.parse(message.data));
+      source.onmessage = (message) => onEvent(JSON.parse(message.data));
     }
     node.hidden = !running || !replies.size;
   }
 
   signal.addEventListener("abort", stop);
-  // A browser has only six connections to a server, for all its tabs together.
+  // A browser has only six connections to a server, for all its tabs together, so a hidden tab
+  // gives its stream up.
   document.addEventListener("visibilitychange", stop, { signal });
   return { node, listen };
 }

@@ -1,29 +1,31 @@
-// A card for one pause: what it asks, and the ways to answer.
+// A card for one interrupt: what it asks, and the ways to answer.
 
+import { stepName } from "../lib/address.js";
 import { isRecord, post, runPath } from "../lib/api.js";
 import { announce, fill, form, h, runLink } from "../lib/dom.js";
-import { asText, block, facts, moment, stepName, visible } from "../lib/format.js";
+import { asText, block, facts, moment, visible } from "../lib/format.js";
 import { field } from "./fields.js";
 
-// An answer's own type may refuse what its schema let through, and says so only as the run goes on.
+// A type's validators may refuse an answer that fits its schema. They run only once the run has
+// resumed, so the request waits a second for that error.
 const WAIT = { wait: 1 };
-const KINDS = { approval, unknown_outcome: unknownOutcome, input: question, event, timer };
+const KINDS = { approval, unknown_outcome: unknownOutcome, input, event, timer };
 
-/** Keeps each card, with what has been typed into it, while its pause comes and goes. */
-export function pauseList({ withRun = false } = {}) {
-  const node = h("div.pauses");
+/** A card is only hidden when its interrupt leaves the list, so that what was typed is kept. */
+export function interruptList({ withRun = false } = {}) {
+  const node = h("div.interrupts");
   const cards = new Map();
-  function show(pauses) {
+  function show(interrupts) {
     const open = new Set();
-    for (const pause of pauses) {
-      const key = `${pause.checkpoint_id}/${pause.id}`;
+    for (const interrupt of interrupts) {
+      const key = `${interrupt.checkpoint_id}/${interrupt.id}`;
       // New cards go last, so that none moves under the pointer.
-      if (!cards.has(key)) cards.set(key, node.appendChild(card(pause, withRun)));
+      if (!cards.has(key)) cards.set(key, node.appendChild(card(interrupt, withRun)));
       open.add(key);
     }
-    for (const [key, each] of cards) {
-      const losesFocus = !open.has(key) && each.contains(document.activeElement);
-      each.hidden = !open.has(key);
+    for (const [key, shown] of cards) {
+      const losesFocus = !open.has(key) && shown.contains(document.activeElement);
+      shown.hidden = !open.has(key);
       if (losesFocus) document.querySelector("h1").focus({ preventScroll: true });
     }
     node.hidden = !open.size;
@@ -32,22 +34,23 @@ export function pauseList({ withRun = false } = {}) {
   return { node, show };
 }
 
-function card(pause, withRun) {
-  const runId = pause.checkpoint_id;
+function card(interrupt, withRun) {
+  const runId = interrupt.checkpoint_id;
   const answer = async (value) => {
-    await post(runPath(runId, "resume"), { answers: { [pause.id]: value ?? null } }, WAIT);
+    const answers = { [interrupt.id]: value ?? null };
+    await post(runPath(runId, "resume"), { answers }, WAIT);
     announce("The answer was sent.");
   };
-  const [headline, ...body] = KINDS[pause.kind](pause, answer);
+  const [headline, ...body] = KINDS[interrupt.kind](interrupt, answer);
   const source = h(
     "span.faint",
     {},
-    stepName(pause.address).replace(/ › approval$/, ""),
+    stepName(interrupt.address).replace(/ › approval$/, ""),
     withRun && [" · run ", h("a.code", { href: runLink(runId) }, visible(runId))],
-    pause.wake_at && [" · until ", moment(pause.wake_at)],
+    interrupt.wake_at && [" · until ", moment(interrupt.wake_at)],
   );
   const header = h("header", {}, h("h2", {}, headline), source);
-  return h("article.pause", { "aria-label": headline }, header, body);
+  return h("article.interrupt", { "aria-label": headline }, header, body);
 }
 
 function details(info) {
@@ -106,7 +109,7 @@ function unknownOutcome({ info }, answer) {
   ];
 }
 
-function question({ info, answer_schema: schema }, answer) {
+function input({ info, answer_schema: schema }, answer) {
   const fixed = { boolean: { Yes: true, No: false }, null: { "Go on": null } }[schema.type];
   const option = ([name, value]) => ({ name, send: () => answer(value) });
   const reply = fixed ? choices(Object.entries(fixed).map(option)) : ask(schema, "Answer", answer);
