@@ -4,8 +4,12 @@ from typing import TYPE_CHECKING
 
 from adk.agents.agent import Agent
 from adk.agents.chat_model_agent import ChatModelAgent
-from adk.agents.handler import Handler, ToolRequest
-from adk.agents.state import AgentState
+from adk.agents.handlers.data import MessageCache
+from adk.agents.handlers.handler import Handler, ModelCall, OutputType, ToolInvocation, ToolRequest
+from adk.agents.handlers.state import AgentState
+from adk.agents.handlers.tokens import estimate_tokens
+from adk.agents.shared_data import SharedData
+from adk.agents.side_call import SideCall
 from adk.errors import (
     CheckpointExistsError,
     CheckpointNotFoundError,
@@ -29,13 +33,13 @@ from graphflow.runtime.observe.events import Event
 from graphflow.tools.answers import ApprovalRequest, Completed, Edit, Reject, Rerun
 
 if TYPE_CHECKING:
-    from adk.agents.exiting import exit_tool
+    from adk.agents.output import exit_tool
     from adk.deep_agent import DeepAgent
     from adk.stores.sqlite.store import SQLiteStore
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
-        exit_tool="agents.exiting",
+        exit_tool="agents.output",
         DeepAgent="deep_agent",
         SQLiteStore="stores.sqlite.store",
     )
@@ -58,6 +62,9 @@ __all__ = [
     "InvalidOutputError",
     "MaxIterationsError",
     "MemoryStore",
+    "MessageCache",
+    "ModelCall",
+    "OutputType",
     "Reject",
     "Rerun",
     "RunConflictError",
@@ -67,10 +74,14 @@ __all__ = [
     "RunStream",
     "Runner",
     "SQLiteStore",
+    "SharedData",
+    "SideCall",
     "StepRecord",
     "StoreError",
+    "ToolInvocation",
     "ToolRequest",
     "Worker",
+    "estimate_tokens",
     "exit_tool",
     "set_language",
 ]

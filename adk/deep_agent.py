@@ -6,12 +6,10 @@ from typing import Any, Literal, Unpack
 from typing_extensions import TypeForm
 
 from adk.agents.agent import Agent, Out_co
-from adk.agents.chat_model_agent import ChatModelAgent, Instruction
-from adk.agents.handler import Handler
-from adk.agents.passed_on import ChatOptions
-from adk.agents.state import AgentState
+from adk.agents.chat_model_agent import ChatModelAgent, ChatOptions, Instruction
+from adk.agents.handlers.handler import Handler
+from adk.agents.handlers.state import AgentState
 from adk.toolkits import LocalFiles, MemoryFiles, Shell, Todos
-from adk.toolkits.instruction import add_instruction
 from graphflow.base.language import Phrase
 from graphflow.errors import DefinitionError
 from graphflow.models.chat_model import ChatModel
@@ -73,28 +71,31 @@ class DeepAgent(ChatModelAgent[Out_co]):
         tools, handlers = _listed(tools, "tools"), _listed(handlers, "handlers")
         _check(files, shell, handlers)
         self.files = files or MemoryFiles()
-        kits = [self.files, *([shell] if shell else []), *([Todos()] if todos else [])]
+        toolkits = [self.files, *([shell] if shell else []), *([Todos()] if todos else [])]
         options = {"name": "deep_agent", "max_iterations": 100, **options}
         shared: dict[str, Any] = {"model": model, "instruction": instruction, "tools": tools}
         agents = [_checked(agent) for agent in _listed(sub_agents, "sub_agents")]
         if general_agent:
             inherited = dict(shared)
             inherited.update((key, value) for key, value in options.items() if key in _INHERITED)
-            agents += [_General(name=GENERAL, handlers=[*kits, *handlers], **inherited)]
+            agents += [_GeneralAgent(name=GENERAL, handlers=[*toolkits, *handlers], **inherited)]
         super().__init__(
-            handlers=[*kits, _Lead(agents, plans=todos), *handlers],
+            handlers=[*toolkits, _Lead(agents, plans=todos), *handlers],
             output_type=output_type,
             **shared,
             **options,
         )
 
 
-class _General(ChatModelAgent):
-    """Its description is ours, and so comes in the run's language."""
+class _GeneralAgent(ChatModelAgent):
+    """The built-in sub-agent. Its description is LIKE_YOU, in the language of the run."""
 
 
 class _Lead(Handler):
-    """Tells the model how to go about a long task, and gives it `task`."""
+    """Tells the model how to go about a long task, and gives it the tool `task`.
+
+    The class's name is in stored addresses, so it must not change.
+    """
 
     def __init__(self, agents: list[Agent[Any]], *, plans: bool) -> None:
         self._agents, self._plans = {agent.name: agent for agent in agents}, plans
@@ -114,9 +115,9 @@ class _Lead(Handler):
     async def before_agent(self, ctx: Context, state: AgentState) -> None:
         lines = [PERSEVERE(), PLAN() if self._plans else "", DELEGATE() if self._agents else ""]
         for name, agent in self._agents.items():
-            about = LIKE_YOU() if isinstance(agent, _General) else agent.description
+            about = LIKE_YOU() if isinstance(agent, _GeneralAgent) else agent.description
             lines.append(f"- {name}: {about}")
-        add_instruction(state, "\n".join(filter(None, lines)))
+        state.add_instruction("\n".join(filter(None, lines)))
 
 
 def _listed(given: Iterable[Any], option: str) -> list[Any]:
@@ -134,7 +135,7 @@ def _checked(agent: Agent[Any]) -> Agent[Any]:
 
 
 def _check(files: object, shell: object, handlers: list[Handler]) -> None:
-    if any(isinstance(each, MemoryFiles | LocalFiles | Todos) for each in handlers):
+    if any(isinstance(handler, MemoryFiles | LocalFiles | Todos) for handler in handlers):
         raise DefinitionError("A DeepAgent takes its toolkits as files= and todos=, not handlers=.")
     if not isinstance(files, MemoryFiles | LocalFiles | None):
         raise DefinitionError(f"files= takes MemoryFiles() or LocalFiles(folder), not {files!r}.")

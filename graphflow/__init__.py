@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from graphflow.base.language import Phrase
 from graphflow.base.lazy import lazy_exports
 from graphflow.errors import (
     DefinitionError,
@@ -15,11 +16,13 @@ from graphflow.errors import (
 )
 from graphflow.messages.chunks import concat_messages
 from graphflow.messages.message import Attachment, Message, ToolCall
+from graphflow.messages.text import to_model_text
 from graphflow.messages.usage import Usage
 from graphflow.runtime.user_code.context import Context
-from graphflow.runtime.works.policies import RetryPolicy
-from graphflow.tools.errors import ToolError
-from graphflow.tools.tool import Tool, tool
+from graphflow.runtime.user_code.functions import step_name
+from graphflow.runtime.works.policies import RetryPolicy, retry_delay, server_delay
+from graphflow.tools.errors import ToolArgumentsError, ToolError
+from graphflow.tools.tool import Tool, tool, tools_by_name
 from graphflow.values.classes import register_type
 from graphflow.values.display import to_display_json
 
@@ -61,12 +64,14 @@ __all__ = [
     "MaxStepsError",
     "Message",
     "Node",
+    "Phrase",
     "Problem",
     "RetryPolicy",
     "Runnable",
     "StepError",
     "StepTimeoutError",
     "Tool",
+    "ToolArgumentsError",
     "ToolCall",
     "ToolError",
     "UnstorableValueError",
@@ -77,6 +82,11 @@ __all__ = [
     "concat_messages",
     "for_each",
     "register_type",
+    "retry_delay",
+    "server_delay",
+    "step_name",
     "to_display_json",
+    "to_model_text",
     "tool",
+    "tools_by_name",
 ]

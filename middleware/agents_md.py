@@ -1,6 +1,7 @@
 """AgentsMd: a project's standing instructions, from its AGENTS.md."""
 
 import logging
+import os
 import posixpath
 import re
 from collections.abc import Iterator
@@ -8,17 +9,9 @@ from pathlib import Path
 
 import anyio.to_thread
 
-from adk.agents.handler import Handler
-from adk.agents.state import AgentState
-from adk.toolkits.files.disk import DiskFolder
-from adk.toolkits.files.folder import clean
-from adk.toolkits.files.text import plain
-from adk.toolkits.instruction import add_instruction
-from adk.toolkits.options import StrPath
-from graphflow.base.language import Phrase
-from graphflow.errors import DefinitionError
-from graphflow.runtime.user_code.context import Context
-from graphflow.tools.errors import ToolError
+from adk import AgentState, Handler
+from adk.toolkits import TextFolder
+from graphflow import Context, DefinitionError, Phrase, ToolError
 
 MAX_DEPTH = 5
 _log = logging.getLogger("graphflow.agents_md")
@@ -35,15 +28,17 @@ class AgentsMd(Handler):
 
     Args:
         paths: Files, or folders that may have an AGENTS.md. No import can leave that folder.
-        encoding: That of the files.
+        encoding: The files' encoding.
         max_bytes: The most that all the files together may have.
     """
 
-    def __init__(self, *paths: StrPath, encoding: str = "utf-8", max_bytes: int = 100_000) -> None:
+    def __init__(
+        self, *paths: str | os.PathLike[str], encoding: str = "utf-8", max_bytes: int = 100_000
+    ) -> None:
         if not paths:
             raise DefinitionError('AgentsMd needs a file or a folder, as in AgentsMd(".").')
         self._max_bytes = max_bytes
-        self._sources: list[tuple[DiskFolder, str | None]] = []
+        self._sources: list[tuple[TextFolder, str | None]] = []
         for path in paths:
             file = Path(path).expanduser() if isinstance(path, str | Path) else Path()
             if not file.exists():
@@ -51,10 +46,10 @@ class AgentsMd(Handler):
                     f"{str(file.absolute())!r} does not exist. Create it, or correct the path."
                 )
             folder, name = (file.parent, file.name) if file.is_file() else (path, None)
-            self._sources.append((DiskFolder(folder, encoding=encoding, max_bytes=max_bytes), name))
+            self._sources.append((TextFolder(folder, encoding=encoding, max_bytes=max_bytes), name))
 
     async def before_agent(self, ctx: Context, state: AgentState) -> None:
-        add_instruction(state, await anyio.to_thread.run_sync(self._gather))
+        state.add_instruction(await anyio.to_thread.run_sync(self._gather))
 
     def _gather(self) -> str:
         sections, size = [], 0
@@ -75,32 +70,33 @@ class AgentsMd(Handler):
                 try:
                     yield from _with_imports(folder, name, seen, depth=0)
                 except ToolError as error:
-                    raise DefinitionError(f"AgentsMd cannot read {folder.top}: {error}") from None
+                    raise DefinitionError(f"AgentsMd cannot read {folder.root}: {error}") from None
 
 
 def _with_imports(
-    folder: DiskFolder, path: str, seen: set[Path], depth: int
+    folder: TextFolder, path: str, seen: set[Path], depth: int
 ) -> Iterator[tuple[str, str]]:
     if (place := folder.locate(path)) in seen:
         return
     seen.add(place)
-    text = plain(folder.read(path)).strip()
+    text = folder.read(path).strip()
     yield path, text
     for mention in _IMPORT.findall(_CODE.sub(" ", text)):
         if imported := _imported(folder, path, mention.rstrip("."), depth + 1):
             yield from _with_imports(folder, imported, seen, depth + 1)
 
 
-def _imported(folder: DiskFolder, importer: str, mention: str, depth: int) -> str | None:
+def _imported(folder: TextFolder, importer: str, mention: str, depth: int) -> str | None:
     """The file that a mention imports. One that names none, such as @alice, is only text."""
     try:
-        path = clean(posixpath.join(posixpath.dirname(importer), mention))
-        is_file = folder.kind(path) == "file"
+        joined = posixpath.join(posixpath.dirname(importer), mention.replace("\\", "/"))
+        path = posixpath.normpath(joined.lstrip("/"))  # A leading / means the folder itself.
+        is_file = folder.is_file(path)
         if is_file and depth <= MAX_DEPTH:
             return path
         reason = f"imports end {MAX_DEPTH} deep." if is_file else "there is no such file."
     except ToolError as error:
         is_file, reason = False, str(error)
     if is_file or "." in mention:
-        _log.warning("%s does not import @%s: %s", folder.top / importer, mention, reason)
+        _log.warning("%s does not import @%s: %s", folder.root / importer, mention, reason)
     return None

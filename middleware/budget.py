@@ -2,22 +2,23 @@
 
 from typing import Any
 
-from adk.agents.state import AgentState
+from adk import AgentState
+from graphflow import Context, DefinitionError
 from graphflow.base.validate import Duration, check_limits, positive_seconds
-from graphflow.errors import DefinitionError
-from graphflow.runtime.user_code.context import Context
-from middleware.support.rounds import own_key, pending_calls
-from middleware.support.stopping import Stopper
+from middleware.support.rounds import pending_calls
+from middleware.support.stopping import StoppingHandler
 
 
-class Budget(Stopper):
-    """Stops the agent before its next model call once a limit is reached. It cuts nothing off.
+class Budget(StoppingHandler):
+    """Stops the agent before its next model call once a limit is reached.
+
+    A call that is in progress is never cut off.
 
     Args:
-        max_tokens: Input and output, with those of rejected replies, summaries and child agents.
-        max_model_calls: The agent's own, retries aside.
+        max_tokens: Input and output tokens, including rejected replies, summaries and children.
+        max_model_calls: The agent's own model calls, not counting retries.
         max_tool_calls: If a reply's calls would pass this, none of them runs.
-        max_time: The time that the agent runs, without its pauses.
+        max_time: The time that the agent runs, not counting the time spent paused.
         answer: The output to stop with. Without it, AgentStoppedError is raised.
     """
 
@@ -43,7 +44,7 @@ class Budget(Stopper):
         self._max_tool_calls = max_tool_calls
 
     async def before_model_rewrite_state(self, ctx: Context, state: AgentState) -> None:
-        model_calls, _ = state.data.get(own_key(ctx), (0, 0))
+        model_calls, _ = state.data.get(self.data_key(ctx), (0, 0))
         if self._max_tokens and state.usage.total_tokens >= self._max_tokens:
             self._used_up(state, f"{self._max_tokens} tokens")
         elif self._max_model_calls and model_calls >= self._max_model_calls:
@@ -53,16 +54,16 @@ class Budget(Stopper):
 
     async def after_model_rewrite_state(self, ctx: Context, state: AgentState) -> None:
         if self._max_seconds:
-            _ = state.elapsed  # Reading stores it, so a pause in the tools keeps the model's time.
+            _ = state.elapsed  # Reading stores it, in case a tool pauses the run.
         if not (self._max_model_calls or self._max_tool_calls):
             return
-        model_calls, tool_calls = state.data.get(own_key(ctx), (0, 0))
-        endings = {each.name for each in state.tools if each.return_directly}
+        model_calls, tool_calls = state.data.get(self.data_key(ctx), (0, 0))
+        endings = {tool.name for tool in state.tools if tool.return_directly}
         tool_calls += sum(call.name not in endings for call in pending_calls(state.messages))
         if self._max_tool_calls and tool_calls > self._max_tool_calls:
             self._used_up(state, f"{self._max_tool_calls} tool calls")
         else:
-            state.data[own_key(ctx)] = [model_calls + 1, tool_calls]
+            state.data[self.data_key(ctx)] = [model_calls + 1, tool_calls]
 
     def _used_up(self, state: AgentState, limit: str) -> None:
         why = f"The agent has used up its budget of {limit}. Resume it with a larger one."

@@ -2,13 +2,11 @@
 
 from typing import Any
 
-from adk.agents.state import AgentState
-from graphflow.base.language import Phrase
+from adk import AgentState
+from graphflow import Context, Message, Phrase
 from graphflow.base.validate import check_counts
-from graphflow.messages.message import Message
-from graphflow.runtime.user_code.context import Context
-from middleware.support.rounds import GUIDANCE, last_round, own_key
-from middleware.support.stopping import Stopper
+from middleware.support.rounds import GUIDANCE, last_round
+from middleware.support.stopping import StoppingHandler
 
 _MAX_ERROR_LENGTH = 300
 
@@ -24,11 +22,11 @@ ADVICE = Phrase(
 GO_ON = Phrase("go on.", "请继续。")
 
 
-class ErrorEscalation(Stopper):
+class ErrorEscalation(StoppingHandler):
     """Pauses for a person after `max_failures` error results in a row.
 
-    The pause's `info` has a `question` and the `failures`. Text goes to the model as advice, True
-    lets it go on, and False stops it.
+    The interrupt's `info` has a `question` and the `failures`. Answer it with text to advise the
+    model, with True to let it go on, or with False to stop it.
 
     Args:
         answer: The output to stop with. Without it, AgentStoppedError is raised.
@@ -40,7 +38,7 @@ class ErrorEscalation(Stopper):
         self._max_failures = max_failures
 
     async def before_model_rewrite_state(self, ctx: Context, state: AgentState) -> None:
-        key = own_key(ctx)
+        key = self.data_key(ctx)
         failures = before = state.data.get(key, [])
         for call, result in last_round(state.messages, len(state.messages)):
             failure = {"tool": call.name[:64], "error": result.text[:_MAX_ERROR_LENGTH]}

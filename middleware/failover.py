@@ -1,43 +1,41 @@
-"""Turning to another model."""
+"""Sending a request to another model."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
-from adk.agents.handler import Handler, ModelCall
-from graphflow.base.concurrency import maybe_await
+from adk import Handler, ModelCall
+from graphflow import Context, DefinitionError, GraphflowError, InvalidValueError, Message
 from graphflow.base.validate import check_counts
-from graphflow.errors import DefinitionError, GraphflowError, InvalidValueError
-from graphflow.messages.message import Message
-from graphflow.models.chat_model import ChatModel, ModelRequest
-from graphflow.models.errors import ModelError
-from graphflow.runtime.user_code.context import Context
+from graphflow.models import ChatModel, ModelError, ModelRequest
 from middleware.retry import Retry, RetryExhaustedError
+from middleware.support.options import call_option
 
-Spare = ChatModel | ModelRequest | None
-_KEY = ":failover"
+Backup = ChatModel | ModelRequest | None
+_FORMAT_1_KEY = ":failover"
+"""Where all of an agent's Failovers used to keep their number. It is only read."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class FailoverAttempt:
-    """A request for spare number `number`, counted from 1."""
+    """A request for backup number `number`, counted from 1."""
 
     number: int
     request: ModelRequest
     """The original request."""
     error: Exception | None
-    """The last failure. It is None when a run returns to the spare that worked before."""
+    """The last failure. It is None when a run returns to the backup that worked before."""
 
 
 class Failover(Handler):
-    """Turns to spare models, and for the rest of the run stays with the one that worked.
+    """Tries backup models when a model fails, and keeps using the one that worked.
 
     Args:
         should_failover: Whether to go on after an error. With Retry, each model has had its
             retries by then, and the error is a RetryExhaustedError.
-        get_failover_model: Returns the spare, or None if there is no more. To change the input
-            too, it returns `replace(attempt.request, model=spare, messages=...)`.
-        max_failovers: The most spares that one call tries.
+        get_failover_model: Returns the backup, or None if there is no more. To change the input
+            too, it returns `replace(attempt.request, model=backup, messages=...)`.
+        max_failovers: The most backups that one call tries.
     """
 
     encloses = (Retry,)
@@ -46,7 +44,7 @@ class Failover(Handler):
         self,
         *,
         should_failover: Callable[[Exception], bool | Awaitable[bool]],
-        get_failover_model: Callable[[FailoverAttempt], Spare | Awaitable[Spare]],
+        get_failover_model: Callable[[FailoverAttempt], Backup | Awaitable[Backup]],
         max_failovers: int = 3,
     ) -> None:
         if not (callable(should_failover) and callable(get_failover_model)):
@@ -55,7 +53,7 @@ class Failover(Handler):
                 "Failover.to(*models) fills them in."
             )
         check_counts(max_failovers=max_failovers)
-        self._should_failover, self._get_spare = should_failover, get_failover_model
+        self._should_failover, self._get_backup = should_failover, get_failover_model
         self._max_failovers = max_failovers
 
     @classmethod
@@ -70,28 +68,32 @@ class Failover(Handler):
         )
 
     async def wrap_model(self, ctx: Context, request: ModelRequest, call: ModelCall) -> Message:
-        first = request.data.get(_KEY, 0)
-        if (spare := await self._request_for(first, request, None)) is None:
-            first, spare = 0, request
+        # With the colon, the number is stored even if another hook pauses the run before we return.
+        key = f":{self.data_key(ctx)}"
+        first = current = request.data.get(key, request.data.get(_FORMAT_1_KEY, 0))
+        if (backup := await self._request_for(first, request, None)) is None:
+            first, backup = 0, request
         tried: list[ModelRequest] = []
         errors: list[Exception] = []
         for number in (first, *(n for n in range(self._max_failovers + 1) if n != first)):
-            if errors and (spare := await self._request_for(number, request, errors[-1])) is None:
+            if errors and (backup := await self._request_for(number, request, errors[-1])) is None:
                 break
-            if spare in tried:
+            if backup in tried:
                 continue
-            tried.append(spare)
-            if number != request.data.get(_KEY, 0):
+            tried.append(backup)
+            if number != current:
                 # Beforehand, since another wrapper may pause between the reply and our return.
-                request.data[_KEY] = number
+                request.data[key] = current = number
             try:
-                return await call(spare)
+                return await call(backup)
             except Exception as error:
-                if not await maybe_await(self._should_failover(error)):
+                if not await call_option(self._should_failover, error):
                     raise
                 errors.append(error)
-        for each in errors[:-1]:
-            errors[-1].add_note(f"Before it, a model failed with {type(each).__name__}: {each}")
+        for earlier in errors[:-1]:
+            errors[-1].add_note(
+                f"Before it, a model failed with {type(earlier).__name__}: {earlier}"
+            )
         raise errors[-1]
 
     async def _request_for(
@@ -99,16 +101,16 @@ class Failover(Handler):
     ) -> ModelRequest | None:
         if number == 0:
             return request
-        if number > self._max_failovers:  # A deploy has removed the spare that worked.
+        if number > self._max_failovers:  # A deploy has removed the backup that worked.
             return None
         attempt = FailoverAttempt(number=number, request=request, error=error)
-        spare = await maybe_await(self._get_spare(attempt))
-        if isinstance(spare, ChatModel):
-            return replace(request, model=spare)
-        if spare is None or isinstance(spare, ModelRequest):
-            return spare
+        backup = await call_option(self._get_backup, attempt)
+        if isinstance(backup, ChatModel):
+            return replace(request, model=backup)
+        if backup is None or isinstance(backup, ModelRequest):
+            return backup
         raise InvalidValueError(
-            f"get_failover_model returned a {type(spare).__name__}. "
+            f"get_failover_model returned a {type(backup).__name__}. "
             "Return a ChatModel, a ModelRequest or None."
         )
 

@@ -6,29 +6,31 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from adk.agents.answer import FINAL_ANSWER
-from adk.agents.handler import ModelCall, ToolInvocation, ToolRequest
-from adk.agents.state import AgentState
-from graphflow.base.language import Phrase
-from graphflow.errors import DefinitionError, InvalidValueError
-from graphflow.messages.message import Message
-from graphflow.messages.text import to_model_text
-from graphflow.models.chat_model import ModelRequest
-from graphflow.runtime.core.component import Component
-from graphflow.runtime.user_code.context import Context
-from graphflow.runtime.user_code.functions import as_work
-from graphflow.tools.answers import Reject
+from adk import AgentState, ModelCall, Reject, ToolInvocation, ToolRequest
+from graphflow import (
+    Context,
+    DefinitionError,
+    InvalidValueError,
+    Message,
+    Phrase,
+    step_name,
+    to_model_text,
+)
+from graphflow.models import ModelRequest
 from middleware.failover import Failover
 from middleware.retry import Retry
-from middleware.support.stopping import Stopper
+from middleware.support.stopping import StoppingHandler
 
-Check = Callable[..., Any] | Component[str, Any]
-_KEY = "Guardrail"
+Check = Callable[..., Any] | object
+"""A function, a graph or an agent that takes text."""
+_FINAL_ANSWER = "final_answer"
+_FORMAT_1_KEY = "Guardrail"
+"""Where all of an agent's Guardrails, and their subclasses, used to keep their answer."""
 
 WITHHELD = Phrase("[This message was withheld.]", "[该消息已被拦截。]")
 
 
-class Guardrail(Stopper):
+class Guardrail(StoppingHandler):
     """Checks text. A check returns True, other text to use instead, or False or Reject(reason).
 
     Args:
@@ -48,11 +50,11 @@ class Guardrail(Stopper):
         answer: Any = None,
     ) -> None:
         super().__init__("guardrail", answer)
-        checks = [each for each in (check_input, check_output) if each is not None]
+        checks = [check for check in (check_input, check_output) if check is not None]
         if not checks:
             raise DefinitionError("Guardrail needs check_input= or check_output=.")
         for check in checks:
-            as_work(check)
+            step_name(check)  # Refuses what ctx.call could not run.
         self._check_input, self._check_output = check_input, check_output
         self.holds_replies = check_output is not None
 
@@ -80,8 +82,8 @@ class Guardrail(Stopper):
             return reply
         verdict = await _verdict(ctx, self._check_output, reply.text)
         if isinstance(verdict, Reject):
-            typed = any(each.name == FINAL_ANSWER for each in request.tools)
-            text = self._instead(verdict, request.data, typed=typed)
+            typed = any(tool.name == _FINAL_ANSWER for tool in request.tools)
+            text = self._substitute(ctx, verdict, request.data, typed=typed)
             return Message.assistant(text, usage=reply.usage)
         if verdict == reply.text:
             return reply
@@ -94,21 +96,26 @@ class Guardrail(Stopper):
             return result
         verdict = await _verdict(ctx, self._check_output, result.text)
         if isinstance(verdict, Reject):
-            verdict = self._instead(verdict, request.data, typed=request.name == FINAL_ANSWER)
+            verdict = self._substitute(
+                ctx, verdict, request.data, typed=request.name == _FINAL_ANSWER
+            )
         return replace(result, text=verdict)
 
     async def after_agent(self, ctx: Context, state: AgentState) -> None:
-        # A wrapper cannot end the agent, so it has put the answer in the model's mouth.
-        if _KEY in state.data and state.data[_KEY] == to_model_text(state.output):
+        # A `wrap_` hook cannot end the agent, so it made the answer the reply, and noted that.
+        answer = state.data.get(self.data_key(ctx), state.data.get(_FORMAT_1_KEY))
+        if answer is not None and answer == to_model_text(state.output):
             state.finish(state.output, stop_reason=self._stop_reason)
 
-    def _instead(self, refusal: Reject, data: MutableMapping[str, Any], *, typed: bool) -> str:
+    def _substitute(
+        self, ctx: Context, refusal: Reject, data: MutableMapping[str, Any], *, typed: bool
+    ) -> str:
         answer = self._answer_or_raise(_why("output", refusal))
-        data[_KEY] = to_model_text(answer)
+        data[self.data_key(ctx)] = to_model_text(answer)
         return to_json(answer).decode() if typed else to_model_text(answer)
 
 
-async def _verdict(ctx: Context, check: Check, text: str) -> str | Reject:
+async def _verdict(ctx: Context, check: Any, text: str) -> str | Reject:
     match verdict := await ctx.call(check, text):
         case True:
             return text

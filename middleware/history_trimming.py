@@ -1,18 +1,21 @@
-"""Forgetting the start of a long history."""
+"""Dropping the start of a long history."""
 
-from adk.agents.state import AgentState
-from graphflow.runtime.user_code.context import Context
-from middleware.support.window import Windowed
+from adk import AgentState
+from graphflow import Context
+from middleware.support.window import WindowHandler
 
 
-class HistoryTrimming(Windowed):
-    """Drops the oldest messages once the history is past a limit. A call goes with its results.
+class HistoryTrimming(WindowHandler):
+    """Drops the oldest messages once the history is past a limit. Tool calls keep their results.
 
-    Leading system messages, pinned ones, the run's request and the latest round always stay.
+    Leading system messages, pinned messages, the user message that started the run and the last
+    round of tool calls are always kept.
 
     Args:
         max_tokens: The most that `state.tokens` may be.
-        keep: The share of the room beside those that the other messages may take after a cut.
+        max_messages: The most messages that the history may have.
+        keep: Recent messages are kept until they fill this fraction of the space that is left
+            beside those that are always kept. The rest is left free, so that cuts are rare.
     """
 
     def __init__(

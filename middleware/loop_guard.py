@@ -3,14 +3,12 @@
 from collections.abc import Iterable
 from typing import Any, TypedDict
 
-from adk.agents.state import AgentState
-from graphflow.base.language import Phrase
+from adk import AgentState
+from graphflow import Context, Phrase, ToolCall
 from graphflow.base.validate import check_counts
-from graphflow.messages.message import ToolCall
-from graphflow.runtime.user_code.context import Context
 from middleware.support.options import NamedTools, tool_names
-from middleware.support.rounds import GUIDANCE, digest, last_round, own_key, pending_calls
-from middleware.support.stopping import Stopper, decline
+from middleware.support.rounds import GUIDANCE, digest, is_json, last_round, pending_calls
+from middleware.support.stopping import StoppingHandler
 
 _REMEMBERED_ROUNDS = 8
 
@@ -21,7 +19,7 @@ WARNING = Phrase(
 )
 
 
-class _Memory(TypedDict):
+class _RecentRounds(TypedDict):
     results: dict[str, str]
     """The digests of the latest rounds' calls, and of what they gave."""
     repeats: int
@@ -29,8 +27,8 @@ class _Memory(TypedDict):
     warned: bool
 
 
-class LoopGuard(Stopper):
-    """Refuses calls that keep bringing nothing new, and stops a model that then insists.
+class LoopGuard(StoppingHandler):
+    """Refuses repeated tool calls that keep giving the same results, and then stops the agent.
 
     Args:
         max_repeats: How many rounds in a row may repeat recent calls and get the same results.
@@ -48,34 +46,42 @@ class LoopGuard(Stopper):
     async def after_model_rewrite_state(self, ctx: Context, state: AgentState) -> None:
         if not (calls := pending_calls(state.messages)):
             return
-        memory = state.data.setdefault(own_key(ctx), _Memory(results={}, repeats=0, warned=False))
-        if not memory["warned"]:
-            self._note_last_round(memory, state)
-        if any(GUIDANCE in each.metadata for each in state.messages[-2:-1]):
-            memory.update(repeats=0, warned=False)  # A person may have mended the cause.
-        if memory["repeats"] < self._max_repeats or self._digest(calls) not in memory["results"]:
-            memory["warned"] = False
-        elif memory["warned"]:
+        recent = state.data.setdefault(
+            self.data_key(ctx), _RecentRounds(results={}, repeats=0, warned=False)
+        )
+        if not recent["warned"]:
+            self._note_last_round(recent, state)
+        if any(GUIDANCE in message.metadata for message in state.messages[-2:-1]):
+            recent.update(repeats=0, warned=False)  # A person may have mended the cause.
+        if recent["repeats"] < self._max_repeats or self._digest(calls) not in recent["results"]:
+            recent["warned"] = False
+        elif recent["warned"]:
             why = f"The model keeps calling {calls[0].name[:64]!r}, and gets nothing new."
             self._stop(state, why)
         else:
-            memory["warned"] = True
-            decline(state, WARNING())
+            recent["warned"] = True
+            state.decline_calls(WARNING())
 
-    def _note_last_round(self, memory: _Memory, state: AgentState) -> None:
+    def _note_last_round(self, recent: _RecentRounds, state: AgentState) -> None:
         answered = last_round(state.messages, len(state.messages) - 1)
         watched = [pair for pair in answered if pair[0].name not in self._excluded]
         if not watched:
             return
-        results, calls = memory["results"], self._digest(call for call, _ in watched)
+        results, calls = recent["results"], self._digest(call for call, _ in watched)
         given = digest(
-            sorted([each.text, *(a.url for a in each.attachments)] for _, each in watched)
+            sorted([result.text, *(a.url for a in result.attachments)] for _, result in watched)
         )
-        memory["repeats"] = memory["repeats"] + 1 if results.get(calls) == given else 0
+        recent["repeats"] = recent["repeats"] + 1 if results.get(calls) == given else 0
         results[calls] = given
         if len(results) > _REMEMBERED_ROUNDS:
             del results[next(iter(results))]
 
     def _digest(self, calls: Iterable[ToolCall]) -> str:
         watched = (call for call in calls if call.name not in self._excluded)
-        return digest(sorted(digest([c.name, dict(c.arguments), c.unparsed]) for c in watched))
+        return digest(sorted(map(_digest_of, watched)))
+
+
+def _digest_of(call: ToolCall) -> str:
+    if not is_json(call.arguments):
+        return call.id  # It cannot be compared with other calls, so it is never a repeat.
+    return digest([call.name, dict(call.arguments), call.unparsed])

@@ -4,20 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from adk.agents.handler import Handler
-from adk.agents.state import AgentState
-from graphflow.base.language import Phrase
-from graphflow.errors import DefinitionError
-from graphflow.messages.message import Message
-from graphflow.messages.text import to_model_text
-from graphflow.runtime.core.component import Component
-from graphflow.runtime.user_code.context import Context
-from graphflow.runtime.user_code.functions import as_work
-from graphflow.tools.tool import Tool
-from middleware.support.rounds import own_key
+from adk import AgentState, Handler
+from graphflow import Context, DefinitionError, Message, Phrase, Tool, step_name, to_model_text
 from middleware.support.window import PINNED
 
-Source = Callable[..., Any] | Component[Any, Any]
+Source = Callable[..., Any] | object
 _FETCHED_BY = "fetched_by"
 
 HEADING = Phrase(
@@ -37,16 +28,18 @@ class Prefetch(Handler):
         if not sources:
             raise DefinitionError("Prefetch needs a source, such as a function or a retriever.")
         self._sources = sources
-        self._names = [as_work(source, "function").name for source in sources]
+        self._names = [step_name(source) for source in sources]
 
     async def before_model_rewrite_state(self, ctx: Context, state: AgentState) -> None:
-        # Not in before_agent, where it would count as said by the user, in the conversation.
-        if (key := own_key(ctx)) in state.data:
+        # Not in before_agent, where the conversation would keep it as the user's own message.
+        if (key := self.data_key(ctx)) in state.data:
             return
-        messages = [each for each in state.messages if each.metadata.get(_FETCHED_BY) != key]
-        asked = [at for at, each in enumerate(messages) if each.role == "user"]
+        messages = [
+            message for message in state.messages if message.metadata.get(_FETCHED_BY) != key
+        ]
+        asked = [at for at, message in enumerate(messages) if message.role == "user"]
         at, query = (asked[-1], messages[asked[-1]].text) if asked else (len(messages), "")
-        texts = await ctx.gather(*(partial(_fetch, each, query) for each in self._sources))
+        texts = await ctx.gather(*(partial(_fetch, source, query) for source in self._sources))
         parts = [f"[{name}]\n{text}" for name, text in zip(self._names, texts, strict=True) if text]
         if parts:
             metadata = {PINNED: True, _FETCHED_BY: key}
@@ -54,6 +47,6 @@ class Prefetch(Handler):
         state.messages, state.data[key] = messages, True
 
 
-async def _fetch(source: Source, query: str, ctx: Context) -> str:
+async def _fetch(source: Any, query: str, ctx: Context) -> str:
     found = await ctx.call(source, {} if isinstance(source, Tool) else query)
     return "" if found is None else to_model_text(found)

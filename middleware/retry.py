@@ -5,20 +5,20 @@ from dataclasses import dataclass
 
 import anyio
 
-from adk.agents.handler import Handler, ModelCall
-from graphflow.base.concurrency import maybe_await
-from graphflow.base.validate import Duration, check_counts, checked_seconds
-from graphflow.errors import DefinitionError, GraphflowError, InvalidValueError
-from graphflow.messages.message import Message
-from graphflow.models.chat_model import ModelRequest
-from graphflow.models.errors import ModelError
-from graphflow.runtime.user_code.context import Context
-from graphflow.runtime.works.policies import (
-    MAX_SERVER_DELAY,
+from adk import Handler, ModelCall
+from graphflow import (
+    Context,
+    DefinitionError,
+    GraphflowError,
+    InvalidValueError,
+    Message,
     RetryPolicy,
     retry_delay,
     server_delay,
 )
+from graphflow.base.validate import Duration, check_counts, checked_seconds
+from graphflow.models import ModelError, ModelRequest
+from middleware.support.options import call_option
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -40,7 +40,7 @@ class TryAgain:
     delay: Duration | None = None
 
 
-Verdict = TryAgain | bool | None
+RetryDecision = TryAgain | bool | None
 
 
 class RetryExhaustedError(GraphflowError):
@@ -55,24 +55,27 @@ class RetryExhaustedError(GraphflowError):
 
 
 class Retry(Handler):
-    """Asks again after an error that can pass: a rate limit, an overload, a timeout, a cut stream.
+    """Asks again after a transient error: a rate limit, an overload, a timeout, a cut stream.
 
     Args:
         max_retries: How many more attempts there may be after the first.
         should_retry: Sees every attempt, good ones too. It returns True or a TryAgain to retry,
             False to let the outcome stand, or None to leave it to the rule above.
-        initial_delay: The first wait. It doubles up to `max_delay`, plus jitter.
+        initial_delay: The first delay. It doubles up to `max_delay`, plus jitter.
         max_retry_after: A server's `Retry-After` is obeyed up to this. Past it, Retry gives up.
+        sleep: Waits for a number of seconds. Tests can pass one that returns at once.
     """
 
     def __init__(
         self,
         *,
         max_retries: int = 2,
-        should_retry: Callable[[RetryAttempt], Verdict | Awaitable[Verdict]] | None = None,
+        should_retry: Callable[[RetryAttempt], RetryDecision | Awaitable[RetryDecision]]
+        | None = None,
         initial_delay: Duration = 0.1,
         max_delay: Duration = 10.0,
-        max_retry_after: Duration = MAX_SERVER_DELAY,
+        max_retry_after: Duration = 60.0,
+        sleep: Callable[[float], Awaitable[object]] = anyio.sleep,
     ) -> None:
         check_counts(0, max_retries=max_retries)
         if not (should_retry is None or callable(should_retry)):
@@ -82,7 +85,7 @@ class Retry(Handler):
             initial_delay=checked_seconds(initial_delay, "initial_delay="),
             max_delay=checked_seconds(max_delay, "max_delay="),
         )
-        self._should_retry = should_retry
+        self._should_retry, self._sleep = should_retry, sleep
         self._max_retry_after = checked_seconds(max_retry_after, "max_retry_after=")
 
     async def wrap_model(self, ctx: Context, request: ModelRequest, call: ModelCall) -> Message:
@@ -101,19 +104,19 @@ class Retry(Handler):
                 attempt = RetryAttempt(number=number, request=request, reply=reply, error=None)
                 if (again := await self._decide(attempt)) is None:
                     return reply
-            await anyio.sleep(self._delay(attempt, again))
+            await self._sleep(self._delay(attempt, again))
             request = again.request or request
 
     async def _decide(self, attempt: RetryAttempt) -> TryAgain | None:
-        verdict = await maybe_await(self._should_retry(attempt)) if self._should_retry else None
-        if verdict is None:
-            verdict = _can_pass(attempt.error)
-        if not isinstance(verdict, TryAgain | bool):
+        decision = await call_option(self._should_retry, attempt) if self._should_retry else None
+        if decision is None:
+            decision = _is_transient(attempt.error)
+        if not isinstance(decision, TryAgain | bool):
             raise InvalidValueError(
-                f"should_retry returned a {type(verdict).__name__}. "
+                f"should_retry returned a {type(decision).__name__}. "
                 "Return True, False, None or a TryAgain."
             )
-        return verdict if isinstance(verdict, TryAgain) else TryAgain() if verdict else None
+        return decision if isinstance(decision, TryAgain) else TryAgain() if decision else None
 
     def _delay(self, attempt: RetryAttempt, again: TryAgain) -> float:
         error = attempt.error
@@ -129,7 +132,7 @@ class Retry(Handler):
         return retry_delay(self._policy, attempt.number, error)
 
 
-def _can_pass(error: Exception | None) -> bool:
+def _is_transient(error: Exception | None) -> bool:
     if isinstance(error, ModelError):
         return error.transient
     return isinstance(error, TimeoutError | ConnectionError)

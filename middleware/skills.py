@@ -1,21 +1,13 @@
 """Skills: folders of instructions that a model loads when a task calls for them."""
 
+import os
 import re
+import unicodedata
 from dataclasses import dataclass
 
-from adk.agents.handler import Handler
-from adk.agents.state import AgentState
-from adk.toolkits.files.disk import DiskFolder
-from adk.toolkits.files.folder import composed
-from adk.toolkits.files.reading import Reading
-from adk.toolkits.files.text import plain
-from adk.toolkits.instruction import add_instruction
-from adk.toolkits.options import StrPath
-from graphflow.base.language import Phrase
-from graphflow.errors import DefinitionError
-from graphflow.runtime.user_code.context import Context
-from graphflow.tools.errors import ToolError
-from graphflow.tools.tool import Tool
+from adk import AgentState, Handler
+from adk.toolkits import TextFolder
+from graphflow import Context, DefinitionError, Phrase, Tool, ToolError
 
 MAX_NAME_LENGTH = 64
 MAX_DESCRIPTION_LENGTH = 1024
@@ -44,7 +36,7 @@ UNKNOWN = Phrase(
 class _Skill:
     name: str
     description: str
-    folder: DiskFolder
+    folder: TextFolder
     file: str
 
 
@@ -52,70 +44,70 @@ class Skills(Handler):
     """Tells the model each skill's name and description, and gives it `skill(name, file="")`.
 
     Args:
-        folders: Each has a SKILL.md, or holds folders that have. They are looked through once, now.
-        encoding: That of the files.
+        folders: Each has a SKILL.md, or holds folders that have. They are scanned once, here.
+        encoding: The files' encoding.
         max_bytes: The size of the largest file.
     """
 
     def __init__(
-        self, *folders: StrPath, encoding: str = "utf-8", max_bytes: int = 200_000
+        self, *folders: str | os.PathLike[str], encoding: str = "utf-8", max_bytes: int = 200_000
     ) -> None:
         if not folders:
             raise DefinitionError('Skills needs a folder, as in Skills("skills").')
         self._skills: dict[str, _Skill] = {}
         for folder in folders:
-            for skill in _skills_in(DiskFolder(folder, encoding=encoding, max_bytes=max_bytes)):
+            for skill in _skills_in(TextFolder(folder, encoding=encoding, max_bytes=max_bytes)):
                 other = self._skills.setdefault(_key(skill.name), skill)
-                if other.folder.top != skill.folder.top:
+                if other.folder.root != skill.folder.root:
                     raise DefinitionError(
-                        f"The skills in {other.folder.top} and {skill.folder.top} are both named "
+                        f"The skills in {other.folder.root} and {skill.folder.root} are both named "
                         f"{skill.name!r}. Give one another name."
                     )
         self.tools = (Tool(fn=self._load, name="skill", description=DESCRIPTION),)
 
     async def before_agent(self, ctx: Context, state: AgentState) -> None:
         listed = (f"- {skill.name}: {skill.description}" for skill in self._skills.values())
-        add_instruction(state, "\n".join([INSTRUCTION(), *listed]))
+        state.add_instruction("\n".join([INSTRUCTION(), *listed]))
 
     def _load(self, name: str, file: str = "") -> str:
         if (skill := self._skills.get(_key(name))) is None:
-            known = ", ".join(each.name for each in self._skills.values())
+            known = ", ".join(other.name for other in self._skills.values())
             raise ToolError(UNKNOWN(name=name[:MAX_NAME_LENGTH], known=known))
         folder = skill.folder
         if file:
-            return plain(folder.read(folder.clean(file)))
+            return folder.read(file)
         body = _split(folder.read(skill.file))[1].strip()
-        files = Reading(folder, _MAX_LISTING_LENGTH).glob("*", ".")
-        return body if files == skill.file else body + FILES(folder=folder.top, files=files)
+        files = folder.listing(_MAX_LISTING_LENGTH)
+        return body if files == skill.file else body + FILES(folder=folder.root, files=files)
 
 
-def _skills_in(top: DiskFolder) -> list[_Skill]:
+def _skills_in(top: TextFolder) -> list[_Skill]:
     if file := top.find("SKILL.md"):
         return [_skill(top, file)]
     skills = []
-    for place in sorted(top.top.iterdir()):
+    for place in sorted(top.root.iterdir()):
         if place.is_dir() and not place.name.startswith("."):
             try:
-                folder = top.beneath(place.name)
+                folder = top.subfolder(place.name)
             except ToolError:
                 raise DefinitionError(
-                    f"{place} is a link out of {top.top}. To trust the skills that are linked "
+                    f"{place} is a link out of {top.root}. To trust the skills that are linked "
                     "there, list each of their folders instead."
                 ) from None
             skills += [_skill(folder, file)] if (file := folder.find("SKILL.md")) else []
     if not skills:
-        raise DefinitionError(f"There is no SKILL.md in {top.top}, or one folder beneath it.")
+        raise DefinitionError(f"There is no SKILL.md in {top.root}, or one folder beneath it.")
     return skills
 
 
-def _skill(folder: DiskFolder, file: str) -> _Skill:
+def _skill(folder: TextFolder, file: str) -> _Skill:
     import yaml
 
     try:
         # This loader builds only text, lists and dicts, so `name: no` stays a word.
         fields = yaml.load(_split(folder.read(file))[0], yaml.BaseLoader)
         fields = {key.lower(): fields[key] for key in fields} if isinstance(fields, dict) else {}
-        name = _field({"name": folder.top.name} | fields, "name", MAX_NAME_LENGTH)
+        name = _field({"name": folder.root.name} | fields, "name", MAX_NAME_LENGTH)
         return _Skill(name, _field(fields, "description", MAX_DESCRIPTION_LENGTH), folder, file)
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
@@ -125,7 +117,7 @@ def _skill(folder: DiskFolder, file: str) -> _Skill:
         )
     except (ToolError, ValueError) as error:
         reason = str(error)
-    raise DefinitionError(f"{folder.top / file} is not a valid skill: {reason}")
+    raise DefinitionError(f"{folder.root / file} is not a valid skill: {reason}")
 
 
 def _field(fields: dict[str, object], key: str, limit: int) -> str:
@@ -140,7 +132,6 @@ def _field(fields: dict[str, object], key: str, limit: int) -> str:
 
 def _split(text: str) -> tuple[str, str]:
     """The front matter, on the lines that it has in the file, and the body."""
-    text = plain(text)
     # Text that is pasted from a web page has no-break spaces, which YAML takes for letters.
     if found := _FRONT_MATTER.match(text.replace("\xa0", " ")):
         return "\n" * text.count("\n", 0, found.start(1)) + found[1], text[found.end() :]
@@ -148,4 +139,4 @@ def _split(text: str) -> tuple[str, str]:
 
 
 def _key(name: str) -> str:
-    return composed(name).casefold()
+    return unicodedata.normalize("NFC", name).casefold()

@@ -2,20 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 
-from adk.agents.handler import Handler, ModelCall
-from adk.agents.state import AgentState
-from graphflow.base.language import Phrase
-from graphflow.errors import DefinitionError, StepError
-from graphflow.messages.message import Message
-from graphflow.messages.text import to_model_text
-from graphflow.models.chat_model import ChatModel, ModelRequest
-from graphflow.models.errors import ContextTooLongError, ModelError
-from graphflow.runtime.user_code.context import Context
+from adk import AgentState, Handler, ModelCall, SideCall
+from graphflow import Context, DefinitionError, Message, Phrase, StepError, to_model_text
+from graphflow.models import ChatModel, ContextTooLongError, ModelError, ModelRequest
 from middleware.retry import Retry
-from middleware.support.aside import Aside
-from middleware.support.window import PINNED, SUMMARY, Windowed
+from middleware.support.window import PINNED, SUMMARY, WindowHandler
 
-_WORTH_A_CALL = 0.1  # of the limit
+_WORTH_A_CALL = 0.1
+"""A summary has to free at least this fraction of the limit."""
 _MAX_HALVINGS = 5
 
 INSTRUCTION = Phrase(
@@ -33,14 +27,17 @@ HEADING = Phrase(
 )
 
 
-class Summarization(Windowed):
+class Summarization(WindowHandler):
     """Has `model` summarize the older messages once the history is past a limit.
 
-    Leading system messages, pinned ones, the run's request and the latest round always stay.
+    Leading system messages, pinned messages, the user message that started the run and the last
+    round of tool calls are always kept.
 
     Args:
         max_tokens: The most that `state.tokens` may be.
-        keep: The share of the room beside those in which recent messages stay as they are.
+        max_messages: The most messages that the history may have.
+        keep: Recent messages are kept until they fill this fraction of the space that is left
+            beside those that are always kept. The rest is left free, so that cuts are rare.
         instruction: For `model`, in place of the built-in one.
         handlers: Their `wrap_model` goes around the call of `model`. By default, one Retry.
     """
@@ -60,20 +57,20 @@ class Summarization(Windowed):
         if not isinstance(model, ChatModel) or not all(isinstance(h, Handler) for h in handlers):
             raise DefinitionError("Summarization takes a ChatModel, and Handlers as handlers=.")
         self._model, self._instruction = model, instruction
-        self._ask = Aside("summary", [*handlers, _NotEmpty()])
+        self._ask = SideCall("summary", [*handlers, _RefuseEmptySummary()])
 
     async def before_model_rewrite_state(self, ctx: Context, state: AgentState) -> None:
         cut = self._cut(ctx, state)
         if cut is None or cut.gain < _WORTH_A_CALL:
             return
         log = "\n\n".join(
-            "\n".join(_lines(each)) for each in cut.old if not each.metadata.get(PINNED)
+            "\n".join(_lines(message)) for message in cut.old if not message.metadata.get(PINNED)
         )
         text = HEADING(summary=await self._summarize(ctx, log, _MAX_HALVINGS))
         state.condense([*cut.staying, Message.user(text, metadata={SUMMARY: True}), *cut.recent])
 
     async def _summarize(self, ctx: Context, log: str, halvings: int) -> str:
-        """A log that is too long for the model goes in halves: the second follows a summary."""
+        """If the log is too long, summarize its first half, and then that with the second half."""
         messages = [Message.system(self._instruction or INSTRUCTION()), Message.user(log)]
         try:
             reply = await ctx.call(self._ask, ModelRequest(messages, model=self._model))
@@ -89,7 +86,7 @@ class Summarization(Windowed):
         )
 
 
-class _NotEmpty(Handler):
+class _RefuseEmptySummary(Handler):
     async def wrap_model(self, ctx: Context, request: ModelRequest, call: ModelCall) -> Message:
         reply = await call(request)
         if not reply.text.strip():
@@ -107,4 +104,6 @@ def _lines(message: Message) -> Iterator[str]:
     yield from (
         f"{call.name}({to_model_text(dict(call.arguments))})" for call in message.tool_calls
     )
-    yield from (f"<{each.name or each.media_type}>" for each in message.attachments)
+    yield from (
+        f"<{attachment.name or attachment.media_type}>" for attachment in message.attachments
+    )

@@ -2,20 +2,17 @@
 
 from dataclasses import replace
 
-from adk.agents.data import RunData
-from adk.agents.handler import Handler, ToolInvocation, ToolRequest
-from graphflow.errors import DefinitionError
-from graphflow.messages.message import Message
-from graphflow.runtime.user_code.context import Context
+from adk import Handler, ToolInvocation, ToolRequest
+from graphflow import Context, DefinitionError, Message
 from middleware.support.options import NamedTools, tool_names
-from middleware.support.rounds import digest
+from middleware.support.rounds import digest, is_json
 
 
 class ToolResultCache(Handler):
     """Runs each of `tools` once for the same arguments in a run. Failures are not cached.
 
     Args:
-        cleared_by: The tools that can change what those return. By default, all others.
+        cleared_by: The tools that can change what `tools` return. By default, all others.
     """
 
     def __init__(self, tools: NamedTools, *, cleared_by: NamedTools | None = None) -> None:
@@ -32,17 +29,18 @@ class ToolResultCache(Handler):
             return await self._reuse(request, call)
         try:
             return await call(request)
-        finally:  # At its end, so that what was read beside it is forgotten too.
+        finally:  # Afterwards, so that results cached while it ran are dropped too.
             if self._cleared_by is None or request.name in self._cleared_by:
                 request.data[self._key] = request.data.get(self._key, 0) + 1
 
     async def _reuse(self, request: ToolRequest, call: ToolInvocation) -> Message:
-        assert isinstance(request.data, RunData)
-        memo, clears = request.data.memo, request.data.get(self._key, 0)
+        if not is_json(request.arguments):
+            return await call(request)
+        cache, clears = request.cache, request.data.get(self._key, 0)
         key = digest([self._key, clears, request.name, dict(request.arguments)])
-        if (earlier := await memo.get(key)) is not None:
-            return replace(earlier, id="")  # Which makes it a new message, for this call.
+        if (earlier := await cache.get(key)) is not None:
+            return replace(earlier, id="")  # Without an id, it becomes a new result for this call.
         result = await call(request)
         if not result.is_error:
-            await memo.keep(key, result)
+            await cache.put(key, result)
         return result

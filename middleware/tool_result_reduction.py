@@ -5,18 +5,11 @@ from typing import Annotated
 
 from pydantic import Field
 
-from adk.agents.handler import Handler, ToolInvocation, ToolRequest
-from adk.agents.state import AgentState
-from adk.agents.tokens import tokens_in
-from graphflow.base.language import Phrase
+from adk import AgentState, Handler, ToolInvocation, ToolRequest, estimate_tokens
+from graphflow import Context, Message, Phrase, Tool, ToolError
 from graphflow.base.validate import check_counts, check_limits
-from graphflow.messages.message import Message
-from graphflow.runtime.user_code.context import Context
-from graphflow.tools.errors import ToolError
-from graphflow.tools.tool import Tool
+from middleware.support.offload import OffloadStore, OffloadTarget
 from middleware.support.options import NamedTools, tool_names
-from middleware.support.rounds import own_key
-from middleware.support.shelf import Place, Shelf
 from middleware.support.window import PINNED
 
 READ_RESULT = "read_result"
@@ -56,15 +49,15 @@ class ToolResultReduction(Handler):
         max_chars: int | None = 50_000,
         clear_above_tokens: int | None = 60_000,
         keep_rounds: int = 1,
-        offload: Place | None = None,
+        offload: OffloadTarget | None = None,
         exclude: NamedTools = (),
     ) -> None:
         check_limits(max_chars=max_chars, clear_above_tokens=clear_above_tokens)
         check_counts(keep_rounds=keep_rounds)
         self._max_chars, self._clear_above = max_chars, clear_above_tokens
         self._keep_rounds, self._excluded = keep_rounds, tool_names(exclude)
-        self._shelf = None if offload is None else Shelf(offload)
-        if self._shelf is not None:
+        self._offload = None if offload is None else OffloadStore(offload)
+        if self._offload is not None:
             self.tools = (Tool(fn=self._read, name=READ_RESULT, description=DESCRIPTION),)
 
     async def wrap_tool(self, ctx: Context, request: ToolRequest, call: ToolInvocation) -> Message:
@@ -85,7 +78,7 @@ class ToolResultReduction(Handler):
             return
         # What a clear leaves may itself be past the limit. To clear at every turn from then on
         # would cost a pass over the history, and the provider's prompt cache, each time.
-        key, tokens = own_key(ctx), state.tokens
+        key, tokens = self.data_key(ctx), state.tokens
         left = state.data.get(key, 0)
         if tokens > max(self._clear_above, left * _GROWTH_BETWEEN_CLEARS):
             state.data[key] = tokens - await self._clear(state)
@@ -95,12 +88,14 @@ class ToolResultReduction(Handler):
     async def _clear(self, state: AgentState) -> int:
         """Return the tokens saved."""
         messages, saved = list(state.messages), 0
-        rounds = [at for at, each in enumerate(messages) if each.tool_calls][-self._keep_rounds :]
+        rounds = [at for at, message in enumerate(messages) if message.tool_calls][
+            -self._keep_rounds :
+        ]
         for at, old in enumerate(messages[: rounds[0]] if rounds else ()):
             if old.role == "tool" and self._may_clear(old):
                 kept, pointer = await self._offloaded(old, offset=0)
                 messages[at] = replace(kept, text=f"[{CLEARED()}{pointer}]", attachments=())
-                saved += tokens_in(old) - tokens_in(messages[at])
+                saved += estimate_tokens(old) - estimate_tokens(messages[at])
         if saved:
             state.condense(messages)
         return saved
@@ -111,16 +106,16 @@ class ToolResultReduction(Handler):
 
     async def _offloaded(self, result: Message, offset: int) -> tuple[Message, str]:
         """The result, noting where its whole text is, and the words that lead the model there."""
-        if self._shelf is None or not result.text:
+        if self._offload is None or not result.text:
             return result, ""
-        id = result.metadata.get(_OFFLOADED) or await self._shelf.put(result.text)
+        id = result.metadata.get(_OFFLOADED) or await self._offload.put(result.text)
         noted = replace(result, metadata={**result.metadata, _OFFLOADED: id})
         return noted, POINTER(id=id, offset=offset)
 
     async def _read(self, id: str, offset: Annotated[int, Field(ge=0)] = 0) -> str:
-        assert self._shelf is not None
+        assert self._offload is not None
         try:
-            text = await self._shelf.get(id)
+            text = await self._offload.get(id)
         except KeyError:
             raise ToolError(UNKNOWN()) from None
         if offset >= len(text):

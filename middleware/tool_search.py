@@ -1,39 +1,37 @@
 """ToolSearch: an agent with more tools than its model should be shown."""
 
+import json
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from typing import Annotated, Any
 
-import anyio.to_thread
 from pydantic import Field
 
-from adk.agents.handler import Handler, ToolInvocation, ToolRequest
-from adk.agents.state import AgentState
-from adk.toolkits.instruction import add_instruction
-from graphflow.base.language import Phrase
+from adk import AgentState, Handler, ToolInvocation, ToolRequest
+from graphflow import (
+    Context,
+    DefinitionError,
+    Message,
+    Phrase,
+    Tool,
+    ToolArgumentsError,
+    ToolError,
+    to_model_text,
+    tools_by_name,
+)
 from graphflow.base.validate import check_counts
-from graphflow.components.search.keywords import spelled_out
-from graphflow.components.search.text_index import TextIndex
-from graphflow.errors import DefinitionError
-from graphflow.messages.message import Message
-from graphflow.models.embedder import Embedder
-from graphflow.runtime.user_code.context import Context
-from graphflow.runtime.works.policies import Limits
-from graphflow.tools.errors import ToolArgumentsError, ToolError
-from graphflow.tools.tool import Tool, by_name
+from graphflow.components import Embedder, ToolIndex
 
 NAME = "tool_search"
-"""The tool's name, and the key in `state.data` of {name found: whether it is loaded yet}."""
+"""The tool's name. It is also the key of the matches in a result's metadata, and the key in
+`state.data` of {name found: whether it is loaded yet}. An agent can have only one ToolSearch."""
 
 MAX_QUERY_LENGTH = 2000
-_MAX_EMBEDDED_LENGTH = 2000
 _MAX_LISTED_LENGTH = 4000
 _MAX_CARRIED_OVER = 30
 _SELECTION = re.compile(r"select\s*:(.*)", re.I | re.S)
-_REQUIRED = re.compile(r"(?<![^\s,])\+(?!\d+\b)(\w[\w-]*)")  # Not a phone number.
-_MATCHES = re.compile(r"matches\W+?\[([^\]]*)")
 _TOOL_NAME = re.compile(r"[\w-]+")
 
 DESCRIPTION = Phrase(
@@ -73,10 +71,10 @@ class ToolSearch(Handler):
     def __init__(
         self, tools: Iterable[Tool | Callable[..., Any]], embedder: Embedder | None = None
     ) -> None:
-        self._hidden = by_name(tools if isinstance(tools, Iterable) else ())
+        self._hidden = tools_by_name(tools if isinstance(tools, Iterable) else ())
         if not self._hidden or NAME in self._hidden:
             raise DefinitionError(f"ToolSearch needs a list of tools, with none named {NAME!r}.")
-        self._catalog = _Catalog(self._hidden, embedder)
+        self._index = ToolIndex(self._hidden.values(), embedder)
         self.tools = (Tool(fn=self._answer, name=NAME, description=DESCRIPTION),)
 
     async def search(self, query: str, limit: int = 5) -> list[Tool]:
@@ -85,33 +83,33 @@ class ToolSearch(Handler):
         query = _checked(query)
         selected = _selection(query)
         if selected is None:
-            names = await self._catalog.rank(query, limit)
+            names = await self._index.rank(query, limit)
         else:
-            names = [name for each in selected for name in self._catalog.named(each)]
+            names = [name for given in selected for name in self._index.named(given)]
         return [self._hidden[name] for name in dict.fromkeys(names)]
 
     async def before_agent(self, ctx: Context, state: AgentState) -> None:
-        for each in state.tools:
-            if self._hidden.get(each.name, each) is not each:  # One may lack the other's guards.
+        for tool in state.tools:
+            if self._hidden.get(tool.name, tool) is not tool:  # Only one may need approval.
                 raise DefinitionError(
-                    f"The agent and its ToolSearch each have their own tool named {each.name!r}. "
+                    f"The agent and its ToolSearch tool have their own tool named {tool.name!r}. "
                     "List it in one place only, or give one another name=."
                 )
-        # The model reads in a conversation's earlier turns that these are loaded.
+        # The conversation's earlier turns tell the model that these tools are loaded.
         earlier = [name for message in state.messages for name in self._found_in(message)]
         latest = list(dict.fromkeys(reversed(earlier)))[:_MAX_CARRIED_OVER]
         state.data[NAME] = dict.fromkeys(latest, False)
         names = ", ".join(self._hidden)
         note = INSTRUCTION(count=len(self._hidden))
         note += NAMES(names=names) if len(names) <= _MAX_LISTED_LENGTH else ""
-        add_instruction(state, note)
+        state.add_instruction(note)
 
     async def before_model_rewrite_state(self, ctx: Context, state: AgentState) -> None:
         state.data[NAME] = dict.fromkeys(state.data.get(NAME, ()), True)
         found = self._hidden.keys() & state.data[NAME]
-        kept = [each for each in state.tools if each.name in found or each.name not in self._hidden]
+        kept = [tool for tool in state.tools if tool.name in found or tool.name not in self._hidden]
         # New tools go last, for a provider's prompt cache, and by name, whichever search was first.
-        new = sorted(found - {each.name for each in kept})
+        new = sorted(found - {tool.name for tool in kept})
         state.tools = kept + [self._hidden[name] for name in new]
 
     async def wrap_tool(self, ctx: Context, request: ToolRequest, call: ToolInvocation) -> Message:
@@ -124,64 +122,37 @@ class ToolSearch(Handler):
 
     async def _answer(
         self, query: str, max_results: Annotated[int, Field(ge=1, le=50)] = 5
-    ) -> dict[str, Any]:
-        matches = [each.name for each in await self.search(query, max_results)]
+    ) -> Message:
+        matches = [tool.name for tool in await self.search(query, max_results)]
         note = "" if matches else NO_MATCH()
-        if unknown := [n for n in _selection(_checked(query)) or () if not self._catalog.named(n)]:
+        if unknown := [n for n in _selection(_checked(query)) or () if not self._index.named(n)]:
             note = UNKNOWN(names=", ".join(unknown))
             if similar := get_close_matches(unknown[0], self._hidden):
                 note += SIMILAR(names=", ".join(similar))
-        return {"matches": matches, "note": note} if note else {"matches": matches}
+        result = {"matches": matches, "note": note} if note else {"matches": matches}
+        return Message("tool", to_model_text(result), metadata={NAME: matches})
 
     def _found_in(self, message: Message) -> list[str]:
-        """The tools that a result tells the model of, even if another handler has reshaped it."""
-        is_ours = message.role == "tool" and message.name == NAME and not message.is_error
-        listed = _MATCHES.search(message.text) if is_ours else None
-        names = _TOOL_NAME.findall(listed[1]) if listed else []
-        return [name for name in names if name in self._hidden]
+        """The tools that a search result names."""
+        if message.role != "tool" or message.name != NAME or message.is_error:
+            return []
+        names = message.metadata.get(NAME)
+        names = _decode_matches(message.text) if names is None else names
+        return [name for name in names if isinstance(name, str) and name in self._hidden]
 
 
-class _Catalog:
-    """Ranks tools. The first search builds the index, which never changes after that."""
+def _decode_matches(text: str) -> list[Any]:
+    """The matches of a result that has no metadata.
 
-    def __init__(self, tools: Mapping[str, Tool], embedder: Embedder | None) -> None:
-        self._tools, self._embedder = tools, embedder
-        self._index, self._built = TextIndex(embedder), False
-        self._building = Limits(concurrency=1, rate_limit=None)
-        self._by_lowercase: dict[str, list[str]] = {}
-        for name in sorted(tools):
-            self._by_lowercase.setdefault(name.lower(), []).append(name)
-
-    def named(self, name: str) -> list[str]:
-        return [name] if name in self._tools else self._by_lowercase.get(name.lower(), [])
-
-    async def rank(self, query: str, limit: int) -> list[str]:
-        if not self._built:
-            await self._build()
-        among: set[str] | None = None
-        for word in set(_REQUIRED.findall(query.lower())):
-            in_name = (names for name, names in self._by_lowercase.items() if word in name)
-            holders = self._index.containing(word).union(*in_name)
-            if not (among := holders if among is None else among & holders):
-                return []
-        (vector,) = await self._index.embed([_REQUIRED.sub(r"\1", query)])
-        ranked = self._index.rank(query, vector, limit, among=among)
-        return list(dict.fromkeys([*self.named(query), *ranked, *sorted(among or ())]))[:limit]
-
-    async def _build(self) -> None:
-        async with self._building.slot():  # So that runs which start together pay for it once.
-            if self._built:
-                return
-            index = TextIndex(self._embedder)
-            texts = await anyio.to_thread.run_sync(lambda: [*map(_text_of, self._tools.values())])
-            vectors = await index.embed([text[:_MAX_EMBEDDED_LENGTH] for text in texts])
-
-            def fill() -> None:
-                for name, text, vector in zip(self._tools, texts, vectors, strict=True):
-                    index.put(name, text, vector, name=name)
-
-            await anyio.to_thread.run_sync(fill)
-            self._index, self._built = index, True
+    Format 1 stored none, and a `wrap_tool` hook that returns a plain value drops it. That hook may
+    have put the JSON amid other text, or within a JSON string.
+    """
+    _, _, rest = text.replace('\\"', '"').partition('"matches":')
+    try:
+        matches, _ = json.JSONDecoder().raw_decode(rest.lstrip())
+    except (ValueError, RecursionError):
+        return []
+    return matches if isinstance(matches, list) else []
 
 
 def _checked(query: str) -> str:
@@ -196,26 +167,3 @@ def _checked(query: str) -> str:
 def _selection(query: str) -> list[str] | None:
     selection = _SELECTION.match(query)
     return _TOOL_NAME.findall(selection[1]) if selection else None
-
-
-def _text_of(tool: Tool) -> str:
-    parts = [f"{spelled_out(tool.name)}:", tool.description, *_words_in(tool.parameters)]
-    return " ".join(parts)
-
-
-def _words_in(schema: Any) -> Iterator[str]:
-    """The names, descriptions and choices in a JSON Schema, without the schema's own keywords."""
-    pending = [schema]
-    for node in pending:
-        if isinstance(node, list):
-            pending += node
-        elif isinstance(node, Mapping):
-            for key, value in node.items():
-                if key in ("properties", "$defs", "definitions") and isinstance(value, Mapping):
-                    yield from value if key == "properties" else ()
-                    pending += value.values()
-                elif key in ("description", "const", "enum"):
-                    texts = value if isinstance(value, list) else [value]
-                    yield from (text for text in texts if isinstance(text, str))
-                else:
-                    pending.append(value)

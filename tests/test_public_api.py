@@ -32,7 +32,7 @@ MODULES = [
 
 # Graphflow makes these and hands them to users, so their constructors are its own affair.
 HANDED_OUT = {"AgentState", "Context", "MCPClient", "MCPTool", "Node", "RunHandle", "RunStream"}
-HANDED_OUT |= {"Runnable", "Worker", "WorkflowNode"}
+HANDED_OUT |= {"MessageCache", "OutputType", "Runnable", "Worker", "WorkflowNode"}
 
 
 def is_ours(thing):

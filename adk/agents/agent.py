@@ -3,15 +3,15 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Generic, Unpack, final
+from typing import Any, Generic, TypedDict, Unpack, final
 
 from pydantic_core import to_jsonable_python
 from typing_extensions import TypeVar
 
-from adk.agents.answer import output_text
-from adk.agents.report import file_stop_reason
+from adk.agents.output import output_text
 from adk.report import Report
-from graphflow.errors import DefinitionError
+from graphflow.errors import DefinitionError, UsageError
+from graphflow.journal.address import escape, numbered
 from graphflow.messages.history import History, as_messages
 from graphflow.messages.message import Message
 from graphflow.models.chat_model import Prompt
@@ -26,8 +26,16 @@ from graphflow.tools.tool import DelegatingTool, Tool, ToolOptions
 Out_co = TypeVar("Out_co", covariant=True, default=str)
 
 
+class AgentOptions(TypedDict, total=False):
+    """The options of `Agent`, for subclasses that pass them on."""
+
+    name: str
+    description: str
+    output_key: str | None
+
+
 class Agent(Component[Prompt, Out_co], Generic[Out_co]):
-    """Subclass it and write `run`, as a durable function: it then pauses and resumes like any.
+    """The base class of agents. Subclass it and implement `run`, which is a durable function.
 
     With `output_key`, the output is also put in the session, in its JSON form.
     """
@@ -35,8 +43,6 @@ class Agent(Component[Prompt, Out_co], Generic[Out_co]):
     name: str = ""
     description: str = ""
     output_key: str | None = None
-    _may_exit = False
-    """It is known to be able to end with the stop reason "exit"."""
 
     def __init__(
         self, *, name: str | None = None, description: str = "", output_key: str | None = None
@@ -86,7 +92,15 @@ class Agent(Component[Prompt, Out_co], Generic[Out_co]):
             **options,
         )
 
-    def __work__(self) -> Work[Prompt, Out_co]:
+    def last_stop_reason(self, ctx: Context) -> str:
+        """Why this agent ended when `ctx.call` last ran it, such as "completed" or "exit"."""
+        caller, name = ctx.__guard__().step, escape(self.__work__().name)
+        if not caller.count(name):
+            raise UsageError(f"Step {ctx.address!r} has not called {self!r}. Use ctx.call first.")
+        address = f"{caller.address}/{numbered(name, caller.count(name))}"
+        return caller.run.cells.latest(_stop_reason_cell(address)) or "completed"
+
+    def __work__(self) -> "AgentWork":
         return self._work
 
     def __repr__(self) -> str:
@@ -115,18 +129,20 @@ class BuiltInAgent(Agent[Out_co]):
 
 
 class AgentWork(Work[Prompt, Any]):
-    """Gives an agent its messages, and files its output."""
+    """Turns an agent's input into messages, and stores its output key and its stop reason."""
 
     kind = "agent"
     input_type = Prompt
+    may_exit = False
+    """It is known to be able to end with the stop reason "exit"."""
 
     def __init__(self, agent: Agent[Any]) -> None:
         self.name, self._output_key = agent.name or type(agent).__name__, agent.output_key
         self.details = {"description": agent.description}
 
     async def perform(self, step: Step, prompt: Prompt, /) -> Any:
-        if away := step.run_elsewhere(self, prompt):
-            return await away
+        if remote := step.run_elsewhere(self, prompt):
+            return await remote
         step.defer_stop(self.container)
         earlier = History(step.run.conversation if step.parent is None else ())
         output = await self.answer(step, earlier, as_messages(prompt, id=step.key[:16]))
@@ -135,12 +151,12 @@ class AgentWork(Work[Prompt, Any]):
             entry = {self._output_key: to_jsonable_python(output)}
             await step.child(":output_key", UpdateWork(SESSION)).execute(lambda old: old | entry)
         if report is not None:
-            file_stop_reason(step, report.stop_reason)
+            record_stop_reason(step, report.stop_reason)
         return output
 
     @abstractmethod
     async def answer(self, step: Step, earlier: History, given: list[Message]) -> Any:
-        """Return the output, and leave a Report on the step."""
+        """Answer the conversation so far and the new messages, and attach a Report to the step."""
 
 
 class _CustomWork(AgentWork):
@@ -157,3 +173,13 @@ class _CustomWork(AgentWork):
             said = output if isinstance(output, Message) else Message.assistant(output_text(output))
             step.attach(Report(messages=[*earlier, *given, said], own=[*given, said]))
         return output
+
+
+def record_stop_reason(step: Step, stop_reason: str) -> None:
+    """Store an agent's stop reason for `last_stop_reason`. It commits with the step's result."""
+    if step.parent is not None and stop_reason != "completed":
+        step.write_cell(_stop_reason_cell(step.address), stop_reason)
+
+
+def _stop_reason_cell(address: str) -> str:
+    return f"{address}:stop_reason"

@@ -1,18 +1,17 @@
 """The agent that lets a chat model call tools until it has an answer."""
 
-import copy
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal, Self, get_args
+from dataclasses import replace
+from typing import Any, get_args
 
 from typing_extensions import TypeForm
 
-from adk.agents.agent import Agent, AgentWork, BuiltInAgent, Out_co
-from adk.agents.answer import EXIT, final_answer_tool
-from adk.agents.handler import Handler, ToolRequest, wrappers
-from adk.agents.hooks import PHASES, Hook, hooks_of
-from adk.agents.loop import Loop
-from adk.agents.wrapping import Wrapper
+from adk.agents.agent import Agent, AgentOptions, AgentWork, BuiltInAgent, Out_co
+from adk.agents.handlers.handler import DataKeys, Handler, OutputType, checked_handlers
+from adk.agents.handlers.hooks import PHASES, hooks_of
+from adk.agents.handlers.wrappers import wrappers_of
+from adk.agents.loop import AtTheLimit, Loop, LoopConfig
+from adk.agents.output import EXIT, final_answer_tool
 from graphflow.base.language import Language, Languages, checked_language
 from graphflow.base.validate import check_counts
 from graphflow.errors import DefinitionError, InvalidValueError
@@ -22,19 +21,28 @@ from graphflow.models.chat_model import (
     NO_OPTIONS,
     ChatModel,
     ModelOptions,
-    ModelRequest,
     checked_options,
 )
 from graphflow.models.structured_output import StructuredOutput
 from graphflow.runtime.core.step import Step
 from graphflow.runtime.user_code.context import Context
 from graphflow.runtime.user_code.functions import FunctionWork
-from graphflow.tools.tool import Tool, by_name
+from graphflow.tools.tool import Tool, tools_by_name
 from graphflow.typecheck import signature_of, union
-from graphflow.values.codec import Codec, codec_for
+from graphflow.values.codec import codec_for
 
 Instruction = str | Callable[[Context], str | Awaitable[str]]
-AtTheLimit = Literal["raise", "return"]
+
+
+class ChatOptions(AgentOptions, total=False):
+    """The options of `ChatModelAgent` that its subclasses pass on unchanged."""
+
+    max_iterations: int
+    on_max_iterations: AtTheLimit
+    max_output_retries: int
+    options: ModelOptions
+    parallel_tools: bool
+    language: Language | None
 
 
 class ChatModelAgent(BuiltInAgent[Out_co]):
@@ -42,13 +50,13 @@ class ChatModelAgent(BuiltInAgent[Out_co]):
 
     Args:
         instruction: Literal text, or a function of the Context that is called as the run starts.
-        max_iterations: The most model calls in a run, retries aside.
+        max_iterations: The most model calls in a run, not counting retries.
         on_max_iterations: At that limit, raise MaxIterationsError or return the last text (None,
             if the output is typed).
         output_type: Any type that pydantic validates. The model gives it through a tool.
         max_output_retries: How often an answer that is not of that type goes back to the model.
         parallel_tools: Whether one reply's calls run side by side, or one after another.
-        language: Of all that Graphflow itself says to the model, here and in agents beneath.
+        language: The language of Graphflow's own texts for the model, also in child agents.
     """
 
     def __init__(
@@ -70,84 +78,69 @@ class ChatModelAgent(BuiltInAgent[Out_co]):
         language: Language | None = None,
     ) -> None:
         super().__init__(name=name, description=description, output_key=output_key)
-        if not (isinstance(tools, Iterable) and isinstance(handlers, Iterable)):
-            odd = handlers if isinstance(tools, Iterable) else tools
-            raise DefinitionError(f"tools= and handlers= each take a list, not {odd!r}.")
-        handlers = list(handlers)
-        _check(model, handlers, on_max_iterations)
+        if not isinstance(tools, Iterable):
+            raise DefinitionError(f"tools= takes a list, not {tools!r}.")
+        handlers = checked_handlers(handlers)
+        _check(model, on_max_iterations)
         check_counts(max_iterations=max_iterations)
         check_counts(0, max_output_retries=max_output_retries)
         typed = output_type is not str
         answer = StructuredOutput.storable(output_type, "output_type") if typed else None
-        added = [each for handler in handlers for each in handler.tools]
+        added = [tool for handler in handlers for tool in handler.tools]
         added += [final_answer_tool(answer)] if answer else []
         may_be_none = typed and on_max_iterations == "return"
-        setup = Setup(
+        config = LoopConfig(
             model=model,
             options=checked_options(options),
-            tools=list(by_name([*tools, *added]).values()),
+            tools=list(tools_by_name([*tools, *added]).values()),
             hooks={phase: hooks_of(handlers, method) for phase, method in PHASES.items()},
-            model_wrappers=wrappers(handlers, "wrap_model"),
-            tool_wrappers=wrappers(handlers, "wrap_tool"),
+            data_keys=DataKeys(handlers) if handlers else None,
+            model_wrappers=wrappers_of(handlers, "wrap_model"),
+            tool_wrappers=wrappers_of(handlers, "wrap_tool"),
             parallel_tools=parallel_tools,
             max_iterations=max_iterations,
             on_max_iterations=on_max_iterations,
             answer=answer,
             max_output_retries=max_output_retries,
-            outputs=codec_for(union([output_type, None]) if may_be_none else output_type),
+            output_codec=codec_for(union([output_type, None]) if may_be_none else output_type),
         )
-        for handler in handlers if typed else ():
-            handler._check_output_type(setup.outputs)
-        self._may_exit = any(each.name == EXIT for each in setup.tools)
-        self._work: _LoopWork = _LoopWork(
-            self, setup, instruction, language and checked_language(language)
+        for handler in handlers:
+            handler.check_output_type(OutputType(config.output_codec))
+        self._work = LoopWork(
+            self,
+            config,
+            instruction if isinstance(instruction, str) else _InstructionWork(instruction),
+            language and checked_language(language),
         )
 
-    def _with_handoffs(self, tools: Sequence[Tool]) -> Self:
-        """A copy that also has these tools, each of which ends it with text for its output."""
-        agent, setup = copy.copy(self), self._work._setup
-        agent._work = work = copy.copy(self._work)
-        vars(work).pop("codec", None)
-        work.output_type = union([work.output_type, str])
-        work._setup = replace(
-            setup,
-            tools=list(by_name([*setup.tools, *tools]).values()),
-            handoffs=frozenset(each.name for each in tools),
-            outputs=work.codec,
-        )
-        return agent
 
+class LoopWork(AgentWork):
+    """The work of a ChatModelAgent."""
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Setup:
-    """An agent's options, in the form that its loop uses."""
-
-    model: ChatModel
-    options: ModelOptions
-    tools: list[Tool]
-    hooks: dict[str, dict[str, Hook]]
-    model_wrappers: list[Wrapper[ModelRequest]]
-    tool_wrappers: list[Wrapper[ToolRequest]]
-    parallel_tools: bool
-    max_iterations: int
-    on_max_iterations: AtTheLimit
-    answer: StructuredOutput[Any] | None
-    max_output_retries: int
-    outputs: Codec
-    handoffs: frozenset[str] = frozenset()
-    """The names of the tools that pass the turn on. Each is a stop reason too."""
-
-
-class _LoopWork(AgentWork):
     container = True
     commit = "later"
 
     def __init__(
-        self, agent: Agent[Any], setup: Setup, instruction: Instruction, language: Language | None
+        self,
+        agent: Agent[Any],
+        config: LoopConfig,
+        instruction: "str | _InstructionWork",
+        language: Language | None,
     ) -> None:
         super().__init__(agent)
-        self._setup, self._language, self.output_type = setup, language, setup.outputs.declared
-        self._instruction = instruction if isinstance(instruction, str) else _Instruct(instruction)
+        self.config, self._instruction, self._language = config, instruction, language
+        self.output_type = config.output_codec.declared
+        self.may_exit = any(tool.name == EXIT for tool in config.tools)
+
+    def with_handoffs(self, agent: Agent[Any], tools: Sequence[Tool]) -> "LoopWork":
+        """A work for `agent` that also has these tools. Each ends it, with a note as its output."""
+        config = replace(
+            self.config,
+            tools=list(tools_by_name([*self.config.tools, *tools]).values()),
+            handoffs=frozenset(tool.name for tool in tools),
+            output_codec=codec_for(union([self.output_type, str])),
+        )
+        return LoopWork(agent, config, self._instruction, self._language)
 
     async def answer(self, step: Step, earlier: History, given: list[Message]) -> Any:
         token = Languages.of_agent.set(self._language or Languages.of_agent.get())
@@ -155,13 +148,16 @@ class _LoopWork(AgentWork):
             instruction = self._instruction
             if not isinstance(instruction, str):
                 instruction = await instruction.text(step)
-            return await Loop(self._setup, step, instruction, earlier).run(given)
+            return await Loop(self.config, step, instruction, earlier).run(given)
         finally:
             Languages.of_agent.reset(token)
 
 
-class _Instruct(FunctionWork):
-    """Runs on every resume too, so a deploy can change the text. It sees the same session."""
+class _InstructionWork(FunctionWork):
+    """Calls an instruction function, and again on each resume, so that a deploy can change it.
+
+    The result is not stored. Only the start is, so that every call sees the same session.
+    """
 
     commit = "never"
     observed = False
@@ -186,13 +182,8 @@ class _Instruct(FunctionWork):
         return text
 
 
-def _check(model: object, handlers: list[Handler], at_the_limit: str) -> None:
+def _check(model: object, at_the_limit: str) -> None:
     if not isinstance(model, ChatModel):
         raise DefinitionError(f"model= takes a ChatModel, such as OpenAIChatModel, not {model!r}.")
-    for handler in handlers:
-        if not isinstance(handler, Handler):
-            raise DefinitionError(
-                f"handlers= takes Handler instances, not {handler!r}. Observers go in callbacks=."
-            )
     if at_the_limit not in get_args(AtTheLimit):
         raise DefinitionError(f'on_max_iterations is "raise" or "return", not {at_the_limit!r}.')

@@ -1,4 +1,8 @@
-"""An agent's model call: one stored reply, from any number of attempts."""
+"""An agent's model call: one stored reply, from any number of attempts.
+
+Each time that a `wrap_model` hook calls the model is an attempt. Attempts stream their text, but
+are not stored. So clients are told to discard every attempt that does not become the reply.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,13 +11,15 @@ from typing import Any
 
 import anyio
 
-from adk.agents.data import KEPT, RunData
-from adk.agents.pairing import paired
-from adk.agents.wrapping import Wrapper, through
+from adk.agents.handlers.data import STORED_MESSAGE, HandlerData
+from adk.agents.handlers.wrappers import Wrapper, run_wrappers
+from adk.agents.history import paired
 from graphflow.errors import InvalidValueError
+from graphflow.journal.address import unnumbered
 from graphflow.messages.history import History
 from graphflow.messages.message import Message, new_id
 from graphflow.models.chat_model import ChatModel, ModelAttempt, ModelRequest, ModelWork
+from graphflow.runtime.core.replay import Replay
 from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.observe import events
 from graphflow.runtime.observe.callbacks import CallbackHandler, StepInfo
@@ -21,81 +27,82 @@ from graphflow.runtime.observe.feed import EventFeed
 from graphflow.runtime.signals import Paused
 
 _SAID = ":said"
+"""The step that stores an attempt's reply, once a `wrap_model` hook has acted on it."""
 
 
-class Reply(Work[ModelRequest, Message]):
-    """Gets the replies of one run of an agent, one after another."""
+class ModelStepWork(Work[ModelRequest, Message]):
+    """Gets one reply for each step. A run of an agent uses one such work for all its turns."""
 
     kind = "reply"
     observed = False
     output_type = Message
-    shown: "Shown | None" = None
+    streamed: "StreamedReply | None" = None
 
-    def __init__(self, wrappers: Sequence[Wrapper[ModelRequest]], data: RunData) -> None:
+    def __init__(self, wrappers: Sequence[Wrapper[ModelRequest]], data: HandlerData) -> None:
         self._wrappers, self._data = wrappers, data
-        self._standing: dict[ModelAttempt, tuple[Step, Message | None]] = {}
-        """The attempts that listeners have not been told to discard, and their replies."""
-        self._over: list[ModelAttempt] = []
+        self._live: dict[ModelAttempt, tuple[Step, Message | None]] = {}
+        """The attempts that clients have not been told to discard, and their replies."""
+        self._ended: list[ModelAttempt] = []
         """Those of them that have ended, which the next attempt replaces."""
         self._unstored: list[Message] = []
-        handlers = (getattr(each, "__self__", None) for each in wrappers)
-        self._held = any(getattr(each, "holds_replies", False) for each in handlers)
+        handlers = (getattr(wrapper, "__self__", None) for wrapper in wrappers)
+        self._holds_replies = any(getattr(handler, "holds_replies", False) for handler in handlers)
 
     async def perform(self, step: Step, request: ModelRequest, /) -> Message:
         self._attempts, self._messages = 0, request.messages
-        self._over, self._unstored = [], []
+        self._ended, self._unstored = [], []
         try:
             if self._wrappers:
                 ask, store = partial(self._ask, step), partial(self._store, step)
-                reply = await through(step, self._wrappers, ask, request, as_reply, store)
+                reply = await run_wrappers(step, self._wrappers, ask, request, as_reply, store)
                 self._data.save(step)
             else:
                 reply = await self._ask(step, request)
         except (Exception, Paused):
-            self._discard(list(self._standing))
+            self._discard(list(self._live))
             raise
         if step.run.events is not None:
             self._announce(step, reply, step.run.events)
-        self._standing.clear()
+        self._live.clear()
         return reply
 
-    def cut_off(self) -> list[Message]:
-        """What a model had said when the run was cancelled, if anything."""
-        text = "".join(chunk.text for each in self._standing for chunk in each.chunks)
-        return [Message.assistant(text, finish_reason="cancelled")] if text else []
+    def partial_reply(self) -> Message | None:
+        """The text that the model had streamed when the run was cancelled, if any."""
+        text = "".join(chunk.text for attempt in self._live for chunk in attempt.chunks)
+        return Message.assistant(text, finish_reason="cancelled") if text else None
 
     async def _ask(self, parent: Step, request: ModelRequest) -> Message:
-        if parent.replay.pending and _has_a_stored_reply(parent):
-            stored: Message = await parent.child(_SAID, KEPT).execute(None)
+        if parent.replay.pending and _has_stored_reply(parent.replay):
+            stored: Message = await parent.child(_SAID, STORED_MESSAGE).execute(None)
             return stored
-        if self._over:
-            self._discard(self._over)
-            self._over = []
+        if self._ended:
+            self._discard(self._ended)
+            self._ended = []
         if request.messages is not self._messages:
             request = replace(request, messages=paired(request.messages))
         self._attempts += 1
-        work = Try(request.model, self._attempts, silent=self._held)
+        work = AttemptWork(request.model, self._attempts, silent=self._holds_replies)
         step = parent.child("attempt", work)
-        if self._held and (feed := step.run.events) is not None:
-            step.replace_observer(feed, _Withholding(feed))
-        self._standing[work.attempt] = step, None
+        if self._holds_replies and (feed := step.run.events) is not None:
+            step.replace_observer(feed, _OutputHidingFeed(feed))
+        self._live[work.attempt] = step, None
         try:
             reply: Message = await step.execute(request)
         except Exception:
             self._discard([work.attempt])
             raise
         except anyio.get_cancelled_exc_class():  # Perhaps by a wrapper's timeout.
-            self._over.append(work.attempt)
+            self._ended.append(work.attempt)
             raise
-        self._standing[work.attempt] = step, reply
-        self._over.append(work.attempt)
+        self._live[work.attempt] = step, reply
+        self._ended.append(work.attempt)
         self._unstored.append(reply)
         return reply
 
     def _store(self, parent: Step) -> None:
-        """A wrapper's step may be about a reply, so a resume must get that reply and no new one."""
+        """Store the replies so far before a wrapper starts a step, which may depend on them."""
         for reply in self._unstored:
-            step = parent.child(_SAID, KEPT)
+            step = parent.child(_SAID, STORED_MESSAGE)
             step.carry_usage(reply.usage)
             step.record_result(reply, parent.run.now())
         self._unstored = []
@@ -103,19 +110,19 @@ class Reply(Work[ModelRequest, Message]):
 
     def _discard(self, attempts: list[ModelAttempt]) -> None:
         for attempt in attempts:
-            attempt.discard(self._standing.pop(attempt)[0])
+            attempt.discard(self._live.pop(attempt)[0])
 
     def _announce(self, step: Step, reply: Message, feed: EventFeed) -> None:
-        """Make the deltas that stand add up to the reply, even if a wrapper has changed it."""
-        texts = {each: said and said.text for each, (_, said) in self._standing.items()}
-        kept = next((each for each, text in texts.items() if text == reply.text), None)
-        kept = None if self._held else kept
-        self._discard([each for each in texts if each is not kept])
-        self.shown = Shown(feed, step.address, reply, kept.id if kept else None)
+        """Leave clients with exactly the reply's text, even if a wrapper has changed it."""
+        texts = {attempt: said and said.text for attempt, (_, said) in self._live.items()}
+        kept = next((attempt for attempt, text in texts.items() if text == reply.text), None)
+        kept = None if self._holds_replies else kept
+        self._discard([attempt for attempt in texts if attempt is not kept])
+        self.streamed = StreamedReply(feed, step.address, reply, kept.id if kept else None)
 
 
-class Shown:
-    """Announces a reply, and its text unless an attempt has streamed that."""
+class StreamedReply:
+    """A reply as clients have it. Sends its event, and its text unless an attempt has done so."""
 
     def __init__(
         self, feed: EventFeed, address: str, reply: Message, attempt_id: str | None
@@ -125,8 +132,10 @@ class Shown:
         feed.emit(events.ModelReplied, address, reply)
 
     def correct(self, before: History, after: History) -> None:
-        """If hooks have changed or dropped the reply, take it back and send what stands instead."""
-        if after.added_since(before) is not None or any(each is self._reply for each in after):
+        """If hooks have changed or dropped the reply, discard it and send its replacement."""
+        if after.added_since(before) is not None or any(
+            message is self._reply for message in after
+        ):
             return
         self._feed.emit(events.AttemptDiscarded, self._address, self._attempt_id)
         if after and after[-1].role == "assistant":
@@ -140,7 +149,7 @@ class Shown:
         return attempt_id
 
 
-class Try(ModelWork):
+class AttemptWork(ModelWork):
     """One attempt at a reply. A `silent` one sends no deltas."""
 
     commit = "never"
@@ -156,8 +165,8 @@ class Try(ModelWork):
         return self.attempt.make(step, self.model, request)
 
 
-class _Withholding(CallbackHandler):
-    """Stands in for a run's feed, and reports a step without its output."""
+class _OutputHidingFeed(CallbackHandler):
+    """Reports steps to the run's feed without their output, for `holds_replies`."""
 
     def __init__(self, feed: EventFeed) -> None:
         self._feed = feed
@@ -172,9 +181,8 @@ class _Withholding(CallbackHandler):
         self._feed.on_error(info, error, token)
 
 
-def _has_a_stored_reply(step: Step) -> bool:
-    ahead = step.replay.pending.items()
-    return any(name.startswith(_SAID) and past.outcome for name, past in ahead)
+def _has_stored_reply(replay: Replay) -> bool:
+    return any(unnumbered(name) == _SAID and replay.has_finished(name) for name in replay.pending)
 
 
 def as_reply(reply: object) -> Message:

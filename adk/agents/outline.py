@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from adk.agents.chat_model_agent import _LoopWork
+from adk.agents.chat_model_agent import LoopWork
 from graphflow.compose.drawing.outline import Outline, OutlineEdge, OutlineNode, outline_of
 from graphflow.journal.address import escape
 from graphflow.runtime.core.step import Work
@@ -18,14 +18,14 @@ def outline_of_target(work: Work[Any, Any]) -> Outline | None:
     """None for a function or a custom agent, whose steps are known only as it runs."""
     if isinstance(work, GraphWork):
         return outline_of(work)
-    return _of_agent(work) if isinstance(work, _LoopWork) else None
+    return _of_agent(work) if isinstance(work, LoopWork) else None
 
 
-def _of_agent(work: _LoopWork) -> Outline:
+def _of_agent(work: LoopWork) -> Outline:
     # The parentheses keep a tool that is called "model" or "END" apart from those nodes.
     tools = {
         _node(name=f"{tool.name}()", kind="tool", step=f"tools/{escape(tool.name)}"): tool
-        for tool in work._setup.tools
+        for tool in work.config.tools
     }
     output = describe(work.output_type)
     edges = [

@@ -4,9 +4,9 @@ from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from adk.agents.data import RunData
-from adk.agents.handler import ToolRequest
-from adk.agents.wrapping import Wrapper, through
+from adk.agents.handlers.data import HandlerData
+from adk.agents.handlers.handler import ToolRequest
+from adk.agents.handlers.wrappers import Wrapper, run_wrappers
 from graphflow.errors import InvalidValueError
 from graphflow.messages.message import Message, ToolCall
 from graphflow.runtime.core.step import Commit, Step, Work
@@ -16,27 +16,30 @@ from graphflow.tools.results import ToolCallWork, error_message, find_tool, resu
 from graphflow.tools.tool import Tool
 from graphflow.values.codec import codec_for
 
+TOOL_RUN = "run"
+"""The name of the step in which the tool itself runs, beneath the call's step and its wrappers."""
 
-class Result(Work[ToolCall, Message]):
+
+class ToolStepWork(Work[ToolCall, Message]):
     """Answers one call. A tool's failure becomes an error result; a handler's ends the run."""
 
     kind = "result"
     observed = False
     output_type = Message
-    codec = codec_for(Message)  # There is one of these works for every call.
+    codec = codec_for(Message)  # Shared, since each call makes a new work.
     commit: Commit = "now"
 
     def __init__(
         self,
         tools: Mapping[str, Tool],
         wrappers: Sequence[Wrapper[ToolRequest]],
-        data: RunData,
+        data: HandlerData,
         finish_reason: str,
     ) -> None:
         self._tools, self._wrappers, self._data = tools, wrappers, data
         self._finish_reason = finish_reason
         self._failures: list[Exception] = []
-        self._ran: Message | None = None
+        self._tool_result: Message | None = None
 
     async def perform(self, step: Step, call: ToolCall, /) -> Message:
         feed = step.run.events
@@ -50,7 +53,7 @@ class Result(Work[ToolCall, Message]):
             message = error_message(call, error)
         if self._wrappers:
             self._data.save(step)
-            if message is self._ran:  # That is committed already, and would replay to the same.
+            if message is self._tool_result:  # The tool's own step has committed this very result.
                 self.commit = "later"
         if feed is not None:
             feed.emit(events.ToolReturned, step.address, message)
@@ -69,22 +72,27 @@ class Result(Work[ToolCall, Message]):
         request = ToolRequest(
             call.name, call.arguments, call_id=call.id, tool=tool, data=self._data
         )
-        return await through(step, self._wrappers, run, request, partial(_as_result, call))
+        return await run_wrappers(step, self._wrappers, run, request, partial(_as_result, call))
 
     async def _run(self, parent: Step, call: ToolCall) -> Message:
-        work = ToolCallWork(find_tool(self._tools, call, self._finish_reason), call)
-        # Only a wrapper can pause or crash between the tool's end and this step's.
-        work.commit = "now" if self._wrappers else "never"
-        step = parent.child("run", work)
+        tool = find_tool(self._tools, call, self._finish_reason)
+        work = ToolCallWork(tool, call) if self._wrappers else _UnrecordedToolCallWork(tool, call)
+        step = parent.child(TOOL_RUN, work)
         try:
             message: Message = await step.execute(call.arguments)
         except Exception as error:
             self._failures.append(error)
             # A wrapper that tries again gets the same address: the same approval and the same key.
-            parent.release("run", step)
+            parent.release(TOOL_RUN, step)
             raise
-        self._ran = message
+        self._tool_result = message
         return message
+
+
+class _UnrecordedToolCallWork(ToolCallWork):
+    """With no wrapper, nothing comes between this step's end and its parent's: one record does."""
+
+    commit: Commit = "never"
 
 
 def _as_result(call: ToolCall, value: object) -> Message:

@@ -1,4 +1,4 @@
-"""Ways to combine agents. Each is made of plain steps, and so pauses and resumes like any."""
+"""Ways to combine agents. Each is made of ordinary steps, so it pauses and resumes like any run."""
 
 from adk.teams.group_chat import GroupChat, Verdict
 from adk.teams.handoff import HandoffTeam

@@ -4,14 +4,14 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Seque
 from dataclasses import dataclass
 from typing import Any, Literal, Unpack
 
-from adk.agents.agent import Agent
-from adk.agents.chat_model_agent import AtTheLimit, ChatModelAgent
-from adk.agents.handler import Handler
-from adk.agents.passed_on import AgentOptions
-from adk.teams.members import introduce, known, members_of, output_type_of
+from adk.agents.agent import Agent, AgentOptions
+from adk.agents.chat_model_agent import ChatModelAgent
+from adk.agents.handlers.handler import Handler
+from adk.agents.loop import AtTheLimit
+from adk.teams.members import checked_member, describe_member, members_of, output_type_of
 from adk.teams.message import TeamMessage
-from adk.teams.rounds import Rounds, Until
-from adk.teams.team import Meeting
+from adk.teams.rounds import RoundsTeam, Until
+from adk.teams.team import TeamRun
 from graphflow.base.concurrency import maybe_await
 from graphflow.base.language import Phrase
 from graphflow.errors import DefinitionError
@@ -20,7 +20,7 @@ from graphflow.models.chat_model import ChatModel
 Choose = Callable[[Sequence[TeamMessage]], str | Awaitable[str]]
 
 NEXT_SPEAKER = "next_speaker"
-"""The name of the step that chooses, be it a model's or a function's."""
+"""The name of the step in which a model or a function chooses the speaker."""
 
 YOU_MODERATE = Phrase(
     "You moderate a discussion among these members:\n{members}",
@@ -42,22 +42,22 @@ VETOED = Phrase(
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """Whether a reply may stand, and if not, why."""
+    """Whether a critic approves a reply, and if not, why."""
 
     approved: bool
     reason: str = ""
 
 
-class GroupChat(Rounds):
+class GroupChat(RoundsTeam):
     """Lets one agent speak in each round, and all the others hear it.
 
     Args:
-        speaker: Chooses who is next: a model, or a function from the replies so far to a name.
+        speaker: Chooses who speaks next: a model, or a function from the replies so far to a name.
             By default they take turns.
         handlers: For the calls of that model, such as Retry.
         critic: An agent whose output is a Verdict. It sees each reply first, and one that it
             vetoes goes back to its speaker, who has the next round too.
-        until: Gets the replies that stand after each new one, and ends the chat by returning true.
+        until: Gets the approved replies after each new one, and ends the chat by returning true.
         on_max_rounds: At `max_rounds`, return with that stop reason, or raise MaxIterationsError.
         output_from: The agent whose latest output is the chat's. By default, the last to speak.
     """
@@ -78,13 +78,13 @@ class GroupChat(Rounds):
         **options: Unpack[AgentOptions],
     ) -> None:
         speakers, handlers = members_of(agents), list(handlers)
-        staff: list[Agent[Any]] = [] if critic is None else [critic]
+        moderators: list[Agent[Any]] = [] if critic is None else [critic]
         if isinstance(speaker, ChatModel):
-            staff.append(
+            moderators.append(
                 ChatModelAgent(
                     name=NEXT_SPEAKER,
                     model=speaker,
-                    instruction=self._introduce,
+                    instruction=self._moderator_instruction,
                     handlers=handlers,
                     output_type=Literal[*speakers],  # type: ignore[arg-type]
                 )
@@ -94,7 +94,7 @@ class GroupChat(Rounds):
         elif handlers:
             raise DefinitionError("handlers= is for the speaker= model. Give agents their own.")
         super().__init__(
-            members_of([*speakers.values(), *staff]),
+            members_of([*speakers.values(), *moderators]),
             output_type_of(speakers.values()),
             speakers=speakers,
             until=until,
@@ -108,33 +108,35 @@ class GroupChat(Rounds):
         self._speaker = speaker
         self._critic = None if critic is None else critic.__work__().name
 
-    async def _rounds(self, meeting: Meeting) -> AsyncGenerator[bool, None]:
+    async def _rounds(self, team_run: TeamRun) -> AsyncGenerator[bool, None]:
         while True:
-            reply = await meeting.hub.send(await self._next_speaker(meeting))
-            while veto := await self._veto(meeting, reply):
+            reply = await team_run.hub.send(await self._next_speaker(team_run))
+            while veto := await self._veto(team_run, reply):
                 yield False
-                reply = await meeting.hub.send(reply.sender, veto)
-            meeting.publish(reply)
+                reply = await team_run.hub.send(reply.sender, veto)
+            team_run.publish(reply)
             yield True
 
-    async def _next_speaker(self, meeting: Meeting) -> str:
+    async def _next_speaker(self, team_run: TeamRun) -> str:
         async def choose(speaker: Choose) -> str:
-            return known(self._speakers, await maybe_await(speaker(tuple(meeting.said))))
+            return checked_member(
+                self._speakers, await maybe_await(speaker(tuple(team_run.published)))
+            )
 
         if self._speaker is None:
-            return list(self._speakers)[len(meeting.said) % len(self._speakers)]
+            return list(self._speakers)[len(team_run.published) % len(self._speakers)]
         if isinstance(self._speaker, ChatModel):
-            return (await meeting.hub.send(NEXT_SPEAKER, WHO_IS_NEXT())).text
-        return await meeting.ctx.step(NEXT_SPEAKER, choose, self._speaker)
+            return (await team_run.hub.send(NEXT_SPEAKER, WHO_IS_NEXT())).text
+        return await team_run.ctx.step(NEXT_SPEAKER, choose, self._speaker)
 
-    async def _veto(self, meeting: Meeting, reply: TeamMessage) -> str | None:
-        """What the speaker is told, if the critic does not let its reply stand."""
+    async def _veto(self, team_run: TeamRun, reply: TeamMessage) -> str | None:
+        """What the speaker is told, if the critic vetoes its reply."""
         if self._critic is None:
             return None
         review = REVIEW(sender=reply.sender, text=reply.text)
-        verdict: Verdict = (await meeting.hub.send(self._critic, review)).payload
+        verdict: Verdict = (await team_run.hub.send(self._critic, review)).payload
         return None if verdict.approved else VETOED(critic=self._critic, reason=verdict.reason)
 
-    async def _introduce(self, ctx: object) -> str:
-        lines = (f"- {introduce(self._speakers, name)}" for name in self._speakers)
+    async def _moderator_instruction(self, ctx: object) -> str:
+        lines = (f"- {describe_member(self._speakers, name)}" for name in self._speakers)
         return YOU_MODERATE(members="\n".join(lines))

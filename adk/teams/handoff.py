@@ -3,12 +3,19 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Unpack
 
-from adk.agents.agent import Agent
-from adk.agents.chat_model_agent import ChatModelAgent
-from adk.agents.passed_on import AgentOptions
+from adk.agents.agent import Agent, AgentOptions, BuiltInAgent
+from adk.agents.chat_model_agent import ChatModelAgent, LoopWork
 from adk.errors import MaxIterationsError
-from adk.teams.members import Members, introduce, known, members_of, output_type_of, tool_name
-from adk.teams.team import Meeting, Team
+from adk.teams.members import (
+    Members,
+    any_may_exit,
+    checked_member,
+    describe_member,
+    members_of,
+    output_type_of,
+    tool_name,
+)
+from adk.teams.team import Team, TeamRun
 from graphflow.base.language import Phrase
 from graphflow.base.validate import check_counts
 from graphflow.errors import DefinitionError
@@ -29,12 +36,12 @@ HANDED_OVER = Phrase(
 class HandoffTeam(Team[Any]):
     """One agent has the conversation, and either answers or hands it to another by name.
 
-    The first agent starts. In a conversation, the one who gave the last answer does, unless it
-    could not hand on.
+    The first agent starts. In a conversation's later runs, the agent that gave the last answer
+    starts, unless it has no routes.
 
     Args:
         routes: To whom each agent may hand over. By default, every ChatModelAgent may to all.
-        max_handoffs: One more in a run raises MaxIterationsError.
+        max_handoffs: The most hand-offs in a run. One more raises MaxIterationsError.
     """
 
     name = "handoff_team"
@@ -53,50 +60,66 @@ class HandoffTeam(Team[Any]):
             able = [name for name, agent in members.items() if isinstance(agent, ChatModelAgent)]
             routes = {name: [other for other in members if other != name] for name in able}
         self._targets = {name: _targets(members, name, to) for name, to in routes.items() if to}
-        equipped = {name: self._equip(members, name) for name in members}
-        super().__init__(equipped, output_type_of(members.values()), **options)
+        with_tools = {name: self._with_tools(members, name) for name in members}
+        super().__init__(
+            with_tools, output_type_of(members.values()), may_exit=any_may_exit(members), **options
+        )
         self._max_handoffs = max_handoffs
-        self._may_exit = any(each._may_exit for each in members.values())
 
-    async def _lead(self, meeting: Meeting) -> Any:
-        path = [self._first(meeting.history)]
+    async def _coordinate(self, team_run: TeamRun) -> Any:
+        path = [self._first_member(team_run.history)]
         while len(path) <= self._max_handoffs + 1:
-            reply = await meeting.hub.send(path[-1])
+            reply = await team_run.hub.send(path[-1])
             name = self._targets.get(reply.sender, {}).get(reply.stop_reason)
             if name is None:
-                meeting.publish(reply)
-                return meeting.end_with(reply)
-            meeting.hub.broadcast(HANDED_OVER(sender=reply.sender, name=name, note=reply.text))
+                team_run.publish(reply)
+                return team_run.end_with(reply)
+            team_run.hub.broadcast(HANDED_OVER(sender=reply.sender, name=name, note=reply.text))
             path.append(name)
         raise MaxIterationsError(
             f"{self.name!r} had no answer after {self._max_handoffs} hand-offs "
             f"({' > '.join(path[-6:])}). Raise max_handoffs, or narrow routes."
         )
 
-    def _first(self, history: Sequence[Message]) -> str:
-        last = next((each.name for each in reversed(history) if each.role == "assistant"), "")
+    def _first_member(self, history: Sequence[Message]) -> str:
+        last = next(
+            (message.name for message in reversed(history) if message.role == "assistant"), ""
+        )
         return last if last in self._targets else next(iter(self._members))
 
-    def _equip(self, members: Members, name: str) -> Agent[Any]:
+    def _with_tools(self, members: Members, name: str) -> Agent[Any]:
         agent = members[name]
         if name not in self._targets:
             return agent
         if not isinstance(agent, ChatModelAgent):
             raise DefinitionError(f"Only a ChatModelAgent can hand over: take {name!r} off routes.")
         targets = self._targets[name].items()
-        return agent._with_handoffs([_tool(tool, introduce(members, to)) for tool, to in targets])
+        return _WithHandoffs(
+            agent, [_handoff_tool(tool, describe_member(members, to)) for tool, to in targets]
+        )
+
+
+class _WithHandoffs(BuiltInAgent[Any]):
+    """A member with its hand-off tools. The user's agent is left as it is, for use elsewhere."""
+
+    def __init__(self, agent: ChatModelAgent[Any], tools: Sequence[Tool]) -> None:
+        work = agent.__work__()
+        assert isinstance(work, LoopWork)
+        super().__init__(name=work.name, description=agent.description, output_key=agent.output_key)
+        self._work = work.with_handoffs(self, tools)
 
 
 def _targets(members: Members, name: str, to: Iterable[str]) -> dict[str, str]:
     """An agent's hand-off tools by name, and where each leads."""
-    known(members, name, DefinitionError)
+    checked_member(members, name, DefinitionError)
     names = [
-        known(members, each, DefinitionError) for each in ([to] if isinstance(to, str) else to)
+        checked_member(members, target, DefinitionError)
+        for target in ([to] if isinstance(to, str) else to)
     ]
-    return {f"transfer_to_{tool_name(each)}": each for each in names}
+    return {f"transfer_to_{tool_name(target)}": target for target in names}
 
 
-def _tool(name: str, about: str) -> Tool:
+def _handoff_tool(name: str, about: str) -> Tool:
     literal = about.replace("{", "{{").replace("}", "}}")
     description = Phrase(*(text + literal for text in TRANSFER))
     return Tool(fn=_note, name=name, description=description, return_directly=True, inline=True)

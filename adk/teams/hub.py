@@ -11,9 +11,8 @@ from typing import Any, TypeVar, overload
 from typing_extensions import TypeForm
 
 from adk.agents.agent import Agent
-from adk.agents.report import last_stop_reason
-from adk.teams.members import known, members_of
-from adk.teams.message import TeamMessage, heard_by, spoken
+from adk.teams.members import checked_member, members_of
+from adk.teams.message import TeamMessage, heard_by, to_message
 from graphflow.base.language import Phrase
 from graphflow.base.validate import Duration, check_counts
 from graphflow.errors import DefinitionError, InvalidValueError, StepError
@@ -22,7 +21,7 @@ from graphflow.messages.message import Message
 from graphflow.messages.text import to_model_text
 from graphflow.models.chat_model import Prompt
 from graphflow.models.errors import InvalidOutputError
-from graphflow.models.structured_output import StructuredOutput, retry_prompt
+from graphflow.models.structured_output import OutputRetries, StructuredOutput, retry_prompt
 from graphflow.runtime.core.step import GroupWork, Step
 from graphflow.runtime.user_code.context import Context
 from graphflow.runtime.user_code.functions import new_context
@@ -50,7 +49,7 @@ class MessageHub:
 
     Args:
         history: What every member has heard to begin with.
-        max_output_retries: How often a reply that is not of its `output_type` goes back.
+        max_output_retries: How often a member is asked again for a reply of the `output_type`.
     """
 
     def __init__(
@@ -64,7 +63,8 @@ class MessageHub:
         if not isinstance(ctx, Context):
             raise DefinitionError("A hub belongs to one run: write MessageHub(ctx, agents).")
         check_counts(0, max_output_retries=max_output_retries)
-        self._ctx, self._members, self._retries = ctx, members_of(agents), max_output_retries
+        self._ctx, self._members = ctx, members_of(agents)
+        self._max_output_retries = max_output_retries
         self._ids = map(f"{ctx.idempotency_key[:12]}-{{}}".format, count(1))
         self._history = as_messages(history)
         self._heard: dict[str, dict[str, Message]] = {name: {} for name in self._members}
@@ -95,8 +95,8 @@ class MessageHub:
         timeout: Duration | None = None,
     ) -> TeamMessage[Any]:
         """Ask one member, and return its reply. The others hear neither. Raises StepError."""
-        question = self._question([to], message, output_type, timeout)
-        return self._deliver(await self._ask(to, question, self._ctx), [to])
+        spec = self._prepare([to], message, output_type, timeout)
+        return self._deliver(await self._ask(to, spec, self._ctx), [to])
 
     # fmt: off
     @overload
@@ -119,21 +119,23 @@ class MessageHub:
         placeholder in its place.
         """
         chosen = self._members if to is None else [to] if isinstance(to, str) else to
-        names = list(dict.fromkeys(known(self._members, name) for name in chosen))
-        question = self._question(names, message, output_type, timeout)
-        ask = self._ask if require_all else self._ask_or_stand_in
-        arms = [partial(ask, name, question) for name in names]
-        replies = await self._ctx._guard.start("gather", _SideBySide(), arms)
+        names = list(dict.fromkeys(checked_member(self._members, name) for name in chosen))
+        spec = self._prepare(names, message, output_type, timeout)
+        ask = self._ask if require_all else self._ask_or_placeholder
+        arms = [partial(ask, name, spec) for name in names]
+        replies = await self._ctx.__guard__().start("gather", _GatherWork(), arms)
         return [self._deliver(reply, [reply.sender]) for reply in replies]
 
-    def _question(
+    def _prepare(
         self, to: list[str], message: Sendable | None, output_type: Any, timeout: Duration | None
-    ) -> "_Question":
-        to = [known(self._members, name) for name in to]
+    ) -> "_ReplySpec":
+        to = [checked_member(self._members, name) for name in to]
         if message is not None:
             self._deliver(message, to)
-        form = None if output_type is Any else StructuredOutput.storable(output_type, "output_type")
-        return _Question(output_type, form, {} if timeout is None else {"timeout": timeout})
+        structured = (
+            None if output_type is Any else StructuredOutput.storable(output_type, "output_type")
+        )
+        return _ReplySpec(output_type, structured, {} if timeout is None else {"timeout": timeout})
 
     def _deliver(self, message: Sendable, to: Iterable[str]) -> TeamMessage:
         message = TeamMessage(message) if isinstance(message, str) else message
@@ -144,46 +146,42 @@ class MessageHub:
             )
         # A message that comes again is heard once, unless it was edited or only shares an id.
         if not message.id or self._messages.get(message.id, message) != message:
-            # Another hub of this step counts alike, and its messages may have been passed in.
+            # Another hub of this step makes the same ids, and may have passed messages here.
             message = replace(message, id=next(id for id in self._ids if id not in self._messages))
-        said = spoken(message)
+        said = to_message(message)
         self._messages[message.id] = message
         for name in to:
             if (said.text or said.attachments) and not (message.error and name == message.sender):
                 self._heard[name].setdefault(message.id, heard_by(name, said))
         return message
 
-    async def _ask(self, name: str, question: "_Question", ctx: Context) -> TeamMessage:
-        """Change nothing in the hub, since a replay of a failed gather does not come here."""
-        agent, form = self._members[name], question.form
+    async def _ask(self, name: str, spec: "_ReplySpec", ctx: Context) -> TeamMessage:
+        """Get a member's reply. Change nothing in the hub: a failed gather's replay skips this."""
+        agent, structured = self._members[name], spec.structured
         prompt = [*map(partial(heard_by, name), self._history), *self._heard[name].values()]
-        if form and agent.__work__().output_type != question.output_type:
-            prompt.append(Message.user(AS_JSON(schema=to_model_text(form.schema))))
-        elif not prompt or prompt[-1].role == "assistant":  # Providers would go on with that text.
+        if structured and agent.__work__().output_type != spec.output_type:
+            prompt.append(Message.user(AS_JSON(schema=to_model_text(structured.schema))))
+        elif not prompt or prompt[-1].role == "assistant":  # A provider would continue that text.
             prompt.append(Message.user(GO_ON()))
-        tries = 0
+        retries = OutputRetries(self._max_output_retries, f"The member {name!r}")
         while True:
-            output = await ctx.call(agent, prompt, **question.policies)
-            stop_reason = last_stop_reason(ctx._step, name)
+            output = await ctx.call(agent, prompt, **spec.policies)
+            stop_reason = agent.last_stop_reason(ctx)
             try:
-                payload = question.payload_in(ctx, agent, output, stop_reason)
+                payload = spec.payload_in(ctx, agent, output, stop_reason)
                 break
             except ValueError as error:
-                reason, tries = explain(error), tries + 1
-            if tries > self._retries:
-                raise InvalidOutputError(
-                    f"The member {name!r} gave no valid reply in {tries} tries. Raise "
-                    f"max_output_retries, or loosen output_type. The last: {reason}"
-                )
+                reason = explain(error)
+            retries.count(reason)
             redo = Message.user(retry_prompt(reason))
             prompt = [*prompt, Message.assistant(to_model_text(output)), redo]
         return TeamMessage(
             to_model_text(payload), payload=payload, sender=name, stop_reason=stop_reason
         )
 
-    async def _ask_or_stand_in(self, name: str, question: "_Question", ctx: Context) -> TeamMessage:
+    async def _ask_or_placeholder(self, name: str, spec: "_ReplySpec", ctx: Context) -> TeamMessage:
         try:
-            return await self._ask(name, question, ctx)
+            return await self._ask(name, spec, ctx)
         except StepError as error:
             reason = str(error)
         except InvalidOutputError as error:
@@ -193,9 +191,11 @@ class MessageHub:
 
 
 @dataclass(frozen=True, slots=True)
-class _Question:
+class _ReplySpec:
+    """How a reply is asked for: its type, and the policies of the call."""
+
     output_type: Any
-    form: StructuredOutput[Any] | None
+    structured: StructuredOutput[Any] | None
     policies: Policies
 
     def payload_in(self, ctx: Context, member: Agent[Any], output: Any, stop_reason: str) -> Any:
@@ -204,28 +204,30 @@ class _Question:
         Whether a reply was accepted is not stored, and format 1 had other rules. A run that went on
         under those keeps them, or its stored retries would be taken for replies to later messages.
         """
-        if self.form is None:
+        if self.structured is None:
             return output
-        read = partial(_read_output, self.form, member, output, stop_reason)
-        read_as_before = partial(_read_format_1_output, self.form, output)
+        read = partial(_read_output, self.structured, member, output, stop_reason)
+        read_as_before = partial(_read_format_1_output, self.structured, output)
         if _outcome(read) == _outcome(read_as_before) or ctx.patched(f"parse-{member.name}"):
             return read()
         return read_as_before()
 
 
-def _read_output(form: StructuredOutput[T], member: Agent[Any], output: Any, stop_reason: str) -> T:
+def _read_output(
+    structured: StructuredOutput[T], member: Agent[Any], output: Any, stop_reason: str
+) -> T:
     if member.__work__().output_type is not str:  # Text is parsed even if the type allows str.
         with suppress(ValueError):
-            return form.adapter.validate_python(output, strict=True)
-    return form.parse(Message.assistant(to_model_text(output), finish_reason=stop_reason))
+            return structured.adapter.validate_python(output, strict=True)
+    return structured.parse(Message.assistant(to_model_text(output), finish_reason=stop_reason))
 
 
-def _read_format_1_output(form: StructuredOutput[T], output: Any) -> T:
+def _read_format_1_output(structured: StructuredOutput[T], output: Any) -> T:
     with suppress(ValueError):
-        return form.adapter.validate_python(output, strict=True)
+        return structured.adapter.validate_python(output, strict=True)
     text = to_model_text(output)
     fenced = re.fullmatch(r"\s*```\w*\s(.*)```\s*", text, re.DOTALL)
-    return form.adapter.validate_json(fenced[1] if fenced else text)
+    return structured.adapter.validate_json(fenced[1] if fenced else text)
 
 
 def _outcome(read: Callable[[], Any]) -> Any:
@@ -236,15 +238,15 @@ def _outcome(read: Callable[[], Any]) -> Any:
         return ValueError
 
 
-class _SideBySide(GroupWork):
-    """The arms share one step, so a member's address holds its name and not its position."""
+class _GatherWork(GroupWork):
+    """Runs the arms in one step, so that a member's address has its name, not its position."""
 
     async def perform(self, step: Step, arms: Any, /) -> list[TeamMessage]:
         async def run(arm: Arm) -> TeamMessage:
-            caller = ReplayGuard(step, strict=False)
-            return await caller.supervise(arm(new_context(caller)))
+            guard = ReplayGuard(step, strict=False)
+            return await guard.supervise(arm(new_context(guard)))
 
         replies = await map_concurrently(run, arms)
         if any(reply.error for reply in replies):
-            await step.commit()  # What follows counts on that member's silence.
+            await step.commit()  # Later steps depend on that member having given no reply.
         return replies

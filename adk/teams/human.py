@@ -40,4 +40,4 @@ async def _ask(
 
 
 ask_human = Tool(fn=_ask, name="ask_human", description=ASK)
-"""Lets a model pause the run with a question: for free text, for yes or no, or for a choice."""
+"""Lets a model pause the run and ask a person for text, for yes or no, or for a choice."""

@@ -30,11 +30,11 @@ class TeamMessage(Generic[Payload_co]):
     stop_reason: str = ""
     """Why the agent that gave this reply ended."""
     error: str = ""
-    """If this only stands in for a reply, why there is none."""
+    """If this is a placeholder for a member that gave no reply, the reason."""
 
 
-def spoken(message: TeamMessage) -> Message:
-    """The message as its sender said it."""
+def to_message(message: TeamMessage) -> Message:
+    """A team message as a chat message, from its sender's point of view."""
     texts = [message.text, "" if message.payload is None else to_model_text(message.payload)]
     return Message(
         "assistant" if message.sender else "user",
@@ -47,7 +47,10 @@ def spoken(message: TeamMessage) -> Message:
 
 
 def heard_by(listener: str, message: Message) -> Message:
-    """A model takes every assistant message for its own, so the others' become quotations."""
+    """A message as `listener` gets it.
+
+    A model takes every assistant message for its own, so other members' replies are quoted.
+    """
     if message.role != "assistant" or message.name in ("", listener) or message.tool_calls:
         return message
     return replace(message, role="user", text=SAID(sender=message.name, text=message.text))

@@ -8,13 +8,12 @@ from typing import Annotated, Any, Generic, Self, Unpack
 from pydantic import BaseModel, Field, model_validator
 from typing_extensions import TypeForm
 
-from adk.agents.agent import Agent, Out_co
+from adk.agents.agent import Agent, AgentOptions, Out_co
 from adk.agents.chat_model_agent import ChatModelAgent, Instruction
-from adk.agents.handler import Handler
-from adk.agents.passed_on import AgentOptions
+from adk.agents.handlers.handler import Handler
 from adk.errors import MaxIterationsError
 from adk.teams.members import members_of
-from adk.teams.team import Meeting, Team
+from adk.teams.team import Team, TeamRun
 from graphflow.base.language import Phrase
 from graphflow.base.validate import check_counts
 from graphflow.errors import DefinitionError
@@ -59,7 +58,8 @@ class PlanExecuteAgent(Team[Out_co]):
     """`model` plans, `executor` does the first step, and `model` plans again or answers.
 
     Args:
-        instruction: For `model`, in both roles. So are `handlers` and `max_output_retries`.
+        instruction: For `model`, when it plans and replans, as are `handlers` and
+            `max_output_retries`.
         max_rounds: The most steps. With no answer by then, it raises MaxIterationsError.
     """
 
@@ -96,18 +96,18 @@ class PlanExecuteAgent(Team[Out_co]):
         super().__init__(members_of([planner, executor, replanner]), output_type, **options)
         self._executor, self._max_rounds = executor, max_rounds
 
-    async def _lead(self, meeting: Meeting) -> Any:
-        hub, executor = meeting.hub, self._executor.__work__().name
+    async def _coordinate(self, team_run: TeamRun) -> Any:
+        hub, executor = team_run.hub, self._executor.__work__().name
         reply = await hub.send("planner", PLAN(about=self._executor.description).strip())
         for _ in range(self._max_rounds):
             step, *rest = reply.payload.steps
-            meeting.publish(reply)
+            team_run.publish(reply)
             hub.broadcast(DO(step=step))
-            await meeting.hear(executor)
+            await team_run.ask_and_publish(executor)
             reply = await hub.send("replanner", REPLAN(steps=to_model_text(rest)))
             if not reply.payload.steps:
                 answer = reply.payload.answer
-                meeting.publish(replace(reply, text=to_model_text(answer), payload=answer))
+                team_run.publish(replace(reply, text=to_model_text(answer), payload=answer))
                 return answer
         raise MaxIterationsError(
             f"{self.name!r} had no answer after {self._max_rounds} steps. "

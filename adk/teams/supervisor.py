@@ -6,10 +6,9 @@ from typing import Any, Unpack
 from typing_extensions import TypeForm
 
 from adk.agents.agent import Agent, Out_co
-from adk.agents.chat_model_agent import ChatModelAgent, Instruction
-from adk.agents.handler import Handler
-from adk.agents.passed_on import ChatOptions
-from adk.teams.members import introduce, members_of, tool_name
+from adk.agents.chat_model_agent import ChatModelAgent, ChatOptions, Instruction
+from adk.agents.handlers.handler import Handler
+from adk.teams.members import describe_member, members_of, tool_name
 from graphflow.base.language import Phrase
 from graphflow.models.chat_model import ChatModel
 from graphflow.tools.tool import Tool
@@ -23,7 +22,7 @@ YOU_LEAD = Phrase(
 
 
 class Supervisor(ChatModelAgent[Out_co]):
-    """A ChatModelAgent whose tools are agents, and which takes the same further options.
+    """A ChatModelAgent whose tools are agents, and which otherwise takes the same options.
 
     Each answer or failure comes back to it, and agents that it calls together run side by side.
     """
@@ -41,13 +40,13 @@ class Supervisor(ChatModelAgent[Out_co]):
     ) -> None:
         members = members_of(agents)
         team = [
-            agent.as_tool(name=tool_name(member), description=introduce(members, member))
+            agent.as_tool(name=tool_name(member), description=describe_member(members, member))
             for member, agent in members.items()
         ]
         options.setdefault("name", "supervisor")
         super().__init__(
             model=model,
-            instruction=instruction or _lead,
+            instruction=instruction or _default_instruction,
             tools=[*team, *tools],
             handlers=handlers,
             output_type=output_type,
@@ -55,5 +54,5 @@ class Supervisor(ChatModelAgent[Out_co]):
         )
 
 
-async def _lead(ctx: object) -> str:
+async def _default_instruction(ctx: object) -> str:
     return YOU_LEAD()

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter, ValidationError
 
 from adk.agents.chat_model_agent import ChatModelAgent, Instruction
-from adk.agents.handler import Handler, overriding
-from adk.agents.state import AgentState
+from adk.agents.handlers.handler import Handler, overriding
+from adk.agents.handlers.state import AgentState
 from graphflow.base.language import Phrase
 from graphflow.base.validate import check_counts
 from graphflow.errors import DefinitionError
@@ -15,12 +15,14 @@ from graphflow.messages.message import Message
 from graphflow.messages.text import to_model_text
 from graphflow.models.chat_model import ChatModel, ModelOptions, Prompt
 from graphflow.models.errors import InvalidOutputError
+from graphflow.models.structured_output import OutputRetries, retry_prompt
 from graphflow.runtime.user_code.context import Context
 from graphflow.tools.errors import ToolError
 from graphflow.tools.results import find_tool
-from graphflow.tools.tool import Tool, by_name
+from graphflow.tools.tool import Tool, tools_by_name
 
-CALL_ONE = Phrase("Answer by calling one of the tools.", "请通过调用其中一个工具来回答。")
+NO_CALL = Phrase("it has to call one of the tools", "必须调用其中一个工具")
+_FAILURES = "toolbox_tries"
 
 _CHOICE = TypeAdapter(tuple[str, dict[str, Any]])
 
@@ -36,7 +38,7 @@ class Toolbox:
     """Tools for a durable function. The model only chooses one, and never sees its result.
 
     Args:
-        name: That of the step in which the model chooses.
+        name: The name of the step in which the model chooses.
         handlers: For the model's calls, such as Retry.
         max_output_retries: How often a reply with no valid call goes back to the model.
     """
@@ -52,7 +54,7 @@ class Toolbox:
         max_output_retries: int = 2,
     ) -> None:
         check_counts(0, max_output_retries=max_output_retries)
-        self._tools, handlers = by_name(tools), list(handlers)
+        self._tools, handlers = tools_by_name(tools), list(handlers)
         if not self._tools:
             raise DefinitionError("A Toolbox needs at least one tool.")
         self._picker = ChatModelAgent(
@@ -64,10 +66,10 @@ class Toolbox:
             max_iterations=max_output_retries + 1,
             options=ModelOptions(tool_choice="required"),
         )
-        for handler in overriding(handlers, "wrap_tool"):
+        if wrapping := overriding(handlers, "wrap_tool"):
             raise DefinitionError(
-                f"{type(handler).__name__}.wrap_tool would not see the call, which a Toolbox makes "
-                "itself. Put the check in the tool, or use a ChatModelAgent."
+                f"{type(wrapping[0]).__name__}.wrap_tool would not see the call, which a Toolbox "
+                "makes itself. Put the check in the tool, or use a ChatModelAgent."
             )
 
     async def pick_and_run(self, ctx: Context, prompt: Prompt) -> ToolOutcome:
@@ -83,16 +85,19 @@ class Toolbox:
 
 
 class _Pick(Handler):
-    """Ends the agent at its first valid call. The agent answers the invalid ones as ever."""
+    """Ends the agent at its first valid call. An invalid call gets the usual error result.
+
+    The class's name is in stored addresses, so it must not change.
+    """
 
     def __init__(self, tools: Mapping[str, Tool], max_output_retries: int) -> None:
         self._tools, self._max_output_retries = tools, max_output_retries
 
     async def after_model_rewrite_state(self, ctx: Context, state: AgentState) -> None:
-        reply, problem = state.messages[-1], "it called no tool."
+        reply, problem = state.messages[-1], NO_CALL()
         for call in reply.tool_calls:
             try:
-                find_tool(self._tools, call).__work__()._validate(call.arguments)
+                find_tool(self._tools, call).validate(call.arguments)
             except ToolError as error:
                 problem = str(error)
             else:
@@ -100,13 +105,15 @@ class _Pick(Handler):
                 # As the call's result, the choice is not streamed to the user as an answer.
                 state.messages += [Message.tool(choice, tool_call_id=call.id)]
                 return state.finish(choice, stop_reason="completed")
-        tries = state.data.get("toolbox_tries", 0) + 1
-        if tries > self._max_output_retries:
-            raise InvalidOutputError(
-                f"The Toolbox's model made no valid call in {tries} tries. Raise "
-                f"max_output_retries, or describe the tools more clearly. The last: {problem}"
-            )
-        state.data["toolbox_tries"] = tries
+        failures = state.data.get(_FAILURES, 0)
+        retries = OutputRetries(
+            self._max_output_retries,
+            "The Toolbox's model",
+            advice="describe the tools more clearly",
+            failures=failures,
+        )
+        retries.count(problem)
+        state.data[_FAILURES] = retries.failures
         if not reply.tool_calls:
-            state.messages += [Message.user(CALL_ONE())]
+            state.messages += [Message.user(retry_prompt(problem))]
         return None

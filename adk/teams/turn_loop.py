@@ -7,6 +7,7 @@ from typing import Any, Generic, Self, Unpack
 
 import anyio
 
+from adk.agents.tool_step import TOOL_RUN
 from adk.runner.options import RunOptions, check_options
 from adk.runner.result import Out_co, RunResult
 from adk.runner.runner import Runner
@@ -15,6 +16,7 @@ from adk.stores.store import UNFINISHED
 from graphflow.base.concurrency import maybe_await, task_group
 from graphflow.base.validate import Duration, checked_id, checked_seconds
 from graphflow.errors import DefinitionError, InvalidValueError, UsageError
+from graphflow.journal.address import parent_of
 from graphflow.messages.history import as_messages
 from graphflow.messages.message import Message, new_id
 from graphflow.models.chat_model import Prompt
@@ -26,7 +28,7 @@ _POLL_SECONDS = 0.5
 class TurnLoop(Generic[Out_co]):
     """Iterate it to run a conversation's turns, one at a time, and get each one's result.
 
-    A turn is a run that takes all the messages that wait. Use the loop from one event loop.
+    A turn is a run that takes all the queued messages. Use the loop from one event loop.
 
     Args:
         on_event: Is called, or awaited, with each event of each turn.
@@ -43,7 +45,7 @@ class TurnLoop(Generic[Out_co]):
         preempt_timeout: Duration | None = None,
         **options: Unpack[RunOptions],
     ) -> None:
-        if not hasattr(runner, "stream_resume"):
+        if not isinstance(runner, Runner):
             raise DefinitionError(f"A TurnLoop takes a Runner: wrap {runner!r} in Runner(...).")
         check_options(options, RunOptions)
         if preempt_timeout is not None:
@@ -55,7 +57,7 @@ class TurnLoop(Generic[Out_co]):
         self._turn: _Turn | None = None
         """The last turn, unless it has completed."""
         self._resumption: tuple[Mapping[str, Any] | None, str | None] | None = None
-        self._news, self._preempted = anyio.Event(), anyio.Event()
+        self._changed, self._preempted = anyio.Event(), anyio.Event()
         self._begun = self._closed = False
 
     @property
@@ -68,45 +70,45 @@ class TurnLoop(Generic[Out_co]):
         if self._closed:
             raise UsageError("This TurnLoop is closed, and takes no more messages.")
         if messages := as_messages(message):
-            self._queue += [each if each.id else replace(each, id=new_id()) for each in messages]
+            self._queue += [sent if sent.id else replace(sent, id=new_id()) for sent in messages]
             if preempt:
                 self._preempted.set()
-            self._news.set()
+            self._changed.set()
 
     def resume(self, answers: Mapping[str, Any] | None = None, *, actor: str | None = None) -> None:
         """Go on with the turn that has paused, failed or been cancelled."""
         if self._begun and self._turn is None:
             raise UsageError("The last turn has completed, so there is nothing to resume.")
         self._resumption = answers, actor
-        self._news.set()
+        self._changed.set()
 
     def close(self) -> None:
         """Take no more messages, and end the iteration once no turn can run."""
         self._closed = True
-        self._news.set()
+        self._changed.set()
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> RunResult[Out_co]:
-        if not self._begun and (left := await self._take_over()):
-            # Even if it is preempted already: only a resume tells what the next turn starts from.
+        if not self._begun and (left := await self._find_unfinished_turn()):
+            # Resume it even if it is preempted: only its result has the messages to carry over.
             return await self._resume(left, *(self._resumption or (None, None)))
         while True:
-            self._news = anyio.Event()
+            self._changed = anyio.Event()
             if self._preempted.is_set():
                 return await self._start()
             if self._turn is not None and self._resumption is not None:
                 return await self._resume(self._turn, *self._resumption)
             if self._queue and not await self._is_paused():
                 return await self._start()
-            if self._closed and not self._news.is_set():
+            if self._closed and not self._changed.is_set():
                 raise StopAsyncIteration
             with anyio.move_on_after(_POLL_SECONDS if self._queue else None):
-                await self._news.wait()
+                await self._changed.wait()
 
-    async def _take_over(self) -> "_Turn | None":
-        """Pick up an earlier process's last turn, and return it if it has paused or crashed."""
+    async def _find_unfinished_turn(self) -> "_Turn | None":
+        """Find an earlier process's last turn, and return it if it has paused or crashed."""
         runs = await self._runner.list_runs(conversation_id=self._id, limit=1)
         self._begun = True
         if not runs or runs[0].status == "completed":
@@ -115,13 +117,15 @@ class TurnLoop(Generic[Out_co]):
         return self._turn if runs[0].status in ("interrupted", "crashed") else None
 
     async def _is_paused(self) -> bool:
-        """By the store, since a pause can be answered from anywhere."""
+        """Ask the store, since another process may have answered the turn's interrupts."""
         return self._turn is not None and await self._runner.status(self._turn.id) in UNFINISHED
 
     async def _start(self) -> RunResult[Out_co]:
         preempts = self._preempted.is_set()
         taken, self._preempted, self._resumption = self._queue.copy(), anyio.Event(), None
-        left = self._turn.left(await self._runner.messages(self._id)) if self._turn else []
+        left = (
+            self._turn.unsaved_messages(await self._runner.messages(self._id)) if self._turn else []
+        )
         async with self._runner.stream(
             [*left, *taken],
             conversation_id=self._id,
@@ -150,7 +154,7 @@ class TurnLoop(Generic[Out_co]):
                     await maybe_await(self._on_event(event))
             result = await run.result()
             group.cancel_scope.cancel()
-        turn.messages = result.messages
+        turn.end(result)
         self._turn = None if result.status == "completed" else turn
         return result
 
@@ -165,26 +169,34 @@ class _Turn:
 
     def __init__(self, id: str, given: list[Message]) -> None:
         self.id, self._given = id, given
-        self.messages: Sequence[Message] = ()
+        self._messages: Sequence[Message] = ()
         self._not_begun: set[str] = set()
         self._calls: dict[str, str] = {}
-        """The ids of the tool calls, by their addresses."""
+        """The ids of the tool calls, by the addresses of the steps in which their tools run."""
 
     def note(self, event: events.Event) -> None:
         if isinstance(event, events.ModelReplied):
             self._not_begun |= {call.id for call in event.message.tool_calls}
         elif isinstance(event, events.ToolCalled):
             self._not_begun.discard(event.call.id)
-            self._calls[event.address] = event.call.id
+            self._calls[f"{event.address}/{TOOL_RUN}"] = event.call.id
         elif isinstance(event, events.RunInterrupted):
-            gates = {pause.address.rpartition("/run/:approval")[0] for pause in event.interrupts}
-            self._not_begun |= {self._calls[address] for address in gates & self._calls.keys()}
+            for interrupt in event.interrupts:
+                call_id = self._calls.get(parent_of(interrupt.address))
+                if call_id is not None and interrupt.kind == "approval":
+                    self._not_begun.add(call_id)
 
-    def left(self, conversation: Sequence[Message]) -> list[Message]:
-        """What the conversation lacks. A call that never began goes, or it would look cut off."""
-        stored = {each.id for each in conversation}
-        new = [*takewhile(lambda each: each.id not in stored, reversed(self.messages))][::-1]
-        by_id = {each.id or id(each): each for each in [*self._given, *new]}
+    def end(self, result: RunResult[Any]) -> None:
+        self._messages = result.messages
+
+    def unsaved_messages(self, conversation: Sequence[Message]) -> list[Message]:
+        """The turn's messages that the conversation lacks.
+
+        Tool calls that never began are dropped, since the model would be told they were cut off.
+        """
+        stored = {message.id for message in conversation}
+        new = [*takewhile(lambda message: message.id not in stored, reversed(self._messages))][::-1]
+        by_id = {message.id or id(message): message for message in [*self._given, *new]}
         kept = []
         for message in by_id.values():
             calls = tuple(call for call in message.tool_calls if call.id not in self._not_begun)

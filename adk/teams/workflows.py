@@ -3,19 +3,18 @@
 from collections.abc import AsyncGenerator, Iterable
 from typing import Any, Unpack
 
-from adk.agents.agent import Agent
-from adk.agents.chat_model_agent import AtTheLimit
-from adk.agents.passed_on import AgentOptions
-from adk.teams.members import Members, known, members_of, output_type_of
+from adk.agents.agent import Agent, AgentOptions
+from adk.agents.loop import AtTheLimit
+from adk.teams.members import Members, any_may_exit, checked_member, members_of, output_type_of
 from adk.teams.message import TeamMessage
-from adk.teams.rounds import Rounds, Until
-from adk.teams.team import Meeting, Team
-from graphflow.base.validate import Duration, checked_seconds
+from adk.teams.rounds import RoundsTeam, Until
+from adk.teams.team import Team, TeamRun
+from graphflow.base.validate import Duration, positive_seconds
 from graphflow.errors import DefinitionError
 
 
 class SequentialAgent(Team[Any]):
-    """Runs its agents in order. Each hears the input and the outputs before it.
+    """Runs its agents in order. Each gets the input and the outputs before it.
 
     Its output is the last agent's, or that of one which calls `exit_tool` and so ends it early.
     """
@@ -24,11 +23,15 @@ class SequentialAgent(Team[Any]):
 
     def __init__(self, agents: Iterable[Agent[Any]], **options: Unpack[AgentOptions]) -> None:
         members = members_of(agents)
-        super().__init__(members, _output_up_to(members, list(members)[-1]), **options)
-        self._may_exit = any(each._may_exit for each in members.values())
+        super().__init__(
+            members,
+            _output_up_to(members, list(members)[-1]),
+            may_exit=any_may_exit(members),
+            **options,
+        )
 
-    async def _lead(self, meeting: Meeting) -> Any:
-        return meeting.end_with(await _in_order(meeting, self._members))
+    async def _coordinate(self, team_run: TeamRun) -> Any:
+        return team_run.end_with(await _in_order(team_run, self._members))
 
 
 class ParallelAgent(Team[dict[str, Any]]):
@@ -40,7 +43,6 @@ class ParallelAgent(Team[dict[str, Any]]):
     """
 
     name = "parallel"
-    _members_beneath = "gather/"
 
     def __init__(
         self,
@@ -52,22 +54,27 @@ class ParallelAgent(Team[dict[str, Any]]):
     ) -> None:
         members = members_of(agents)
         outputs = output_type_of(members.values())
-        super().__init__(members, dict[str, outputs], **options)  # type: ignore[valid-type]
-        if timeout is not None and not checked_seconds(timeout, "timeout="):
-            raise DefinitionError("timeout= must be above zero, or None.")
+        super().__init__(
+            members,
+            dict[str, outputs],  # type: ignore[valid-type]
+            may_exit=any_may_exit(members),
+            member_prefix="gather/",
+            **options,
+        )
+        if timeout is not None:
+            positive_seconds(timeout, "timeout=")
         self._timeout, self._require_all = timeout, require_all
-        self._may_exit = any(each._may_exit for each in members.values())
 
-    async def _lead(self, meeting: Meeting) -> dict[str, Any]:
-        replies = await meeting.hub.gather(timeout=self._timeout, require_all=self._require_all)
-        replies = [each for each in replies if not each.error]
-        meeting.publish(*replies)
-        if any(each.stop_reason == "exit" for each in replies):
-            meeting.stop_reason = "exit"
-        return {each.sender: each.payload for each in replies}
+    async def _coordinate(self, team_run: TeamRun) -> dict[str, Any]:
+        replies = await team_run.hub.gather(timeout=self._timeout, require_all=self._require_all)
+        replies = [reply for reply in replies if not reply.error]
+        team_run.publish(*replies)
+        if any(reply.stop_reason == "exit" for reply in replies):
+            team_run.set_stop_reason("exit")
+        return {reply.sender: reply.payload for reply in replies}
 
 
-class LoopAgent(Rounds):
+class LoopAgent(RoundsTeam):
     """Runs its agents in order, round after round, until one calls `exit_tool`.
 
     Args:
@@ -91,7 +98,7 @@ class LoopAgent(Rounds):
         members = members_of(agents)
         super().__init__(
             members,
-            _output_up_to(members, known(members, output_from, DefinitionError))
+            _output_up_to(members, checked_member(members, output_from, DefinitionError))
             if output_from
             else output_type_of(members.values()),
             speakers=members,
@@ -102,21 +109,23 @@ class LoopAgent(Rounds):
             **options,
         )
 
-    async def _rounds(self, meeting: Meeting) -> AsyncGenerator[bool, None]:
+    async def _rounds(self, team_run: TeamRun) -> AsyncGenerator[bool, None]:
         while True:
-            await _in_order(meeting, self._members)
+            await _in_order(team_run, self._members)
             yield True
 
 
-async def _in_order(meeting: Meeting, members: Members) -> TeamMessage:
-    """Hear each member until one exits, and return the last reply."""
+async def _in_order(team_run: TeamRun, members: Members) -> TeamMessage:
+    """Ask each member in turn until one exits, and return the last reply."""
     for name in members:
-        if (await meeting.hear(name)).stop_reason == "exit":
+        if (await team_run.ask_and_publish(name)).stop_reason == "exit":
             break
-    return meeting.said[-1]
+    return team_run.published[-1]
 
 
 def _output_up_to(members: Members, name: str) -> Any:
-    """The type of this member's output, or of one who may exit before it has spoken."""
+    """The type of this member's output, or that of an earlier member that may exit first."""
     earlier = list(members.values())[: list(members).index(name)]
-    return output_type_of([members[name], *(each for each in earlier if each._may_exit)])
+    return output_type_of(
+        [members[name], *(agent for agent in earlier if agent.__work__().may_exit)]
+    )

@@ -4,17 +4,17 @@ import codecs
 import os
 from collections.abc import Mapping
 
-from adk.agents.handler import Handler
-from adk.toolkits.options import StrPath, existing_folder
+from adk.agents.handlers.handler import Handler
+from adk.toolkits.paths import StrPath, existing_folder
 from adk.toolkits.process import run_command
 from graphflow.base.language import Phrase
-from graphflow.base.validate import Duration, check_counts, checked_seconds
+from graphflow.base.validate import Duration, check_counts, positive_seconds
 from graphflow.errors import DefinitionError
 from graphflow.tools.execution import Approval
 from graphflow.tools.tool import Tool
 
 _INHERITED = ("PATH", "HOME", "USER", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR")
-"""The others may hold keys, which a command's output would carry to the model and the journal."""
+"""Other variables may hold secrets, which a command could print for the model and the journal."""
 
 EXECUTE = Phrase(
     "Run a shell command, and return what it prints. Each call starts a new shell in the working "
@@ -35,7 +35,8 @@ class Shell(Handler):
 
     Args:
         folder: Where each command starts.
-        approval: Whether a command asks first: always, or if a function of the arguments says so.
+        approval: Whether a command needs approval: always, or if a function of the arguments
+            returns true.
         timeout: After this long a command is killed, with its children.
         max_chars: Of longer output, the model gets the start and the end.
         env: Variables besides PATH, HOME, USER, TMPDIR and those of locale and time zone.
@@ -53,8 +54,7 @@ class Shell(Handler):
         if os.name != "posix":
             raise DefinitionError("Shell needs Linux or macOS. On Windows, run it in WSL.")
         check_counts(max_chars=max_chars)
-        if not (seconds := checked_seconds(timeout, "timeout=")):
-            raise DefinitionError("timeout= must be above zero.")
+        seconds = positive_seconds(timeout, "timeout=")
         self._folder, self._env = existing_folder(folder), env or {}
         self._timeout, self._max_chars = seconds, max_chars
         self.tools = (
@@ -69,7 +69,7 @@ class Shell(Handler):
 
     async def _execute(self, command: str) -> str:
         env = {name: os.environ[name] for name in _INHERITED if name in os.environ} | {**self._env}
-        output = _Output(self._max_chars)
+        output = _OutputBuffer(self._max_chars)
         code = await run_command(
             command, folder=self._folder, env=env, timeout=self._timeout, on_output=output.add
         )
@@ -78,7 +78,7 @@ class Shell(Handler):
         return f"{printed}\n{ending}" if printed else ending
 
 
-class _Output:
+class _OutputBuffer:
     """Keeps the start and the end, however much is printed."""
 
     def __init__(self, limit: int) -> None:

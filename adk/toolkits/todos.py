@@ -1,6 +1,6 @@
 """A to-do list whose items can wait for one another."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Any, Literal, NotRequired
@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal, NotRequired
 from pydantic import Field, with_config
 from typing_extensions import TypedDict
 
-from adk.agents.handler import Handler
-from adk.toolkits import cells
+from adk.agents.handlers.handler import Handler
+from adk.agents.shared_data import SharedData
 from graphflow.base.language import Phrase
 from graphflow.runtime.user_code.context import Context
 from graphflow.tools.errors import ToolError
@@ -17,6 +17,7 @@ from graphflow.tools.tool import Tool
 from graphflow.values.classes import register_own_types
 
 MAX_TODOS = 500
+_TODOS = SharedData("todos", per="agent")
 
 WRITE_TODOS = Phrase(
     "Add, change or delete items of your to-do list. Send only what is new or changes: a new item "
@@ -31,7 +32,7 @@ READY = Phrase(" Ready to start: {ids}.", "可以开始：{ids}。")
 UNCHANGED = Phrase("{reason} The list is unchanged.", "{reason}清单未作改动。")
 UNKNOWN = Phrase("there is no item {id!r}.", "没有事项 {id!r}。")
 NO_CONTENT = Phrase("the new item {id!r} needs content.", "新事项 {id!r} 缺少 content。")
-CIRCLE = Phrase("these wait for one another: {ids}.", "这些事项互相等待：{ids}。")
+CYCLE = Phrase("these wait for one another: {ids}.", "这些事项互相等待：{ids}。")
 BLOCKED = Phrase("{id!r} has to wait for {ids}.", "{id!r} 必须等待 {ids} 完成。")
 TOO_MANY = Phrase("the list holds at most {limit} items.", "清单最多容纳 {limit} 项。")
 
@@ -49,6 +50,7 @@ class Todo:
 register_own_types(Todo=Todo)
 
 
+# The class's name is in the tool's schema, of which stored runs hold a digest.
 @with_config(extra="forbid", coerce_numbers_to_str=True)
 class _Item(TypedDict):
     id: Annotated[str, Field(min_length=1, max_length=64)]
@@ -72,35 +74,28 @@ class Todos(Handler):
         return await ctx.step("read_todos", _read_todos)
 
 
-def _cell(ctx: Context) -> str:
-    step = ctx._step
-    while step.work.kind != "agent" and step.parent is not None:
-        step = step.parent
-    return f"{step.address}:todos"
-
-
 def _read_todos(ctx: Context) -> list[Todo]:
     return [
         Todo(id, item["content"], item["status"], tuple(item["depends_on"]))
-        for id, item in cells.latest(ctx, _cell(ctx)).items()
+        for id, item in _TODOS.read(ctx).items()
     ]
 
 
 async def _write_todos(
     ctx: Context, todos: Annotated[list[_Item], Field(max_length=MAX_TODOS)]
 ) -> str:
-    await cells.update(ctx, _cell(ctx), lambda items: _changed(items, todos))
+    await _TODOS.update(ctx, lambda items: _apply(items, todos))
     await ctx.emit(_read_todos(ctx))
-    items = cells.latest(ctx, _cell(ctx))
+    items = _TODOS.read(ctx)
     done = sum(item["status"] == "completed" for item in items.values())
     pending = (id for id, item in items.items() if item["status"] == "pending")
-    ready = [id for id in pending if not _awaited(items, id)]
+    ready = [id for id in pending if not _unmet_dependencies(items, id)]
     return PROGRESS(done=done, total=len(items)) + (READY(ids=", ".join(ready)) if ready else "")
 
 
-def _changed(old: cells.Entries, changes: Sequence[_Item]) -> cells.Entries:
-    """All the changes are made, or none is. So their order does not matter."""
-    items, deleted = dict(old), set()
+def _apply(items: MutableMapping[str, Any], changes: Sequence[_Item]) -> None:
+    """Make all the changes, and only then check the list, so that their order does not matter."""
+    old, deleted = dict(items), set()
     for change in changes:
         fields: dict[str, Any] = {key: value for key, value in change.items() if value is not None}
         id = fields.pop("id")
@@ -114,29 +109,30 @@ def _changed(old: cells.Entries, changes: Sequence[_Item]) -> cells.Entries:
             )
     gone = deleted - items.keys()
     for id, item in items.items():
-        items[id] = item | {"depends_on": [each for each in item["depends_on"] if each not in gone]}
+        items[id] = item | {
+            "depends_on": [other for other in item["depends_on"] if other not in gone]
+        }
     _check(items, [id for id in items if items[id] != old.get(id)])
-    return items
 
 
-def _check(items: cells.Entries, changed: Iterable[str]) -> None:
+def _check(items: Mapping[str, Any], changed: Iterable[str]) -> None:
     if len(items) > MAX_TODOS:
         raise _refusal(TOO_MANY(limit=MAX_TODOS))
     try:
         TopologicalSorter({id: item["depends_on"] for id, item in items.items()}).prepare()
     except CycleError as error:
-        raise _refusal(CIRCLE(ids=", ".join(error.args[1][1:]))) from None
+        raise _refusal(CYCLE(ids=", ".join(error.args[1][1:]))) from None
     for id in changed:
         if not items[id]["content"].strip():
             raise _refusal(NO_CONTENT(id=id))
-        if unknown := [each for each in items[id]["depends_on"] if each not in items]:
+        if unknown := [other for other in items[id]["depends_on"] if other not in items]:
             raise _refusal(UNKNOWN(id=unknown[0]))
-        if items[id]["status"] != "pending" and (awaited := _awaited(items, id)):
-            raise _refusal(BLOCKED(id=id, ids=", ".join(awaited)))
+        if items[id]["status"] != "pending" and (unmet := _unmet_dependencies(items, id)):
+            raise _refusal(BLOCKED(id=id, ids=", ".join(unmet)))
 
 
-def _awaited(items: cells.Entries, id: str) -> list[str]:
-    return [each for each in items[id]["depends_on"] if items[each]["status"] != "completed"]
+def _unmet_dependencies(items: Mapping[str, Any], id: str) -> list[str]:
+    return [other for other in items[id]["depends_on"] if items[other]["status"] != "completed"]
 
 
 def _refusal(reason: str) -> ToolError:

@@ -14,6 +14,7 @@ from graphflow.components.loader import FileLoader, LoadError
 from graphflow.components.parser import MessageParser, ParseError
 from graphflow.components.prompt import ChatPrompt, Placeholder
 from graphflow.components.splitter import TextSplitter
+from graphflow.components.tool_index import ToolIndex
 from graphflow.components.tools_node import ToolsNode
 from graphflow.models.embedder import Embedder
 
@@ -34,5 +35,6 @@ __all__ = [
     "Retriever",
     "RouterRetriever",
     "TextSplitter",
+    "ToolIndex",
     "ToolsNode",
 ]

@@ -13,7 +13,7 @@ from graphflow.runtime.signals import Paused
 from graphflow.runtime.works.fan_out import map_concurrently
 from graphflow.tools.errors import ToolError
 from graphflow.tools.results import ToolCallWork, error_message, find_tool
-from graphflow.tools.tool import Tool, by_name
+from graphflow.tools.tool import Tool, tools_by_name
 
 SKIPPED = Phrase(
     "{name} did not run, because an earlier call failed.",
@@ -41,7 +41,7 @@ class ToolsNode(Component[Message, list[Message]]):
         """
         if not isinstance(tools, Iterable):
             raise DefinitionError("A ToolsNode takes a list of tools, even if there is only one.")
-        named = by_name(tools)
+        named = tools_by_name(tools)
         if not named:
             raise DefinitionError("A ToolsNode needs at least one tool.")
         self.tools = tuple(named.values())

@@ -75,7 +75,7 @@ class ToolWork(WrapperWork):
 
     async def perform(self, step: Step, given: Mapping[str, Any], /) -> Any:
         """Run the tool. If a person edited its arguments, the Edit is attached to the step."""
-        arguments = self._validate(given)
+        arguments = self.validate(given)
         if self._placeable and (remote := step.run_elsewhere(self, dict(given))):
             return await remote
         # A stored approval or attempt marker still applies after a deploy that has dropped the
@@ -85,12 +85,13 @@ class ToolWork(WrapperWork):
         if needs_approval and (edit := await self._approve(step, self._request(given))):
             step.attach(edit)
             given = edit.arguments
-            arguments = self._validate(given)
+            arguments = self.validate(given)
         if step.run.durability is None or (self._idempotent and not step.replay.has(ATTEMPT)):
             return await self.inner.perform(step, arguments)
         return await self._at_most_once(step, arguments, self._request(given))
 
-    def _validate(self, given: Mapping[str, Any]) -> dict[str, Any]:
+    def validate(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments as the function gets them. Raises ToolArgumentsError."""
         try:
             return self._parameters.validate(given)
         except ValueError as error:

@@ -116,6 +116,10 @@ class Tool(Component[Mapping[str, Any], Any]):
         """A checksum of what the model is told: the name, the description and the parameters."""
         return fingerprint([self.name, self._description, self.parameters])
 
+    def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments as the function would get them. Raises ToolArgumentsError."""
+        return self._work.validate(arguments)
+
     def __work__(self) -> ToolWork:
         return self._work
 
@@ -160,7 +164,7 @@ def tool(fn: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     return partial(tool, **options) if fn is None else Tool(fn=fn, **options)
 
 
-def by_name(tools: Iterable[Tool | Callable[..., Any]]) -> dict[str, Tool]:
+def tools_by_name(tools: Iterable[Tool | Callable[..., Any]]) -> dict[str, Tool]:
     """Tools by their names, which have to differ. Plain functions become tools."""
     found: dict[str, Tool] = {}
     for given in tools:

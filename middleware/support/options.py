@@ -1,12 +1,13 @@
-"""Options that name tools."""
+"""Options that name tools, or that are functions."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+import inspect
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, TypeVar
 
-from graphflow.errors import DefinitionError
-from graphflow.runtime.user_code.functions import name_of
-from graphflow.tools.tool import Tool
+from graphflow import DefinitionError, Tool, tool
 
+A = TypeVar("A")
+T = TypeVar("T")
 NamedTool = str | Tool | Callable[..., Any]
 NamedTools = NamedTool | Iterable[NamedTool]
 
@@ -14,7 +15,20 @@ NamedTools = NamedTool | Iterable[NamedTool]
 def tool_names(tools: NamedTools) -> frozenset[str]:
     """The names of one tool or several, each given as itself or by its name."""
     listed = list(tools) if isinstance(tools, Iterable) and not isinstance(tools, str) else [tools]
-    for each in listed:
-        if not isinstance(each, str | Tool) and not callable(each):
-            raise DefinitionError(f"{each!r} is neither a tool nor the name of one.")
-    return frozenset(each if isinstance(each, str) else name_of(each) for each in listed)
+    return frozenset(map(_name_of, listed))
+
+
+def _name_of(named: object) -> str:
+    if isinstance(named, str):
+        return named
+    if isinstance(named, Tool):
+        return named.name
+    if callable(named):
+        return tool(named).name
+    raise DefinitionError(f"{named!r} is neither a tool nor the name of one.")
+
+
+async def call_option(fn: Callable[[A], T | Awaitable[T]], argument: A) -> T:
+    """Call a user's function, which may be sync or async."""
+    result = fn(argument)
+    return await result if inspect.isawaitable(result) else result

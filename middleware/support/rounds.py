@@ -2,14 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from graphflow.messages.message import Message, ToolCall
-from graphflow.runtime.user_code.context import Context
+from graphflow import Message, ToolCall
 
 GUIDANCE = "guidance"
-"""The key in the metadata of what a person told an agent that was stuck."""
+"""The metadata key that marks a person's advice to an agent that was stuck."""
 
 
 def last_round(messages: Sequence[Message], end: int) -> list[tuple[ToolCall, Message]]:
@@ -17,21 +16,35 @@ def last_round(messages: Sequence[Message], end: int) -> list[tuple[ToolCall, Me
     start = next((at for at in reversed(range(end)) if messages[at].role == "assistant"), None)
     if start is None:
         return []
-    results = {each.tool_call_id: each for each in messages[start:end] if each.role == "tool"}
+    results = {
+        message.tool_call_id: message for message in messages[start:end] if message.role == "tool"
+    }
     return [(call, results[call.id]) for call in messages[start].tool_calls if call.id in results]
 
 
 def pending_calls(messages: Sequence[Message]) -> Sequence[ToolCall]:
-    """The calls that will run once the hooks after the model have."""
+    """The calls that will run after the `after_model_rewrite_state` hooks."""
     return messages[-1].tool_calls if messages else ()
 
 
 def digest(value: Any) -> str:
-    """The same for equal JSON values, whatever the order of their keys."""
-    text = json.dumps(value, sort_keys=True, default=repr)
+    """The same for equal JSON values, whatever the order of their keys. Runs store these."""
+    text = json.dumps(value, sort_keys=True)
     return hashlib.blake2b(text.encode(), digest_size=12).hexdigest()
 
 
-def own_key(ctx: Context) -> str:
-    """A state hook's key in `state.data`, such as "Budget", or "Budget#2" for a second one."""
-    return ctx.address.rpartition("/")[2]
+def is_json(arguments: Mapping[str, Any]) -> bool:
+    """Whether JSON holds all of these arguments, so that `digest` tells them from any others.
+
+    A model's arguments are JSON, but a handler may have put in objects. Neither their repr nor
+    their display form will do, since both can hide a field or a secret.
+    """
+    return _is_json(dict(arguments))
+
+
+def _is_json(value: Any) -> bool:
+    if type(value) is dict:
+        return all(type(key) is str and _is_json(part) for key, part in value.items())
+    if type(value) is list:
+        return all(map(_is_json, value))
+    return value is None or type(value) in (str, int, float, bool)

@@ -65,7 +65,7 @@ async def main(path):
         await Runner(target, store=store).run("go", checkpoint_id=id)
     chat = Runner(agent([find, "Found."], ToolSearch([page])), store=store)
     await chat.run("go", conversation_id="chat")
-    await store.close()
+    store.close()
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import anyio
 from pydantic import TypeAdapter
 from temporalio import activity
 
-from adk.agents.report import file_stop_reason
+from adk.agents.agent import record_stop_reason
 from adk.errors import (
     CheckpointExistsError,
     CheckpointNotFoundError,
@@ -97,7 +97,7 @@ class Child(RemoteRunner[Any]):
         step.spend(self._latest.usage)
         await take_over_session(step, stored)
         if not is_tool:
-            file_stop_reason(step, self._latest.stop_reason)
+            record_stop_reason(step, self._latest.stop_reason)
         elif self._marked.get("edit") is not None:
             step.attach(Edit(self._marked["edit"]))
         return self._latest.output

@@ -7,15 +7,24 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from adk.toolkits.files import wording
-from adk.toolkits.files.folder import Kind, clean, composed, is_showable, refuse_files_as_folders
-from adk.toolkits.options import StrPath, existing_folder
+from adk.toolkits.files.folder import (
+    EntryKind,
+    clean,
+    composed,
+    is_showable,
+    refuse_files_as_folders,
+)
+from adk.toolkits.paths import StrPath, existing_folder
 from graphflow.base.validate import check_counts
 from graphflow.errors import DefinitionError
 from graphflow.tools.errors import ToolError
 
 
 class DiskFolder:
-    """Every access goes through `locate`. Errors name the path as it was given."""
+    """A Folder on disk. Every access goes through `locate`, which checks the path.
+
+    Errors show the path as it was given, and so never reveal where the folder is.
+    """
 
     def __init__(self, folder: StrPath, *, encoding: str, max_bytes: int) -> None:
         check_counts(max_bytes=max_bytes)
@@ -31,23 +40,23 @@ class DiskFolder:
         return clean(Path(path).relative_to(self.top).as_posix() if inside else path)
 
     def locate(self, path: str) -> Path:
-        """The real place of a clean path."""
-        with _explained(path):
+        """The real path of a clean one, with links resolved."""
+        with _as_tool_errors(path):
             place = self.top
             for name in path.split("/"):
-                place = self._inside(_as_saved(place, name), path)
+                place = self._inside(_matching_entry(place, name), path)
             return place
 
-    def kind(self, path: str) -> Kind | None:
+    def kind(self, path: str) -> EntryKind | None:
         """What is at the path, if anything."""
-        with _explained(path):
+        with _as_tool_errors(path):
             place = self.locate(path)
             return "folder" if place.is_dir() else "file" if place.exists() else None
 
-    def entries(self, path: str) -> dict[str, Kind]:
-        """A folder's files and folders, without the links that leave."""
-        found: dict[str, Kind] = {}
-        with _explained(path), os.scandir(self.locate(path)) as entries:
+    def entries(self, path: str) -> dict[str, EntryKind]:
+        """A folder's files and folders, without links that lead out of the top folder."""
+        found: dict[str, EntryKind] = {}
+        with _as_tool_errors(path), os.scandir(self.locate(path)) as entries:
             for entry in filter(lambda entry: is_showable(entry.name), entries):
                 with suppress(ToolError, OSError):
                     if entry.is_symlink():
@@ -57,17 +66,6 @@ class DiskFolder:
                     elif entry.is_file():
                         found[entry.name] = "file"
         return found
-
-    def find(self, name: str) -> str | None:
-        """The entry at the top that has this name, in this letter case or else in another."""
-        alike = sorted(
-            each.name for each in self.top.iterdir() if each.name.lower() == name.lower()
-        )
-        return name if name in alike else next(iter(alike), None)
-
-    def beneath(self, path: str) -> "DiskFolder":
-        """A folder in this one, which cannot be left either."""
-        return DiskFolder(self.locate(path), encoding=self._encoding, max_bytes=self._max_bytes)
 
     def read(self, path: str) -> str:
         """A file's text, exactly."""
@@ -88,7 +86,7 @@ class DiskFolder:
         """Replace the file in one move, so that a crash or a full disk leaves the old one."""
         content, place = self._encode(path, text), self.locate(path)
         draft = place.parent / f".{os.urandom(8).hex()}.tmp"
-        with _explained(path):
+        with _as_tool_errors(path):
             old = place.stat() if place.exists() else None
             if old and not (old.st_mode & stat.S_IWUSR and os.access(place, os.W_OK)):
                 raise ToolError(wording.READ_ONLY(path=path))
@@ -108,14 +106,14 @@ class DiskFolder:
 
     def _inside(self, place: Path, path: str) -> Path:
         real = Path(os.path.realpath(place))
-        # At a circle of links realpath gives up, and leaves the links that follow unresolved.
+        # At a cycle of links realpath gives up, and leaves the links that follow unresolved.
         if not real.is_relative_to(self.top) or real != Path(os.path.realpath(real)):
             raise ToolError(wording.OUTSIDE(path=path))
         return real
 
     def _bytes(self, path: str) -> bytes:
         place = self.locate(path)
-        with _explained(path):
+        with _as_tool_errors(path):
             if not stat.S_ISREG(place.stat().st_mode):  # Opening a pipe would wait for ever.
                 raise ToolError(wording.NOT_A_FILE(path=path))
             self._check_size(path, place.stat().st_size)
@@ -142,16 +140,16 @@ class DiskFolder:
             raise ToolError(wording.TOO_LARGE(path=path, limit=self._max_bytes))
 
 
-def _as_saved(folder: Path, name: str) -> Path:
+def _matching_entry(folder: Path, name: str) -> Path:
     """The entry of this name, whichever way its accents are written."""
     if name.isascii() or os.path.lexists(folder / name) or not folder.is_dir():
         return folder / name
-    alike = (each for each in folder.iterdir() if composed(each.name) == composed(name))
+    alike = (entry for entry in folder.iterdir() if composed(entry.name) == composed(name))
     return next(alike, folder / name)
 
 
 @contextmanager
-def _explained(path: str) -> Iterator[None]:
+def _as_tool_errors(path: str) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:

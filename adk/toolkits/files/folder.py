@@ -1,4 +1,4 @@
-"""What the tools need of a place with files, and the one form that paths have there."""
+"""The interface between the file tools and their files, and the normal form of a path."""
 
 import posixpath
 import re
@@ -13,18 +13,18 @@ from graphflow.tools.errors import ToolError
 MAX_PATH_LENGTH = 1024
 _CONTROL = re.compile(r"[\x00-\x1f\ud800-\udfff]")
 
-Kind = Literal["file", "folder", "linked folder"]
-Change = Callable[[str | None], str]
+EntryKind = Literal["file", "folder", "linked folder"]
+FileChange = Callable[[str | None], str]
 """Gives a file's new text from its old one, which is None if there is no such file."""
 
 
 class Folder(Protocol):
     """Its methods take clean paths, may block, and raise ToolError."""
 
-    def kind(self, path: str) -> Kind | None:
+    def kind(self, path: str) -> EntryKind | None:
         """What is at the path, if anything."""
 
-    def entries(self, path: str) -> dict[str, Kind]:
+    def entries(self, path: str) -> dict[str, EntryKind]:
         """What a folder holds, by name."""
 
     def read(self, path: str) -> str:
@@ -32,7 +32,7 @@ class Folder(Protocol):
 
 
 def clean(path: str) -> str:
-    """The path from the folder's top, which is ".". A leading / means that top too."""
+    """Normalize a path. It is relative to the top folder, ".", even if it starts with /."""
     if len(path) > MAX_PATH_LENGTH or not is_showable(path):
         raise ToolError(wording.BAD_PATH(limit=MAX_PATH_LENGTH))
     cleaned = posixpath.normpath(path.replace("\\", "/").lstrip("/"))
@@ -56,7 +56,7 @@ def is_showable(name: str) -> bool:
 
 
 def composed(name: str) -> str:
-    """The name as it is typed. macOS may save an accented letter as two characters."""
+    """The name in NFC, as it is typed. macOS may save an accented letter as two characters."""
     return unicodedata.normalize("NFC", name)
 
 

@@ -6,23 +6,24 @@ from functools import cache
 import anyio.to_thread
 
 from adk.toolkits.files.disk import DiskFolder
-from adk.toolkits.files.folder import Change
-from adk.toolkits.files.toolkit import Files
-from adk.toolkits.options import StrPath
+from adk.toolkits.files.folder import FileChange
+from adk.toolkits.files.toolkit import FileTools
+from adk.toolkits.paths import StrPath
 from graphflow.runtime.user_code.context import Context
 from graphflow.runtime.works.policies import Limits
 from graphflow.tools.execution import Approval
 
 
-class LocalFiles(Files):
+class LocalFiles(FileTools):
     """File tools over a folder, which no path and no link can leave.
 
     Args:
         read_only: Leave out write_file and edit_file.
-        approval: Whether those two ask first: always, or if a function of the arguments says so.
-        encoding: That of the text files.
+        approval: Whether those two need approval: always, or if a function of the arguments
+            returns true.
+        encoding: The text files' encoding.
         max_bytes: The size of the largest file.
-        max_chars: About the length of the longest result.
+        max_chars: The length at which a tool's result is cut, roughly.
     """
 
     def __init__(
@@ -47,7 +48,7 @@ class LocalFiles(Files):
     def _folder(self, ctx: Context) -> DiskFolder:
         return self._disk
 
-    async def _change(self, ctx: Context, path: str, change: Change) -> None:
+    async def _change(self, ctx: Context, path: str, change: FileChange) -> None:
         async with self._changing.slot():
             old = await anyio.to_thread.run_sync(self._disk.text_to_change, path)
             new = cache(lambda: change(old))
@@ -55,7 +56,8 @@ class LocalFiles(Files):
             def outcome() -> str:
                 return _digest(new())
 
-            # The outcome is stored first. So after a crash, a file that has it is not edited again.
+            # The new text's digest is stored first, so that a resume after a crash can tell
+            # that the file has been written, and does not edit it twice.
             expected = await ctx.step("outcome", outcome)
             if old is None or _digest(old) != expected:
                 await anyio.to_thread.run_sync(lambda: self._disk.write(path, new()))

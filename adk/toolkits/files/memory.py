@@ -1,37 +1,43 @@
-"""Files that belong to a run, and live in its journal."""
+"""FileTools that belong to a run, and live in its journal."""
 
-from collections.abc import Mapping
+from collections import ChainMap
+from collections.abc import Mapping, MutableMapping
 from typing import Any
 
+from adk.agents.shared_data import SharedData
 from adk.runner.runner import Runner
-from adk.toolkits import cells
 from adk.toolkits.files import wording
-from adk.toolkits.files.folder import Change, Kind, clean, composed, refuse_files_as_folders, within
+from adk.toolkits.files.folder import (
+    EntryKind,
+    FileChange,
+    clean,
+    composed,
+    refuse_files_as_folders,
+    within,
+)
 from adk.toolkits.files.text import difference
-from adk.toolkits.files.toolkit import Files
-from graphflow.base.validate import checked_id
+from adk.toolkits.files.toolkit import FileTools
 from graphflow.errors import DefinitionError
-from graphflow.journal.log import RunLog
 from graphflow.runtime.user_code.context import Context
 from graphflow.tools.errors import ToolError
 from graphflow.tools.execution import Approval
-from graphflow.values.delta import patch
 
 Splices = list[list[Any]]
 """A file, as the `[start, end, text]` replacements that make it from nothing. It grows by appends,
 so the journal takes only the changed part of an edit, wherever in the file that is."""
 
 
-class MemoryFiles(Files):
+class MemoryFiles(FileTools):
     """File tools over files that each run has for itself, and still has after a resume.
 
     Args:
         initial: The texts that every run starts with, by path. One is stored once it is changed.
         name: All agents of a run that use the same name share their changes.
         read_only: Leave out write_file and edit_file.
-        approval: Whether those two ask first: always, or if a function of the arguments says so.
+        approval: Whether those two need approval: always, or if a function of the arguments
+            returns true.
         max_bytes: The size of the largest file.
-        max_chars: About the length of the longest result.
+        max_chars: The length at which a tool's result is cut, roughly.
     """
 
     def __init__(
@@ -47,7 +53,7 @@ class MemoryFiles(Files):
         super().__init__(
             read_only=read_only, approval=approval, max_bytes=max_bytes, max_chars=max_chars
         )
-        self._cell = f":files:{name}"
+        self._changed = SharedData(f"files:{name}")
         self._initial: dict[str, Splices] = {}
         if not isinstance(initial, Mapping | None):
             raise DefinitionError("MemoryFiles takes texts by path. For a folder, use LocalFiles.")
@@ -61,44 +67,40 @@ class MemoryFiles(Files):
 
     async def contents(self, runner: Runner[Any], checkpoint_id: str) -> dict[str, str]:
         """The texts by path, as far as a stored run has got."""
-        stored = await RunLog.read(runner.store, checked_id(checkpoint_id))
-        changed: cells.Entries = {}
-        for record in stored.records:
-            if record["type"] == "update" and record["cell"] == self._cell:
-                changed = patch(changed, record["delta"])
-        return {path: _text(file) for path, file in sorted((self._initial | changed).items())}
+        changed = await self._changed.read_stored(runner.store, checkpoint_id)
+        return {path: _text(file) for path, file in sorted({**self._initial, **changed}.items())}
 
     def _clean(self, path: str) -> str:
         return composed(clean(path))
 
     def _folder(self, ctx: Context) -> "_MemoryFolder":
-        return _MemoryFolder(self._initial | cells.latest(ctx, self._cell))
+        return _MemoryFolder(self._changed.read(ctx), self._initial)
 
-    async def _change(self, ctx: Context, path: str, change: Change) -> None:
-        def apply(changed: cells.Entries) -> cells.Entries:
-            old = _MemoryFolder(self._initial | changed).text_to_change(path)
+    async def _change(self, ctx: Context, path: str, change: FileChange) -> None:
+        def apply(changed: MutableMapping[str, Any]) -> None:
+            old = _MemoryFolder(changed, self._initial).text_to_change(path)
             new = change(old)
             if len(new.encode()) > self._max_bytes:
                 raise ToolError(wording.TOO_LARGE(path=path, limit=self._max_bytes))
             # An initial file is stored whole, since a deploy may give it another text.
             splice = difference(old or "", new) if path in changed else (0, 0, new)
-            return changed | {path: [*changed.get(path, ()), list(splice)]}
+            changed[path] = [*changed.get(path, ()), list(splice)]
 
-        await cells.update(ctx, self._cell, apply)
+        await self._changed.update(ctx, apply)
 
 
 class _MemoryFolder:
-    def __init__(self, files: Mapping[str, Splices]) -> None:
-        self._files = files
+    def __init__(self, changed: Mapping[str, Splices], initial: Mapping[str, Splices]) -> None:
+        self._files: Mapping[str, Splices] = ChainMap(changed, initial)  # type: ignore[arg-type]
 
-    def kind(self, path: str) -> Kind | None:
+    def kind(self, path: str) -> EntryKind | None:
         if path in self._files:
             return "file"
         return "folder" if path == "." or self.entries(path) else None
 
-    def entries(self, path: str) -> dict[str, Kind]:
+    def entries(self, path: str) -> dict[str, EntryKind]:
         start = within(path, "")
-        rests = (each[len(start) :] for each in self._files if each.startswith(start))
+        rests = (file[len(start) :] for file in self._files if file.startswith(start))
         return {rest.partition("/")[0]: "folder" if "/" in rest else "file" for rest in rests}
 
     def read(self, path: str) -> str:

@@ -69,7 +69,7 @@ def _shared(one: str, other: str) -> int:
 
 
 def _line_end(text: str, at: int) -> str:
-    """That of the line at this place, or else the file's first."""
+    """The line end of the line at this index, or else the file's first line end."""
     found = _LINE_END.search(text, at) or _LINE_END.search(text)
     return found[0] if found else "\n"
 

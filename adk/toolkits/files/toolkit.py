@@ -6,10 +6,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from adk.agents.handler import Handler
+from adk.agents.handlers.handler import Handler
 from adk.toolkits.files import wording
-from adk.toolkits.files.folder import Change, Folder, clean
-from adk.toolkits.files.reading import Output, Reading
+from adk.toolkits.files.folder import FileChange, Folder, clean
+from adk.toolkits.files.reader import FolderReader, GrepOutput
 from adk.toolkits.files.text import edited, plain, rewritten
 from graphflow.base.validate import check_counts
 from graphflow.runtime.user_code.context import Context
@@ -21,7 +21,7 @@ Positive = Annotated[int, Field(ge=1)]
 Pattern = Annotated[str, Field(max_length=2000)]
 
 
-class Files(Handler, ABC):
+class FileTools(Handler, ABC):
     """Gives an agent ls, read_file, glob and grep, and write_file and edit_file."""
 
     def __init__(
@@ -29,7 +29,7 @@ class Files(Handler, ABC):
     ) -> None:
         check_counts(max_bytes=max_bytes, max_chars=max_chars)
         self._max_bytes, self._max_chars = max_bytes, max_chars
-        # Running a change again after a crash does no harm, so an approved one need not ask twice.
+        # A change is safe to repeat after a crash, so it needs no unknown-outcome interrupt.
         changing = partial(Tool, approval=approval, idempotent=True)
         self.tools = [
             Tool(fn=self._ls, name="ls", description=wording.LS),
@@ -64,25 +64,25 @@ class Files(Handler, ABC):
         """The files as they are now."""
 
     @abstractmethod
-    async def _change(self, ctx: Context, path: str, change: Change) -> None:
-        """Change a file once, however often this step is cut off and runs again."""
+    async def _change(self, ctx: Context, path: str, change: FileChange) -> None:
+        """FileChange a file once, however often this step is cut off and runs again."""
 
     def _clean(self, path: str) -> str:
         return clean(path)
 
-    def _reading(self, ctx: Context) -> Reading:
-        return Reading(self._folder(ctx), self._max_chars)
+    def _reader(self, ctx: Context) -> FolderReader:
+        return FolderReader(self._folder(ctx), self._max_chars)
 
     def _ls(self, ctx: Context, path: str = ".") -> str:
-        return self._reading(ctx).ls(self._clean(path))
+        return self._reader(ctx).ls(self._clean(path))
 
     def _read_file(
         self, ctx: Context, path: str, offset: Positive = 1, limit: Positive = 2000
     ) -> str:
-        return self._reading(ctx).read(self._clean(path), offset, limit)
+        return self._reader(ctx).read(self._clean(path), offset, limit)
 
     def _glob(self, ctx: Context, pattern: Pattern, path: str = ".") -> str:
-        return self._reading(ctx).glob(pattern, self._clean(path))
+        return self._reader(ctx).glob(pattern, self._clean(path))
 
     def _grep(
         self,
@@ -90,10 +90,10 @@ class Files(Handler, ABC):
         pattern: Pattern,
         path: str = ".",
         glob: Pattern = "*",
-        output: Output = "lines",
+        output: GrepOutput = "lines",
         ignore_case: bool = False,
     ) -> str:
-        return self._reading(ctx).grep(pattern, self._clean(path), glob, output, ignore_case)
+        return self._reader(ctx).grep(pattern, self._clean(path), glob, output, ignore_case)
 
     async def _write_file(self, ctx: Context, path: str, content: str) -> str:
         path = self._clean(path)

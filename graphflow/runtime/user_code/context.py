@@ -258,6 +258,10 @@ class Context(Generic[Deps, State]):
         _check_functions("ctx.update_session(lambda session: session.update(key=value))", change)
         await self._guard.start("update_session", UpdateWork(SESSION), change)
 
+    def __guard__(self) -> ReplayGuard:
+        """For Graphflow's own code, which runs works that a user cannot write."""
+        return self._guard
+
     @cached_property
     def _patches(self) -> dict[str, bool]:
         return {}

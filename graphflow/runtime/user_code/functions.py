@@ -75,6 +75,14 @@ def as_work(target: Any, kind: StepKind = "node", *, inline: bool = False) -> Wo
     return work
 
 
+def step_name(child: object) -> str:
+    """The name of a function, agent, graph or tool. Raises DefinitionError if it cannot be run.
+
+    It can be run if `ctx.call(child, value)` would accept it.
+    """
+    return as_work(child, "function").name
+
+
 def _instances_are_callable(cls: type) -> bool:
     return issubclass(cls, Component) or any(
         inspect.isfunction(vars(base).get("__call__")) for base in cls.__mro__

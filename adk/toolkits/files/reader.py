@@ -6,18 +6,18 @@ from typing import Literal
 import anyio.from_thread
 
 from adk.toolkits.files import patterns, wording
-from adk.toolkits.files.folder import Folder, Kind, within
+from adk.toolkits.files.folder import EntryKind, Folder, within
 from adk.toolkits.files.text import lines_of
 from graphflow.tools.errors import ToolError
 
-Output = Literal["lines", "files", "count"]
+GrepOutput = Literal["lines", "files", "count"]
 
 _SKIPPED = {".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"}
 _MAX_MATCH_LENGTH = 500
 
 
-class Reading:
-    """One call of a tool that reads. It runs in a worker thread."""
+class FolderReader:
+    """Answers one call of ls, read_file, glob or grep. It runs in a worker thread."""
 
     def __init__(self, folder: Folder, max_chars: int) -> None:
         self._folder, self._max_chars = folder, max_chars
@@ -48,7 +48,9 @@ class Reading:
         """The files that fit a glob."""
         return self._listing(self._files(path, pattern), wording.NO_MATCHES())
 
-    def grep(self, pattern: str, path: str, glob: str, output: Output, ignore_case: bool) -> str:
+    def grep(
+        self, pattern: str, path: str, glob: str, output: GrepOutput, ignore_case: bool
+    ) -> str:
         """The lines that match, their files, or their number in each file."""
         matches = patterns.regex(pattern, ignore_case=ignore_case)
 
@@ -62,7 +64,7 @@ class Reading:
 
         return self._listing(results(), wording.NO_MATCHES())
 
-    def _kind(self, path: str) -> Kind:
+    def _kind(self, path: str) -> EntryKind:
         if kind := self._folder.kind(path):
             return kind
         raise ToolError(wording.NOT_FOUND(path=path))
@@ -78,7 +80,7 @@ class Reading:
                 self._unread.append(file)
 
     def _files(self, top: str, glob: str) -> Iterator[str]:
-        """Links to folders are not followed, so a circle of them ends and no file comes twice."""
+        """Links to folders are not followed, so a cycle of them ends and no file comes twice."""
         if self._kind(top) == "file":
             raise ToolError(wording.NOT_A_FOLDER(path=top))
         fits, pending = patterns.glob(glob or "*"), [top]

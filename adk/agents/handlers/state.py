@@ -3,10 +3,13 @@
 from collections.abc import Callable, Iterable, MutableMapping
 from typing import Any
 
-from adk.agents.tokens import Meter
+from adk.agents.handlers.data import HandlerData
+from adk.agents.handlers.tokens import TokenCounter
 from graphflow.messages.history import History, as_messages
 from graphflow.messages.message import Message
 from graphflow.messages.usage import Usage
+from graphflow.tools.errors import ToolError
+from graphflow.tools.results import error_message
 from graphflow.tools.tool import Tool
 
 
@@ -17,7 +20,7 @@ class AgentState:
     tools: list[Tool]
     """What the model is offered, and all that it may call."""
     data: MutableMapping[str, Any]
-    """The handlers' own values, each under a key of its choice: JSON, or registered types."""
+    """The handlers' own values, each under its `data_key`: JSON, or registered types."""
     output: Any = None
     """The agent's output, once it has one."""
     stop_reason: str = ""
@@ -25,16 +28,16 @@ class AgentState:
     usage: Usage = Usage()
     """The tokens that the agent had paid for as the hook started, children included."""
     _messages: History
-    _meter: Meter
+    _counter: TokenCounter
     _condensed: bool = False
     _rewritten_to: int = 0
     _stopwatch: Callable[[], float]
 
     def __init__(
-        self, instruction: str, messages: History, tools: list[Tool], data: MutableMapping[str, Any]
+        self, instruction: str, messages: History, tools: list[Tool], data: HandlerData
     ) -> None:
         self.instruction, self._messages, self.tools, self.data = instruction, messages, tools, data
-        self._meter = Meter()
+        self._counter, self._stopwatch = TokenCounter(), data.elapsed
 
     @property
     def messages(self) -> History:
@@ -50,13 +53,27 @@ class AgentState:
 
     @property
     def tokens(self) -> int:
-        """About how large the next request is, going by the last reply's usage where that holds."""
-        return self._meter.read(self.instruction, self.tools, self._messages, self._rewritten_to)
+        """The size of the next request: the last reply's usage, plus an estimate for the rest."""
+        return self._counter.count(self.instruction, self.tools, self._messages, self._rewritten_to)
 
     @property
     def elapsed(self) -> float:
-        """The seconds that the agent has run, without its pauses."""
+        """The seconds that the agent has run, not counting the time spent paused."""
         return self._stopwatch()
+
+    @property
+    def condensed(self) -> bool:
+        """Whether a hook has called `condense` in this run."""
+        return self._condensed
+
+    def add_instruction(self, text: str) -> None:
+        """Append a paragraph. Only that is stored, so a deploy can still change the rest."""
+        self.instruction += f"\n\n{text}" if self.instruction and text else text
+
+    def decline_calls(self, reason: str) -> None:
+        """Answer the tool calls of the last message with an error, so that they do not run."""
+        calls = self._messages[-1].tool_calls if self._messages else ()
+        self.messages += [error_message(call, ToolError(reason)) for call in calls]
 
     def condense(self, messages: Iterable[Message]) -> None:
         """Assign `messages`, and let the conversation's later runs start from them too."""

@@ -1,10 +1,11 @@
-"""The handlers' data of one run, kept in a cell."""
+"""Where handlers and tools keep data during a run, so that a resume finds it again."""
 
 from collections.abc import Iterator, MutableMapping
 from functools import cached_property
 from typing import Any
 
 from graphflow.errors import UnstorableValueError
+from graphflow.journal.address import escape
 from graphflow.messages.message import Message
 from graphflow.runtime.core.replay import load
 from graphflow.runtime.core.step import Step, Work
@@ -15,15 +16,15 @@ _CODEC = codec_for(Any)
 _ELAPSED = ":elapsed"
 
 
-class RunData(MutableMapping[str, Any]):
-    """A dict that notes which keys were used, so that saving it looks only at those."""
+class HandlerData(MutableMapping[str, Any]):
+    """`state.data`, stored in a cell. It notes which keys were used, and saves only those."""
 
     def __init__(self, step: Step) -> None:
         self._cell = f"{step.address}:data"
         stored = step.run.cells.latest(self._cell)
         self._values = {key: load(_CODEC, data, step.address) for key, data in stored.items()}
-        self.used: dict[str, None] = {}
-        """Reading counts too, since a value can be changed in place."""
+        self._used: dict[str, None] = {}
+        """Reading a key counts as using it, since a value can be changed in place."""
         self._step = step
         self._began = step.run.now() - self._values.get(_ELAPSED, 0)
 
@@ -33,17 +34,17 @@ class RunData(MutableMapping[str, Any]):
         return float(millis / 1000)
 
     @cached_property
-    def memo(self) -> "Memo":
+    def cache(self) -> "MessageCache":
         """Messages that handlers keep for the rest of the run."""
-        return Memo(self._step)
+        return MessageCache(self._step)
 
     def save(self, step: Step, *, early: bool = False) -> bool:
         """Let the changes so far commit together with `step`. Say whether there were any.
 
-        An `early` save is made while hooks may yet run again. It takes only the keys that start
-        with a colon, which are ours, and which it is safe to set twice.
+        An `early` save is made while `wrap_model` hooks may yet run again. It takes only the keys
+        that start with a colon, by which a handler says that it is safe to set them twice.
         """
-        keys = [key for key in self.used if key.startswith(":")] if early else self.used
+        keys = [key for key in self._used if key.startswith(":")] if early else self._used
         if not keys or not step.keeps_records:
             return False
         stored = dict(step.run.cells.latest(self._cell))
@@ -56,19 +57,23 @@ class RunData(MutableMapping[str, Any]):
                 raise Abort(error) from None
         return step.write_cell(self._cell, stored)
 
+    def mark_saved(self) -> None:
+        """Forget which keys were used. Call it only between hooks, which may hold a value."""
+        self._used.clear()
+
     def __getitem__(self, key: str) -> Any:
         value = self._values[key]
-        self.used[key] = None
+        self._used[key] = None
         return value
 
     def __setitem__(self, key: str, value: Any) -> None:
         if not isinstance(key, str):
             raise UnstorableValueError(f"The keys of state.data are text, and {key!r} is not.")
-        self.used[key] = None
+        self._used[key] = None
         self._values[key] = value
 
     def __delitem__(self, key: str) -> None:
-        self.used[key] = None
+        self._used[key] = None
         del self._values[key]
 
     def __iter__(self) -> Iterator[str]:
@@ -81,8 +86,8 @@ class RunData(MutableMapping[str, Any]):
         return repr(self._values)
 
 
-class Kept(Work[Message, Message]):
-    """Stores the message that it is given, and on replay answers with the stored one."""
+class StoredMessageWork(Work[Message, Message]):
+    """Stores the message that it is given, and on replay returns the stored one."""
 
     kind = "attempt"
     commit = "later"
@@ -93,29 +98,33 @@ class Kept(Work[Message, Message]):
         return message
 
 
-KEPT = Kept()
+STORED_MESSAGE = StoredMessageWork()
 
 
-class Memo:
-    """Messages by key. Each is a step of its own, so one more costs the same however many it has.
+class MessageCache:
+    """Messages by key, kept for the rest of an agent's run. Keeping a tool's result adds no copy.
 
-    In the cell a tool's result would be stored again. As a step it refers to the tool's record.
+    All the agent's handlers share it, so put the handler's `data_key` in each key.
     """
+
+    # Each entry is a step, since the journal stores a step's result as a reference to a recent
+    # equal one. In a cell, the text would be stored again.
 
     def __init__(self, agent: Step) -> None:
         self._group = agent.group(":memo")
         self._group.keep_for_retry()
 
     async def get(self, key: str) -> Message | None:
-        """The message that was kept under `key`, if any."""
-        return await self._execute(key, None) if self._group.replay.has_finished(key) else None
+        """The message under `key`, if there is one."""
+        name = escape(key)
+        return await self._execute(name, None) if self._group.replay.has_finished(name) else None
 
-    async def keep(self, key: str, message: Message) -> None:
-        """Keep a message, unless the key has one."""
-        await self._execute(key, message)
+    async def put(self, key: str, message: Message) -> None:
+        """Keep a message, unless the key already has one."""
+        await self._execute(escape(key), message)
 
-    async def _execute(self, key: str, message: Message | None) -> Message:
-        step = self._group.child(key, KEPT)
-        self._group.release(key, step)
-        kept: Message = await step.execute(message)
-        return kept
+    async def _execute(self, name: str, message: Message | None) -> Message:
+        step = self._group.child(name, STORED_MESSAGE)
+        self._group.release(name, step)
+        stored: Message = await step.execute(message)
+        return stored

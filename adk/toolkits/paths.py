@@ -1,4 +1,4 @@
-"""The folder that a toolkit is given."""
+"""Checking the folder that a toolkit is given."""
 
 import os
 from pathlib import Path

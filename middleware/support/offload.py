@@ -9,19 +9,19 @@ from tempfile import NamedTemporaryFile
 
 import anyio.to_thread
 
-from graphflow.errors import DefinitionError
+from graphflow import DefinitionError
 
-Place = str | os.PathLike[str] | MutableMapping[str, str]
+OffloadTarget = str | os.PathLike[str] | MutableMapping[str, str]
 _ID = re.compile(r"[0-9a-f]{24}")
 
 
-class Shelf:
-    """Texts under random-looking ids, so that a run can read only those that it was told of."""
+class OffloadStore:
+    """Keeps texts under their hashes, so that a model can read only those whose id it has."""
 
-    def __init__(self, place: Place) -> None:
-        if not isinstance(place, str | os.PathLike | MutableMapping) or place == "":
-            raise DefinitionError(f"offload= takes a folder or a mapping, not {place!r}.")
-        self._texts = place if isinstance(place, MutableMapping) else _Folder(Path(place))
+    def __init__(self, target: OffloadTarget) -> None:
+        if not isinstance(target, str | os.PathLike | MutableMapping) or target == "":
+            raise DefinitionError(f"offload= takes a folder or a mapping, not {target!r}.")
+        self._texts = target if isinstance(target, MutableMapping) else _Folder(Path(target))
 
     async def put(self, text: str) -> str:
         """Keep a text and return its id, which is the same if a resume keeps it again."""

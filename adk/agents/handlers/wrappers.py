@@ -1,9 +1,10 @@
-"""Running a call through the handlers' wrappers."""
+"""Running a model or tool call inside the handlers' `wrap_` hooks, called wrappers here."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
+from adk.agents.handlers.handler import Handler, overriding
 from graphflow.messages.message import Message
 from graphflow.runtime.core.step import Step
 from graphflow.runtime.user_code.context import Context
@@ -15,7 +16,16 @@ Call = Callable[[Request], Awaitable[Message]]
 Wrapper = Callable[[Context, Request, Call[Request]], Awaitable[Any]]
 
 
-async def through(
+def wrappers_of(handlers: Iterable[Handler], hook: str) -> list[Wrapper[Any]]:
+    """The handlers' methods for this hook, the outermost first."""
+    ordered: list[Handler] = []
+    for handler in overriding(handlers, hook):
+        enclosed = (at for at, other in enumerate(ordered) if isinstance(other, handler.encloses))
+        ordered.insert(next(enclosed, len(ordered)), handler)
+    return [getattr(handler, hook) for handler in ordered]
+
+
+async def run_wrappers(
     step: Step,
     wrappers: Sequence[Wrapper[Request]],
     innermost: Call[Request],

@@ -1,6 +1,7 @@
-"""How an agent's last words become its output."""
+"""The tools with which a model ends its agent, and an agent's output as text."""
 
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 from graphflow.base.language import Phrase
 from graphflow.errors import InvalidValueError
@@ -15,6 +16,10 @@ EXIT = "exit"
 GIVE_THE_ANSWER = Phrase(
     "Give your final answer. Call this once you have all that you need.",
     "给出最终答案。掌握全部所需信息后调用此工具。",
+)
+END_THE_WORK = Phrase(
+    "End the work, with `result` as its outcome.",
+    "结束任务，并以 `result` 作为最终结果。",
 )
 
 
@@ -35,5 +40,26 @@ def output_text(output: Any) -> str:
     """An agent's output as the text of its last message."""
     try:
         return to_model_text(output)
-    except InvalidValueError:  # It need only be storable, as binary data is.
+    except InvalidValueError:  # Binary data, for one, can be stored but has no JSON form.
         return to_model_text(to_display_json(output))
+
+
+def _exit(result: str) -> str:
+    return result
+
+
+@cache
+def _exit_tool() -> Tool:
+    return Tool(fn=_exit, name=EXIT, description=END_THE_WORK, return_directly=True, inline=True)
+
+
+if TYPE_CHECKING:
+    exit_tool: Tool
+    """Lets a model end its agent, with the stop reason "exit"."""
+else:
+
+    def __getattr__(name: str) -> Tool:
+        # Made on first use, since a process's first tool schema would slow down `import adk`.
+        if name != "exit_tool":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return _exit_tool()

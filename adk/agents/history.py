@@ -1,0 +1,83 @@
+"""Two views of an agent's history: what a provider is sent, and what the conversation keeps."""
+
+from collections.abc import Iterable
+
+from graphflow.base.language import Phrase
+from graphflow.messages.history import History
+from graphflow.messages.message import Message, ToolCall
+
+NO_RESULT = Phrase(
+    "The call was cut off, and its outcome is unknown.",
+    "该调用被中断，结果未知。",
+)
+
+
+def paired(messages: Iterable[Message]) -> list[Message]:
+    """A history in which tool calls and results pair up, since providers refuse any other.
+
+    Each result goes right after its call. A call without one gets an error result, and a result
+    without a call is dropped.
+    """
+    slots: list[Message | ToolCall] = []
+    waiting: dict[str, list[int]] = {}
+    for message in messages:
+        if message.role != "tool":
+            slots.append(message)
+            for call in message.tool_calls:
+                waiting[call.id] = []  # An id that comes again belongs to the later call.
+            for call in message.tool_calls:
+                waiting[call.id].append(len(slots))
+                slots.append(call)
+        elif places := waiting.get(message.tool_call_id):
+            slots[places.pop(0)] = message
+    return [_unanswered(slot) if isinstance(slot, ToolCall) else slot for slot in slots]
+
+
+def _unanswered(call: ToolCall) -> Message:
+    return Message("tool", NO_RESULT(), name=call.name, tool_call_id=call.id, is_error=True)
+
+
+class PairedView:
+    """Applies `paired` before each model call, but only to the messages added since the last."""
+
+    def __init__(self) -> None:
+        self._source = self._paired = History()
+
+    def of(self, history: History) -> History:
+        """The history as a provider may see it."""
+        added = history.added_since(self._source)
+        self._paired = History(paired(history)) if added is None else self._paired + paired(added)
+        self._source = history
+        return self._paired
+
+
+class Transcript:
+    """The messages that a run adds to its conversation.
+
+    The loop opens it for each turn, and closes it while the `before_model` hooks run. So a hook's
+    edit of a new reply is kept, but trimming the history removes nothing from the conversation.
+    """
+
+    def __init__(self) -> None:
+        self.messages: list[Message] = []
+        self._before: History | None = None
+
+    def open(self, history: History) -> None:
+        """Start collecting the messages that are added after `history`."""
+        self._before = history
+
+    def close(self, history: History) -> None:
+        """Keep the messages that were added since `open`."""
+        before, self._before = self._before, None
+        if before is None:
+            return
+        said = history.added_since(before)
+        self.messages += _tail(before, history) if said is None else said
+
+
+def _tail(before: History, now: History) -> list[Message]:
+    """The new messages of a rewritten history: those after the last old one, but no system ones."""
+    earlier = {message.id or id(message) for message in before}
+    starts = (at + 1 for at in reversed(range(len(now))) if (now[at].id or id(now[at])) in earlier)
+    start = next(starts, len(now) - 1 if before else 0)
+    return [message for message in now[start:] if message.role != "system"]

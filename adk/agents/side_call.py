@@ -1,0 +1,50 @@
+"""A model call that a handler makes for its own purposes, such as a summary."""
+
+from collections.abc import Iterable
+from itertools import count
+
+from adk.agents.handlers.handler import DataKeys, Handler, checked_handlers
+from adk.agents.handlers.wrappers import run_wrappers, wrappers_of
+from adk.agents.model_step import AttemptWork, as_reply
+from graphflow.messages.message import Message
+from graphflow.models.chat_model import ModelRequest
+from graphflow.runtime.core.component import Component
+from graphflow.runtime.core.step import Step, Work
+
+
+class SideCall(Component[ModelRequest, Message]):
+    """A model call whose text is not streamed: `ctx.call(side_call, ModelRequest(..., model=))`.
+
+    Its tokens count towards the run's usage, and its reply is stored like any step's result.
+
+    Args:
+        name: The name of its step.
+        handlers: Their `wrap_model` hooks go around the call, as they would in an agent.
+    """
+
+    def __init__(self, name: str, handlers: Iterable[Handler] = ()) -> None:
+        self._work = _SideCallWork(name, checked_handlers(handlers))
+
+    def __work__(self) -> Work[ModelRequest, Message]:
+        return self._work
+
+
+class _SideCallWork(Work[ModelRequest, Message]):
+    kind = "step"
+    input_type = ModelRequest
+    output_type = Message
+
+    def __init__(self, name: str, handlers: list[Handler]) -> None:
+        self.name, self._wrappers = name, wrappers_of(handlers, "wrap_model")
+        self._data_keys = DataKeys(handlers)
+
+    async def perform(self, step: Step, request: ModelRequest, /) -> Message:
+        step.extend_scope((), (self._data_keys,))
+        numbers = count(1)
+
+        async def ask(request: ModelRequest) -> Message:
+            work = AttemptWork(request.model, next(numbers), silent=True)
+            reply: Message = await step.child("attempt", work).execute(request)
+            return reply
+
+        return await run_wrappers(step, self._wrappers, ask, request, as_reply)
