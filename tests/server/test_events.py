@@ -1,6 +1,7 @@
 from contextlib import aclosing
 
 import anyio
+import pytest
 from pydantic import BaseModel, model_serializer
 
 from adk import MemoryStore, Runner
@@ -37,6 +38,27 @@ async def test_a_stream_ends_at_a_pause_and_goes_on_from_there():
         ).status_code == 422
     text = "".join(event["text"] for event in after if event["kind"] == "text_delta")
     assert text == end["run"]["output"] == "Result: 900 cents sent"
+
+
+@pytest.mark.parametrize("reads_before", range(6))
+async def test_a_resume_just_as_a_stream_ends_costs_it_no_events(reads_before):
+    class Meddling(MemoryStore):
+        countdown = -1
+
+        async def info(self, checkpoint_id):
+            self.countdown -= 1
+            if self.countdown == 0:
+                await answer(client, run, 7)
+            return await super().info(checkpoint_id)
+
+    store = Meddling()
+    async with serving(ask, store=store) as client:
+        run = await post(client, "/runs", {"input": "?", "checkpoint_id": "r"})
+        store.countdown = reads_before + 1
+        *events, end = await events_of(client, "r")
+        was_resumed, store.countdown = store.countdown <= 0, -1
+        assert [*events, end] == await events_of(client, "r")
+    assert end["run"]["status"] == ("completed" if was_resumed else "interrupted")
 
 
 async def test_200_clients_drop_their_connections_and_lose_or_double_nothing():

@@ -35,7 +35,7 @@ SHAPES = {
     "SignInState": "signed_in takes_token",
     "Targets": "targets",
     "Target": "name kind description input_schema output_schema graph layout",
-    "Layout": "width height nodes lines inner",
+    "OutlineLayout": "width height nodes lines inner",
     "LayoutBox": "x y width height",
     "LayoutLine": "edge path both_ways label",
     "Outline": "name nodes edges",

@@ -11,7 +11,7 @@ from adk.errors import CheckpointNotFoundError
 from adk.server.http.dependencies import PathPart, ServiceDep
 from adk.stores.store import Status
 from adk.wire.runs import MAX_PAGE, PAGE, InterruptJson, RunPageJson, interrupts_of
-from graphflow.compose.drawing import Layout, Outline
+from graphflow.compose.drawing import Outline, OutlineLayout
 from graphflow.journal.interrupts import needs_a_person
 from graphflow.journal.log import RunLog
 from graphflow.journal.records import InterruptKind
@@ -46,7 +46,7 @@ class TargetJson:
     input_schema: dict[str, Any]
     output_schema: dict[str, Any]
     graph: Outline | None
-    layout: Layout | None
+    layout: OutlineLayout | None
 
 
 @dataclass

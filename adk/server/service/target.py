@@ -11,7 +11,7 @@ from adk.agents.outline import outline_of_target
 from adk.runner.runner import Runner
 from adk.runner.worker import Worker
 from adk.wire.inputs import InputReader, adapter_for, is_repeat
-from graphflow.compose.drawing import Layout, LayoutStyle, lay_out
+from graphflow.compose.drawing import LayoutStyle, OutlineLayout, lay_out
 from graphflow.journal.log import RunLog
 from graphflow.runtime.user_code.functions import as_work
 from graphflow.tools.parameters import read_docstring
@@ -47,7 +47,7 @@ class ServedTarget:
         self.output_schema = _schema(work.output_type, "serialization")
 
     @cached_property
-    def layout(self) -> Layout | None:
+    def layout(self) -> OutlineLayout | None:
         """Where the console draws the outline's nodes and edges."""
         return None if self.outline is None else lay_out(self.outline, _CONSOLE_STYLE)
 

@@ -60,14 +60,14 @@ class LayoutLine:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Layout:
+class OutlineLayout:
     """A graph's geometry. `nodes` are in the outline's order."""
 
     width: float
     height: float
     nodes: list[LayoutBox]
     lines: list[LayoutLine]
-    inner: "dict[str, Layout | None]"
+    inner: "dict[str, OutlineLayout | None]"
     """The layouts of the nested graphs, by the names of their nodes."""
 
 
@@ -83,7 +83,7 @@ class _Cell:
     across: float = 0
 
 
-def lay_out(outline: Outline, style: LayoutStyle) -> Layout | None:
+def lay_out(outline: Outline, style: LayoutStyle) -> OutlineLayout | None:
     """The geometry of a graph, or None if it is too large for a picture."""
     if len(outline.nodes) > MAX_NODES or len(outline.edges) > MAX_EDGES:
         return None
@@ -110,7 +110,7 @@ def lay_out(outline: Outline, style: LayoutStyle) -> Layout | None:
         )
         for index, (route, label) in routes.items()
     ]
-    return Layout(
+    return OutlineLayout(
         width=width,
         height=height,
         nodes=[_box(cell, style) for cell in nodes.values()],

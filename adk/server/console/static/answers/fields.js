@@ -1,4 +1,4 @@
-// Form fields from a JSON Schema. Each is { node, read }, and `read` gives undefined for "left out".
+// Form fields from a JSON Schema. Each is { node, read }. `read` gives undefined if left out.
 
 import { isRecord, parse } from "../lib/api.js";
 import { h, newId } from "../lib/dom.js";

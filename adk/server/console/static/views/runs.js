@@ -3,7 +3,7 @@ import { badge, empty, h, redraw, runLink, statusName, table, title } from "../l
 import { moment, visible } from "../lib/format.js";
 import { poll, refreshAll } from "../lib/poll.js";
 
-const STATUSES = ["queued", "running", "interrupted", "completed", "failed", "cancelled", "crashed"];
+const STATUSES = "queued running interrupted completed failed cancelled crashed".split(" ");
 const PAGE = 50;
 
 export function runsView(asked, signal) {
@@ -24,12 +24,11 @@ export function runsView(asked, signal) {
     return 2000;
   });
 
-  const filter = (name) =>
-    h(
-      "a",
-      { href: name ? `#/runs?status=${name}` : "#/runs", "aria-current": name === status && "true" },
-      name ? statusName(name) : "all",
-    );
+  const filter = (name) => {
+    const href = name ? `#/runs?status=${name}` : "#/runs";
+    const label = name ? statusName(name) : "all";
+    return h("a", { href, "aria-current": name === status && "true" }, label);
+  };
   const filters = h("nav.filters", { "aria-label": "Status" }, [null, ...STATUSES].map(filter));
   return h("div.view", {}, h("div.heading", {}, title("Runs"), filters), list);
 }
