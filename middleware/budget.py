@@ -57,13 +57,14 @@ class Budget(StoppingHandler):
             _ = state.elapsed  # Reading stores it, in case a tool pauses the run.
         if not (self._max_model_calls or self._max_tool_calls):
             return
-        model_calls, tool_calls = state.data.get(self.data_key(ctx), (0, 0))
+        key = self.data_key(ctx)
+        model_calls, tool_calls = state.data.get(key, (0, 0))
         endings = {tool.name for tool in state.tools if tool.return_directly}
         tool_calls += sum(call.name not in endings for call in pending_calls(state.messages))
         if self._max_tool_calls and tool_calls > self._max_tool_calls:
             self._used_up(state, f"{self._max_tool_calls} tool calls")
         else:
-            state.data[self.data_key(ctx)] = [model_calls + 1, tool_calls]
+            state.data[key] = [model_calls + 1, tool_calls]
 
     def _used_up(self, state: AgentState, limit: str) -> None:
         why = f"The agent has used up its budget of {limit}. Resume it with a larger one."

@@ -70,7 +70,7 @@ class Loop:
         self.turn = 0
         self.retries = OutputRetries(config.max_output_retries, f"The agent {step.work.name!r}")
         self.own_stop_reason = ""
-        """The stop reason, if it was the loop that ended the agent and no hook."""
+        """The stop reason, if the loop ended the agent. It is empty if a hook did."""
 
     async def run(self, given: list[Message]) -> Any:
         """Return the output. However this ends, a Report is attached to the step."""

@@ -13,7 +13,7 @@ import anyio
 from adk import ChatModelAgent, DeepAgent, MemoryStore, Runner
 from adk.toolkits import LocalFiles, Shell
 from graphflow.testing import ScriptedModel, tool_call
-from graphflow.values.delta import patch
+from graphflow.values.delta import patch  # Cells are stored as deltas, and have no public reader.
 from tests.middleware.scenarios import SCENARIOS, advance
 from tests.teams.patterns import PATTERNS, Models, worker
 

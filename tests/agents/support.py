@@ -27,7 +27,7 @@ def in_order(*replies):
 
 
 def texts(messages, role=None):
-    return [each.text for each in messages if role in (None, each.role)]
+    return [message.text for message in messages if role in (None, message.role)]
 
 
 def only(result):

@@ -99,12 +99,12 @@ async def test_identical_calls_side_by_side_are_answered_one_by_one():
     runner = runner_for([gated(paid), lookup], [twin, tool_call("lookup", {"id": "A"}), twin])
     paused = await runner.run("go", checkpoint_id="r")
     first, second = paused.interrupts
-    assert [each.name for each in paused.messages if each.role == "tool"] == ["lookup"]
+    assert [message.name for message in paused.messages if message.role == "tool"] == ["lookup"]
 
     assert only(await runner.resume("r", {second.id: True})) == first
     result = await runner.resume("r", {first.id: False})
     assert paid == [5]
-    assert [each.is_error for each in result.messages[2:5]] == [True, False, False]
+    assert [message.is_error for message in result.messages[2:5]] == [True, False, False]
 
 
 async def test_the_approval_is_for_the_arguments_that_a_wrapper_ends_up_with():

@@ -37,7 +37,7 @@ async def test_text_before_a_tool_call_streams_and_the_tool_still_runs():
     assert on_screen(events) == "One moment. It shipped."
     assert [event.seq for event in events] == list(range(1, len(events) + 1))
     said = [event.message for event in events if event.kind in ("reply", "tool_result")]
-    assert [each.id for each in said] == [each.id for each in result.messages[1:]]
+    assert [message.id for message in said] == [message.id for message in result.messages[1:]]
     assert all(json.loads(event.to_json())["kind"] == event.kind for event in events)
 
 
@@ -48,7 +48,9 @@ async def test_a_streamed_run_and_a_plain_one_agree_over_http():
         runner = Runner(ChatModelAgent(model=model, tools=[lookup]))
         plain = await runner.run("go")
         events, streamed = await events_of(runner.stream("go"))
-    assert [each.text for each in streamed.messages] == [each.text for each in plain.messages]
+    assert [message.text for message in streamed.messages] == [
+        message.text for message in plain.messages
+    ]
     assert on_screen(events) == "Checking.It shipped."
     assert streamed.usage == plain.usage and plain.usage.output_tokens > 0
 
@@ -98,8 +100,8 @@ async def test_an_output_that_a_hook_sets_is_said_like_a_reply():
     runner = Runner(ChatModelAgent(model=ScriptedModel([]), handlers=[Knows()]))
     events, _ = await events_of(runner.stream("go", conversation_id="c"))
     assert on_screen(events) == "known already"
-    assert [each.message.text for each in events if each.kind == "reply"] == ["known already"]
-    assert [each.text for each in await runner.messages("c")] == ["go", "known already"]
+    assert [event.message.text for event in events if event.kind == "reply"] == ["known already"]
+    assert [message.text for message in await runner.messages("c")] == ["go", "known already"]
 
 
 async def test_no_event_shows_a_held_reply_as_the_model_gave_it():

@@ -105,11 +105,13 @@ async def test_a_lowered_limit_does_not_undo_turns_that_were_taken():
 
 async def test_a_hidden_tool_is_neither_offered_nor_callable():
     def hide(ctx, state):
-        state.tools = [each for each in state.tools if each.name != "lookup"]
+        state.tools = [offered for offered in state.tools if offered.name != "lookup"]
 
     model, runner = runner_for([handler(before_agent=hide)], REFUND, LOOKUP, "done")
     result = await approve(runner, await runner.run("go"))
-    assert [[each.name for each in request.tools] for request in model.requests] == [["refund"]] * 3
+    assert [[offered.name for offered in request.tools] for request in model.requests] == [
+        ["refund"]
+    ] * 3
     assert "no tool named 'lookup'" in result.messages[4].text
 
 
@@ -132,7 +134,7 @@ async def test_a_tool_that_a_hook_makes_is_there_after_a_resume():
 
 async def test_a_gate_that_a_hook_puts_on_a_tool_holds_after_a_resume():
     def gate(ctx, state):
-        state.tools = [tool(each.fn, approval=True) for each in state.tools]
+        state.tools = [tool(offered.fn, approval=True) for offered in state.tools]
 
     _, runner = runner_for([handler(before_agent=gate)], LOOKUP, LOOKUP, "done", tools=[lookup])
     second = await approve(runner, await runner.run("go"))

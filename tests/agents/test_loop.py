@@ -30,10 +30,15 @@ async def test_the_model_gets_tool_results_until_it_answers():
 
     assert (result.status, result.stop_reason) == ("completed", "completed")
     assert result.output == "It shipped."
-    assert [each.role for each in result.messages] == ["user", "assistant", "tool", "assistant"]
+    assert [message.role for message in result.messages] == [
+        "user",
+        "assistant",
+        "tool",
+        "assistant",
+    ]
     assert texts(model.requests[0].messages) == ["Be {brief}.", "Where is A1?"]
     assert model.requests[1].messages[-1].text == '{"id":"A1","state":"shipped"}'
-    assert [each.name for each in model.requests[0].tools] == ["lookup"]
+    assert [offered.name for offered in model.requests[0].tools] == ["lookup"]
 
 
 async def test_input_may_be_messages_but_nothing_else():
@@ -94,8 +99,8 @@ async def test_failures_go_back_to_the_model_and_the_valid_call_runs():
     ]
     _, result = await run([calls, "done"], tools=[boom, polite, lookup])
 
-    results = [each for each in result.messages if each.role == "tool"]
-    assert [each.is_error for each in results] == [True] * 6 + [False]
+    results = [message for message in result.messages if message.role == "tool"]
+    assert [message.is_error for message in results] == [True] * 6 + [False]
     assert results[0].text.startswith("Error: KeyError") and len(results[0].text) < 1100
     assert results[1].text == "Error: try later"
     assert "no tool named 'made/up#2'" in results[2].text and "boom, polite" in results[2].text

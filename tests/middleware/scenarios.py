@@ -85,8 +85,8 @@ class World:
         """In the script, ! is a failure, . an answer, and a letter a key to read. See LOADS."""
 
         def reply(request):
-            seen = [(each.role, each.text) for each in request.messages]
-            step = script[self.note(name, seen, [each.name for each in request.tools])]
+            seen = [(message.role, message.text) for message in request.messages]
+            step = script[self.note(name, seen, [offered.name for offered in request.tools])]
             if step == "!":
                 return OverloadedError("busy")
             call = tool_call(*LOADS.get(step, ("read", {"key": step})))
@@ -188,15 +188,15 @@ async def advance(folder, store, name, place):
         "log": log,
         "reads": sum(entry[0] == "read" for entry in log),
         "ending": [result.output, result.stop_reason, *astuple(result.usage)],
-        "messages": [each.text for each in result.messages],
+        "messages": [message.text for message in result.messages],
     }
     ended.write_text(json.dumps(story))
 
 
 def stories_in(folder):
     return {
-        (each.parts[-3], each.parts[-2]): json.loads(each.read_text())
-        for each in folder.glob("*/*/story")
+        (entry.parts[-3], entry.parts[-2]): json.loads(entry.read_text())
+        for entry in folder.glob("*/*/story")
     }
 
 

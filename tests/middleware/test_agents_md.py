@@ -75,4 +75,4 @@ async def test_a_resume_keeps_what_was_read_and_a_new_run_reads_again(tmp_path):
     save(tmp_path, {"AGENTS.md": "new"})
     await runner.resume("r", {pause.id: True})
     await runner.run("go")
-    assert [each.messages[0].text[-3:] for each in model.requests] == ["old", "old", "new"]
+    assert [sent.messages[0].text[-3:] for sent in model.requests] == ["old", "old", "new"]

@@ -14,7 +14,7 @@ def fail_on_x(key):
 
 
 def escalating(keys, *others, **options):
-    script = [[*map(use, each)] for each in keys.split()]
+    script = [[*map(use, turn_keys)] for turn_keys in keys.split()]
     handlers = [ErrorEscalation(**options), *others]
     return runner_for(handlers, [*script, "done"], tools=[noting([], result=fail_on_x)])
 

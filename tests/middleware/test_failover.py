@@ -36,8 +36,8 @@ async def test_each_model_has_its_retries_whichever_handler_is_listed_first(orde
         order([Retry(max_retries=2, initial_delay=0), failover]), lambda request: BUSY
     )
     assert (await runner.run("go")).output == "done"
-    assert [len(each.requests) for each in (first, second, third)] == [3, 3, 3]
-    assert [type(each) for each in seen] == [RetryExhaustedError] * 2
+    assert [len(member.requests) for member in (first, second, third)] == [3, 3, 3]
+    assert [type(failure) for failure in seen] == [RetryExhaustedError] * 2
     assert seen[0].__cause__ is BUSY
 
 

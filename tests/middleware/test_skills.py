@@ -50,11 +50,13 @@ async def test_the_body_is_read_when_it_is_asked_for(tmp_path):
 async def test_a_skills_own_files_can_be_read_and_no_others(tmp_path):
     save(tmp_path, {"tea/SKILL.md": TEA, "tea/more/times.md": "3 min\r\n", "private": "x"})
     (tmp_path / "tea/link").symlink_to("../private")
-    calls = [skill("tea", file=each) for each in ("", "more/times.md", "../private", "link")]
+    calls = [
+        skill("tea", file=file_name) for file_name in ("", "more/times.md", "../private", "link")
+    ]
     loaded, times, *refused, unknown = await use(Skills(tmp_path), [*calls, skill("../tea")])
     assert loaded.startswith(BODY) and loaded.endswith(":\nSKILL.md\nmore/times.md")
     assert times == "3 min\n" and unknown.endswith("The skills are: tea.")
-    assert all(each.endswith("leads out of the workspace.") for each in refused)
+    assert all(text.endswith("leads out of the workspace.") for text in refused)
 
 
 async def test_several_folders_and_a_name_from_the_folder(tmp_path):

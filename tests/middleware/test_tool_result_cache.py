@@ -11,7 +11,7 @@ from tests.middleware.support import noting, runner_for, use
 def caching(keys, *others, result=str, **options):
     """Lower-case keys are read, W writes, and P is another tool."""
     ledger, names = [], {"W": "write", "P": "ping"}
-    script = [[use(key, names.get(key, "read")) for key in each] for each in keys.split()]
+    script = [[use(key, names.get(key, "read")) for key in turn_keys] for turn_keys in keys.split()]
     tools = [noting(ledger, result=result), noting(ledger, "write"), noting(ledger, "ping")]
     handlers = [ToolResultCache(tools[0], **options), *others]
     return ledger, runner_for(handlers, [*script, "done"] * 2, tools=tools)[1]
@@ -21,7 +21,7 @@ async def test_a_repeated_call_gets_the_earlier_result_within_a_run():
     ledger, runner = caching("a b ab a")
     result = await runner.run("go")
     assert "".join(texts(result.messages, "tool")) == "ababa"
-    assert len({each.id for each in result.messages}) == len(result.messages)
+    assert len({message.id for message in result.messages}) == len(result.messages)
     assert_paired(result.messages)
     await runner.run("go")
     assert "".join(ledger) == "abab"
@@ -71,7 +71,7 @@ async def test_a_hidden_tool_or_a_garbled_call_gets_no_result_from_it():
 
     script = [tool_call("now"), ToolCall("now", unparsed='{"zone'), tool_call("now"), "done"]
     result = await runner_for([ToolResultCache(now), Hide()], script, tools=[now])[1].run("go")
-    assert [each.is_error for each in result.messages[2::2]] == [False, True, True]
+    assert [message.is_error for message in result.messages[2::2]] == [False, True, True]
 
 
 @pytest.mark.parametrize("tools", [[], None, [3]])

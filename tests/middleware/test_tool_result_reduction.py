@@ -31,7 +31,7 @@ async def test_a_long_result_keeps_both_its_ends(limit, shown):
     handlers, script = [ToolResultReduction(max_chars=limit)], [use("0123456789"), "done"]
     model, runner = runner_for(handlers, script, tools=[noting([], result=str)])
     assert (await runner.run("go")).messages[2].text == shown
-    assert [each.name for each in model.requests[0].tools] == ["read"]
+    assert [offered.name for offered in model.requests[0].tools] == ["read"]
 
 
 async def test_excluded_tools_and_the_agents_output_are_left_whole():
@@ -76,7 +76,7 @@ async def test_a_folder_that_cannot_be_written_fails_the_run_and_the_tool_is_not
         await runner.run("go", checkpoint_id="r")
     blocked.unlink()
     await runner.resume("r")
-    assert (ledger, [each.read_text() for each in blocked.iterdir()]) == (["a"], ["value of a"])
+    assert (ledger, [entry.read_text() for entry in blocked.iterdir()]) == (["a"], ["value of a"])
 
 
 @pytest.mark.parametrize(("keep_rounds", "count"), [(1, 4), (3, 2), (9, 0)])
@@ -101,7 +101,7 @@ async def test_old_images_are_cleared_and_short_results_are_not():
     )
     result = await runner.run("go")
     assert cleared(result.messages) == [False, True, False]
-    assert sum(len(each.attachments) for each in result.messages) == 1
+    assert sum(len(message.attachments) for message in result.messages) == 1
 
 
 async def test_a_later_run_can_read_the_whole_of_a_shortened_and_then_cleared_result():

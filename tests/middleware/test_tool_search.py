@@ -57,7 +57,7 @@ HANDLER = ToolSearch(TOOLS)
 
 
 def names(tools):
-    return [each.name for each in tools]
+    return [offered.name for offered in tools]
 
 
 def search(query, **more):
@@ -67,7 +67,7 @@ def search(query, **more):
 async def play(script, *, handlers=(HANDLER,), **options):
     model = ScriptedModel([*script, "Done."])
     result = await Runner(ChatModelAgent(model=model, handlers=handlers, **options)).run("Go.")
-    return model, [each for each in result.messages if each.role == "tool"]
+    return model, [message for message in result.messages if message.role == "tool"]
 
 
 @pytest.mark.parametrize(
@@ -152,7 +152,7 @@ async def test_a_failed_embedding_is_tried_again():
 
     handlers = [ToolSearch(TOOLS, embedder=Flaky())]
     _, results = await play([search("truck"), search("truck")], handlers=handlers)
-    assert [each.text for each in results] == [
+    assert [message.text for message in results] == [
         "Error: ConnectionError: down",
         '{"matches":["rent"]}',
     ]
@@ -175,13 +175,13 @@ async def test_tools_are_offered_once_found_and_only_in_that_run():
 async def test_a_hidden_tool_cannot_be_called_even_beside_its_search():
     script = [tool_call("rent"), [search("select:rent"), tool_call("rent")], tool_call("rent")]
     _, results = await play(script, parallel_tools=False)
-    assert [each.is_error for each in results] == [True, False, True, False]
+    assert [message.is_error for message in results] == [True, False, True, False]
     assert "select:rent" in results[0].text and results[2].text == results[0].text
 
 
 async def test_a_tool_that_the_agent_lists_too_is_hidden():
     model, _ = await play([search("select:ship")], tools=[TOOLS[-2]])
-    assert [names(each.tools) for each in model.requests] == [
+    assert [names(sent.tools) for sent in model.requests] == [
         ["tool_search"],
         ["tool_search", "ship"],
     ]
@@ -248,7 +248,7 @@ async def test_found_tools_outlive_what_other_handlers_rewrite(other, order):
 async def test_a_later_handler_can_withhold_a_found_tool():
     class Forbid(Handler):
         async def before_model_rewrite_state(self, ctx, state):
-            state.tools = [each for each in state.tools if each.name != "rent"]
+            state.tools = [offered for offered in state.tools if offered.name != "rent"]
 
     _, results = await play([search("vehicle"), tool_call("rent")], handlers=[HANDLER, Forbid()])
     assert results[1].is_error
@@ -259,7 +259,7 @@ async def test_a_conversation_keeps_its_tools():
     runner = Runner(ChatModelAgent(model=model, handlers=[HANDLER]))
     for conversation in "aab":
         await runner.run("Go.", conversation_id=conversation)
-    assert ["rent" in names(each.tools) for each in model.requests] == [False, True, True, False]
+    assert ["rent" in names(sent.tools) for sent in model.requests] == [False, True, True, False]
 
 
 def refunding(path, *, approval, crash_at=None):
@@ -272,7 +272,7 @@ def refunding(path, *, approval, crash_at=None):
     ]
 
     def reply(request):
-        turn = sum(each.role == "assistant" for each in request.messages)
+        turn = sum(message.role == "assistant" for message in request.messages)
         if turn == crash_at:
             os._exit(3)
         given = f"{request.messages[0].text} {names(request.tools)}"
@@ -291,7 +291,7 @@ def elsewhere(code):
 
 async def test_a_run_is_the_same_after_a_pause_and_a_crash_in_other_processes(tmp_path):
     straight = await refunding(tmp_path / "other.db", approval=False).run("Go.")
-    expected = [each.text for each in straight.messages]
+    expected = [message.text for message in straight.messages]
     assert "refunded 5" in expected and expected.count("rent ran") == 1
     assert "['tool_search', 'refund', 'rent', " in straight.output
 
@@ -301,7 +301,7 @@ async def test_a_run_is_the_same_after_a_pause_and_a_crash_in_other_processes(tm
     done = elsewhere(f"{crashing}.resume_sync('r', {{{pause.id!r}: True}})")
     assert done.returncode == 3, done.stderr
     resumed = await refunding(path, approval=True).resume("r")
-    assert [each.text for each in resumed.messages] == expected
+    assert [message.text for message in resumed.messages] == expected
 
 
 async def test_a_resume_keeps_the_found_tools_that_a_deploy_has_left():

@@ -182,7 +182,7 @@ def worker(models, *tools):
     """Calls each of its tools in turn, and then says what they returned."""
 
     def script(request):
-        results = [each.text for each in request.messages if each.role == "tool"]
+        results = [message.text for message in request.messages if message.role == "tool"]
         done = len(results)
         return tool_call(tools[done].name) if done < len(tools) else f"did {' '.join(results)}"
 

@@ -11,7 +11,7 @@ def member(name, *replies, **options):
 
 
 def heard(agent, request=-1):
-    return [(each.role, each.text) for each in agent.requests[request].messages]
+    return [(message.role, message.text) for message in agent.requests[request].messages]
 
 
 def final(**fields):
@@ -23,7 +23,7 @@ def leave(result):
 
 
 def speakers(result):
-    return [each.name for each in result.messages if each.role == "assistant"]
+    return [message.name for message in result.messages if message.role == "assistant"]
 
 
 async def run(target, value="go", **options):

@@ -20,7 +20,7 @@ def to(name, note=""):
 
 
 def offered(agent):
-    return {each.name: each.description for each in agent.requests[0].tools}
+    return {offered.name: offered.description for offered in agent.requests[0].tools}
 
 
 async def test_an_agent_as_a_tool_gets_only_its_typed_input():

@@ -38,7 +38,7 @@ async def test_a_model_chooses_by_the_descriptions_and_is_held_to_the_names():
     chat = GroupChat(agents, speaker=model, handlers=[Retry(initial_delay=0)], max_rounds=2)
     assert speakers(await run(chat)) == ["b", "a"]
     assert "- a\n- b: Knows {figures}." in model.requests[0].messages[0].text
-    assert "b said:\nb1" in [each.text for each in model.requests[-1].messages]
+    assert "b said:\nb1" in [message.text for message in model.requests[-1].messages]
 
 
 async def test_a_member_may_be_named_for_its_part_in_the_chat():
@@ -65,7 +65,7 @@ async def test_a_vetoed_reply_goes_back_and_counts_for_nothing():
         [a, b], critic=critic(NO, YES, YES), until=lambda said: "DONE" in said[-1].text
     )
     result = await run(chat)
-    assert [each.text for each in result.messages] == ["go", "Carefully", "DONE"]
+    assert [message.text for message in result.messages] == ["go", "Carefully", "DONE"]
     assert heard(a)[-2] == ("assistant", "DONE rashly") and "too risky" in heard(a)[-1][1]
     assert heard(b) == [("user", "go"), ("user", "a said:\nCarefully")]
 

@@ -51,8 +51,8 @@ async def test_a_broadcast_reaches_all_and_a_message_only_its_addressee():
     assert heard(a) == [agenda, ("user", "Between us"), ("assistant", "a1"), last]
     assert heard(b) == [agenda, ("user", "a said:\na1"), last]
     assert b.requests[0].messages[0].metadata == {"n": 1}
-    assert [(each.sender, each.text) for each in replies] == [("a", "a2"), ("b", "b1")]
-    assert len({each.id for each in replies} - {""}) == 2
+    assert [(reply.sender, reply.text) for reply in replies] == [("a", "a2"), ("b", "b1")]
+    assert len({reply.id for reply in replies} - {""}) == 2
 
 
 async def test_a_message_from_another_hub_displaces_none():
@@ -71,7 +71,7 @@ async def test_a_reply_that_fails_its_schema_goes_back_to_its_sender_alone():
     sloppy = member("sloppy", "Eleven!", '{"score": 11}', '```json\n{"score": 9}\n```')
     typed = member("typed", final(score=2), output_type=Vote)
     replies = await through_a_pause([sloppy, typed], lambda hub: hub.gather("?", output_type=Vote))
-    assert [each.payload for each in replies] == [Vote(score=9), Vote(score=2)]
+    assert [reply.payload for reply in replies] == [Vote(score=9), Vote(score=2)]
     assert '"maximum":10' in heard(sloppy, 0)[-1][1]
     assert "less than or equal to 10" in heard(sloppy)[-1][1]
     assert heard(typed) == [("user", "?")]
@@ -91,7 +91,7 @@ async def test_the_silent_the_failed_and_the_hopeless_get_placeholders(caplog):
         return late + await hub.gather("?", to=rest, output_type=int, require_all=False)
 
     replies = await through_a_pause(members, use, max_output_retries=1)
-    assert [(each.sender, each.payload, each.error.partition(":")[0]) for each in replies] == [
+    assert [(reply.sender, reply.payload, reply.error.partition(":")[0]) for reply in replies] == [
         ("silent", None, "StepTimeoutError"),
         ("good", 7, ""),
         ("failed", None, "OSError"),

@@ -68,7 +68,9 @@ async def test_a_crash_at_any_write_changes_nothing(pattern):
         except SimulatedCrash:
             result = await runner.resume("job")
         assert (result.output, result.usage) == (expected.output, expected.usage)
-        assert [each.text for each in result.messages] == [each.text for each in expected.messages]
+        assert [message.text for message in result.messages] == [
+            message.text for message in expected.messages
+        ]
         await runner.check("job", rerun=True)
     assert write > 2
 

@@ -26,11 +26,13 @@ async def test_a_members_events_come_while_it_is_at_work(pattern):
             if event.kind == "custom":  # The run cannot end before this has arrived.
                 gate.opened.set()
 
-    own = [each for each in events if "worker" in each.address.split("/") and "/" in each.address]
-    assert "".join(each.text for each in own if each.kind == "text_delta") == "did passed"
-    assert [each.call.name for each in own if each.kind == "tool_call"][-1] == "dig"
+    own = [
+        event for event in events if "worker" in event.address.split("/") and "/" in event.address
+    ]
+    assert "".join(event.text for event in own if event.kind == "text_delta") == "did passed"
+    assert [event.call.name for event in own if event.kind == "tool_call"][-1] == "dig"
     started, finished = (
-        sorted(each.address for each in events if each.kind == kind)
+        sorted(event.address for event in events if event.kind == kind)
         for kind in ("step_started", "step_finished")
     )
     assert started == finished

@@ -43,7 +43,7 @@ async def test_messages_that_come_during_a_turn_make_the_next_one():
     runner, chat = chat_with(member("agent", script), on_event=events.append)
     assert [result.output async for result in chat] == ["re one", "re three"]
     assert texts(await runner.messages("c")) == ["one", "re one", "two", "three", "re three"]
-    assert "".join(each.text for each in events if each.kind == "text_delta") == "re onere three"
+    assert "".join(event.text for event in events if event.kind == "text_delta") == "re onere three"
     with pytest.raises(UsageError, match="closed"):
         chat.send("four")
     with pytest.raises(UsageError, match="nothing to resume"):

@@ -121,7 +121,7 @@ async def test_parallel_can_leave_out_an_agent_that_fails():
 async def test_options_can_be_aimed_at_a_member(team, path):
     a, b = member("a", "1"), member("b", "2")
     await run(team([a, b]), options={path: [ModelOptions(seed=7)]})
-    assert [each.requests[0].options.seed for each in (a, b)] == [None, 7]
+    assert [member.requests[0].options.seed for member in (a, b)] == [None, 7]
 
 
 async def test_a_loop_reports_its_limit():

@@ -17,7 +17,7 @@ def two_levels(lead, sub):
     """A model for a DeepAgent that is asked "go", and for its general sub-agent."""
 
     def script(request):
-        asked = next(each.text for each in request.messages if each.role == "user")
+        asked = next(message.text for message in request.messages if message.role == "user")
         report = " | ".join(results(request))
         return in_order(*(lead if asked == "go" else sub), report)(request)
 

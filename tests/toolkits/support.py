@@ -40,7 +40,9 @@ async def use(kit, *turns, **options):
 async def instruction_with(*handlers, **options):
     model = scripted()
     await Runner(ChatModelAgent(model=model, handlers=handlers, **options)).run("go")
-    return "".join(each.text for each in model.requests[0].messages if each.role == "system")
+    return "".join(
+        message.text for message in model.requests[0].messages if message.role == "system"
+    )
 
 
 async def journal(runner, checkpoint_id):
@@ -56,8 +58,8 @@ def save(folder, files):
 
 
 def on_disk(folder):
-    files = (each for each in folder.rglob("*") if each.is_file() and not each.is_symlink())
-    return {each.relative_to(folder).as_posix(): each.read_bytes() for each in files}
+    files = (entry for entry in folder.rglob("*") if entry.is_file() and not entry.is_symlink())
+    return {entry.relative_to(folder).as_posix(): entry.read_bytes() for entry in files}
 
 
 SAVED_AS = {

@@ -20,7 +20,7 @@ TODO_TOOLS = {"write_todos", "read_todos"}
 
 
 def offered(request):
-    return {each.name for each in request.tools}
+    return {offered.name for offered in request.tools}
 
 
 def assert_all_happened_once(result):
@@ -66,7 +66,9 @@ async def test_a_cancel_inside_a_sub_agent(tmp_path):
 async def test_a_fork_has_the_files_of_its_moment(tmp_path):
     runner, _ = build(tmp_path)
     await runner.run("go", checkpoint_id="r")
-    at = next(each.address for each in await runner.history("r") if each.address.endswith("/task"))
+    at = next(
+        record.address for record in await runner.history("r") if record.address.endswith("/task")
+    )
     await runner.fork("r", "copy", at=at)
     assert await MemoryFiles().contents(runner, "copy") == {"log": "a"}
     assert_all_happened_once(await runner.resume("copy"))
@@ -93,7 +95,7 @@ async def test_the_general_agent_inherits_all_but_task_and_the_history(tmp_path)
     assert (
         offered(sub) == offered(lead) - {"task"} == {*FILE_TOOLS, *TODO_TOOLS, "lookup", "execute"}
     )
-    assert [each.text for each in sub.messages] == ["Mind the {tea}.", "help"]
+    assert [message.text for message in sub.messages] == ["Mind the {tea}.", "help"]
 
 
 async def test_what_is_switched_off_is_neither_offered_nor_mentioned():
@@ -155,7 +157,7 @@ async def test_all_that_it_says_has_a_chinese_form(tmp_path):
     await Runner(agent).run("go")
     (request,) = model.requests
     assert not any(line.isascii() for line in request.messages[0].text.splitlines())
-    assert not any("description" in str(each.parameters) for each in request.tools)
+    assert not any("description" in str(offered.parameters) for offered in request.tools)
 
 
 def helper(**options):

@@ -169,7 +169,7 @@ async def test_a_refused_change_says_why_and_changes_nothing(after):
         (write("a\nb", "x"), "control characters"),
         (write("a/" * 600, "x"), "at most 1024"),
     ]
-    said, texts = await after(initial, [each for each, _ in refused], max_bytes=10)
+    said, texts = await after(initial, [call for call, _ in refused], max_bytes=10)
     for answer, (_, reason) in zip(said, refused, strict=True):
         assert answer.startswith("Error: ") and reason in answer
     assert texts == initial

@@ -69,7 +69,7 @@ async def test_no_path_or_link_leaves_the_folder(tmp_path, path):
     work, other = linked(tmp_path)
     before = on_disk(tmp_path)
     said = await use(LocalFiles(work), every_tool(path.format(work=work)))
-    assert [each.endswith("leads out of the workspace.") for each in said] == [True] * 6
+    assert [text.endswith("leads out of the workspace.") for text in said] == [True] * 6
     assert on_disk(tmp_path) == before and os.listdir(other) == ["private.txt"]  # noqa: PTH208
 
 
@@ -143,7 +143,7 @@ async def test_what_is_not_text_is_refused_and_left_alone(tmp_path):
     kit = LocalFiles(tmp_path, max_bytes=20)
     for path, reason in {"big": "limit", "latin": "utf-8", "wide": "utf-8", "pipe": "file"}.items():
         said = await use(kit, [read(path), edit(path, "t", "s"), write(path, "")])
-        assert all(each.startswith(f"Error: {path} is ") and reason in each for each in said)
+        assert all(text.startswith(f"Error: {path} is ") and reason in text for text in said)
     (found,) = await use(kit, call("grep", pattern="tea"))
     assert "not searched: 3, such as big" in found and on_disk(tmp_path) == files
 

@@ -44,7 +44,7 @@ async def children_end(folder):
 
 async def test_output_and_exit_codes_are_results(tmp_path):
     commands = ["pwd -P", "echo 茶; echo err >&2; exit 3", "cat", r"printf '\377\0'", "-x"]
-    said = await use(Shell(tmp_path, approval=False), [execute(each) for each in commands])
+    said = await use(Shell(tmp_path, approval=False), [execute(command) for command in commands])
     assert said[:4] == [
         f"{tmp_path.resolve()}\n(exit code 0)",
         "茶\nerr\n(exit code 3)",
@@ -59,7 +59,7 @@ async def test_nothing_runs_before_it_is_approved(tmp_path):
     yes, no = (await runner.run("go", checkpoint_id="r")).interrupts
     assert yes.info.arguments == {"command": "touch yes"} and not any(tmp_path.iterdir())
     await runner.resume("r", {yes.id: True, no.id: Reject("Not that.")})
-    assert [each.name for each in tmp_path.iterdir()] == ["yes"]
+    assert [entry.name for entry in tmp_path.iterdir()] == ["yes"]
 
 
 async def test_the_environment_is_only_what_was_given(tmp_path, monkeypatch):

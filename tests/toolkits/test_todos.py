@@ -72,7 +72,7 @@ async def test_the_list_has_a_limit_and_ids_may_be_numbers():
 async def test_listeners_and_hooks_see_the_list():
     class Report(Handler):
         async def after_agent(self, ctx, state):
-            state.output = ", ".join(each.content for each in await Todos.current(ctx))
+            state.output = ", ".join(todo.content for todo in await Todos.current(ctx))
 
     agent = ChatModelAgent(model=scripted(PLAN), handlers=[Todos(), Report()])
     async with Runner(agent).stream("go") as run:
@@ -85,7 +85,7 @@ async def test_listeners_and_hooks_see_the_list():
 
 
 async def test_a_change_does_not_store_the_list_again():
-    flips = [todos(status("boil", each)) for each in ("in_progress", "pending") * 5]
+    flips = [todos(status("boil", new_status)) for new_status in ("in_progress", "pending") * 5]
     counts = []
     for runner in (runner_for(Todos(), PLAN), runner_for(Todos(), PLAN, *flips)):
         await runner.run("go", checkpoint_id="r")

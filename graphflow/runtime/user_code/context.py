@@ -112,8 +112,10 @@ class Context(Generic[Deps, State]):
 
     def option(self, option_type: type[T]) -> T | None:
         """The call option of this type that was given for this step or its nearest ancestor."""
-        options = reversed(self._step.scope.options)
-        return next((option for option in options if isinstance(option, option_type)), None)
+        for option in reversed(self._step.scope.options):
+            if isinstance(option, option_type):
+                return option
+        return None
 
     def patched(self, name: str) -> bool:
         """Whether to take a new code path: false in runs that got past here without it."""
