@@ -10,8 +10,9 @@ whose inputs would be computed anew.
 
 from collections.abc import Awaitable, Callable, Sequence
 
-import anyio
+from anyio.lowlevel import checkpoint_if_cancelled
 
+from graphflow.base.concurrency import Notifier
 from graphflow.journal.address import parent_of, unnumbered
 from graphflow.journal.framing import encode
 from graphflow.journal.log import RunLog
@@ -34,7 +35,8 @@ class Journal:
         self.committed = len(log.raw)
         self.pending: list[bytes] = []
         self._write = write
-        self._lock = anyio.Lock(fast_acquire=True)
+        # Every step commits, and this costs less than a lock when no other write is under way.
+        self._writing, self._written = False, Notifier()
         self._bases = _DeltaBases()
         for position, record in enumerate(log.records):
             is_large = "base" in record or len(log.raw[position]) > _WORTH_A_DELTA
@@ -61,13 +63,19 @@ class Journal:
     async def commit(self) -> None:
         """Return once all records so far are durable. Callers that wait together share a write."""
         goal = self.committed + len(self.pending)
-        async with self._lock:
-            if self.committed >= goal:
-                return
-            batch = self.pending[:]
+        await checkpoint_if_cancelled()
+        while self._writing and self.committed < goal:
+            await self._written.wait()
+        if self.committed >= goal:
+            return
+        batch, self._writing = self.pending[:], True
+        try:
             await self._write(self.committed, batch)
             self.committed += len(batch)
             del self.pending[: len(batch)]
+        finally:
+            self._writing = False
+            self._written.notify()
 
 
 class _DeltaBases:

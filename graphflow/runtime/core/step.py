@@ -559,12 +559,13 @@ class Step:
             step = step.parent
 
     async def _finish(self, result: Any, began: int) -> None:
-        if self.upstream is not None and self.run.durability is not None:
+        durability = self.run.durability
+        if self.upstream is not None and durability is not None:
             self.upstream.close()
             await self.upstream.settled()
         self.record_result(result, began)
-        if self.work.commit == "now":
-            await self.commit()
+        if self.work.commit == "now" and durability is not None and durability.journal.pending:
+            await durability.commit()
 
     def _fail(self, error: BaseException) -> None:
         if isinstance(error, Paused):
