@@ -110,9 +110,10 @@ class Loop:
         with_reply = state.messages
         await self._run_hooks("after_model")
         self._correct_stream(with_reply)
-        if state.stop_reason or not state.messages or state.messages[-1].role != "assistant":
+        if state.messages is not with_reply:
+            reply = _last_of(state.messages)
+        if state.stop_reason or reply.role != "assistant":
             return None  # A hook has ended the run, or has added a message for the model.
-        reply = state.messages[-1]
         if not reply.tool_calls:
             cut_short = reply.finish_reason in ("length", "content_filter")
             return self._answer(reply, reply.finish_reason if cut_short else "completed")
@@ -159,7 +160,7 @@ class Loop:
             self.results[index] = result
             return result
 
-        if self.config.parallel_tools:
+        if self.config.parallel_tools and len(calls) > 1:
             results = await map_concurrently(run, range(len(calls)))
         else:
             results = [await run(index) for index in range(len(calls))]

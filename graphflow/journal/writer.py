@@ -63,7 +63,7 @@ class Journal:
     async def commit(self) -> None:
         """Return once all records so far are durable. Callers that wait together share a write."""
         goal = self.committed + len(self.pending)
-        await checkpoint_if_cancelled()
+        await checkpoint_if_cancelled()  # A step that never awaits is cancelled here.
         while self._writing and self.committed < goal:
             await self._written.wait()
         if self.committed >= goal:

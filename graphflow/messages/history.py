@@ -33,7 +33,7 @@ class History(Sequence[Message]):
         return None
 
     def __add__(self, more: Iterable[Message]) -> "History":
-        more = list(more)
+        more = tuple(more)  # It may be this very history.
         at_end = self._length == len(self._shared)
         shared = self._shared if at_end else self._shared[: self._length]
         shared += more

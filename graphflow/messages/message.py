@@ -23,7 +23,7 @@ if hasattr(os, "register_at_fork"):
 
 def new_id() -> str:
     """Make an id for a message or a tool call."""
-    return _ids.randbytes(8).hex()
+    return _ids.getrandbits(64).to_bytes(8).hex()
 
 
 class _Sparse:

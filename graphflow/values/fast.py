@@ -69,7 +69,9 @@ def writer_for(declared: Any) -> Writer | None:
     origin, arguments = get_origin(declared), get_args(declared)
     if declared is Any:
         return _write_json
-    if declared in (str, int, bool):
+    if declared is str:
+        return _write_text
+    if declared in (int, bool):
         return partial(_write_exactly, declared)
     if origin is Literal:
         return partial(_write_literal, arguments)
@@ -92,7 +94,7 @@ def _empty_default(field: "dataclasses.Field[Any]") -> Any:
 def _write_json(value: Any, depth: int = 0) -> Data:
     cls = type(value)
     if cls is str:
-        return value if value.isascii() else _write_text(value)
+        return _write_text(value)
     if value is None or cls is bool or (cls is int and value.bit_length() < 64):
         return value
     if cls is float and math.isfinite(value):
@@ -100,17 +102,18 @@ def _write_json(value: Any, depth: int = 0) -> Data:
     if depth < _MAX_DEPTH and cls is list:
         return [_write_json(item, depth + 1) for item in value]
     if depth < _MAX_DEPTH and cls is dict and "$" not in value:
-        return {
-            _write_exactly(str, key): _write_json(item, depth + 1) for key, item in value.items()
-        }
+        return {_write_text(key): _write_json(item, depth + 1) for key, item in value.items()}
     raise NotDirect
 
 
-def _write_text(value: str) -> str:
-    try:
-        value.encode()
-    except UnicodeEncodeError:
-        raise NotDirect from None
+def _write_text(value: Any) -> str:
+    if type(value) is not str:
+        raise NotDirect
+    if not value.isascii():
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            raise NotDirect from None
     return value
 
 
