@@ -1,4 +1,4 @@
-"""Checking answers and events against the stored questions, before anything runs."""
+"""Checking answers and events against a run's open interrupts, before anything runs."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,38 +13,41 @@ from graphflow.values.delta import Data
 from graphflow.values.schema import schema_violation
 
 
-def check_answers(stored: RunLog, answers: Mapping[str, Any], now: int) -> None:
-    """Raise InvalidAnswerError unless every answer fits an open pause."""
+def check_answers(log: RunLog, answers: Mapping[str, Any], now: int) -> None:
+    """Raise InvalidAnswerError unless every answer fits an open interrupt."""
     if not isinstance(answers, Mapping):
         raise InvalidAnswerError(
-            f"Answers go by the ids of their pauses, as in {{pause.id: answer}}. {_open(stored)}"
+            "Answers go by the ids of their interrupts, as in {interrupt.id: answer}. "
+            + _list_open(log)
         )
     for id, answer in answers.items():
-        if (question := stored.open_interrupts.get(id)) is None:
-            was_asked = stored.was_asked(id)
-            state = "is no longer open" if was_asked else "does not exist"
+        if (asked := log.open_interrupts.get(id)) is None:
+            state = "is no longer open" if log.was_asked(id) else "does not exist"
             raise InvalidAnswerError(
-                f"The pause {id!r:.80} of run {stored.checkpoint_id!r} {state}. {_open(stored)}"
+                f"The interrupt {id!r:.80} of run {log.checkpoint_id!r} {state}. {_list_open(log)}"
             )
-        if "schema" not in question:
-            raise invalid_answer(question, "a timer takes none")
-        if question.get("wake_at", now + 1) <= now:
+        if "schema" not in asked:
+            raise invalid_answer(asked, "a timer takes none")
+        if asked.get("wake_at", now + 1) <= now:
             raise InvalidAnswerError(
-                f"The pause {id!r} timed out at {from_millis(question['wake_at']):%F %T} UTC, so "
-                "this answer is too late. Resume without it."
+                f"The interrupt {id!r} timed out at {from_millis(asked['wake_at']):%F %T} UTC, "
+                "so this answer is too late. Resume without it."
             )
-        if reason := schema_violation(as_data(answer), question["schema"]):
-            raise invalid_answer(question, reason)
+        if reason := schema_violation(as_data(answer), asked["schema"]):
+            raise invalid_answer(asked, reason)
 
 
-def check_event(stored: RunLog, name: str, value: Data) -> None:
-    """Raise InvalidAnswerError if the run waits for this event, and no such wait can take it."""
-    waits = [q for q in stored.open_interrupts.values() if q["kind"] == "event"]
-    reasons = [schema_violation(value, q["schema"]) for q in waits if q["info"]["event"] == name]
+def check_event(log: RunLog, name: str, value: Data) -> None:
+    """Raise InvalidAnswerError if interrupts wait for this event, and none can take the value."""
+    reasons = [
+        schema_violation(value, asked["schema"])
+        for asked in log.open_interrupts.values()
+        if asked["kind"] == "event" and asked["info"]["event"] == name
+    ]
     if reasons and all(reasons):
         raise InvalidAnswerError(
-            f"Run {stored.checkpoint_id!r} cannot take this value as the event {name!r}: "
-            f"{reasons[0]}. Send one that fits the pause's answer_schema."
+            f"Run {log.checkpoint_id!r} cannot take this value as the event {name!r}: "
+            f"{reasons[0]}. Send one that fits the interrupt's answer_schema."
         )
 
 
@@ -58,7 +61,7 @@ def as_data(value: Any) -> Data:
         ) from None
 
 
-def _open(stored: RunLog) -> str:
-    if not stored.open_interrupts:
-        return "The run has no open pause: resume it without answers."
-    return f"The open pauses are {', '.join(map(repr, list(stored.open_interrupts)[:20]))}."
+def _list_open(log: RunLog) -> str:
+    if not log.open_interrupts:
+        return "The run has no open interrupt: resume it without answers."
+    return f"The open interrupts are {', '.join(map(repr, list(log.open_interrupts)[:20]))}."

@@ -4,16 +4,16 @@ import os
 from collections.abc import Collection
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any, get_args
+from typing import Any, Protocol, get_args
 
 from adk.errors import CheckpointNotFoundError, RunConflictError
 from adk.runner.answers import as_data, check_event
-from adk.runner.claim import claiming, creating
-from adk.runner.control import Control
 from adk.runner.conversation import Conversation
+from adk.runner.keeper import LeaseKeeper
+from adk.runner.lease import cancel_if_idle, new_run, store_fork
 from adk.runner.options import When
 from adk.stores.store import UNFINISHED, RunInfo, Status, Store
-from graphflow.base.clock import Clock, system_clock, to_millis
+from graphflow.base.clock import Clock, now_millis, system_clock
 from graphflow.base.validate import Duration, checked_id, checked_seconds
 from graphflow.errors import InvalidAnswerError, InvalidValueError
 from graphflow.journal.framing import encode
@@ -33,11 +33,26 @@ def is_store(thing: object) -> bool:
     )
 
 
+class Waker(Protocol):
+    """Tells workers that do not poll the store about the changes that a client has made to it."""
+
+    async def prepare(self) -> None:
+        """Raise if the workers cannot be reached. Nothing is stored before this."""
+
+    async def wake(self, checkpoint_id: str) -> None:
+        """Have a worker look at a run, which has got an event."""
+
+    async def announce_cancel(self, checkpoint_id: str) -> None:
+        """Tell of a run that the client has ended itself, since it had no owner."""
+
+
 class RunClient:
     """The Runner's methods that need no target. They cover the whole store."""
 
-    def __init__(self, store: Store, *, clock: Clock = system_clock) -> None:
-        self.store, self._clock = store, clock
+    def __init__(
+        self, store: Store, *, clock: Clock = system_clock, waker: Waker | None = None
+    ) -> None:
+        self.store, self.clock, self._waker = store, clock, waker
 
     async def status(self, checkpoint_id: str) -> Status:
         """Where a run stands. It is "crashed" if its owner died."""
@@ -66,7 +81,7 @@ class RunClient:
         )
 
     async def history(self, checkpoint_id: str) -> list[StepRecord]:
-        """A run's finished steps and open pauses, in the order in which they were stored."""
+        """A run's finished steps and open interrupts, in the order in which they were stored."""
         return (await RunLog.read(self.store, checked_id(checkpoint_id))).steps()
 
     async def messages(self, conversation_id: str) -> list[Message]:
@@ -79,11 +94,17 @@ class RunClient:
 
         A paused run goes on at its next resume, which a worker does by itself.
         """
-        stored = await RunLog.read(self.store, checked_id(checkpoint_id))
-        if stored.is_completed:
+        if self._waker is not None:
+            await self._waker.prepare()
+        log = await RunLog.read(self.store, checked_id(checkpoint_id))
+        if log.is_completed:
             raise InvalidAnswerError(f"Run {checkpoint_id!r} has completed, and takes no events.")
-        check_event(stored, checked_id(name, "An event's name"), data := as_data(value))
-        await self._post(checkpoint_id, {"event": name, "value": data, "at": self._now()})
+        check_event(log, checked_id(name, "An event's name"), data := as_data(value))
+        await self._post(
+            checkpoint_id, {"event": name, "value": data, "at": now_millis(self.clock)}
+        )
+        if self._waker is not None:
+            await self._waker.wake(checkpoint_id)
 
     async def cancel(
         self, checkpoint_id: str, *, when: When = "now", timeout: Duration | None = None
@@ -99,7 +120,8 @@ class RunClient:
         if await self.status(checkpoint_id) not in UNFINISHED:
             return False
         await self._post(checkpoint_id, {"cancel": when, "timeout": limit})
-        await self._cancel_if_idle(checkpoint_id)
+        if await cancel_if_idle(self.store, checkpoint_id, self.clock) and self._waker is not None:
+            await self._waker.announce_cancel(checkpoint_id)
         return True
 
     async def fork(self, checkpoint_id: str, new_id: str, *, at: str | None = None) -> None:
@@ -107,11 +129,10 @@ class RunClient:
 
         Resume the copy to go on from there. It adds nothing to the original's conversation.
         """
-        stored = await RunLog.read(self.store, checked_id(checkpoint_id))
-        records = stored.forked(stored.fork_point(at), os.urandom(16).hex())
-        info = self._new_run(checked_id(new_id), stored.start["target"])
-        async with creating(self.store, info, records) as claim:
-            await claim.end("interrupted", self._now(), letters=0)
+        log = await RunLog.read(self.store, checked_id(checkpoint_id))
+        length, key = log.fork_point(at), os.urandom(16).hex()
+        fork = new_run(checked_id(new_id), log.start["target"], self.clock())
+        await store_fork(self.store, log, length, fork, key=key, status="interrupted")
 
     async def delete(self, checkpoint_id: str) -> None:
         """Remove a run that is not running. Its forks and its conversation stay."""
@@ -121,7 +142,8 @@ class RunClient:
         """Remove a conversation and its runs, none of which may be running."""
         id = checked_id(conversation_id, "conversation_id")
         while runs := await self.store.find(conversation_id=id):
-            for run in runs:  # Newest first, so that a running one is most likely met at once.
+            # A running run is most likely the newest, and then refuses before any is deleted.
+            for run in runs:
                 with suppress(CheckpointNotFoundError):
                     await self.store.delete(run.checkpoint_id)
         await self.store.delete_conversation(id)
@@ -129,7 +151,7 @@ class RunClient:
     async def prune(self, *, older_than: Duration) -> int:
         """Delete the completed, cancelled and failed runs that ended that long ago. Count them."""
         age = checked_seconds(older_than, "older_than=", InvalidValueError)
-        before = self._clock() - timedelta(seconds=age)
+        before = self.clock() - timedelta(seconds=age)
         ended = set(get_args(Status)) - set(UNFINISHED)
         count, cursor = 0, None
         while page := await self.store.find(statuses=ended, updated_before=before, cursor=cursor):
@@ -142,35 +164,6 @@ class RunClient:
             cursor = page[-1].cursor
         return count
 
-    def _now(self) -> int:
-        return to_millis(self._clock())
-
-    def _new_run(self, id: str, target: str, conversation_id: str | None = None) -> RunInfo:
-        now = self._clock()
-        return RunInfo(
-            checkpoint_id=id,
-            target=target,
-            status="running",
-            conversation_id=conversation_id,
-            created_at=now,
-            updated_at=now,
-        )
-
-    async def _post(self, checkpoint_id: str, letter: EventMessage | CancelMessage) -> None:
-        await self.store.post(checkpoint_id, encode(letter))
-        await Control.notify(checkpoint_id)
-
-    async def _cancel_if_idle(self, checkpoint_id: str) -> bool:
-        """End a run that has no owner to read the request."""
-        if await self.status(checkpoint_id) not in ("queued", "interrupted", "crashed"):
-            return False
-        try:
-            async with claiming(self.store, checkpoint_id) as claim:
-                if claim.before.status not in UNFINISHED:
-                    await claim.undo()
-                    return False
-                letters = len(await self.store.inbox(checkpoint_id))
-                await claim.end("cancelled", self._now(), letters=letters)
-        except RunConflictError:
-            return False
-        return True
+    async def _post(self, checkpoint_id: str, message: EventMessage | CancelMessage) -> None:
+        await self.store.post(checkpoint_id, encode(message))
+        await LeaseKeeper.notify(checkpoint_id)

@@ -15,18 +15,18 @@ from graphflow.values.codec import codec_for
 from graphflow.values.schema import explain
 
 _MESSAGES = codec_for(list[Message])
-PIECES = codec_for(Splice)
+SPLICE_CODEC = codec_for(Splice)
 
 
 class Conversation:
-    """The first `length` entries of a conversation. With no entries it stands for none."""
+    """The first `length` entries of a conversation. A run that is in none has one with no id."""
 
     def __init__(self, id: str | None = None, entries: Sequence[bytes] = ()) -> None:
         self.id, self.length = id, len(entries)
-        self.mark: JoinedRecord = {"type": "joined", "entries": self.length}
+        self.joined_record: JoinedRecord = {"type": "joined", "entries": self.length}
         """Says in a run's journal what the run starts from."""
         if entries:
-            self.mark["last"] = checksum_of(entries[-1])
+            self.joined_record["last"] = checksum_of(entries[-1])
         self.transcript: list[Message] = []
         """All that was said."""
         self.context: list[Message] = []
@@ -44,14 +44,14 @@ class Conversation:
         return cls(id, () if id is None or length == 0 else (await store.conversation(id))[:length])
 
     @classmethod
-    async def of(cls, store: Store, stored: RunLog) -> "Conversation":
+    async def of(cls, store: Store, log: RunLog) -> "Conversation":
         """Fetch what a run starts from."""
-        joined = stored.joined
+        joined = log.joined
         length = joined["entries"] if joined else None
-        found = await cls.read(store, stored.start.get("conversation"), length)
-        if joined is not None and joined != found.mark:
+        found = await cls.read(store, log.start.get("conversation"), length)
+        if joined is not None and joined != found.joined_record:
             raise StoreError(
-                f"Run {stored.checkpoint_id!r} starts from the conversation {found.id!r}, which "
+                f"Run {log.checkpoint_id!r} starts from the conversation {found.id!r}, which "
                 "has been deleted. Delete the run too."
             )
         return found
@@ -64,25 +64,29 @@ class Conversation:
         }
         if report.condensed:
             pieces = splice([*self.context, *report.own], report.messages)
-            entry["after"], entry["context"] = self.length, PIECES.dump(pieces, "the messages")
+            entry["after"], entry["context"] = (
+                self.length,
+                SPLICE_CODEC.dump(pieces, "the messages"),
+            )
         return encode(entry)
 
     def _add(self, index: int, entry: ConversationEntry) -> None:
         said = _MESSAGES.load(entry["messages"])
         self.transcript += said
         self.context += said
-        if entry.get("after") == index:  # Otherwise it would drop a run that ended in between.
-            self.context = unsplice(self.context, PIECES.load(entry["context"]))
+        # If another run ended while this one ran, the condensed history lacks it and is not used.
+        if entry.get("after") == index:
+            self.context = unsplice(self.context, SPLICE_CODEC.load(entry["context"]))
 
 
-def exchange(earlier: Sequence[Message], given: Any, output: Any) -> Report:
+def plain_report(earlier: Sequence[Message], given: Any, output: Any) -> Report:
     """A graph's or function's report: its input and output, where they are text or messages."""
-    own = _said(given, "user") + _said(output, "assistant")
+    own = _as_messages(given, "user") + _as_messages(output, "assistant")
     return Report(messages=[*earlier, *own], own=own)
 
 
-def _said(value: Any, role: Any) -> list[Message]:
+def _as_messages(value: Any, role: Any) -> list[Message]:
     if isinstance(value, str):
         return [Message(role, value, id=new_id())]
     values = value if isinstance(value, list | tuple) else [value]
-    return list(values) if all(isinstance(each, Message) for each in values) else []
+    return list(values) if all(isinstance(item, Message) for item in values) else []

@@ -1,104 +1,105 @@
-"""Following a run that goes on in the background."""
+"""Following a run that goes on in the background, here or on another machine."""
 
-from bisect import bisect_right
-from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, Any, Generic
+import math
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Generic, Protocol
 
-import anyio
-
-from adk.runner.control import POLL_SECONDS
+from adk.runner.opener import RunOpener
 from adk.runner.options import When
-from adk.runner.result import Out_co, RunResult
-from adk.runner.segment import Segment
-from graphflow.base.concurrency import Notifier
+from adk.runner.result import Out_co, RunResult, has_settled
 from graphflow.base.validate import Duration
-from graphflow.errors import CheckpointMismatchError
 from graphflow.runtime.observe.events import Event
-from graphflow.runtime.observe.feed import EventFeed
-
-if TYPE_CHECKING:
-    from adk.runner.runner import Runner
-
-MAX_EVENTS = 100_000
-"""How many of a run's latest events a worker keeps, at least."""
 
 
-class EventLog:
-    """Keeps a run's events for any number of readers, and never holds the run up."""
+class EventReader(Protocol):
+    """One reader's place in a run's events, and what workers have told besides."""
 
-    def __init__(self) -> None:
-        self.events: list[Event] = []
-        self.news = Notifier()
+    @property
+    def expects_more(self) -> bool:
+        """Whether a segment has begun whose last event has yet to be read."""
 
-    def put(self, event: Event) -> None:
-        """Add an event."""
-        self.events.append(event)
-        if len(self.events) >= 2 * MAX_EVENTS:
-            del self.events[:MAX_EVENTS]
-        self.news.notify()
+    @property
+    def version(self) -> int:
+        """Differs after each segment, which a stored run's status and time need not."""
 
-    def after(self, seq: int) -> list[Event]:
-        """The events that follow the one with this number."""
-        return self.events[bisect_right(self.events, seq, key=lambda event: event.seq) :]
+    @property
+    def blocker(self) -> Exception | None:
+        """Why a worker cannot go on with the run. It has left the stored run as it was."""
+
+    async def read(self, *, wait: bool) -> Sequence[Event] | None:
+        """The next events, or None if there is no news of any kind.
+
+        With `wait`, wait for news, but not for ever: the run may be changed by a process that
+        tells nobody.
+        """
+
+    def error_for(self, result: RunResult[object]) -> Exception | None:
+        """What to raise in place of this result. A worker knows more than the journal holds."""
+
+
+OpenReader = Callable[[float], EventReader]
+"""Makes a reader of the events whose `seq` is above the given number."""
 
 
 class RunHandle(Generic[Out_co]):
     """A run as one worker sees it. Dropping the handle does not stop the run."""
 
-    def __init__(self, runner: "Runner[Out_co]", checkpoint_id: str) -> None:
+    def __init__(self, checkpoint_id: str, opener: RunOpener, open_reader: OpenReader) -> None:
         self.checkpoint_id = checkpoint_id
-        self._runner = runner
-        self._log = EventLog()
-        self._feed = EventFeed(self._log.put)
-        self._segment: Segment | None = None
-        self._failure: Exception | None = None
-        self._last: tuple[Any, RunResult[Out_co]] | None = None
-        """The last result, and the version of the stored run that it is good for."""
+        self._opener, self._open_reader = opener, open_reader
+        self._cached: tuple[object, RunResult[Out_co]] | None = None
+        """The state that the run was last seen in, and its result then. It saves many reads."""
 
     async def events(self, *, after: int = 0) -> AsyncIterator[Event]:
         """Yield the events whose `seq` is above `after`, until `result` would return.
 
-        Only the stretches that this worker ran have events.
+        A Runner's worker has the events of the segments that it ran itself. A TemporalRunner's has
+        those of the whole fleet, for an hour.
         """
-        while True:
-            settled = self._segment is None and await self._settled() is not None
-            while fresh := self._log.after(after):
-                for event in fresh:
-                    yield event
-                after = fresh[-1].seq
-            if settled and self._segment is None:
-                return
-            await self._news()
+        reader = self._open_reader(after)
+        while not isinstance(news := await self._next(reader), RunResult | Exception):
+            for event in news:
+                yield event
 
     async def result(self) -> RunResult[Out_co]:
         """Wait until the run completes, is cancelled or needs an answer. A failure raises."""
-        while self._segment is not None or (result := await self._settled()) is None:
-            await self._news()
-        if isinstance(result, Exception):
-            raise result
-        return result
+        reader = self._open_reader(math.inf)
+        while not isinstance(news := await self._next(reader), RunResult | Exception):
+            pass
+        if isinstance(news, Exception):
+            raise news
+        return news
 
     async def cancel(self, *, when: When = "now", timeout: Duration | None = None) -> bool:
         """The same as `Runner.cancel`."""
-        return await self._runner.cancel(self.checkpoint_id, when=when, timeout=timeout)
+        return await self._opener.client.cancel(self.checkpoint_id, when=when, timeout=timeout)
 
-    async def _news(self) -> None:
-        # While it is not running here, another process may be at it.
-        with anyio.move_on_after(POLL_SECONDS if self._segment is None else None):
-            await self._log.news.wait()
+    async def _next(self, reader: EventReader) -> Sequence[Event] | RunResult[Out_co] | Exception:
+        """The next events or, once the run has settled and all are read, its outcome.
 
-    async def _settled(self) -> RunResult[Out_co] | Exception | None:
-        info = await self._runner.store.info(self.checkpoint_id)
-        if isinstance(self._failure, CheckpointMismatchError) and info.status != "completed":
-            return self._failure  # It leaves the stored run as it was.
-        if info.status in ("queued", "running", "crashed"):
+        The order matters. A segment makes itself known to readers before it can release the run,
+        and its last events may come after that. So the store is asked first and the reader second,
+        and an outcome stands only if the reader then has nothing, and expects nothing.
+        """
+        while True:
+            outcome = None if reader.expects_more else await self._outcome(reader)
+            if (events := await reader.read(wait=outcome is None)) is not None:
+                return events
+            if outcome is not None and not reader.expects_more:
+                if isinstance(outcome, Exception):
+                    return outcome
+                return reader.error_for(outcome) or outcome
+
+    async def _outcome(self, reader: EventReader) -> RunResult[Out_co] | Exception | None:
+        """The stored run's result if it has settled, or why it never will with these workers."""
+        version = reader.version
+        run = await self._opener.client.store.info(self.checkpoint_id)
+        if reader.blocker is not None and run.status != "completed":
+            return reader.blocker
+        if run.status in ("queued", "running", "crashed"):
             return None
-        if self._last is None or self._last[0] != (info.status, info.updated_at):
-            self._last = (info.status, info.updated_at), await self._runner.read(self.checkpoint_id)
-        result = self._last[1]
-        if result.error is not None:
-            return self._failure or result.error
-        waits = result.status in ("queued", "running", "crashed") or (
-            result.status == "interrupted" and not result.needs_an_answer
-        )
-        return None if waits else result
+        state = run.status, run.updated_at, version
+        if self._cached is None or self._cached[0] != state:
+            self._cached = state, await self._opener.read(self.checkpoint_id)
+        result = self._cached[1]
+        return result if has_settled(result) else None

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, TypedDict
 
 from adk.report import SafePoint
-from graphflow.base.validate import Duration, checked_id, checked_seconds
+from graphflow.base.validate import Duration, checked_id, positive_seconds
 from graphflow.errors import InvalidValueError
 from graphflow.runtime.core.root import ByNodePath
 from graphflow.runtime.observe.callbacks import CallbackHandler
@@ -24,7 +24,7 @@ class RunOptions(TypedDict, total=False):
     timeout: Duration | None
     """After this the run fails with StepTimeoutError, and can be resumed."""
     wait: bool
-    """Sit out timers and events, and return only when the run ends or needs an answer."""
+    """Wait for timers and events, and return only when the run ends or needs an answer."""
 
 
 class StartOptions(RunOptions, total=False):
@@ -46,15 +46,14 @@ class ResumeOptions(RunOptions, total=False):
 
 
 def check_options(given: Mapping[str, Any], kind: Any) -> None:
-    """Refuse what `**options` would otherwise swallow."""
+    """Refuse bad values, and names that the TypedDict `kind` lacks."""
     for name in given:
         if name not in kind.__optional_keys__:
             raise TypeError(f"{name}= is not one of {', '.join(sorted(kind.__optional_keys__))}.")
     if given.get("if_paused", "raise") not in ("raise", "continue", "cancel"):
         raise InvalidValueError('if_paused= is "raise", "continue" or "cancel".')
-    timeout = given.get("timeout")
-    if timeout is not None and not checked_seconds(timeout, "timeout=", InvalidValueError):
-        raise InvalidValueError("timeout= must be above zero, or None.")
+    if given.get("timeout") is not None:
+        positive_seconds(given["timeout"], "timeout=", InvalidValueError)
     if not isinstance(given.get("session"), Mapping | None):
         raise InvalidValueError("session= takes a dict of the session's first values.")
     for name in ("checkpoint_id", "conversation_id", "actor"):
@@ -62,6 +61,8 @@ def check_options(given: Mapping[str, Any], kind: Any) -> None:
             checked_id(given[name], name)
 
 
-def aimed_in(options: RunOptions) -> tuple[ByNodePath[CallbackHandler], ByNodePath[Any]]:
-    """The callbacks and the call options."""
+def callbacks_and_options(
+    options: Mapping[str, Any],
+) -> tuple[ByNodePath[CallbackHandler], ByNodePath[Any]]:
+    """The two options that can be given by node path."""
     return options.get("callbacks") or (), options.get("options") or ()

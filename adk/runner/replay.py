@@ -1,82 +1,119 @@
-"""From a stored run back to what the runtime needs, and to a result."""
+"""From a run's journal back to a root step that replays it, or to its result."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from adk.runner.conversation import PIECES, Conversation
+from adk.runner.conversation import SPLICE_CODEC, Conversation
 from adk.runner.result import RunResult
 from adk.runner.target import Target
 from adk.stores.store import Status, Store
-from graphflow.errors import StoreError
+from graphflow.base.clock import Clock
+from graphflow.errors import CheckpointMismatchError, StoreError
+from graphflow.journal.inbox import Inbox
 from graphflow.journal.log import RunLog
+from graphflow.journal.writer import Journal
 from graphflow.messages.history import unsplice
 from graphflow.messages.message import Message
 from graphflow.runtime.core.replay import load
-from graphflow.runtime.core.root import root_step
-from graphflow.runtime.core.run import Run
+from graphflow.runtime.core.root import ByNodePath, root_step
+from graphflow.runtime.core.run import Durability, ReplayCheck, Run
 from graphflow.runtime.core.step import Placement, Step
-from graphflow.runtime.signals import unwrap_abort
+from graphflow.runtime.observe.callbacks import CallbackHandler
+from graphflow.runtime.signals import Paused, unwrap_abort
 from graphflow.values.codec import Codec, codec_for
 
+MESSAGE_KINDS = ("reply", "result")
+"""The steps whose results a run's "end" record can refer to, in place of storing them again."""
 _MESSAGE = codec_for(Message)
 
 
 def first_step(
-    run: Run, target: Target, stored: RunLog, *aimed: Any, placement: Placement | None = None
+    run: Run,
+    target: Target,
+    log: RunLog,
+    callbacks: ByNodePath[CallbackHandler] = (),
+    options: ByNodePath[Any] = (),
+    *,
+    placement: Placement | None = None,
 ) -> Step:
     """The root step, ready to replay. Raise CheckpointMismatchError if it clearly cannot go on."""
-    work, node = target.work_for(stored.start), stored.replay_tree()
+    work, node = target.work_for(log.start), log.replay_tree()
     if node is not None:
         if work.kind == "agent" and node.outcome is not None and run.check is None:
-            node.reopen()  # It returned, but the run's end, with its messages, is missing.
+            # The agent returned, but the run has no "end" record. That needs the agent's messages,
+            # which only a replay of its steps can give.
+            node.reopen()
         if node.outcome is None or run.check is not None:
             with unwrap_abort():
-                work.verify(stored.root_address, node)
-    return root_step(run, work, *aimed, stored=node, placement=placement)
+                work.verify(log.root_address, node)
+    return root_step(run, work, callbacks, options, stored=node, placement=placement)
 
 
-def load_value(codec: Codec, data: Any, stored: RunLog) -> Any:
+def load_value(codec: Codec, data: Any, log: RunLog) -> Any:
     """Load a run's input or output, outside any step."""
     with unwrap_abort():
-        return load(codec, data, stored.root_address)
+        return load(codec, data, log.root_address)
 
 
-MESSAGE_KINDS = ("reply", "result")
-"""The steps whose results a run's "end" record can refer to, in place of storing them again."""
-
-
-def known_messages(stored: RunLog, conversation: Conversation) -> list[Message]:
+def known_messages(log: RunLog, conversation: Conversation) -> list[Message]:
     """The messages that were stored by the time that the run was read."""
-    done = (record for record in stored.records if record["type"] == "done")
+    done = (record for record in log.records if record["type"] == "done")
     said = (record["value"] for record in done if record["kind"] in MESSAGE_KINDS)
-    return [*conversation.context, *(load_value(_MESSAGE, data, stored) for data in said)]
+    return [*conversation.context, *(load_value(_MESSAGE, data, log) for data in said)]
 
 
 def stored_result(
-    target: Target, stored: RunLog, conversation: Conversation, status: Status
+    target: Target, log: RunLog, conversation: Conversation, status: Status
 ) -> RunResult[Any]:
     """A run's result, from its journal alone."""
     output, messages = None, None
     if status == "completed":
-        if not (stored.end and stored.is_completed and (done := stored.output)):
+        if not (log.end and log.is_completed and (done := log.output)):
             raise StoreError(
-                f"Run {stored.checkpoint_id!r} has lost its last record. Restore a backup."
+                f"Run {log.checkpoint_id!r} has lost its last record. Restore a backup."
             )
-        work = target.work_for(stored.start)
-        pieces = load_value(PIECES, stored.end["messages"], stored)
-        output = work.value_of(load_value(work.codec, done["value"], stored))
-        messages = unsplice(known_messages(stored, conversation), pieces)
+        work = target.work_for(log.start)
+        pieces = load_value(SPLICE_CODEC, log.end["messages"], log)
+        output = work.value_of(load_value(work.codec, done["value"], log))
+        messages = unsplice(known_messages(log, conversation), pieces)
     return RunResult(
-        checkpoint_id=stored.checkpoint_id,
+        checkpoint_id=log.checkpoint_id,
         status=status,
         output=output,
-        interrupts=stored.interrupts(status),
-        stop_reason=stored.stop_reason(status),
-        usage=stored.usage,
+        interrupts=log.interrupts(status),
+        stop_reason=log.stop_reason(status),
+        usage=log.usage,
         messages=() if messages is None else messages,
-        error=stored.error(status),
+        error=log.error(status),
     )
 
 
 async def result_of(store: Store, target: Target, log: RunLog, status: Status) -> RunResult[Any]:
     """The result of a run whose journal has been read already. `status` is the store's."""
     return stored_result(target, log, await Conversation.of(store, log), status)
+
+
+async def check_replay(
+    store: Store, target: Target, log: RunLog, clock: Clock, *, deps: Any, rerun: bool
+) -> None:
+    """Replay a run, start and write nothing, and raise at the first step that no longer fits."""
+    conversation = await Conversation.of(store, log)
+    journal, inbox = Journal(log, _never_written), Inbox(_empty_inbox)
+    durability = Durability(log, journal, inbox, conversation=tuple(conversation.context))
+    check = ReplayCheck(rerun)
+    step = first_step(Run(deps, clock, durability=durability, check=check), target, log)
+    try:
+        with unwrap_abort():
+            await step.execute(load_value(target.inputs, log.start["input"], log))
+    except Paused:
+        if log.is_completed:
+            reason = "the code takes this step, but the run completed without it"
+            raise CheckpointMismatchError(check.stopped_at or step.address, reason) from None
+
+
+async def _empty_inbox() -> list[bytes]:
+    return []
+
+
+async def _never_written(start: int, records: Sequence[bytes]) -> None:
+    raise AssertionError("A check writes nothing.")

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from adk.stores.store import Status
 from graphflow.errors import StepError
-from graphflow.journal.interrupts import Interrupt, needs_a_person
+from graphflow.journal.interrupts import Interrupt, is_settled, needs_a_person
 from graphflow.messages.message import Message
 from graphflow.messages.usage import Usage
 from graphflow.values.display import DISPLAYED
@@ -34,5 +34,10 @@ class RunResult(Generic[Out_co]):
 
     @property
     def needs_an_answer(self) -> bool:
-        """Whether any of its pauses is for a person, and not a timer or an event."""
+        """Whether any of its interrupts is for a person, and not a timer or an event."""
         return any(needs_a_person(interrupt.kind) for interrupt in self.interrupts)
+
+
+def has_settled(result: RunResult[object]) -> bool:
+    """Whether the run has ended or needs a person, so that no worker would go on with it."""
+    return is_settled(result.status, (interrupt.kind for interrupt in result.interrupts))

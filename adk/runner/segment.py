@@ -1,44 +1,76 @@
-"""A segment: one stretch of a run under one lease, from its start or resume until it stops."""
+"""A segment: one stretch of a run under one lease, from its start or resume until it stops.
 
-from collections.abc import Mapping
+The life of a segment. The opener makes one for a run that it has claimed. The constructor builds
+the root step, so a run that clearly no longer fits its code is refused before anything is written.
+After that exactly one of two methods is called, and either releases the run however it ends.
+`enqueue` leaves the run to a worker. `drive` executes the root step here, while the keeper renews
+the lease. A pause unwinds the whole stack, so if an interrupt has become due by then, the journal
+is read again and the code is replayed from the top, under the same lease: going on after a timer
+takes the same path as going on after a restart. At last one write stores the remaining records, the
+"end" record and the conversation's entry, and releases the run, so these never disagree.
+"""
+
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from math import inf
+from typing import Any, Unpack
 
 import anyio
 import anyio.lowlevel
 
-from adk.errors import RunConflictError
-from adk.runner.claim import Claim
-from adk.runner.closing import Closing
-from adk.runner.control import POLL_SECONDS, Control
-from adk.runner.conversation import Conversation
-from adk.runner.options import RunOptions, aimed_in
-from adk.runner.replay import MESSAGE_KINDS, first_step, load_value
+from adk.errors import CheckpointNotFoundError, RunConflictError
+from adk.report import Report
+from adk.runner.answers import as_data
+from adk.runner.conversation import SPLICE_CODEC, Conversation, plain_report
+from adk.runner.keeper import POLL_SECONDS, LeaseKeeper
+from adk.runner.lease import Claim, cancel_if_idle
+from adk.runner.options import callbacks_and_options
+from adk.runner.replay import MESSAGE_KINDS, first_step, known_messages, load_value
 from adk.runner.result import RunResult
 from adk.runner.target import Target
+from adk.stores.store import Status
 from graphflow.base.clock import Clock
 from graphflow.base.concurrency import task_group
 from graphflow.base.validate import seconds
 from graphflow.errors import CheckpointMismatchError, StepTimeoutError, StoreError
-from graphflow.journal.inbox import Inbox
-from graphflow.journal.interrupts import Interrupt, needs_a_person
+from graphflow.journal.interrupts import Interrupt, first_wake, is_settled
+from graphflow.journal.records import AskedRecord, EndFields, ResumeRequest
+from graphflow.messages.history import splice
 from graphflow.messages.message import Message
+from graphflow.messages.usage import Usage, counts_of
 from graphflow.runtime.core.run import Answers, Durability, Run, SharedLimits
 from graphflow.runtime.core.step import Placement
-from graphflow.runtime.observe import events
+from graphflow.runtime.observe.events import OutputChunk, RunInterrupted
 from graphflow.runtime.observe.feed import EventFeed
 from graphflow.runtime.signals import Paused, unwrap_abort
 from graphflow.runtime.streams.pipe import Pipe
 
+_MAX_ERROR_LENGTH = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    """What the code that drives a segment provides for it."""
+
+    events: EventFeed | None = None
+    is_worker: bool = False
+    """A worker that stops a segment leaves its run queued. Anyone else leaves it cancelled."""
+    limits: Callable[[LeaseKeeper], SharedLimits] | None = None
+    placement: Callable[[LeaseKeeper], Placement] | None = None
+    """A fleet has these two. They are tied to the segment's lease, and so are made from it."""
+
+
+PLAIN_CALL = Host()
+
 
 class Segment:
-    """Runs the target on a claimed run. However `drive` ends, the run is given up."""
+    """Runs the target on a claimed run.
 
-    hands_over = False
-    """If its worker stops it, the run is left queued, for a worker to go on with."""
-    _limits: SharedLimits | None = None
-    _placement: Placement | None = None
+    Args:
+        overruled: The requests to cancel before this index of the inbox are ignored.
+    """
 
     def __init__(
         self,
@@ -46,165 +78,246 @@ class Segment:
         claim: Claim,
         conversation: Conversation,
         clock: Clock,
-        options: RunOptions,
-        feed: EventFeed | None,
+        options: Mapping[str, Any],
+        host: Host,
+        *,
         answers: Mapping[str, Any] | None = None,
-        actor: str | None = None,
+        overruled: int = 0,
     ) -> None:
         self._target, self.claim, self._conversation = target, claim, conversation
-        self._clock, self.options, self.feed = clock, options, feed
-        self.checkpoint_id = claim.lease.checkpoint_id
-        inbox = Inbox(partial(claim.store.inbox, self.checkpoint_id))
-        self.control = Control(claim, inbox, claim.stored.inbox_offset)
-        self._interrupts: tuple[Interrupt, ...] = ()
-        request = claim.stored.end.get("request") if claim.stored.end else None
-        queued = Answers(request["answers"], request["actor"]) if request else Answers()
-        self.answers = Answers({**queued.pending, **answers}, actor) if answers else queued
-        self._timeout = options.get("timeout") or (request["timeout"] if request else None)
-        if conversation.id is not None and claim.stored.joined is None:
-            claim.journal.append(conversation.mark)
-        self._prepare()
-
-    def join(self, limits: SharedLimits, placement: Placement) -> None:
-        """Run under a fleet's limits and placement."""
-        self._limits, self._placement = limits, placement
-        self._prepare()
-
-    async def hand_over(self) -> None:
-        """Leave the run to a worker, instead of driving it."""
-        self.hands_over = self.control.requested = True
-        await self._suspend()
+        self._clock, self.options, self.events = clock, options, host.events
+        self.checkpoint_id, log = claim.lease.checkpoint_id, claim.log
+        self.keeper = LeaseKeeper(claim.store, claim.lease, max(log.inbox_offset, overruled))
+        self._in_worker = host.is_worker
+        self._limits = host.limits(self.keeper) if host.limits else None
+        self._placement = host.placement(self.keeper) if host.placement else None
+        # A queued run holds the answers and the timeout of the resume that queued it.
+        request = log.end.get("request") if log.end else None
+        self.answers = Answers(request["answers"], request["actor"]) if request else Answers()
+        if answers:
+            self.answers = Answers({**self.answers.pending, **answers}, options.get("actor"))
+        timeout = options.get("timeout") or (request["timeout"] if request else None)
+        self._timeout = None if timeout is None else seconds(timeout)
+        if conversation.id is not None and log.joined is None:
+            claim.journal.append(conversation.joined_record)
+        self._begin_pass()
 
     def first_seq(self) -> int:
         """A number above those of any earlier segment's events, which are not stored."""
-        return max(self._run.now() - int(self.claim.stored.start["at"]), 0) * 1000
+        return max(self._run.now() - int(self.claim.log.start["at"]), 0) * 1000
+
+    async def enqueue(self) -> None:
+        """Release the run without running anything, for a worker to go on with."""
+        await self._end_stopped(requeue=True)
 
     async def drive(self) -> RunResult[Any]:
         """Run until the target returns, fails, pauses or is stopped."""
         try:
-            result = await self._supervised()
+            result = await self._run_and_release()
         except CheckpointMismatchError:
             await self.claim.undo()
             raise
         except BaseException as error:
             with suppress(StoreError, RunConflictError):
-                await self._end_by(error)
+                await self._end_after(error)
             raise
+        if result.status == "interrupted":
+            if self.events is not None and self.answers.refusal is None:
+                self.events.emit(RunInterrupted, self._root.address, result.interrupts)
+            if await self._obey_late_cancel():
+                result = replace(result, status="cancelled", stop_reason="cancelled")
         if self.answers.refusal is not None:
             raise self.answers.refusal
-        if self.feed is not None and result.status == "interrupted":
-            self.feed.emit(events.RunInterrupted, self._step.address, result.interrupts)
         return result
 
-    def _prepare(self) -> None:
-        stored, options = self.claim.stored, self.options
-        self._said: list[Message] = []
+    # Running.
+
+    def _begin_pass(self) -> None:
+        """Make the root step for one pass over the code, which replays the claim's log."""
+        log = self.claim.log
+        self._interrupts: tuple[Interrupt, ...] = ()
+        self._new_messages: list[Message] = []
         self._durability = Durability(
-            stored,
+            log,
             self.claim.journal,
-            self.control.inbox,
+            self.keeper.inbox,
             conversation=tuple(self._conversation.context),
             answers=self.answers,
-            stop=self.control.stop_request,
+            stop=self.keeper.stop_request,
             limits=self._limits,
-            on_result=partial(_keep_message, self._said),
+            on_result=partial(_collect_message, self._new_messages),
         )
         self._run = Run(
-            options.get("deps"), self._clock, durability=self._durability, events=self.feed
+            self.options.get("deps"), self._clock, durability=self._durability, events=self.events
         )
-        self._step = step = first_step(
-            self._run, self._target, stored, *aimed_in(options), placement=self._placement
+        self._root = root = first_step(
+            self._run,
+            self._target,
+            log,
+            *callbacks_and_options(self.options),
+            placement=self._placement,
         )
-        if self.feed is not None and step.work.streams:
-            step.stream_to(Pipe(on_chunk=partial(self.feed.emit, events.OutputChunk, step.address)))
-        self._input = load_value(self._target.inputs, stored.start["input"], stored)
+        if self.events is not None and root.work.streams:
+            root.stream_to(Pipe(on_chunk=partial(self.events.emit, OutputChunk, root.address)))
+        self._input = load_value(self._target.inputs, log.start["input"], log)
 
-    async def _supervised(self) -> RunResult[Any]:
-        control, timeout = self.control, self._timeout
-        outputs: list[Any] = []
-        with control:
+    async def _run_and_release(self) -> RunResult[Any]:
+        keeper, has_returned = self.keeper, False
+        with keeper:
             async with task_group() as group:
-                group.start_soon(control.watch)
-                limit = None if timeout is None else seconds(timeout)
-                with anyio.move_on_after(limit) as timer, control.scope:
-                    outputs = await self._advance()
-                if not control.end_watch():
+                group.start_soon(keeper.keep_renewing)
+                with anyio.move_on_after(self._timeout) as timer, keeper.scope:
+                    has_returned = await self._execute()
+                if not keeper.finish():
                     group.cancel_scope.cancel()
-        if outputs:
-            return await self._closing().completed(self._conversation, self._input, outputs[0])
-        if control.error is not None:
-            raise control.error
-        if timer.cancelled_caught:
-            raise StepTimeoutError(
-                f"Run {self.checkpoint_id!r} took longer than its timeout of {limit:g} s. "
-                "It can be resumed."
-            )
+        if has_returned:
+            return await self._end_completed()
+        if keeper.lease_lost is not None:
+            raise keeper.lease_lost
+        if timer.cancelled_caught and self._timeout is not None:
+            raise timed_out(self.checkpoint_id, self._timeout)
         await anyio.lowlevel.checkpoint_if_cancelled()
-        return await self._suspend()
+        if self._interrupts and not keeper.is_stopping:
+            return await self._end_interrupted()
+        return await self._end_stopped(requeue=self._in_worker)
 
-    async def _advance(self) -> list[Any]:
-        """Return the output in a list, or an empty list if the run has to wait."""
+    async def _execute(self) -> bool:
+        """Make passes over the code. Return True once the target returns, or False if it pauses."""
         while True:
             await anyio.lowlevel.checkpoint_if_cancelled()
+            root = self._root
             with unwrap_abort():
                 try:
-                    result = await self._step.execute(self._input)
-                    if self._step.sink is not None:
-                        self._step.sink.finish(result)
-                    return [self._step.work.value_of(result)]
-                except Paused as pause:
-                    self._interrupts = pause.interrupts
-                if not await self._a_wait_is_over():
-                    return []
-                await self._step.commit()
+                    result = await root.execute(self._input)
+                    if root.sink is not None:
+                        root.sink.finish(result)
+                    self._output = root.work.value_of(result)
+                    return True
+                except Paused as paused:
+                    self._interrupts = paused.interrupts
+                if not await self._can_go_on():
+                    return False
+                await root.commit()
             await self.claim.reload()
-            self._interrupts = ()
-            self._prepare()
+            self._begin_pass()
 
-    async def _a_wait_is_over(self) -> bool:
-        """One may have fallen due while its siblings ran. With `wait`, wait until one does."""
-        run, control = self._run, self.control
-        questions = [self._durability.interrupts[pause.id] for pause in self._interrupts]
-        waits = self.options.get("wait") and not any(needs_a_person(q["kind"]) for q in questions)
-        await control.read_letters()
-        while questions and not control.requested and self.answers.refusal is None:
-            if any(self._durability.is_due(q, run.now()) for q in questions):
+    async def _can_go_on(self) -> bool:
+        """Whether an interrupt fell due while other steps ran. With `wait=`, wait for that."""
+        keeper, records = self.keeper, self._interrupt_records()
+        kinds = (asked["kind"] for asked in records)
+        waits = self.options.get("wait") and not is_settled("interrupted", kinds)
+        await keeper.read_inbox()
+        while records and not keeper.is_stopping and self.answers.refusal is None:
+            if any(self._durability.is_due(asked, self._run.now()) for asked in records):
                 return True
             if not waits:
                 break
-            await self._step.commit()
-            left = min(q.get("wake_at", float("inf")) for q in questions) - run.now()
-            with anyio.move_on_after(min(left / 1000, POLL_SECONDS)):
-                await control.mail.wait()
+            await self._root.commit()
+            millis_left = min(asked.get("wake_at", inf) for asked in records) - self._run.now()
+            with anyio.move_on_after(min(millis_left / 1000, POLL_SECONDS)):
+                await keeper.changed.wait()
         return False
 
-    async def _suspend(self) -> RunResult[Any]:
-        if self._interrupts and not self.control.requested:
-            return await self._closing().interrupted()
-        if self.hands_over and not self.control.cancelled:
-            return await self._closing().queued(self._timeout)
-        return await self._closing().cancelled()
+    def _interrupt_records(self) -> list[AskedRecord]:
+        return [self._durability.interrupts[interrupt.id] for interrupt in self._interrupts]
 
-    async def _end_by(self, error: BaseException) -> None:
+    # Releasing the run.
+
+    async def _end_completed(self) -> RunResult[Any]:
+        conversation = self._conversation
+        report = self._root.attached(Report) or plain_report(
+            conversation.context, self._input, self._output
+        )
+        known = known_messages(self.claim.log, conversation) + self._new_messages
+        await self._end(
+            "completed",
+            conversation_entry=conversation.entry(report) if conversation.id else None,
+            stop_reason=report.stop_reason,
+            messages=SPLICE_CODEC.dump(splice(known, report.messages), "messages"),
+        )
+        return self._result("completed", report, self._output)
+
+    async def _end_interrupted(self) -> RunResult[Any]:
+        now, records = self._run.now(), self._interrupt_records()
+        # An event may have been read just now, and the store wakes a run only for unread ones.
+        is_due = any(self._durability.is_due(asked, now) for asked in records)
+        wake_at = now if is_due else first_wake(records)
+        await self._end("interrupted", wake_at=wake_at, waits=[asked["id"] for asked in records])
+        return self._result("interrupted", self._root.attached(Report))
+
+    async def _end_stopped(self, *, requeue: bool) -> RunResult[Any]:
+        if self.keeper.is_cancelled or not requeue:
+            await self._end("cancelled")
+            return self._result("cancelled", self._root.attached(Report))
+        request: ResumeRequest = {
+            "answers": as_data(self.answers.pending),
+            "actor": self.answers.actor,
+            "timeout": self._timeout,
+        }
+        await self._end("queued", request=request)
+        return self._result("queued", None)
+
+    async def _end_after(self, error: BaseException) -> None:
         if isinstance(error, Exception):
-            await self._closing().failed(error)
-        elif isinstance(error, SystemExit) and self.hands_over:
+            await self._end("failed", error=[type(error).__name__, str(error)[:_MAX_ERROR_LENGTH]])
+        elif isinstance(error, SystemExit) and self._in_worker:
             await self.claim.abandon()  # If it were queued, it would end every worker in turn.
         else:
-            self.control.requested = True
-            await self._suspend()
+            await self._end_stopped(requeue=self._in_worker)
 
-    def _closing(self) -> Closing:
-        return Closing(
-            self.claim,
-            self._step,
-            self.control.heeded,
-            self._interrupts,
-            self._durability,
-            self._said,
+    async def _end(
+        self,
+        status: Status,
+        *,
+        wake_at: int | None = None,
+        conversation_entry: bytes | None = None,
+        **fields: Unpack[EndFields],
+    ) -> None:
+        fields["letters"] = self.keeper.inbox_offset
+        if self._root.usage:
+            fields["usage"] = counts_of(self._root.usage)
+        await self.claim.end(
+            status,
+            self._run.now(),
+            wake_at=wake_at,
+            conversation_entry=conversation_entry,
+            **fields,
+        )
+
+    async def _obey_late_cancel(self) -> bool:
+        """Cancel the run that was just released as paused, if a request came too late for it.
+
+        `Runner.cancel` posts a request, and ends the run itself only if that has no owner. A
+        request can arrive after this segment last read the inbox and before it released the run.
+        Its sender then sees an owner and leaves the rest to it, so the run would stay paused and
+        its next resume would overrule the request. The sender posts before it looks for an owner,
+        and the owner releases before it looks here, so at least one of them sees the other.
+        """
+        with suppress(StoreError, CheckpointNotFoundError):  # The pause is stored all the same.
+            await self.keeper.read_inbox()
+        return self.keeper.is_cancelled and await cancel_if_idle(
+            self.claim.store, self.checkpoint_id, self._clock
+        )
+
+    def _result(self, status: Status, report: Report | None, output: Any = None) -> RunResult[Any]:
+        return RunResult(
+            checkpoint_id=self.checkpoint_id,
+            status=status,
+            output=output,
+            interrupts=self._interrupts,
+            stop_reason=report.stop_reason if report and status == "completed" else status,
+            usage=self._root.usage or Usage(),
+            messages=report.messages if report else (),
         )
 
 
-def _keep_message(said: list[Message], kind: str, result: Any) -> None:
+def timed_out(checkpoint_id: str, limit: float) -> StepTimeoutError:
+    """The error of a run that has passed its `timeout=`."""
+    return StepTimeoutError(
+        f"Run {checkpoint_id!r} took longer than its timeout of {limit:g} s. It can be resumed."
+    )
+
+
+def _collect_message(messages: list[Message], kind: str, result: Any) -> None:
     if kind in MESSAGE_KINDS:
-        said.append(result)
+        messages.append(result)

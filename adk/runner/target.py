@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from adk.runner.options import RunOptions, StartOptions, aimed_in
+from adk.runner.options import RunOptions, StartOptions, callbacks_and_options
 from graphflow.errors import CheckpointMismatchError, DefinitionError, UnstorableValueError
 from graphflow.journal.framing import FORMAT, encode
 from graphflow.journal.records import StartRecord
@@ -26,7 +26,7 @@ class Target:
 
     def __init__(self, target: object) -> None:
         work = as_work(target, "function")
-        for reason in filter(None, _storage_problems(work)):
+        if reason := next(filter(None, _storage_problems(work)), None):
             raise UnstorableValueError(reason)
         has_state = work.kind != "graph" and work.state_type is not Any
         self.work = _WithState(work) if has_state else copy.copy(work)
@@ -34,15 +34,15 @@ class Target:
         self.name = work.default_name
         self.inputs = codec_for(substitute(work.input_type, {}))
 
-    def check_aimed(self, options: RunOptions) -> None:
+    def check_node_paths(self, options: RunOptions) -> None:
         """Refuse bad callbacks and call options, before a run is stored with them."""
-        if any(aimed := aimed_in(options)):
-            root_step(Run(), self.work, *aimed)
+        if any(by_path := callbacks_and_options(options)):
+            root_step(Run(), self.work, *by_path)
 
     def first_records(self, value: Any, options: StartOptions, at: int) -> list[bytes]:
         """The records that a new run is stored with."""
         if self.work.kind == "agent":
-            as_messages(value)  # It says better than the codec what an agent takes.
+            as_messages(value)  # Its error is clearer than the codec's about what an agent takes.
         start: StartRecord = {
             "type": "start",
             "format": FORMAT,
@@ -79,7 +79,7 @@ class Target:
 def _storage_problems(work: Work[Any, Any]) -> Iterator[str | None]:
     yield why_unstorable(work.input_type, f"The input of {work.name!r}")
     yield why_unstorable(work.state_type, f"The state of {work.name!r}")
-    checked: list[Any] = []
+    checked: list[Any] = []  # Nodes mostly share a few types, and a type need not be hashable.
     for path, part in [*all_parts(work), (work.name, work)]:
         if part.commit != "never" and part.output_type not in checked[-64:]:
             checked.append(part.output_type)

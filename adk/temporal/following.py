@@ -1,93 +1,158 @@
-"""Waiting, as a client, for a run that a worker drives."""
+"""Following a run that a worker drives, by reading its feed."""
 
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import anyio
+
 from adk.errors import RunConflictError
-from adk.runner.claim import claiming
-from adk.runner.conversation import Conversation
-from adk.runner.replay import stored_result
+from adk.runner.client import RunClient
+from adk.runner.lease import withdraw_resume
+from adk.runner.replay import result_of
 from adk.runner.result import RunResult
 from adk.runner.target import Target
+from adk.temporal.database.feed import MESSAGES_CODEC, FeedEntry, StopEntry
 from adk.temporal.database.packing import unpack
-from adk.temporal.errors import Record, revived, unfit_error
+from adk.temporal.errors import rebuild_error
 from adk.temporal.fleet import Fleet
-from graphflow.errors import InvalidAnswerError, StoreError
-from graphflow.journal.interrupts import first_wake
+from graphflow.errors import InvalidAnswerError, StepError, StoreError
 from graphflow.journal.log import RunLog
-from graphflow.messages.message import Message
-from graphflow.runtime.observe.events import RunInterrupted
+from graphflow.runtime.observe.events import Event, RunInterrupted
 from graphflow.runtime.observe.feed import EventFeed
-from graphflow.values.codec import codec_for
 
-MESSAGES = codec_for(list[Message])
+
+class FeedReader:
+    """The `EventReader` of a run that any worker of the fleet may be driving."""
+
+    def __init__(self, fleet: Fleet, checkpoint_id: str, after: float = 0) -> None:
+        self._fleet, self.checkpoint_id, self._seq = fleet, checkpoint_id, after
+        self.version = 0
+        """The position of the last entry that has been taken in."""
+        self.stop: StopEntry | None = None
+        self.blocker: Exception | None = None
+        """These two tell of the last entry, if it is of that kind."""
+        self._fetched: deque[tuple[int, FeedEntry]] = deque()
+        self._has_caught_up = self._is_mid_segment = self._skips_events = False
+
+    @property
+    def expects_more(self) -> bool:
+        return self._is_mid_segment or bool(self._fetched) or not self._has_caught_up
+
+    async def read(self, *, wait: bool) -> list[Event] | None:
+        """Take in the entries so far and, on later calls, one entry at a time."""
+        if not self._has_caught_up:
+            return await self.catch_up()
+        if not self._fetched:
+            fetch = self._fleet.wait_for_entries if wait else self._fleet.feed.read
+            self._fetched.extend(await fetch(self.checkpoint_id, self.version))
+        return self._take_in(*self._fetched.popleft()) if self._fetched else None
+
+    async def catch_up(self) -> list[Event]:
+        """Take in the entries so far."""
+        self._fetched.clear()
+        entries = await self._fleet.feed.read(self.checkpoint_id, self.version)
+        events = [event for entry in entries for event in self._take_in(*entry)]
+        self._has_caught_up = True
+        self.blocker = None  # It is old: the code that fits may have been deployed again since.
+        return events
+
+    async def skip_to_next_segment(self) -> None:
+        """Pass over the entries so far, and any events that the last segment has yet to write."""
+        self.version = await self._fleet.feed.last(self.checkpoint_id)
+        self._has_caught_up = self._skips_events = True
+
+    def error_for(self, result: RunResult[object]) -> Exception | None:
+        if result.error is not None:
+            return rebuild_error(result.error, self.stop.get("error", {}) if self.stop else {})
+        if self.stop and "refusal" in self.stop:
+            return InvalidAnswerError(self.stop["refusal"])
+        return None
+
+    def _take_in(self, position: int, entry: FeedEntry) -> list[Event]:
+        earlier_stop = self.stop
+        self.version, self.stop, self.blocker = position, None, None
+        self._is_mid_segment = "stop" not in entry and "unfit" not in entry
+        if "open" in entry:
+            self._skips_events = False
+        elif "unfit" in entry:
+            self.blocker = rebuild_error(StepError(*entry["unfit"]), entry["error"])
+        elif "stop" in entry:
+            # Each look that a worker takes at a stopped run says so again, with no details.
+            is_repeat = earlier_stop is not None and earlier_stop["stop"] == entry["stop"]
+            self.stop = earlier_stop | entry if earlier_stop and is_repeat else entry
+        elif not self._skips_events:
+            # A batch whose write had an unknown outcome may be there twice.
+            new = [unpack(packed) for packed in entry.get("events", ()) if packed[1] > self._seq]
+            self._seq = new[-1].seq if new else self._seq
+            return new
+        return []
 
 
 class Follower:
-    """Reads one run's feed, and passes its events on."""
+    """Waits for a run on behalf of the call that handed it to the fleet.
 
-    def __init__(self, fleet: Fleet, target: Target, id: str, events: EventFeed | None) -> None:
-        self._fleet, self._target, self.id, self._events = fleet, target, id, events
-        self._position = self._seq = 0
-        self._length = 0
-        """Stops at a shorter journal than this are old news."""
-        self._in_time = False
-        """The events that come now are of a segment that it was asked to follow."""
+    A handle tells how a run stands now. A call has to tell how its own segment ended, even if a
+    timer has woken the run since, and so it goes by the feed's "stop" entries.
+    """
 
-    async def begin(self, length: int) -> None:
-        """Skip the entries so far, and any events that the last segment has yet to write."""
-        self._position, self._length = await self._fleet.feed.last(self.id), length
+    def __init__(
+        self, fleet: Fleet, target: Target, reader: FeedReader, on_event: Callable[[Event], None]
+    ) -> None:
+        self._fleet, self._target, self._reader, self._on_event = fleet, target, reader, on_event
+        self._id = reader.checkpoint_id
+        self._min_length = 0
 
-    async def stop(self) -> RunResult[Any]:
-        """Wait until the run next stops. A failure raises."""
+    def ignore_stops_before(self, length: int) -> None:
+        """Count only the stops at which the journal has at least this many records."""
+        self._min_length = length
+
+    async def catch_up(self) -> None:
+        """Pass on the events so far, and ignore the stops among them."""
+        self._pass_on(await self._reader.catch_up())
+
+    async def next_stop(self) -> RunResult[Any]:
+        """Pass on events until the run next stops. A failure raises."""
+        reader = self._reader
         while True:
-            for position, entry in await self._fleet.news(self.id, self._position):
-                self._position = position
-                self._pass_on(entry)
-                if "unfit" in entry:
-                    await self._withdraw()
-                    raise unfit_error(entry)
-                if entry.get("stop", -1) >= self._length:
-                    self._length = entry["stop"] + 1
-                    return await self._result(entry)
+            self._pass_on(await reader.read(wait=True) or [])
+            if reader.blocker is not None:
+                # If this fails, a worker whose code fits has the run by now, or it is damaged.
+                with suppress(RunConflictError, StoreError):
+                    await withdraw_resume(self._fleet.retrying_store, self._id)
+                raise reader.blocker
+            if reader.stop is not None and reader.stop["stop"] >= self._min_length:
+                self._min_length = reader.stop["stop"] + 1
+                return await self._result_at(reader.stop)
 
-    def _pass_on(self, entry: Record) -> None:
-        self._in_time = self._in_time or "open" in entry
-        if self._events is not None and self._in_time:
-            for event, (seq, *fields) in map(unpack, entry.get("events", ())):
-                # A batch whose write had an unknown outcome may be there twice.
-                if seq > self._seq and event is not RunInterrupted:
-                    self._seq = seq
-                    self._events.emit(event, *fields)
+    async def cancel_run(self, client: RunClient) -> None:
+        """Cancel the run for a caller who has stopped waiting, and give it a moment to stop."""
+        # However the run then ends, the caller is leaving with an exception of its own.
+        with anyio.move_on_after(self._fleet.takeover, shield=True), suppress(Exception):
+            if await client.cancel(self._id):
+                while (await self.next_stop()).status == "interrupted":
+                    pass
 
-    async def _result(self, entry: Record) -> RunResult[Any]:
-        store = self._fleet.store
-        # A timer may have woken the run since, so look no further than this stop.
-        stored = RunLog(self.id, (await store.read(self.id))[: entry["stop"]])
-        conversation = await Conversation.of(store, stored)
-        status = (
-            stored.end["status"] if stored.end else "cancelled"
-        )  # As a start that was broken off leaves it.
-        result = stored_result(self._target, stored, conversation, status)
-        if result.error is not None:
-            raise revived(result.error, entry.get("error", {}))
-        if "refusal" in entry:
-            raise InvalidAnswerError(entry["refusal"])
-        if "messages" in entry:
-            return replace(result, messages=MESSAGES.load(entry["messages"]))
+    def _pass_on(self, events: list[Event]) -> None:
+        for event in events:
+            if not isinstance(event, RunInterrupted):  # The caller may go on waiting, and decides.
+                self._on_event(event)
+
+    async def _result_at(self, stop: StopEntry) -> RunResult[Any]:
+        store = self._fleet.retrying_store
+        log = RunLog(self._id, (await store.read(self._id))[: stop["stop"]])
+        # Only a start that was broken off leaves a run with no "end", and that one is cancelled.
+        status = log.end["status"] if log.end else "cancelled"
+        result = await result_of(store, self._target, log, status)
+        if (error := self._reader.error_for(result)) is not None:
+            raise error
+        if "messages" in stop:
+            return replace(result, messages=MESSAGES_CODEC.load(stop["messages"]))
         return result
 
-    async def _withdraw(self) -> None:
-        """Put a run that the workers' code does not fit back to how it was before this resume."""
-        try:
-            async with claiming(self._fleet.store, self.id) as claim:
-                before, last = claim.stored.records[-2:][0], claim.stored.records[-1]
-                if before["type"] == "end" and last["type"] == "end" and last["status"] == "queued":
-                    fields: Any = {k: v for k, v in before.items() if k != "type"}
-                    paused = before["status"] == "interrupted"
-                    wake_at = first_wake(claim.stored.open_interrupts.values()) if paused else None
-                    await claim.end(**fields, wake_at=wake_at)
-                else:
-                    await claim.undo()
-        except (RunConflictError, StoreError):
-            pass  # A worker whose code fits has it by now, or it is damaged.
+
+def forward_event(feed: EventFeed, event: Event, address: str) -> None:
+    """Send another process's event on, numbered as one of this feed's."""
+    feed.emit(lambda seq, address: replace(event, seq=seq, address=address), address)

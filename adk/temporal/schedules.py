@@ -1,12 +1,13 @@
 """Runs that start by the calendar. Temporal holds the times, and the store the input."""
 
 from datetime import timedelta
+from typing import TypedDict
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from temporalio import client
 from temporalio.service import RPCError, RPCStatusCode
 
-from adk.temporal.driver.workflow import WORKFLOW, Order
+from adk.temporal.workflow import WORKFLOW, RunWorkflowInput
 from adk.temporal.fleet import MAX_NAME_BYTES, Fleet
 from graphflow.errors import InvalidValueError
 from graphflow.journal.framing import decode, encode
@@ -18,6 +19,12 @@ _PUT = """
 """
 _GET = "SELECT data FROM fleet_schedules WHERE id = :id"
 _DROP = "DELETE FROM fleet_schedules WHERE id = :id RETURNING 1"
+
+
+class StoredSchedule(TypedDict):
+    """The part of a schedule that Temporal must not see."""
+
+    input: Data
 
 
 async def put(
@@ -34,7 +41,7 @@ async def put(
     schedule = client.Schedule(
         action=client.ScheduleActionStartWorkflow(
             WORKFLOW,
-            Order("", fleet.takeover, schedule=id),
+            RunWorkflowInput("", fleet.takeover, schedule=id),
             id=f"{queue}/{id}",
             task_queue=queue,
             task_timeout=timedelta(seconds=min(fleet.takeover, 60)),
@@ -42,8 +49,9 @@ async def put(
         spec=client.ScheduleSpec(cron_expressions=[cron], time_zone_name=time_zone),
         policy=client.SchedulePolicy(overlap=policies.ALLOW_ALL if overlap else policies.SKIP),
     )
-    record, temporal, name = encode({"input": value}), await fleet.client(), await _name(fleet, id)
-    async with fleet.explained():
+    record = encode(StoredSchedule(input=value))
+    temporal, name = await fleet.client(), await _name(fleet, id)
+    async with fleet.translating_errors():
         try:
             try:
                 await temporal.create_schedule(name, schedule)
@@ -62,7 +70,7 @@ async def put(
 async def drop(fleet: Fleet, id: str) -> bool:
     """Remove a schedule, and say whether there was one."""
     handle = (await fleet.client()).get_schedule_handle(await _name(fleet, id))
-    async with fleet.explained():
+    async with fleet.translating_errors():
         try:
             await handle.delete()
         except RPCError as error:
@@ -71,10 +79,12 @@ async def drop(fleet: Fleet, id: str) -> bool:
     return bool(await fleet.tables.rows(_DROP, id=id))
 
 
-async def inputs(fleet: Fleet, id: str) -> list[Data]:
-    """A schedule's input in a list, or an empty list if the schedule is gone."""
-    rows = await fleet.tables.rows(_GET, id=id)
-    return [decode(data, where=f"The schedule {id!r}")["input"] for (data,) in rows]
+async def get(fleet: Fleet, id: str) -> StoredSchedule | None:
+    """What is stored for a schedule, unless it has been dropped."""
+    if not (rows := await fleet.tables.rows(_GET, id=id)):
+        return None
+    schedule: StoredSchedule = decode(rows[0][0], where=f"The schedule {id!r}")
+    return schedule
 
 
 async def _name(fleet: Fleet, id: str) -> str:

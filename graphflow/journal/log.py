@@ -15,6 +15,7 @@ from graphflow.journal.interrupts import Interrupt, interrupt_of
 from graphflow.journal.records import (
     AskedRecord,
     DoneRecord,
+    EndFields,
     EndRecord,
     FailedRecord,
     ForkRecord,
@@ -88,6 +89,16 @@ class RunLog:
                 break
             if record["type"] == "end":
                 return record
+        return None
+
+    @property
+    def end_before_queueing(self) -> tuple[Status, int, EndFields] | None:
+        """How the run had ended, if all that has happened since is that a resume queued it."""
+        match self.records[-2:]:
+            case [{"type": "end"} as earlier, {"type": "end", "status": "queued"}]:
+                fields: Any = dict(earlier)
+                del fields["type"]
+                return fields.pop("status"), fields.pop("at"), fields
         return None
 
     @property

@@ -12,6 +12,7 @@ from typing import Any
 import anyio
 
 from adk import ChatModelAgent, Handler, Runner, SQLiteStore
+from adk.runner.opener import RunOpener
 from adk.testing import CrashingStore, SimulatedCrash
 from callbacks import CallbackHandler
 from graphflow import Chain, Context, Message, StepError, Usage
@@ -104,13 +105,14 @@ async def store_runs(path):
     # As a TemporalRunner leaves a run and its answers to a worker.
     await runner.fork("paused", "queued")
     answers = {only(await runner.read("queued")).id: True}
-    segment = await runner._reopen("queued", answers, {"actor": "night", "timeout": 600}, None)
-    await segment.hand_over()
+    opener = RunOpener(runner.target, runner)
+    await (await opener.reopen("queued", answers, {"actor": "night", "timeout": 600})).enqueue()
 
     with suppress(SimulatedCrash):
         crashing = Runner(shop([]), store=CrashingStore(store, after=1), clock=clock)
         await crashing.run("hello", checkpoint_id="adopted")
-    await runner._drive(await runner._reopen("adopted", None, {}, None, by_itself=True))
+    # As a worker adopts it. A whole worker would take up the queued run too.
+    await (await opener.reopen("adopted", None, {}, automatic=True)).drive()
 
     for text in ("one", "two"):
         await Runner(clerk(Forgetting()), store=store, clock=clock).run(

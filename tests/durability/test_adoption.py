@@ -58,12 +58,18 @@ async def crashed(target, value=None, *, after):
     return store
 
 
-async def test_a_run_that_gets_further_each_time_is_adopted_again():
+async def test_a_run_that_gets_further_each_time_is_adopted_again(caplog):
+    async def has_crashed():
+        return any(isinstance(record.exc_info[1], SimulatedCrash) for record in caplog.records)
+
     shared = await crashed(counting("n"), after="n")
     for step in range(2, 9):
         runner = Runner(counting("n"), store=CrashingStore(shared, after=f"n#{step}"))
-        with pytest.raises(SimulatedCrash):
-            await runner._drive(await runner._reopen("a", None, {}, None, by_itself=True))
+        caplog.clear()
+        async with runner.worker():
+            await eventually(has_crashed)
+        steps = await Runner(counting("n"), store=shared).history("a")
+        assert (len(steps), (await shared.info("a")).status) == (step, "crashed")
     async with Runner(counting("n"), store=shared).worker() as worker:
         assert (await worker.handle("a").result()).output == 9
 

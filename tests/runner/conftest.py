@@ -33,7 +33,9 @@ def make_runner(request, tmp_path, clock):
     if request.param == "temporal":
         if mark := request.node.get_closest_marker("in_one_process"):
             pytest.skip(*mark.args)
-        from tests.temporal.served import Served as new_runner
+        from tests.temporal.served import Served
+
+        new_runner = partial(Served, [])
 
     def make(target):
         stores.append(new_store())

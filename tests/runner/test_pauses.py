@@ -28,9 +28,9 @@ async def test_a_wrong_answer_is_refused_and_changes_nothing(make_runner):
     paused = await runner.run("kettle", checkpoint_id="a")
     id, before = only(paused).id, (await runner.list_runs(), await runner.history("a"))
     for answers, told in [
-        ({"other": True}, f"'other' of run 'a' does not exist. The open pauses are '{id}'"),
+        ({"other": True}, f"'other' of run 'a' does not exist. The open interrupts are '{id}'"),
         ({id: True, "other": True}, "does not exist"),
-        (True, "by the ids of their pauses"),
+        (True, "by the ids of their interrupts"),
         ({id: "yes"}, "not of type 'boolean'.*still open"),
         ({id: 1}, "not of type 'boolean'"),
         ({id: object()}, "no JSON form"),

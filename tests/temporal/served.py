@@ -1,38 +1,76 @@
-"""A TemporalRunner for the suite that every runner has to pass."""
+"""Real TemporalRunners and real workers, arranged for the suite that every runner has to pass.
 
-import copy
+That suite expects a call to run its own runner's code with its own `deps`, and nothing to go on by
+itself unless a test starts a worker. So each call goes to a pool of its own, whose one worker lasts
+as long as the call. The workers are in this process, since the targets close over tests' variables.
+"""
+
 import secrets
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
 import anyio
 
-from adk.runner.segment import Segment
 from adk.temporal import TemporalRunner
+from graphflow.base.concurrency import run_blocking
 from tests.temporal.service import temporal_address
 
 
-class Served(TemporalRunner):
-    """Has a worker of its own while a call lasts, so it is that call's code and deps that run.
+class Served:
+    """Stands in for a runner. `pools` are those that the test's calls have used so far."""
 
-    The worker is in this process, since the suite's targets close over the tests' variables.
-    """
+    def __init__(self, pools, target, **options):
+        self.pools = pools
+        self.in_pool = partial(
+            TemporalRunner, target, address=temporal_address(), takeover=2, **options
+        )
+        self.runner = self.in_pool()
 
-    def __init__(self, target, **options):
-        super().__init__(target, address=temporal_address(), takeover=2, **options)
+    def __getattr__(self, name):
+        return getattr(self.runner, name)
 
-    async def _prepare_for(self, options):
-        await self._fleet.client()
+    async def run(self, *arguments, **options):
+        async with self.serving(options) as runner:
+            return await runner.run(*arguments, **options)
 
-    async def _drive(self, opened):
-        if not isinstance(opened, Segment):
-            return opened
-        alone = copy.copy(self)
-        alone._pool = secrets.token_hex(4)
-        given = {name: opened.options.get(name, ()) for name in ("deps", "callbacks")}
+    async def resume(self, *arguments, **options):
+        async with self.serving(options) as runner:
+            return await runner.resume(*arguments, **options)
+
+    @asynccontextmanager
+    async def stream(self, *arguments, **options):
+        async with self.serving(options) as runner, runner.stream(*arguments, **options) as run:
+            yield run
+
+    @asynccontextmanager
+    async def stream_resume(self, *arguments, **options):
+        async with (
+            self.serving(options) as runner,
+            runner.stream_resume(*arguments, **options) as run,
+        ):
+            yield run
+
+    def run_sync(self, *arguments, **options):
+        return run_blocking("run", partial(self.run, *arguments, **options))
+
+    def resume_sync(self, *arguments, **options):
+        return run_blocking("resume", partial(self.resume, *arguments, **options))
+
+    @asynccontextmanager
+    async def worker(self, **options):
+        """The default pool's worker, beside one for each pool that may hold a paused run."""
+        async with AsyncExitStack() as stack:
+            for pool in self.pools:
+                await stack.enter_async_context(self.in_pool(pool=pool).worker(**options))
+            yield await stack.enter_async_context(self.runner.worker(**options))
+
+    @asynccontextmanager
+    async def serving(self, options):
+        """A runner in a new pool. Its worker takes over the options that cannot travel."""
+        self.pools.append(pool := secrets.token_hex(4))
+        runner = self.in_pool(pool=pool)
+        given = {name: options.pop(name) for name in ("deps", "callbacks") if name in options}
         with anyio.CancelScope(shield=True) as starting:
-            async with alone.worker(drain=0, **given):
+            async with runner.worker(drain=0, **given):
                 starting.shield = False
-                result = await TemporalRunner._drive(alone, opened)
-        # Leave the run to the default pool, where the suite's own workers are.
-        sql = "DELETE FROM fleet_queues WHERE queue = :queue RETURNING 1"
-        await self._fleet.tables.rows(sql, queue=await alone._queue())
-        return result
+                yield runner

@@ -19,7 +19,7 @@ async def die(*arguments, **options):
 
 
 @pytest.mark.parametrize(
-    "before", ["adk.temporal.fleet.Fleet._about", "temporalio.client.Client.start_workflow"]
+    "before", ["adk.temporal.fleet.Fleet.assign_queue", "temporalio.client.Client.start_workflow"]
 )
 async def test_a_run_whose_client_died_in_the_hand_over_is_found(cluster, monkeypatch, before):
     runner = cluster.runner(echo, pool="far", takeover=1)
@@ -29,7 +29,7 @@ async def test_a_run_whose_client_died_in_the_hand_over_is_found(cluster, monkey
             with pytest.raises(SystemError):
                 await runner.run(id, checkpoint_id=id)
     assert await runner.status("a") == "queued"
-    monkeypatch.setattr("adk.temporal.driver.worker._PAGE", 2)
+    monkeypatch.setattr("adk.temporal.executor.RECONCILE_PAGE", 2)
     async with runner.worker():
         assert [(await outcome(runner, id)).output for id in "abc"] == list("abc")
 

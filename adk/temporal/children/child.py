@@ -1,15 +1,14 @@
 """A child run, as the step that stands for it in its parent drives it."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any, cast
+from typing import Any, Unpack, cast
 
 import anyio
 from pydantic import TypeAdapter
 from temporalio import activity
 
-from adk.agents.agent import record_stop_reason
+from adk.agents.report import file_stop_reason
 from adk.errors import (
     CheckpointExistsError,
     CheckpointNotFoundError,
@@ -17,35 +16,40 @@ from adk.errors import (
     TemporalError,
 )
 from adk.runner.answers import as_data
-from adk.runner.claim import creating
-from adk.runner.options import StartOptions, When
+from adk.runner.keeper import LeaseKeeper
+from adk.runner.lease import new_run, store_fork
+from adk.runner.opener import RunOpener
+from adk.runner.options import When
 from adk.runner.result import RunResult
 from adk.runner.segment import Segment
-from adk.temporal.children.relay import ChildFollower, Mirror, take_over_session
-from adk.temporal.database.patience import patiently
+from adk.runner.target import Target
+from adk.temporal.children.relay import ChildInterrupt, merge_session, relay_event
+from adk.temporal.client import FleetWaker
+from adk.temporal.database.retry import retry_store_call
 from adk.temporal.fleet import Fleet
-from adk.temporal.following import Follower
-from adk.temporal.remote import RemoteRunner
-from graphflow.base.clock import to_millis
+from adk.temporal.following import FeedReader, Follower
+from graphflow.base.clock import now_millis, to_millis
 from graphflow.base.concurrency import task_group
 from graphflow.errors import CheckpointMismatchError, StepError, StoreError
 from graphflow.journal.address import PLACED
 from graphflow.journal.interrupts import Interrupt
 from graphflow.journal.log import RunLog
+from graphflow.journal.records import StartedFields
 from graphflow.runtime.core.component import Component
 from graphflow.runtime.core.step import Step, Work
-from graphflow.runtime.observe.feed import EventFeed
+from graphflow.runtime.observe.events import Event
 from graphflow.runtime.signals import Abort, Paused
 from graphflow.runtime.works.cells import SESSION, SESSION_CODEC
 from graphflow.runtime.works.interrupts import TimedOut
 from graphflow.tools.answers import Edit, Reject
 
-MARK = PLACED
 
-
-class Part(Component[Any, Any]):
+def target_for(work: Work[Any, Any]) -> Target:
     """An agent or tool of some target, as a target of its own."""
+    return Target(_WorkComponent(work))
 
+
+class _WorkComponent(Component[Any, Any]):
     def __init__(self, work: Work[Any, Any]) -> None:
         self._work = work
 
@@ -53,156 +57,174 @@ class Part(Component[Any, Any]):
         return self._work
 
 
-class Child(RemoteRunner[Any]):
-    """One child run. Its id follows from the step's, so a parent that moves finds it again."""
+class ChildRun:
+    """One child run. Its id follows from the step's key, so a parent that moves finds it again."""
 
     def __init__(
         self,
         fleet: Fleet,
         pool: str,
-        parent: Segment,
+        parent: LeaseKeeper,
         step: Step,
         work: Work[Any, Any],
         relayed: dict[str, int],
     ) -> None:
-        super().__init__(Part(work), fleet, pool)
+        self._fleet, self._store, self._pool = fleet, fleet.store, pool
         self._parent, self._step, self._relayed = parent, step, relayed
-        self._id = f"{parent.checkpoint_id[:200]}~{step.key[:16]}"
-        self._following = ChildFollower(fleet, self.target, self._id, step, relayed)
-        self._mark = step.group(MARK)
-        self._marked: dict[str, Any] = dict(self._mark.replay.started or {})
+        self._id = f"{parent.lease.checkpoint_id[:200]}~{step.key[:16]}"
+        self._target = target_for(work)
+        self._client = FleetWaker(fleet, {self._target.name: pool}).client()
+        self._opener = RunOpener(self._target, self._client, resumes_queued=False)
+        reader = FeedReader(fleet, self._id, after=relayed.get(self._id, 0))
+        self._follower = Follower(fleet, self._target, reader, self._relay)
+        self._marker = step.group(PLACED)
+        self._facts: StartedFields = self._marker.replay.started or {}
+        """What the parent's journal says about the child."""
         self._latest: RunResult[Any]
 
-    async def __call__(self, value: Any) -> Any:
-        step, is_tool = self._step, self.target.work.kind == "tool"
+    async def run(self, value: Any) -> Any:
+        """Take the child to its end and return its output, or pause with its interrupts."""
+        step, is_tool = self._step, self._target.work.kind == "tool"
         try:
-            if self._marked.get("run") != self._id:
-                if "length" in self._marked:
-                    await patiently(self._copy, self._marked["run"], self._marked["length"])
-                self._marked = {}
-                await self._note()
-            self._latest = await patiently(self._reach, as_data(value) if is_tool else value)
-            await self._relay_pauses()
-            stored = await RunLog.read(self._fleet.store, self._id)
+            if self._facts.get("run") != self._id:  # It is new, or the parent is a fork.
+                if "length" in self._facts:
+                    await retry_store_call(self._fork, self._facts["run"], self._facts["length"])
+                self._facts = {}
+                await self._record()
+            self._latest = await retry_store_call(self._open, as_data(value) if is_tool else value)
+            await self._relay_interrupts()
+            log = await RunLog.read(self._fleet.retrying_store, self._id)
         except (CheckpointMismatchError, StoreError) as error:
-            raise Abort(error) from None  # No failure of the child's, for the parent to catch.
+            raise Abort(error) from None  # The child has not failed, so no code may catch this.
         except Exception:
-            await self._note(failure_told=True)
+            await self._record(failure_told=True)
             raise
         if self._latest.status == "cancelled":
-            if self._parent.control.cancelled:
+            if self._parent.is_cancelled:
                 raise Paused
             raise StepError("Cancelled", f"The child run {self._id!r} was cancelled.")
         self._relayed.pop(self._id, None)
         step.spend(self._latest.usage)
-        await take_over_session(step, stored)
+        await merge_session(step, log)
         if not is_tool:
-            record_stop_reason(step, self._latest.stop_reason)
-        elif self._marked.get("edit") is not None:
-            step.attach(Edit(self._marked["edit"]))
+            file_stop_reason(step, self._latest.stop_reason)
+        elif (edit := self._facts.get("edit")) is not None:
+            step.attach(Edit(edit))
         return self._latest.output
 
-    async def _note(self, **facts: Any) -> None:
-        """Commit what the parent has to know of the child, should it move."""
-        known: Any = {"pool": self._pool, "run": self._id, **self._marked, **facts}
-        self._marked = dict(self._mark.mark_started(**known))
+    async def _record(self, **facts: Unpack[StartedFields]) -> None:
+        """Commit what the parent has to know of the child, should it move to another worker."""
+        known: StartedFields = {"pool": self._pool, "run": self._id, **self._facts, **facts}
+        self._facts = self._marker.mark_started(**known)
         await self._step.commit()
 
-    async def _copy(self, original: str, length: int) -> None:
+    async def _fork(self, original_id: str, length: int) -> None:
         """Give a fork a child of its own: the original's, as it was when the parent last paused."""
         with suppress(CheckpointExistsError, CheckpointNotFoundError):
-            records = (await RunLog.read(self.store, original)).forked(length, self._step.key)
-            run = self._new_run(self._id, self.target.name)
-            async with creating(self.store, run, records) as claim:
-                await claim.end("cancelled", self._now(), letters=0)
+            log = await RunLog.read(self._store, original_id)
+            fork = new_run(self._id, self._target.name, self._fleet.clock())
+            await store_fork(self._store, log, length, fork, key=self._step.key, status="cancelled")
 
-    async def _reach(self, value: Any) -> RunResult[Any]:
-        """Start the run, go on with it, or wait for it, whichever it needs."""
+    # Each of these returns when the child next stops.
+
+    async def _open(self, value: Any) -> RunResult[Any]:
+        """Start the child, resume it or rejoin it, whichever it needs."""
         try:
-            await self.store.info(self._id)
+            await self._store.info(self._id)
         except CheckpointNotFoundError:
-            step = self._step
-            session = step.visible_cell(SESSION.key)
-            options = StartOptions(checkpoint_id=self._id, session=SESSION_CODEC.load(session))
-            return await self.run(value, **options)
-        if self._marked.get("failure_told"):  # So this is a retry or a resume.
-            await self._note(failure_told=False)
-            return await self._answer({}, None)
+            session = SESSION_CODEC.load(self._step.visible_cell(SESSION.key))
+            segment = await self._opener.start(value, {"checkpoint_id": self._id, "session": session})
+            return await self._drive(segment)
+        if self._facts.get("failure_told"):  # The parent is retrying, or was resumed.
+            await self._record(failure_told=False)
+            return await self._resume({}, None)
         return await self._rejoin()
 
     async def _rejoin(self) -> RunResult[Any]:
-        """Take up a child that has been on its own."""
-        letters = len(await self.store.inbox(self._id))
-        await self._following.begin(len(await self.store.read(self._id)))
-        info = await self.store.info(self._id)
-        due = info.wake_at is not None and to_millis(info.wake_at) <= self._now()
-        if due or info.status in ("queued", "running", "crashed"):
-            result = await self._follow(self._following, {})
+        """Find out what the child did while the parent was paused or moving."""
+        inbox_length = len(await self._store.inbox(self._id))
+        self._follower.ignore_stops_before(len(await self._store.read(self._id)))
+        await self._follower.catch_up()
+        run = await self._store.info(self._id)
+        is_due = run.wake_at is not None and to_millis(run.wake_at) <= now_millis(self._fleet.clock)
+        if is_due or run.status in ("queued", "running", "crashed"):
+            result = await self._wait()
         else:
-            await self._following.begin(0)
-            if (result := await self.read(self._id)).error is not None:
+            self._follower.ignore_stops_before(0)
+            await self._follower.catch_up()
+            if (result := await self._opener.read(self._id)).error is not None:
                 raise result.error
-        if result.status == "cancelled" and len(await self.store.inbox(self._id)) == letters:
-            return await self._answer({}, None)  # That cancel came before the parent went on.
+        if result.status == "cancelled" and len(await self._store.inbox(self._id)) == inbox_length:
+            return await self._resume({}, None)  # That cancel came before the parent went on.
         return result
 
-    async def _answer(self, answers: dict[str, Any], actor: str | None) -> RunResult[Any]:
+    async def _resume(self, answers: dict[str, Any], actor: str | None) -> RunResult[Any]:
         while True:
             try:
-                return await self.resume(self._id, answers, actor=actor)
+                opened = await self._opener.reopen(self._id, answers, {"actor": actor})
+                return await self._drive(opened) if isinstance(opened, Segment) else opened
             except RunConflictError:  # One of its timers has woken it.
                 await anyio.sleep(self._fleet.takeover / 10)
 
-    async def _relay_pauses(self) -> None:
-        """Ask the child's questions as the parent's own, until none is left or none is answered."""
-        unanswered: dict[str, Paused] = {}
-        while self._latest.status == "interrupted":
-            pauses = self._latest.interrupts
-            if (pause := next((p for p in pauses if p.id not in unanswered), None)) is None:
-                await self._note(length=len(await self._fleet.store.read(self._id)))
-                raise Paused.together(unanswered[each.id] for each in pauses)
-            mirror = Mirror(pause, self._now(), partial(self._deliver, pause))
-            try:
-                await self._step.child(f":child-{pause.id}", mirror).execute(pause.info)
-            except Paused as paused:
-                unanswered[pause.id] = paused
+    async def _drive(self, segment: Segment) -> RunResult[Any]:
+        self._follower.ignore_stops_before(len(segment.claim.log.raw) + 1)
+        with anyio.CancelScope(shield=True):
+            await self._follower.catch_up()
+            queue = await self._fleet.queue(self._target.name, self._pool)
+            with suppress(TemporalError):  # The child is stored by then, and a worker will find it.
+                await self._fleet.hand_over(segment, queue, self._parent.lease.checkpoint_id)
+        return await self._wait()
 
-    async def _deliver(self, pause: Interrupt, answer: Any, actor: str | None) -> None:
-        if isinstance(answer, TimedOut):  # The child has the same timer.
-            self._latest = await patiently(self._rejoin)
-            return
-        if pause.kind == "approval" and self.target.work.kind == "tool":
-            verdict: object = TypeAdapter(bool | Reject | Edit).validate_python(answer)
-            await self._note(edit=dict(verdict.arguments) if isinstance(verdict, Edit) else None)
-        self._latest = await patiently(self._answer, {pause.id: answer}, actor)
-
-    def _follower(self, id: str, events: EventFeed | None) -> Follower:
-        return self._following
-
-    async def _prepare_for(self, options: Mapping[str, Any]) -> None:
-        """Nothing: a child is stored even while Temporal is down."""
-
-    async def _hand_over(self, segment: Segment) -> None:
-        with suppress(TemporalError):  # It is stored by then, and a worker will find it.
-            await self._fleet.hand_over(segment, await self._queue(), self._parent.checkpoint_id)
-
-    async def _follow(self, follower: Follower, options: Mapping[str, Any]) -> RunResult[Any]:
-        async with task_group() as group:
-            if self.target.work.kind == "agent":
-                group.start_soon(self._pass_on_a_gentle_cancel)
-            result = await super()._follow(follower, options)
-            group.cancel_scope.cancel()
+    async def _wait(self) -> RunResult[Any]:
+        parent = self._parent
+        try:
+            async with task_group() as group:
+                if self._target.work.kind == "agent":
+                    group.start_soon(self._forward_cancel_at_safe_point)
+                result = await self._follower.next_stop()
+                group.cancel_scope.cancel()
+        except anyio.get_cancelled_exc_class():
+            # A parent that only moves to another worker will rejoin the child, so that goes on.
+            stops = parent.is_stopping or parent.lease_lost is not None or activity.is_cancelled()
+            if parent.is_cancelled or not stops:
+                await self._follower.cancel_run(self._client)
+            raise
         return result
 
-    async def _pass_on_a_gentle_cancel(self) -> None:
-        control = self._parent.control
-        while not (control.cancelled and control.stop_request.points):
-            await control.mail.wait()
-        for when in control.stop_request.points:
-            await self.cancel(self._id, when=cast(When, when))
+    # Between the child and its parent.
 
-    async def _abandon(self, follower: Follower) -> None:
-        control = self._parent.control
-        stopped = control.requested or control.error is not None or activity.is_cancelled()
-        if control.cancelled or not stopped:  # Otherwise the parent only moves to another worker.
-            await super()._abandon(follower)
+    async def _forward_cancel_at_safe_point(self) -> None:
+        parent = self._parent
+        while not (parent.is_cancelled and parent.stop_request.points):
+            await parent.changed.wait()
+        for point in parent.stop_request.points:
+            await self._client.cancel(self._id, when=cast(When, point))
+
+    def _relay(self, event: Event) -> None:
+        relay_event(self._step, event)
+        self._relayed[self._id] = event.seq
+
+    async def _relay_interrupts(self) -> None:
+        """Open the child's interrupts as the parent's own, for as long as any gets an answer."""
+        unanswered: dict[str, Paused] = {}
+        while self._latest.status == "interrupted":
+            interrupts = self._latest.interrupts
+            untried = (interrupt for interrupt in interrupts if interrupt.id not in unanswered)
+            if (interrupt := next(untried, None)) is None:
+                await self._record(length=len(await self._fleet.retrying_store.read(self._id)))
+                raise Paused.together(unanswered[still_open.id] for still_open in interrupts)
+            deliver = partial(self._deliver, interrupt)
+            work = ChildInterrupt(interrupt, now_millis(self._fleet.clock), deliver)
+            try:
+                await self._step.child(f":child-{interrupt.id}", work).execute(interrupt.info)
+            except Paused as paused:
+                unanswered[interrupt.id] = paused
+
+    async def _deliver(self, interrupt: Interrupt, answer: Any, actor: str | None) -> None:
+        if isinstance(answer, TimedOut):  # The child has the same timer.
+            self._latest = await retry_store_call(self._rejoin)
+            return
+        if interrupt.kind == "approval" and self._target.work.kind == "tool":
+            verdict: object = TypeAdapter(bool | Reject | Edit).validate_python(answer)
+            await self._record(edit=dict(verdict.arguments) if isinstance(verdict, Edit) else None)
+        self._latest = await retry_store_call(self._resume, {interrupt.id: answer}, actor)

@@ -1,23 +1,66 @@
-"""The feed: how a run's news gets from its worker to a client on any machine.
+"""The feed: how a run's events and stops get from its worker to a client on any machine.
 
-A run's entries are kept for an hour. They are:
-    {"open": true}                     when a segment begins
-    {"events": [...], "relayed": ...}  while it runs, with the last seq taken from each child run
-    {"stop": journal length, ...}      when the run has stopped, with what the journal lacks
-    {"unfit": [type, message], ...}    when a worker cannot go on with it, and has left it as it was
+A run's entries are kept for an hour. Their keys are stored, so none may be renamed.
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any, NotRequired, TypedDict, final
 
 import anyio
 from anyio.lowlevel import RunVar
 
 from adk.stores.store import Lease
-from adk.temporal.database.patience import patiently
-from adk.temporal.database.tables import Tables
-from adk.temporal.errors import Record
+from adk.temporal.database.retry import retry_store_call
+from adk.temporal.database.tables import FleetTables
+from adk.temporal.errors import ErrorDetails
 from graphflow.journal.framing import decode, encode
+from graphflow.messages.message import Message
+from graphflow.values.codec import codec_for
+from graphflow.values.delta import Data
+
+
+@final
+class OpenEntry(TypedDict):
+    """A segment has begun."""
+
+    open: bool
+
+
+@final
+class EventsEntry(TypedDict):
+    """A batch of a segment's events, as `pack` makes them."""
+
+    events: NotRequired[list[list[Any]]]
+    relayed: dict[str, int]
+    """For each unfinished child run, the `seq` of its last event that has been passed on."""
+
+
+@final
+class StopEntry(TypedDict):
+    """The run has stopped. Besides `stop`, this holds what the journal lacks."""
+
+    stop: int
+    """The length of the journal at that point."""
+    error: NotRequired[ErrorDetails]
+    refusal: NotRequired[str]
+    """Why an interrupt did not take its answer."""
+    messages: NotRequired[Data]
+    """The history of an agent that has not completed."""
+
+
+@final
+class UnfitEntry(TypedDict):
+    """A worker cannot go on with the run, and has left it as it was."""
+
+    unfit: Sequence[str]
+    """The name of the exception's class, and its message."""
+    error: ErrorDetails
+
+
+FeedEntry = OpenEntry | EventsEntry | StopEntry | UnfitEntry
+MESSAGES_CODEC = codec_for(list[Message])
 
 TICK = 0.02
 """The seconds between writes of a busy run's events, and between reads."""
@@ -45,49 +88,52 @@ _LAST = """
 """
 _EXPIRE = "DELETE FROM fleet_feed WHERE at < now() - interval '1 hour' RETURNING 1"
 
-Place = tuple[str, int]
+_Cursor = tuple[str, int]
 """A run's id, and the position of the last entry that a reader has."""
-Entries = list[tuple[int, Record]]
+Entries = list[tuple[int, FeedEntry]]
 
 
 @dataclass
-class _Round:
-    wanted: set[Place] = field(default_factory=set)
-    found: dict[Place, Entries] = field(default_factory=dict)
+class _SharedRead:
+    """One query, for all the readers who ask before it is sent."""
+
+    wanted: set[_Cursor] = field(default_factory=set)
+    found: dict[_Cursor, Entries] = field(default_factory=dict)
     done: anyio.Event = field(default_factory=anyio.Event)
 
 
-class Feed:
+class FleetFeed:
     """The feeds of all the runs in a store."""
 
-    def __init__(self, tables: Tables) -> None:
+    def __init__(self, tables: FleetTables) -> None:
         self._tables = tables
-        self._round: RunVar[_Round | None] = RunVar("feed round", None)
+        self._shared_read: RunVar[_SharedRead | None] = RunVar("shared read of the feed", None)
 
-    async def post(self, id: str, entry: Record, lease: Lease | None = None) -> bool:
+    async def post(self, id: str, entry: FeedEntry, lease: Lease | None = None) -> bool:
         """Add an entry. With a lease, do so only if it still holds, and say whether it did."""
         values = {"id": id, "token": lease and lease.token, "data": encode(entry)}
-        return bool(await patiently(self._tables.rows, _POST, key=id, turn=None, **values))
+        return bool(await retry_store_call(self._tables.rows, _POST, key=id, lock=None, **values))
 
-    async def last(self, id: str, like: Record | None = None) -> int:
+    async def last(self, id: str, like: FeedEntry | None = None) -> int:
         """The position of a run's last entry, or of its last one that is `like` this."""
-        data = like and encode(like)
-        return int((await patiently(self._tables.rows, _LAST, key=id, id=id, data=data))[0][0])
+        data = None if like is None else encode(like)
+        ((position,),) = await retry_store_call(self._tables.rows, _LAST, key=id, id=id, data=data)
+        return int(position)
 
     async def read(self, id: str, after: int = 0) -> Entries:
         """A run's entries after a position, each with its own."""
         return (await self._fetch({(id, after)})).get((id, after), [])
 
-    async def news(self, id: str, after: int) -> Entries:
+    async def wait(self, id: str, after: int) -> Entries:
         """Wait for entries, for about a second. All who wait on one event loop share a query."""
         deadline = anyio.current_time() + 1
         while anyio.current_time() < deadline:
-            if (round := self._round.get()) is None:
-                round = await self._lead((id, after))
+            if (shared := self._shared_read.get()) is None:
+                shared = await self._read_for_all((id, after))
             else:
-                round.wanted.add((id, after))
-                await round.done.wait()
-            if entries := round.found.get((id, after)):
+                shared.wanted.add((id, after))
+                await shared.done.wait()
+            if entries := shared.found.get((id, after)):
                 return entries
         return []
 
@@ -95,23 +141,23 @@ class Feed:
         """Drop old entries."""
         await self._tables.rows(_EXPIRE)
 
-    async def _lead(self, place: Place) -> _Round:
-        self._round.set(round := _Round({place}))
+    async def _read_for_all(self, cursor: _Cursor) -> _SharedRead:
+        self._shared_read.set(shared := _SharedRead({cursor}))
         try:
             try:
                 await anyio.sleep(TICK)
-                await anyio.sleep(len(round.wanted) / 2000)  # A crowd costs more to wake.
+                await anyio.sleep(len(shared.wanted) / 2000)  # Many readers poll less often.
             finally:
-                self._round.set(None)
-            round.found = await self._fetch(round.wanted)
+                self._shared_read.set(None)
+            shared.found = await self._fetch(shared.wanted)
         finally:
-            round.done.set()
-        return round
+            shared.done.set()
+        return shared
 
-    async def _fetch(self, places: set[Place]) -> dict[Place, Entries]:
-        ids, afters = map(list, zip(*places, strict=True))
-        found: dict[Place, Entries] = defaultdict(list)
-        rows = await patiently(self._tables.rows, _READ, ids=ids, afters=afters)
+    async def _fetch(self, cursors: set[_Cursor]) -> dict[_Cursor, Entries]:
+        ids, afters = map(list, zip(*cursors, strict=True))
+        found: dict[_Cursor, Entries] = defaultdict(list)
+        rows = await retry_store_call(self._tables.rows, _READ, ids=ids, afters=afters)
         for id, after, position, data in rows:
             found[id, after].append((position, decode(data, where=f"The feed of run {id!r}")))
         return found

@@ -28,11 +28,12 @@ def pack(event: Event) -> list[Data]:
     return packed
 
 
-def unpack(packed: list[Any]) -> tuple[type[Event], list[Any]]:
-    """The event's class, and its fields from `seq` on."""
-    kind, *data = packed
-    pairs = zip(_codecs(kind), data, strict=True)
-    return _CLASSES[kind], [_load(codec, each) for (_, codec), each in pairs]
+def unpack(packed: list[Any]) -> Event:
+    """The event that `pack` was given, with any value of a user's in its JSON form."""
+    kind, *values = packed
+    pairs = zip(_codecs(kind), values, strict=True)
+    event: Event = _CLASSES[kind](*(_load(codec, data) for (_, codec), data in pairs))
+    return event
 
 
 @cache

@@ -40,11 +40,11 @@ CREATE TABLE fleet_schedules (id text PRIMARY KEY, data bytea NOT NULL);
 """
 
 
-class Tables:
+class FleetTables:
     """Runs statements on the store's own connections."""
 
     def __init__(self, store: PostgresStore) -> None:
-        self.store, self.database = store, store.database
+        self.database = store.database
         self._fleet_id = ""
 
     async def fleet_id(self) -> str:
@@ -54,11 +54,11 @@ class Tables:
         return self._fleet_id
 
     async def rows(
-        self, sql: str, *, key: str | None = None, turn: str | None = None, **values: object
+        self, sql: str, *, key: str | None = None, lock: str | None = None, **values: object
     ) -> list[Any]:
-        """Run one statement. Those with one `key` keep their order, and one `turn` is exclusive."""
+        """Run one statement as `PostgresDatabase.fetch` does, once the tables are there."""
         await self.fleet_id()
-        return await self.database.fetch(sql, key=key, lock=turn, **values)
+        return await self.database.fetch(sql, key=key, lock=lock, **values)
 
     async def _open(self) -> str:
         await self.database.ensure_tables("fleet", _TABLES)

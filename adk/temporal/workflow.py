@@ -18,8 +18,8 @@ _SEGMENTS_PER_HISTORY = 20
 
 
 @dataclass(frozen=True)
-class Order:
-    """Which run to drive."""
+class RunWorkflowInput:
+    """Which run to drive. Open workflows hold these fields by name, so none may be renamed."""
 
     checkpoint_id: str
     takeover: float
@@ -30,7 +30,7 @@ class Order:
 
 @workflow.defn(name=WORKFLOW, sandboxed=False)
 class RunWorkflow:
-    """Lasts while its run can go on without news. A later wake starts another."""
+    """Ends once its run has no timer to wait for. A later wake starts another workflow."""
 
     def __init__(self) -> None:
         self._woken = False
@@ -41,29 +41,29 @@ class RunWorkflow:
         self._woken = True
 
     @workflow.run
-    async def run(self, order: Order) -> None:
+    async def run(self, input: RunWorkflowInput) -> None:
         """Drive the run."""
-        if order.schedule is not None:  # Temporal has added the scheduled time to our id.
+        if input.schedule is not None:  # Temporal has added the scheduled time to our id.
             info = workflow.info()
             id = info.workflow_id.removeprefix(f"{info.task_queue}/")
-            order = replace(order, checkpoint_id=id)
+            input = replace(input, checkpoint_id=id)
         for _ in range(_SEGMENTS_PER_HISTORY):
             self._woken = False
-            due_in = await _segment(order)
-            order = replace(order, schedule=None)
+            due_in = await _segment(input)
+            input = replace(input, schedule=None)
             if due_in is None and not self._woken:
                 return
             if due_in:
                 with suppress(TimeoutError):
                     await workflow.wait_condition(lambda: self._woken, timeout=due_in)
-        workflow.continue_as_new(order)
+        workflow.continue_as_new(input)
 
 
-async def _segment(order: Order) -> float | None:
-    takeover = timedelta(seconds=order.takeover)
+async def _segment(input: RunWorkflowInput) -> float | None:
+    takeover = timedelta(seconds=input.takeover)
     due_in: float | None = await workflow.execute_activity(
         ACTIVITY,
-        order,
+        input,
         start_to_close_timeout=timedelta(days=3650),
         heartbeat_timeout=takeover,
         retry_policy=RetryPolicy(initial_interval=takeover / 20, maximum_interval=takeover),

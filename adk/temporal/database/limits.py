@@ -10,8 +10,8 @@ from typing import Any
 import anyio
 
 from adk.stores.store import Lease
-from adk.temporal.database.patience import patiently
-from adk.temporal.database.tables import Tables
+from adk.temporal.database.retry import retry_store_call
+from adk.temporal.database.tables import FleetTables
 from graphflow.errors import StoreError
 from graphflow.runtime.signals import Abort
 
@@ -30,7 +30,7 @@ _TAKE = """
     ON CONFLICT (holder) DO UPDATE SET name = :name RETURNING 1
 """
 _FREE = "DELETE FROM fleet_slots WHERE holder = :holder RETURNING 1"
-_BOOK = """
+_RESERVE_START = """
     INSERT INTO fleet_rates VALUES (:name, clock_timestamp() + :gap)
     ON CONFLICT (name) DO UPDATE
     SET next_start = greatest(fleet_rates.next_start, clock_timestamp()) + :gap
@@ -38,10 +38,10 @@ _BOOK = """
 """
 
 
-class Slots:
-    """The limits that one segment runs under."""
+class FleetLimits:
+    """The `SharedLimits` of one segment."""
 
-    def __init__(self, tables: Tables, lease: Lease) -> None:
+    def __init__(self, tables: FleetTables, lease: Lease) -> None:
         self._tables, self._lease = tables, lease
 
     @asynccontextmanager
@@ -55,7 +55,7 @@ class Slots:
                 await self._take(name, holder, concurrency)
             if rate_limit is not None:
                 ((wait,),) = await self._rows(
-                    _BOOK, name=name, gap=timedelta(seconds=1 / rate_limit)
+                    _RESERVE_START, name=name, gap=timedelta(seconds=1 / rate_limit)
                 )
                 await anyio.sleep(max(wait.total_seconds(), 0))
             yield
@@ -67,11 +67,11 @@ class Slots:
     async def _take(self, name: str, holder: str, limit: int) -> None:
         lease = self._lease
         values = {"name": name, "holder": holder, "id": lease.checkpoint_id, "token": lease.token}
-        while not await self._rows(_TAKE, turn=f"slots {name}", limit=limit, **values):
+        while not await self._rows(_TAKE, lock=f"slots {name}", limit=limit, **values):
             await anyio.sleep(random.uniform(0.02, 0.1))
 
     async def _rows(self, sql: str, **values: Any) -> list[Any]:
         try:
-            return await patiently(self._tables.rows, sql, key=self._lease.checkpoint_id, **values)
+            return await retry_store_call(self._tables.rows, sql, key=self._lease.checkpoint_id, **values)
         except StoreError as error:
             raise Abort(error) from None

@@ -5,48 +5,48 @@ from typing import Any
 import anyio
 
 from adk.stores.store import Lease
-from adk.temporal.children.child import MARK
-from adk.temporal.database.feed import TICK, Entries, Feed
+from adk.temporal.database.feed import TICK, Entries, EventsEntry, FleetFeed, OpenEntry
 from adk.temporal.database.packing import pack
 from graphflow.base.concurrency import Notifier
 from graphflow.errors import UnstorableValueError
-from graphflow.journal.address import is_within
+from graphflow.journal.address import PLACED, is_within, leaf_of, parent_of
 from graphflow.journal.log import RunLog
 from graphflow.journal.replay_tree import address_of
 from graphflow.runtime.observe.events import AttemptDiscarded, Event, ReasoningDelta, TextDelta
 from graphflow.runtime.observe.feed import EventFeed
 
 _MAX_BATCH = 5000
-_OPEN = {"open": True}
+_OPEN: OpenEntry = {"open": True}
 
 
-class Publisher:
+class EventPublisher:
     """Gathers events, and writes them in batches so that a token costs no commit."""
 
-    def __init__(self, feed: Feed, id: str) -> None:
+    def __init__(self, feed: FleetFeed, id: str) -> None:
         self._feed, self._id = feed, id
         self._batch: list[Any] = []
         self._more = Notifier()
         self.events = EventFeed(self._put)
         self.relayed: dict[str, int] = {}
-        """For each unfinished child run, the seq of its last event that is among ours."""
+        """For each unfinished child run, the `seq` of its last event that has been passed on."""
 
     def _put(self, event: Event) -> None:
         self._batch.append(pack(event))
         self._more.notify()
 
-    async def open(self, stored: RunLog, lease: Lease, first_seq: int) -> None:
-        """Go on from the last segment's events, and take back the text of cut-off model calls."""
+    async def open(self, log: RunLog, lease: Lease, first_seq: int) -> None:
+        """Go on from the last segment's events, and discard the text of cut-off model calls."""
         opened = await self._feed.last(self._id, _OPEN)
         entries = await self._feed.read(self._id, opened) if opened else []
         earlier = _events_in(entries)
         self.events.skip_to(max([first_seq, *(seq for _, seq, *_ in earlier)]))
-        for _, entry in entries:
-            self.relayed = entry.get("relayed", self.relayed)
+        batches = (entry for _, entry in reversed(entries) if "relayed" in entry)
+        if last_batch := next(batches, None):
+            self.relayed.update(last_batch["relayed"])
         await self._feed.post(self._id, _OPEN, lease)
         if self.relayed:
             await self._feed.post(self._id, {"relayed": self.relayed}, lease)
-        for attempt_id, address in _cut_off(earlier, stored).items():
+        for attempt_id, address in _cut_off(earlier, log).items():
             self.events.emit(AttemptDiscarded, address, attempt_id)
 
     async def keep_writing(self, lease: Lease) -> None:
@@ -55,18 +55,18 @@ class Publisher:
             if not self._batch:
                 await self._more.wait()
             await anyio.sleep(TICK)
-            if not await self.write(lease):
+            if not await self.flush(lease):
                 return
 
-    async def write(self, lease: Lease | None = None) -> bool:
+    async def flush(self, lease: Lease | None = None) -> bool:
         """Write what has gathered. Return False if the lease is void."""
         limit = _MAX_BATCH
         while batch := self._batch[:limit]:
             try:
-                entry = {"events": batch, "relayed": self.relayed}
+                entry: EventsEntry = {"events": batch, "relayed": self.relayed}
                 if not await self._feed.post(self._id, entry, lease):
                     return False
-            except UnstorableValueError:
+            except UnstorableValueError:  # The batch is too large, so try half of it.
                 if limit := len(batch) // 2:
                     continue
                 limit = _MAX_BATCH  # One event that is larger than a record is left out.
@@ -75,10 +75,10 @@ class Publisher:
 
 
 def _events_in(entries: Entries) -> list[Any]:
-    return [event for _, entry in entries for event in entry.get("events", ())]
+    return [event for _, entry in entries if "events" in entry for event in entry["events"]]
 
 
-def _cut_off(events: list[Any], stored: RunLog) -> dict[str, str]:
+def _cut_off(events: list[Any], log: RunLog) -> dict[str, str]:
     """The addresses, by attempt id, of the replies that were streamed and never stored."""
     attempts: dict[str, str] = {}
     for kind, _, address, *fields in events:
@@ -86,12 +86,12 @@ def _cut_off(events: list[Any], stored: RunLog) -> dict[str, str]:
             attempts[fields[-1]] = address
         elif kind == AttemptDiscarded.kind:
             attempts.pop(fields[-1], None)
-    done = {record["address"] for record in stored.records if record["type"] == "done"}
-    # A child run stores its own replies, and takes back its own.
-    above = ((address_of(record) or "").rpartition("/") for record in stored.records)
-    done |= {parent for parent, _, name in above if name == MARK}
+    done = {record["address"] for record in log.records if record["type"] == "done"}
+    # A child run stores its own replies, and discards its own.
+    addresses = filter(None, map(address_of, log.records))
+    done |= {parent_of(address) for address in addresses if leaf_of(address) == PLACED}
     return {
         id: address
         for id, address in attempts.items()
-        if address not in done and not any(is_within(address, each) for each in done)
+        if address not in done and not any(is_within(address, step) for step in done)
     }

@@ -1,0 +1,29 @@
+"""What a Runner needs of whatever drives its segments."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from adk.runner.opener import RunOpener
+from adk.runner.result import RunResult
+from adk.runner.segment import Segment
+from adk.runner.worker import Dispatcher, WorkerSetup
+
+
+class Executor(Protocol):
+    """Decides where one target's segments run: in this process, or on a fleet's workers."""
+
+    @property
+    def opener(self) -> RunOpener:
+        """Makes the segments."""
+
+    async def prepare(self, options: Mapping[str, Any]) -> None:
+        """Raise if a call with these options cannot be served. Nothing is stored before this."""
+
+    async def drive(self, segment: Segment) -> RunResult[Any]:
+        """Have the run go on, and wait as `Runner.run` does.
+
+        Its events go to `segment.events`, and `segment.keeper.stop()` cancels it.
+        """
+
+    async def open_dispatcher(self, setup: WorkerSetup) -> Dispatcher:
+        """Begin to take runs for a new worker."""

@@ -1,0 +1,107 @@
+"""Keeping a running segment's lease alive, and stopping the segment when that is asked for."""
+
+import math
+from contextlib import suppress
+from functools import partial
+from typing import ClassVar
+
+import anyio
+import anyio.lowlevel
+
+from adk.errors import RunConflictError
+from adk.stores.store import Lease, Store
+from graphflow.base.concurrency import Notifier
+from graphflow.errors import StoreError
+from graphflow.journal.inbox import Inbox
+from graphflow.runtime.core.run import StopRequest
+
+POLL_SECONDS = 0.1
+
+
+class LeaseKeeper:
+    """Renews one segment's lease. Each renewal also tells whether the inbox has grown."""
+
+    _active: ClassVar[dict[tuple[str, object], "LeaseKeeper"]] = {}
+
+    def __init__(self, store: Store, lease: Lease, inbox_offset: int) -> None:
+        self._store, self.lease = store, lease
+        self.inbox = Inbox(partial(store.inbox, lease.checkpoint_id))
+        self.inbox_offset = inbox_offset
+        """The requests to cancel before this index have been obeyed or overruled."""
+        self.scope = anyio.CancelScope()
+        """The segment runs in this scope, which is cancelled to stop it where it stands."""
+        self.stop_request = StopRequest()
+        self.is_stopping = False
+        self.is_cancelled = False
+        """It is stopping because of `Runner.cancel`, and not only because its worker shuts down."""
+        self.lease_lost: RunConflictError | None = None
+        self.changed = Notifier()
+        """Is notified when the inbox has been read, or a stop at a safe point is asked for."""
+        self._finished = Notifier()
+        self._is_needed, self._is_renewing = True, False
+
+    @classmethod
+    async def notify(cls, checkpoint_id: str) -> None:
+        """If the run is going on this event loop, let it read its inbox now."""
+        if keeper := cls._active.get(_key(checkpoint_id)):
+            await keeper.read_inbox()
+
+    def __enter__(self) -> None:
+        """Let `notify` find this keeper."""
+        self._active[_key(self.lease.checkpoint_id)] = self
+
+    def __exit__(self, *_: object) -> None:
+        if self._active.get(key := _key(self.lease.checkpoint_id)) is self:
+            del self._active[key]
+
+    def stop(self, when: str = "now", timeout: float | None = None) -> None:
+        """End the segment at a safe point, or where it stands once `timeout` has passed."""
+        self.is_stopping = True
+        if when == "now":
+            self.scope.cancel()
+            return
+        self.stop_request.add(when)
+        deadline = anyio.current_time() + (math.inf if timeout is None else timeout)
+        self.scope.deadline = min(self.scope.deadline, deadline)
+        self.changed.notify()
+
+    async def keep_renewing(self) -> None:
+        """Renew the lease until `finish`. The more runs there are, the less often each does."""
+        while self._is_needed:
+            with anyio.move_on_after(min(POLL_SECONDS + len(self._active) / 1000, 2)):
+                await self._finished.wait()
+                return
+            self._is_renewing = True
+            try:
+                with suppress(StoreError):  # If the fault lasts, the next commit reports it.
+                    if await self._store.renew(self.lease) > self.inbox_offset:
+                        await self.read_inbox()
+            except RunConflictError as error:
+                self.lease_lost = error
+                self.scope.cancel()
+                return
+            self._is_renewing = False
+
+    def finish(self) -> bool:
+        """Let `keep_renewing` return, which is far cheaper than cancelling it.
+
+        Return False if it is in the middle of a call to the store, and has to be cancelled.
+        """
+        self._is_needed = False
+        self._finished.notify()
+        return not self._is_renewing
+
+    async def read_inbox(self) -> None:
+        """Fetch new inbox messages, and obey those that ask to cancel."""
+        await self.inbox.refresh()
+        first_new, self.inbox_offset = self.inbox_offset, self.inbox.length
+        for index, request in self.inbox.cancels.items():
+            if index >= first_new:
+                self.is_cancelled = True
+                self.stop(request["cancel"], request["timeout"])
+        self.changed.notify()
+
+
+def _key(checkpoint_id: str) -> tuple[str, object]:
+    """Runs of two stores may share a key. One of them then learns of its messages by polling."""
+    return checkpoint_id, anyio.lowlevel.current_token().native_token

@@ -1,0 +1,192 @@
+"""Owning a run, and releasing it.
+
+Leases and fencing. Only a run's owner writes its journal, because two writers would each run the
+next step. A store cannot tell a dead owner from one that is frozen or cut off, so it lets another
+take the run once the owner has stopped renewing its lease. The old owner may then come back and
+carry on. That is safe because each claim draws a new token, and the store checks the token in the
+same atomic step as each write: the old owner's next commit is refused, and as a step waits for its
+commit, it starts nothing further.
+
+Whoever claims a run has to release it, however their code ends, or the run would look busy until
+the lease ran out. So taking and releasing a lease are shielded from cancellation.
+"""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+from typing import Unpack
+
+import anyio
+
+from adk.errors import RunConflictError
+from adk.stores.store import UNFINISHED, Ending, Lease, RunInfo, Status, Store
+from graphflow.base.clock import Clock, from_millis, now_millis, to_millis
+from graphflow.errors import StoreError
+from graphflow.journal.framing import encode
+from graphflow.journal.interrupts import first_wake
+from graphflow.journal.log import RunLog
+from graphflow.journal.records import EndFields
+from graphflow.journal.writer import Journal
+
+
+class Claim:
+    """A lease on a run, with the run's journal, and its facts from before it was claimed."""
+
+    ended: Status | None = None
+    """The status that `end` has stored."""
+    _adopted = False
+
+    def __init__(self, store: Store, lease: Lease, before: RunInfo, log: RunLog) -> None:
+        self.store, self.lease, self.before, self.log = store, lease, before, log
+        self.journal = Journal(log, partial(store.append, lease))
+
+    async def reload(self) -> None:
+        """Read the run again, with all that has been committed under this lease."""
+        self.log = await RunLog.read(self.store, self.lease.checkpoint_id)
+        self.journal = Journal(self.log, partial(self.store.append, self.lease))
+
+    async def count_adoption(self) -> None:
+        """Record this try at a crashed run now, since a process that dies records nothing."""
+        self.journal.append({"type": "adopted", "count": self.log.adoptions + 1})
+        await self.journal.commit()
+        self._adopted = True
+
+    async def end(
+        self,
+        status: Status,
+        at: int,
+        *,
+        wake_at: int | None = None,
+        conversation_entry: bytes | None = None,
+        **fields: Unpack[EndFields],
+    ) -> None:
+        """Commit all that is pending with an "end" record, and release the run."""
+        journal = self.journal
+        if self.log.end and "usage" in self.log.end:
+            fields.setdefault("usage", self.log.end["usage"])
+        journal.append({"type": "end", "status": status, "at": at, **fields})
+        ending = Ending(
+            status=status,
+            at=from_millis(at),
+            wake_at=None if wake_at is None else from_millis(wake_at),
+            inbox_seen=fields.get("letters"),
+            conversation_entry=conversation_entry if self.before.conversation_id else None,
+        )
+        with anyio.CancelScope(shield=True):
+            await self.store.append(self.lease, journal.committed, journal.pending, ending)
+        self.ended = status
+
+    async def undo(self) -> None:
+        """Release the run as it was found."""
+        start = self.journal.committed
+        # This owner has not died, so its adoption must not count against the run.
+        records = [encode({"type": "adopted", "count": 0}, start)] if self._adopted else []
+        inbox_seen = self.log.inbox_offset if self.log.end else None
+        await _put_back(self.store, self.lease, self.before, inbox_seen, start, records)
+
+    async def abandon(self) -> None:
+        """Release the run as if this process had died."""
+        await _put_back(self.store, self.lease, replace(self.before, status="crashed"))
+
+
+def new_run(id: str, target: str, now: datetime, conversation_id: str | None = None) -> RunInfo:
+    """The facts that a run is created with."""
+    return RunInfo(
+        checkpoint_id=id,
+        target=target,
+        status="running",
+        conversation_id=conversation_id,
+        created_at=now,
+        updated_at=now,
+    )
+
+
+@asynccontextmanager
+async def creating(
+    store: Store, run: RunInfo, records: Sequence[bytes], *, exclusive: bool = False
+) -> AsyncIterator[Claim]:
+    """Add a run and own it. If the block fails, the run is left as cancelled."""
+    log = RunLog(run.checkpoint_id, records)
+    with anyio.CancelScope(shield=True):
+        lease = await store.create(run, records, exclusive=exclusive)
+    claim = Claim(store, lease, replace(run, status="cancelled"), log)
+    try:
+        yield claim
+    except BaseException:
+        await claim.undo()
+        raise
+
+
+@asynccontextmanager
+async def claiming(store: Store, checkpoint_id: str) -> AsyncIterator[Claim]:
+    """Own a run. If the block fails, the run is put back as it was; if not, it is still owned."""
+    with anyio.CancelScope(shield=True):
+        lease, before = await store.claim(checkpoint_id)
+    claim = None
+    try:
+        claim = Claim(store, lease, before, await RunLog.read(store, checkpoint_id))
+        yield claim
+    except BaseException:
+        await (claim.undo() if claim else _put_back(store, lease, before))
+        raise
+
+
+# Changes that own a run only for a moment, and run none of its code.
+
+
+async def store_fork(
+    store: Store, original: RunLog, length: int, fork: RunInfo, *, key: str, status: Status
+) -> None:
+    """Add a run that has the first `length` records of `original`, and a `key` of its own."""
+    async with creating(store, fork, original.forked(length, key)) as claim:
+        await claim.end(status, to_millis(fork.created_at), letters=0)
+
+
+async def cancel_if_idle(store: Store, checkpoint_id: str, clock: Clock) -> bool:
+    """End a run that has no owner to read a request to cancel. Return whether that was done."""
+    if (await store.info(checkpoint_id)).status not in ("queued", "interrupted", "crashed"):
+        return False
+    try:
+        async with claiming(store, checkpoint_id) as claim:
+            if claim.before.status not in UNFINISHED:
+                await claim.undo()
+                return False
+            inbox_length = len(await store.inbox(checkpoint_id))
+            await claim.end("cancelled", now_millis(clock), letters=inbox_length)
+    except RunConflictError:
+        return False
+    return True
+
+
+async def withdraw_resume(store: Store, checkpoint_id: str) -> None:
+    """Take back a resume that has only queued its run, and leave the run as it was before.
+
+    A resume that is refused must change nothing. But where workers do the running, the resume is
+    stored with its answers before a worker can find that its code does not fit the run. A journal
+    is never cut short, so the earlier "end" record is repeated, which drops those answers. A run
+    that has gone on since, or that a timer or an event woke, is left alone.
+    """
+    async with claiming(store, checkpoint_id) as claim:
+        if (earlier := claim.log.end_before_queueing) is None:
+            await claim.undo()
+            return
+        status, at, fields = earlier
+        wake_at = first_wake(claim.log.open_interrupts.values())
+        await claim.end(status, at, wake_at=wake_at if status == "interrupted" else None, **fields)
+
+
+async def _put_back(
+    store: Store,
+    lease: Lease,
+    before: RunInfo,
+    inbox_seen: int | None = None,
+    start: int = 0,
+    records: Sequence[bytes] = (),
+) -> None:
+    ending = Ending(
+        status=before.status, at=before.updated_at, wake_at=before.wake_at, inbox_seen=inbox_seen
+    )
+    with anyio.CancelScope(shield=True), suppress(StoreError, RunConflictError):
+        await store.append(lease, start, records, ending)

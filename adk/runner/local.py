@@ -1,0 +1,247 @@
+"""The executor that runs segments in this process. Its workers find runs by polling the store."""
+
+import logging
+import math
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+from weakref import WeakValueDictionary
+
+import anyio
+
+from adk.errors import CheckpointNotFoundError, RunConflictError
+from adk.runner.handle import OpenReader
+from adk.runner.keeper import POLL_SECONDS
+from adk.runner.opener import RunOpener
+from adk.runner.options import ResumeOptions, StartOptions
+from adk.runner.result import RunResult
+from adk.runner.segment import Host, Segment
+from adk.runner.worker import Dispatcher, WorkerSetup
+from graphflow.base.backoff import backoff
+from graphflow.base.concurrency import Notifier
+from graphflow.errors import CheckpointMismatchError, InvalidAnswerError, StoreError
+from graphflow.runtime.observe.events import Event
+from graphflow.runtime.observe.feed import EventFeed
+
+logger = logging.getLogger("graphflow")
+
+MAX_EVENTS = 100_000
+"""How many of a run's latest events a worker keeps, at least."""
+_KEPT_RUNS = 100
+_LONGEST_BACKOFF = 300  # seconds
+
+
+class LocalExecutor:
+    """A call drives its own segment, and a worker drives those that it starts or finds."""
+
+    def __init__(self, opener: RunOpener) -> None:
+        self.opener = opener
+
+    async def prepare(self, options: Mapping[str, Any]) -> None:
+        """Any call can be served here."""
+
+    async def drive(self, segment: Segment) -> RunResult[Any]:
+        """Run the segment in the caller's task."""
+        return await segment.drive()
+
+    async def open_dispatcher(self, setup: WorkerSetup) -> Dispatcher:
+        """Make the dispatcher of a new worker."""
+        return LocalDispatcher(self.opener, setup)
+
+
+class EventLog:
+    """What one worker knows of one run. It serves any number of readers, and never holds it up."""
+
+    def __init__(self) -> None:
+        self._events: list[Event] = []
+        self.changed = Notifier()
+        self.segment: Segment | None = None
+        """The one that is running here."""
+        self.segments_begun = 0
+        self.failure: Exception | None = None
+        """What the last try at the run raised."""
+        # The feed holds the list and not this log, so that a log is freed as soon as it is dropped.
+        self.feed = EventFeed(partial(_append_event, self._events, self.changed))
+
+    def after(self, seq: float) -> list[Event]:
+        """The events that follow the one with this number."""
+        return self._events[bisect_right(self._events, seq, key=lambda event: event.seq) :]
+
+    def begin(self, segment: Segment) -> None:
+        """Note that a segment is about to run."""
+        self.segment, self.failure = segment, None
+        self.segments_begun += 1
+
+    def fail(self, error: Exception) -> None:
+        """Note what a segment, or the try to open one, has raised."""
+        self.failure = error
+
+    def end(self, segment: Segment) -> None:
+        """Note that a segment is over. It released its run earlier, so the next may have begun."""
+        if self.segment is segment:
+            self.segment = None
+        self.changed.notify()
+
+
+def _append_event(events: list[Event], changed: Notifier, event: Event) -> None:
+    events.append(event)
+    if len(events) >= 2 * MAX_EVENTS:
+        del events[:MAX_EVENTS]
+    changed.notify()
+
+
+class EventLogReader:
+    """The `EventReader` of a run that this worker may be driving."""
+
+    def __init__(self, log: EventLog, after: float) -> None:
+        self._log, self._seq = log, after
+
+    @property
+    def expects_more(self) -> bool:
+        return self._log.segment is not None
+
+    @property
+    def version(self) -> int:
+        return self._log.segments_begun
+
+    @property
+    def blocker(self) -> Exception | None:
+        failure = self._log.failure
+        return failure if isinstance(failure, CheckpointMismatchError) else None
+
+    async def read(self, *, wait: bool) -> list[Event] | None:
+        if events := self._log.after(self._seq):
+            self._seq = events[-1].seq
+            return events
+        if wait:  # While the run is not running here, another process may be driving it.
+            with anyio.move_on_after(None if self.expects_more else POLL_SECONDS):
+                await self._log.changed.wait()
+        return None
+
+    def error_for(self, result: RunResult[object]) -> Exception | None:
+        return None if result.error is None else self._log.failure or result.error
+
+
+@dataclass(frozen=True)
+class _Backoff:
+    """For a run that is still due although it failed here."""
+
+    failures: int
+    until: float
+
+
+class LocalDispatcher:
+    """The `Dispatcher` of a worker that drives every run that it starts or resumes itself."""
+
+    def __init__(self, opener: RunOpener, setup: WorkerSetup) -> None:
+        self._opener, self._setup, self._segments = opener, setup, setup.segments
+        self._logs: WeakValueDictionary[str, EventLog] = WeakValueDictionary()
+        self._kept_logs: deque[EventLog] = deque(maxlen=_KEPT_RUNS)
+        self._backoffs: dict[str, _Backoff] = {}
+
+    async def start(self, value: Any, options: StartOptions) -> str:
+        log = EventLog()
+        host = Host(log.feed, is_worker=True)
+        segment = await self._opener.start(value, {**self._setup.defaults, **options}, host)
+        self._logs[segment.checkpoint_id] = log
+        await self._launch(segment, log)
+        return segment.checkpoint_id
+
+    async def resume(
+        self,
+        checkpoint_id: str,
+        answers: Mapping[str, Any] | None,
+        options: ResumeOptions,
+        *,
+        automatic: bool = False,
+    ) -> None:
+        log, options = self._log_of(checkpoint_id), {**self._setup.defaults, **options}
+        opened = await self._opener.reopen(
+            checkpoint_id, answers, options, Host(log.feed, is_worker=True), automatic=automatic
+        )
+        if not isinstance(opened, Segment):
+            return
+        log.feed.skip_to(opened.first_seq())
+        await self._launch(opened, log)
+        while not opened.answers.are_stored and opened in self._segments:
+            await opened.answers.stored.wait()
+        if not opened.answers.are_stored and log.failure is not None:
+            raise log.failure
+
+    def events_of(self, checkpoint_id: str) -> OpenReader:
+        return partial(EventLogReader, self._log_of(checkpoint_id))
+
+    def keep_events(self, runs: int) -> None:
+        self._kept_logs = deque(self._kept_logs, maxlen=runs)
+
+    async def find_work(self) -> None:
+        while True:
+            try:
+                for checkpoint_id in await self._waiting_runs():
+                    if len(self._segments) < self._setup.concurrency:
+                        await self._take_up(checkpoint_id)
+            except StoreError as error:
+                logger.warning("A worker cannot read its store, and will try again: %s", error)
+                await anyio.sleep(10 * POLL_SECONDS)
+            await anyio.sleep(POLL_SECONDS)
+
+    def close(self) -> None:
+        """Runs come only through `find_work`, which has been cancelled by now."""
+
+    def _log_of(self, checkpoint_id: str) -> EventLog:
+        return self._logs.setdefault(checkpoint_id, EventLog())
+
+    async def _launch(self, segment: Segment, log: EventLog) -> None:
+        log.begin(segment)
+        self._segments.add(segment)
+        if not self._segments.is_closing:
+            self._setup.tasks.start_soon(self._drive, segment, log)
+            return
+        # The worker shut down while the run was being claimed. Answers have to be stored anyway.
+        segment.keeper.stop("now" if segment.answers.are_stored else "after_model")
+        await self._drive(segment, log)
+
+    async def _drive(self, segment: Segment, log: EventLog) -> None:
+        try:
+            await segment.drive()
+            self._backoffs.pop(segment.checkpoint_id, None)
+        except InvalidAnswerError as error:
+            log.fail(error)  # It is the caller's mistake, and `resume` raises it.
+        except Exception as error:
+            self._note_failure(segment.checkpoint_id, log, error, isinstance(error, StoreError))
+        finally:
+            self._segments.remove(segment)
+            self._kept_logs.append(log)
+            log.end(segment)
+            segment.answers.stored.notify()
+
+    async def _waiting_runs(self) -> list[str]:
+        client, target = self._opener.client, self._opener.target.name
+        find = partial(client.store.find, target=target, limit=1000 + len(self._backoffs))
+        due = await find(statuses=["interrupted"], wake_by=client.clock())
+        ownerless = await find(statuses=["queued", "crashed"])
+        now = anyio.current_time()
+        later = {id for id, delay in self._backoffs.items() if delay.until > now}
+        ids = (run.checkpoint_id for run in reversed(due + ownerless))
+        return [id for id in ids if id not in later]
+
+    async def _take_up(self, checkpoint_id: str) -> None:
+        try:
+            await self.resume(checkpoint_id, None, {}, automatic=True)
+        except (RunConflictError, CheckpointNotFoundError):
+            pass  # Another worker was quicker.
+        except Exception as error:  # Loading its input runs users' validators.
+            self._note_failure(checkpoint_id, self._log_of(checkpoint_id), error, stays_due=True)
+
+    def _note_failure(self, id: str, log: EventLog, error: Exception, stays_due: bool) -> None:
+        log.fail(error)
+        logger.error("Run %r failed", id, exc_info=error)
+        failures = self._backoffs[id].failures + 1 if id in self._backoffs else 1
+        if isinstance(error, CheckpointMismatchError):  # It is left to a worker whose code fits.
+            self._backoffs[id] = _Backoff(failures, math.inf)
+        elif stays_due:  # Each try may pay for a step whose result cannot be stored.
+            delay = backoff(failures, POLL_SECONDS, _LONGEST_BACKOFF)
+            self._backoffs[id] = _Backoff(failures, anyio.current_time() + delay)

@@ -1,0 +1,213 @@
+"""The executor that leaves segments to a fleet, and the part that a worker plays in the fleet."""
+
+import logging
+import math
+from collections.abc import Mapping
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+import anyio
+from temporalio import worker as temporal
+
+from adk.errors import TemporalError
+from adk.runner.handle import OpenReader
+from adk.runner.opener import RunOpener
+from adk.runner.options import ResumeOptions, StartOptions
+from adk.runner.result import RunResult, has_settled
+from adk.runner.segment import Segment, timed_out
+from adk.runner.target import Target
+from adk.runner.worker import Dispatcher, WorkerSetup
+from adk.stores.store import Status
+from adk.temporal.activity import SegmentActivity
+from adk.temporal.children.child import target_for
+from adk.temporal.client import FleetWaker
+from adk.temporal.fleet import Fleet
+from adk.temporal.following import FeedReader, Follower, forward_event
+from adk.temporal.workflow import RunWorkflow
+from graphflow.base.concurrency import task_group
+from graphflow.base.validate import seconds
+from graphflow.errors import StoreError, UsageError
+from graphflow.journal.address import escape
+from graphflow.runtime.core.component import all_parts
+from graphflow.runtime.observe.events import Event, RunInterrupted
+
+logger = logging.getLogger("graphflow")
+
+RECONCILE_PAGE = 100
+
+
+class TemporalExecutor:
+    """Checks and stores a run here, and then hands it to the workers of one pool."""
+
+    def __init__(self, fleet: Fleet, target: Target, pool: str | None) -> None:
+        self.fleet, self.target, self.pool = fleet, target, pool or fleet.pool_of(target.name)
+        self.waker = FleetWaker(fleet, {target.name: self.pool})
+        self.opener = RunOpener(target, self.waker.client(), resumes_queued=False)
+
+    async def queue(self) -> str:
+        """The task queue that this target's runs go to."""
+        return await self.fleet.queue(self.target.name, self.pool)
+
+    async def prepare(self, options: Mapping[str, Any]) -> None:
+        for name in ("deps", "callbacks", "options"):
+            if options.get(name) not in (None, (), []):
+                raise UsageError(
+                    f"{name}= cannot travel to another machine. Give deps= and callbacks= to "
+                    "worker(), and options to the models themselves."
+                )
+        await self.waker.prepare()
+
+    async def hand_over(self, segment: Segment) -> None:
+        """Leave a segment to the workers, and do not wait for it."""
+        with anyio.CancelScope(shield=True):
+            await self.fleet.hand_over(segment, await self.queue())
+
+    async def drive(self, segment: Segment) -> RunResult[Any]:
+        def on_event(event: Event) -> None:
+            if segment.events is not None:
+                forward_event(segment.events, event, event.address)
+
+        # With no stream to read them, all events count as seen, which saves unpacking them.
+        reader = FeedReader(self.fleet, segment.checkpoint_id, 0 if segment.events else math.inf)
+        follower = Follower(self.fleet, self.target, reader, on_event)
+        follower.ignore_stops_before(len(segment.claim.log.raw) + 1)
+        with anyio.CancelScope(shield=True):
+            await reader.skip_to_next_segment()
+            await self.hand_over(segment)
+        with segment.keeper.scope:  # Leaving a stream's block cancels this.
+            result = await self._wait(follower, segment)
+            if segment.events is not None and result.status == "interrupted":
+                segment.events.emit(RunInterrupted, escape(self.target.name), result.interrupts)
+            return result
+        return await self.opener.read(segment.checkpoint_id)
+
+    async def open_dispatcher(self, setup: WorkerSetup) -> Dispatcher:
+        dispatcher = TemporalDispatcher(self, setup)
+        await dispatcher.start_polling()
+        return dispatcher
+
+    async def _wait(self, follower: Follower, segment: Segment) -> RunResult[Any]:
+        """Wait as `Runner.run` does. A caller who stops waiting cancels the run."""
+        timeout = segment.options.get("timeout")
+        limit = math.inf if timeout is None else seconds(timeout)
+        deadline = anyio.current_time() + limit
+        try:
+            # The worker that takes the first segment times it, and fails the run. The extra time
+            # lets it do so first, and ends the wait if no worker ever takes the segment.
+            with anyio.CancelScope(deadline=deadline + self.fleet.takeover) as timer:
+                result = await follower.next_stop()
+                timer.deadline = deadline
+                while segment.options.get("wait") and not has_settled(result):
+                    result = await follower.next_stop()
+                return result
+        except anyio.get_cancelled_exc_class():
+            await follower.cancel_run(self.opener.client)
+            raise
+        await follower.cancel_run(self.opener.client)
+        raise timed_out(segment.checkpoint_id, limit)
+
+
+class TemporalDispatcher:
+    """The `Dispatcher` of a fleet's worker. It drives whichever segments Temporal gives it.
+
+    The runs that it starts or resumes go to any worker of the pool, and their events come from the
+    feed.
+    """
+
+    def __init__(self, executor: TemporalExecutor, setup: WorkerSetup) -> None:
+        self._executor, self._fleet, self._setup = executor, executor.fleet, setup
+        self._targets: dict[str, Target] = {}
+        """Those that it serves, by task queue."""
+        self._closed = anyio.Event()
+
+    async def start_polling(self) -> None:
+        """Serve the target, and those of its nodes and members that are placed in this pool."""
+        fleet, setup, pool = self._fleet, self._setup, self._executor.pool
+        client = await fleet.connect()  # The SDK allows one worker a queue on each connection.
+        parts = (part for _, part in all_parts(self._executor.target.work))
+        placed = [target_for(part) for part in parts if fleet.placement.get(part.name) == pool]
+        for target in (*placed, self._executor.target):
+            self._targets[await fleet.queue(target.name, pool)] = target
+        pollers = [
+            temporal.Worker(
+                client,
+                task_queue=queue,
+                workflows=[RunWorkflow],
+                activities=[SegmentActivity(fleet, target, pool, setup).advance],
+                max_concurrent_activities=setup.concurrency,
+                max_cached_workflows=0,  # A cached workflow's timers wait for its dead worker.
+                max_heartbeat_throttle_interval=timedelta(seconds=fleet.takeover / 4),
+                graceful_shutdown_timeout=timedelta(seconds=setup.drain + fleet.takeover),
+            )
+            for queue, target in self._targets.items()
+        ]
+        for poller in pollers:
+            setup.tasks.start_soon(self._poll, poller)
+
+    async def start(self, value: Any, options: StartOptions) -> str:
+        await self._executor.prepare(options)
+        segment = await self._executor.opener.start(value, options)
+        await self._executor.hand_over(segment)
+        return segment.checkpoint_id
+
+    async def resume(
+        self, checkpoint_id: str, answers: Mapping[str, Any] | None, options: ResumeOptions
+    ) -> None:
+        await self._executor.prepare(options)
+        opened = await self._executor.opener.reopen(checkpoint_id, answers, options)
+        if isinstance(opened, Segment):
+            await self._executor.hand_over(opened)
+
+    def events_of(self, checkpoint_id: str) -> OpenReader:
+        return partial(FeedReader, self._fleet, checkpoint_id)
+
+    def keep_events(self, runs: int) -> None:
+        """The feed keeps every run's events for an hour."""
+
+    async def find_work(self) -> None:
+        async with task_group() as group:
+            for queue, target in self._targets.items():
+                group.start_soon(_reconcile, self._fleet, target.name, queue)
+
+    def close(self) -> None:
+        self._closed.set()
+
+    async def _poll(self, poller: temporal.Worker) -> None:
+        async def shut_down() -> None:
+            await self._closed.wait()
+            await poller.shutdown()
+
+        with anyio.CancelScope(shield=True):  # Only shutdown() lets the activities report back.
+            async with task_group() as group, self._fleet.translating_errors(RuntimeError):
+                group.start_soon(shut_down)
+                await poller.run()
+
+
+async def _reconcile(fleet: Fleet, target: str, default_queue: str) -> None:
+    """Wake the runs that the store says are waiting for a worker, and Temporal has no task for.
+
+    No transaction spans the two, so a client may die between them, or a workflow may be lost.
+    """
+    cursors: dict[Status, str | None] = dict.fromkeys(("queued", "interrupted", "crashed"))
+    while True:
+        await anyio.sleep(fleet.takeover)
+        now = fleet.clock()
+        try:
+            for status, cursor in cursors.items():
+                page = await fleet.store.find(
+                    statuses=[status],
+                    target=target,
+                    wake_by=now if status == "interrupted" else None,
+                    cursor=cursor,
+                    limit=RECONCILE_PAGE,
+                )
+                # One page each time, so that a backlog neither hides a run nor floods Temporal.
+                cursors[status] = page[-1].cursor if len(page) == RECONCILE_PAGE else None
+                for run in page:
+                    queue = await fleet.queue_of(run.checkpoint_id) or default_queue
+                    if not await fleet.has_pending_task(run.checkpoint_id, queue):
+                        await fleet.wake(run.checkpoint_id, queue)
+            await fleet.feed.expire()
+        except (StoreError, TemporalError) as error:
+            logger.warning("A worker could not look for forgotten runs: %s", error)
