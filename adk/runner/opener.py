@@ -14,7 +14,7 @@ from adk.runner.client import RunClient
 from adk.runner.conversation import Conversation
 from adk.runner.keeper import POLL_SECONDS
 from adk.runner.lease import Claim, claiming, creating, new_run
-from adk.runner.options import ResumeOptions, StartOptions, check_options
+from adk.runner.options import ResumeOptions, RunOptions, StartOptions, check_options
 from adk.runner.replay import result_of, stored_result
 from adk.runner.result import RunResult
 from adk.runner.segment import PLAIN_CALL, Host, Segment
@@ -64,7 +64,7 @@ class RunOpener:
         self,
         checkpoint_id: str,
         answers: Mapping[str, Any] | None,
-        options: ResumeOptions,
+        options: ResumeOptions | RunOptions,
         host: Host = PLAIN_CALL,
         *,
         automatic: bool = False,

@@ -112,7 +112,7 @@ class SegmentActivity:
             limits=lambda keeper: FleetLimits(fleet.tables, keeper.lease),
             placement=partial(FleetPlacement, fleet, publisher.relayed),
         )
-        segment = await self._opener.reopen(id, None, {**self._setup.defaults}, host, automatic=True)
+        segment = await self._opener.reopen(id, None, self._setup.defaults, host, automatic=True)
         if not isinstance(segment, Segment):
             return None
         claim = segment.claim

@@ -13,6 +13,7 @@ from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError
 
 from adk.errors import CheckpointNotFoundError, TemporalError
+from adk.runner.options import check_options
 from adk.runner.segment import Segment
 from adk.stores.postgres.store import PostgresStore
 from adk.stores.store import UNFINISHED
@@ -23,7 +24,6 @@ from adk.temporal.workflow import WAKE, WORKFLOW, RunWorkflowInput
 from graphflow.base.clock import Clock, system_clock
 from graphflow.base.validate import Duration, checked_id, checked_seconds, seconds
 from graphflow.errors import DefinitionError
-from adk.runner.options import check_options
 
 DEFAULT_POOL = "default"
 MAX_NAME_BYTES = 200

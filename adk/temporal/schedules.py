@@ -7,8 +7,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from temporalio import client
 from temporalio.service import RPCError, RPCStatusCode
 
-from adk.temporal.workflow import WORKFLOW, RunWorkflowInput
 from adk.temporal.fleet import MAX_NAME_BYTES, Fleet
+from adk.temporal.workflow import WORKFLOW, RunWorkflowInput
 from graphflow.errors import InvalidValueError
 from graphflow.journal.framing import decode, encode
 from graphflow.values.delta import Data

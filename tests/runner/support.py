@@ -64,6 +64,23 @@ async def answer(runner, paused, value, **options):
     return await runner.resume(paused.checkpoint_id, {pause.id: value}, **options)
 
 
+def as_it_pauses(store, *, before=None, after=None):
+    """Act just before or after the write that releases a run as paused."""
+    append = store.append
+
+    async def append_between(lease, start, records, ending=None):
+        pauses = ending is not None and ending.status == "interrupted"
+        if pauses:
+            store.append = append
+        if pauses and before:
+            await before()
+        await append(lease, start, records, ending)
+        if pauses and after:
+            await after()
+
+    store.append = append_between
+
+
 async def until_status(runner, id, status):
     async def has_it():
         return await runner.status(id) == status

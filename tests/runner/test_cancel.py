@@ -10,7 +10,7 @@ from callbacks import CallbackHandler
 from graphflow import Context, InvalidValueError, RetryPolicy, tool
 from graphflow.testing import ScriptedModel, tool_call
 from tests.agents.support import in_order, only
-from tests.runner.support import Gate, Ledger, answer, asking, echo, held
+from tests.runner.support import Gate, Ledger, answer, as_it_pauses, asking, echo, held
 
 
 async def started(runner, gate, value=None):
@@ -121,6 +121,18 @@ async def test_cancelling_the_callers_task_cancels_the_run(make_runner):
     assert await runner.status("a") == "cancelled"
     gate.opened.set()
     assert (await runner.resume("a")).output == "last"
+
+
+async def test_a_cancel_that_arrives_just_as_the_run_pauses_is_not_lost(make_runner):
+    async def cancel():
+        assert await runner.cancel("a")
+        assert await runner.status("a") == "running"  # So the sender leaves it to the owner.
+
+    runner = make_runner(asking(Ledger()))
+    as_it_pauses(runner.store, before=cancel)
+    result = await runner.run("kettle", checkpoint_id="a")
+    assert result.status == result.stop_reason == await runner.status("a") == "cancelled"
+    assert (await answer(runner, result, True)).output == "shipped"
 
 
 async def test_a_caller_cancelled_at_the_last_moment_loses_no_message(make_runner):

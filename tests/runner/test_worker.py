@@ -1,15 +1,18 @@
 """Runs in the background."""
 
 import asyncio
+import gc
 
 import pytest
 
 from adk import CheckpointMismatchError, InvalidAnswerError
+from callbacks import CallbackHandler
 from graphflow import Context, DefinitionError, UsageError
 from tests.agents.support import only
 from tests.runner.support import (
     Gate,
     Ledger,
+    as_it_pauses,
     asking,
     echo,
     held,
@@ -65,24 +68,42 @@ async def test_a_worker_wakes_timers_events_and_approvals_that_timed_out(make_ru
     assert (await runner.read("a")).output.startswith("deps event Error: nobody approved")
 
 
-@pytest.mark.parametrize("delay", range(0, 12, 2))
-async def test_an_event_sent_as_its_run_pauses_is_not_missed(make_runner, delay):
-    gate = Gate()
+async def waits_for_go(ctx: Context) -> None:
+    await ctx.wait_for_event("go")
 
-    async def work(ctx: Context) -> None:
-        await gate.hold()
 
-    async def job(ctx: Context) -> None:
-        await ctx.gather(lambda ctx: ctx.wait_for_event("go"), work)
+@pytest.mark.parametrize("moment", ["before", "after"])
+async def test_an_event_sent_as_its_run_is_released_is_not_missed(make_runner, moment):
+    runner = make_runner(waits_for_go)
+    as_it_pauses(runner.store, **{moment: lambda: runner.send_event("a", "go")})
+    assert (await runner.run(checkpoint_id="a")).status == "interrupted"
+    async with runner.worker():
+        await until_status(runner, "a", "completed")
 
-    runner = make_runner(job)
-    running = asyncio.create_task(runner.run(checkpoint_id="a"))
-    await gate.reached.wait()
-    gate.opened.set()
-    for _ in range(delay):
-        await asyncio.sleep(0)
-    await runner.send_event("a", "go")
-    await running
+
+async def test_an_event_that_is_read_too_late_to_be_taken_is_not_missed(make_runner):
+    runner, gate, sending = make_runner(waits_for_go), Gate(), []
+    read_inbox = runner.store.inbox
+
+    async def inbox(id):
+        """The run's last look finds nothing, and the sender's look for it ends right after."""
+        found = await read_inbox(id)
+        if found:
+            await gate.hold()
+        elif has_paused and not sending:
+            sending.append(asyncio.create_task(runner.send_event("a", "go")))
+            await gate.reached.wait()
+            gate.opened.set()
+        return found
+
+    class NotePause(CallbackHandler):
+        def on_interrupt(self, info, interrupts, token):
+            nonlocal has_paused
+            has_paused = True
+
+    has_paused, runner.store.inbox = False, inbox
+    assert (await runner.run(checkpoint_id="a", callbacks=[NotePause()])).status == "interrupted"
+    await asyncio.gather(*sending)
     async with runner.worker():
         await until_status(runner, "a", "completed")
 
@@ -146,10 +167,18 @@ async def test_what_outlasts_the_drain_goes_to_the_next_worker(make_runner):
 
 
 async def test_a_run_that_starts_as_its_worker_ends_is_not_stranded(make_runner):
-    runner = make_runner(echo)
+    runner, gate = make_runner(echo), Gate()
+    create = runner.store.create
+
+    async def create_late(*arguments, **options):
+        await gate.hold()
+        return await create(*arguments, **options)
+
+    runner.store.create = create_late
     async with runner.worker() as worker:
         starting = asyncio.create_task(worker.start("hi"))
-        await asyncio.sleep(0)
+        await gate.reached.wait()
+    gate.opened.set()
     id = (await starting).checkpoint_id
     async with runner.worker():
         await until_status(runner, id, "completed")
@@ -170,6 +199,17 @@ async def test_a_run_that_no_longer_fits_waits_for_a_worker_that_it_does(make_ru
             await worker.handle("a").result()
     async with version("old").worker() as worker:
         assert (await worker.handle("a").result()).status == "completed"
+
+
+@in_one_process("a fleet keeps events in its store")
+async def test_a_worker_keeps_the_events_of_as_many_runs_as_it_is_asked_to(make_runner):
+    async with make_runner(echo).worker() as worker:
+        worker.keep_events(2)
+        for id in "abc":
+            await (await worker.start(id, checkpoint_id=id)).result()
+        gc.collect()
+        kept = [id for id in "abc" if [event async for event in worker.handle(id).events()]]
+    assert kept == ["b", "c"]
 
 
 async def test_a_workers_bad_options_are_refused_at_once(make_runner):

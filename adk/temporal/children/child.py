@@ -8,7 +8,7 @@ import anyio
 from pydantic import TypeAdapter
 from temporalio import activity
 
-from adk.agents.report import file_stop_reason
+from adk.agents.agent import record_stop_reason
 from adk.errors import (
     CheckpointExistsError,
     CheckpointNotFoundError,
@@ -78,7 +78,7 @@ class ChildRun:
         reader = FeedReader(fleet, self._id, after=relayed.get(self._id, 0))
         self._follower = Follower(fleet, self._target, reader, self._relay)
         self._marker = step.group(PLACED)
-        self._facts: StartedFields = self._marker.replay.started or {}
+        self._facts: StartedFields = self._marker.replay.started or StartedFields()
         """What the parent's journal says about the child."""
         self._latest: RunResult[Any]
 
@@ -107,7 +107,7 @@ class ChildRun:
         step.spend(self._latest.usage)
         await merge_session(step, log)
         if not is_tool:
-            file_stop_reason(step, self._latest.stop_reason)
+            record_stop_reason(step, self._latest.stop_reason)
         elif (edit := self._facts.get("edit")) is not None:
             step.attach(Edit(edit))
         return self._latest.output
@@ -133,7 +133,9 @@ class ChildRun:
             await self._store.info(self._id)
         except CheckpointNotFoundError:
             session = SESSION_CODEC.load(self._step.visible_cell(SESSION.key))
-            segment = await self._opener.start(value, {"checkpoint_id": self._id, "session": session})
+            segment = await self._opener.start(
+                value, {"checkpoint_id": self._id, "session": session}
+            )
             return await self._drive(segment)
         if self._facts.get("failure_told"):  # The parent is retrying, or was resumed.
             await self._record(failure_told=False)

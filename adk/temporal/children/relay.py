@@ -11,7 +11,14 @@ from graphflow.journal.cells import CellHistory
 from graphflow.journal.interrupts import Interrupt
 from graphflow.journal.log import RunLog
 from graphflow.runtime.core.step import Step
-from graphflow.runtime.observe.events import Event, OutputChunk, StepFailed, StepFinished, StepPaused, StepStarted
+from graphflow.runtime.observe.events import (
+    Event,
+    OutputChunk,
+    StepFailed,
+    StepFinished,
+    StepPaused,
+    StepStarted,
+)
 from graphflow.runtime.works.cells import SESSION, SESSION_CODEC, UpdateWork
 from graphflow.runtime.works.interrupts import InterruptWork
 

@@ -72,6 +72,8 @@ class FleetLimits:
 
     async def _rows(self, sql: str, **values: Any) -> list[Any]:
         try:
-            return await retry_store_call(self._tables.rows, sql, key=self._lease.checkpoint_id, **values)
+            return await retry_store_call(
+                self._tables.rows, sql, key=self._lease.checkpoint_id, **values
+            )
         except StoreError as error:
             raise Abort(error) from None
