@@ -11,7 +11,7 @@ takes the same path as going on after a restart. At last one write stores the re
 """
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from math import inf
@@ -163,10 +163,12 @@ class Segment:
 
     async def _run_and_release(self) -> RunResult[Any]:
         keeper, has_returned = self.keeper, False
+        # Most runs have no timeout, and a cancel scope is a measurable part of a short run's cost.
+        timer = None if self._timeout is None else anyio.move_on_after(self._timeout)
         with keeper:
             async with task_group() as group:
                 group.start_soon(keeper.keep_renewing)
-                with anyio.move_on_after(self._timeout) as timer, keeper.scope:
+                with timer or nullcontext(), keeper.scope:
                     has_returned = await self._execute()
                 if not keeper.finish():
                     group.cancel_scope.cancel()
@@ -174,7 +176,7 @@ class Segment:
             return await self._end_completed()
         if keeper.lease_lost is not None:
             raise keeper.lease_lost
-        if timer.cancelled_caught and self._timeout is not None:
+        if self._timeout and timer and timer.cancelled_caught:
             raise timed_out(self.checkpoint_id, self._timeout)
         await anyio.lowlevel.checkpoint_if_cancelled()
         if self._interrupts and not keeper.is_stopping:
