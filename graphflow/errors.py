@@ -48,16 +48,18 @@ class InvalidAnswerError(GraphflowError, ValueError):
 class CheckpointMismatchError(GraphflowError):
     """A stored run no longer fits the code. The run is left as it was."""
 
-    def __init__(self, address: str, reason: str) -> None:
-        super().__init__(address, reason)
-        self.address = address
-        self.reason = reason
+    def __init__(self, address: str, reason: str, advice: str = "") -> None:
+        super().__init__(address, reason, advice)
+        self.address, self.reason = address, reason
+        self._advice = advice or (
+            "Resume it with the code that started it, keep the old path behind ctx.patched(), "
+            "or fork the run before that step."
+        )
 
     def __str__(self) -> str:
         return (
             f"The stored run no longer fits the code at step {self.address!r}: {self.reason}. "
-            "Resume it with the code that started it, keep the old path behind ctx.patched(), "
-            "or fork the run before that step."
+            + self._advice
         )
 
 

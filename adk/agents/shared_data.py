@@ -127,6 +127,7 @@ class _UpdateEntriesWork(Work[Change, None]):
     kind = "update"
     commit = "later"
     observed = False
+    reaches_context = False
 
     def __init__(self, key: str) -> None:
         self._cell = Cell(key, None)

@@ -33,6 +33,7 @@ class _SideCallWork(Work[ModelRequest, Message]):
     kind = "step"
     input_type = ModelRequest
     output_type = Message
+    harmless_to_repeat = True  # Handlers build its prompt from settings that a deploy may change.
 
     def __init__(self, name: str, handlers: list[Handler]) -> None:
         self.name, self._wrappers = name, wrappers_of(handlers, "wrap_model")

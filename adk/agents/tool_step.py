@@ -12,7 +12,13 @@ from graphflow.messages.message import Message, ToolCall
 from graphflow.runtime.core.step import Commit, Step, Work
 from graphflow.runtime.observe import events
 from graphflow.tools.errors import ToolError
-from graphflow.tools.results import ToolCallWork, error_message, find_tool, result_message
+from graphflow.tools.results import (
+    ToolCallWork,
+    error_message,
+    expect_tool_unasked,
+    find_tool,
+    result_message,
+)
 from graphflow.tools.tool import Tool
 from graphflow.values.codec import codec_for
 
@@ -59,6 +65,13 @@ class ToolStepWork(Work[ToolCall, Message]):
             feed.emit(events.ToolReturned, step.address, message)
         return message
 
+    def preflight(self, step: Step, call: ToolCall) -> None:
+        if call.name not in self._tools:
+            expect_tool_unasked(step, call)
+        elif not call.unparsed:
+            work = ToolCallWork(self._tools[call.name], call)
+            work.preflight(step.child(TOOL_RUN, work), call.arguments)
+
     async def _wrapped(self, step: Step, call: ToolCall) -> Message:
         async def run(request: ToolRequest) -> Message:
             if request.name == call.name and request.arguments is call.arguments:
@@ -75,6 +88,8 @@ class ToolStepWork(Work[ToolCall, Message]):
         return await run_wrappers(step, self._wrappers, run, request, partial(_as_result, call))
 
     async def _run(self, parent: Step, call: ToolCall) -> Message:
+        if parent.replay.pending and call.name not in self._tools:
+            expect_tool_unasked(parent, call)
         tool = find_tool(self._tools, call, self._finish_reason)
         work = ToolCallWork(tool, call) if self._wrappers else _UnrecordedToolCallWork(tool, call)
         step = parent.child(TOOL_RUN, work)

@@ -1,11 +1,12 @@
 """The options of starting and resuming a run."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict, get_args
 
 from adk.report import SafePoint
 from graphflow.base.validate import Duration, checked_id, positive_seconds
 from graphflow.errors import InvalidValueError
+from graphflow.journal.records import Choice, OnChanged
 from graphflow.runtime.core.root import ByNodePath
 from graphflow.runtime.observe.callbacks import CallbackHandler
 
@@ -43,6 +44,9 @@ class ResumeOptions(RunOptions, total=False):
 
     actor: str | None
     """Who gives the answers, for the history."""
+    on_changed: OnChanged | None
+    """What to do with the steps that CheckpointMismatchError has named: "keep" takes the stored
+    result, and "new" runs the step anew. Give one word for all, or a dict of words by address."""
 
 
 def check_options(given: Mapping[str, Any], kind: Any) -> None:
@@ -56,6 +60,12 @@ def check_options(given: Mapping[str, Any], kind: Any) -> None:
         positive_seconds(given["timeout"], "timeout=", InvalidValueError)
     if not isinstance(given.get("session"), Mapping | None):
         raise InvalidValueError("session= takes a dict of the session's first values.")
+    on_changed = given.get("on_changed") or {}
+    by_address = on_changed if isinstance(on_changed, Mapping) else {"": on_changed}
+    if not all(
+        isinstance(key, str) and word in get_args(Choice) for key, word in by_address.items()
+    ):
+        raise InvalidValueError('on_changed= is "keep", "new", or a dict of those by address.')
     for name in ("checkpoint_id", "conversation_id", "actor"):
         if given.get(name) is not None:
             checked_id(given[name], name)

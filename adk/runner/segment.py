@@ -98,6 +98,7 @@ class Segment:
             self.answers = Answers({**self.answers.pending, **answers}, options.get("actor"))
         timeout = options.get("timeout") or (request["timeout"] if request else None)
         self._timeout = None if timeout is None else seconds(timeout)
+        self._on_changed = options.get("on_changed") or (request and request.get("on_changed"))
         if conversation.id is not None and log.joined is None:
             claim.journal.append(conversation.joined_record)
         self._begin_pass()
@@ -143,6 +144,7 @@ class Segment:
             self.keeper.inbox,
             conversation=tuple(self._conversation.context),
             answers=self.answers,
+            on_changed=self._on_changed or None,
             stop=self.keeper.stop_request,
             limits=self._limits,
             on_result=partial(_collect_message, self._new_messages),
@@ -197,6 +199,8 @@ class Segment:
                     return True
                 except Paused as paused:
                     self._interrupts = paused.interrupts
+                if not self.keeper.is_stopping:
+                    self.answers.refuse_untaken()
                 if not await self._can_go_on():
                     return False
                 await root.commit()
@@ -256,6 +260,8 @@ class Segment:
             "actor": self.answers.actor,
             "timeout": self._timeout,
         }
+        if choices := self._on_changed:
+            request["on_changed"] = dict(choices) if isinstance(choices, Mapping) else choices
         await self._end("queued", request=request)
         return self._result("queued", None)
 

@@ -118,16 +118,16 @@ class GroupChat(RoundsTeam):
             yield True
 
     async def _next_speaker(self, team_run: TeamRun) -> str:
-        async def choose(speaker: Choose) -> str:
-            return checked_member(
-                self._speakers, await maybe_await(speaker(tuple(team_run.published)))
-            )
-
         if self._speaker is None:
             return list(self._speakers)[len(team_run.published) % len(self._speakers)]
         if isinstance(self._speaker, ChatModel):
             return (await team_run.hub.send(NEXT_SPEAKER, WHO_IS_NEXT())).text
-        return await team_run.ctx.step(NEXT_SPEAKER, choose, self._speaker)
+        return await team_run.ctx.step(NEXT_SPEAKER, self._choose, team_run)
+
+    async def _choose(self, team_run: TeamRun) -> str:
+        assert callable(self._speaker)
+        chosen = await maybe_await(self._speaker(tuple(team_run.published)))
+        return checked_member(self._speakers, chosen)
 
     async def _veto(self, team_run: TeamRun, reply: TeamMessage) -> str | None:
         """What the speaker is told, if the critic vetoes its reply."""

@@ -165,7 +165,9 @@ class MessageHub:
             prompt.append(Message.user(GO_ON()))
         retries = OutputRetries(self._max_output_retries, f"The member {name!r}")
         while True:
-            output = await ctx.call(agent, prompt, **spec.policies)
+            output = await ctx.call(
+                agent, _HubPrompt(prompt, self._input_of(name)), **spec.policies
+            )
             stop_reason = agent.last_stop_reason(ctx)
             try:
                 payload = spec.payload_in(ctx, agent, output, stop_reason)
@@ -178,6 +180,10 @@ class MessageHub:
         return TeamMessage(
             to_model_text(payload), payload=payload, sender=name, stop_reason=stop_reason
         )
+
+    def _input_of(self, name: str) -> object:
+        """What a member's stored reply belongs to: all that it has heard, as it was sent."""
+        return self._history, [self._messages[id] for id in self._heard[name]]
 
     async def _ask_or_placeholder(self, name: str, spec: "_ReplySpec", ctx: Context) -> TeamMessage:
         try:
@@ -250,3 +256,14 @@ class _GatherWork(GroupWork):
         if any(reply.error for reply in replies):
             await step.commit()  # Later steps depend on that member having given no reply.
         return replies
+
+
+class _HubPrompt(list[Message]):
+    """A member's prompt. It holds Graphflow's own wording, which is no part of a step's input."""
+
+    def __init__(self, messages: Iterable[Message], source: object) -> None:
+        super().__init__(messages)
+        self._source = source
+
+    def __step_input__(self) -> object:
+        return self._source

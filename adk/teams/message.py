@@ -32,6 +32,10 @@ class TeamMessage(Generic[Payload_co]):
     error: str = ""
     """If this is a placeholder for a member that gave no reply, the reason."""
 
+    def __step_input__(self) -> object:
+        # The id differs in a fork, and a placeholder's text is Graphflow's own wording.
+        return self.sender, self.error or self.text, self.payload, self.metadata
+
 
 def to_message(message: TeamMessage) -> Message:
     """A team message as a chat message, from its sender's point of view."""

@@ -65,12 +65,12 @@ class RoundsTeam(Team[Any]):
         return (chosen or team_run.published)[-1].payload
 
     async def _is_over(self, team_run: TeamRun) -> bool:
-        async def decide(until: Until) -> bool:
-            return bool(await maybe_await(until(tuple(team_run.published))))
+        async def decide() -> bool:
+            return bool(self._until and await maybe_await(self._until(tuple(team_run.published))))
 
         if team_run.published[-1].stop_reason == "exit":
             return True
-        return self._until is not None and await team_run.ctx.step("until", decide, self._until)
+        return self._until is not None and await team_run.ctx.step("until", decide)
 
     def _reach_max_rounds(self, team_run: TeamRun) -> None:
         what = "had not finished" if team_run.published else "had every reply vetoed"

@@ -18,12 +18,18 @@ from graphflow.runtime.user_code.functions import new_context
 from graphflow.runtime.user_code.guard import ReplayGuard
 
 
+class _TeamHub(MessageHub):
+    def _input_of(self, name: str) -> object:
+        """Nothing. A team sends only its own input, stored replies, and its configuration."""
+        return None
+
+
 class TeamRun:
     """One run of a team."""
 
     def __init__(self, ctx: Context, members: Members, history: Sequence[Message]) -> None:
         self.ctx, self.history = ctx, history
-        self.hub = MessageHub(ctx, members.values(), history=history)
+        self.hub: MessageHub = _TeamHub(ctx, members.values(), history=history)
         self.published: list[TeamMessage] = []
         """The replies that all members have been given. The conversation keeps only these."""
         self.stop_reason = "completed"

@@ -37,6 +37,9 @@ class Phrase(NamedTuple):
     en: str
     zh: str
 
+    def __step_input__(self) -> None:
+        """Wording is no part of a step's input, so a deploy may change it."""
+
     def __call__(self, **fields: object) -> str:
         template: str = getattr(self, Languages.of_agent.get() or Languages.default)
         return template.format(**fields)

@@ -12,7 +12,7 @@ from graphflow.runtime.core.step import Commit, Step, Work
 from graphflow.runtime.signals import Paused
 from graphflow.runtime.works.fan_out import map_concurrently
 from graphflow.tools.errors import ToolError
-from graphflow.tools.results import ToolCallWork, error_message, find_tool
+from graphflow.tools.results import ToolCallWork, error_message, expect_tool_unasked, find_tool
 from graphflow.tools.tool import Tool, tools_by_name
 
 SKIPPED = Phrase(
@@ -130,7 +130,12 @@ class _InvalidCallWork(Work[Any, Message]):
 
     def __init__(self, call: ToolCall, error: ToolError) -> None:
         self.name, self._error = call.name[:64] or "tool", error
+        self._call = call
         self.details = {"call_id": call.id}
 
     async def perform(self, step: Step, arguments: Any, /) -> Message:
+        self.preflight(step, arguments)
         raise self._error
+
+    def preflight(self, step: Step, arguments: Any) -> None:
+        expect_tool_unasked(step, self._call)

@@ -8,7 +8,7 @@ from typing import Any
 from graphflow.errors import StoreError, UnstorableValueError
 from graphflow.values.delta import to_text
 
-FORMAT = 1
+FORMAT = 2
 MAX_RECORD_BYTES = 64 * 1024 * 1024
 
 

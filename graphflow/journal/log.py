@@ -154,7 +154,12 @@ class RunLog:
         """The interrupts that can be answered, by id."""
         unanswered, last = self.unanswered(), self.records[-1]
         if last["type"] != "end" or "waits" not in last:
-            return unanswered
+            set_aside = self._set_aside()
+            return {
+                id: asked
+                for id, asked in unanswered.items()
+                if not nearest_in(set_aside, asked["address"])
+            }
         # After a deploy the code may no longer come to an interrupt, so nothing would take its
         # answer. The "end" record lists those at which the run really stopped.
         return {id: unanswered[id] for id in last["waits"] if id in unanswered}
@@ -261,6 +266,10 @@ class RunLog:
         kept = self.raw[:length]
         fork: ForkRecord = {"type": "fork", "key": key, "from": self.checkpoint_id}
         return [*kept, encode(fork, len(kept))]
+
+    def _set_aside(self) -> set[str]:
+        changes = (record for record in self.records if record["type"] == "changed")
+        return {record["address"] for record in changes if record["choice"] == "new"}
 
     def _newest_first(self) -> Iterator[Record]:
         yield from reversed(self.records)

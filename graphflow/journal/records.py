@@ -6,7 +6,7 @@ To add a kind of record, declare it here and add it to `Record`. If it is about 
 `ReplayNode.apply` to take it in; if it is about the whole run, give `RunLog` a property for it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NotRequired, TypedDict
 
 from graphflow.values.delta import Data, Delta
@@ -16,6 +16,9 @@ Status = Literal["queued", "running", "interrupted", "completed", "cancelled", "
 UNFINISHED: tuple[Status, ...] = ("queued", "running", "interrupted", "crashed")
 
 InterruptKind = Literal["input", "approval", "unknown_outcome", "timer", "event"]
+Choice = Literal["keep", "new"]
+OnChanged = Choice | Mapping[str, Choice]
+"""What to do with stored steps that the code no longer matches: with all, or by address."""
 
 
 # Records about one step.
@@ -30,11 +33,21 @@ class Totals(TypedDict, total=False):
     """The version of the cells after the last update."""
 
 
-class Annotations(TypedDict, total=False):
+class Identity(TypedDict, total=False):
+    """What a step is matched by on replay. Only its first record has these."""
+
+    digest: str
+    """Of its input."""
+    ahead_of: str
+    """The name of the stored sibling that was set aside to make way for it."""
+
+
+class Annotations(Identity, total=False):
     """Facts that only some steps' records have."""
 
     given: int
-    """The fingerprint of the step's input."""
+    """A fingerprint, for `check(rerun=True)`: of a model's instruction and tools, and in format 1
+    of a step's input."""
     version: int
     """The version of the cells that the step's snapshots show."""
     gated: bool
@@ -46,8 +59,11 @@ class Annotations(TypedDict, total=False):
 
 
 class StartedFields(Annotations, total=False):
-    """What a "started" record may say. These keys are for a step that runs as a child run."""
+    """What a "started" record may say."""
 
+    cut_off: int
+    """The caller's own time limit cancelled the step, when the caller had run for this long."""
+    # The rest are for a step that runs as a child run.
     pool: str
     run: str
     """The child run's id."""
@@ -100,7 +116,7 @@ class UpdateRecord(TypedDict):
     delta: Delta
 
 
-class AskedRecord(TypedDict):
+class AskedRecord(Identity):
     """An interrupt opened. The "done" record at the same address holds its answer."""
 
     type: Literal["asked"]
@@ -129,6 +145,16 @@ class SkippedRecord(TypedDict):
     letter: int
 
 
+class ChangedRecord(TypedDict):
+    """A resume said what to do with a stored step that the code no longer matches."""
+
+    type: Literal["changed"]
+    address: str
+    choice: Choice
+    digest: NotRequired[str]
+    """With "keep", the input that the step now belongs to."""
+
+
 Outcome = DoneRecord | FailedRecord
 RecordOfStep = (
     StartedRecord
@@ -138,6 +164,7 @@ RecordOfStep = (
     | AskedRecord
     | WaitingRecord
     | SkippedRecord
+    | ChangedRecord
 )
 
 
@@ -191,6 +218,7 @@ class ResumeRequest(TypedDict):
     answers: dict[str, Data]
     actor: str | None
     timeout: float | None
+    on_changed: NotRequired[OnChanged]
 
 
 class EndFields(TypedDict, total=False):

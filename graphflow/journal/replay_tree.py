@@ -13,6 +13,10 @@ class ReplayNode:
     asked: AskedRecord | None = None
     waiting: WaitingRecord | None = None
     """Set only if nothing has been recorded beneath the step since it paused."""
+    digest: str | None = None
+    """Of the input that the step belongs to."""
+    set_aside = False
+    """The code need not come to it any more, though the same input still finds it."""
     _usage_counted = False
 
     def __init__(self, *, stored: bool = False, order: int = 0) -> None:
@@ -22,11 +26,20 @@ class ReplayNode:
         self.stored = stored
         """It comes from the store, and not from an earlier try in this process."""
 
+    @property
+    def binds(self) -> bool:
+        """Whether the step has begun, and the code has to come to it again."""
+        return (self.stored or self.digest is not None) and not self.set_aside
+
     def apply(self, record: Record, *, counted: bool = False) -> None:
         """Take in a record of this step. The process that made it has `counted` its tokens."""
         if "usage" in record:
             self._usage_counted = counted
-        if record["type"] == "done" or record["type"] == "failed":
+        if isinstance(digest := record.get("digest"), str):
+            self.digest = digest
+        if record["type"] == "changed":
+            self.set_aside = record["choice"] == "new"
+        elif record["type"] == "done" or record["type"] == "failed":
             self.outcome = record
         elif record["type"] == "started":
             self.started = record
@@ -34,6 +47,12 @@ class ReplayNode:
             self.asked = record
         elif record["type"] == "waiting":
             self.waiting = record
+
+    def has_asked(self) -> bool:
+        """Whether the step, or an unfinished one beneath it, is or holds an interrupt."""
+        return self.asked is not None or (
+            self.outcome is None and any(child.has_asked() for child in self.children.values())
+        )
 
     def take_usage(self) -> bool:
         """Whether the step's tokens have yet to be counted. A retry may replay it many times."""
@@ -50,13 +69,16 @@ def build_tree(records: Iterable[Record]) -> ReplayNode | None:
     top = ReplayNode(stored=True)
     for record in records:
         if (address := address_of(record)) is not None:
-            node = top
+            parent = node = top
             for name in address.split("/"):
+                parent = node
                 if name not in node.children:
                     node.children[name] = ReplayNode(stored=True, order=len(node.children))
                 node = node.children[name]
                 node.waiting = None
             node.apply(record)
+            if isinstance(sibling := record.get("ahead_of"), str):
+                node.order = parent.children[sibling].order
     return next(iter(top.children.values()), None)
 
 

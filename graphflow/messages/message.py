@@ -12,6 +12,7 @@ from pydantic import SerializerFunctionWrapHandler, model_serializer
 from graphflow.errors import InvalidValueError
 from graphflow.messages.usage import Usage
 from graphflow.values.classes import register_own_types
+from graphflow.values.copying import never_copy
 from graphflow.values.fast import quick_init, write_directly
 
 Role = Literal["system", "user", "assistant", "tool"]
@@ -48,6 +49,9 @@ class ToolCall(_Sparse):
     _: KW_ONLY
     id: str = field(default_factory=new_id)
     unparsed: str = ""
+
+    def __step_input__(self) -> object:
+        return self.name, self.arguments, self.unparsed
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -105,6 +109,18 @@ class Message(_Sparse):
     provider_data: Mapping[str, Any] = field(default_factory=dict)
     """What a provider needs sent back, such as a signature. Only that provider reads it."""
 
+    def __step_input__(self) -> object:
+        # Ids are left out, since code that makes a message gets new ones each time it runs.
+        return (
+            self.role,
+            self.text,
+            self.name,
+            self.attachments,
+            self.tool_calls,
+            self.is_error,
+            self.metadata,
+        )
+
     @classmethod
     def system(cls, text: str, **fields: Any) -> Self:
         """An instruction to the model."""
@@ -141,6 +157,7 @@ class Message(_Sparse):
         return cls(role, text, id=fields.pop("id", None) or new_id(), **fields, **more)
 
 
+never_copy(Message, ToolCall, Attachment, Usage)
 register_own_types(Message=Message, ToolCall=ToolCall, Attachment=Attachment, Usage=Usage)
 write_directly(Usage, sparse=False)
 write_directly(ToolCall, sparse=True)

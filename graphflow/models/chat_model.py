@@ -48,6 +48,9 @@ class ModelOptions:
             stop = (self.stop,) if isinstance(self.stop, str) else tuple(self.stop)
             object.__setattr__(self, "stop", stop)
 
+    def __step_input__(self) -> None:
+        """Options are configuration, which a deploy may change."""
+
     def __or__(self, other: Self) -> Self:
         """These options, overridden by those that `other` sets."""
         merged = {
@@ -83,6 +86,9 @@ class ModelRequest:
     """In an agent, the model that will be asked."""
     data: MutableMapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
     """In an agent, its handlers' data for this run: the same mapping as `state.data`."""
+
+    def __step_input__(self) -> object:
+        return self.messages  # The model, its tools and its options are configuration.
 
 
 class ChatModel(Component[Prompt | ModelRequest, Message]):
@@ -161,6 +167,7 @@ class ModelWork(Work[Any, Message]):
     """The base of the works that call a model. It gives callbacks the model's name and provider."""
 
     kind = "model"
+    reaches_context = False
     output_type = Message
 
     def __init__(self, model: ChatModel) -> None:

@@ -12,6 +12,7 @@ timeout. The run then pauses with an "unknown_outcome" interrupt, and a person a
 import hashlib
 import json
 from collections.abc import Awaitable, Callable, Mapping
+from functools import cache
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -21,6 +22,7 @@ from graphflow.base.concurrency import maybe_await
 from graphflow.base.validate import Duration
 from graphflow.journal.address import APPROVAL, ATTEMPT, UNKNOWN_OUTCOME
 from graphflow.runtime.core.component import WrapperWork
+from graphflow.runtime.core.matching import expect_no_interrupts, match_child
 from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.signals import Paused
 from graphflow.runtime.works.interrupts import InterruptWork, TimedOut
@@ -28,6 +30,9 @@ from graphflow.tools import wording
 from graphflow.tools.answers import ApprovalRequest, Completed, Edit, Reject, Rerun
 from graphflow.tools.errors import ToolArgumentsError, ToolRejectedError
 from graphflow.tools.parameters import Parameters
+from graphflow.values.copying import is_resource
+from graphflow.values.display import to_display_json
+from graphflow.values.parts import same
 from graphflow.values.schema import explain
 
 Approval = bool | Callable[[dict[str, Any]], bool | Awaitable[bool]]
@@ -35,6 +40,8 @@ Approval = bool | Callable[[dict[str, Any]], bool | Awaitable[bool]]
 
 class _ApprovalWork(InterruptWork):
     """The interrupt for an approval. It refuses an Edit whose arguments do not fit the tool."""
+
+    harmless_to_repeat = True
 
     def __init__(self, parameters: Parameters, timeout: Duration | None) -> None:
         super().__init__("approval", bool | Reject | Edit, timeout, self._check_edit)
@@ -67,6 +74,7 @@ class ToolWork(WrapperWork):
         placeable: bool,
     ) -> None:
         super().__init__(body)
+        self.reaches_context = True  # It has child steps, which belong to its arguments.
         self.input_type, self.takes_stream = Mapping[str, Any], False
         self.details = {"description": description}
         self._parameters, self._idempotent = parameters, idempotent
@@ -75,6 +83,8 @@ class ToolWork(WrapperWork):
 
     async def perform(self, step: Step, given: Mapping[str, Any], /) -> Any:
         """Run the tool. If a person edited its arguments, the Edit is attached to the step."""
+        if step.replay.pending:
+            self.preflight(step, given)
         arguments = self.validate(given)
         if self._placeable and (remote := step.run_elsewhere(self, dict(given))):
             return await remote
@@ -82,13 +92,21 @@ class ToolWork(WrapperWork):
         # tool's `approval`, or has made it idempotent.
         was_asked = any(name.startswith(APPROVAL) for name in step.replay.pending)
         needs_approval = was_asked or await self._needs_approval(arguments)
-        if needs_approval and (edit := await self._approve(step, self._request(given))):
+        if needs_approval and (edit := await self._approve(step, given, arguments)):
             step.attach(edit)
             given = edit.arguments
             arguments = self.validate(given)
         if step.run.durability is None or (self._idempotent and not step.replay.has(ATTEMPT)):
             return await self.inner.perform(step, arguments)
-        return await self._at_most_once(step, arguments, self._request(given))
+        return await self._at_most_once(step, arguments, self._request(given, arguments))
+
+    def preflight(self, step: Step, given: Any) -> None:
+        """An error for the model would drop what a person has been asked about this call."""
+        try:
+            self._parameters.validate(given)
+        except ValueError as error:
+            instead = f"has a tool {self.name!r} that refuses its arguments ({explain(error)})"
+            expect_no_interrupts(step, instead)
 
     def validate(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments as the function gets them. Raises ToolArgumentsError."""
@@ -98,18 +116,31 @@ class ToolWork(WrapperWork):
             reason = explain(error)
         raise ToolArgumentsError(wording.BAD_ARGUMENTS(name=self.name, reason=reason))
 
-    def _request(self, given: Mapping[str, Any]) -> ApprovalRequest:
-        return ApprovalRequest(self.name, to_jsonable_python(dict(given)))
+    def _request(self, given: Mapping[str, Any], arguments: dict[str, Any]) -> ApprovalRequest:
+        """What the model gave, and the defaults of the parameters that it left out."""
+        defaults = {
+            name: to_display_json(value)
+            for name, value in arguments.items()
+            if name not in given and not is_resource(value)
+        }
+        return ApprovalRequest(self.name, to_jsonable_python(dict(given)) | defaults)
 
     async def _needs_approval(self, arguments: dict[str, Any]) -> bool:
         verdict = self._approval(dict(arguments)) if callable(self._approval) else self._approval
         return bool(await maybe_await(verdict))
 
-    async def _approve(self, step: Step, request: ApprovalRequest) -> Edit | None:
-        # The arguments are part of the address, so an answer can never approve other ones.
-        digest = hashlib.sha256(json.dumps(request.arguments, sort_keys=True).encode()).hexdigest()
+    async def _approve(
+        self, step: Step, given: Mapping[str, Any], arguments: dict[str, Any]
+    ) -> Edit | None:
+        # An answer must never approve other arguments. Those that the model gave are part of the
+        # address, and the digest covers the defaults too, which a deploy may change.
+        text = json.dumps(to_jsonable_python(dict(given)), sort_keys=True)
+        name = f"{APPROVAL}-{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+        twice = map(_as_plain_data, (arguments, self.validate(given)))
+        digest = step.digest_of([self.name, _agreeing_parts(*twice)])
         interrupt = _ApprovalWork(self._parameters, self._approval_timeout)
-        match await step.child(f"{APPROVAL}-{digest[:16]}", interrupt).execute(request):
+        approval = match_child(step, name, interrupt, digest, strict=False)
+        match await approval.execute(self._request(given, arguments)):
             case True:
                 return None
             case Edit() as edit:
@@ -157,3 +188,22 @@ class ToolWork(WrapperWork):
         if isinstance(answer, Completed):
             return TypeAdapter(self.output_type).validate_python(answer.result)
         return None
+
+
+def _as_plain_data(arguments: dict[str, Any]) -> Any:
+    """With records as dicts, since the digest of a record leaves out fields at their defaults."""
+    return _any_adapter().dump_python(arguments)
+
+
+@cache
+def _any_adapter() -> TypeAdapter[Any]:
+    return TypeAdapter(Any)
+
+
+def _agreeing_parts(first: Any, second: Any) -> Any:
+    """What two validations agree on. A default such as a fresh id could never be approved."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return {key: _agreeing_parts(part, second.get(key)) for key, part in first.items()}
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
+        return list(map(_agreeing_parts, first, second))
+    return first if same(first, second) else None

@@ -7,6 +7,7 @@ from typing import Any
 from graphflow.errors import InvalidValueError, StepError
 from graphflow.messages.message import Attachment, Message, ToolCall, new_id
 from graphflow.messages.text import to_model_text
+from graphflow.runtime.core.matching import expect_no_interrupts
 from graphflow.runtime.core.step import Step, Work
 from graphflow.tools import wording
 from graphflow.tools.answers import Edit
@@ -79,3 +80,11 @@ class ToolCallWork(Work[Mapping[str, Any], Message]):
             note = wording.EDITED(arguments=to_model_text(edit.arguments))
             return replace(message, text=message.text + note)
         return message
+
+    def preflight(self, step: Step, arguments: Any) -> None:
+        self._work.preflight(step, arguments)
+
+
+def expect_tool_unasked(step: Step, call: ToolCall) -> None:
+    """End the run if a call's tool is gone, and a person has been asked about that call."""
+    expect_no_interrupts(step, f"has no tool {call.name!r} now")

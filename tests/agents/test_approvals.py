@@ -121,7 +121,9 @@ async def test_the_approval_is_for_the_arguments_that_a_wrapper_ends_up_with():
     assert pause.info.arguments == {"cents": 10}
 
     scale.factor = 100
-    again = only(await runner.resume("r", {pause.id: True}))
+    with pytest.raises(InvalidAnswerError, match="was not used"):
+        await runner.resume("r", {pause.id: True})
+    again = only(await runner.read("r"))
     assert (again.info.arguments, paid) == ({"cents": 500}, [])
 
 

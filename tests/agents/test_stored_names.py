@@ -1,3 +1,4 @@
+from collections import Counter
 from pathlib import Path
 
 from tests.agents.stored_names import listing
@@ -8,4 +9,7 @@ PINNED = Path(__file__).parents[1] / "data" / "stored-names.txt"
 async def test_handlers_toolkits_and_teams_store_the_names_of_format_1(tmp_path):
     # Each Failover now has its own key. tests/middleware/test_format_1.py resumes the shared one.
     pinned = PINNED.read_text(encoding="utf-8").replace(" :failover\n", " :Failover\n")
-    assert sorted(await listing(tmp_path)) == sorted(pinned.splitlines())
+    today, pinned = Counter(await listing(tmp_path)), Counter(pinned.splitlines())
+    assert not pinned - today
+    # Format 2 records more starts, each of which binds a step to its input.
+    assert [line for line in today - pinned if ": started " not in line] == []

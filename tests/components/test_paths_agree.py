@@ -105,7 +105,7 @@ async def test_a_hub_replays_the_replies_that_it_accepted(stored_by_format_1, st
         given = []
         if ctx.deps:  # The steps of a format 1 hub, which refused the prose and asked again.
             for _ in replies:
-                await ctx.call(member, "Go.")
+                await ctx.__guard__().start("member", member.__work__(), "Go.")  # With no digest.
         else:
             hub = MessageHub(ctx, [member])
             given = [await hub.send("member", text, output_type=Rating) for text in "AB"]

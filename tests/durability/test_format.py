@@ -74,6 +74,7 @@ async def test_the_sample_the_manual_and_the_code_have_the_same_forms(path, tmp_
     forms = manual.partition("## Records")[2]
     words = {*re.findall(r"`(\w+)`", forms), *re.findall(r'"(\w+)":', forms)}
     words -= {"null", "pool", "run"}  # The last two need a Temporal server.
+    words -= {"ahead_of", "changed", "choice", "cut_off", "digest", "on_changed"}  # Format 2.
     marks = [*(f'"{word}"' for word in words), '"delta":null', *re.findall(r'`(\[".",)', forms)]
     await store_runs(tmp_path / "today.sqlite")
     for items in (items_in(path), items_in(tmp_path / "today.sqlite")):
@@ -83,14 +84,14 @@ async def test_the_sample_the_manual_and_the_code_have_the_same_forms(path, tmp_
 
 
 def newer(data):
-    body = data[8:].replace(b'"format":1', b'"format":2')
+    body = data[8:].replace(b'"format":1', b'"format":3')
     return b"%08x%b" % (zlib.crc32(body), body)
 
 
 @pytest.mark.parametrize(
     ("run", "position", "change", "told"),
     [
-        ("paused", 0, newer, "Record 0 of run 'paused' has format 2.*Upgrade"),
+        ("paused", 0, newer, "Record 0 of run 'paused' has format 3.*Upgrade"),
         ("paused", 5, lambda data: data[:-2] + b"0}", "Record 5 of run 'paused' is damaged"),
         ("paused", 5, lambda data: data[:20], "Record 5 of run 'paused' is damaged"),
         ("paused", 5, None, "Record 5 of run 'paused' is damaged or missing"),

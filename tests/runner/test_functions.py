@@ -44,7 +44,7 @@ async def test_a_caught_failure_replays_as_it_was(make_runner):
 
     async def job(ctx: Context) -> None:
         try:
-            await ctx.step("fail", fail, ledger)
+            await ctx.step("fail", lambda: fail(ledger))
         except StepError as error:
             seen.append((error.type_name, error.message))
         await ctx.interrupt("go on?")
@@ -90,7 +90,7 @@ async def test_a_retry_repeats_only_what_failed(make_runner):
     async def attempt(ctx: Context) -> None:
         await ctx.step("once", ledger.note, "once")
         if ledger.count("tried") < 2:
-            await ctx.step("fail", fail, ledger)
+            await ctx.step("fail", lambda: fail(ledger))
 
     async def job(ctx: Context) -> None:
         await ctx.call(attempt, retry=RetryPolicy(initial_delay=0))

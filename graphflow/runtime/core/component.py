@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, Generic
 
 from graphflow.journal.replay_tree import ReplayNode
-from graphflow.runtime.core.step import In_contra, Out_co, Work
+from graphflow.runtime.core.step import In_contra, Out_co, Step, Work
 
 
 class Component(ABC, Generic[In_contra, Out_co]):
@@ -26,6 +26,8 @@ class WrapperWork(Work[Any, Any]):
         self.takes_stream, self.streams = inner.takes_stream, inner.streams
         self.commit, self.observed = inner.commit, inner.observed
         self.container, self.reruns = inner.container, inner.reruns
+        self.reaches_context = inner.reaches_context
+        self.harmless_to_repeat = inner.harmless_to_repeat
 
     def parts(self) -> Iterator[tuple[str, Work[Any, Any]]]:
         return self.inner.parts()
@@ -35,6 +37,9 @@ class WrapperWork(Work[Any, Any]):
 
     def verify(self, address: str, stored: ReplayNode) -> None:
         self.inner.verify(address, stored)
+
+    def preflight(self, step: Step, value: Any) -> None:
+        self.inner.preflight(step, value)
 
 
 def all_parts(work: Work[Any, Any], prefix: str = "") -> Iterator[tuple[str, Work[Any, Any]]]:

@@ -12,11 +12,12 @@ A retry within one process replays in the same way, from a tree that is kept in 
 """
 
 import math
+from collections import defaultdict, deque
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphflow.errors import CheckpointMismatchError
-from graphflow.journal.address import is_reserved
+from graphflow.journal.address import is_reserved, numbered, unnumbered
 from graphflow.journal.records import AskedRecord, Outcome, StartedRecord
 from graphflow.journal.replay_tree import ReplayNode
 from graphflow.runtime.signals import Abort
@@ -26,15 +27,27 @@ from graphflow.values.delta import Data
 from graphflow.values.schema import explain
 
 
+class Stored(NamedTuple):
+    """A step of an earlier attempt."""
+
+    address: str
+    node: ReplayNode
+
+
 class Replay:
     """How far one attempt at a step has come through its node of the tree."""
 
-    __slots__ = ("node", "pending")
+    __slots__ = ("_by_input", "_fan_outs", "_next_free", "_position", "node", "pending")
 
     def __init__(self, node: ReplayNode) -> None:
         self.node = node
         self.pending = dict(node.children)
         """The children that the code has not come to yet, by name, in the journal's order."""
+        self._position = -1
+        """The `order` of the last stored child that it has come to."""
+        self._by_input: dict[tuple[str, str | None], deque[str]] | None = None
+        self._next_free: dict[str, int] = {}
+        self._fan_outs: dict[str, dict[str, deque[Stored]]] = {}
 
     @property
     def outcome(self) -> Outcome | None:
@@ -59,7 +72,10 @@ class Replay:
     @property
     def is_replaying(self) -> bool:
         """Whether the code is at a place that an earlier attempt got past."""
-        return self.node.outcome is not None or not all(map(is_reserved, self.pending))
+        return self.node.outcome is not None or any(
+            not is_reserved(name) and not (child.set_aside and child.order <= self._position)
+            for name, child in self.pending.items()
+        )
 
     def has(self, name: str) -> bool:
         """Whether an earlier attempt began a child of this name, which this one has yet to."""
@@ -74,16 +90,68 @@ class Replay:
         """The topmost finished steps beneath this one that the code has not come to."""
         return _finished_among(self.pending)
 
-    def expect_no_more(self, address: str, instead: str, *, before: float = math.inf) -> None:
-        """End the run if a stored child is pending, or else one whose `order` is below `before`.
+    def reach(self, name: str) -> ReplayNode | None:
+        """Note that the code has come to the child of this name, and return its node, if any."""
+        if (child := self.pending.pop(name, None)) is not None:
+            self._position = child.order
+        return child or self.node.children.get(name)
 
-        `instead` says what the code does now, as in "returns before it".
-        """
+    def skipped(self, before: float = math.inf) -> Iterator[tuple[str, ReplayNode]]:
+        """The pending children that the code has to come to, and whose `order` is that low."""
         for name, child in self.pending.items():
-            if child.order >= before:
-                return
-            if child.stored and not is_reserved(name):
-                raise mismatch(f"{address}/{name}", f"the run took it, but the code {instead}")
+            if child.stored and child.binds and child.order < before and not is_reserved(name):
+                yield name, child
+
+    def find(self, name: str, occurrence: int, digest: str | None) -> str | None:
+        """The pending child for this occurrence of `name`, whose input has this digest."""
+        own = self.pending.get(leaf := numbered(name, occurrence))
+        if own is not None and digest in (None, own.digest):
+            return leaf
+        if digest is not None and self.pending:
+            same_input = self._pending_by_input().get((name, digest), deque())
+            while same_input:
+                if (other := same_input.popleft()) in self.pending:
+                    return other
+        return self.without_an_input(name, occurrence)
+
+    def without_an_input(self, name: str, occurrence: int) -> str | None:
+        """The pending child at this position, if it has no digest and so fits any input."""
+        own = self.pending.get(leaf := numbered(name, occurrence))
+        return leaf if own is not None and own.digest is None else None
+
+    def first_with_an_input(self, name: str) -> str | None:
+        """The first pending child of this name that belongs to some input."""
+        bound = (leaf for leaf, child in self.pending.items() if child.digest and child.binds)
+        return next((leaf for leaf in bound if unnumbered(leaf) == name), None)
+
+    def free_name(self, name: str, occurrence: int) -> str:
+        """A name for a new child. Its own occurrence may belong to a step with another input."""
+        occurrence = max(occurrence, self._next_free.get(name, 0))
+        while numbered(name, occurrence) in self.node.children:
+            occurrence += 1
+        self._next_free[name] = occurrence + 1
+        return numbered(name, occurrence)
+
+    def fan_out_children(self, address: str, name: str) -> dict[str, deque[Stored]]:
+        """The steps in all fan-outs of this name that have not been taken yet, by digest."""
+        if self is NO_REPLAY:
+            return {}
+        if name not in self._fan_outs:
+            by_digest = self._fan_outs[name] = defaultdict(deque)
+            for group_leaf, group in self.node.children.items():
+                if unnumbered(group_leaf) == name and group.outcome is None:
+                    for leaf, child in sorted(group.children.items(), key=_by_occurrence):
+                        if child.digest is not None:
+                            stored = Stored(f"{address}/{group_leaf}/{leaf}", child)
+                            by_digest[child.digest].append(stored)
+        return self._fan_outs[name]
+
+    def _pending_by_input(self) -> dict[tuple[str, str | None], deque[str]]:
+        if self._by_input is None:  # Built only once a step is not where it was.
+            self._by_input = defaultdict(deque)
+            for leaf, child in self.pending.items():
+                self._by_input[unnumbered(leaf), child.digest].append(leaf)
+        return self._by_input
 
 
 NO_REPLAY = Replay(ReplayNode())
@@ -102,6 +170,10 @@ def load(codec: Codec, data: Data, address: str) -> Any:
 def mismatch(address: str, reason: str) -> Abort:
     """The signal that ends a run whose journal no longer fits the code."""
     return Abort(CheckpointMismatchError(address, reason))
+
+
+def _by_occurrence(child: tuple[str, ReplayNode]) -> tuple[int, str]:
+    return len(child[0]), child[0]
 
 
 def _finished_among(nodes: dict[str, ReplayNode]) -> Iterator[tuple[ReplayNode, Outcome]]:

@@ -18,7 +18,7 @@ from graphflow.errors import InvalidAnswerError
 from graphflow.journal.cells import CellHistory
 from graphflow.journal.inbox import Inbox
 from graphflow.journal.log import RunLog
-from graphflow.journal.records import AskedRecord
+from graphflow.journal.records import AskedRecord, OnChanged
 from graphflow.journal.writer import Journal
 from graphflow.messages.message import Message
 from graphflow.runtime.observe.feed import EventFeed
@@ -44,6 +44,16 @@ class Answers:
     def refuse(self, error: InvalidAnswerError) -> None:
         """Note that an answer did not fit. The Runner raises this once the run has stopped."""
         self.refusal = error
+
+    def refuse_untaken(self) -> None:
+        """The run has paused again, so an answer that is left has lost its interrupt."""
+        if self.pending and self.refusal is None:
+            self.refusal = InvalidAnswerError(
+                f"The answer to the interrupt {min(self.pending)!r} was not used, because the code "
+                "now asks something else there. Read the run's open interrupts, and answer those. "
+                "If it asks the same in another form, such as with the time in it, resume with "
+                "on_changed='keep'."
+            )
 
     def mark_stored(self) -> None:
         """Tell those who wait that every answer is durable."""
@@ -109,6 +119,7 @@ class Durability:
         *,
         conversation: Sequence[Message] = (),
         answers: Answers | None = None,
+        on_changed: OnChanged | None = None,
         stop: StopRequest = _NO_STOP,
         limits: SharedLimits | None = None,
         on_result: Callable[[str, Any], None] | None = None,
@@ -116,7 +127,9 @@ class Durability:
         self.checkpoint_id, self.conversation_id = log.checkpoint_id, log.start.get("conversation")
         self.journal, self.inbox, self.conversation = journal, inbox, conversation
         self.answers, self.stop = answers or Answers(), stop
-        self.limits, self.on_result = limits, on_result
+        self.on_changed, self.limits, self.on_result = on_changed, limits, on_result
+        self.salt = log.start["key"]
+        """For the digests of inputs. Unlike the key of the run, a fork keeps it."""
         self.restored = log.restore()
         self.interrupts = log.unanswered()
         """The "asked" records by id. Steps add those that they open."""

@@ -9,15 +9,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Generic, Literal, Protocol, TypeVar, Union, Unpack
+from typing import Any, Generic, Literal, Protocol, TypeVar, Union, Unpack, cast
 
 from graphflow.base.concurrency import is_stray_cancel, notes_of, stray_cancel_in
 from graphflow.errors import InvalidValueError, StepError, UnstorableValueError
 from graphflow.journal.address import numbered, unnumbered
+from graphflow.journal.digest import digest_input
 from graphflow.journal.interrupts import interrupt_of
 from graphflow.journal.records import (
     Annotations,
+    ChangedRecord,
     DoneRecord,
+    Identity,
     InterruptKind,
     Outcome,
     RecordOfStep,
@@ -37,6 +40,7 @@ from graphflow.runtime.streams.pipe import WINDOW, Pipe
 from graphflow.runtime.streams.readers import Stream
 from graphflow.typecheck import substitute
 from graphflow.values.codec import Codec, codec_for
+from graphflow.values.copying import copy_data
 from graphflow.values.delta import Data, diff
 from graphflow.values.parts import same
 
@@ -83,6 +87,10 @@ class Work(ABC, Generic[In_contra, Out_co]):
     """It runs only Graphflow's code around its children, so entering it again repeats nothing."""
     reruns = False
     """`Runner.check(rerun=True)` runs it again and compares the result."""
+    reaches_context = True
+    """Users' code in or beneath it may get a Context, and with that an idempotency key."""
+    harmless_to_repeat = False
+    """If its stored step had another input, a new one runs, and nobody has to choose that."""
 
     @abstractmethod
     def perform(self, step: "Step", value: In_contra, /) -> Awaitable[Out_co]:
@@ -126,6 +134,9 @@ class Work(ABC, Generic[In_contra, Out_co]):
 
     def verify(self, address: str, stored: ReplayNode) -> None:
         """Raise a mismatch if it is clear beforehand that a stored step cannot go on."""
+
+    def preflight(self, step: "Step", value: Any) -> None:
+        """Raise the mismatch, if any, that `perform` would begin with. A check calls only this."""
 
     def for_retries(self) -> "Work[In_contra, Out_co]":
         """This work for a step with several attempts, which need not all take the same path."""
@@ -178,6 +189,9 @@ class Scope:
     state: Cell | None = None
     defers_stop: bool = False
     """A request to stop does not keep the next step from starting: an ancestor picks the moment."""
+    keys_in_use: tuple[str, ...] = ()
+    """The idempotency keys that users' code has read, and may pass on within an input. A fork has
+    other keys than its original, so they must not count in a digest."""
     may_repeat: bool = False
     """An ancestor may try again, and will then replay what has finished."""
 
@@ -197,8 +211,12 @@ class Step:
     """The version of the cells after the last update in or beneath it."""
     _counts: dict[str, int] | None = None
     _annotations: Annotations = {}  # noqa: RUF012 (replaced, never edited)
+    _identity: Identity | None = None
+    """What its first record is to say, until that is written."""
+    _start_is_recorded = False
     _attachment: object = None
     _passes_through = False
+    _needs_record = True
     _undo: tuple[str, Data] | None = None
 
     def __init__(
@@ -221,7 +239,7 @@ class Step:
         """Return the result that the journal holds, or else do the work and record its result."""
         run, work = self.run, self.work
         if self.replay is not NO_REPLAY or run.stop.points or run.check is not None:
-            replayed = self._try_replay()
+            replayed = self._try_replay(value)
             if replayed is not _MUST_RUN:
                 return replayed
         run.steps_started += 1
@@ -232,6 +250,8 @@ class Step:
         recorded = work.commit != "never" and self.keeps_records
         began = run.now() if recorded else 0
         try:
+            if self._identity is not None and work.reaches_context:
+                await self._commit_start()
             result = await work.perform(self, value)
             if recorded:
                 await self._finish(result, began)
@@ -255,17 +275,29 @@ class Step:
 
     def child(self, name: str, work: Work[Any, Any]) -> "Step":
         """Make the step for the next occurrence of `name` beneath this one."""
+        return self.child_named(numbered(name, self.next_occurrence(name)), work)
+
+    def next_occurrence(self, name: str) -> int:
+        """Count one more child of this name, and return its number."""
         if self._counts is None:
             self._counts = {}
         self._counts[name] = count = self._counts.get(name, 0) + 1
-        name, scope, stored = numbered(name, count), self.scope, None
+        return count
+
+    def child_named(self, leaf: str, work: Work[Any, Any]) -> "Step":
+        """Make the child whose address ends in `leaf`."""
+        stored = None
         if (replay := self.replay) is not NO_REPLAY:
-            replay.pending.pop(name, None)
-            stored = replay.node.children.get(name)
-            if stored is None and scope.may_repeat:
-                stored = replay.node.children[name] = ReplayNode()
-        child = Step(self.run, self, f"{self.address}/{name}", work, scope, stored)
-        if scope.by_path and (added := scope.by_path.get(unnumbered(child.address))):
+            stored = replay.reach(leaf)
+            if stored is None and self.scope.may_repeat:
+                stored = replay.node.children[leaf] = ReplayNode(order=len(replay.node.children))
+        return self.child_at(f"{self.address}/{leaf}", work, stored)
+
+    def child_at(self, address: str, work: Work[Any, Any], stored: ReplayNode | None) -> "Step":
+        """Make a child with any address, which goes on from `stored`."""
+        scope = self.scope
+        child = Step(self.run, self, address, work, scope, stored)
+        if scope.by_path and (added := scope.by_path.get(unnumbered(address))):
             child.extend_scope(*added)
         return child
 
@@ -308,6 +340,12 @@ class Step:
         """Make a cell the state."""
         self.scope = replace(self.scope, state=cell)
 
+    def use_key(self) -> str:
+        """The step's key, for users' code."""
+        if (key := self.key) not in self.scope.keys_in_use:
+            self.scope = replace(self.scope, keys_in_use=(*self.scope.keys_in_use, key))
+        return key
+
     def defer_stop(self, deferred: bool = True) -> None:
         """Say whether steps beneath this one still start once the run has been asked to stop."""
         if deferred != self.scope.defers_stop:
@@ -330,21 +368,51 @@ class Step:
         """Whether records are kept: in a store, or in memory for a retry."""
         return self.run.durability is not None or self.replay is not NO_REPLAY
 
+    def digest_of(self, value: Any) -> str | None:
+        """The digest of a child's input, or None if no record will be kept to hold it."""
+        if not self.keeps_records:
+            return None
+        run = self.run
+        salt = run.durability.salt if run.durability else ""
+        return digest_input(value, salt, deps=run.deps, blanks=self.scope.keys_in_use)
+
     def annotate(self, **annotations: Unpack[Annotations]) -> None:
         """Add facts to the record of the step's outcome."""
         self._annotations = {**self._annotations, **annotations}
 
-    def pass_through(self) -> None:
-        """Say that the result is a child's. If it cannot be stored, the child's record will do."""
-        self._passes_through = True
+    def bind_input(self, digest: str | None, ahead_of: str | None = None) -> None:
+        """Record, with the step's first record, which input it belongs to."""
+        if self.replay.node.digest is None and (digest or ahead_of):
+            self._identity = {"digest": digest} if digest else {}
+            if ahead_of is not None:
+                self._identity["ahead_of"] = ahead_of
+
+    def pass_through(self, *, record: bool = True) -> None:
+        """Say that the result is a child's, so the child's record will do if need be.
+
+        Without a `record` of its own, the step is entered again on every replay.
+        """
+        self._passes_through, self._needs_record = True, record
 
     def append(self, record: RecordOfStep) -> None:
         """Add a record about this step. It is durable after the next commit."""
-        run = self.run
-        if run.durability is not None and run.check is None:
-            run.durability.journal.append(record)
+        if self._identity is not None:
+            cast(Identity, record).update(self._identity)
+        self._append(record)
+        self._identity = None
         if self.replay is not NO_REPLAY:
             self.replay.node.apply(record, counted=True)
+
+    def record_change(self, stored: ReplayNode, record: ChangedRecord) -> None:
+        """Record what becomes of a stored step that the code no longer matches."""
+        self._append(record)
+        stored.apply(record)
+
+    def record_start(self) -> None:
+        """Record that the step has begun and what it sees of the cells, unless that is known."""
+        if not (self._start_is_recorded or self.replay.started or self.replay.outcome):
+            self._start_is_recorded = True
+            self.mark_started(version=self.version)
 
     def mark_started(self, **fields: Unpack[StartedFields]) -> StartedRecord:
         """Record that the step has begun. A later such record replaces an earlier one."""
@@ -362,6 +430,8 @@ class Step:
     def record_result(self, result: Any, began: int) -> None:
         """Record the step's result. A check compares it with the stored one instead."""
         run, work, durability = self.run, self.work, self.run.durability
+        if not self._needs_record:
+            return
         if run.check is not None:
             self._compare(result)
             return
@@ -374,8 +444,8 @@ class Step:
                 "ms": run.now() - began,
                 **self._totals(),
                 **self._annotations,
-                # A retry in a bare invoke keeps the values themselves.
-                "value": work.codec.dump(result, "the result") if durability else result,
+                # A retry in a bare invoke has no need of a codec, so any value will do.
+                "value": work.codec.dump(result, "the result") if durability else copy_data(result),
             }
             self.append(record)
         except UnstorableValueError as error:
@@ -484,13 +554,26 @@ class Step:
 
     # The insides of `execute`.
 
-    def _try_replay(self) -> Any:
+    def _append(self, record: RecordOfStep) -> None:
+        if self.run.durability is not None and self.run.check is None:
+            self.run.durability.journal.append(record)
+
+    async def _commit_start(self) -> None:
+        """An idempotency key derives from the address, so bind that to the input before any use.
+
+        After a crash, the same input then gets the same key, and another input is noticed.
+        """
+        self.record_start()
+        await self.commit()
+
+    def _try_replay(self, value: Any) -> Any:
         """Return or raise what the step came to before, or return _MUST_RUN."""
         run, work, node = self.run, self.work, self.replay.node
         if node.outcome is not None:
             return _MUST_RUN if self._check_enters(node.outcome) else self._replay(node.outcome)
         if run.check is not None:
             if not (work.container or (work.reruns and self.replay is not NO_REPLAY)):
+                work.preflight(self, value)
                 run.check.stop_at(self.address)
                 raise Paused
         elif node.waiting is not None:
@@ -505,7 +588,7 @@ class Step:
         if outcome["type"] == "failed":
             raise StepError(*outcome["error"])
         if self.run.durability is None:
-            return outcome["value"]
+            return copy_data(outcome["value"])
         return load(self.work.codec, outcome["value"], self.address)
 
     def _pause_unless_due(self, waiting: WaitingRecord) -> None:
@@ -514,7 +597,8 @@ class Step:
         assert durability is not None  # Only a stored run can pause.
         asked = [durability.interrupts[id] for id in waiting["ids"] if id in durability.interrupts]
         all_open = len(asked) == len(waiting["ids"])
-        if all_open and not any(durability.is_due(record, now) for record in asked):
+        is_due = not all_open or any(durability.is_due(record, now) for record in asked)
+        if not is_due and durability.on_changed is None:  # A choice is for a step in here.
             self._count(self.replay.node, waiting)
             raise Paused(map(interrupt_of, asked))
 
@@ -523,7 +607,9 @@ class Step:
         check = self.run.check
         if check is None or not (check.rerun or self.parent is None):
             return False
-        if outcome.get("given") != self._annotations.get("given"):
+        if "given" in outcome and outcome["given"] != self._annotations.get(
+            "given", outcome["given"]
+        ):
             raise mismatch(self.address, "it is now given other input than it was")
         return outcome["type"] == "done" and (self.work.container or self.work.reruns)
 

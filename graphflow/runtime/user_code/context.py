@@ -2,9 +2,10 @@
 
 import inspect
 import logging
+import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property, partial
-from types import MappingProxyType
+from types import CodeType, MappingProxyType
 from typing import (
     Any,
     Concatenate,
@@ -23,16 +24,17 @@ from typing_extensions import TypeForm
 from graphflow.base.validate import Duration
 from graphflow.errors import DefinitionError, UsageError
 from graphflow.journal.address import PATCHED, escape
-from graphflow.journal.fingerprint import fingerprint
 from graphflow.messages.message import Message
 from graphflow.runtime.core.component import Component
 from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.observe import events
 from graphflow.runtime.user_code.guard import ReplayGuard
+from graphflow.runtime.user_code.inputs import bound_inputs
 from graphflow.runtime.works.cells import SESSION, UpdateWork, state_of
 from graphflow.runtime.works.fan_out import FanOutWork
 from graphflow.runtime.works.interrupts import InterruptWork, TimedOut
 from graphflow.runtime.works.policies import Limits, Policies, with_policies
+from graphflow.values.copying import copy_data
 
 # mypy gives up on overloads for an argument with Any in its type, unless that comes from an alias.
 Undeclared: TypeAlias = Any
@@ -103,7 +105,7 @@ class Context(Generic[Deps, State]):
     @property
     def idempotency_key(self) -> str:
         """A key for outside services that stays the same each time this step runs."""
-        return self._step.key
+        return self._step.use_key()
 
     @cached_property
     def log(self) -> "logging.LoggerAdapter[logging.Logger]":
@@ -147,8 +149,9 @@ class Context(Generic[Deps, State]):
     async def step(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Run `fn` once, and store its result by its return annotation. Raises StepError."""
         _check_functions('ctx.step("name", fn, argument)', fn)
+        digest = self._step.digest_of([bound_inputs(fn, _calling_code()), args, kwargs])
         work, given = self._works.for_step(name, fn), (args, kwargs)
-        return await self._guard.start(escape(name), work, given, given=fingerprint(given))
+        return await self._guard.start(escape(name), work, given, digest, lambda: given)
 
     @overload
     async def call(
@@ -169,8 +172,9 @@ class Context(Generic[Deps, State]):
         work = with_policies(
             work, policies, self._works.for_call, partial(_shared_limits, identity)
         )
-        name = escape(work.default_name)
-        return await self._guard.start(name, work, value, given=fingerprint(value))
+        digest = self._step.digest_of([bound_inputs(child, _calling_code()), value])
+        name, own = escape(work.default_name), _own_copy(child, value)
+        return await self._guard.start(name, work, own, digest, lambda: value)
 
     @overload
     async def gather(self, a: Arm[A], b: Arm[B], /) -> tuple[A, B]: ...
@@ -181,8 +185,12 @@ class Context(Generic[Deps, State]):
     async def gather(self, *arms: Arm[Any]) -> tuple[Any, ...]:
         """Run the arms side by side, each with its own Context. Raises StepError."""
         _check_functions("ctx.gather(lambda ctx: ctx.call(a), lambda ctx: ctx.call(b))", *arms)
-        children = [("arm", self._works.for_arm(arm), None) for arm in arms]
-        return tuple(await self._guard.start("gather", FanOutWork(), children))
+        caller, works = _calling_code(), [self._works.for_arm(arm) for arm in arms]
+        children = [
+            (work, None, self._step.digest_of([work.name, bound_inputs(arm, caller)]))
+            for arm, work in zip(arms, works, strict=True)
+        ]
+        return tuple(await self._guard.start("gather", FanOutWork("arm"), children))
 
     @overload
     async def map(
@@ -203,14 +211,16 @@ class Context(Generic[Deps, State]):
         """Run `fn` on each item, each as its own step, and keep the order. Raises StepError."""
         if isinstance(items, set | frozenset):
             raise UsageError(
-                "A set's order differs between processes, so a resume would mix up the results "
+                "A set's order differs between processes, so a resume would reorder the results "
                 f"of {name!r}. Give ctx.map sorted(items)."
             )
         work = self._works.for_call(fn)
-        children = [("item", work, item) for item in items]
-        results: list[Any] = await self._guard.start(
-            escape(name), FanOutWork(concurrency), children
-        )
+        bound = self._step.digest_of(bound_inputs(fn, _calling_code()))
+        children = [
+            (work, _own_copy(fn, item), self._step.digest_of([bound, item])) for item in items
+        ]
+        fan_out = FanOutWork("item", concurrency)
+        results: list[Any] = await self._guard.start(escape(name), fan_out, children)
         return results
 
     @overload
@@ -223,9 +233,8 @@ class Context(Generic[Deps, State]):
         self, info: Any, answer_type: Any = Any, /, *, timeout: Duration | None = None
     ) -> Any:
         """Pause the run, and on resume return the answer. Raises TimeoutError after `timeout`."""
-        answer = await self._guard.start(
-            "interrupt", InterruptWork("input", answer_type, timeout), info
-        )
+        work = InterruptWork("input", answer_type, timeout)
+        answer = await self._guard.start("interrupt", work, info, self._step.digest_of(info))
         if isinstance(answer, TimedOut):
             raise TimeoutError(f"The interrupt at {self.address!r} got no answer in time.")
         return answer
@@ -267,6 +276,16 @@ class Context(Generic[Deps, State]):
     @cached_property
     def _patches(self) -> dict[str, bool]:
         return {}
+
+
+def _calling_code() -> CodeType:
+    """The code that awaits the method of Context which calls this."""
+    return sys._getframe(2).f_code
+
+
+def _own_copy(child: Any, value: Any) -> Any:
+    """A function makes its copy itself, since it has to tell afterwards whether that was edited."""
+    return copy_data(value) if isinstance(child, Component) else value
 
 
 def _check_functions(usage: str, *given: object) -> None:

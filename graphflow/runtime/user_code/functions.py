@@ -15,13 +15,17 @@ from graphflow.journal.replay_tree import ReplayNode
 from graphflow.runtime.core.component import Component
 from graphflow.runtime.core.replay import mismatch
 from graphflow.runtime.core.step import Step, StepKind, Work
+from graphflow.runtime.signals import Abort
 from graphflow.runtime.streams.pipe import NOT_KEPT
 from graphflow.runtime.streams.readers import Reader, as_stream
 from graphflow.runtime.user_code.context import Context
 from graphflow.runtime.user_code.guard import ReplayGuard
+from graphflow.runtime.user_code.inputs import lost_edit, members_of
 from graphflow.runtime.user_code.threads import in_thread, iterate_in_threads, iterate_inline
 from graphflow.runtime.works.forwarding import forward_chunks, result_is_needed
 from graphflow.typecheck import Unresolved, arguments_as, class_of, signature_of
+from graphflow.values.copying import Copier
+from graphflow.values.parts import SCALARS
 
 
 def is_context(parameter: inspect.Parameter) -> bool:
@@ -109,6 +113,7 @@ def is_required(parameter: inspect.Parameter) -> bool:
 class FunctionWork(Work[Any, Any]):
     """Calls a user's function with the step's input."""
 
+    records_a_childs_result = True
     strict = True
     """The function has to start the steps that the journal has, in their order."""
 
@@ -126,6 +131,7 @@ class FunctionWork(Work[Any, Any]):
         parameters, returns = signature.parameters, signature.returns
         self.fn, self.kind, self.name = fn, kind, name_of(fn) if name is None else name
         self.takes_context = context or bool(parameters and is_context(parameters[0]))
+        self.reaches_context = self.takes_context
         self.parameters = parameters[self.takes_context :]
         self.reruns = kind in ("node", "route") or (kind == "function" and self.takes_context)
         self._threaded = not inline and signature.style in ("sync", "generator")
@@ -151,11 +157,26 @@ class FunctionWork(Work[Any, Any]):
         self._plain &= not (self.takes_context or self.takes_stream or self.streams)
 
     def perform(self, step: Step, value: Any, /) -> Awaitable[Any]:
+        if self.kind == "function" and step.parent and self.takes_value and not self.takes_stream:
+            return self.call_on_copies(step, (value,), {})
         if self._plain:
             return self._awaited(self.fn(value))
         if self.takes_stream:
             value = Reader(as_stream(value))
         return self.call(step, (value,) if self.takes_value else (), {})
+
+    async def call_on_copies(
+        self, step: Step, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> Any:
+        """Like `call`, for a step whose caller goes on with the arguments afterwards."""
+        if SCALARS.issuperset(map(type, (*args, *kwargs.values()))):
+            return await self.call(step, args, kwargs)
+        copier = Copier(shared=members_of(step.run.deps))
+        copies = {name: copier.copy(value) for name, value in kwargs.items()}
+        result = await self.call(step, copier.copy(args), copies)
+        if copier.has_lost_edits(result):
+            raise Abort(lost_edit(step.address))
+        return result
 
     async def call(self, step: Step, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         """Call the function with these arguments, after its Context if it takes one."""
@@ -164,13 +185,9 @@ class FunctionWork(Work[Any, Any]):
         guard = ReplayGuard(step, strict=self.strict)
         call = partial(self.fn, new_context(guard), *args, **kwargs)
         result = await guard.supervise(self._awaited(self._result(step, call)))
-        if (
-            self.kind == "function"
-            and self.output_type is Any
-            and step.parent is not None
-            and result is guard.last_result
-        ):
-            step.pass_through()
+        is_untyped = self.kind == "function" and self.output_type is Any
+        if is_untyped and step.parent is not None and guard.is_last_result(result):
+            step.pass_through(record=self.records_a_childs_result)
         return result
 
     def verify(self, address: str, stored: ReplayNode) -> None:
@@ -220,7 +237,24 @@ class _AnyArgumentsWork(FunctionWork):
     """Calls a function with any arguments: the step's input is `(args, kwargs)`."""
 
     def perform(self, step: Step, value: Any, /) -> Awaitable[Any]:
-        return self.call(step, *value)
+        return self.call_on_copies(step, *value)
+
+
+class _ArmWork(FunctionWork):
+    """Passes only the Context, so that `lambda ctx, name=name: ...` keeps its default."""
+
+    def perform(self, step: Step, value: Any, /) -> Awaitable[Any]:
+        return self.call(step, (), {})
+
+
+class _LambdaArmWork(_ArmWork):
+    """An arm such as `lambda ctx: ctx.call(agent, "text")`, which only starts another step.
+
+    Its code holds that step's input, where no digest sees it. So it is entered on every replay,
+    and the step within is matched as any other.
+    """
+
+    records_a_childs_result = False
 
 
 class _Works:
@@ -231,7 +265,8 @@ class _Works:
         return as_work(child, "function")
 
     def for_arm(self, arm: Callable[..., Any]) -> Work[Any, Any]:
-        return FunctionWork(arm, "function", inline=True, context=True)
+        work = _LambdaArmWork if name_of(arm) == "lambda" else _ArmWork
+        return work(arm, "function", inline=True, context=True)
 
 
 _WORKS = _Works()

@@ -1,5 +1,6 @@
 """The rules that keep users' code replayable while it starts steps."""
 
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -7,9 +8,11 @@ from typing import Any, TypeVar
 import anyio
 import anyio.lowlevel
 
-from graphflow.errors import StepError, UsageError
+from graphflow.errors import CheckpointMismatchError, StepError, UsageError
+from graphflow.journal.fingerprint import fingerprint
+from graphflow.runtime.core.matching import choice_for, expect_no_more, match_child
 from graphflow.runtime.core.step import Cell, Step, Work
-from graphflow.runtime.signals import Signal
+from graphflow.runtime.signals import Abort, Signal
 from graphflow.runtime.works.cells import load_cell, word_for
 from graphflow.values.delta import Data
 from graphflow.values.parts import same
@@ -37,7 +40,7 @@ class ReplayGuard:
         before_step: Is called whenever the code is about to start a step.
     """
 
-    last_result: Any = None
+    _last_result: Any = object()
     _signal: Signal | None = None
     """A pause or an abort that passed through here. It stands even if the code swallows it."""
     _busy = False
@@ -49,9 +52,9 @@ class ReplayGuard:
     ) -> None:
         self.step = step
         self._strict, self._before_step = strict, before_step
+        self._began = time.monotonic()
         self._snapshots: dict[Cell, tuple[Data, Any]] = {}
         first_attempt = step.replay.started or step.replay.outcome
-        self._start_is_recorded = first_attempt is not None
         if first_attempt is not None and "version" in first_attempt:
             step.restore_version(first_attempt["version"])
 
@@ -77,22 +80,28 @@ class ReplayGuard:
         raise ending
 
     async def start(
-        self, name: str, work: Work[Any, Any], value: Any, *, given: int | None = None
+        self,
+        name: str,
+        work: Work[Any, Any],
+        value: Any,
+        digest: str | None = None,
+        format_1_input: Callable[[], Any] | None = None,
     ) -> Any:
-        """Run a child step, whose input has the fingerprint `given`. A failure is a StepError."""
+        """Run a child step, which belongs to the input with this `digest`. Raises StepError.
+
+        `format_1_input` gives what a run of format 1 took a fingerprint of, for a check.
+        """
         if self._before_step is not None:
             self._before_step()
         self._refuse_misuse()
         self._busy = True
         try:
             await self._prepare()
-            child = self.step.child(name, work)
-            if given is not None:
-                child.annotate(given=given)
-            if self._strict:
-                self._expect_next(name, child)
-            self.last_result = await self._execute(child, value)
-            return self.last_result
+            child = match_child(self.step, name, work, digest, strict=self._strict)
+            if format_1_input is not None and self.step.run.check is not None:
+                child.annotate(given=fingerprint(format_1_input()))
+            self._last_result = await self._execute(child, value)
+            return self._last_result
         except Signal as signal:
             self._signal = signal
             raise
@@ -108,6 +117,10 @@ class ReplayGuard:
         except Signal as signal:
             self._signal = signal
             raise
+
+    def is_last_result(self, value: Any) -> bool:
+        """Whether this very object is what the last child returned."""
+        return value is self._last_result
 
     def snapshot(self, cell: Cell) -> Any:
         """A private copy of a cell, as this step is to see it."""
@@ -141,24 +154,15 @@ class ReplayGuard:
         await anyio.lowlevel.checkpoint()
         if step.upstream is not None and step.run.durability is not None:
             await step.upstream.settled()
-        if not self._start_is_recorded:
-            self._start_is_recorded = True
-            step.mark_started(version=step.version)
+        step.record_start()
         if self._unrecorded is not None:
             self._record_last_child()
             await step.commit()
 
-    def _expect_next(self, name: str, child: Step) -> None:
-        """Refuse to run anything while stored steps that came before it are still pending."""
-        step = self.step
-        if not child.replay.is_stored:
-            step.replay.expect_no_more(step.address, f"starts {name!r} there")
-        elif child.replay.outcome is None:
-            order = child.replay.node.order
-            step.replay.expect_no_more(step.address, f"goes on to {name!r}", before=order)
-
     async def _execute(self, child: Step, value: Any) -> Any:
         try:
+            if (started := child.replay.started) and "cut_off" in started:
+                await self._replay_cut_off(child, started["cut_off"] / 1000)
             return child.work.value_of(await child.execute(value))
         except Exception as error:
             if not isinstance(error, StepError):
@@ -173,17 +177,35 @@ class ReplayGuard:
             self._unrecorded = _Unrecorded(child, None)
             raise
 
+    async def _replay_cut_off(self, child: Step, elapsed: float) -> None:
+        """Let the code's own time limit, such as `asyncio.timeout`, cancel the step once more.
+
+        If the step ran again it might finish in time, and the code would take another path.
+        """
+        if child.run.check is None and choice_for(child, child.address) != "new":
+            await anyio.sleep(2 * elapsed + 1)
+            raise Abort(
+                CheckpointMismatchError(
+                    child.address,
+                    "a time limit in the code cancelled it, and no longer does",
+                    "Resume it with the code that started it, or with "
+                    f"on_changed={{{child.address!r}: 'new'}} to run the step again.",
+                )
+            )
+        child.mark_started(version=child.version)
+
     def _record_last_child(self) -> None:
         last, self._unrecorded = self._unrecorded, None
         if last is not None and last.error is not None:
             last.child.record_failure(last.error)
         elif last is not None:
-            last.child.mark_started(version=last.child.version)
+            elapsed = round((time.monotonic() - self._began) * 1000)
+            last.child.mark_started(version=last.child.version, cut_off=elapsed)
 
     def _conclude(self) -> None:
         self._refuse_changed_snapshots()
         if self._strict:
-            self.step.replay.expect_no_more(self.step.address, "returns before it")
+            expect_no_more(self.step, "returns before it")
         self._record_last_child()
 
     def _refuse_changed_snapshots(self) -> None:

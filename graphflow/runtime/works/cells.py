@@ -63,6 +63,7 @@ class _CreateWork(Work[Callable[[], Any], None]):
     kind = "update"
     commit = "later"
     observed = False
+    reaches_context = False
 
     def __init__(self, cell: Cell) -> None:
         self._cell = cell
@@ -76,6 +77,7 @@ class UpdateWork(Work[Callable[[Any], Any], None]):
 
     kind = "update"
     observed = False
+    reaches_context = False
 
     def __init__(self, cell: Cell) -> None:
         self._cell = cell

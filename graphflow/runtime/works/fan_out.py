@@ -8,10 +8,14 @@ import anyio.lowlevel
 from graphflow.base.concurrency import stray_cancel_in, task_group
 from graphflow.base.validate import check_limits
 from graphflow.errors import InvalidValueError
+from graphflow.journal.address import numbered
 from graphflow.journal.replay_tree import ReplayNode
+from graphflow.runtime.core.matching import expect_no_more, match_fan_out
+from graphflow.runtime.core.replay import NO_REPLAY, mismatch
 from graphflow.runtime.core.step import GroupWork, Step, Work
 from graphflow.runtime.signals import Paused
 from graphflow.typecheck import arguments_as, class_of
+from graphflow.values.copying import copy_data
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -70,35 +74,62 @@ async def run_side_by_side(
 
 
 class FanOutWork(GroupWork):
-    """Runs the children that it is given, and returns their results in order."""
+    """Runs the arms of `ctx.gather` or the items of `ctx.map`, and returns their results in order.
 
-    def __init__(self, concurrency: int | None = None) -> None:
+    Its input is the work, the value and the input's digest of each. They all get the same name.
+    """
+
+    def __init__(self, child_name: str, concurrency: int | None = None) -> None:
         check_limits(concurrency=concurrency)
-        self._concurrency = concurrency
+        self._child_name, self._concurrency = child_name, concurrency
 
     async def perform(self, step: Step, children: Any, /) -> list[Any]:
-        results = await run_side_by_side(step, children, self._concurrency)
-        step.replay.expect_no_more(step.address, "now has fewer arms or items")
+        name, replay = self._child_name, step.replay
+        matches = match_fan_out(step, name, [digest for *_, digest in children])
+
+        async def run(index: int) -> Any:
+            work, value, digest = children[index]
+            if (stored := matches[index]) is not None:
+                child = step.child_at(stored.address, work, stored.node)
+            elif replay is NO_REPLAY:
+                child = step.child_named(numbered(name, index + 1), work)
+            else:
+                leaf = replay.without_an_input(name, index + 1) or replay.free_name(name, index + 1)
+                child = step.child_named(leaf, work)
+            child.bind_input(digest)
+            return work.value_of(await child.execute(value))
+
+        results = await map_concurrently(run, range(len(children)), self._concurrency)
+        for leaf, node in replay.skipped():
+            if node.digest is None:  # Those with a digest were dealt with before anything ran.
+                raise mismatch(f"{step.address}/{leaf}", f"the code has no such {name} now")
         return results
 
 
-class ForEachWork(FanOutWork):
-    """Runs one work on each item of its input, as a node."""
+class ForEachWork(Work[Sequence[Any], list[Any]]):
+    """Runs one work on each item of its input, as a node.
 
-    kind = "node"
+    That input is the stored output of the nodes before it, so its items can go by position.
+    """
+
     commit = "later"
-    observed = True
+    container = True
 
     def __init__(self, work: Work[Any, Any], concurrency: int | None) -> None:
-        super().__init__(concurrency)
+        check_limits(concurrency=concurrency)
         self.inner, self.name, self.state_type = work, work.name, work.state_type
         self.input_type = Sequence[work.input_type]  # type: ignore[name-defined]
         self.output_type = list[work.output_type]  # type: ignore[name-defined]
+        self._concurrency = concurrency
 
-    async def perform(self, step: Step, items: Any, /) -> list[Any]:
+    async def perform(self, step: Step, items: Sequence[Any], /) -> list[Any]:
         if isinstance(items, str):
             raise InvalidValueError(_BY_CHARACTER)
-        return await super().perform(step, [("item", self.inner, item) for item in items])
+        # Copied one by one, since the items may have a part in common.
+        children = [("item", self.inner, copy_data(item)) for item in items]
+        results = await run_side_by_side(step, children, self._concurrency)
+        expect_no_more(step, "now has fewer items")
+        return results
 
     def parts(self) -> Iterator[tuple[str, Work[Any, Any]]]:
         yield "item", self.inner

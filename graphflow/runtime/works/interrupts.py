@@ -50,6 +50,7 @@ class InterruptWork(Work[Any, Any]):
     """
 
     observed = False
+    reaches_context = False
 
     def __init__(
         self,

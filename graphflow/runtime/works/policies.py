@@ -19,6 +19,7 @@ from graphflow.runtime.core.component import Component, WrapperWork
 from graphflow.runtime.core.run import SharedLimits
 from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.streams.readers import Stream
+from graphflow.values.copying import copy_data
 
 MAX_SERVER_DELAY = 60.0
 """If a server asks for a longer wait than this, in seconds, trying again is given up."""
@@ -171,6 +172,7 @@ class PolicyWork(WrapperWork):
         self.fallback, self._limits, self._timeout_is_final = fallback, limits, timeout_is_final
         if fallback is not None:  # Replaying the children would not say which of the two answered.
             self.commit, self.container = "now", False
+            self.reaches_context |= fallback.reaches_context
 
     async def perform(self, step: Step, value: Any, /) -> Any:
         if not self._tries_again:
@@ -196,7 +198,7 @@ class PolicyWork(WrapperWork):
         retry, rewind = self._retry, step.rewind_point()
         attempt = 1
         while True:
-            own = value.copy() if isinstance(value, Stream) else value
+            own = value.copy() if isinstance(value, Stream) else self._input_for_attempt(value)
             try:
                 return await self._attempt(step, own)
             except Exception as error:
@@ -207,13 +209,17 @@ class PolicyWork(WrapperWork):
                 was_observed = step.fail_span(error)
                 delay = retry_delay(retry, attempt, error)
             finally:
-                if own is not value:
+                if isinstance(own, Stream):
                     own.close()
             await anyio.sleep(delay)
             attempt += 1
             rewind()
             if was_observed:
                 step.reopen_span(value, attempt)
+
+    def _input_for_attempt(self, value: Any) -> Any:
+        """A failed attempt's edits must not reach the next. A function makes its own copy."""
+        return value if self.kind == "function" else copy_data(value)
 
     async def _attempt(self, step: Step, value: Any) -> Any:
         limit = None if self._timeout is None else seconds(self._timeout)

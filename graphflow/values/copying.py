@@ -1,0 +1,119 @@
+"""Private copies of plain data, so that one step's edit to its input reaches no other."""
+
+import copy
+import dataclasses
+from collections import deque
+from collections.abc import Collection, Iterable
+from enum import Enum
+from operator import is_
+from typing import Any
+
+from pydantic import BaseModel
+
+from graphflow.values.parts import SCALARS, same
+
+_IMMUTABLE: set[Any] = {*SCALARS, bytes}
+
+
+def never_copy(*classes: type) -> None:
+    """Declare that nothing edits instances of these classes, although they hold dicts."""
+    _IMMUTABLE.update(classes)
+
+
+def is_resource(value: Any) -> bool:
+    """Whether an object is equal only to itself, as a client, a lock or a function is."""
+    compare: Any = type(value).__eq__
+    return compare is object.__eq__ and value is not None and not isinstance(value, Enum)
+
+
+def copy_data(value: Any) -> Any:
+    """A copy of the lists, dicts, sets, dataclasses and models in a value. The rest is shared."""
+    return value if type(value) in _IMMUTABLE else Copier().copy(value)
+
+
+class Copier:
+    """Copies plain data, and can tell afterwards whether the copies were edited.
+
+    The objects in `shared` are not copied. Nor is a dataclass or a model that holds a resource:
+    that is a service, whose callers expect it to keep its changes.
+    """
+
+    def __init__(self, shared: Iterable[object] = ()) -> None:
+        self._copies: dict[int, Any] = {id(value): value for value in shared}
+        self._made: list[tuple[Any, list[Any]]] = []
+        """Each mutable copy, and what it held when it was made."""
+
+    def copy(self, value: Any) -> Any:
+        """The copy of a value. An object that is met twice is copied once."""
+        if type(value) in _IMMUTABLE:
+            return value
+        if id(value) in self._copies:
+            return self._copies[id(value)]
+        if isinstance(value, list | deque | dict | set | bytearray):
+            return self._copy_container(value)
+        if isinstance(value, tuple):
+            items = [self.copy(item) for item in value]
+            return value if all(map(is_, items, value)) else tuple.__new__(type(value), items)
+        if (fields := _fields_of(value)) and not any(map(is_resource, fields.values())):
+            return self._copy_record(value, fields)
+        return value
+
+    def has_lost_edits(self, result: Any) -> bool:
+        """Whether a copy has been edited that is no part of `result`."""
+        edited = {id(made) for made, parts in self._made if not _holds(made, parts)}
+        pending, seen = [result], set()
+        while edited and pending:
+            if type(part := pending.pop()) not in _IMMUTABLE and id(part) not in seen:
+                seen.add(id(part))
+                edited.discard(id(part))
+                pending += _parts_of(part)
+        return bool(edited)
+
+    def _copy_container(self, container: Any) -> Any:
+        made = self._copies[id(container)] = copy.copy(container)
+        if isinstance(made, dict | list | deque):
+            for key, item in made.items() if isinstance(made, dict) else enumerate(container):
+                if type(item) not in _IMMUTABLE:
+                    made[key] = self.copy(item)
+        self._made.append((made, _parts_of(made)))
+        return made
+
+    def _copy_record(self, record: Any, fields: dict[str, Any]) -> Any:
+        made = self._copies[id(record)] = copy.copy(record)
+        extras = getattr(made, "__pydantic_extra__", None) or {}
+        for name, item in fields.items():
+            if name in extras:
+                extras[name] = self.copy(item)
+            elif type(item) not in _IMMUTABLE:
+                object.__setattr__(made, name, self.copy(item))  # It may be frozen.
+        self._made.append((made, _parts_of(made)))
+        return made
+
+
+def _fields_of(value: Any) -> dict[str, Any]:
+    if isinstance(value, BaseModel):
+        # An ORM's row keeps its session's state in here, which makes it a service.
+        return {**vars(value), **(value.__pydantic_extra__ or {})}
+    if dataclasses.is_dataclass(type(value)):
+        slots = {
+            field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)
+        }
+        return {**slots, **getattr(value, "__dict__", {})}
+    return {}
+
+
+def _parts_of(value: Any) -> list[Any]:
+    if isinstance(value, dict):
+        return [*value, *value.values()]
+    if isinstance(value, list | deque | tuple | set | frozenset | bytearray):
+        return list(value)
+    return list(_fields_of(value).values())
+
+
+def _holds(made: Any, parts: Collection[Any]) -> bool:
+    """Whether a copy still holds these very parts. Equal scalars count as the same."""
+    now = _parts_of(made)
+    return len(now) == len(parts) and all(
+        new is old or (type(new) in SCALARS and same(new, old))
+        for new, old in zip(now, parts, strict=True)
+    )
