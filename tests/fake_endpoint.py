@@ -127,7 +127,7 @@ class FakeEndpoint:
         self._server.server_close()
         self._thread.join()
 
-    def _reply_to(self, request):
+    def reply_to(self, request):
         with self._lock:
             self.requests.append(request)
             item = self.script.popleft() if self.script else self.default
@@ -161,7 +161,7 @@ class _Handler(BaseHTTPRequestHandler):
             raise ConnectionAbortedError
         request = Request(self.path, self.headers, json.loads(body), self.number)
         try:
-            self._play(self.server.endpoint._reply_to(request))
+            self._play(self.server.endpoint.reply_to(request))
         except ConnectionError:
             request.abandoned.set()
             raise

@@ -11,7 +11,7 @@ from typing import Any
 from adk.cli.exits import CommandError
 from adk.cli.loading import load, load_target
 from adk.cli.values import duration
-from adk.runner.client import RunClient
+from adk.runner.client import RunClient, is_store
 from adk.runner.runner import Runner
 from adk.stores import PostgresStore, SQLiteStore, Store
 from graphflow.errors import DefinitionError
@@ -118,6 +118,6 @@ def _store(place: str) -> Store:
     if ":" not in place or not place.rpartition(":")[2].isidentifier():
         return SQLiteStore(place)
     store = load(place)
-    if isinstance(store, type) or not isinstance(store, Store):
+    if not is_store(store):
         raise CommandError(f"{place} is a {type(store).__name__}, not a store.")
     return store

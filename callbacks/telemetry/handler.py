@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
     from opentelemetry.trace import TracerProvider
 
-    from callbacks.telemetry.spans import StepSpan
+    from callbacks.telemetry.spans import OpenSpan
 
 CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
@@ -49,5 +49,5 @@ class OpenTelemetryHandler(BaseCallback):
         if info.kind == "model":
             self._spans.chunk(token)
 
-    def _finish(self, info: StepInfo, ending: StepEnding, token: "StepSpan") -> None:
+    def _finish(self, info: StepInfo, ending: StepEnding, token: "OpenSpan") -> None:
         self._spans.end(token, ending)

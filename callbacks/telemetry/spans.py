@@ -21,7 +21,7 @@ _CURRENT_STEP = context.create_key("graphflow-step")
 _W3C = TraceContextTextMapPropagator()
 
 
-class StepSpan:
+class OpenSpan:
     """A running step's span. It is the current one, so the user's own spans nest under it."""
 
     last_chunk: float | None = None
@@ -47,9 +47,9 @@ class Spans:
     ) -> None:
         self._tracer = trace.get_tracer("graphflow", tracer_provider=provider)
         self._metrics, self._content = metrics, capture_content
-        self._running: dict[int, StepSpan] = {}
+        self._running: dict[int, OpenSpan] = {}
 
-    def start(self, info: StepInfo, input: Any) -> StepSpan:
+    def start(self, info: StepInfo, input: Any) -> OpenSpan:
         """Open a step's span."""
         outer, facts = self._outer_context(info), exportable(attributes.at_start(info, input))
         span = self._tracer.start_span(
@@ -59,7 +59,7 @@ class Spans:
             facts,
             _earlier_trace(info),
         )
-        step = self._running[id(info)] = StepSpan(info, span, facts, outer)
+        step = self._running[id(info)] = OpenSpan(info, span, facts, outer)
         if info.parent is None:
             info.trace_context.pop("tracestate", None)
             _W3C.inject(info.trace_context, step.context)
@@ -68,7 +68,7 @@ class Spans:
         self._add_content(step, content.of_input, input)
         return step
 
-    def chunk(self, step: StepSpan) -> None:
+    def chunk(self, step: OpenSpan) -> None:
         """Time a chunk of a model's reply."""
         now = perf_counter()
         if step.last_chunk is None:
@@ -79,7 +79,7 @@ class Spans:
             self._metrics.further_chunk(step.facts, now - step.last_chunk)
         step.last_chunk = now
 
-    def end(self, step: StepSpan, ending: StepEnding) -> None:
+    def end(self, step: OpenSpan, ending: StepEnding) -> None:
         """Close a step's span. Only a failure is an error: a pause or a cancellation is not."""
         info, span, seconds = step.info, step.span, perf_counter() - step.began
         try:
@@ -110,7 +110,7 @@ class Spans:
         return parent.context
 
     def _add_content(
-        self, step: StepSpan, describe: Callable[[StepInfo, Any], Attributes], value: Any
+        self, step: OpenSpan, describe: Callable[[StepInfo, Any], Attributes], value: Any
     ) -> None:
         if self._content and step.span.is_recording():
             with suppress(Exception):  # A malformed input must not lose the step its span.

@@ -280,7 +280,7 @@ class Context(Generic[Deps, State]):
 
 def _calling_code() -> CodeType:
     """The code that awaits the method of Context which calls this."""
-    return sys._getframe(2).f_code
+    return sys._getframe(2).f_code  # noqa: SLF001 (It is documented, despite its name.)
 
 
 def _own_copy(child: Any, value: Any) -> Any:
