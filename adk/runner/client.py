@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Any, Protocol, get_args
 
 from adk.errors import CheckpointNotFoundError, RunConflictError
-from adk.runner.answers import as_data, check_event
+from adk.runner.answers import checked_event
 from adk.runner.conversation import Conversation
 from adk.runner.keeper import LeaseKeeper
 from adk.runner.lease import cancel_if_idle, new_run, store_fork
@@ -99,10 +99,10 @@ class RunClient:
         log = await RunLog.read(self.store, checked_id(checkpoint_id))
         if log.is_completed:
             raise InvalidAnswerError(f"Run {checkpoint_id!r} has completed, and takes no events.")
-        check_event(log, checked_id(name, "An event's name"), data := as_data(value))
-        await self._post(
-            checkpoint_id, {"event": name, "value": data, "at": now_millis(self.clock)}
+        event = checked_event(
+            log, checked_id(name, "An event's name"), value, now_millis(self.clock)
         )
+        await self._post(checkpoint_id, event)
         if self._waker is not None:
             await self._waker.wake(checkpoint_id)
 

@@ -9,7 +9,7 @@ from typing import Any
 import anyio
 
 from adk.errors import CheckpointExistsError, CheckpointNotFoundError, RunConflictError
-from adk.runner.answers import check_answers
+from adk.runner.answers import checked_answers
 from adk.runner.client import RunClient
 from adk.runner.conversation import Conversation
 from adk.runner.keeper import POLL_SECONDS
@@ -91,7 +91,8 @@ class RunOpener:
             if status == "completed":
                 await claim.undo()
                 return stored_result(self.target, log, conversation, status)
-            check_answers(log, {} if answers is None else answers, now_millis(self._clock))
+            now = now_millis(self._clock)
+            checked = checked_answers(log, {} if answers is None else answers, now)
             if status == "queued" and not self._resumes_queued:
                 raise RunConflictError(
                     f"Run {checkpoint_id!r} is already waiting for a worker. "
@@ -104,7 +105,7 @@ class RunOpener:
                 self._clock,
                 options,
                 host,
-                answers=answers,
+                answers=checked,
                 overruled=overruled,
             )
             await segment.keeper.read_inbox()

@@ -22,7 +22,7 @@ import anyio.lowlevel
 
 from adk.errors import CheckpointNotFoundError, RunConflictError
 from adk.report import Report
-from adk.runner.answers import as_data
+from adk.runner.answers import queued_answers, queued_request
 from adk.runner.conversation import SPLICE_CODEC, Conversation, plain_report
 from adk.runner.keeper import POLL_SECONDS, LeaseKeeper
 from adk.runner.lease import Claim, cancel_if_idle
@@ -36,7 +36,7 @@ from graphflow.base.concurrency import task_group
 from graphflow.base.validate import seconds
 from graphflow.errors import CheckpointMismatchError, StepTimeoutError, StoreError
 from graphflow.journal.interrupts import Interrupt, first_wake, is_settled
-from graphflow.journal.records import AskedRecord, EndFields, ResumeRequest
+from graphflow.journal.records import AskedRecord, EndFields
 from graphflow.messages.history import splice
 from graphflow.messages.message import Message
 from graphflow.messages.usage import Usage, counts_of
@@ -46,6 +46,7 @@ from graphflow.runtime.observe.events import OutputChunk, RunInterrupted
 from graphflow.runtime.observe.feed import EventFeed
 from graphflow.runtime.signals import Paused, unwrap_abort
 from graphflow.runtime.streams.pipe import Pipe
+from graphflow.values.sent import Sent
 
 _MAX_ERROR_LENGTH = 1000
 
@@ -81,7 +82,7 @@ class Segment:
         options: Mapping[str, Any],
         host: Host,
         *,
-        answers: Mapping[str, Any] | None = None,
+        answers: Mapping[str, Sent] | None = None,
         overruled: int = 0,
     ) -> None:
         self._target, self.claim, self._conversation = target, claim, conversation
@@ -93,7 +94,7 @@ class Segment:
         self._placement = host.placement(self.keeper) if host.placement else None
         # A queued run holds the answers and the timeout of the resume that queued it.
         request = log.end.get("request") if log.end else None
-        self.answers = Answers(request["answers"], request["actor"]) if request else Answers()
+        self.answers = queued_answers(request) if request else Answers()
         if answers:
             self.answers = Answers({**self.answers.pending, **answers}, options.get("actor"))
         timeout = options.get("timeout") or (request["timeout"] if request else None)
@@ -255,11 +256,7 @@ class Segment:
         if self.keeper.is_cancelled or not requeue:
             await self._end("cancelled")
             return self._result("cancelled", self._root.attached(Report))
-        request: ResumeRequest = {
-            "answers": as_data(self.answers.pending),
-            "actor": self.answers.actor,
-            "timeout": self._timeout,
-        }
+        request = queued_request(self.answers, self._timeout)
         if choices := self._on_changed:
             request["on_changed"] = dict(choices) if isinstance(choices, Mapping) else choices
         await self._end("queued", request=request)

@@ -75,6 +75,8 @@ class StartedFields(Annotations, total=False):
     """The arguments that a person gave the child, if it is a tool."""
     answer: Data
     """An answer that is on its way to the child."""
+    classes: list[str] | None
+    """The classes in that answer, or None if it is JSON."""
 
 
 class StartedRecord(StartedFields):
@@ -216,6 +218,8 @@ class ResumeRequest(TypedDict):
     """What a resume asked for, kept until a worker takes the queued run."""
 
     answers: dict[str, Data]
+    classes: NotRequired[dict[str, list[str]]]
+    """The classes in each answer that is no JSON."""
     actor: str | None
     timeout: float | None
     on_changed: NotRequired[OnChanged]
@@ -256,6 +260,8 @@ class EventMessage(TypedDict):
 
     event: str
     value: Data
+    classes: NotRequired[list[str]]
+    """The classes in the value, unless it is JSON."""
     at: int
 
 

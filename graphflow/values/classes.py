@@ -1,24 +1,42 @@
 """Which classes may be stored under a declared type, and under which names.
 
 A stored name is never imported. It only chooses among the classes that the declared type admits:
-its own, their subclasses and, under `Any`, those given to `register_type`.
+its own, their subclasses and, under `Any`, the standard ones and those given to `register_type`.
 """
 
-from collections.abc import AsyncIterable, Callable, Collection, Iterator
-from typing import Any, NamedTuple, TypeVar, get_args
+from collections.abc import AsyncIterable, Callable, Collection, Iterator, Mapping
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from itertools import permutations
+from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
+from uuid import UUID
 
-from pydantic import PydanticUserError, Secret, SecretBytes, SecretStr, TypeAdapter
+from pydantic import PydanticUserError, TypeAdapter
 from typing_extensions import is_protocol
 
 from graphflow.errors import DefinitionError
-from graphflow.typecheck import Unresolved, class_of, describe, fields_of, members
-from graphflow.values.parts import COLLECTIONS, SCALARS
+from graphflow.typecheck import Field, Unresolved, class_of, describe, fields_of, members
+from graphflow.values.parts import COLLECTIONS, SCALARS, SECRETS
 
 T = TypeVar("T")
 
 CLASS_BY_NAME: dict[str, type] = {}
 NAME_BY_CLASS: dict[type, str] = {}
+STANDARD = (*COLLECTIONS, dict, bytes, datetime, date, time, timedelta, Decimal, UUID)
+"""The classes that every process has, so that they can be stored under `Any`."""
 _NEVER_DATA: Any = (Callable, Iterator, AsyncIterable)
+
+
+class UnknownClassError(ValueError):
+    """Stored data names a class that its declared type does not admit."""
+
+    def __init__(self, name: str, declared: Any) -> None:
+        super().__init__(
+            f"{describe(declared)} admits no class named {name!r}; "
+            "import it, or give a class that name with register_type()"
+        )
+        self.name = name
 
 
 def register_type(cls: type[T], name: str) -> type[T]:
@@ -44,6 +62,11 @@ def register_own_types(**classes: type) -> None:
         register_type(cls, f"graphflow.{name}")
 
 
+def is_own(cls: type) -> bool:
+    """Whether this is one of Graphflow's own stored classes."""
+    return name_of(cls).startswith("graphflow.")
+
+
 def is_open(member: Any) -> bool:
     """Whether a type says nothing about the classes of its values."""
     return (
@@ -59,15 +82,22 @@ def name_of(cls: type) -> str:
     return NAME_BY_CLASS.get(cls, cls.__name__)
 
 
-def admitted_classes(declared: Any) -> Iterator[tuple[type, Any]]:
-    """Yield each class that `declared` admits, with the type to read its values as."""
+def admitted_classes(declared: Any, also: tuple[type, ...] = ()) -> Iterator[tuple[type, Any]]:
+    """Yield each class that `declared` admits, with the type to read its values as.
+
+    `Any` admits the classes in `also` as if they were registered.
+    """
     alternatives = members(declared)
     for member in alternatives:
         if not is_open(member) and (cls := class_of(member)):
             yield cls, member
+        elif get_origin(member) is Literal:
+            enums = {type(choice): None for choice in get_args(member) if isinstance(choice, Enum)}
+            yield from ((enum, enum) for enum in enums)
     for member in alternatives:
         if is_open(member):
-            yield from ((cls, cls) for cls in (list, dict, *CLASS_BY_NAME.values()))
+            known = dict.fromkeys((list, dict, *CLASS_BY_NAME.values(), *also, *STANDARD))
+            yield from ((cls, cls) for cls in known)
         elif (base := class_of(member)) and base.__module__ == "collections.abc":
             yield from ((cls, member) for cls in (*COLLECTIONS, dict) if issubclass(cls, base))
             yield from (
@@ -83,6 +113,54 @@ def subclasses(base: type) -> Iterator[type]:
     for cls in reversed(direct):
         yield cls
         yield from subclasses(cls)
+
+
+def classes_in(declared: Any) -> list[type]:
+    """The classes that are named anywhere in a type, its fields' types included."""
+    found = (class_of(member) for union in _unions_in(declared) for member in union)
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def look_alikes_in(declared: Any) -> list[type]:
+    """The record classes in a type whose fields alone could be read as another member of a union.
+
+    They are stored by name. Otherwise a deploy that renames a field, or reorders the union, would
+    turn an `Approve(note)` into a `Decline(note)`.
+    """
+    found = []
+    for union in _unions_in(declared):
+        records = [(class_of(m), fields) for m in union if (fields := fields_of(m)) is not None]
+        for (cls, fields), (_, others) in permutations(records, 2):
+            if cls is not None and cls is not dict and _could_be_read_as(fields, others):
+                found.append(cls)
+    return found
+
+
+def _could_be_read_as(fields: Mapping[str, Field], others: Mapping[str, Field]) -> bool:
+    def is_tag(name: str) -> bool:
+        own, other = fields[name].type, others[name].type
+        return get_origin(own) is get_origin(other) is Literal and own != other
+
+    required = {name for name, field in others.items() if field.required}
+    return required <= fields.keys() <= others.keys() and not any(map(is_tag, fields))
+
+
+def _unions_in(declared: Any) -> Iterator[list[Any]]:
+    """The members of a type, and of each type within it, leaving out the open ones."""
+    seen: list[Any] = []
+    pending = [declared]
+    while pending:
+        union = [member for member in members(pending.pop(0)) if not is_open(member)]
+        yield union
+        for member in union:
+            if member in seen:
+                continue
+            seen.append(member)
+            if get_origin(member) is Literal:
+                pending += map(type, get_args(member))
+            else:
+                pending += get_args(member)
+                pending += (field.type for field in (fields_of(member) or {}).values())
 
 
 def classes_with_fields(declared: Any, keys: Collection[str]) -> dict[type, Any]:
@@ -129,7 +207,7 @@ def _find_obstacle(declared: Any, path: str, seen: tuple[Any, ...]) -> _Obstacle
 def _obstacle_in_class(
     member: Any, cls: type, path: str, seen: tuple[Any, ...]
 ) -> _Obstacle | None:
-    if issubclass(cls, Secret | SecretStr | SecretBytes):
+    if issubclass(cls, SECRETS):
         message = f"{path} is a {describe(member)}, and secrets are never stored. Pass it as deps."
         return _Obstacle(message, is_secret=True)
     if (fields := fields_of(member)) is not None:

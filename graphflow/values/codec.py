@@ -1,64 +1,88 @@
 """Values to JSON data and back, through their declared types.
 
-Pydantic's own form is used wherever it brings the value back unchanged. Where it does not (a
-subclass, an ambiguous union, a registered type under `Any`), the value is tagged with its class:
+Pydantic's own form, with the notes of notes.py, is used wherever it brings the value back
+unchanged. Where it does not (a subclass, an ambiguous union, a date under `Any`), the value is
+tagged with its class:
 
     {"$": name, "value": data}    pydantic's form for that class
     {"$": name, "parts": ...}     its fields or items, each stored by the same rule
     {"$": name, "pairs": ...}     a dict's keys and values, where the keys are not all text
     {"$": name, "base64": text}   bytes that are not UTF-8
 
-The name is empty for the declared class itself. A tag may have two more keys. "nth" says which
-reading was used, where the declared type admits the class in several ways, as `list[A] | list[B]`
-does. "not" names the other classes that had the same fields at the time, so that none of them is
-later mistaken for this class under a new name.
+The name is empty for the declared class itself. A tag may have more keys:
+
+    "module"  the class's module, where the declared type admits several classes of its name
+    "nth"     which reading was used, where it admits the class in several ways: `list[A] | list[B]`
+    "not"     the other classes that had the same fields at the time, so that none of them is later
+              mistaken for this class under a new name
+    "set"     the set fields of a model in parts, unless those are all its parts
 
 Only a whole value or a part can be a tag, and a dict with a "$" key is always stored in parts, so
 user data is never mistaken for one.
 """
 
 from base64 import b64decode, b64encode
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from datetime import datetime, time
 from functools import cached_property, lru_cache
 from typing import Any
 
-from pydantic import BaseModel, PydanticUserError, TypeAdapter
-from pydantic_core import to_json
+from pydantic import BaseModel, PydanticUserError
 
 from graphflow.errors import UnstorableValueError
-from graphflow.typecheck import arguments_as, class_of, describe, fields_of, members, misfit
-from graphflow.values.classes import admitted_classes, classes_with_fields, is_open, name_of
+from graphflow.typecheck import (
+    arguments_as,
+    class_of,
+    describe,
+    extra_items,
+    fields_of,
+    members,
+    misfit,
+)
+from graphflow.values.classes import (
+    UnknownClassError,
+    admitted_classes,
+    classes_in,
+    classes_with_fields,
+    is_open,
+    look_alikes_in,
+    name_of,
+)
 from graphflow.values.delta import Data
-from graphflow.values.fast import NotDirect, copy_containers, is_native, writer_for
+from graphflow.values.fast import NotDirect, writer_for
+from graphflow.values.notes import SET
 from graphflow.values.parts import (
     COLLECTIONS,
     SCALARS,
+    SECRETS,
+    LostFieldError,
     assemble,
     attributes,
-    holds_an_iterator,
+    holds,
     part_type,
     same,
 )
+from graphflow.values.plain import PlainForm
 
 MAX_DEPTH = 100
 _NOT_PLAIN = object()
 
 
-def codec_for(declared: Any) -> "Codec":
-    """The codec of a type."""
+def codec_for(declared: Any, also: tuple[type, ...] = ()) -> "Codec":
+    """The codec of a type. Under `Any`, it stores the classes in `also` as if registered."""
     try:
-        return _cached(declared)
+        return _cached(declared, also)
     except TypeError:  # Annotated metadata need not be hashable.
-        return Codec(declared)
+        return Codec(declared, also)
 
 
 class Codec:
     """Stores the values of one declared type, or refuses them."""
 
-    def __init__(self, declared: Any) -> None:
-        self.declared = declared
+    def __init__(self, declared: Any, also: tuple[type, ...] = ()) -> None:
+        self.declared, self._also = declared, also
         self._write_directly = writer_for(declared)
         alternatives = members(declared)
         self._scalars = {cls for cls in SCALARS if cls in alternatives}
@@ -78,27 +102,26 @@ class Codec:
         if type(data) in self._scalars:
             return data
         if type(data) is dict and "$" in data:
-            return _load_tagged(*self._class_of(data), data)
-        if self._adapter is None:
+            return _load_tagged(*self._class_of(data), data, self._also)
+        if self._plain is None:
             raise ValueError(f"the stored value is no {describe(self.declared)}")
-        if self._is_native:
-            with suppress(ValueError):  # A strict model takes no dict.
-                return self._adapter.validate_python(
-                    copy_containers(data), by_alias=False, by_name=True
-                )
-        text = to_json(data, inf_nan_mode="constants")
-        return self._adapter.validate_json(text, by_alias=False, by_name=True)
+        return self._plain.load(data)
 
     @cached_property
-    def _is_native(self) -> bool:
-        return is_native(self.declared)
-
-    @cached_property
-    def _adapter(self) -> TypeAdapter[Any] | None:
+    def _plain(self) -> PlainForm | None:
         try:
-            return TypeAdapter(self.declared)
+            return PlainForm(self.declared)
         except PydanticUserError:  # Such as an abstract base, whose subclasses may be data.
             return None
+
+    @cached_property
+    def _never_plain(self) -> tuple[type, ...]:
+        """The classes to search a value for, since pydantic must not be given them.
+
+        It would use up an iterator, and a model's own serializer may reveal a secret.
+        """
+        may_hold_any = self._open or any(issubclass(c, SECRETS) for c in classes_in(self.declared))
+        return (*look_alikes_in(self.declared), *((Iterator, *SECRETS) if may_hold_any else ()))
 
     def dump_plain(self, value: Any) -> Data:
         """Pydantic's form of a value if that loads back unchanged, and otherwise `_NOT_PLAIN`."""
@@ -109,15 +132,12 @@ class Codec:
                 return self._write_directly(value)
             except NotDirect:
                 pass
-        if self._adapter is None:
+        if self._plain is None or isinstance(value, Iterator):
             return _NOT_PLAIN
         with suppress(Exception):  # Serializers raise anything. The tagged form says what failed.
-            # pydantic would use up an iterator, or never return from an endless one.
-            if holds_an_iterator(value) if self._open else isinstance(value, Iterator):
+            if self._never_plain and holds(value, self._never_plain):
                 return _NOT_PLAIN
-            data = self._adapter.dump_python(
-                value, mode="json", by_alias=False, round_trip=True, warnings=False
-            )
+            data = self._plain.dump(value)
             if not (type(data) is dict and "$" in data) and same(value, self.load(data)):
                 return data
         return _NOT_PLAIN
@@ -128,7 +148,12 @@ class Codec:
             raise UnstorableValueError(
                 f"{path[:80]}... contains itself, or is nested more than {MAX_DEPTH} deep."
             )
-        readings = [read_as for known, read_as in admitted_classes(self.declared) if known is cls]
+        if isinstance(value, SECRETS):
+            raise UnstorableValueError(
+                f"{path} is a {cls.__name__}, and secrets are never stored. Pass it as deps."
+            )
+        admitted = list(admitted_classes(self.declared, self._also))
+        readings = [read_as for known, read_as in admitted if known is cls]
         if not readings:
             raise UnstorableValueError(f"{path} {self._why_not_admitted(value)}")
         fitting = (nth for nth, read_as in enumerate(readings) if misfit(value, read_as) is None)
@@ -137,11 +162,13 @@ class Codec:
         # The declared class goes unnamed, so that renaming it changes nothing.
         is_declared = members(self.declared) == (read_as,) and class_of(read_as) is cls
         tag: dict[str, Data] = {"$": "" if is_declared else name_of(cls)}
+        if any(name_of(k) == tag["$"] and k.__module__ != cls.__module__ for k, _ in admitted):
+            tag["module"] = cls.__module__
         if nth:
             tag["nth"] = nth
         plain = _NOT_PLAIN if cls in (*COLLECTIONS, dict) else codec_for(read_as).dump_plain(value)
         if plain is _NOT_PLAIN:
-            tag |= _dump_parts(value, read_as, path, depth + 1)
+            tag |= _dump_parts(value, read_as, path, depth + 1, self._also)
         else:
             tag["value"] = plain
         if tag["$"] and cls is not dict and (keys := _field_names(tag)) is not None:
@@ -174,10 +201,10 @@ class Codec:
 
     def _class_of(self, tag: dict[str, Data]) -> tuple[type, Any]:
         """The class that a tag names, and the type to read its data as."""
-        named = [
-            pair for pair in admitted_classes(self.declared) if tag["$"] in ("", name_of(pair[0]))
-        ]
+        admitted = admitted_classes(self.declared, self._also)
+        named = [pair for pair in admitted if tag["$"] in ("", name_of(pair[0]))]
         if named:
+            named.sort(key=lambda pair: "module" in tag and pair[0].__module__ != tag["module"])
             readings = [pair for pair in named if pair[0] is named[0][0]]
             return readings[min(tag.get("nth", 0), len(readings) - 1)]
         # The name is unknown, so the class may have been renamed. Accept that if exactly one class
@@ -186,10 +213,7 @@ class Codec:
         found = classes_with_fields(self.declared, keys) if keys is not None else {}
         renamed = [pair for pair in found.items() if name_of(pair[0]) not in tag.get("not", ())]
         if len(renamed) != 1:
-            raise ValueError(
-                f"{describe(self.declared)} admits no class named {tag['$']!r}; "
-                "import it, or give a class that name with register_type()"
-            )
+            raise UnknownClassError(tag["$"], self.declared)
         return renamed[0]
 
 
@@ -197,26 +221,34 @@ _cached = lru_cache(maxsize=4096, typed=True)(Codec)
 
 
 def _hint(cls: type) -> str:
+    if cls is defaultdict:
+        return "Its default_factory is not stored. Make it a plain dict."
+    if issubclass(cls, datetime | time):
+        return "Make it a plain datetime or time, whose zone is a ZoneInfo or a fixed offset."
     plain = next((base for base in (str, dict, *COLLECTIONS) if issubclass(cls, base)), None)
     if plain is not None:
         return f"Make it a plain {plain.__name__}."
     if cls is deque:
         return "Its maxlen is not stored, so use a list."
+    if fields_of(cls) is None:
+        return "It has no JSON form that loads again. Give data, a dataclass or a model."
     return "Secrets, connections and private or excluded fields are not stored: pass them as deps."
 
 
 def _field_names(tag: dict[str, Data]) -> list[str] | None:
     fields = tag.get("value", tag.get("parts"))
-    return list(fields) if isinstance(fields, dict) else None
+    return [key for key in fields if key != SET] if isinstance(fields, dict) else None
 
 
 def _key_type(read_as: Any) -> Any:
     return (arguments_as(read_as, Mapping) or (Any,))[0]
 
 
-def _dump_parts(value: Any, read_as: Any, path: str, depth: int) -> dict[str, Data]:
+def _dump_parts(
+    value: Any, read_as: Any, path: str, depth: int, also: tuple[type, ...]
+) -> dict[str, Data]:
     def dump(key: Any, part: Any, step: str) -> Data:
-        return codec_for(part_type(read_as, key)).dump(part, path + step, depth)
+        return codec_for(part_type(read_as, key), also).dump(part, path + step, depth)
 
     if type(value) is bytes:
         return {"base64": b64encode(value).decode()}
@@ -227,7 +259,7 @@ def _dump_parts(value: Any, read_as: Any, path: str, depth: int) -> dict[str, Da
             raise UnstorableValueError(f"{path} is no {describe(read_as)}: {reason}.")
         if all(type(key) is str for key in value):
             return {"parts": {key: dump(key, item, f"[{key!r}]") for key, item in value.items()}}
-        keys = codec_for(_key_type(read_as))
+        keys = codec_for(_key_type(read_as), also)
         return {
             "pairs": [
                 [keys.dump(key, f"a key of {path}", depth), dump(key, item, f"[{key!r}]")]
@@ -238,12 +270,17 @@ def _dump_parts(value: Any, read_as: Any, path: str, depth: int) -> dict[str, Da
     if isinstance(value, BaseModel):  # What a model excludes from its dumps stays out of ours.
         excluded = {name for name, field in type(value).model_fields.items() if field.exclude}
         fields = {name: item for name, item in fields.items() if name not in excluded}
-    return {"parts": {name: dump(name, item, f".{name}") for name, item in fields.items()}}
+    tag: dict[str, Data] = {
+        "parts": {name: dump(name, item, f".{name}") for name, item in fields.items()}
+    }
+    if isinstance(value, BaseModel) and value.model_fields_set != fields.keys():
+        tag["set"] = sorted(value.model_fields_set)
+    return tag
 
 
-def _load_tagged(cls: type, read_as: Any, tag: dict[str, Data]) -> Any:
+def _load_tagged(cls: type, read_as: Any, tag: dict[str, Data], also: tuple[type, ...]) -> Any:
     def load(key: Any, part: Data) -> Any:
-        return codec_for(part_type(read_as, key)).load(part)
+        return codec_for(part_type(read_as, key), also).load(part)
 
     if "value" in tag:
         return codec_for(read_as).load(tag["value"])
@@ -252,11 +289,20 @@ def _load_tagged(cls: type, read_as: Any, tag: dict[str, Data]) -> Any:
             raise ValueError(f"the stored value is no {describe(read_as)}")
         return b64decode(tag["base64"])
     if "pairs" in tag:
-        keys = codec_for(_key_type(read_as))
+        keys = codec_for(_key_type(read_as), also)
         return {keys.load(key): load(key, part) for key, part in tag["pairs"]}
     if cls in COLLECTIONS and isinstance(tag["parts"], list):
         return cls(load(index, part) for index, part in enumerate(tag["parts"]))
     if isinstance(tag["parts"], list) or (cls is not dict and fields_of(read_as) is None):
         raise ValueError(f"the stored value is no {describe(read_as)}")
     values = {key: load(key, part) for key, part in tag["parts"].items()}
-    return values if cls is dict else assemble(cls, values)
+    if cls is not dict:
+        return assemble(cls, values, tag.get("set", values))
+    if (fields := fields_of(read_as)) is not None:
+        if extra_items(read_as) is None and (lost := [key for key in values if key not in fields]):
+            raise LostFieldError(f"{describe(read_as)}.{lost[0]}")
+        if missing := [key for key in fields if fields[key].required and key not in values]:
+            raise ValueError(
+                f"{describe(read_as)} needs {missing[0]!r}, which the stored value lacks"
+            )
+    return values

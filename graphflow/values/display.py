@@ -13,6 +13,7 @@ from pydantic_core import SchemaSerializer, core_schema, to_jsonable_python
 
 from graphflow.typecheck import Field, fields_of
 from graphflow.values.delta import Data
+from graphflow.values.notes import without_notes
 from graphflow.values.parts import SCALARS
 
 DISPLAYED = {"graphflow.displayed": True}
@@ -57,17 +58,17 @@ class DisplayJsonSchema(GenerateJsonSchema):
 
 
 def untagged(data: Data) -> Data:
-    """A stored value without the codec's tags, for a reader who does not have its classes."""
+    """A stored value without the codec's tags and notes, for a reader who lacks its classes."""
     match data:
         case {"$": _, "value": value} | {"$": _, "base64": value}:
-            return value
+            return without_notes(value)
         case {"$": _, "parts": dict(parts)}:
             return {key: untagged(part) for key, part in parts.items()}
         case {"$": _, "parts": parts}:
             return list(map(untagged, parts))
         case {"$": _, "pairs": pairs}:
             return [list(map(untagged, pair)) for pair in pairs]
-    return data
+    return without_notes(data)
 
 
 def _display(value: Any, parents: tuple[int, ...]) -> Data:

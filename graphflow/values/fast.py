@@ -20,12 +20,14 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from graphflow.typecheck import class_of, fields_of, members
 from graphflow.values.delta import Data
+from graphflow.values.notes import SET, TIME
 from graphflow.values.parts import SCALARS
 
 T = TypeVar("T")
 Writer = Callable[[Any], Data]
 
 _MAX_DEPTH = 32
+_RESERVED_KEYS = frozenset({"$", SET, TIME})
 _WRITER_BY_CLASS: dict[type, Writer] = {}
 _ALWAYS_WRITTEN = object()
 """Stands for the default of a field that is never left out."""
@@ -101,7 +103,7 @@ def _write_json(value: Any, depth: int = 0) -> Data:
         return value
     if depth < _MAX_DEPTH and cls is list:
         return [_write_json(item, depth + 1) for item in value]
-    if depth < _MAX_DEPTH and cls is dict and "$" not in value:
+    if depth < _MAX_DEPTH and cls is dict and _RESERVED_KEYS.isdisjoint(value):
         return {_write_text(key): _write_json(item, depth + 1) for key, item in value.items()}
     raise NotDirect
 
@@ -164,7 +166,7 @@ def is_native(declared: Any, within: tuple[Any, ...] = ()) -> bool:
 
 
 def copy_containers(data: Data) -> Data:
-    """The same data in new lists and dicts. Under `Any`, pydantic would return the old ones."""
+    """The same data in new lists and dicts."""
     if type(data) is dict:
         return {
             key: part if type(part) in SCALARS else copy_containers(part)

@@ -1,52 +1,129 @@
 """Comparing values, taking them apart one level, and putting them together again."""
 
 import dataclasses
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from datetime import datetime
-from functools import lru_cache
-from operator import attrgetter, is_
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Mapping
+from datetime import datetime, time
+from decimal import Decimal
+from functools import lru_cache, partial
+from operator import attrgetter, eq, is_
 from typing import Any, get_args
+from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+from pydantic_core import TzInfo
 
 from graphflow.typecheck import arguments_as, fields_of
 
 COLLECTIONS = (list, tuple, set, frozenset)
 SCALARS = frozenset({str, int, float, bool, type(None)})
+SECRETS = (Secret, SecretStr, SecretBytes)
+
+
+class LostFieldError(ValueError):
+    """Stored data has a field that its class does not, so loading it would drop a value."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(f"it has the field {path!r}, which the class no longer has")
 
 
 def same(a: Any, b: Any) -> bool:
-    """Whether two values are equal, and of the same types all the way down."""
-    cls = type(a)
-    if cls is not type(b):
-        return False
-    if a is b or cls in SCALARS:
-        return a is b or a == b or (a != a and b != b)
-    if isinstance(a, list | tuple):
-        return len(a) == len(b) and (all(map(is_, a, b)) or all(map(same, a, b)))
-    if isinstance(a, dict):
-        return len(a) == len(b) and all(map(same, a.items(), b.items()))
-    if isinstance(a, set | frozenset):
-        items_of_b = {item: item for item in b}
-        return a == b and all(same(item, items_of_b[item]) for item in a)
-    if isinstance(a, BaseModel) and a.__pydantic_private__ != b.__pydantic_private__:
-        return False
-    if isinstance(a, BaseModel) or dataclasses.is_dataclass(cls):
-        return same(*map(_contents(a.__class__), (a, b)))
-    if isinstance(a, deque):
-        return a.maxlen == b.maxlen and same(list(a), list(b))
-    if isinstance(a, datetime):  # In the hour that clocks repeat, `==` is false across zones.
-        return (a.replace(tzinfo=None), a.utcoffset()) == (b.replace(tzinfo=None), b.utcoffset())
-    equal = a == b
-    return bool(equal.all() if hasattr(equal, "all") else equal)  # Arrays compare item by item.
+    """Whether two values are equal, of the same types, and alike in what `==` overlooks.
+
+    That is a dict's order, a model's set fields, a time's zone and fold, a Decimal's exponent and
+    the sign of a zero, all the way down.
+    """
+    if a is b:
+        return True
+    cls: Any = type(a)
+    if cls is str:
+        return type(b) is str and a == b
+    compare = _comparison_for(cls)
+    return type(a) is type(b) and compare(a, b)
 
 
 @lru_cache(maxsize=1024)
-def _contents(cls: type) -> Callable[[Any], Any]:
-    """Reads all that a model or a dataclass holds, in one call."""
-    extras = ("__pydantic_extra__",) if issubclass(cls, BaseModel) else ()
-    return attrgetter("__class__", *(fields_of(cls) or ()), *extras)
+def _comparison_for(cls: type) -> Callable[[Any, Any], bool]:
+    if cls in (int, bytes):
+        return eq
+    if cls is float:
+        return lambda a, b: (a == b and a != 0) or repr(a) == repr(b)
+    if issubclass(cls, complex | Decimal):
+        return lambda a, b: repr(a) == repr(b)
+    if issubclass(cls, BaseModel):
+        return partial(_same_models, _reader(cls, "__pydantic_extra__"))
+    if dataclasses.is_dataclass(cls):
+        return partial(_same_fields, _reader(cls, "__class__"))
+    if issubclass(cls, list | tuple):
+        return _same_items
+    if issubclass(cls, deque):
+        return lambda a, b: a.maxlen == b.maxlen and _same_items(a, b)
+    if issubclass(cls, defaultdict):
+        return lambda a, b: a.default_factory == b.default_factory and _same_entries(a, b)
+    if issubclass(cls, dict):
+        return _same_entries
+    if issubclass(cls, set | frozenset):
+        return _same_members
+    return _same_times if issubclass(cls, datetime | time) else _equal
+
+
+def _same_items(a: Collection[Any], b: Collection[Any]) -> bool:
+    return len(a) == len(b) and (all(map(is_, a, b)) or all(map(same, a, b)))
+
+
+def _same_entries(a: Mapping[Any, Any], b: Mapping[Any, Any]) -> bool:
+    return _same_items(a.keys(), b.keys()) and _same_items(a.values(), b.values())
+
+
+def _same_members(a: set[Any], b: set[Any]) -> bool:
+    items_of_b = {item: item for item in b}
+    return a == b and all(same(item, items_of_b[item]) for item in a)
+
+
+def _reader(cls: type, last: str) -> Callable[[Any], Any]:
+    """Reads a record's fields and one more attribute in one call. It always gives a tuple."""
+    return attrgetter("__class__", *(fields_of(cls) or ()), last)
+
+
+def _same_fields(read: Callable[[Any], Any], a: Any, b: Any) -> bool:
+    return _same_items(read(a), read(b))
+
+
+def _same_models(read: Callable[[Any], Any], a: BaseModel, b: BaseModel) -> bool:
+    return (
+        a.__pydantic_fields_set__ == b.__pydantic_fields_set__
+        and a.__pydantic_private__ == b.__pydantic_private__
+        and _same_items(read(a), read(b))
+    )
+
+
+def _same_times(a: datetime | time, b: datetime | time) -> bool:
+    # Not `==` alone: in the hour that clocks repeat, that is false across zones.
+    if a.replace(tzinfo=None) != b.replace(tzinfo=None) or a.fold != b.fold:
+        return False
+    return a.utcoffset() == b.utcoffset() and zone_of(a) == zone_of(b)
+
+
+def _equal(a: Any, b: Any) -> bool:
+    equal = a == b
+    if not hasattr(equal, "all"):
+        return bool(equal)
+    # Arrays compare item by item, whatever their shapes and types.
+    alike = all(getattr(a, name, None) == getattr(b, name, None) for name in ("shape", "dtype"))
+    return alike and bool(equal.all())
+
+
+def zone_of(value: datetime | time) -> dict[str, str]:
+    """What tells a time's zone from others with its offset. It is empty if nothing does."""
+    zone = value.tzinfo
+    if zone is None or type(zone) is TzInfo:
+        return {}
+    if isinstance(zone, ZoneInfo) and zone.key:
+        return {"zone": zone.key}
+    if (offset := zone.utcoffset(None)) is None:
+        return {"rules": repr(zone)}  # Another library's, which nothing could make again.
+    name = value.tzname()
+    return {} if name is None or (name == "UTC" and not offset) else {"name": name}
 
 
 def attributes(record: Any) -> dict[str, Any]:
@@ -62,12 +139,12 @@ def named_parts(value: Any) -> dict[Any, Any]:
     return dict(value) if isinstance(value, dict | BaseModel) else {}
 
 
-def holds_an_iterator(value: Any) -> bool:
-    """Whether serializing the value would use up a part of it."""
+def holds(value: Any, classes: tuple[type, ...]) -> bool:
+    """Whether the value, or any part of it, is of one of these classes."""
     if type(value) in SCALARS:
         return False
-    parts = value if isinstance(value, COLLECTIONS) else named_parts(value).values()
-    return isinstance(value, Iterator) or any(map(holds_an_iterator, parts))
+    parts = value if isinstance(value, (*COLLECTIONS, deque)) else named_parts(value).values()
+    return isinstance(value, classes) or any(holds(part, classes) for part in parts)
 
 
 def part_type(whole: Any, key: Any) -> Any:
@@ -82,13 +159,17 @@ def part_type(whole: Any, key: Any) -> Any:
     return arguments[0] if arguments else Any
 
 
-def assemble(cls: type, values: dict[str, Any]) -> Any:
+def assemble(cls: type, values: dict[str, Any], set_fields: Iterable[str]) -> Any:
     """Make a record from stored fields. They were validated before, so no validator runs."""
     fields = fields_of(cls) or {}
+    takes_extras = issubclass(cls, BaseModel) and cls.model_config.get("extra") == "allow"
+    extras = {name: value for name, value in values.items() if name not in fields}
+    if extras and not takes_extras:
+        raise LostFieldError(f"{cls.__name__}.{next(iter(extras))}")
     if missing := [name for name, field in fields.items() if field.required and name not in values]:
         raise ValueError(f"{cls.__name__} needs {missing[0]!r}, which the stored value lacks")
     if issubclass(cls, BaseModel):
-        return cls.model_construct(**values)
+        return _assemble_model(cls, values, extras if takes_extras else None, set_fields)
     if not dataclasses.is_dataclass(cls):
         return cls(**{name: values[name] for name in fields if name in values})
     record: Any = object.__new__(cls)
@@ -100,3 +181,26 @@ def assemble(cls: type, values: dict[str, Any]) -> Any:
         else:
             object.__setattr__(record, field.name, field.default)
     return record
+
+
+def _assemble_model(
+    cls: type[BaseModel],
+    values: dict[str, Any],
+    extras: dict[str, Any] | None,
+    set_fields: Iterable[str],
+) -> BaseModel:
+    """As `model_construct` would, but that takes one field's name for another's alias."""
+    fields: dict[str, Any] = {}
+    for name, field in cls.model_fields.items():
+        if name in values:
+            fields[name] = values[name]
+        else:
+            fields[name] = field.get_default(call_default_factory=True, validated_data=fields)
+    model = cls.__new__(cls)
+    state = {"__pydantic_fields_set__": set(values), "__pydantic_extra__": extras}
+    model.__setstate__({"__dict__": fields, "__pydantic_private__": None, **state})
+    if cls.__pydantic_post_init__:
+        model.model_post_init(None)  # It makes the private attributes, and may assign to fields.
+        fields.update({name: values[name] for name in cls.model_fields if name in values})
+    object.__setattr__(model, "__pydantic_fields_set__", set(set_fields))
+    return model

@@ -10,14 +10,20 @@ from graphflow.values.delta import Data
 _MAX_REASON = 300
 
 
-def schema_violation(data: Data, schema: Mapping[str, Any]) -> str | None:
-    """Say how `data` breaks `schema`, or return None."""
+def validator_class(schema: Mapping[str, Any]) -> Any:
+    """The class of jsonschema's that reads the draft which a schema is written in."""
     from jsonschema import Draft202012Validator
-    from jsonschema.exceptions import best_match
     from jsonschema.validators import validator_for
+
+    return validator_for(schema, default=Draft202012Validator)
+
+
+def schema_violation(data: Data, schema: Mapping[str, Any], validator: Any = None) -> str | None:
+    """Say how `data` breaks `schema`, or return None."""
+    from jsonschema.exceptions import best_match
     from referencing import Registry
 
-    validator: Any = validator_for(schema, default=Draft202012Validator)
+    validator = validator or validator_class(schema)
     # An empty registry keeps a remote "$ref" from being fetched.
     error = best_match(validator(schema, registry=Registry()).iter_errors(data))
     if error is None:

@@ -10,7 +10,7 @@ from adk import ChatModelAgent, InvalidAnswerError
 from graphflow import Chain, Context, RetryPolicy, UsageError, tool
 from graphflow.testing import ScriptedModel, tool_call
 from tests.agents.support import in_order, only, texts
-from tests.runner.support import Ledger, answer, asking, in_one_process, refunder
+from tests.runner.support import Ledger, answer, asking, refunder
 
 
 async def test_a_pause_says_what_it_wants_and_keeps_its_id(make_runner):
@@ -63,7 +63,6 @@ async def test_an_answer_arrives_as_its_type_once_that_accepts_it(make_runner):
     assert (await answer(runner, paused, {"day": "2030-01-07"})).output.day == date(2030, 1, 7)
 
 
-@in_one_process("between machines an answer travels in its JSON form")
 async def test_an_answer_that_could_not_be_stored_leaves_the_pause_open(make_runner):
     @dataclass
     class Unknown:

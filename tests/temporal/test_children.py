@@ -14,6 +14,7 @@ from graphflow.testing import ScriptedModel, tool_call
 from tests.runner.support import Gate, Ledger, answer, until_status
 from tests.temporal.cluster import outcome, until
 from tests.temporal.pools import calling, child_of, custom, placed
+from tests.values.kinds import KINDS, exactly
 
 pytestmark = pytest.mark.services
 
@@ -67,6 +68,22 @@ async def test_a_child_goes_on_when_temporal_takes_its_parent_off_a_worker(clust
         gate.opened.set()
         assert (await running).output == "passed"
     assert ledger.count("child") == 1
+
+
+async def test_answers_and_events_reach_a_child_unchanged(cluster):
+    declared = tuple[tuple(declared for declared, _ in KINDS.values())]
+    value, got = tuple(value for _, value in KINDS.values()), []
+
+    async def run(ctx: Context, messages) -> str:
+        answered = await ctx.interrupt("which?", declared)
+        got.extend([answered, await ctx.wait_for_event("it", declared)])
+        return "taken"
+
+    async with placed(cluster, calling(child := custom(run)), child) as runner:
+        await answer(runner, await runner.run(checkpoint_id="a"), value)
+        await runner.send_event("a", "it", value)
+        await until_status(runner, "a", "completed")
+    assert exactly(got) == exactly([value, value])
 
 
 async def test_an_ill_typed_early_event_is_skipped(cluster):

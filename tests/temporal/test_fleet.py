@@ -16,6 +16,7 @@ from tests.stores.support import eventually
 from tests.temporal import app
 from tests.temporal.cluster import outcome, until
 from tests.temporal.service import free_port
+from tests.values.kinds import MEETING, Batch, Patch, exactly
 
 pytestmark = pytest.mark.services
 
@@ -84,6 +85,20 @@ async def test_a_schedule_starts_runs_until_it_is_removed(cluster):
             await eventually(lambda: says(text))  # noqa: B023
         assert [await runner.unschedule("2") for _ in range(2)] == [True, False]
     assert all(re.fullmatch(r"2-\d{4}-\d\d-\d\dT[\d:]{8}Z", id) for id in await outputs())
+
+
+async def test_a_schedules_input_arrives_unchanged(cluster):
+    value, got = Batch(pair=(Patch(name="Anna"), MEETING)), []
+
+    async def job(batch: Batch) -> None:
+        got.append(batch)
+
+    runner = cluster.runner(job)
+    async with runner.worker():
+        await runner.schedule("tick", value, cron="* * * * * * *")
+        await until(lambda: got)
+        await runner.unschedule("tick")
+    assert exactly(got[0]) == exactly(value)
 
 
 async def test_times_are_skipped_during_a_run_unless_they_may_overlap(cluster):

@@ -6,7 +6,7 @@ import json
 from typing import Annotated, Any, Literal
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from pydantic import BaseModel, TypeAdapter
 
@@ -70,6 +70,7 @@ def outcome(load, data):
 @given(INVOICES)
 def test_a_native_type_loads_as_it_would_from_json_text(data):
     assert is_native(Invoice)
+    assume('"$:' not in json.dumps(data))  # Such a key is a note. A user's is stored in parts.
     from_text = outcome(TypeAdapter(Invoice).validate_json, json.dumps(data))
     assert outcome(codec_for(Invoice).load, data) == from_text
 

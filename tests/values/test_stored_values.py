@@ -1,18 +1,18 @@
 """A value comes back from the journal equal and of the same type, or is refused with its path."""
 
+import json
 import sys
 from abc import ABC
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, make_dataclass
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
 from enum import Enum, IntEnum
 from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, Generic, Literal, NamedTuple, NewType, TypeVar
-from uuid import UUID
-from zoneinfo import ZoneInfo
+from uuid import UUID, uuid4
 
 import pytest
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, SecretStr, field_validator
@@ -29,6 +29,7 @@ from graphflow import (
     register_type,
 )
 from graphflow.values.classes import CLASS_BY_NAME
+from tests.values.kinds import REPEATED_HOUR, OneOf, Patch
 
 T = TypeVar("T")
 
@@ -190,10 +191,15 @@ async def test_these_come_back(declared, value):
     assert repr(await replayed(declared, value)) == repr(value)
 
 
-@pytest.mark.parametrize("zone", [UTC, ZoneInfo("Europe/Berlin")])
-async def test_a_time_keeps_its_moment_and_offset(zone):
-    moment = datetime(2030, 10, 27, 2, 30, tzinfo=zone)  # Berlin has this hour twice.
-    assert (await replayed(datetime, moment)).isoformat() == moment.isoformat()
+async def test_a_step_without_an_annotation_may_give_the_time_or_an_id():
+    seen = []
+
+    async def job(ctx: Context) -> None:
+        seen.append([await ctx.step("now", datetime.now), await ctx.step("id", uuid4)])
+
+    await (runner := Runner(job)).run(checkpoint_id="a")
+    await runner.check("a")
+    assert seen == [seen[0], seen[0]]
 
 
 def looped():
@@ -209,13 +215,20 @@ def nested(depth):
     return value
 
 
+class Summer(tzinfo):
+    """Has rules of its own, as the zones of dateutil and pytz do."""
+
+    def utcoffset(self, moment):
+        return moment and timedelta(hours=moment.month in range(4, 10))
+
+
 def used(model):
     model._cache = 1
     return model
 
 
 REFUSED = [
-    (Any, {"a": [0, DAY]}, r"result\['a'\]\[1\] is a date.*register_type"),
+    (Any, {"a": [0, Color.RED]}, r"result\['a'\]\[1\] is a Color.*register_type"),
     (Any, Animal("a"), "register_type"),
     (int, "1", "is a str, but is declared as int"),
     (list[int], [1, 2.5], r"result\[1\] is a float"),
@@ -223,6 +236,8 @@ REFUSED = [
     (Row, {}, "is no Row"),
     (deque[int], deque([1], maxlen=3), "maxlen is not stored"),
     (dict[str, int], defaultdict(int), "Make it a plain dict"),
+    (defaultdict[str, int], defaultdict(lambda: 5), "default_factory is not stored"),
+    (datetime, datetime(2030, 1, 2, tzinfo=Summer()), "ZoneInfo or a fixed offset"),
     (Login, Login(password="hunter2"), r"result\.password"),
     (Hidden, Hidden(token="hunter2"), "excluded fields"),
     (Private, used(Private()), "private"),
@@ -311,3 +326,21 @@ async def test_a_long_row_of_digits_is_stored_as_text():
     runner = Runner(echo)
     done = await runner.run("7" * 5000)
     assert (await runner.read(done.checkpoint_id)).output == "7" * 5000
+
+
+async def test_notes_and_sent_classes_have_the_forms_that_the_manual_gives():
+    async def job(ctx: Context, given: tuple[Patch, datetime, OneOf]) -> None:
+        await ctx.wait_for_event("it", Patch)
+
+    runner = Runner(job)
+    await runner.run((Patch(name="Ann"), REPEATED_HOUR, OneOf(card="1")), checkpoint_id="a")
+    await runner.send_event("a", "it", Patch(name="Ann"))
+    start, event = (await runner.store.read("a"))[0], (await runner.store.inbox("a"))[0]
+    patch = {"name": "Ann", "email": None, "$:set": "10"}
+    assert json.loads(start[8:])["input"]["parts"] == [
+        patch,
+        {"$:time": "2030-10-27T02:30:00+01:00", "zone": "Europe/Berlin", "fold": 1},
+        {"$": "", "parts": {"card": "1", "iban": None}, "set": ["card"]},
+    ]
+    assert json.loads(event[8:])["value"] == {"$": "Patch", "value": patch}
+    assert json.loads(event[8:])["classes"] == ["tests.values.kinds:Patch"]

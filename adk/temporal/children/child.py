@@ -6,6 +6,7 @@ from typing import Any, Unpack, cast
 
 import anyio
 from pydantic import TypeAdapter
+from pydantic_core import to_jsonable_python
 from temporalio import activity
 
 from adk.agents.agent import record_stop_reason
@@ -15,7 +16,6 @@ from adk.errors import (
     RunConflictError,
     TemporalError,
 )
-from adk.runner.answers import as_data
 from adk.runner.keeper import LeaseKeeper
 from adk.runner.lease import new_run, store_fork
 from adk.runner.opener import RunOpener
@@ -41,7 +41,10 @@ from graphflow.runtime.observe.events import Event
 from graphflow.runtime.signals import Abort, Paused
 from graphflow.runtime.works.cells import SESSION, SESSION_CODEC
 from graphflow.runtime.works.interrupts import TimedOut
-from graphflow.tools.answers import Edit, Reject
+from graphflow.tools.answers import Edit
+from graphflow.values.sent import Sent
+
+_TIMED_OUT = Sent.of(TimedOut(), "The timeout")
 
 
 def target_for(work: Work[Any, Any]) -> Target:
@@ -91,7 +94,9 @@ class ChildRun:
                     await retry_store_call(self._fork, self._facts["run"], self._facts["length"])
                 self._facts = {}
                 await self._record()
-            self._latest = await retry_store_call(self._open, as_data(value) if is_tool else value)
+            # A tool reads its arguments from their JSON form, wherever it runs.
+            given = to_jsonable_python(value) if is_tool else value
+            self._latest = await retry_store_call(self._open, given)
             await self._relay_interrupts()
             log = await RunLog.read(self._fleet.retrying_store, self._id)
         except (CheckpointMismatchError, StoreError) as error:
@@ -222,11 +227,20 @@ class ChildRun:
             except Paused as paused:
                 unanswered[interrupt.id] = paused
 
-    async def _deliver(self, interrupt: Interrupt, answer: Any, actor: str | None) -> None:
-        if isinstance(answer, TimedOut):  # The child has the same timer.
+    async def _deliver(self, interrupt: Interrupt, answer: Sent, actor: str | None) -> None:
+        if answer.classes is not None and answer.data == _TIMED_OUT.data:
+            # The child has the same timer.
             self._latest = await retry_store_call(self._rejoin)
             return
         if interrupt.kind == "approval" and self._target.work.kind == "tool":
-            verdict: object = TypeAdapter(bool | Reject | Edit).validate_python(answer)
-            await self._record(edit=dict(verdict.arguments) if isinstance(verdict, Edit) else None)
+            await self._record(edit=_edited_arguments(answer))
         self._latest = await retry_store_call(self._resume, {interrupt.id: answer}, actor)
+
+
+def _edited_arguments(answer: Sent) -> dict[str, Any] | None:
+    """The JSON form of the arguments that an approval gives, if it is an Edit."""
+    try:
+        edit = TypeAdapter(Edit).validate_python(answer.value(Edit))
+        return {name: to_jsonable_python(value) for name, value in edit.arguments.items()}
+    except ValueError:
+        return None

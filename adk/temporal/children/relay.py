@@ -21,8 +21,11 @@ from graphflow.runtime.observe.events import (
 )
 from graphflow.runtime.works.cells import SESSION, SESSION_CODEC, UpdateWork
 from graphflow.runtime.works.interrupts import InterruptWork
+from graphflow.values.display import untagged
+from graphflow.values.parts import same
+from graphflow.values.sent import Sent
 
-Deliver = Callable[[Any, str | None], Awaitable[None]]
+Deliver = Callable[[Sent, str | None], Awaitable[None]]
 """Gives the child an answer from an actor, or raises InvalidAnswerError."""
 
 
@@ -41,29 +44,35 @@ class ChildInterrupt(InterruptWork):
     def schema(self) -> dict[str, Any]:
         return dict(self._schema or {})
 
+    def accept(self, sent: Sent) -> Sent:
+        return sent  # Only the child knows the type, and need be the only one with its classes.
+
     async def perform(self, step: Step, info: Any, /) -> Any:
         step.keep_for_retry()  # So that it asks only once.
         while True:
-            sent = step.replay.started
-            if sent is None or "answer" not in sent:
+            started = step.replay.started
+            if started is None or "answer" not in started:
                 resolution = await self.resolve(step, info)
-                sent = step.mark_started(
-                    answer=self.codec.dump(resolution.value), **resolution.source
+                given = resolution.value
+                answer = given if isinstance(given, Sent) else Sent.of(given, "The timeout")
+                started = step.mark_started(
+                    answer=answer.data, classes=answer.classes, **resolution.source
                 )
                 await step.commit()
+            answer = Sent(started["answer"], started.get("classes", []))
             try:
-                await self._deliver(answer := self.codec.load(sent["answer"]), sent.get("actor"))
+                await self._deliver(answer, started.get("actor"))
             except InvalidAnswerError as error:
                 # An event of the wrong type is only skipped. A person is told.
-                if "letter" not in sent and step.run.durability:
+                if "letter" not in started and step.run.durability:
                     step.run.durability.answers.refuse(error)
                 step.mark_started()
             else:
-                if "actor" in sent:
-                    step.annotate(actor=sent["actor"])
-                if "letter" in sent:
-                    step.annotate(letter=sent["letter"])
-                return answer
+                if "actor" in started:
+                    step.annotate(actor=started["actor"])
+                if "letter" in started:
+                    step.annotate(letter=started["letter"])
+                return answer.data if answer.classes is None else untagged(answer.data)
 
 
 def relay_event(step: Step, event: Event) -> None:
@@ -83,11 +92,12 @@ async def merge_session(step: Step, child: RunLog) -> None:
             if position == 1 and "address" not in record:  # The session's first values.
                 given = SESSION_CODEC.load(updates.latest(SESSION.key))
     left = SESSION_CODEC.load(updates.latest(SESSION.key))
-    if left != given:
+    if not same(left, given):
         await step.child(":session", UpdateWork(SESSION)).execute(partial(_changed, given, left))
 
 
 def _changed(given: dict[str, Any], left: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
     """Make only the child's own changes, since its siblings may have made others."""
     kept = {key: value for key, value in now.items() if key in left or key not in given}
-    return kept | {key: value for key, value in left.items() if (key, value) not in given.items()}
+    changed = [key for key in left if key not in given or not same(left[key], given[key])]
+    return kept | {key: left[key] for key in changed}

@@ -23,12 +23,13 @@ from graphflow.journal.writer import Journal
 from graphflow.messages.message import Message
 from graphflow.runtime.observe.feed import EventFeed
 from graphflow.runtime.signals import Abort
+from graphflow.values.sent import Sent
 
 
 class Answers:
     """The answers that a resume brought, on their way to their interrupts and to the store."""
 
-    def __init__(self, by_id: Mapping[str, Any] | None = None, actor: str | None = None) -> None:
+    def __init__(self, by_id: Mapping[str, Sent] | None = None, actor: str | None = None) -> None:
         self.pending = dict(by_id or {})
         """Those that no interrupt has taken yet."""
         self.actor = actor
@@ -37,7 +38,7 @@ class Answers:
         self.are_stored = not self.pending
         self.stored = Notifier()
 
-    def take(self, id: str) -> Any:
+    def take(self, id: str) -> Sent:
         """Remove an interrupt's answer, and return it."""
         return self.pending.pop(id)
 

@@ -14,13 +14,16 @@ from graphflow.base.validate import Duration, checked_seconds
 from graphflow.errors import DefinitionError, InvalidAnswerError, UnstorableValueError, UsageError
 from graphflow.journal.interrupts import interrupt_of
 from graphflow.journal.records import Annotations, AskedRecord, InterruptKind
+from graphflow.runtime.core.replay import mismatch
 from graphflow.runtime.core.run import Durability
 from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.signals import Abort, Paused
-from graphflow.typecheck import union
-from graphflow.values.classes import register_own_types, why_unstorable
+from graphflow.typecheck import describe, misfit, union
+from graphflow.values.classes import UnknownClassError, register_own_types, why_unstorable
 from graphflow.values.codec import codec_for
+from graphflow.values.parts import LostFieldError
 from graphflow.values.schema import explain
+from graphflow.values.sent import Sent, why_not_admitted
 
 logger = logging.getLogger("graphflow")
 
@@ -64,7 +67,7 @@ class InterruptWork(Work[Any, Any]):
         self.kind = self._interrupt_kind = kind
         self._timeout, self._check = timeout, check
         self.output_type = union([answer_type, TimedOut])
-        self._adapter = _adapter_for(answer_type)
+        self._answer_type, self._adapter = answer_type, _adapter_for(answer_type)
 
     async def perform(self, step: Step, info: Any, /) -> Any:
         resolution = await self.resolve(step, info)
@@ -118,12 +121,30 @@ class InterruptWork(Work[Any, Any]):
         durability.interrupts[asked["id"]] = asked
         return asked
 
-    def _validate(self, answer: Any) -> Any:
-        value = self._adapter.validate_python(answer, strict=False)
+    def accept(self, sent: Sent) -> Any:
+        """An answer's or event's value. Raise ValueError or UnstorableValueError to refuse it."""
+        value = self._adapter.validate_python(sent.value(self._answer_type), strict=False)
+        if sent.classes is not None:
+            # Validators may refuse an object of the declared type, but must not change it.
+            original = sent.value(self._answer_type)
+            if misfit(original, self._answer_type) is None and self._can_store(original):
+                value = original
         if self._check is not None:
             self._check(value)
         self.codec.dump(value, "it")
         return value
+
+    def _can_store(self, value: Any) -> bool:
+        try:
+            self.codec.dump(value)
+        except UnstorableValueError:  # Such as an OrderedDict for a dict, which pydantic converts.
+            return False
+        return True
+
+    def _why_refused(self, error: Exception) -> str:
+        if isinstance(error, UnknownClassError):
+            return why_not_admitted(error.name, describe(self._answer_type))
+        return explain(error).rstrip(".")
 
     def _take_answer(
         self, step: Step, durability: Durability, asked: AskedRecord
@@ -132,10 +153,10 @@ class InterruptWork(Work[Any, Any]):
         if asked["id"] not in answers.pending:
             return None
         try:
-            value = self._validate(answers.take(asked["id"]))
+            value = self.accept(answers.take(asked["id"]))
         except (ValueError, UnstorableValueError) as error:
             # Raising here would cancel siblings, perhaps in the middle of an approved call.
-            answers.refuse(invalid_answer(asked, explain(error).rstrip(".")))
+            answers.refuse(invalid_answer(asked, self._why_refused(error)))
             # A deploy may have changed the type. The Runner checks answers against the stored
             # schema first, so unless that is brought up to date, no answer might pass both.
             if asked["schema"] != self.schema():
@@ -152,11 +173,19 @@ class InterruptWork(Work[Any, Any]):
         except Exception as error:
             raise Abort(error) from None
         while (index := durability.take_event(asked)) is not None:
+            event = durability.inbox.events[index]
             try:
-                value = self._validate(durability.inbox.events[index]["value"])
+                value = self.accept(Sent(event["value"], event.get("classes")))
             except (ValueError, UnstorableValueError) as error:
+                reason = self._why_refused(error)
+                # In these two cases the event is right, and is kept for code that can take it.
+                if isinstance(error, LostFieldError):
+                    raise mismatch(step.address, f"its event cannot be loaded: {reason}") from None
+                if self._answer_type is Any:
+                    message = f"Step {step.address!r} cannot take its event: {reason}. Then resume."
+                    raise Abort(UnstorableValueError(message)) from None
                 # It came before its type was known. Failing on it would fail every resume too.
-                logger.warning("%s skips an ill-typed event: %s", step.address, explain(error))
+                logger.warning("%s skips an ill-typed event: %s", step.address, reason)
                 step.append({"type": "skipped", "address": step.address, "letter": index})
             else:
                 return Resolution(value, {"letter": index})
