@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any, Protocol, get_args
+from typing import Any, Protocol, TypeGuard, get_args
 
 from adk.errors import CheckpointNotFoundError, RunConflictError
 from adk.runner.answers import checked_event
@@ -26,7 +26,7 @@ MAX_PAGE = 1000
 _STORE_METHODS = [name for name in vars(Store) if not name.startswith("_")]
 
 
-def is_store(thing: object) -> bool:
+def is_store(thing: object) -> TypeGuard[Store]:
     """Whether this is an object with all the methods of a Store, and not a class or a path."""
     return not isinstance(thing, type) and all(
         callable(getattr(thing, name, None)) for name in _STORE_METHODS

@@ -6,7 +6,7 @@ the same in every process, and the same for a value and for its copy from the jo
 
 import dataclasses
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from datetime import datetime, time
 from enum import Enum
@@ -76,10 +76,11 @@ def _entries(mapping: Mapping[Any, Any], skipped: tuple[int, ...]) -> Data:
 
 
 def _fields_of(record: Any) -> Iterator[tuple[str, Any]]:
-    """The fields that are not at their defaults, so that a class may gain a field with one."""
+    """The fields that are not left at their defaults, so that a class may gain a field with one."""
     fields: Mapping[str, Any]
+    given: Set[str] | None = None
     if isinstance(record, BaseModel):
-        fields = type(record).model_fields
+        fields, given = type(record).model_fields, record.model_fields_set
         yield from (record.__pydantic_extra__ or {}).items()
     else:
         fields = {field.name: field for field in dataclasses.fields(record)}
@@ -87,7 +88,12 @@ def _fields_of(record: Any) -> Iterator[tuple[str, Any]]:
         value, default = getattr(record, name, None), field.default
         if field.default_factory in (list, dict, set):
             default = field.default_factory()
-        if not (type(value) is type(default) and (value == default) is True):
+        is_default = type(value) is type(default) and (value == default) is True
+        if given is not None:
+            # A stored model keeps the default that it had, though a deploy may have changed that.
+            is_static = field.default_factory is None and isinstance(value, Hashable)
+            is_default = name not in given and (is_default or is_static)
+        if not is_default:
             yield name, value
 
 

@@ -12,6 +12,7 @@ from pydantic_core import to_json
 
 from graphflow.errors import DefinitionError
 from graphflow.typecheck import Unresolved
+from graphflow.values.parts import SECRETS, holds
 from graphflow.values.schema import schema_violation
 
 
@@ -64,7 +65,10 @@ class SignatureParameters:
             ) from None
 
     def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        values = vars(self._model.model_validate_json(to_json(arguments)))
+        if holds(arguments, SECRETS):  # Code may pass one, and JSON would turn it into asterisks.
+            values = vars(self._model.model_validate(arguments))
+        else:
+            values = vars(self._model.model_validate_json(to_json(arguments)))
         return {name: values[field] for field, name in self._names.items()}
 
 

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, SecretStr
 
 from adk import ChatModelAgent, Runner
 from graphflow import Context, DefinitionError, RetryPolicy, Tool, tool
@@ -144,3 +144,18 @@ def takes_anything(*names: str): ...
 def test_a_bad_tool_is_refused_at_once(make, complaint):
     with pytest.raises(DefinitionError, match=complaint):
         make()
+
+
+async def test_a_secret_that_code_passes_to_a_tool_arrives_and_is_not_stored():
+    @tool(approval=True)
+    def log_in(key: SecretStr) -> bool:
+        """Log in."""
+        return key.get_secret_value() == "made-up-key"
+
+    async def job(ctx: Context) -> bool:
+        return await ctx.call(log_in, {"key": SecretStr("made-up-key")})
+
+    runner = Runner(job)
+    (interrupt,) = (await runner.run(checkpoint_id="a")).interrupts
+    assert (await runner.resume("a", {interrupt.id: True})).output is True
+    assert b"made-up-key" not in b"".join(await runner.store.read("a"))

@@ -112,6 +112,7 @@ async def paused_then_given(before, after):
         (deque([1]), deque([2])),
         (Charge(5), Refund(5)),
         (Order(), Order(lines=["pen"])),
+        (Order(), Order(lines=[])),
         (Job("ann"), Job("bob")),
         (SimpleNamespace(a=1), SimpleNamespace(a=2)),
         (numpy.array([1, 2]), numpy.array([1, 3])),
@@ -159,6 +160,25 @@ async def test_a_class_may_gain_a_field_with_a_default():
 
     runner, _ = await paused_then_given(globals()["Charge"](5), Charge(5))
     assert (await runner.resume("a")).output == 1
+
+
+async def test_a_stored_model_is_the_same_input_after_its_default_has_changed():
+    def deployed(default):
+        class Query(BaseModel):
+            limit: int = default
+
+        async def job(ctx: Context, query: Query) -> str:
+            found = await ctx.step("search", repr, query)
+            await ctx.wait_for_event("go")
+            return found
+
+        return Runner(job, store=store), Query
+
+    store = MemoryStore()
+    old, query_type = deployed(5)
+    await old.run(query_type(), checkpoint_id="a")
+    await old.send_event("a", "go")
+    assert (await deployed(500)[0].resume("a")).output == "Query(limit=5)"
 
 
 async def test_deps_are_no_part_of_an_input_and_are_not_copied():
