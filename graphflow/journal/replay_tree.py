@@ -31,6 +31,11 @@ class ReplayNode:
         """Whether the step has begun, and the code has to come to it again."""
         return (self.stored or self.digest is not None) and not self.set_aside
 
+    @property
+    def goes_by_position(self) -> bool:
+        """Whether it was stored with no digest, so a later step of equal input cannot stand in."""
+        return self.stored and self.digest is None
+
     def apply(self, record: Record, *, counted: bool = False) -> None:
         """Take in a record of this step. The process that made it has `counted` its tokens."""
         if "usage" in record:

@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphflow.errors import CheckpointMismatchError
-from graphflow.journal.address import leaf_of, unnumbered
+from graphflow.journal.address import leaf_of, numbered, unnumbered
 from graphflow.journal.records import ChangedRecord, Choice
 from graphflow.journal.replay_tree import ReplayNode
 from graphflow.runtime.core.replay import NO_REPLAY, Stored
@@ -73,8 +73,14 @@ def match_fan_out(group: Step, name: str, digests: Sequence[str]) -> list[Stored
     assert group.parent is not None
     siblings, group_name = group.parent.replay, unnumbered(leaf_of(group.address))
     unclaimed = siblings.fan_out_children(group.parent.address, group_name)
-    found = [_claim(unclaimed, digest) for digest in digests]
-    unmatched = deque(index for index, stored in enumerate(found) if stored is None)
+    found: list[Stored | None] = [None] * len(digests)
+    unmatched: deque[int] = deque()
+    for index, digest in enumerate(digests):
+        own = group.replay.pending.get(numbered(name, index + 1))
+        if own is None or not own.goes_by_position:
+            found[index] = _claim(unclaimed, digest)
+            if found[index] is None:
+                unmatched.append(index)
     is_last = not any(unnumbered(leaf) == group_name for leaf in siblings.pending)
     if not (unmatched or is_last):
         return found  # Nothing new runs, and a later fan-out may yet take what is left.

@@ -105,7 +105,7 @@ class Replay:
     def find(self, name: str, occurrence: int, digest: str | None) -> str | None:
         """The pending child for this occurrence of `name`, whose input has this digest."""
         own = self.pending.get(leaf := numbered(name, occurrence))
-        if own is not None and digest in (None, own.digest):
+        if own is not None and (digest in (None, own.digest) or own.goes_by_position):
             return leaf
         if digest is not None and self.pending:
             same_input = self._pending_by_input().get((name, digest), deque())
