@@ -39,7 +39,8 @@ def start_released(module, *arguments, variables=None, **options):
     return subprocess.Popen(
         [sys.executable, "-m", module, *map(str, arguments)],
         cwd=released_folder(),
-        env=os.environ | {"PYTHONPATH": f"{released_folder()}{os.pathsep}{ROOT}", **(variables or {})},
+        env=os.environ
+        | {"PYTHONPATH": f"{released_folder()}{os.pathsep}{ROOT}", **(variables or {})},
         text=True,
         **options,
     )

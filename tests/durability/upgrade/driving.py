@@ -23,7 +23,9 @@ class Operator:
         for interrupt in reversed(result.interrupts):
             if interrupt.kind == "unknown_outcome":
                 has_acted = interrupt.address.rpartition("/")[0] in dict(self.effects)
-                return await self.resume({interrupt.id: Completed("paid") if has_acted else Rerun()})
+                return await self.resume(
+                    {interrupt.id: Completed("paid") if has_acted else Rerun()}
+                )
             if interrupt.kind not in ("timer", "event"):
                 return await self.resume({interrupt.id: True})
             if interrupt.wake_at is None:

@@ -166,7 +166,9 @@ def parallel_nodes():
 
     each = Chain(int).then(both).then(for_each(increment)).compile()
     spare = Chain(int).then(broken, fallback=increment).compile()
-    return Chain(int, name="fork").parallel({"each": each, "ask": confirm, "spare": spare}).compile()
+    return (
+        Chain(int, name="fork").parallel({"each": each, "ask": confirm, "spare": spare}).compile()
+    )
 
 
 async def count(ctx: Context, n: int) -> AsyncIterator[str]:
@@ -291,7 +293,9 @@ def searching():
         last = request.messages[-1]
         if last.role == "user":
             return tool_call("tool_search", {"query": "pay"})
-        return f"{last.text} {sorted(t.name for t in request.tools)}" if last.text == "paid" else PAY
+        return (
+            f"{last.text} {sorted(t.name for t in request.tools)}" if last.text == "paid" else PAY
+        )
 
     handlers = [ToolSearch([pay, increment])]
     return ChatModelAgent(name="searcher", model=ScriptedModel(script), handlers=handlers)

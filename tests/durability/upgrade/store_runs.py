@@ -59,9 +59,10 @@ class Program:
                 result = await operator.go_on(result)
             await self.report(operator)
             if result.status == "completed":
-                return result.output
+                break
             await operator.runner.fork(operator.id, fork_id := f"{operator.id}, forked")
             await self.report(operator, fork_id)
+        return result.output
 
     async def store_crashed(self):
         for write in count(1):
