@@ -16,6 +16,7 @@ from adk.errors import (
     MaxIterationsError,
     RunConflictError,
 )
+from adk.runner.check import CheckResult
 from adk.runner.handle import RunHandle
 from adk.runner.result import RunResult
 from adk.runner.runner import Runner
@@ -49,6 +50,7 @@ __all__ = [
     "AgentState",
     "ApprovalRequest",
     "ChatModelAgent",
+    "CheckResult",
     "CheckpointExistsError",
     "CheckpointMismatchError",
     "CheckpointNotFoundError",

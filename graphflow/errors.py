@@ -1,5 +1,7 @@
 """The root of our errors, and those that any kind of run can raise."""
 
+from collections.abc import Callable
+
 
 class GraphflowError(Exception):
     """The base of every error that Graphflow raises."""
@@ -46,21 +48,44 @@ class InvalidAnswerError(GraphflowError, ValueError):
 
 
 class CheckpointMismatchError(GraphflowError):
-    """A stored run no longer fits the code. The run is left as it was."""
+    """A stored run no longer fits the code. The run is left as it was.
 
-    def __init__(self, address: str, reason: str, advice: str = "") -> None:
-        super().__init__(address, reason, advice)
-        self.address, self.reason = address, reason
+    `keep` and `new` say what that choice of `on_changed=` would do, if it is a way to go on.
+    """
+
+    def __init__(
+        self, address: str, reason: str, advice: str = "", keep: str = "", new: str = ""
+    ) -> None:
+        super().__init__(address, reason, advice, keep, new)
+        self.address, self.reason, self._keep, self._new = address, reason, keep, new
         self._advice = advice or (
             "Resume it with the code that started it, keep the old path behind ctx.patched(), "
             "or fork the run before that step."
         )
 
-    def __str__(self) -> str:
+    @property
+    def choices(self) -> dict[str, str]:
+        """The words that `on_changed=` takes for this address, and what each would do."""
+        effects = {"keep": self._keep, "new": self._new}
+        return {choice: effect for choice, effect in effects.items() if effect}
+
+    def at(self, address: str) -> "CheckpointMismatchError":
+        """This error for a caller who knows the step by another address."""
+        return CheckpointMismatchError(address, self.reason, self._advice, self._keep, self._new)
+
+    def worded(self, spell: Callable[[str, str], str]) -> str:
+        """The message, with each choice written as `spell(address, choice)` gives it."""
+        ways = (
+            f" To {effect}, resume with {spell(self.address, choice)}."
+            for choice, effect in self.choices.items()
+        )
         return (
             f"The stored run no longer fits the code at step {self.address!r}: {self.reason}. "
-            + self._advice
+            f"{self._advice}{''.join(ways)}"
         )
+
+    def __str__(self) -> str:
+        return self.worded(lambda address, choice: f"on_changed={{{address!r}: {choice!r}}}")
 
 
 class StoreError(GraphflowError):

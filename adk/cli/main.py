@@ -13,11 +13,12 @@ from adk.cli.loading import import_all
 from adk.cli.parser import parse
 from adk.cli.terminal.screen import Screen
 from adk.errors import CheckpointExistsError, CheckpointNotFoundError, RunConflictError
-from graphflow.errors import InvalidAnswerError
+from graphflow.errors import CheckpointMismatchError, InvalidAnswerError
 
 _REFUSALS = (
     CommandError,
     CheckpointExistsError,
+    CheckpointMismatchError,
     CheckpointNotFoundError,
     InvalidAnswerError,
     RunConflictError,

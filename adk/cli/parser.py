@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from adk.cli import backend
 from adk.cli.commands import new, running, runs, services, wiring
-from adk.cli.values import between, duration, identifier
+from adk.cli.values import between, change, duration, identifier
 from adk.runner.options import When
 from adk.stores.store import Status
 from adk.wire.runs import MAX_PAGE, PAGE
@@ -58,7 +58,7 @@ def build_parser() -> ArgumentParser:
     option("--json-input", action="store_true", help="the input is JSON, though text would fit")
     option("--id", type=identifier, help="the run's checkpoint id (default: a new one)")
     _add(group, "chat", running.chat, _target, _conversation, _run_options).set_defaults(json=False)
-    _add(group, "resume", running.resume, _target, _id, _answer, _run_options, _json)
+    _add(group, "resume", running.resume, _target, _id, _answer, _on_changed, _run_options, _json)
 
     text = "List, show, fork, cancel, delete and prune stored runs, or send one an event."
     stored = group.add_parser("runs", help=text, description=text)
@@ -154,6 +154,17 @@ def _answer(parser: ArgumentParser) -> None:
     option("--answer", metavar="VALUE", help="text if the interrupt asks for text, or else JSON")
     parser.add_argument(
         "--pause", metavar="ID", help="the interrupt to answer, if there are several"
+    )
+
+
+def _on_changed(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--on-changed",
+        metavar="[ADDRESS=]CHOICE",
+        type=change,
+        action="append",
+        default=[],
+        help="keep or new, for a stored step that no longer matches, or for all; may repeat",
     )
 
 

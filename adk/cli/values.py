@@ -1,12 +1,13 @@
 """From what a person types to a value."""
 
 import re
+import shlex
 import sys
 from argparse import ArgumentTypeError
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, cast, get_args
 
 from pydantic_core import from_json
 
@@ -15,6 +16,7 @@ from adk.wire.inputs import InputReader
 from graphflow.base.validate import checked_id
 from graphflow.errors import InvalidValueError
 from graphflow.journal.framing import MAX_RECORD_BYTES
+from graphflow.journal.records import Choice, OnChanged
 from graphflow.typecheck import describe, misfit
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -47,6 +49,27 @@ def between(least: int, most: int) -> Callable[[str], int]:
         return int(text)
 
     return number
+
+
+def change(text: str) -> tuple[str, Choice]:
+    """An argument such as `keep` or `order/pay=new`. The address is empty if it is for all."""
+    address, _, choice = text.rpartition("=")
+    if choice not in get_args(Choice):
+        raise ArgumentTypeError(f"{text!r} is not keep, new, ADDRESS=keep or ADDRESS=new.")
+    return address, cast(Choice, choice)
+
+
+def as_on_changed(changes: Sequence[tuple[str, Choice]]) -> OnChanged | None:
+    """The `on_changed=` that these arguments stand for."""
+    by_address = dict(changes)
+    if len(by_address) < len(set(changes)) or ("" in by_address and len(by_address) > 1):
+        raise CommandError("Give --on-changed one word for all steps, or one for each address.")
+    return by_address.get("") or by_address or None
+
+
+def as_flag(address: str | None, choice: str) -> str:
+    """A choice of `on_changed=`, as it is typed."""
+    return f"--on-changed {shlex.quote(f'{address}={choice}' if address else choice)}"
 
 
 def read_file(name: str) -> str:

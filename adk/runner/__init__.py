@@ -4,6 +4,7 @@ Each module imports only from those that are listed before it:
 
 - `options`, `result`, `answers`, `conversation`, `target`: what goes into a run and comes out.
 - `replay`: from a journal back to a root step, or to a result.
+- `check`: a replay that runs nothing, and says whether a resume would be refused.
 - `lease`: owning a run, and releasing it. `keeper` renews the lease and reads the inbox.
 - `segment`: one stretch of a run under one lease.
 - `client`: what can be done with stored runs without their code.

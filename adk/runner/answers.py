@@ -85,10 +85,16 @@ def queued_request(answers: Answers, timeout: float | None) -> ResumeRequest:
     return request
 
 
-def queued_answers(request: ResumeRequest) -> Answers:
-    """The answers that a queued run has kept."""
-    classes = request.get("classes", {})
-    by_id = {id: Sent(data, classes.get(id)) for id, data in request["answers"].items()}
+def queued_answers(log: RunLog) -> Answers:
+    """The answers that a queued run has kept, less those that a segment has taken since."""
+    if not (request := log.request) or not request["answers"]:
+        return Answers()
+    classes, unanswered = request.get("classes", {}), log.unanswered()
+    by_id = {
+        id: Sent(data, classes.get(id))
+        for id, data in request["answers"].items()
+        if id in unanswered
+    }
     return Answers(by_id, request["actor"])
 
 

@@ -22,6 +22,7 @@ from adk.runner.target import Target
 from adk.stores.store import UNFINISHED
 from graphflow.base.clock import now_millis
 from graphflow.journal.log import RunLog
+from graphflow.values.sent import Sent
 
 logger = logging.getLogger("graphflow")
 
@@ -93,7 +94,9 @@ class RunOpener:
                 return stored_result(self.target, log, conversation, status)
             now = now_millis(self._clock)
             checked = checked_answers(log, {} if answers is None else answers, now)
-            if status == "queued" and not self._resumes_queued:
+            if status == "queued" and not (
+                self._resumes_queued or _adds_choices(log, checked, options)
+            ):
                 raise RunConflictError(
                     f"Run {checkpoint_id!r} is already waiting for a worker. "
                     "Wait for it, or cancel it."
@@ -145,3 +148,13 @@ class RunOpener:
         now = now_millis(self._clock)
         await claim.end("failed", now, letters=claim.log.inbox_offset, error=["Crashed", reason])
         logger.error("%s", reason)
+
+
+def _adds_choices(log: RunLog, answers: Mapping[str, Sent], options: Mapping[str, Any]) -> bool:
+    """Whether a resume brings `on_changed=` to a queued run, and replaces none of its answers.
+
+    No worker may be able to go on with that run until it has those choices.
+    """
+    queued = log.request["answers"] if log.request else {}
+    replaces = any(queued.get(id, sent.data) != sent.data for id, sent in answers.items())
+    return bool(options.get("on_changed")) and not replaces

@@ -1,25 +1,21 @@
 """From a run's journal back to a root step that replays it, or to its result."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from adk.runner.conversation import SPLICE_CODEC, Conversation
 from adk.runner.result import RunResult
 from adk.runner.target import Target
 from adk.stores.store import Status, Store
-from graphflow.base.clock import Clock
-from graphflow.errors import CheckpointMismatchError, StoreError
-from graphflow.journal.inbox import Inbox
+from graphflow.errors import StoreError
 from graphflow.journal.log import RunLog
-from graphflow.journal.writer import Journal
 from graphflow.messages.history import unsplice
 from graphflow.messages.message import Message
 from graphflow.runtime.core.replay import load
 from graphflow.runtime.core.root import ByNodePath, root_step
-from graphflow.runtime.core.run import Durability, ReplayCheck, Run
+from graphflow.runtime.core.run import Run
 from graphflow.runtime.core.step import Placement, Step
 from graphflow.runtime.observe.callbacks import CallbackHandler
-from graphflow.runtime.signals import Paused, unwrap_abort
+from graphflow.runtime.signals import unwrap_abort
 from graphflow.values.codec import Codec, codec_for
 
 MESSAGE_KINDS = ("reply", "result")
@@ -91,29 +87,3 @@ def stored_result(
 async def result_of(store: Store, target: Target, log: RunLog, status: Status) -> RunResult[Any]:
     """The result of a run whose journal has been read already. `status` is the store's."""
     return stored_result(target, log, await Conversation.of(store, log), status)
-
-
-async def check_replay(
-    store: Store, target: Target, log: RunLog, clock: Clock, *, deps: Any, rerun: bool
-) -> None:
-    """Replay a run, start and write nothing, and raise at the first step that no longer fits."""
-    conversation = await Conversation.of(store, log)
-    journal, inbox = Journal(log, _never_written), Inbox(_empty_inbox)
-    durability = Durability(log, journal, inbox, conversation=tuple(conversation.context))
-    check = ReplayCheck(rerun)
-    step = first_step(Run(deps, clock, durability=durability, check=check), target, log)
-    try:
-        with unwrap_abort():
-            await step.execute(load_value(target.inputs, log.start["input"], log))
-    except Paused:
-        if log.is_completed:
-            reason = "the code takes this step, but the run completed without it"
-            raise CheckpointMismatchError(check.stopped_at or step.address, reason) from None
-
-
-async def _empty_inbox() -> list[bytes]:
-    return []
-
-
-async def _never_written(start: int, records: Sequence[bytes]) -> None:
-    raise AssertionError("A check writes nothing.")

@@ -5,12 +5,12 @@ from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any, Generic, Unpack, overload
 
+from adk.runner.check import CheckResult, check_replay
 from adk.runner.client import RunClient, is_store
 from adk.runner.executor import Executor
 from adk.runner.local import LocalExecutor
 from adk.runner.opener import RunOpener
 from adk.runner.options import ResumeOptions, RunOptions, StartOptions
-from adk.runner.replay import check_replay
 from adk.runner.result import Out_co, RunResult
 from adk.runner.segment import PLAIN_CALL, Host, Segment
 from adk.runner.stream import RunStream, streaming
@@ -94,15 +94,18 @@ class Runner(RunClient, Generic[Out_co]):
         """A run's status, interrupts and result as they are stored. Nothing runs."""
         return await self._executor.opener.read(checkpoint_id)
 
-    async def check(self, checkpoint_id: str, *, rerun: bool = False, deps: Any = None) -> None:
-        """Replay a run against today's code, calling no model, tool or `ctx.step` function.
+    async def check(
+        self, checkpoint_id: str, *, rerun: bool = False, deps: Any = None
+    ) -> CheckResult:
+        """Replay a run against today's code, calling no model, tool, node or `ctx.step` function.
 
         Raise CheckpointMismatchError at the first step that no longer fits. With `rerun`, nodes and
-        routes run again and have to give what they gave, and a changed instruction, tool
-        definition or step input counts too.
+        routes run again and have to give what they gave, and a changed instruction or tool
+        definition counts too.
         """
         log = await RunLog.read(self.store, checked_id(checkpoint_id))
-        await check_replay(self.store, self.target, log, self.clock, deps=deps, rerun=rerun)
+        given = {"deps": deps}
+        return await check_replay(self.store, self.target, log, self.clock, given, rerun=rerun)
 
     def worker(
         self,

@@ -93,8 +93,7 @@ class Segment:
         self._limits = host.limits(self.keeper) if host.limits else None
         self._placement = host.placement(self.keeper) if host.placement else None
         # A queued run holds the answers and the timeout of the resume that queued it.
-        request = log.end.get("request") if log.end else None
-        self.answers = queued_answers(request) if request else Answers()
+        request, self.answers = log.request, queued_answers(log)
         if answers:
             self.answers = Answers({**self.answers.pending, **answers}, options.get("actor"))
         timeout = options.get("timeout") or (request["timeout"] if request else None)

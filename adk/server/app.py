@@ -21,6 +21,7 @@ from adk.server.mcp import endpoint as mcp
 from adk.server.mcp.tools import TargetTools
 from adk.server.rest import listings, runs, sign_in, steps
 from adk.server.service.service import Service
+from adk.wire.refusals import MismatchJson
 from adk.wire.runs import ErrorJson
 from graphflow.values.delta import to_text
 
@@ -29,7 +30,7 @@ from graphflow.values.delta import to_text
 class RefusedJson:
     """The request could not be met."""
 
-    error: ErrorJson
+    error: MismatchJson | ErrorJson
 
 
 _description = APIRouter()

@@ -1,5 +1,6 @@
 """What a client is told when its request cannot be met, over REST, AG-UI and MCP alike."""
 
+import json
 import logging
 
 from adk.errors import (
@@ -8,6 +9,7 @@ from adk.errors import (
     RunConflictError,
     TemporalError,
 )
+from adk.wire.refusals import message_of, mismatch_of
 from adk.wire.runs import ErrorJson
 from graphflow.errors import (
     CheckpointMismatchError,
@@ -50,10 +52,18 @@ class ApiError(Exception):
             return error
         for kind, status in _STATUSES.items():
             if isinstance(error, kind):
-                return cls(status, kind.__name__, str(error))
+                refusal = cls(status, kind.__name__, message_of(error, _as_field))
+                if isinstance(error, CheckpointMismatchError):
+                    refusal.error = mismatch_of(error, _as_field)
+                return refusal
         logger.error("A request failed", exc_info=error)
         if isinstance(error, TemporalError):
             return cls(503, "TemporalError", "Temporal failed. The server's log has the cause.")
         if isinstance(error, StoreError):
             return cls(503, "StoreError", "The store failed. The server's log has the cause.")
         return cls(500, "InternalError", "The server failed. Its log has the cause.")
+
+
+def _as_field(address: str | None, choice: str) -> str:
+    value = choice if address is None else {address: choice}
+    return f'the field "on_changed": {json.dumps(value, ensure_ascii=False)}'

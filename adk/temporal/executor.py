@@ -11,6 +11,7 @@ import anyio
 from temporalio import worker as temporal
 
 from adk.errors import TemporalError
+from adk.runner.check import check_replay
 from adk.runner.handle import OpenReader
 from adk.runner.opener import RunOpener
 from adk.runner.options import ResumeOptions, StartOptions
@@ -27,7 +28,7 @@ from adk.temporal.following import FeedReader, Follower, forward_event
 from adk.temporal.workflow import RunWorkflow
 from graphflow.base.concurrency import task_group
 from graphflow.base.validate import seconds
-from graphflow.errors import StoreError, UsageError
+from graphflow.errors import CheckpointMismatchError, StoreError, UsageError
 from graphflow.journal.address import escape
 from graphflow.runtime.core.component import all_parts
 from graphflow.runtime.observe.events import Event, RunInterrupted
@@ -157,6 +158,7 @@ class TemporalDispatcher:
         await self._executor.prepare(options)
         opened = await self._executor.opener.reopen(checkpoint_id, answers, options)
         if isinstance(opened, Segment):
+            await self._refuse_mismatch(opened)
             await self._executor.hand_over(opened)
 
     def events_of(self, checkpoint_id: str) -> OpenReader:
@@ -172,6 +174,19 @@ class TemporalDispatcher:
 
     def close(self) -> None:
         self._closed.set()
+
+    async def _refuse_mismatch(self, segment: Segment) -> None:
+        """Check a run before it is queued, since no caller will be waiting to take that back."""
+        claim, options = segment.claim, {**segment.options, "deps": self._setup.defaults["deps"]}
+        try:
+            await check_replay(
+                claim.store, self._executor.target, claim.log, self._fleet.clock, options
+            )
+        except BaseException as error:
+            # Any other exception is the run's own, and its worker will record it.
+            if isinstance(error, CheckpointMismatchError) or not isinstance(error, Exception):
+                await claim.undo()
+                raise
 
     async def _poll(self, poller: temporal.Worker) -> None:
         async def shut_down() -> None:

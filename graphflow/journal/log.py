@@ -21,6 +21,7 @@ from graphflow.journal.records import (
     ForkRecord,
     JoinedRecord,
     Record,
+    ResumeRequest,
     StartRecord,
     Status,
 )
@@ -90,6 +91,11 @@ class RunLog:
             if record["type"] == "end":
                 return record
         return None
+
+    @property
+    def request(self) -> ResumeRequest | None:
+        """What the resume that has queued the run asked for."""
+        return self.end.get("request") if self.end else None
 
     @property
     def end_before_queueing(self) -> tuple[Status, int, EndFields] | None:

@@ -90,8 +90,7 @@ class ToolWork(WrapperWork):
             return await remote
         # A stored approval or attempt marker still applies after a deploy that has dropped the
         # tool's `approval`, or has made it idempotent.
-        was_asked = any(name.startswith(APPROVAL) for name in step.replay.pending)
-        needs_approval = was_asked or await self._needs_approval(arguments)
+        needs_approval = _was_asked(step) or await self._needs_approval(arguments)
         if needs_approval and (edit := await self._approve(step, given, arguments)):
             step.attach(edit)
             given = edit.arguments
@@ -103,10 +102,13 @@ class ToolWork(WrapperWork):
     def preflight(self, step: Step, given: Any) -> None:
         """An error for the model would drop what a person has been asked about this call."""
         try:
-            self._parameters.validate(given)
+            arguments = self._parameters.validate(given)
         except ValueError as error:
             instead = f"has a tool {self.name!r} that refuses its arguments ({explain(error)})"
             expect_no_interrupts(step, instead)
+        else:
+            if step.run.check is not None and _was_asked(step):
+                self._approval_step(step, given, arguments)
 
     def validate(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments as the function gets them. Raises ToolArgumentsError."""
@@ -129,9 +131,9 @@ class ToolWork(WrapperWork):
         verdict = self._approval(dict(arguments)) if callable(self._approval) else self._approval
         return bool(await maybe_await(verdict))
 
-    async def _approve(
+    def _approval_step(
         self, step: Step, given: Mapping[str, Any], arguments: dict[str, Any]
-    ) -> Edit | None:
+    ) -> Step:
         # An answer must never approve other arguments. Those that the model gave are part of the
         # address, and the digest covers the defaults too, which a deploy may change.
         text = json.dumps(to_jsonable_python(dict(given)), sort_keys=True)
@@ -139,7 +141,12 @@ class ToolWork(WrapperWork):
         twice = map(_as_plain_data, (arguments, self.validate(given)))
         digest = step.digest_of([self.name, _agreeing_parts(*twice)])
         interrupt = _ApprovalWork(self._parameters, self._approval_timeout)
-        approval = match_child(step, name, interrupt, digest, strict=False)
+        return match_child(step, name, interrupt, digest, strict=False)
+
+    async def _approve(
+        self, step: Step, given: Mapping[str, Any], arguments: dict[str, Any]
+    ) -> Edit | None:
+        approval = self._approval_step(step, given, arguments)
         match await approval.execute(self._request(given, arguments)):
             case True:
                 return None
@@ -198,6 +205,10 @@ def _as_plain_data(arguments: dict[str, Any]) -> Any:
 @cache
 def _any_adapter() -> TypeAdapter[Any]:
     return TypeAdapter(Any)
+
+
+def _was_asked(step: Step) -> bool:
+    return any(name.startswith(APPROVAL) for name in step.replay.pending)
 
 
 def _agreeing_parts(first: Any, second: Any) -> Any:

@@ -18,7 +18,7 @@ COMMANDS = {
     "draw": "TARGET --format -o --output",
     "run": f"TARGET --conversation {SESSION} --json [INPUT] -f --file --json-input --id",
     "chat": f"TARGET --conversation {SESSION}",
-    "resume": f"TARGET ID --approve --reject --answer --pause {SESSION} --json",
+    "resume": f"TARGET ID --approve --reject --answer --pause --on-changed {SESSION} --json",
     "runs": "",
     "runs list": f"--conversation {STORE} --json --status --limit --cursor",
     "runs show": f"ID {STORE} --json",

@@ -2,8 +2,10 @@ from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
+from pydantic import Field
 
 from adk.server import Server
+from graphflow import Context, tool
 from tests.console.targets import LONG_ID, support
 
 pytestmark = pytest.mark.services
@@ -99,3 +101,28 @@ def test_an_unknown_outcome_is_settled(console, inbox):
     console.button("Go on").click()
     expect(inbox).to_have_count(0)
     assert output_of(console) == "sent"
+
+
+@pytest.mark.parametrize(
+    "change, refusal", [("name", "no longer fits the code"), ("question", "asks something else")]
+)
+def test_an_answer_that_changed_code_refuses_shows_why(open_console, change, refusal):
+    async def job(ctx: Context) -> bool:
+        await ctx.step("pay", str.upper, code["name"])
+        return await ctx.call(sign, {"what": "it"})
+
+    @tool(approval=True)
+    def sign(what: str, by: str = Field(default_factory=lambda: code["question"])) -> bool:
+        """Sign."""
+        return True
+
+    code = {"name": "old", "question": "old"}
+    console = open_console(Server(job, drain=0).serve)
+    console.start("job")
+    console.open_run()
+    console.button("Approve").wait_for()
+    code[change] = "new"
+    console.button("Approve").click()
+    if change == "question":
+        expect(console.page.get_by_role("article")).to_contain_text("new")
+    expect(console.page.get_by_role("alert").filter(has_text=refusal)).to_be_visible()

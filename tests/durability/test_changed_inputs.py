@@ -124,7 +124,7 @@ async def test_a_changed_input_is_refused_and_the_run_stays_intact(before, after
     runner, calls = await paused_then_given(before, after)
     stored = await runner.store.read("a")
     for attempt in (runner.check, runner.resume):
-        with pytest.raises(CheckpointMismatchError, match=r"on_changed=\{'job/work': CHOICE"):
+        with pytest.raises(CheckpointMismatchError, match=r"on_changed=\{'job/work': 'keep'"):
             await attempt("a")
     assert (len(calls), await runner.store.read("a")) == (1, stored)
 
@@ -390,7 +390,7 @@ def test_a_payroll_that_loops_over_a_set_pays_each_person_once(tmp_path):
 
     *paid, (_, pause_id) = process("1")
     ((outcome, advice),) = process("2", pause_id)
-    assert (outcome, "'new' runs a new step" in advice) == ("refused", True)
+    assert (outcome, "'new'}" in advice) == ("refused", True)
     *rest, (_, receipts) = process("2", pause_id, "new")
     assert Counter(name for _, name in paid + rest) == Counter("abcdefghij")
     assert receipts == {name: f"receipt for {name}" for name in "abcdefghij"}

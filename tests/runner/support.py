@@ -43,6 +43,14 @@ def asking(ledger):
     return order
 
 
+def payroll(ledger, name, question="Book it?"):
+    async def job(ctx: Context) -> str:
+        receipt = await ctx.step("pay", ledger.note, name)
+        return f"{receipt}: {await ctx.interrupt(question, bool)}"
+
+    return job
+
+
 def held(ledger, gate):
     async def job(ctx: Context) -> str:
         await ctx.step("first", ledger.note, "first")

@@ -28,7 +28,7 @@ ROUTES = {
 SUMMARY = "checkpoint_id target status conversation_id created_at updated_at wake_at"
 SHAPES = {
     "Start": "input target checkpoint_id conversation_id if_paused session",
-    "Resume": "answers",
+    "Resume": "answers on_changed",
     "Cancel": "when timeout",
     "Fork": "at new_id",
     "SignIn": "token",

@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel
 from temporalio.client import Client
 
-from adk import ChatModelAgent, CheckpointMismatchError
+from adk import ChatModelAgent, CheckpointMismatchError, InvalidAnswerError, RunConflictError
 from graphflow import Context, Message, tool
 from graphflow.testing import ScriptedModel, tool_call
 from tests.runner.support import Gate, Ledger, answer, until_status
@@ -185,6 +185,41 @@ async def test_a_child_whose_code_no_longer_fits_is_no_failure_to_catch(cluster)
             await answer(runner, paused, "this")
         names[0] = "old"
         assert (await outcome(runner, "a")).output == "this"
+
+
+@pytest.mark.parametrize("repeats_answer", [False, True])
+async def test_a_childs_mismatch_and_its_choice_go_by_the_parents_address(cluster, repeats_answer):
+    async def run(ctx: Context, messages) -> str:
+        receipt = await ctx.step("pay", paid.note, staff[0])
+        return receipt + await ctx.interrupt("what?", str) + await ctx.interrupt("and?", str)
+
+    staff, paid = ["ann"], Ledger()
+    async with placed(cluster, calling(child := custom(run)), child) as runner:
+        paused = await runner.run(checkpoint_id="a")
+        staff[0] = "Ann"
+        with pytest.raises(CheckpointMismatchError, match="'parent/child/pay': 'keep'") as refusal:
+            await answer(runner, paused, " one")
+        choice = {refusal.value.address: "keep"}
+        with pytest.raises(RunConflictError):
+            await answer(runner, paused, " another", on_changed=choice)
+        answers = {paused.interrupts[0].id: " one"} if repeats_answer else {}
+        paused = await runner.resume("a", answers, on_changed=choice)
+        assert ((await answer(runner, paused, " two")).output, paid) == ("ann one two", ["ann"])
+
+
+async def test_a_stale_answer_to_a_child_is_refused_and_its_new_question_is_open(cluster):
+    async def run(ctx: Context, messages) -> str:
+        return await ctx.interrupt(questions[0], str)
+
+    questions = ["old?"]
+    async with placed(cluster, calling(child := custom(run)), child) as runner:
+        paused = await runner.run(checkpoint_id="a")
+        questions[0] = "new?"
+        with pytest.raises(InvalidAnswerError, match="asks something else"):
+            await answer(runner, paused, "stale")
+        paused = await runner.read("a")
+        assert [interrupt.info for interrupt in paused.interrupts] == ["new?"]
+        assert (await answer(runner, paused, "fresh")).output == "fresh"
 
 
 class Trip(BaseModel):

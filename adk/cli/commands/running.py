@@ -12,7 +12,7 @@ from adk.cli.loading import open_deps
 from adk.cli.terminal import prompts
 from adk.cli.terminal.driver import RunDriver
 from adk.cli.terminal.screen import Screen
-from adk.cli.values import as_answer, as_input, read_file
+from adk.cli.values import as_answer, as_input, as_on_changed, read_file
 from adk.stores.store import UNFINISHED
 from adk.wire.runs import RunJson, read_run
 from graphflow.typecheck import describe, misfit
@@ -33,7 +33,8 @@ async def resume(args: Namespace, screen: Screen) -> Exit:
     """Continue a run that paused, failed, crashed or was cancelled."""
     async with open_runner(args, must_exist=True) as runner, open_deps(args.deps) as deps:
         answers = _answers(args, await read_run(runner, args.id))
-        return await RunDriver(runner, deps, args, screen).resume(args.id, answers)
+        driver = RunDriver(runner, deps, args, screen, as_on_changed(args.on_changed))
+        return await driver.resume(args.id, answers)
 
 
 async def chat(args: Namespace, screen: Screen) -> Exit:

@@ -21,6 +21,7 @@ from adk.runner.stream import RunStream
 from adk.wire.runs import RunJson, read_run
 from graphflow.errors import CheckpointMismatchError, InvalidAnswerError
 from graphflow.journal.interrupts import needs_a_person
+from graphflow.journal.records import OnChanged
 
 _EXITS = {"completed": Exit.OK, "interrupted": Exit.PAUSED, "cancelled": Exit.CANCELLED}
 _ANSWER_FLAGS = {"approval": ["--approve"], "unknown_outcome": ["--answer", "JSON"]}
@@ -30,7 +31,15 @@ _Stream = AbstractAsyncContextManager[RunStream[Any]]
 class RunDriver:
     """Shows a run's progress, asks for answers, and prints the command that resumes it."""
 
-    def __init__(self, runner: Runner[Any], deps: Any, args: Namespace, screen: Screen) -> None:
+    def __init__(
+        self,
+        runner: Runner[Any],
+        deps: Any,
+        args: Namespace,
+        screen: Screen,
+        on_changed: OnChanged | None = None,
+    ) -> None:
+        self._on_changed = on_changed
         self._runner, self._args, self._screen = runner, args, screen
         self._options: RunOptions = {"deps": deps, "wait": args.wait, "timeout": args.timeout}
         self._may_ask = sys.stdin.isatty() and not args.no_input
@@ -47,7 +56,11 @@ class RunDriver:
 
     def _resuming(self, checkpoint_id: str, answers: Mapping[str, Any]) -> _Stream:
         return self._runner.stream_resume(
-            checkpoint_id, answers, actor=self._args.actor, **self._options
+            checkpoint_id,
+            answers,
+            actor=self._args.actor,
+            on_changed=self._on_changed,
+            **self._options,
         )
 
     async def _drive(self, stream: _Stream) -> Exit:

@@ -16,6 +16,8 @@ import anyio
 
 import adk
 import graphflow
+from adk.cli.values import as_flag
+from adk.wire.refusals import message_of
 from graphflow.errors import GraphflowError
 from graphflow.messages.message import Message
 from graphflow.messages.text import to_model_text
@@ -102,7 +104,8 @@ class Screen:
     def error(self, error: BaseException) -> None:
         """Show one of our errors as its message, and any other with the user's own frames."""
         if isinstance(error, GraphflowError):
-            self.note("\n".join([f"Error: {error}", *getattr(error, "__notes__", ())]), "red")
+            message = message_of(error, as_flag)
+            self.note("\n".join([f"Error: {message}", *getattr(error, "__notes__", ())]), "red")
             return
         report = traceback.TracebackException.from_exception(error)
         own = [frame for frame in report.stack if _is_users(frame.filename)]

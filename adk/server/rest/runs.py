@@ -17,6 +17,7 @@ from adk.server.service.target import ServedTarget
 from adk.wire.runs import RunJson
 from graphflow.base.concurrency import task_group
 from graphflow.errors import InvalidAnswerError
+from graphflow.journal.records import Choice
 from graphflow.runtime.observe.events import Event
 from graphflow.values.delta import to_text
 from graphflow.values.display import to_display_json
@@ -36,9 +37,10 @@ class StartJson(BaseModel, extra="forbid"):
 
 
 class ResumeJson(BaseModel, extra="forbid"):
-    """Answers, by the ids of their interrupts."""
+    """Answers, by the ids of their interrupts, and what to do with steps that no longer match."""
 
     answers: dict[str, Any] = {}
+    on_changed: Choice | dict[str, Choice] | None = None
 
 
 class CancelJson(BaseModel, extra="forbid"):
@@ -134,11 +136,11 @@ async def resume_run(
     service: ServiceDep, waiter: Waiter, actor: Actor, id: RunId, resume: ResumeJson | None = None
 ) -> RunJson:
     """Answer interrupts, or continue after a failure or a cancel."""
-    (target, info), answers = await service.find(id), (resume or ResumeJson()).answers
-    if answers and info.status == "completed":
+    (target, info), resume = await service.find(id), resume or ResumeJson()
+    if resume.answers and info.status == "completed":
         # The Runner would return the result, and a late rejection would seem to have counted.
         raise InvalidAnswerError(f"Run {id!r} has completed, and waits for no answer.")
-    await service.resume(target, id, answers, actor)
+    await service.resume(target, id, resume.answers, actor, resume.on_changed)
     return await waiter.reply(target, id, resumed=True)
 
 

@@ -30,6 +30,7 @@ from adk.wire.runs import ErrorJson, RunJson, RunPageJson, new_run_id, page_of
 from graphflow.base.concurrency import task_group
 from graphflow.base.validate import Duration, check_counts, checked_id, checked_seconds
 from graphflow.errors import CheckpointMismatchError, DefinitionError, InvalidAnswerError
+from graphflow.journal.records import OnChanged
 from graphflow.runtime.observe.callbacks import CallbackHandler, checked_callbacks
 from graphflow.runtime.observe.events import Event
 
@@ -169,11 +170,16 @@ class Service:
         return id, False
 
     async def resume(
-        self, target: ServedTarget, id: str, answers: Mapping[str, Any], actor: str | None
+        self,
+        target: ServedTarget,
+        id: str,
+        answers: Mapping[str, Any],
+        actor: str | None,
+        on_changed: OnChanged | None = None,
     ) -> None:
         """Resume a run in the background."""
         with self._run_slot():
-            await target.worker.resume(id, answers, actor=actor)
+            await target.worker.resume(id, answers, actor=actor, on_changed=on_changed)
 
     async def fork(self, target: ServedTarget, id: str, new_id: str | None, at: str | None) -> str:
         """Copy a run, and return the copy's id."""

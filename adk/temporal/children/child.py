@@ -19,7 +19,7 @@ from adk.errors import (
 from adk.runner.keeper import LeaseKeeper
 from adk.runner.lease import new_run, store_fork
 from adk.runner.opener import RunOpener
-from adk.runner.options import When
+from adk.runner.options import ResumeOptions, When
 from adk.runner.result import RunResult
 from adk.runner.segment import Segment
 from adk.runner.target import Target
@@ -30,11 +30,11 @@ from adk.temporal.fleet import Fleet
 from adk.temporal.following import FeedReader, Follower
 from graphflow.base.clock import now_millis, to_millis
 from graphflow.base.concurrency import task_group
-from graphflow.errors import CheckpointMismatchError, StepError, StoreError
-from graphflow.journal.address import PLACED
+from graphflow.errors import CheckpointMismatchError, InvalidAnswerError, StepError, StoreError
+from graphflow.journal.address import PLACED, escape, is_within
 from graphflow.journal.interrupts import Interrupt
 from graphflow.journal.log import RunLog
-from graphflow.journal.records import StartedFields
+from graphflow.journal.records import UNFINISHED, OnChanged, StartedFields
 from graphflow.runtime.core.component import Component
 from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.observe.events import Event
@@ -99,8 +99,12 @@ class ChildRun:
             self._latest = await retry_store_call(self._open, given)
             await self._relay_interrupts()
             log = await RunLog.read(self._fleet.retrying_store, self._id)
-        except (CheckpointMismatchError, StoreError) as error:
-            raise Abort(error) from None  # The child has not failed, so no code may catch this.
+        # With either of these the child has not failed, so no code may catch them.
+        except CheckpointMismatchError as error:
+            _, slash, rest = error.address.partition("/")
+            raise Abort(error.at(step.address + slash + rest)) from None
+        except StoreError as error:
+            raise Abort(error) from None
         except Exception:
             await self._record(failure_told=True)
             raise
@@ -135,7 +139,7 @@ class ChildRun:
     async def _open(self, value: Any) -> RunResult[Any]:
         """Start the child, resume it or rejoin it, whichever it needs."""
         try:
-            await self._store.info(self._id)
+            run = await self._store.info(self._id)
         except CheckpointNotFoundError:
             session = SESSION_CODEC.load(self._step.visible_cell(SESSION.key))
             segment = await self._opener.start(
@@ -145,7 +149,21 @@ class ChildRun:
         if self._facts.get("failure_told"):  # The parent is retrying, or was resumed.
             await self._record(failure_told=False)
             return await self._resume({}, None)
+        if self._choices() and run.status in UNFINISHED:  # It may be unable to go on without them.
+            return await self._resume({}, None)
         return await self._rejoin()
+
+    def _choices(self) -> OnChanged | None:
+        """The parent's `on_changed=`, by the addresses that the child's steps have in the child."""
+        durability, own = self._step.run.durability, self._step.address
+        given = durability.on_changed if durability else None
+        if given is None or isinstance(given, str):
+            return given
+        return {
+            escape(self._target.name) + address.removeprefix(own): choice
+            for address, choice in given.items()
+            if is_within(address, own)
+        }
 
     async def _rejoin(self) -> RunResult[Any]:
         """Find out what the child did while the parent was paused or moving."""
@@ -166,9 +184,10 @@ class ChildRun:
         return result
 
     async def _resume(self, answers: dict[str, Any], actor: str | None) -> RunResult[Any]:
+        options: ResumeOptions = {"actor": actor, "on_changed": self._choices()}
         while True:
             try:
-                opened = await self._opener.reopen(self._id, answers, {"actor": actor})
+                opened = await self._opener.reopen(self._id, answers, options)
                 return await self._drive(opened) if isinstance(opened, Segment) else opened
             except RunConflictError:  # One of its timers has woken it.
                 await anyio.sleep(self._fleet.takeover / 10)
@@ -234,7 +253,11 @@ class ChildRun:
             return
         if interrupt.kind == "approval" and self._target.work.kind == "tool":
             await self._record(edit=_edited_arguments(answer))
-        self._latest = await retry_store_call(self._resume, {interrupt.id: answer}, actor)
+        try:
+            self._latest = await retry_store_call(self._resume, {interrupt.id: answer}, actor)
+        except InvalidAnswerError:  # The child may ask something else now.
+            self._latest = await retry_store_call(self._opener.read, self._id)
+            raise
 
 
 def _edited_arguments(answer: Sent) -> dict[str, Any] | None:

@@ -59,6 +59,9 @@ class ChildInterrupt(InterruptWork):
                     answer=answer.data, classes=answer.classes, **resolution.source
                 )
                 await step.commit()
+            elif step.run.durability and step.replay.asked:
+                # The resume that queued the run still holds the answer that is on its way.
+                step.run.durability.answers.pending.pop(step.replay.asked["id"], None)
             answer = Sent(started["answer"], started.get("classes", []))
             try:
                 await self._deliver(answer, started.get("actor"))

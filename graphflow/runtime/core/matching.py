@@ -153,8 +153,9 @@ def _pass_over(step: Step, stored: Stored, instead: str) -> None:
             CheckpointMismatchError(
                 stored.address,
                 f"the run took it, but the code {instead}",
-                "Resume it with the code that started it, keep the old path behind ctx.patched(), "
-                f"or resume with on_changed={{{stored.address!r}: 'new'}} to take the new path.",
+                "Resume it with the code that started it, or keep the old path behind "
+                "ctx.patched().",
+                new="take the new path",
             )
         )
     step.record_change(stored.node, {"type": "changed", "address": stored.address, "choice": "new"})
@@ -169,16 +170,16 @@ def choice_for(step: Step, address: str) -> Choice | None:
 
 
 def _changed_input(address: str, node: ReplayNode, *, can_resume: bool) -> CheckpointMismatchError:
-    keep = "takes its stored result" if node.outcome else "goes on with it under its old key"
-    advice = (
-        "If a value differs each time, such as the time or a random id, make it inside a step. "
-        + (
-            f"To finish this run, resume it with on_changed={{{address!r}: CHOICE}}, or with "
-            f"on_changed=CHOICE for all such steps. 'keep' {keep}, for the same work in another "
-            "form. 'new' runs a new step and leaves each stored result to the input that it "
-            "matches, for other work or for a loop whose order has changed."
-            if can_resume
-            else "Each attempt of a retry has to give its finished steps the same inputs."
-        )
+    reason = "it is now given other input than it was"
+    advice = "If a value differs each time, such as the time or a random id, make it inside a step."
+    if not can_resume:
+        advice += " Each attempt of a retry has to give its finished steps the same inputs."
+        return CheckpointMismatchError(address, reason, advice)
+    keep = "take its stored result" if node.outcome else "go on with it under its old key"
+    return CheckpointMismatchError(
+        address,
+        reason,
+        advice,
+        keep=f"{keep}, as the same work in another form",
+        new="run a new step, as other work or in a loop whose order has changed",
     )
-    return CheckpointMismatchError(address, "it is now given other input than it was", advice)

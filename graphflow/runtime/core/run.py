@@ -5,7 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -19,6 +19,7 @@ from graphflow.journal.cells import CellHistory
 from graphflow.journal.inbox import Inbox
 from graphflow.journal.log import RunLog
 from graphflow.journal.records import AskedRecord, OnChanged
+from graphflow.journal.replay_tree import ReplayNode
 from graphflow.journal.writer import Journal
 from graphflow.messages.message import Message
 from graphflow.runtime.observe.feed import EventFeed
@@ -96,6 +97,9 @@ class ReplayCheck:
     """Also run again the finished steps whose work `reruns`, and compare their results."""
     stopped_at: str = ""
     """The address of the first step that the code takes and the journal lacks."""
+
+    reached: set[ReplayNode] = field(default_factory=set)
+    """The stored steps that the code has come to."""
 
     def stop_at(self, address: str) -> None:
         """Note a step that the journal lacks."""

@@ -33,7 +33,7 @@ from graphflow.journal.replay_tree import ReplayNode
 from graphflow.messages.chunks import Chunks, Concat, concat
 from graphflow.messages.usage import Usage, counts_of
 from graphflow.runtime.core.replay import NO_REPLAY, Replay, load, mismatch
-from graphflow.runtime.core.run import Run
+from graphflow.runtime.core.run import ReplayCheck, Run
 from graphflow.runtime.observe.callbacks import CallbackHandler, StepInfo, StepSpan
 from graphflow.runtime.signals import Abort, Paused
 from graphflow.runtime.streams.pipe import WINDOW, Pipe
@@ -234,6 +234,8 @@ class Step:
         """The version of the cells as the step began."""
         if stored is not None:
             self.replay = Replay(stored)
+            if run.check is not None:
+                run.check.reached.add(stored)
 
     async def execute(self, value: Any) -> Any:
         """Return the result that the journal holds, or else do the work and record its result."""
@@ -572,7 +574,7 @@ class Step:
         if node.outcome is not None:
             return _MUST_RUN if self._check_enters(node.outcome) else self._replay(node.outcome)
         if run.check is not None:
-            if not (work.container or (work.reruns and self.replay is not NO_REPLAY)):
+            if not self._check_goes_on(run.check):
                 work.preflight(self, value)
                 run.check.stop_at(self.address)
                 raise Paused
@@ -602,6 +604,17 @@ class Step:
             self._count(self.replay.node, waiting)
             raise Paused(map(interrupt_of, asked))
 
+    def _check_goes_on(self, check: ReplayCheck) -> bool:
+        """Whether a check goes into this unfinished step.
+
+        Durable code has its effects in its own steps. Until it has taken one there is nothing to
+        compare, and it may be a plain step that takes a Context only for its idempotency key.
+        """
+        work = self.work
+        if work.container or not work.reruns or self.replay is NO_REPLAY:
+            return work.container
+        return check.rerun or (work.kind in ("function", "agent") and bool(self.replay.pending))
+
     def _check_enters(self, outcome: Outcome) -> bool:
         """Whether this is a check that has to go into the step, although it has finished."""
         check = self.run.check
@@ -616,7 +629,7 @@ class Step:
     def _compare(self, result: Any) -> None:
         outcome = self.replay.outcome
         if outcome is None or outcome["type"] != "done":
-            raise Paused  # The stored run got no further.
+            return
         stored = load(self.work.codec, outcome["value"], self.address)
         if result != stored and not same(result, stored):
             raise mismatch(self.address, f"it gave {stored!r:.200}, and now gives {result!r:.200}")

@@ -188,8 +188,8 @@ class ReplayGuard:
                 CheckpointMismatchError(
                     child.address,
                     "a time limit in the code cancelled it, and no longer does",
-                    "Resume it with the code that started it, or with "
-                    f"on_changed={{{child.address!r}: 'new'}} to run the step again.",
+                    "Resume it with the code that started it.",
+                    new="run the step again",
                 )
             )
         child.mark_started(version=child.version)

@@ -13,14 +13,18 @@ const KINDS = { approval, unknown_outcome: unknownOutcome, input, event, timer }
 
 /** A card is only hidden when its interrupt leaves the list, so that what was typed is kept. */
 export function interruptList({ withRun = false } = {}) {
-  const node = h("div.interrupts");
+  // A refusal may close its interrupt, as when the question has changed. It is then shown here.
+  const notice = h("p.problem", { role: "alert" });
+  const node = h("div.interrupts", {}, notice);
   const cards = new Map();
+  let refused = null;
   function show(interrupts) {
     const open = new Set();
     for (const interrupt of interrupts) {
       const key = `${interrupt.checkpoint_id}/${interrupt.id}`;
       // New cards go last, so that none moves under the pointer.
-      if (!cards.has(key)) cards.set(key, node.appendChild(card(interrupt, withRun)));
+      const report = (error) => (refused = error && { key, message: error.message });
+      if (!cards.has(key)) cards.set(key, node.appendChild(card(interrupt, withRun, report)));
       open.add(key);
     }
     for (const [key, shown] of cards) {
@@ -28,17 +32,24 @@ export function interruptList({ withRun = false } = {}) {
       shown.hidden = !open.has(key);
       if (losesFocus) document.querySelector("h1").focus({ preventScroll: true });
     }
-    node.hidden = !open.size;
+    notice.hidden = !refused || open.has(refused.key);
+    const message = notice.hidden ? "" : refused.message;
+    if (notice.textContent !== message) fill(notice, message);
+    node.hidden = !open.size && notice.hidden;
   }
   show([]);
   return { node, show };
 }
 
-function card(interrupt, withRun) {
+function card(interrupt, withRun, report) {
   const runId = interrupt.checkpoint_id;
   const answer = async (value) => {
     const answers = { [interrupt.id]: value ?? null };
-    await post(runPath(runId, "resume"), { answers }, WAIT);
+    report(null);
+    await post(runPath(runId, "resume"), { answers }, WAIT).catch((error) => {
+      report(error);
+      throw error;
+    });
     announce("The answer was sent.");
   };
   const [headline, ...body] = KINDS[interrupt.kind](interrupt, answer);
