@@ -1,4 +1,4 @@
-"""FileTools that belong to a run, and live in its journal."""
+"""Files that belong to a run, and live in its journal."""
 
 from collections import ChainMap
 from collections.abc import Mapping, MutableMapping

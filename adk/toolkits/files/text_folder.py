@@ -1,4 +1,4 @@
-"""FolderReader text files from a folder, for a handler that loads its own."""
+"""Reading text files from a folder, for a handler that loads its own."""
 
 from pathlib import Path
 

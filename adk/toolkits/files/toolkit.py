@@ -65,7 +65,7 @@ class FileTools(Handler, ABC):
 
     @abstractmethod
     async def _change(self, ctx: Context, path: str, change: FileChange) -> None:
-        """FileChange a file once, however often this step is cut off and runs again."""
+        """Change a file once, however often this step is cut off and runs again."""
 
     def _clean(self, path: str) -> str:
         return clean(path)
