@@ -1,4 +1,9 @@
-"""An agent's tool calls: each a step whose result is the message for the model."""
+"""An agent's tool calls: each a step whose result is the message for the model.
+
+Three works nest. `ToolStepWork` is the call's step, and runs the `wrap_tool` hooks. Its child "run"
+is a `ToolCallWork`, which makes a message of the tool's value. Within that same step, `ToolWork`
+validates the arguments, asks for any approval, and calls the function.
+"""
 
 from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import replace
@@ -105,7 +110,7 @@ class ToolStepWork(Work[ToolCall, Message]):
 
 
 class _UnrecordedToolCallWork(ToolCallWork):
-    """With no wrapper, nothing comes between this step's end and its parent's: one record does."""
+    """Stores no result. Without wrappers, its parent stores the same one at once."""
 
     commit: Commit = "never"
 

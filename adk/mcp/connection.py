@@ -120,7 +120,7 @@ class MCPConnection:
             return self._session
 
     async def _close_dead_session(self) -> None:
-        """This comes before the next session, since two processes could clash over their files."""
+        """Close a dead session before the next opens, or their processes could clash over files."""
         session = self._session
         if session is not None and not session.usable:
             await session.aclose()

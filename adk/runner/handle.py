@@ -20,7 +20,7 @@ class EventReader(Protocol):
 
     @property
     def version(self) -> int:
-        """Differs after each segment, which a stored run's status and time need not."""
+        """Changes with each segment. A stored run's status and time may stay the same."""
 
     @property
     def blocker(self) -> Exception | None:

@@ -103,5 +103,5 @@ class LeaseKeeper:
 
 
 def _key(checkpoint_id: str) -> tuple[str, object]:
-    """Runs of two stores may share a key. One of them then learns of its messages by polling."""
+    """A run on this event loop. If two stores' runs share an id, one relies on polling alone."""
     return checkpoint_id, anyio.lowlevel.current_token().native_token

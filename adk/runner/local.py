@@ -41,7 +41,7 @@ class LocalExecutor:
         self.opener = opener
 
     async def prepare(self, options: Mapping[str, Any]) -> None:
-        """Any call can be served here."""
+        """Do nothing, since this process can serve any call."""
 
     async def drive(self, segment: Segment) -> RunResult[Any]:
         """Run the segment in the caller's task."""
@@ -127,7 +127,7 @@ class EventLogReader:
 
 @dataclass(frozen=True)
 class _Backoff:
-    """For a run that is still due although it failed here."""
+    """When to try again at a run that failed on this worker, and that the store lists as due."""
 
     failures: int
     until: float
@@ -189,7 +189,7 @@ class LocalDispatcher:
             await anyio.sleep(POLL_SECONDS)
 
     def close(self) -> None:
-        """Runs come only through `find_work`, which has been cancelled by now."""
+        """Do nothing: runs come only through `find_work`, which has been cancelled by now."""
 
     def _log_of(self, checkpoint_id: str) -> EventLog:
         return self._logs.setdefault(checkpoint_id, EventLog())

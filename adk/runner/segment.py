@@ -59,11 +59,13 @@ class Host:
     is_worker: bool = False
     """A worker that stops a segment leaves its run queued. Anyone else leaves it cancelled."""
     limits: Callable[[LeaseKeeper], SharedLimits] | None = None
+    """On Temporal, makes the limits that all workers share. Their slots end with the lease."""
     placement: Callable[[LeaseKeeper], Placement] | None = None
-    """A fleet has these two. They are tied to the segment's lease, and so are made from it."""
+    """On Temporal, makes the object that runs steps in other pools."""
 
 
 PLAIN_CALL = Host()
+"""The host of a call such as `Runner.run`, which has no stream and no worker."""
 
 
 class Segment:
@@ -208,7 +210,7 @@ class Segment:
             self._begin_pass()
 
     async def _can_go_on(self) -> bool:
-        """Whether an interrupt fell due while other steps ran. With `wait=`, wait for that."""
+        """Whether an open interrupt is due by now. With `wait=`, wait for timers and events."""
         keeper, records = self.keeper, self._interrupt_records()
         kinds = (asked["kind"] for asked in records)
         waits = self.options.get("wait") and not is_settled("interrupted", kinds)
@@ -297,7 +299,7 @@ class Segment:
         its next resume would overrule the request. The sender posts before it looks for an owner,
         and the owner releases before it looks here, so at least one of them sees the other.
         """
-        with suppress(StoreError, CheckpointNotFoundError):  # The pause is stored all the same.
+        with suppress(StoreError, CheckpointNotFoundError):  # The run is released already.
             await self.keeper.read_inbox()
         return self.keeper.is_cancelled and await cancel_if_idle(
             self.claim.store, self.checkpoint_id, self._clock

@@ -20,7 +20,10 @@ from graphflow.runtime.user_code.guard import ReplayGuard
 
 class _TeamHub(MessageHub):
     def _input_of(self, name: str) -> object:
-        """Nothing. A team sends only its own input, stored replies, and its configuration."""
+        """Return None, since a team's members need no digest of what they have heard.
+
+        A team sends only its own input, stored replies, and its configuration.
+        """
         return None
 
 

@@ -103,7 +103,7 @@ class SegmentActivity:
         return _due_in(run, takeover, fleet.clock())
 
     async def _run_segment(self, id: str) -> StopEntry | None:
-        """Drive one segment, and publish its events. Return what `_drive` does."""
+        """Drive one segment, and publish its events. Return the feed's entry for its end."""
         fleet, segments = self._fleet, self._setup.segments
         publisher = EventPublisher(fleet.feed, id)
         host = Host(

@@ -119,7 +119,7 @@ class TemporalDispatcher:
     def __init__(self, executor: TemporalExecutor, setup: WorkerSetup) -> None:
         self._executor, self._fleet, self._setup = executor, executor.fleet, setup
         self._targets: dict[str, Target] = {}
-        """Those that it serves, by task queue."""
+        """The targets that this worker serves, by task queue."""
         self._closed = anyio.Event()
 
     async def start_polling(self) -> None:
@@ -165,7 +165,7 @@ class TemporalDispatcher:
         return partial(FeedReader, self._fleet, checkpoint_id)
 
     def keep_events(self, runs: int) -> None:
-        """The feed keeps every run's events for an hour."""
+        """Do nothing: the feed keeps every run's events for an hour."""
 
     async def find_work(self) -> None:
         async with task_group() as group:

@@ -1,4 +1,4 @@
-"""A fleet as any of its processes reaches it: one store, and one Temporal namespace."""
+"""A fleet: all the clients and workers that share one store and one Temporal namespace."""
 
 import hashlib
 from collections.abc import AsyncIterator, Mapping

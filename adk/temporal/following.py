@@ -32,8 +32,9 @@ class FeedReader:
         self.version = 0
         """The position of the last entry that has been taken in."""
         self.stop: StopEntry | None = None
+        """The last entry, if it says that the run has stopped."""
         self.blocker: Exception | None = None
-        """These two tell of the last entry, if it is of that kind."""
+        """Why no worker can go on with the run, if the last entry says so."""
         self._fetched: deque[tuple[int, FeedEntry]] = deque()
         self._has_caught_up = self._is_mid_segment = self._skips_events = False
 
@@ -80,7 +81,7 @@ class FeedReader:
         elif "unfit" in entry:
             self.blocker = rebuild_error(StepError(*entry["unfit"]), entry["error"])
         elif "stop" in entry:
-            # Each look that a worker takes at a stopped run says so again, with no details.
+            # A worker that is woken for a stopped run posts the same stop again, without details.
             is_repeat = earlier_stop is not None and earlier_stop["stop"] == entry["stop"]
             self.stop = earlier_stop | entry if earlier_stop and is_repeat else entry
         elif not self._skips_events:
@@ -137,7 +138,8 @@ class Follower:
 
     def _pass_on(self, events: list[Event]) -> None:
         for event in events:
-            if not isinstance(event, RunInterrupted):  # The caller may go on waiting, and decides.
+            # The caller emits its own RunInterrupted, since with `wait=` it may not return yet.
+            if not isinstance(event, RunInterrupted):
                 self._on_event(event)
 
     async def _result_at(self, stop: StopEntry) -> RunResult[Any]:

@@ -64,7 +64,7 @@ async def _watched() -> AsyncIterator[int]:
 @asynccontextmanager
 async def _group(command: list[str], **options: Any) -> AsyncIterator[Process]:
     """A process in a group of its own, which ends with the block."""
-    with anyio.CancelScope(shield=True):  # Or a cancel could come before we know whom to end.
+    with anyio.CancelScope(shield=True):  # A cancel must not lose the new process.
         process = await anyio.open_process(command, start_new_session=True, **options)
     async with process:
         try:

@@ -136,9 +136,9 @@ class _FlowWork(Work[Any, Any]):
     def parts(self) -> Iterator[tuple[str, Work[Any, Any]]]:
         return ((escape(name), work) for name, work in self.children.items())
 
-    def verify(self, address: str, past: ReplayNode) -> None:
+    def verify(self, address: str, stored: ReplayNode) -> None:
         works = dict(self.parts())
-        for name, child in past.children.items():
+        for name, child in stored.children.items():
             if child.outcome is None and (work := works.get(name.partition("#")[0])):
                 work.verify(f"{address}/{name}", child)
 

@@ -1,1 +1,1 @@
-"""What a run stores, and the only code that knows its format."""
+"""What a run stores: the types of its records, and the code that writes and reads them."""

@@ -1,4 +1,8 @@
-"""A short digest of what a step was given, by which a rerun notices a change."""
+"""A CRC-32 of plain data. Runs store these, so the way it is computed must not change.
+
+`check(rerun=True)` compares that of a model's instruction and tools. It is not what matches a
+stored step to its input on a resume: `graphflow.journal.digest` does that.
+"""
 
 import dataclasses
 import json

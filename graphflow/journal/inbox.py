@@ -13,8 +13,8 @@ class Inbox:
         self._read = read
         self.length = 0
         self.events: dict[int, EventMessage] = {}
+        """By their index in the inbox, as are `cancels`."""
         self.cancels: dict[int, CancelMessage] = {}
-        """Each of the two goes by the message's index in the inbox."""
 
     async def refresh(self) -> None:
         """Fetch the messages that have come since the last call."""

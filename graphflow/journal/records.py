@@ -2,8 +2,7 @@
 
 The keys are the stored ones, so none may be renamed. Times are milliseconds since 1970.
 
-To add a kind of record, declare it here and add it to `Record`. If it is about a step, teach
-`ReplayNode.apply` to take it in; if it is about the whole run, give `RunLog` a property for it.
+docs/architecture.md says how to add a kind of record.
 """
 
 from collections.abc import Mapping, Sequence

@@ -170,7 +170,7 @@ class InterruptStage:
         if self.side == "before":
             upcoming = steps.get(numbered(self.neighbour, count + 1))
             return upcoming is not None and upcoming.stored
-        # A result that is marked "gated" was to be followed by this interrupt, but a crash came.
+        # A "gated" result means that the interrupt was there, and a crash came before it opened.
         last = steps.get(numbered(self.neighbour, count))
         return last is not None and last.outcome is not None and "gated" not in last.outcome
 

@@ -100,7 +100,10 @@ class ToolWork(WrapperWork):
         return await self._at_most_once(step, arguments, self._request(given, arguments))
 
     def preflight(self, step: Step, given: Any) -> None:
-        """An error for the model would drop what a person has been asked about this call."""
+        """End the run if the call has an interrupt, and the tool now refuses its arguments.
+
+        Telling the model of the bad arguments, as usual, would drop a person's answer.
+        """
         try:
             arguments = self._parameters.validate(given)
         except ValueError as error:
@@ -138,8 +141,9 @@ class ToolWork(WrapperWork):
         # address, and the digest covers the defaults too, which a deploy may change.
         text = json.dumps(to_jsonable_python(dict(given)), sort_keys=True)
         name = f"{APPROVAL}-{hashlib.sha256(text.encode()).hexdigest()[:16]}"
-        twice = map(_as_plain_data, (arguments, self.validate(given)))
-        digest = step.digest_of([self.name, _agreeing_parts(*twice)])
+        # Validating a second time shows which defaults differ each time, such as a fresh id.
+        first, second = _as_plain_data(arguments), _as_plain_data(self.validate(given))
+        digest = step.digest_of([self.name, _agreeing_parts(first, second)])
         interrupt = _ApprovalWork(self._parameters, self._approval_timeout)
         return match_child(step, name, interrupt, digest, strict=False)
 
@@ -198,7 +202,7 @@ class ToolWork(WrapperWork):
 
 
 def _as_plain_data(arguments: dict[str, Any]) -> Any:
-    """With records as dicts, since the digest of a record leaves out fields at their defaults."""
+    """Turn models and dataclasses into dicts. Their digests would omit fields at their defaults."""
     return _any_adapter().dump_python(arguments)
 
 
@@ -212,7 +216,7 @@ def _was_asked(step: Step) -> bool:
 
 
 def _agreeing_parts(first: Any, second: Any) -> Any:
-    """What two validations agree on. A default such as a fresh id could never be approved."""
+    """The parts on which two validations agree. With the rest, no digest would ever match."""
     if isinstance(first, dict) and isinstance(second, dict):
         return {key: _agreeing_parts(part, second.get(key)) for key, part in first.items()}
     if isinstance(first, list | tuple) and isinstance(second, list | tuple):

@@ -180,7 +180,8 @@ class ChildRun:
             if (result := await self._opener.read(self._id)).error is not None:
                 raise result.error
         if result.status == "cancelled" and len(await self._store.inbox(self._id)) == inbox_length:
-            return await self._resume({}, None)  # That cancel came before the parent went on.
+            # The cancel is older than the parent's resume, which overrules it.
+            return await self._resume({}, None)
         return result
 
     async def _resume(self, answers: dict[str, Any], actor: str | None) -> RunResult[Any]:

@@ -49,7 +49,7 @@ def match_child(
 
 
 def expect_no_more(step: Step, instead: str, *, before: float = math.inf) -> None:
-    """End the run if a stored child is pending, or else one whose `order` is below `before`.
+    """End the run if a stored child whose `order` is below `before` is still pending.
 
     `instead` says what the code does now, as in "returns before it".
     """
@@ -122,7 +122,7 @@ def _make_way(
         stored = Stored(f"{step.address}/{rival}", replay.pending[rival])
         if strict:
             expect_no_more(step, f"starts {name!r} there", before=stored.node.order)
-        # Asking a question again repeats no effect, and its old answer will be refused.
+        # Opening an interrupt anew repeats no effect, and an answer to the old one is refused.
         is_open = stored.node.asked is not None and stored.node.outcome is None
         default: Choice | None = "new" if is_open or work.harmless_to_repeat else None
         return (rival, None) if _choose(step, stored, digest, default) == "keep" else (leaf, rival)

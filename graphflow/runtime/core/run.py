@@ -48,7 +48,7 @@ class Answers:
         self.refusal = error
 
     def refuse_untaken(self) -> None:
-        """The run has paused again, so an answer that is left has lost its interrupt."""
+        """Refuse any answer that no interrupt took. Call this once the run has paused again."""
         if self.pending and self.refusal is None:
             self.refusal = InvalidAnswerError(
                 f"The answer to the interrupt {min(self.pending)!r} was not used, because the code "

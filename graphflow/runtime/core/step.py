@@ -594,13 +594,17 @@ class Step:
         return load(self.work.codec, outcome["value"], self.address)
 
     def _pause_unless_due(self, waiting: WaitingRecord) -> None:
-        """Entering the step would repeat its own code, only to stop at the same interrupts."""
+        """Pause again without entering the step, if none of its interrupts is due.
+
+        Entering it would repeat its own code, only to stop at the same interrupts.
+        """
         durability, now = self.run.durability, self.run.now()
         assert durability is not None  # Only a stored run can pause.
         asked = [durability.interrupts[id] for id in waiting["ids"] if id in durability.interrupts]
         all_open = len(asked) == len(waiting["ids"])
         is_due = not all_open or any(durability.is_due(record, now) for record in asked)
-        if not is_due and durability.on_changed is None:  # A choice is for a step in here.
+        # `on_changed=` may be meant for a step beneath this one, which then has to be reached.
+        if not is_due and durability.on_changed is None:
             self._count(self.replay.node, waiting)
             raise Paused(map(interrupt_of, asked))
 

@@ -249,8 +249,8 @@ class Context(Generic[Deps, State]):
         self, name: str, event_type: Any = Any, /, *, timeout: Duration | None = None
     ) -> Any:
         """Pause until `Runner.send_event` brings this. Raises TimeoutError after `timeout`."""
-        wait = InterruptWork("event", event_type, timeout)
-        event = await self._guard.start(f"event:{escape(name)}", wait, {"event": name})
+        work = InterruptWork("event", event_type, timeout)
+        event = await self._guard.start(f"event:{escape(name)}", work, {"event": name})
         if isinstance(event, TimedOut):
             raise TimeoutError(f"The event {name!r} did not come in time.")
         return event
@@ -284,7 +284,7 @@ def _calling_code() -> CodeType:
 
 
 def _own_copy(child: Any, value: Any) -> Any:
-    """A function makes its copy itself, since it has to tell afterwards whether that was edited."""
+    """Copy a component's input. A function copies its own, to tell later whether it was edited."""
     return copy_data(value) if isinstance(child, Component) else value
 
 

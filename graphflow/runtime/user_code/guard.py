@@ -42,7 +42,7 @@ class ReplayGuard:
 
     _last_result: Any = object()
     _signal: Signal | None = None
-    """A pause or an abort that passed through here. It stands even if the code swallows it."""
+    """A Paused or an Abort that passed through here. It stands even if the code swallows it."""
     _busy = False
     _ended = False
     _unrecorded: _Unrecorded | None = None

@@ -74,7 +74,7 @@ def _captured_locals(fn: FunctionType, caller: CodeType) -> Iterator[Any]:
 
 
 def _is_frozen_record(value: Any) -> bool:
-    """A mutable one is more likely a client or a repository than a piece of data."""
+    """Whether this is a frozen dataclass or model. A mutable one is more likely a client."""
     if isinstance(value, BaseModel):
         return bool(value.model_config.get("frozen"))
     return bool(getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False))

@@ -96,7 +96,10 @@ class UpdateWork(Work[Callable[[Any], Any], None]):
         await update_cell(step, self._cell, apply)
 
     def _is_new_value(self, result: Any, value: Any, old_parts: dict[int, Any]) -> bool:
-        """A lambda that edits in place may return a part of the value, as `state.pop(key)` does."""
+        """Whether the function's result is meant to replace the cell's value.
+
+        A lambda that edits in place may return a part of the value, as `state.pop(key)` does.
+        """
         if result is None or result is value:
             return False
         if isinstance(result, dict | list) and id(result) in old_parts | _containers_in(value):

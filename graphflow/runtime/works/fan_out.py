@@ -30,7 +30,7 @@ async def map_concurrently(
 ) -> list[T]:
     """Run a job for each item, starting them in order, at most `limit` at once.
 
-    A failure cancels the rest. If a job pauses, the rest go on, and all pauses are raised as one.
+    A failure cancels the rest. If a job pauses, the rest go on, and one Paused is raised for all.
     """
     if len(items) == 1:
         return [await job(items[0])]

@@ -1,4 +1,8 @@
-"""Steps that wait for an answer, an event or a time."""
+"""Interrupts: steps that wait for an answer, an event or a time.
+
+The first time, such a step stores an "asked" record and raises Paused. A resume comes to the same
+step again, which now finds its answer, and stores that as its result like any other step.
+"""
 
 import json
 import logging

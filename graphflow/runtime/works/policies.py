@@ -218,7 +218,7 @@ class PolicyWork(WrapperWork):
                 step.reopen_span(value, attempt)
 
     def _input_for_attempt(self, value: Any) -> Any:
-        """A failed attempt's edits must not reach the next. A function makes its own copy."""
+        """Copy the input, so that no attempt sees another's edits. A function copies its own."""
         return value if self.kind == "function" else copy_data(value)
 
     async def _attempt(self, step: Step, value: Any) -> Any:
