@@ -48,9 +48,9 @@ async def speed(cluster):
     print("| | Runner | TemporalRunner | ratio |\n|---|---|---|---|")
     for title, (count, runs, figure) in rows.items():
         samples = [
-            [await seconds_for(each, count, runs) for each in runners] for _ in range(REPEATS)
+            [await seconds_for(runner, count, runs) for runner in runners] for _ in range(REPEATS)
         ]
-        local, fleet = (figure(statistics.median(each)) for each in zip(*samples, strict=True))
+        local, fleet = (figure(statistics.median(times)) for times in zip(*samples, strict=True))
         print(f"| {title} | {local:.3g} | {fleet:.3g} | {fleet / local:.2f} |")
 
 

@@ -47,7 +47,7 @@ def new_parser():
 
 def plan(args):
     """The contenders for each workload."""
-    workloads = [each for text in args.workloads for each in select(text)] or FULL
+    workloads = [workload for text in args.workloads for workload in select(text)] or FULL
     chosen = {}
     for workload in workloads:
         names = args.contender or ([US] if args.profile or workload in ALONE else CONTENDERS)
@@ -56,7 +56,7 @@ def plan(args):
     if not chosen:
         raise ValueError("None of these contenders takes part in these workloads.")
     needed = {CONTENDERS[name].package for names in chosen.values() for name in names} - {""}
-    if missing := needed - {each.name.replace("_", "-") for each in distributions()}:
+    if missing := needed - {package.name.replace("_", "-") for package in distributions()}:
         raise ValueError(
             f"Not installed: {', '.join(sorted(missing))}. Use `make bench`, or add `-c {US}`."
         )
@@ -68,7 +68,12 @@ def compare(chosen, url, args):
     for family in dict.fromkeys(workload.family for workload in chosen):
         print(f"{time.monotonic() - began:5.0f} s  {family}", file=sys.stderr)
         related = [workload for workload in chosen if workload.family == family]
-        cells = [(name, each) for name in CONTENDERS for each in related if name in chosen[each]]
+        cells = [
+            (name, workload)
+            for name in CONTENDERS
+            for workload in related
+            if name in chosen[workload]
+        ]
         measured = measure(cells, url, rounds=args.rounds, budget=args.budget)
         for (name, workload), figures in measured.items():
             results[str(workload)][name] = figures

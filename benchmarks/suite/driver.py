@@ -100,5 +100,7 @@ def measure(cells, url, *, rounds, budget):
 
 def _summary(samples):
     """Times are medians. Sizes are the first sample's, when the process had done nothing else."""
-    times = {clock: statistics.median(each[clock] for each in samples) for clock in ("cpu", "wall")}
+    times = {
+        clock: statistics.median(sample[clock] for sample in samples) for clock in ("cpu", "wall")
+    }
     return samples[0] | times | {"samples": len(samples)}

@@ -17,7 +17,7 @@ def values(results, workload, figure):
     """The figure of each contender that has it. A time is for one item, if the kind has items."""
     items = workload.size if figure in TIMES and KINDS[workload.kind].per else 1
     row = results.get(str(workload), {})
-    return {name: each[figure] / items for name, each in row.items() if each and figure in each}
+    return {name: cell[figure] / items for name, cell in row.items() if cell and figure in cell}
 
 
 def label(workload, figure):

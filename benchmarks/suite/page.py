@@ -18,7 +18,7 @@ BEGIN, END = "<!-- begin: written by make bench -->", "<!-- end: written by make
 def conditions(loads):
     """A paragraph on the machine and the versions. `loads` are load averages from the run."""
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    packages = sorted({each.package for each in CONTENDERS.values() if each.package})
+    packages = sorted({contender.package for contender in CONTENDERS.values() if contender.package})
     return (
         f"Measured on {os.cpu_count()} cores ({model[1] if model else platform.machine()}), with "
         f"a mean load average of {sum(loads) / len(loads):.1f}, of which the benchmark causes "

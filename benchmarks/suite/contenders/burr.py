@@ -77,7 +77,7 @@ class Burr:
                     yield state.update(x=item)
 
             async def reduce(self, state, states):
-                return state.update(x=sum([each["x"] async for each in states]))
+                return state.update(x=sum([branch["x"] async for branch in states]))
 
         return invoking(graph_of([("fan", "end")], fan=Fan()), "fan", sum(range(size)))
 

@@ -57,7 +57,9 @@ def runner_for(script, *, url=None, handlers=(), store=None):
 
 
 def verify(script, result):
-    script.verify(result.output, [each.text for each in result.messages if each.role == "tool"])
+    script.verify(
+        result.output, [message.text for message in result.messages if message.role == "tool"]
+    )
 
 
 def conversing(script, runner, **options):
@@ -70,7 +72,9 @@ def conversing(script, runner, **options):
 def streaming(script, runner, **options):
     async def run():
         async with runner.stream(PROMPT, **options) as events:
-            script.verify_chunks([each.text async for each in events if each.kind == "text_delta"])
+            script.verify_chunks(
+                [event.text async for event in events if event.kind == "text_delta"]
+            )
             check((await events.result()).output, CHUNK * script.chunks)
 
     return run

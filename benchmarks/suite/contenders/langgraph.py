@@ -123,4 +123,4 @@ class LangGraphDelta(LangGraph):
     """Stores only what each step adds to the history."""
 
     def channel(self):
-        return DeltaChannel(lambda old, writes: old + [each for write in writes for each in write])
+        return DeltaChannel(lambda old, writes: old + [item for write in writes for item in write])
