@@ -20,7 +20,7 @@ def resolve(annotation: Any, owner: Any) -> Any:
     if type(annotation) is type:
         return annotation
     try:
-        scope = _Scope(owner)
+        scope = _LocalNames(owner)
         resolved = _evaluate(annotation, scope, scope.globals, ())
     except Exception:  # An annotation is any expression, so it can fail in any way.
         return Unresolved(describe(annotation).strip("'\""))
@@ -36,7 +36,9 @@ def _module(name: str | None) -> dict[str, Any]:
     return getattr(sys.modules.get(name or ""), "__dict__", {})
 
 
-def _evaluate(tp: Any, scope: "_Scope", names: dict[str, Any], entered: tuple[str, ...]) -> Any:
+def _evaluate(
+    tp: Any, scope: "_LocalNames", names: dict[str, Any], entered: tuple[str, ...]
+) -> Any:
     if type(tp) is type:
         return tp
     if isinstance(tp, ForwardRef):
@@ -57,7 +59,7 @@ def _compiled(text: str) -> CodeType:
     return compile(f"({text}\n)", "<annotation>", "eval")
 
 
-class _Scope:
+class _LocalNames:
     """The non-global names that an annotation could see, as a mapping for `eval`."""
 
     def __init__(self, owner: Any) -> None:

@@ -21,7 +21,7 @@ class OffloadStore:
     def __init__(self, target: OffloadTarget) -> None:
         if not isinstance(target, str | os.PathLike | MutableMapping) or target == "":
             raise DefinitionError(f"offload= takes a folder or a mapping, not {target!r}.")
-        self._texts = target if isinstance(target, MutableMapping) else _Folder(Path(target))
+        self._texts = target if isinstance(target, MutableMapping) else _TextFiles(Path(target))
 
     async def put(self, text: str) -> str:
         """Keep a text and return its id, which is the same if a resume keeps it again."""
@@ -36,7 +36,7 @@ class OffloadStore:
         return await anyio.to_thread.run_sync(self._texts.__getitem__, id)
 
 
-class _Folder:
+class _TextFiles:
     def __init__(self, path: Path) -> None:
         self._path = path.expanduser().absolute()
 

@@ -24,7 +24,7 @@ _TERMINALS = ("start", "end")
 _CONSOLE_STYLE = LayoutStyle(
     horizontal=True,
     layer_gap=52,
-    cell_gap=16,
+    slot_gap=16,
     node_size=lambda node: (54, 26) if node.kind in _TERMINALS else (152, 48),
 )
 

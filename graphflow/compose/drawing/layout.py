@@ -1,7 +1,7 @@
 """Where an outline's nodes and edges go. The SVG image and the console both draw from this.
 
 It is a layered layout. Each node goes one layer past its last source. An edge that skips layers
-gets a placeholder in each of them, which keeps it clear of the nodes there. Within a layer, cells
+gets a placeholder in each of them, which keeps it clear of the nodes there. Within a layer, slots
 are ordered by the mean position of their sources, so that few edges cross.
 """
 
@@ -31,7 +31,7 @@ class LayoutStyle:
     horizontal: bool
     """The layers go from left to right, and not from top to bottom."""
     layer_gap: float
-    cell_gap: float
+    slot_gap: float
     node_size: Callable[[OutlineNode], Size]
     label_size: Callable[[OutlineEdge], Size] | None = None
     """Without labels, two nodes that lead to each other share one line."""
@@ -72,13 +72,13 @@ class OutlineLayout:
 
 
 @dataclass(eq=False)
-class _Cell:
+class _Slot:
     """A node, a label or a placeholder. "Along" is the flow's direction, and "across" the other."""
 
     layer: int
     length: float = 0
     breadth: float = _PLACEHOLDER
-    sources: list["_Cell"] = field(default_factory=list)
+    sources: list["_Slot"] = field(default_factory=list)
     along: float = 0
     across: float = 0
 
@@ -93,13 +93,13 @@ def lay_out(outline: Outline, style: LayoutStyle) -> OutlineLayout | None:
     def is_two_way(edge: OutlineEdge) -> bool:
         return not has_labels and edge.source != edge.target and (edge.target, edge.source) in ends
 
-    nodes = _node_cells(outline, style)
+    nodes = _node_slots(outline, style)
     routes = {
         index: _route(edge, nodes, style)
         for index, edge in enumerate(outline.edges)
         if not (edge.back and is_two_way(edge))
     }
-    passed = (cell for route, _ in routes.values() for cell in route)
+    passed = (slot for route, _ in routes.values() for slot in route)
     width, height = _turned(*_arrange(dict.fromkeys([*nodes.values(), *passed]), style), style)
     lines = [
         LayoutLine(
@@ -113,7 +113,7 @@ def lay_out(outline: Outline, style: LayoutStyle) -> OutlineLayout | None:
     return OutlineLayout(
         width=width,
         height=height,
-        nodes=[_box(cell, style) for cell in nodes.values()],
+        nodes=[_box(slot, style) for slot in nodes.values()],
         lines=lines,
         inner={node.name: lay_out(node.inner, style) for node in outline.nodes if node.inner},
     )
@@ -124,30 +124,30 @@ def _turned(first: float, second: float, style: LayoutStyle) -> tuple[float, flo
     return (first, second) if style.horizontal else (second, first)
 
 
-def _node_cells(outline: Outline, style: LayoutStyle) -> dict[str, _Cell]:
+def _node_slots(outline: Outline, style: LayoutStyle) -> dict[str, _Slot]:
     stride = 1 if style.label_size is None else 2  # Labels have the layers in between.
     sources = defaultdict(list)
     for edge in outline.edges:
         if not edge.back:
             sources[edge.target].append(edge.source)
-    cells: dict[str, _Cell] = {}
+    slots: dict[str, _Slot] = {}
     for node in outline.nodes:
-        earlier = cells if node.kind == "end" else sources[node.name]
-        layer = max((cells[name].layer + stride for name in earlier), default=0)
-        cells[node.name] = _Cell(layer, *_turned(*style.node_size(node), style))
-    return cells
+        earlier = slots if node.kind == "end" else sources[node.name]
+        layer = max((slots[name].layer + stride for name in earlier), default=0)
+        slots[node.name] = _Slot(layer, *_turned(*style.node_size(node), style))
+    return slots
 
 
 def _route(
-    edge: OutlineEdge, nodes: dict[str, _Cell], style: LayoutStyle
-) -> tuple[list[_Cell], _Cell | None]:
-    """The cells that an edge passes from its source to its target, and the one for its label."""
+    edge: OutlineEdge, nodes: dict[str, _Slot], style: LayoutStyle
+) -> tuple[list[_Slot], _Slot | None]:
+    """The slots that an edge passes from its source to its target, and the one for its label."""
     source, target = nodes[edge.source], nodes[edge.target]
-    first, last = sorted((source, target), key=lambda cell: cell.layer)
-    between = [_Cell(layer) for layer in range(first.layer + 1, last.layer)]
+    first, last = sorted((source, target), key=lambda slot: slot.layer)
+    between = [_Slot(layer) for layer in range(first.layer + 1, last.layer)]
     label = None
     if style.label_size is not None:
-        label = _Cell(first.layer + 1, *_turned(*style.label_size(edge), style))
+        label = _Slot(first.layer + 1, *_turned(*style.label_size(edge), style))
         between[:1] = [label]
     route = [first, *between, last]
     for earlier, later in pairwise(route):
@@ -156,38 +156,38 @@ def _route(
     return route if first is source else route[::-1], label
 
 
-def _arrange(cells: Iterable[_Cell], style: LayoutStyle) -> tuple[float, float]:
-    """Give each cell its centre. Return the length and the breadth of the whole."""
+def _arrange(slots: Iterable[_Slot], style: LayoutStyle) -> tuple[float, float]:
+    """Give each slot its centre. Return the length and the breadth of the whole."""
     layers = defaultdict(list)
-    for cell in cells:
-        layers[cell.layer].append(cell)
+    for slot in slots:
+        layers[slot.layer].append(slot)
     breadths = {
-        index: sum(cell.breadth + style.cell_gap for cell in layer) - style.cell_gap
+        index: sum(slot.breadth + style.slot_gap for slot in layer) - style.slot_gap
         for index, layer in layers.items()
     }
     breadth = max(breadths.values()) + 2 * _MARGIN
     along: float = _MARGIN
     for index, layer in sorted(layers.items()):
-        length = max(cell.length for cell in layer)
+        length = max(slot.length for slot in layer)
         across = (breadth - breadths[index]) / 2
-        for cell in sorted(layer, key=_mean_source_position):
-            cell.along, cell.across = along + length / 2, across + cell.breadth / 2
-            cell.length = cell.length or length  # A placeholder spans its layer.
-            across += cell.breadth + style.cell_gap
+        for slot in sorted(layer, key=_mean_source_position):
+            slot.along, slot.across = along + length / 2, across + slot.breadth / 2
+            slot.length = slot.length or length  # A placeholder spans its layer.
+            across += slot.breadth + style.slot_gap
         along += length + style.layer_gap
     return along - style.layer_gap + _MARGIN, breadth
 
 
-def _mean_source_position(cell: _Cell) -> float:
-    return fmean(source.across for source in cell.sources) if cell.sources else 0
+def _mean_source_position(slot: _Slot) -> float:
+    return fmean(source.across for source in slot.sources) if slot.sources else 0
 
 
-def _box(cell: _Cell, style: LayoutStyle) -> LayoutBox:
-    corner = _turned(cell.along - cell.length / 2, cell.across - cell.breadth / 2, style)
-    return LayoutBox(*corner, *_turned(cell.length, cell.breadth, style))
+def _box(slot: _Slot, style: LayoutStyle) -> LayoutBox:
+    corner = _turned(slot.along - slot.length / 2, slot.across - slot.breadth / 2, style)
+    return LayoutBox(*corner, *_turned(slot.length, slot.breadth, style))
 
 
-def _path(route: list[_Cell], style: LayoutStyle) -> str:
+def _path(route: list[_Slot], style: LayoutStyle) -> str:
     def points(*pairs: tuple[float, float]) -> str:
         return " ".join("{:.0f},{:.0f}".format(*_turned(*pair, style)) for pair in pairs)
 
@@ -200,11 +200,11 @@ def _path(route: list[_Cell], style: LayoutStyle) -> str:
     # The two ends of a self-loop would otherwise lie on top of each other.
     leaving = _port(source, route[1], shift=10 if source is target else 0)
     stretches = [leaving]
-    for previous, cell in pairwise(route[:-1]):
+    for previous, slot in pairwise(route[:-1]):
         # In a label at which the edge turns round, it goes only as far as the near side.
-        half = cell.length / 2 if previous.layer < cell.layer else -cell.length / 2
+        half = slot.length / 2 if previous.layer < slot.layer else -slot.length / 2
         far = -half if source.layer == target.layer else half
-        stretches.append(((cell.along - half, cell.across), (cell.along + far, cell.across)))
+        stretches.append(((slot.along - half, slot.across), (slot.along + far, slot.across)))
     border, outside = _port(target, route[-2])
     stretches.append((outside, border))
     path = f"M{points(leaving[0])} L{points(leaving[1])}"
@@ -215,11 +215,11 @@ def _path(route: list[_Cell], style: LayoutStyle) -> str:
 
 
 def _port(
-    node: _Cell, neighbour: _Cell, shift: float = 0
+    node: _Slot, neighbour: _Slot, shift: float = 0
 ) -> tuple[tuple[float, float], tuple[float, float]]:
     """Where an edge meets a node's border, and the point an arrowhead's length outside it.
 
-    It leans towards the edge's next cell, so that the edges of one node do not all meet.
+    It leans towards the edge's next slot, so that the edges of one node do not all meet.
     """
     side = 1 if neighbour.layer > node.layer else -1
     limit = node.breadth / 4

@@ -13,7 +13,7 @@ _DASHES = {"always": "none", "one": "5 3", "some": "5 3", "data": "1 3"}
 _STYLE = LayoutStyle(
     horizontal=False,
     layer_gap=24,
-    cell_gap=18,
+    slot_gap=18,
     node_size=lambda node: (_text_width(node.name) + 24, 28),
     label_size=lambda edge: (_text_width(edge.label) + 8, 16),
 )
