@@ -7,7 +7,7 @@ from adk import AgentState
 from graphflow import Context, Phrase, ToolCall
 from graphflow.base.validate import check_counts
 from middleware.support.options import NamedTools, tool_names
-from middleware.support.rounds import GUIDANCE, digest, is_json, last_round, pending_calls
+from middleware.support.rounds import GUIDANCE, hash_json, is_json, last_round, pending_calls
 from middleware.support.stopping import StoppingHandler
 
 _REMEMBERED_ROUNDS = 8
@@ -21,7 +21,7 @@ WARNING = Phrase(
 
 class _RecentRounds(TypedDict):
     results: dict[str, str]
-    """The digests of the latest rounds' calls, and of what they gave."""
+    """The hashes of the latest rounds' calls, and of what they gave."""
     repeats: int
     """The rounds in a row that brought nothing new."""
     warned: bool
@@ -53,7 +53,10 @@ class LoopGuard(StoppingHandler):
             self._note_last_round(recent, state)
         if any(GUIDANCE in message.metadata for message in state.messages[-2:-1]):
             recent.update(repeats=0, warned=False)  # A person may have mended the cause.
-        if recent["repeats"] < self._max_repeats or self._digest(calls) not in recent["results"]:
+        if (
+            recent["repeats"] < self._max_repeats
+            or self._hash_calls(calls) not in recent["results"]
+        ):
             recent["warned"] = False
         elif recent["warned"]:
             why = f"The model keeps calling {calls[0].name[:64]!r}, and gets nothing new."
@@ -67,8 +70,8 @@ class LoopGuard(StoppingHandler):
         watched = [pair for pair in answered if pair[0].name not in self._excluded]
         if not watched:
             return
-        results, calls = recent["results"], self._digest(call for call, _ in watched)
-        given = digest(
+        results, calls = recent["results"], self._hash_calls(call for call, _ in watched)
+        given = hash_json(
             sorted([result.text, *(a.url for a in result.attachments)] for _, result in watched)
         )
         recent["repeats"] = recent["repeats"] + 1 if results.get(calls) == given else 0
@@ -76,12 +79,12 @@ class LoopGuard(StoppingHandler):
         if len(results) > _REMEMBERED_ROUNDS:
             del results[next(iter(results))]
 
-    def _digest(self, calls: Iterable[ToolCall]) -> str:
+    def _hash_calls(self, calls: Iterable[ToolCall]) -> str:
         watched = (call for call in calls if call.name not in self._excluded)
-        return digest(sorted(map(_digest_of, watched)))
+        return hash_json(sorted(map(_hash_call, watched)))
 
 
-def _digest_of(call: ToolCall) -> str:
+def _hash_call(call: ToolCall) -> str:
     if not is_json(call.arguments):
         return call.id  # It cannot be compared with other calls, so it is never a repeat.
-    return digest([call.name, dict(call.arguments), call.unparsed])
+    return hash_json([call.name, dict(call.arguments), call.unparsed])

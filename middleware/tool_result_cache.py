@@ -5,7 +5,7 @@ from dataclasses import replace
 from adk import Handler, ToolInvocation, ToolRequest
 from graphflow import Context, DefinitionError, Message
 from middleware.support.options import NamedTools, tool_names
-from middleware.support.rounds import digest, is_json
+from middleware.support.rounds import hash_json, is_json
 
 
 class ToolResultCache(Handler):
@@ -20,7 +20,7 @@ class ToolResultCache(Handler):
         if not self._cached:
             raise DefinitionError("ToolResultCache needs the tools whose results it may reuse.")
         self._cleared_by = None if cleared_by is None else tool_names(cleared_by)
-        self._key = f"ToolResultCache-{digest(sorted(self._cached))[:8]}"
+        self._key = f"ToolResultCache-{hash_json(sorted(self._cached))[:8]}"
 
     async def wrap_tool(self, ctx: Context, request: ToolRequest, call: ToolInvocation) -> Message:
         if request.tool is None:
@@ -37,7 +37,7 @@ class ToolResultCache(Handler):
         if not is_json(request.arguments):
             return await call(request)
         cache, clears = request.cache, request.data.get(self._key, 0)
-        key = digest([self._key, clears, request.name, dict(request.arguments)])
+        key = hash_json([self._key, clears, request.name, dict(request.arguments)])
         if (earlier := await cache.get(key)) is not None:
             return replace(earlier, id="")  # Without an id, it becomes a new result for this call.
         result = await call(request)

@@ -11,7 +11,7 @@ from adk.agents.handlers.wrappers import Wrapper
 from adk.agents.history import PairedView, Transcript
 from adk.agents.model_step import ModelStepWork, StreamedReply
 from adk.agents.output import EXIT, FINAL_ANSWER, output_text
-from adk.agents.tool_step import ToolStepWork
+from adk.agents.tool_step import ToolHooksWork
 from adk.errors import MaxIterationsError
 from adk.report import Report, SafePoint
 from graphflow.journal.address import escape, numbered
@@ -151,7 +151,7 @@ class Loop:
         group = self.step.group(numbered("tools", self.turn))
         arguments = (tools, self.config.tool_wrappers, self.data, reply.finish_reason)
         steps = [
-            group.child(escape(call.name[:64]) or "_", ToolStepWork(*arguments)) for call in calls
+            group.child(escape(call.name[:64]) or "_", ToolHooksWork(*arguments)) for call in calls
         ]
         self.results = [None] * len(calls)
 
@@ -284,4 +284,4 @@ class _RequestPrefix:
     def __init__(self, instruction: str, tools: list[Tool]) -> None:
         self.instruction, self.tool_list, self.tools = instruction, tools.copy(), tuple(tools)
         self.messages = (Message("system", instruction),) if instruction else ()
-        self.fingerprint = fingerprint([instruction, [tool.digest for tool in tools]])
+        self.fingerprint = fingerprint([instruction, [tool.fingerprint for tool in tools]])

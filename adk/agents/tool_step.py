@@ -1,8 +1,8 @@
 """An agent's tool calls: each a step whose result is the message for the model.
 
-Three works nest. `ToolStepWork` is the call's step, and runs the `wrap_tool` hooks. Its child "run"
-is a `ToolCallWork`, which makes a message of the tool's value. Within that same step, `ToolWork`
-validates the arguments, asks for any approval, and calls the function.
+Three works nest. `ToolHooksWork` is the call's step, and runs the `wrap_tool` hooks. Its child
+"run" is a `ToolMessageWork`, which makes a message of the tool's value. Within that same step,
+`ToolExecutionWork` validates the arguments, asks for any approval, and calls the function.
 """
 
 from collections.abc import Coroutine, Mapping, Sequence
@@ -18,7 +18,7 @@ from graphflow.runtime.core.step import Commit, Step, Work
 from graphflow.runtime.observe import events
 from graphflow.tools.errors import ToolError
 from graphflow.tools.results import (
-    ToolCallWork,
+    ToolMessageWork,
     error_message,
     expect_tool_unasked,
     find_tool,
@@ -31,7 +31,7 @@ TOOL_RUN = "run"
 """The name of the step in which the tool itself runs, beneath the call's step and its wrappers."""
 
 
-class ToolStepWork(Work[ToolCall, Message]):
+class ToolHooksWork(Work[ToolCall, Message]):
     """Answers one call. A tool's failure becomes an error result; a handler's ends the run."""
 
     kind = "result"
@@ -74,7 +74,7 @@ class ToolStepWork(Work[ToolCall, Message]):
         if call.name not in self._tools:
             expect_tool_unasked(step, call)
         elif not call.unparsed:
-            work = ToolCallWork(self._tools[call.name], call)
+            work = ToolMessageWork(self._tools[call.name], call)
             work.preflight(step.child(TOOL_RUN, work), call.arguments)
 
     async def _wrapped(self, step: Step, call: ToolCall) -> Message:
@@ -96,7 +96,11 @@ class ToolStepWork(Work[ToolCall, Message]):
         if parent.replay.pending and call.name not in self._tools:
             expect_tool_unasked(parent, call)
         tool = find_tool(self._tools, call, self._finish_reason)
-        work = ToolCallWork(tool, call) if self._wrappers else _UnrecordedToolCallWork(tool, call)
+        work = (
+            ToolMessageWork(tool, call)
+            if self._wrappers
+            else _UnrecordedToolMessageWork(tool, call)
+        )
         step = parent.child(TOOL_RUN, work)
         try:
             message: Message = await step.execute(call.arguments)
@@ -109,7 +113,7 @@ class ToolStepWork(Work[ToolCall, Message]):
         return message
 
 
-class _UnrecordedToolCallWork(ToolCallWork):
+class _UnrecordedToolMessageWork(ToolMessageWork):
     """Stores no result. Without wrappers, its parent stores the same one at once."""
 
     commit: Commit = "never"

@@ -64,8 +64,8 @@ def safe_name(name: str) -> str:
     """A name that providers accept. It depends on no other tool, so a stored run still matches."""
     if 0 < len(name) <= _MAX_NAME and not _UNSAFE.search(name):
         return name
-    digest = sha256(name.encode("utf-8", "surrogatepass")).hexdigest()[:8]
-    return f"{_UNSAFE.sub('_', name)[: _MAX_NAME - 9]}_{digest}"
+    suffix = sha256(name.encode("utf-8", "surrogatepass")).hexdigest()[:8]
+    return f"{_UNSAFE.sub('_', name)[: _MAX_NAME - 9]}_{suffix}"
 
 
 def make_tools(

@@ -50,7 +50,7 @@ class Todo:
 register_own_types(Todo=Todo)
 
 
-# The class's name is in the tool's schema, of which stored runs hold a digest.
+# The class's name is in the tool's schema, of which stored runs hold a fingerprint.
 @with_config(extra="forbid", coerce_numbers_to_str=True)
 class _Item(TypedDict):
     id: Annotated[str, Field(min_length=1, max_length=64)]

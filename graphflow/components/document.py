@@ -13,7 +13,7 @@ PARENT_ID = "parent_id"
 
 @dataclass(frozen=True, slots=True)
 class Document:
-    """An immutable text. Without an `id`, it gets a digest of its text and metadata."""
+    """An immutable text. Without an `id`, it gets a hash of its text and metadata."""
 
     text: str
     _: KW_ONLY

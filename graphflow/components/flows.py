@@ -16,7 +16,7 @@ from graphflow.base.validate import check_counts, check_limits
 from graphflow.components.document import PARENT_ID, Document, as_chunks, as_documents
 from graphflow.components.search.text_index import fuse_rankings
 from graphflow.errors import DefinitionError, InvalidValueError
-from graphflow.journal.address import escape
+from graphflow.journal.address import escape, unnumbered
 from graphflow.journal.replay_tree import ReplayNode
 from graphflow.messages.message import Message
 from graphflow.models.chat_model import ChatModel
@@ -139,7 +139,7 @@ class _FlowWork(Work[Any, Any]):
     def verify(self, address: str, stored: ReplayNode) -> None:
         works = dict(self.parts())
         for name, child in stored.children.items():
-            if child.outcome is None and (work := works.get(name.partition("#")[0])):
+            if child.outcome is None and (work := works.get(unnumbered(name))):
                 work.verify(f"{address}/{name}", child)
 
 

@@ -12,7 +12,7 @@ from graphflow.runtime.core.step import Commit, Step, Work
 from graphflow.runtime.signals import Paused
 from graphflow.runtime.works.fan_out import map_concurrently
 from graphflow.tools.errors import ToolError
-from graphflow.tools.results import ToolCallWork, error_message, expect_tool_unasked, find_tool
+from graphflow.tools.results import ToolMessageWork, error_message, expect_tool_unasked, find_tool
 from graphflow.tools.tool import Tool, tools_by_name
 
 SKIPPED = Phrase(
@@ -106,7 +106,7 @@ class _ToolsNodeWork(Work[Message, list[Message]]):
     async def _run_call(self, step: Step, reply: Message, call: ToolCall) -> Message:
         work: Work[Any, Message]
         try:
-            work = ToolCallWork(find_tool(self._tools, call, reply.finish_reason), call)
+            work = ToolMessageWork(find_tool(self._tools, call, reply.finish_reason), call)
         except ToolError as error:
             work = _InvalidCallWork(call, error)
         child, began = step.child(escape(work.name), work), step.run.now()

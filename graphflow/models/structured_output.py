@@ -123,7 +123,7 @@ class StructuredOutput(Generic[T]):
 class TypedArguments(Generic[T]):
     """A type as the arguments of a tool: a record's fields, or else one argument named `value`.
 
-    Stored runs hold a digest of `schema` and the arguments of each call, so neither may change.
+    Stored runs hold a hash of `schema` and the arguments of each call, so neither may change.
     """
 
     def __init__(self, tool: str, output: StructuredOutput[T], *, wrap: bool = True) -> None:

@@ -60,7 +60,7 @@ class RemoteModel(ChatModel):
             self._vendor, base_url=base_url, api_key=api_key, headers=headers, timeout=timeout
         )
         # This model's key in `Message.provider_data`. A signature may only go back to the API and
-        # the server that made it. The key is a digest, to keep the server's URL out of journals.
+        # the server that made it. The key is a hash, to keep the server's URL out of journals.
         self._provider_key = sha256(
             f"{self._endpoint.config.url}{self._path}".encode()
         ).hexdigest()[:12]

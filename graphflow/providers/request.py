@@ -36,8 +36,8 @@ class ToolCallLabels:
         """
         id = call.id
         if id in self._used or not (trusted or self._valid_id.fullmatch(id)):
-            digest = sha256(f"{len(self._used)} {id}".encode()).hexdigest()
-            id = self._substitutes[call.id] = f"call_{digest[:24]}"
+            hashed = sha256(f"{len(self._used)} {id}".encode()).hexdigest()
+            id = self._substitutes[call.id] = f"call_{hashed[:24]}"
         self._used.add(id)
         return id
 

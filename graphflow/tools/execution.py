@@ -59,7 +59,7 @@ class _ApprovalWork(InterruptWork):
             self._parameters.validate(answer.arguments)
 
 
-class ToolWork(WrapperWork):
+class ToolExecutionWork(WrapperWork):
     """Validates, approves and runs a call of a tool. Every way to call a tool ends here."""
 
     def __init__(

@@ -62,7 +62,7 @@ def error_message(call: ToolCall, error: Exception) -> Message:
     return Message.tool(wording.ERROR(message=text), call.id, name=call.name, is_error=True)
 
 
-class ToolCallWork(Work[Mapping[str, Any], Message]):
+class ToolMessageWork(Work[Mapping[str, Any], Message]):
     """Runs a tool for a model. Only the message is stored, so the result need not be storable."""
 
     kind = "tool"

@@ -13,7 +13,7 @@ from graphflow.runtime.core.component import Component
 from graphflow.runtime.core.step import Step
 from graphflow.runtime.user_code.functions import FunctionWork, name_of
 from graphflow.runtime.works.policies import Policies, with_policies
-from graphflow.tools.execution import Approval, ToolWork
+from graphflow.tools.execution import Approval, ToolExecutionWork
 from graphflow.tools.parameters import (
     Parameters,
     SchemaParameters,
@@ -91,7 +91,7 @@ class Tool(Component[Mapping[str, Any], Any]):
             lambda fallback: by_keyword(getattr(fallback, "fn", fallback)),
             timeout_is_final=not idempotent,
         )
-        self._work = ToolWork(
+        self._work = ToolExecutionWork(
             body,
             self.description,
             checker,
@@ -112,7 +112,7 @@ class Tool(Component[Mapping[str, Any], Any]):
         return self._may_need_approval
 
     @cached_property
-    def digest(self) -> int:
+    def fingerprint(self) -> int:
         """A checksum of what the model is told: the name, the description and the parameters."""
         return fingerprint([self.name, self._description, self.parameters])
 
@@ -120,7 +120,7 @@ class Tool(Component[Mapping[str, Any], Any]):
         """The arguments as the function would get them. Raises ToolArgumentsError."""
         return self._work.validate(arguments)
 
-    def __work__(self) -> ToolWork:
+    def __work__(self) -> ToolExecutionWork:
         return self._work
 
     def __repr__(self) -> str:

@@ -1,4 +1,4 @@
-"""Reading the end of a history. A round is a reply's tool calls with their results."""
+"""Reading and comparing rounds. A round is a reply's tool calls with their results."""
 
 import hashlib
 import json
@@ -27,14 +27,14 @@ def pending_calls(messages: Sequence[Message]) -> Sequence[ToolCall]:
     return messages[-1].tool_calls if messages else ()
 
 
-def digest(value: Any) -> str:
+def hash_json(value: Any) -> str:
     """The same for equal JSON values, whatever the order of their keys. Runs store these."""
     text = json.dumps(value, sort_keys=True)
     return hashlib.blake2b(text.encode(), digest_size=12).hexdigest()
 
 
 def is_json(arguments: Mapping[str, Any]) -> bool:
-    """Whether JSON holds all of these arguments, so that `digest` tells them from any others.
+    """Whether JSON holds all of these arguments, so that `hash_json` tells them from others.
 
     A model's arguments are JSON, but a handler may have put in objects. Neither their repr nor
     their display form will do, since both can hide a field or a secret.

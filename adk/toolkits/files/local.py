@@ -54,14 +54,14 @@ class LocalFiles(FileTools):
             new = cache(lambda: change(old))
 
             def outcome() -> str:
-                return _digest(new())
+                return _hash_text(new())
 
-            # The new text's digest is stored first, so that a resume after a crash can tell
+            # The new text's hash is stored first, so that a resume after a crash can tell
             # that the file has been written, and does not edit it twice.
             expected = await ctx.step("outcome", outcome)
-            if old is None or _digest(old) != expected:
+            if old is None or _hash_text(old) != expected:
                 await anyio.to_thread.run_sync(lambda: self._disk.write(path, new()))
 
 
-def _digest(text: str) -> str:
+def _hash_text(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
