@@ -110,7 +110,7 @@ async def function(ctx: Context[None, Notes], n: int) -> list[object]:
 
 @tool(approval=True)
 async def pay(ctx: Context) -> str:
-    ctx.deps.act(ctx)
+    ctx.deps.pay(ctx)
     await anyio.lowlevel.checkpoint()
     return "paid"
 

@@ -19,7 +19,8 @@ from tests.runner.support import Ledger
 @pytest.mark.parametrize("name", PROGRAMS)
 async def test_each_program(name):
     target, value, output = PROGRAMS[name]
-    assert await crash_at_every_write(target, value) == output
+    events = {"go": 1} if name == "function" else {}
+    assert await crash_at_every_write(target, value, events=events) == output
 
 
 async def test_on_sqlite_where_commits_take_time_and_overlap(tmp_path):
