@@ -24,7 +24,10 @@ class UnstorableValueError(GraphflowError, TypeError):
 
 
 class StepError(GraphflowError):
-    """A step failed. It looks the same live and replayed, so code that catches it replays too."""
+    """A step failed. It looks the same live and replayed, so code that catches it replays too.
+
+    The one that a Context raises is also an instance of the original exception's class.
+    """
 
     def __init__(self, type_name: str, message: str) -> None:
         super().__init__(type_name, message)
@@ -94,6 +97,8 @@ class StoreError(GraphflowError):
 
 class RemoteError(GraphflowError):
     """A server failed or refused a request."""
+
+    stored_attributes: tuple[str, ...] = ("retry_after",)
 
     retry_after: float | None = None
     """The seconds that it asks its client to wait, if it said."""

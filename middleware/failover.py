@@ -5,7 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from adk import Handler, ModelCall
-from graphflow import Context, DefinitionError, GraphflowError, InvalidValueError, Message
+from graphflow import (
+    Context,
+    DefinitionError,
+    GraphflowError,
+    InvalidValueError,
+    Message,
+    StepError,
+)
 from graphflow.base.validate import check_counts
 from graphflow.models import ChatModel, ModelError, ModelRequest
 from middleware.retry import Retry, RetryExhaustedError
@@ -116,5 +123,7 @@ class Failover(Handler):
 
 
 def _is_the_models_fault(error: Exception) -> bool:
+    if isinstance(error, StepError):  # A step of another handler failed, and not the model.
+        return False
     ours = isinstance(error, GraphflowError)
     return not ours or isinstance(error, ModelError | RetryExhaustedError | TimeoutError)

@@ -13,6 +13,7 @@ from graphflow import (
     InvalidValueError,
     Message,
     RetryPolicy,
+    StepError,
     retry_delay,
     server_delay,
 )
@@ -45,6 +46,8 @@ RetryDecision = TryAgain | bool | None
 
 class RetryExhaustedError(GraphflowError):
     """Retry gave up. `last_error`, also the `__cause__`, is None if a reply was rejected."""
+
+    stored_attributes = ("attempts",)
 
     def __init__(self, message: str, attempts: int, last_error: Exception | None) -> None:
         super().__init__(message, attempts, last_error)
@@ -133,6 +136,8 @@ class Retry(Handler):
 
 
 def _is_transient(error: Exception | None) -> bool:
+    if isinstance(error, StepError):  # A step of another handler failed, and not the model.
+        return False
     if isinstance(error, ModelError):
         return error.transient
     return isinstance(error, TimeoutError | ConnectionError)

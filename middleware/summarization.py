@@ -75,7 +75,9 @@ class Summarization(WindowHandler):
         try:
             reply = await ctx.call(self._ask, ModelRequest(messages, model=self._model))
         except StepError as error:
-            if error.type_name != ContextTooLongError.__name__ or not halvings:
+            # A failure that was stored in format 1 has only the name of its class.
+            is_named = error.type_name == ContextTooLongError.__name__
+            if not (halvings and (isinstance(error, ContextTooLongError) or is_named)):
                 raise
         else:
             return reply.text.strip()

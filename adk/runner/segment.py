@@ -35,6 +35,7 @@ from graphflow.base.clock import Clock
 from graphflow.base.concurrency import task_group
 from graphflow.base.validate import seconds
 from graphflow.errors import CheckpointMismatchError, StepTimeoutError, StoreError
+from graphflow.journal.failures.describing import abridged, describe_failure
 from graphflow.journal.interrupts import Interrupt, first_wake, is_settled
 from graphflow.journal.records import AskedRecord, EndFields
 from graphflow.messages.history import splice
@@ -265,7 +266,7 @@ class Segment:
 
     async def _end_after(self, error: BaseException) -> None:
         if isinstance(error, Exception):
-            await self._end("failed", error=[type(error).__name__, str(error)[:_MAX_ERROR_LENGTH]])
+            await self._end("failed", **abridged(describe_failure(error), _MAX_ERROR_LENGTH))
         elif isinstance(error, SystemExit) and self._in_worker:
             await self.claim.abandon()  # If it were queued, it would end every worker in turn.
         else:

@@ -16,6 +16,7 @@ from adk.teams.message import TeamMessage, heard_by, to_message
 from graphflow.base.language import Phrase
 from graphflow.base.validate import Duration, check_counts
 from graphflow.errors import DefinitionError, InvalidValueError, StepError
+from graphflow.journal.failures.describing import summary_of
 from graphflow.messages.history import as_messages
 from graphflow.messages.message import Message
 from graphflow.messages.text import to_model_text
@@ -188,10 +189,8 @@ class MessageHub:
     async def _ask_or_placeholder(self, name: str, spec: "_ReplySpec", ctx: Context) -> TeamMessage:
         try:
             return await self._ask(name, spec, ctx)
-        except StepError as error:
-            reason = str(error)
-        except InvalidOutputError as error:
-            reason = f"InvalidOutputError: {error}"
+        except (StepError, InvalidOutputError) as error:
+            reason = ": ".join(summary_of(error))
         ctx.log.warning("Going on without %r: %s", name, reason)
         return TeamMessage(SILENT(name=name), sender=name, error=reason)
 

@@ -19,14 +19,14 @@ from adk.stores.store import UNFINISHED, RunInfo
 from adk.temporal import schedules
 from adk.temporal.children.placement import FleetPlacement
 from adk.temporal.client import FleetWaker
-from adk.temporal.database.feed import MESSAGES_CODEC, StopEntry, UnfitEntry
+from adk.temporal.database.feed import MESSAGES_CODEC, ErrorDetails, StopEntry, UnfitEntry
 from adk.temporal.database.limits import FleetLimits
-from adk.temporal.errors import describe_error
 from adk.temporal.fleet import Fleet
 from adk.temporal.publisher import EventPublisher
 from adk.temporal.workflow import ACTIVITY, RunWorkflowInput
-from graphflow.base.concurrency import task_group
+from graphflow.base.concurrency import notes_of, task_group
 from graphflow.errors import CheckpointMismatchError, InvalidAnswerError
+from graphflow.journal.failures.describing import describe_failure
 
 logger = logging.getLogger("graphflow")
 
@@ -74,8 +74,10 @@ class SegmentActivity:
             if attempt < _QUIET_ATTEMPTS and not isinstance(error, CheckpointMismatchError):
                 raise
             logger.error("Run %r waits for a worker that can go on with it", id, exc_info=error)
-            summary = [type(error).__name__, str(error)]
-            await self._fleet.feed.post(id, UnfitEntry(unfit=summary, error=describe_error(error)))
+            failure, details = describe_failure(error), ErrorDetails(notes=notes_of(error))
+            if "exception" in failure:
+                details["exception"] = failure["exception"]
+            await self._fleet.feed.post(id, UnfitEntry(unfit=failure["error"], error=details))
             return _UNFIT_RETRY_SECONDS
 
     async def _start_scheduled(self, schedule_id: str, id: str) -> None:
@@ -152,7 +154,7 @@ async def _drive(segment: Segment) -> StopEntry | None:
             is_queued = claim.ended == "queued"
             return None if is_queued else {"stop": claim.journal.length, "refusal": str(error)}
         logger.error("Run %r failed", segment.checkpoint_id, exc_info=error)
-        return {"stop": claim.journal.length, "error": describe_error(error)}
+        return {"stop": claim.journal.length, "error": {"notes": notes_of(error)}}
     if result.status == "queued" or result.status != claim.ended:
         return None
     stop: StopEntry = {"stop": claim.journal.length}

@@ -14,12 +14,15 @@ from adk.runner.lease import withdraw_resume
 from adk.runner.replay import result_of
 from adk.runner.result import RunResult
 from adk.runner.target import Target
-from adk.temporal.database.feed import MESSAGES_CODEC, FeedEntry, StopEntry
+from adk.temporal.database.feed import MESSAGES_CODEC, ErrorDetails, FeedEntry, StopEntry
 from adk.temporal.database.packing import unpack
-from adk.temporal.errors import rebuild_error
 from adk.temporal.fleet import Fleet
+from graphflow.base.concurrency import notes_of
 from graphflow.errors import InvalidAnswerError, StepError, StoreError
+from graphflow.journal.failures.copies import remote_copy
+from graphflow.journal.failures.describing import as_step_error
 from graphflow.journal.log import RunLog
+from graphflow.journal.records import Failure
 from graphflow.runtime.observe.events import Event, RunInterrupted
 from graphflow.runtime.observe.feed import EventFeed
 
@@ -67,7 +70,7 @@ class FeedReader:
 
     def error_for(self, result: RunResult[object]) -> Exception | None:
         if result.error is not None:
-            return rebuild_error(result.error, self.stop.get("error", {}) if self.stop else {})
+            return _raisable(result.error, self.stop.get("error", {}) if self.stop else {})
         if self.stop and "refusal" in self.stop:
             return InvalidAnswerError(self.stop["refusal"])
         return None
@@ -79,7 +82,10 @@ class FeedReader:
         if "open" in entry:
             self._skips_events = False
         elif "unfit" in entry:
-            self.blocker = rebuild_error(StepError(*entry["unfit"]), entry["error"])
+            failure: Failure = {"error": entry["unfit"]}
+            if "exception" in entry["error"]:
+                failure["exception"] = entry["error"]["exception"]
+            self.blocker = _raisable(as_step_error(failure), entry["error"])
         elif "stop" in entry:
             # A worker that is woken for a stopped run posts the same stop again, without details.
             is_repeat = earlier_stop is not None and earlier_stop["stop"] == entry["stop"]
@@ -158,3 +164,10 @@ class Follower:
 def forward_event(feed: EventFeed, event: Event, address: str) -> None:
     """Send another process's event on, numbered as one of this feed's."""
     feed.emit(lambda seq, address: replace(event, seq=seq, address=address), address)
+
+
+def _raisable(error: StepError, details: ErrorDetails) -> Exception:
+    """A copy of the exception that a worker met, with its notes."""
+    copy = remote_copy(error)
+    notes_of(copy).extend(details.get("notes", ()))
+    return copy

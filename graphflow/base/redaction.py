@@ -5,6 +5,12 @@ import re
 from collections.abc import Iterable
 
 _TELLING_LENGTH = 8
+_URL_SECRET = re.compile(r"""(?<=://)[^/\s'"]+(?=@)|(?<=[?&])([\w.%-]+=)[^&\s'"]+""")
+
+
+def without_url_secrets(text: str) -> str:
+    """The text with `***` for the credentials and the query's values of each URL in it."""
+    return _URL_SECRET.sub(r"\1***", text)
 
 
 def redacted(text: str, secrets: Iterable[str], *, shortest: int = 3) -> str:

@@ -19,6 +19,8 @@ T = TypeVar("T")
 class ParseError(InvalidValueError):
     """A reply does not hold a value of the wanted type. `reply` is the whole of it."""
 
+    stored_attributes = ("reply",)
+
     def __init__(self, message: str, reply: Message) -> None:
         super().__init__(message, reply)
         self.reply = reply

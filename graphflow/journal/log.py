@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import Any, Literal, Protocol, Self
+from typing import Any, Literal, Protocol, Self, cast
 
 from graphflow.base.clock import from_millis
 from graphflow.errors import InvalidValueError, StepError, StoreError
 from graphflow.journal.address import escape, is_within, nearest_in
 from graphflow.journal.cells import CellHistory
+from graphflow.journal.failures.describing import as_step_error
 from graphflow.journal.framing import decode, encode
 from graphflow.journal.interrupts import Interrupt, interrupt_of
 from graphflow.journal.records import (
@@ -18,6 +19,7 @@ from graphflow.journal.records import (
     EndFields,
     EndRecord,
     FailedRecord,
+    Failure,
     ForkRecord,
     JoinedRecord,
     Record,
@@ -146,7 +148,7 @@ class RunLog:
     def error(self, status: Status) -> StepError | None:
         """What ended the run, if its status in the store is "failed"."""
         if status == "failed" and self.end and "error" in self.end:
-            return StepError(*self.end["error"])
+            return as_step_error(cast(Failure, self.end))
         return None
 
     def interrupts(self, status: Status) -> tuple[Interrupt, ...]:

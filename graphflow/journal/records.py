@@ -97,15 +97,41 @@ class DoneRecord(Totals, Annotations):
     """In the store, a large one may instead be a "delta" on the value at position "base"."""
 
 
-class FailedRecord(Totals, Annotations):
+class ExceptionData(TypedDict):
+    """What it takes to make a copy of an exception."""
+
+    classes: list[str]
+    """Its class and that one's bases, each as "module:qualified name"."""
+    message: NotRequired[str]
+    """The whole of it, if the record has only its beginning."""
+    attributes: NotRequired[dict[str, Data]]
+    """With no "args" here or in `withheld`, its one argument is its message."""
+    withheld: NotRequired[list[str]]
+    """The names of the attributes that are not stored."""
+    members: NotRequired[list["Failure"]]
+    """Of an ExceptionGroup."""
+    problems: NotRequired[list[dict[str, Data]]]
+    """The `errors()` of a pydantic ValidationError."""
+    status_code: NotRequired[int]
+    """Of the HTTP response that it holds."""
+
+
+class Failure(TypedDict):
+    """An exception as it is stored."""
+
+    error: Sequence[str]
+    """The name of its class, and its message."""
+    exception: NotRequired[ExceptionData]
+    """Format 1 has none, and its failures are plain StepErrors."""
+
+
+class FailedRecord(Totals, Annotations, Failure):
     """A step raised, and the code caught that and went on."""
 
     type: Literal["failed"]
     address: str
     kind: str
     at: int
-    error: Sequence[str]
-    """The name of the exception's class, and its message."""
 
 
 class UpdateRecord(TypedDict):
@@ -233,6 +259,7 @@ class EndFields(TypedDict, total=False):
     waits: list[str]
     """The ids of the open interrupts."""
     error: Sequence[str]
+    exception: ExceptionData
     request: ResumeRequest
     stop_reason: str
     messages: Data

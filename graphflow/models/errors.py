@@ -6,6 +6,8 @@ from graphflow.errors import GraphflowError, RemoteError
 class ModelError(RemoteError):
     """A model call failed. The provider's own error is the `__cause__`."""
 
+    stored_attributes = ("status",)
+
     transient = False
     """Whether the same request may succeed later."""
 

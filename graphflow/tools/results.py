@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from graphflow.errors import InvalidValueError, StepError
+from graphflow.errors import InvalidValueError
+from graphflow.journal.failures.describing import summary_of
 from graphflow.messages.message import Attachment, Message, ToolCall, new_id
 from graphflow.messages.text import to_model_text
 from graphflow.runtime.core.matching import expect_no_interrupts
@@ -55,8 +56,7 @@ def result_message(call: ToolCall, value: Any) -> Message:
 
 def error_message(call: ToolCall, error: Exception) -> Message:
     """The short message that tells the model why a call failed."""
-    is_worded = isinstance(error, ToolError | StepError)
-    text = str(error) if is_worded else f"{type(error).__name__}: {error}"
+    text = str(error) if isinstance(error, ToolError) else ": ".join(summary_of(error))
     if len(text) > MAX_ERROR_LENGTH:
         text = text[:MAX_ERROR_LENGTH] + "..."
     return Message.tool(wording.ERROR(message=text), call.id, name=call.name, is_error=True)

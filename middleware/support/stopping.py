@@ -13,6 +13,8 @@ STOPPED = Phrase(
 class AgentStoppedError(GraphflowError):
     """A handler stopped the agent, and had no `answer=` to end it with."""
 
+    stored_attributes = ("stop_reason",)
+
     def __init__(self, message: str, stop_reason: str) -> None:
         super().__init__(message, stop_reason)
         self.stop_reason = stop_reason

@@ -148,11 +148,12 @@ async def test_ids_are_only_text(cluster):
             assert (await runner.run("hi", checkpoint_id=id)).checkpoint_id == id
 
 
-async def test_an_error_with_more_than_a_message_arrives_as_a_step_error(cluster):
+async def test_an_error_with_more_than_a_message_arrives_as_its_class_and_a_step_error(cluster):
     runner = cluster.runner(lambda: json.loads("{"))
     async with runner.worker():
-        with pytest.raises(StepError, match=r"^JSONDecodeError: Expecting"):
+        with pytest.raises(json.JSONDecodeError, match=r"^Expecting") as raised:
             await runner.run()
+    assert isinstance(raised.value, StepError) and raised.value.type_name == "JSONDecodeError"
 
 
 async def test_what_cannot_work_is_refused_before_anything_is_stored(cluster):

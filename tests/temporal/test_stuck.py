@@ -112,8 +112,9 @@ async def test_what_an_error_leaves_out_of_its_message_is_not_stored(cluster):
 
     runner = cluster.runner(job)
     async with runner.worker():
-        with pytest.raises(StepError, match="Discreet: refused"):
+        with pytest.raises(Discreet, match=r"^refused") as raised:
             await runner.run()
+    assert isinstance(raised.value, StepError)
     stored = b"".join(data for (data,) in cluster.sql("SELECT data FROM {schema}.fleet_feed"))
     assert b"refused" in stored and b"hunter2" not in stored
 

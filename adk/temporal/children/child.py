@@ -32,6 +32,7 @@ from graphflow.base.clock import now_millis, to_millis
 from graphflow.base.concurrency import task_group
 from graphflow.errors import CheckpointMismatchError, InvalidAnswerError, StepError, StoreError
 from graphflow.journal.address import PLACED, escape, is_within
+from graphflow.journal.failures.copies import remote_copy
 from graphflow.journal.interrupts import Interrupt
 from graphflow.journal.log import RunLog
 from graphflow.journal.records import UNFINISHED, OnChanged, StartedFields
@@ -178,7 +179,7 @@ class ChildRun:
             self._follower.ignore_stops_before(0)
             await self._follower.catch_up()
             if (result := await self._opener.read(self._id)).error is not None:
-                raise result.error
+                raise remote_copy(result.error)
         if result.status == "cancelled" and len(await self._store.inbox(self._id)) == inbox_length:
             # The cancel is older than the parent's resume, which overrules it.
             return await self._resume({}, None)

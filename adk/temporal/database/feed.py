@@ -14,8 +14,8 @@ from anyio.lowlevel import RunVar
 from adk.stores.store import Lease
 from adk.temporal.database.retry import retry_store_call
 from adk.temporal.database.tables import FleetTables
-from adk.temporal.errors import ErrorDetails
 from graphflow.journal.framing import decode, encode
+from graphflow.journal.records import ExceptionData
 from graphflow.messages.message import Message
 from graphflow.values.codec import codec_for
 from graphflow.values.delta import Data
@@ -35,6 +35,13 @@ class EventsEntry(TypedDict):
     events: NotRequired[list[list[Any]]]
     relayed: dict[str, int]
     """For each unfinished child run, the `seq` of its last event that has been passed on."""
+
+
+class ErrorDetails(TypedDict, total=False):
+    """What the journal lacks of an exception."""
+
+    notes: list[str]
+    exception: ExceptionData
 
 
 @final

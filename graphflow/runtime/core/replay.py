@@ -172,6 +172,15 @@ def mismatch(address: str, reason: str) -> Abort:
     return Abort(CheckpointMismatchError(address, reason))
 
 
+def missing_class(address: str, reason: str) -> Abort:
+    """The signal that ends a run whose stored failure might now be caught by another clause."""
+    advice = (
+        "Import that class at the top of the module that catches it. If it was renamed, keep its "
+        "old name in its old module, as in `OldError = NewError`. Or fork the run at that step."
+    )
+    return Abort(CheckpointMismatchError(address, f"its failure was caught, but {reason}", advice))
+
+
 def _by_occurrence(child: tuple[str, ReplayNode]) -> tuple[int, str]:
     return len(child[0]), child[0]
 

@@ -15,6 +15,8 @@ from graphflow.base.concurrency import is_stray_cancel, notes_of, stray_cancel_i
 from graphflow.errors import InvalidValueError, StepError, UnstorableValueError
 from graphflow.journal.address import numbered, unnumbered
 from graphflow.journal.digest import digest_input
+from graphflow.journal.failures.copies import NoCopyError, replayed_copy
+from graphflow.journal.failures.describing import describe_failure
 from graphflow.journal.interrupts import interrupt_of
 from graphflow.journal.records import (
     Annotations,
@@ -32,7 +34,7 @@ from graphflow.journal.records import (
 from graphflow.journal.replay_tree import ReplayNode
 from graphflow.messages.chunks import Chunks, Concat, concat
 from graphflow.messages.usage import Usage, counts_of
-from graphflow.runtime.core.replay import NO_REPLAY, Replay, load, mismatch
+from graphflow.runtime.core.replay import NO_REPLAY, Replay, load, mismatch, missing_class
 from graphflow.runtime.core.run import ReplayCheck, Run
 from graphflow.runtime.observe.callbacks import CallbackHandler, StepInfo, StepSpan
 from graphflow.runtime.signals import Abort, Paused
@@ -470,9 +472,15 @@ class Step:
                 "at": self.run.now(),
                 **self._totals(),
                 **self._annotations,
-                "error": error.args,
+                **describe_failure(error),
             }
         )
+
+    def note_origin(self, error: Exception) -> None:
+        """Add a note that names this step to an exception, unless one names another."""
+        notes = notes_of(error)
+        if not any(note.startswith(_NOTE) for note in notes):
+            notes.append(f"{_NOTE}{self.address!r}.")
 
     async def commit(self) -> None:
         """Make all the run's records so far durable."""
@@ -588,7 +596,11 @@ class Step:
     def _replay(self, outcome: Outcome) -> Any:
         self._count(self.replay.node, outcome)
         if outcome["type"] == "failed":
-            raise StepError(*outcome["error"])
+            try:
+                copy = replayed_copy(outcome)
+            except NoCopyError as reason:
+                raise missing_class(self.address, str(reason)) from None
+            raise copy
         if self.run.durability is None:
             return copy_data(outcome["value"])
         return load(self.work.codec, outcome["value"], self.address)
@@ -679,9 +691,7 @@ class Step:
                     {"type": "waiting", "address": self.address, "ids": ids, **self._totals()}
                 )
         elif isinstance(error, Exception):
-            notes = notes_of(error)
-            if not any(note.startswith(_NOTE) for note in notes):
-                notes.append(f"{_NOTE}{self.address!r}.")
+            self.note_origin(error)
         if self.span is not None:
             self.span.fail(error)
 

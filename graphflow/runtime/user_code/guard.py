@@ -8,9 +8,14 @@ from typing import Any, TypeVar
 import anyio
 import anyio.lowlevel
 
-from graphflow.errors import CheckpointMismatchError, StepError, UsageError
+from graphflow.base.concurrency import notes_of
+from graphflow.errors import CheckpointMismatchError, StepError, UnstorableValueError, UsageError
+from graphflow.journal.failures.classes import is_loaded
+from graphflow.journal.failures.copies import NoCopyError, live_copy, state_of
+from graphflow.journal.failures.describing import summary_of
 from graphflow.journal.fingerprint import fingerprint
 from graphflow.runtime.core.matching import choice_for, expect_no_more, match_child
+from graphflow.runtime.core.replay import missing_class
 from graphflow.runtime.core.step import Cell, Step, Work
 from graphflow.runtime.signals import Abort, Signal
 from graphflow.runtime.works.cells import load_cell, word_for
@@ -30,6 +35,10 @@ class _Unrecorded:
 
     child: Step
     error: StepError | None
+    """What the code was given."""
+    original: Exception | None = None
+    refusal: UnstorableValueError | None = None
+    """Why the code must not go on: `error` lacks the original's class."""
 
 
 class ReplayGuard:
@@ -46,6 +55,8 @@ class ReplayGuard:
     _busy = False
     _ended = False
     _unrecorded: _Unrecorded | None = None
+    _unloaded: tuple[tuple[str, str], ...] = ()
+    """The address and name of each class that the last replayed failure had to do without."""
 
     def __init__(
         self, step: Step, *, strict: bool = True, before_step: Callable[[], None] | None = None
@@ -69,11 +80,7 @@ class ReplayGuard:
         except anyio.get_cancelled_exc_class():
             raise
         except BaseException as error:
-            if self._signal is not None:
-                ending = self._signal
-            elif self._unrecorded and error is self._unrecorded.error and error.__cause__:
-                ending = error.__cause__  # Nothing caught the StepError, so pass on the original.
-            else:
+            if (ending := self._ending_for(error)) is error:
                 raise
         finally:
             self._ended = True
@@ -96,6 +103,7 @@ class ReplayGuard:
         self._refuse_misuse()
         self._busy = True
         try:
+            self._refuse_other_path()
             await self._prepare()
             child = match_child(self.step, name, work, digest, strict=self._strict)
             if format_1_input is not None and self.step.run.check is not None:
@@ -165,17 +173,66 @@ class ReplayGuard:
                 await self._replay_cut_off(child, started["cut_off"] / 1000)
             return child.work.value_of(await child.execute(value))
         except Exception as error:
-            if not isinstance(error, StepError):
-                failure = StepError(type(error).__name__, str(error))
-            elif child.replay.outcome is None:
-                failure = StepError(error.type_name, error.message)
-            else:
-                raise  # It is replayed, and so recorded already.
-            self._unrecorded = _Unrecorded(child, failure)
-            raise failure from error
+            outcome = child.replay.outcome
+            is_replayed = outcome is not None and outcome["type"] == "failed"
+            failure = error if is_replayed else self._hold_failure(child, error)
         except anyio.get_cancelled_exc_class():
             self._unrecorded = _Unrecorded(child, None)
             raise
+        child.note_origin(failure)
+        if (state := state_of(failure)) is not None:
+            state.on_refusal = self._abort
+            if is_replayed:
+                self._unloaded = tuple((child.address, name) for name in state.unloaded)
+        raise failure  # Out here it gets no `__context__`, which a replay would not have.
+
+    def _hold_failure(self, child: Step, error: Exception) -> StepError:
+        """Keep a failure until the code goes on past it, and return the copy that the code gets."""
+        refusal = None
+        try:
+            copy = live_copy(error)
+        except NoCopyError as reason:
+            copy = StepError(*summary_of(error))
+            refusal = UnstorableValueError(
+                f"The {copy.type_name} of step {child.address!r} cannot be caught outside that "
+                f"step, because a replay could not raise it again: {reason}. Catch it inside the "
+                "step, and return a value or raise an exception of your own."
+            )
+        self._unrecorded = _Unrecorded(child, copy, error, refusal)
+        return copy.with_traceback(error.__traceback__)
+
+    def _ending_for(self, error: BaseException) -> BaseException:
+        """What the step raises when its code has raised `error`."""
+        if self._signal is not None:
+            return self._signal
+        if not isinstance(error, Exception):
+            return error
+        if (last := self._unrecorded) and error is last.error and last.original is not None:
+            added = notes_of(error)[1:]  # The first names the step, as the original's does.
+            notes_of(last.original).extend([*added, str(last.refusal)] if last.refusal else added)
+            return last.original
+        if (state := state_of(error)) is not None and state.original is not None:
+            error.__cause__ = error.__cause__ or state.original  # No handler of it is left.
+        try:
+            self._refuse_other_path()
+            if state is not None and state.unloaded and any(self.step.replay.skipped()):
+                reason = f"nothing catches it without the class {state.unloaded[0]}"
+                raise missing_class(self.step.address, reason)
+        except Abort as abort:
+            return abort
+        return error
+
+    def _abort(self, error: Exception) -> None:
+        self._signal = self._signal or Abort(error)
+
+    def _refuse_other_path(self) -> None:
+        """End the run if a failure lacked a class that the code may have tried to catch."""
+        if self._unrecorded and self._unrecorded.refusal:
+            raise Abort(self._unrecorded.refusal)
+        unloaded, self._unloaded = self._unloaded, ()
+        for address, name in unloaded:
+            if is_loaded(name):
+                raise missing_class(address, f"the class {name} was imported only afterwards")
 
     async def _replay_cut_off(self, child: Step, elapsed: float) -> None:
         """Let the code's own time limit, such as `asyncio.timeout`, cancel the step once more.
@@ -203,6 +260,7 @@ class ReplayGuard:
             last.child.mark_started(version=last.child.version, cut_off=elapsed)
 
     def _conclude(self) -> None:
+        self._refuse_other_path()
         self._refuse_changed_snapshots()
         if self._strict:
             expect_no_more(self.step, "returns before it")
