@@ -8,7 +8,7 @@ import pytest
 
 from adk import ChatModelAgent, CheckpointMismatchError, Handler, Runner
 from graphflow import StepError
-from graphflow.journal.failures.copies import remote_copy
+from graphflow.journal.failures.copies import remote_copy, replayed_copy
 from graphflow.journal.failures.describing import as_step_error, describe_failure
 from graphflow.models import RateLimitError
 from graphflow.testing import ScriptedModel
@@ -92,10 +92,15 @@ async def test_a_handlers_failed_step_is_not_taken_for_the_models_failure():
         async def wrap_model(self, ctx, request, call):
             await ctx.step("check", check)
 
-    handlers = [Failover(ScriptedModel([])), Retry(initial_delay=0), Checking()]
+    handlers = [Failover.to(ScriptedModel([])), Retry(initial_delay=0), Checking()]
     with pytest.raises(RateLimitError):
         await Runner(ChatModelAgent(model=ScriptedModel([]), handlers=handlers)).run("hi")
     assert tries == [1]
+
+
+def test_a_failure_of_format_1_replays_as_a_plain_step_error():
+    copy = replayed_copy({"error": ["KeyError", "'a'"]})
+    assert (type(copy), str(copy)) == (StepError, "KeyError: 'a'")
 
 
 class Declined(Exception):

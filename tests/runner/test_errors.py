@@ -191,7 +191,7 @@ async def cleans_up(ctx: Context) -> None:
 WAYS = {
     "model": lambda ctx: ctx.call(ScriptedModel(too_long), "hi"),
     "agent": lambda ctx: ctx.call(ChatModelAgent(model=ScriptedModel(too_long)), "hi"),
-    "chain": lambda ctx: ctx.call(Chain().then(too_long).compile(), "hi"),
+    "chain": lambda ctx: ctx.call(Chain(str).then(too_long).compile(), "hi"),
     "map": lambda ctx: ctx.map("each", too_long, [1, 2]),
     "gather": lambda ctx: ctx.gather(nested, lambda ctx: ctx.call(too_long, 1)),
     "nested": lambda ctx: ctx.step("outer", nested),
@@ -275,7 +275,7 @@ async def test_a_bare_invoke_and_retry_on_see_the_class():
         return "recovered"
 
     retry = RetryPolicy(retry_on=ContextTooLongError, initial_delay=0)
-    assert await Chain().then(flaky, retry=retry).compile().invoke("a") == "recovered"
+    assert await Chain(str).then(flaky, retry=retry).compile().invoke("a") == "recovered"
 
 
 @pytest.mark.parametrize(
@@ -371,7 +371,8 @@ async def test_a_class_that_a_deploy_removed_is_refused_until_it_has_its_name_ag
     paused = await runner.run(checkpoint_id="a")
     old.__qualname__, current[0] = "Gone", type("New", (Exception,), {})
     del globals()["Old"]
-    assert "no longer has the class" in str(await runner.check("a"))
+    with pytest.raises(CheckpointMismatchError, match="no longer has the class"):
+        await runner.check("a")
     with pytest.raises(CheckpointMismatchError, match=r"class \S+:Old.*OldError = NewError"):
         await answer(runner, paused, None)
     globals()["Old"] = current[0]

@@ -7,6 +7,7 @@ import pytest
 from adk import ChatModelAgent, Edit, InvalidAnswerError
 from adk.teams import HandoffTeam
 from graphflow import Context, Message, Usage
+from graphflow.models import ModelError, RateLimitError
 from graphflow.testing import ScriptedModel, tool_call
 from tests.agents.support import only
 from tests.runner.support import Gate, answer, until_status
@@ -94,6 +95,23 @@ async def test_a_childs_failure_can_be_caught(cluster):
 
     async with placed(cluster, calling(child := custom(run)), child) as runner:
         assert (await runner.run()).output == "ValueError"
+
+
+async def test_a_childs_failure_is_caught_by_its_class_live_and_replayed(cluster):
+    async def run(ctx: Context, messages) -> str:
+        raise RateLimitError("slow", status=429)
+
+    async def parent(ctx: Context) -> None:
+        try:
+            await ctx.call(child, "go")
+        except ModelError as error:
+            seen.append((error.status, error.transient))
+        await ctx.interrupt("go on?")
+
+    seen, child = [], custom(run)
+    async with placed(cluster, parent, child) as runner:
+        await runner.resume("a", {only(await runner.run(checkpoint_id="a")).id: None})
+    assert seen == [(429, True)] * 2
 
 
 @pytest.mark.parametrize("timeout", [None, 3])
