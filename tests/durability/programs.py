@@ -101,7 +101,7 @@ async def function(ctx: Context[None, Notes], n: int) -> list[object]:
     try:
         await ctx.call(broken, n, retry=RetryPolicy(max_retries=1, initial_delay=0))
     except StepError as error:
-        seen.append(str(error))
+        seen.append(f"{error.type_name}: {error.message}")
     seen += await ctx.gather(lambda ctx: note(ctx, n), lambda ctx: ctx.wait_for_event("go", int))
     await ctx.update_session(lambda session: session | {"n": session.get("n", 0) + 1})
     await ctx.sleep(30)

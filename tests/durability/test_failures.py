@@ -1,8 +1,14 @@
 """A failure in another process than the one that raised it."""
 
+import json
 import subprocess
 import sys
 import textwrap
+from datetime import UTC, datetime
+from decimal import Decimal
+from http import HTTPStatus
+from pathlib import Path
+from uuid import UUID
 
 import pytest
 
@@ -10,6 +16,7 @@ from adk import ChatModelAgent, CheckpointMismatchError, Handler, Runner
 from graphflow import StepError
 from graphflow.journal.failures.copies import remote_copy, replayed_copy
 from graphflow.journal.failures.describing import as_step_error, describe_failure
+from graphflow.journal.records import ExceptionData
 from graphflow.models import RateLimitError
 from graphflow.testing import ScriptedModel
 from middleware import Failover, Retry
@@ -52,6 +59,8 @@ PROGRAM = """
             print(error.type_name, error.errno)
             if "late" in sys.argv:
                 import vendor
+            if "look" in sys.argv:
+                getattr(error, "transient", False)
         await ctx.wait_for_event("never")
         await ctx.interrupt("go on?")
 
@@ -76,6 +85,7 @@ def test_a_second_process_takes_the_same_path_and_imports_nothing(tmp_path):
     (tmp_path / "vendor.py").write_text("print('imported')\nclass Busy(OSError): pass\n")
     assert run().stdout.split() == ["ran", "51", "ran", "local", "imported", "Busy", "16"]
     assert "vendor:Busy was imported only afterwards" in run("resume", "late").stderr
+    assert "has not imported the class vendor:Busy" in run("resume", "look").stderr
     resumed = run("resume")
     assert (resumed.stdout.split(), resumed.stderr) == (["51", "local", "Busy", "16"], "")
 
@@ -96,6 +106,20 @@ async def test_a_handlers_failed_step_is_not_taken_for_the_models_failure():
     with pytest.raises(RateLimitError):
         await Runner(ChatModelAgent(model=ScriptedModel([]), handlers=handlers)).run("hi")
     assert tries == [1]
+
+
+def test_each_kind_of_attribute_comes_back_as_it_was_and_is_in_the_manual():
+    moment = datetime(2026, 5, 1, 9, tzinfo=UTC)
+    plain = [b"\xff", Decimal("1.0"), UUID(int=1), Path("a"), moment.date(), moment, HTTPStatus.OK]
+    values = (*plain, [1.5], (None,), {"a"}, frozenset({2}), {3: True})
+    failure = json.loads(json.dumps(describe_failure(ValueError(*values, KeyError("k")))))
+    *args, inner = replayed_copy(failure).args
+    assert (repr(args), isinstance(inner, KeyError)) == (repr(list(values)), True)
+    manual = (Path(__file__).parents[2] / "docs/storage-format.md").read_text(encoding="utf-8")
+    kinds = [kind for kind, _ in failure["exception"]["attributes"]["args"][1]]
+    assert [
+        word for word in (*kinds, *ExceptionData.__annotations__) if f"`{word}`" not in manual
+    ] == []
 
 
 def test_a_failure_of_format_1_replays_as_a_plain_step_error():

@@ -72,6 +72,7 @@ async def test_the_samples_other_runs_are_as_they_were_left(path):
 async def test_the_sample_the_manual_and_the_code_have_the_same_forms(path, tmp_path):
     manual = (ROOT / "docs/storage-format.md").read_text(encoding="utf-8")
     forms = manual.partition("## Records")[2]
+    forms = re.sub(r"(?s)## Exceptions.*?(?=## )|\[`exception`]", "", forms)  # Format 2.
     words = {*re.findall(r"`(\w+)`", forms), *re.findall(r'"(\w+)":', forms)}
     words -= {"null", "pool", "run"}  # The last two need a Temporal server.
     words -= {"ahead_of", "changed", "choice", "cut_off", "digest", "on_changed"}  # Format 2.

@@ -235,12 +235,12 @@ async def test_classes_that_are_defined_in_functions_are_caught(make_runner):
             seen.append("local")
         try:
             await ctx.step("hidden", fail)
-        except KeyError:
-            seen.append("hidden")
+        except KeyError as error:
+            seen.append(type(error).__name__)
         await ctx.interrupt("go on?")
 
     await twice(make_runner(job))
-    assert seen == ["local", "hidden"] * 2
+    assert seen == ["local", "Hidden"] * 2
 
 
 async def test_a_steps_timeout_and_the_members_of_a_group_are_caught(make_runner):

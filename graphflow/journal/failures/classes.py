@@ -3,6 +3,7 @@
 import importlib.util
 import inspect
 import sys
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate
@@ -29,6 +30,19 @@ def stored_name(cls: type) -> str:
 def lineage(cls: type[Exception]) -> list[type[Exception]]:
     """An exception's class and its bases, as far as they say more than Exception does."""
     return [b for b in cls.__mro__ if issubclass(b, Exception) and b is not Exception]
+
+
+def nameable_classes(error: Exception) -> list[type[Exception]]:
+    """Its lineage, less the classes that the failed code defined itself, which no caller knows."""
+    failed = {
+        f"{frame.f_globals.get('__name__')}:{frame.f_code.co_qualname}"
+        for frame, _ in traceback.walk_tb(error.__traceback__)
+    }
+    return [
+        cls
+        for cls in lineage(type(error))
+        if stored_name(cls).rpartition(f".{_LOCAL}.")[0] not in failed
+    ]
 
 
 def classes_named(name: str, base: type[T]) -> list[type[T]]:

@@ -19,9 +19,9 @@ from graphflow.journal.failures.attributes import load
 from graphflow.journal.failures.classes import (
     AmbiguousClassError,
     classes_named,
-    lineage,
     may_load_later,
     moved_class,
+    nameable_classes,
 )
 from graphflow.journal.failures.describing import as_step_error, describe_failure, stand_for
 from graphflow.journal.records import ExceptionData, Failure
@@ -50,6 +50,8 @@ class CopyState:
     """Only on the live pass, so it must be kept from the code that handles the copy."""
     on_refusal: Callable[[Exception], None] | None = None
     """Is told when code reads an attribute that was not stored."""
+    on_unknown: Callable[[str], None] | None = None
+    """Is told the name of an attribute that code looks for in vain."""
 
     def refuse(self, attribute: str) -> NoReturn:
         """Raise the error for an attribute that was not stored."""
@@ -73,7 +75,10 @@ def state_of(error: BaseException) -> CopyState | None:
 def live_copy(error: Exception) -> StepError:
     """The copy of an exception that has just been raised. Raises NoCopyError."""
     copy = _copy(describe_failure(error), required=False)
-    if not (isinstance(error, StepError) or isinstance(copy, type(error))):
+    if not (
+        isinstance(error, StepError)
+        or all(isinstance(copy, cls) for cls in nameable_classes(error))
+    ):
         raise NoCopyError("the code has another class of the same name")
     if state := state_of(copy):
         state.original = error
@@ -116,7 +121,12 @@ class _Copy(StepError):
                 return attributes[name]  # The field of a class written in C may be read-only.
             if name in state.withheld and name not in attributes:
                 state.refuse(name)
-        return super().__getattribute__(name)
+        try:
+            return super().__getattribute__(name)
+        except AttributeError:
+            if state is not None and state.on_unknown and not name.startswith("_"):
+                state.on_unknown(name)
+            raise
 
     def __str__(self) -> str:
         return cast(CopyState, state_of(self)).message
@@ -173,7 +183,7 @@ def _copy(failure: Failure, required: bool) -> StepError:
     classes, names = _find_classes(stored["classes"], state, required)
     members = [_copy(member, required) for member in stored.get("members", ())]
     try:
-        copy = _instance(_copy_class(classes), state.message, members)
+        copy = _instance(_copy_class(type_name, classes), state.message, members)
     except Exception as error:
         raise NoCopyError(f"its class cannot be subclassed and copied ({error})") from None
     vars(copy).update(type_name=state.type_name, message=state.message)
@@ -207,19 +217,19 @@ def _find_classes(
     return classes, kept
 
 
-_CLASSES: WeakValueDictionary[tuple[type, ...], type[_Copy]] = WeakValueDictionary()
+_CLASSES: WeakValueDictionary[tuple[str, tuple[type, ...]], type[_Copy]] = WeakValueDictionary()
 
 
-def _copy_class(classes: Sequence[type[Exception]]) -> type[_Copy]:
+def _copy_class(name: str, classes: Sequence[type[Exception]]) -> type[_Copy]:
     first = classes[0] if classes else Exception
     bases: tuple[type, ...] = (
         _ValidationCopy if issubclass(first, ValidationError) else _Copy,
         *classes,
     )
-    if (cls := _CLASSES.get(bases)) is None:
-        names = {"__module__": first.__module__, "__qualname__": first.__qualname__}
-        cls = _CLASSES[bases] = new_class(
-            first.__name__, bases, exec_body=lambda body: body.update(names, __copy_of__=first)
+    if (cls := _CLASSES.get((name, bases))) is None:
+        body = {"__module__": first.__module__, "__copy_of__": first}
+        cls = _CLASSES[name, bases] = new_class(
+            name, bases, exec_body=lambda space: space.update(body)
         )
     return cls
 
@@ -262,8 +272,8 @@ def _exact(copy: StepError, failure: Failure) -> Exception | None:
     if not isinstance(copy, _Copy) or state is None or state.withheld or state.unloaded:
         return None
     cls, stored = copy.__copy_of__, failure["exception"]
-    is_whole = len(lineage(cls)) == len(stored["classes"]) and len(type(copy).__bases__) <= 2
-    if not is_whole or stored.keys() - {"classes", "message", "attributes"}:
+    is_own = cls.__name__ == state.type_name and len(type(copy).__bases__) <= 2
+    if not is_own or stored.keys() - {"classes", "message", "attributes"}:
         return None
     with suppress(Exception):  # The class may have changed, or may hold state of its own in C.
         exact: Exception = _instance(cls, state.message)

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from graphflow.base.redaction import without_url_secrets
 from graphflow.errors import StepError, UnstorableValueError
 from graphflow.journal.failures.attributes import attributes_of, dump_shown
-from graphflow.journal.failures.classes import lineage, stored_name
+from graphflow.journal.failures.classes import nameable_classes, stored_name
 from graphflow.journal.records import ExceptionData, Failure
 from graphflow.values.codec import codec_for
 from graphflow.values.delta import Data
@@ -76,7 +76,7 @@ def _describe(error: Exception, outer: tuple[Exception, ...]) -> Failure:
         raise ValueError("It holds itself.")
     describe = partial(_describe, outer=(*outer, error))
     dump = partial(dump_shown, message=message, describe=describe)
-    stored: ExceptionData = {"classes": list(map(stored_name, lineage(type(error))))}
+    stored: ExceptionData = {"classes": list(map(stored_name, nameable_classes(error)))}
     attributes = attributes_of(error)
     if [type(arg) for arg in error.args] == [str] and error.args[0] == _text_of(error):
         del attributes["args"]

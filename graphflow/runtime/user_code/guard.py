@@ -3,6 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import anyio
@@ -182,7 +183,8 @@ class ReplayGuard:
         child.note_origin(failure)
         if (state := state_of(failure)) is not None:
             state.on_refusal = self._abort
-            if is_replayed:
+            if is_replayed and state.unloaded:
+                state.on_unknown = partial(self._refuse_unknown, child.address, state.unloaded[0])
                 self._unloaded = tuple((child.address, name) for name in state.unloaded)
         raise failure  # Out here it gets no `__context__`, which a replay would not have.
 
@@ -224,6 +226,11 @@ class ReplayGuard:
 
     def _abort(self, error: Exception) -> None:
         self._signal = self._signal or Abort(error)
+
+    def _refuse_unknown(self, address: str, class_name: str, attribute: str) -> None:
+        """The class that a replayed failure lacks may have had this attribute on the live pass."""
+        reason = f"the code reads its {attribute!r}, and has not imported the class {class_name}"
+        self._abort(missing_class(address, reason).error)
 
     def _refuse_other_path(self) -> None:
         """End the run if a failure lacked a class that the code may have tried to catch."""
