@@ -70,7 +70,7 @@ async def finish_released_run(store, name, run, unbroken):
     result = await runner.read(id)
     assert result.status == run["status"]
     await runner.check(id, deps=effects)
-    if result.status in ("crashed", "queued"):
+    if result.status != "interrupted":
         result = await operator.resume()
     assert outcome(await operator.finish(result)) == outcome(expected)
     assert outcome(await runner.read(id)) == outcome(expected)
@@ -88,7 +88,7 @@ async def test_released_runs_finish_as_unbroken_ones_do(open_store, subtests):
             unbroken = await run_unbroken(name)
             assert repr(unbroken[0].output) == stored["output"]
             statuses = {run["status"] for run in stored["runs"]}
-            assert statuses >= {"crashed", "interrupted", "queued", "completed"}
+            assert statuses >= {"crashed", "interrupted", "queued", "cancelled", "completed"}
 
             # Today's code also forks what the release has stored.
             paused = next(run for run in stored["runs"] if run["id"] == f"{name}: pause 1")

@@ -10,6 +10,7 @@ import anyio
 import adk.stores
 from adk import CheckpointNotFoundError
 from adk.testing import CrashingStore, SimulatedCrash
+from graphflow import StepError
 from tests.durability.upgrade.driving import Operator, have_first_turn
 from tests.durability.upgrade.programs import PROGRAMS, SECOND_TURN
 
@@ -64,9 +65,27 @@ class Program:
             await self.report(operator, fork_id)
         return result.output
 
+    async def store_cancelled(self):
+        operator = await self.operator("cancelled")
+        await operator.start(self.value)
+        await operator.runner.cancel(operator.id)
+        await self.report(operator)
+
+    async def store_failed(self):
+        """With no deps, the first step that has an effect fails."""
+        operator = await self.operator("failed")
+        with suppress(AttributeError, StepError):
+            ids = {"checkpoint_id": operator.id, "conversation_id": operator.id}
+            await operator.runner.run(self.value, **ids)
+        assert await operator.runner.status(operator.id) == "failed"
+        await self.report(operator)
+
     async def store_crashed(self):
+        # A crash after a write leaves the same journal as one before the next. It only differs
+        # for tools that must not repeat, which have then not acted yet.
+        sides = ("before", "after") if self.name == "approvals" else ("before",)
         for write in count(1):
-            for side in ("before", "after"):
+            for side in sides:
                 crashing = CrashingStore(self.store, **{side: write})
                 operator = await self.operator(f"{side} write {write}", crashing)
                 with suppress(SimulatedCrash):
@@ -83,6 +102,9 @@ async def main(store_class, location, options):
     report = {}
     for program in programs:
         output = await program.store_paused()
+        await program.store_cancelled()
+        if program.name in ("loop", "graph loop", "stock handlers"):  # These catch no such failure.
+            await program.store_failed()
         await program.store_crashed()
         report[program.name] = {"output": repr(output), "runs": program.runs}
     store.close()
