@@ -24,7 +24,7 @@ import numpy
 import snowballstemmer
 
 from graphflow import Tool
-from graphflow.components.search.keywords import spelled_out
+from graphflow.components.search import spelled_out
 from middleware import ToolSearch
 
 KEYWORD_TARGET, HYBRID_TARGET = 0.60, 0.75

@@ -6,8 +6,7 @@ from typing import Any
 
 import anyio.to_thread
 
-from graphflow.components.search.keywords import spelled_out
-from graphflow.components.search.text_index import TextIndex
+from graphflow.components.search import TextIndex, spelled_out
 from graphflow.models.embedder import Embedder
 from graphflow.runtime.works.policies import Limits
 from graphflow.tools.tool import Tool, tools_by_name

@@ -9,8 +9,13 @@ from graphflow.errors import DefinitionError
 from graphflow.messages.message import Attachment, Message, ToolCall
 from graphflow.messages.usage import Usage
 from graphflow.models.chat_model import NO_OPTIONS, ModelOptions, ModelRequest
-from graphflow.providers.remote_model import RemoteModel
-from graphflow.providers.reply import JsonObject, ReplyReader, call_fragment, token_count
+from graphflow.providers.remote_model import (
+    JsonObject,
+    RemoteModel,
+    ReplyReader,
+    call_fragment,
+    token_count,
+)
 from graphflow.providers.request import (
     ToolCallLabels,
     base64_data,

@@ -7,9 +7,9 @@ from graphflow.base.validate import Duration
 from graphflow.messages.message import Attachment, Message, ToolCallFragment, new_id
 from graphflow.messages.usage import Usage
 from graphflow.models.chat_model import NO_OPTIONS, ModelOptions, ModelRequest
-from graphflow.providers.remote_model import RemoteModel
-from graphflow.providers.reply import (
+from graphflow.providers.remote_model import (
     JsonObject,
+    RemoteModel,
     ReplyFailedError,
     ReplyReader,
     call_fragment,

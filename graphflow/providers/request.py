@@ -10,7 +10,7 @@ from urllib.parse import unquote_to_bytes
 from graphflow.messages.message import Attachment, Message, ToolCall
 from graphflow.models.chat_model import ToolDescription
 from graphflow.models.errors import BadRequestError
-from graphflow.providers.reply import JsonObject
+from graphflow.providers.remote_model import JsonObject
 from graphflow.providers.transport.endpoint import encode_json
 
 _UNSAFE = re.compile(r"[^a-zA-Z0-9_-]")

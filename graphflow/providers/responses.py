@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from graphflow.messages.message import Attachment, Message, ToolCall
 from graphflow.messages.usage import Usage
 from graphflow.models.chat_model import ModelOptions, ModelRequest
-from graphflow.providers.remote_model import RemoteModel
-from graphflow.providers.reply import (
+from graphflow.providers.remote_model import (
     JsonObject,
+    RemoteModel,
     ReplyFailedError,
     ReplyReader,
     call_fragment,

@@ -3,20 +3,19 @@
 `fits` compares two types, `misfit` checks a value against a type, and `bind` solves type
 variables. The other names read types and callables. Each module uses only those before it:
 
-    forms, forward_refs, expand, stdlib, inheritance, signatures, fields, attributes,
-    rules, fit, binding, values
+    forms, expand, stdlib, inheritance, signatures, attributes, rules, fit, binding, values
 """
 
+from graphflow.typecheck.attributes import Field as Field
 from graphflow.typecheck.attributes import arguments_as as arguments_as
 from graphflow.typecheck.attributes import attribute_of as attribute_of
+from graphflow.typecheck.attributes import extra_items as extra_items
+from graphflow.typecheck.attributes import fields_of as fields_of
 from graphflow.typecheck.binding import bind as bind
 from graphflow.typecheck.expand import class_of as class_of
 from graphflow.typecheck.expand import is_generic as is_generic
 from graphflow.typecheck.expand import members as members
 from graphflow.typecheck.expand import substitute as substitute
-from graphflow.typecheck.fields import Field as Field
-from graphflow.typecheck.fields import extra_items as extra_items
-from graphflow.typecheck.fields import fields_of as fields_of
 from graphflow.typecheck.fit import Fit as Fit
 from graphflow.typecheck.fit import fits as fits
 from graphflow.typecheck.forms import Unresolved as Unresolved

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from typing_extensions import get_protocol_members, is_protocol, is_typeddict
 
-from graphflow.typecheck.attributes import arguments_as, attribute_of, result_of
+from graphflow.typecheck.attributes import arguments_as, attribute_of, fields_of, result_of
 from graphflow.typecheck.expand import (
     alternatives,
     is_generic,
@@ -20,7 +20,6 @@ from graphflow.typecheck.expand import (
     substitute,
     upper_bound,
 )
-from graphflow.typecheck.fields import fields_of
 from graphflow.typecheck.fit import Fit, fits
 from graphflow.typecheck.forms import CALLABLE, LITERALS, is_any, split, union
 from graphflow.typecheck.inheritance import derives, shape_of

@@ -8,9 +8,8 @@ from typing import Any, Generic, Protocol, Self, Tuple, TypeVar  # noqa: UP035
 from typing_extensions import NoDefault, is_typeddict
 
 from graphflow.typecheck import stdlib
-from graphflow.typecheck.expand import open_variables, replace
+from graphflow.typecheck.expand import open_variables, replace, resolve
 from graphflow.typecheck.forms import UNPACKS, is_model, is_starred, split, union
-from graphflow.typecheck.forward_refs import resolve
 
 
 def inherited(tp: Any, base: type) -> tuple[Any, ...] | None:

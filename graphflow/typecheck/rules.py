@@ -15,8 +15,14 @@ from typing import Any, TypeVar
 
 from typing_extensions import is_protocol
 
-from graphflow.typecheck.attributes import Attribute, arguments_as, attribute_of, result_of
-from graphflow.typecheck.fields import Field, fields_of
+from graphflow.typecheck.attributes import (
+    Attribute,
+    Field,
+    arguments_as,
+    attribute_of,
+    fields_of,
+    result_of,
+)
 from graphflow.typecheck.forms import is_any, is_model, split
 from graphflow.typecheck.inheritance import TupleShape, bases_of, parameters_of, shape_of
 from graphflow.typecheck.signatures import POSITIONAL, Signature

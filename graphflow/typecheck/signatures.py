@@ -11,8 +11,8 @@ from weakref import WeakKeyDictionary
 
 from graphflow.errors import DefinitionError
 from graphflow.typecheck import expand
+from graphflow.typecheck.expand import globals_of, resolve
 from graphflow.typecheck.forms import Unresolved, split
-from graphflow.typecheck.forward_refs import globals_of, resolve
 from graphflow.typecheck.inheritance import bindings_in
 
 Style = Literal["sync", "async", "generator", "async_generator"]

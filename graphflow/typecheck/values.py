@@ -11,9 +11,8 @@ from typing import Any, NamedTuple, TypeVar
 from typing_extensions import get_protocol_members, is_protocol, is_typeddict
 
 from graphflow.base.hints import closest
-from graphflow.typecheck.attributes import arguments_as, attribute_of
+from graphflow.typecheck.attributes import arguments_as, attribute_of, extra_items, fields_of
 from graphflow.typecheck.expand import members, upper_bound
-from graphflow.typecheck.fields import extra_items, fields_of
 from graphflow.typecheck.fit import Fit, fits
 from graphflow.typecheck.forms import BOTTOMS, CALLABLE, LITERALS, describe, is_any, is_model, split
 from graphflow.typecheck.inheritance import derives, is_named_tuple, shape_of

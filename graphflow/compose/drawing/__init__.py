@@ -1,9 +1,8 @@
 """Pictures of a compiled graph. All are made from its outline."""
 
 from graphflow.compose.drawing.layout import LayoutStyle, OutlineLayout, lay_out
-from graphflow.compose.drawing.mermaid import to_mermaid
 from graphflow.compose.drawing.outline import Outline, outline_of
-from graphflow.compose.drawing.svg import to_svg
+from graphflow.compose.drawing.render import to_mermaid, to_svg
 
 __all__ = [
     "LayoutStyle",

@@ -1,15 +1,19 @@
-"""A model that gives scripted replies."""
+"""Test doubles, for tests that need no model, no network and no waiting."""
 
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from graphflow.base.concurrency import maybe_await
+from graphflow.base.validate import Duration, seconds
 from graphflow.errors import UsageError
 from graphflow.messages.message import Message, ToolCall, new_id
 from graphflow.models.chat_model import ChatModel, ModelRequest
 from graphflow.models.errors import IncompleteStreamError
+
+__all__ = ["BrokenStream", "FakeClock", "ScriptedModel", "tool_call"]
 
 _WORD = re.compile(r"\s*\S+\s*|\s+")
 
@@ -90,3 +94,17 @@ def _as_message(reply: ScriptedReply) -> Message | BrokenStream:
         raise reply
     calls = (reply,) if isinstance(reply, ToolCall) else tuple(reply)
     return Message("assistant", id=new_id(), tool_calls=calls, finish_reason="tool_calls")
+
+
+class FakeClock:
+    """Pass it as a Runner's `clock=`. Timers and interrupts' timeouts fall due as it advances."""
+
+    def __init__(self, start: datetime = datetime(2030, 1, 1, tzinfo=UTC)) -> None:
+        self._now = start
+
+    def __call__(self) -> datetime:
+        return self._now
+
+    def advance(self, duration: Duration) -> None:
+        """Move the time forward."""
+        self._now += timedelta(seconds=seconds(duration))

@@ -1,10 +1,18 @@
-"""An outline as an SVG image that needs no script, font or request."""
+"""An outline as a picture: a Mermaid flowchart, or an SVG that needs no script, font or request."""
 
+import re
 import unicodedata
+from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from graphflow.compose.drawing.layout import LayoutBox, LayoutStyle, lay_out
 from graphflow.compose.drawing.outline import Outline
+
+_ARROWS = {"always": "-->", "one": "-.->", "some": "-.->", "data": "--o"}
+_SHAPES = {"start": '(["{}"])', "end": '(["{}"])', "passthrough": '("{}")'}
+# All that Mermaid, or the Markdown and HTML in its labels, could read as more than text.
+_MARKUP = re.compile(r"[^\w \[\]{}|,.?:→]|:(?! )|\b_|_\b|(?<=direction) ")
+
 
 _MAX_CHARS = 60
 _CHAR_WIDTH = 7.3  # pixels
@@ -17,6 +25,30 @@ _STYLE = LayoutStyle(
     node_size=lambda node: (_text_width(node.name) + 24, 28),
     label_size=lambda edge: (_text_width(edge.label) + 8, 16),
 )
+
+
+def to_mermaid(outline: Outline) -> str:
+    """Branches are dotted, and a nested graph is a box with its own nodes."""
+    return "\n".join(["flowchart TD", *_lines(outline, "n", "    ")])
+
+
+def _lines(outline: Outline, prefix: str, indent: str) -> Iterator[str]:
+    ids = {node.name: f"{prefix}{index}" for index, node in enumerate(outline.nodes)}
+    for node in outline.nodes:
+        id, name = ids[node.name], _text(node.name)
+        if node.inner is None:
+            yield indent + id + _SHAPES.get(node.kind, '["{}"]').format(name)
+        else:
+            yield f'{indent}subgraph {id}["{name}"]'
+            yield from _lines(node.inner, f"{id}_", f"{indent}    ")
+            yield f"{indent}end"
+    for edge in outline.edges:
+        label = f'|"{_text(edge.label)}"|' if edge.label else ""
+        yield f"{indent}{ids[edge.source]} {_ARROWS[edge.pick]}{label} {ids[edge.target]}"
+
+
+def _text(text: str) -> str:
+    return _MARKUP.sub(lambda found: f"#{ord(found[0])};", text)
 
 
 def to_svg(outline: Outline) -> str | None:

@@ -1,1 +1,0 @@
-"""Ranking texts for a query. `DocumentIndex` and `ToolSearch` both use it."""
