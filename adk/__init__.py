@@ -6,8 +6,7 @@ from adk.agents.agent import Agent
 from adk.agents.chat_model_agent import ChatModelAgent
 from adk.agents.handlers.data import MessageCache
 from adk.agents.handlers.handler import Handler, ModelCall, OutputType, ToolInvocation, ToolRequest
-from adk.agents.handlers.state import AgentState
-from adk.agents.handlers.tokens import estimate_tokens
+from adk.agents.handlers.state import AgentState, estimate_tokens
 from adk.agents.shared_data import SharedData
 from adk.agents.side_call import SideCall
 from adk.errors import (

@@ -8,8 +8,7 @@ from typing_extensions import TypeForm
 
 from adk.agents.agent import Agent, AgentOptions, AgentWork, BuiltInAgent, Out_co
 from adk.agents.handlers.handler import DataKeys, Handler, OutputType, checked_handlers
-from adk.agents.handlers.hooks import PHASES, hooks_of
-from adk.agents.handlers.wrappers import wrappers_of
+from adk.agents.handlers.hooks import PHASES, hooks_of, wrappers_of
 from adk.agents.loop import AtTheLimit, Loop, LoopConfig
 from adk.agents.output import EXIT, final_answer_tool
 from graphflow.base.language import Language, Languages, checked_language

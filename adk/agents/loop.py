@@ -5,9 +5,8 @@ from typing import Any, Literal
 
 from adk.agents.handlers.data import HandlerData
 from adk.agents.handlers.handler import DataKeys, ToolRequest
-from adk.agents.handlers.hooks import HookRunner, HookWork
+from adk.agents.handlers.hooks import HookRunner, HookWork, Wrapper
 from adk.agents.handlers.state import AgentState
-from adk.agents.handlers.wrappers import Wrapper
 from adk.agents.history import PairedView, Transcript
 from adk.agents.model_step import ModelStepWork, StreamedReply
 from adk.agents.output import EXIT, FINAL_ANSWER, output_text

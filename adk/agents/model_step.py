@@ -12,7 +12,7 @@ from typing import Any
 import anyio
 
 from adk.agents.handlers.data import STORED_MESSAGE, HandlerData
-from adk.agents.handlers.wrappers import Wrapper, run_wrappers
+from adk.agents.handlers.hooks import Wrapper, run_wrappers
 from adk.agents.history import paired
 from graphflow.errors import InvalidValueError
 from graphflow.journal.address import unnumbered

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import count
 
 from adk.agents.handlers.handler import DataKeys, Handler, checked_handlers
-from adk.agents.handlers.wrappers import run_wrappers, wrappers_of
+from adk.agents.handlers.hooks import run_wrappers, wrappers_of
 from adk.agents.model_step import AttemptWork, as_reply
 from graphflow.messages.message import Message
 from graphflow.models.chat_model import ModelRequest

@@ -11,7 +11,7 @@ from functools import partial
 
 from adk.agents.handlers.data import HandlerData
 from adk.agents.handlers.handler import ToolRequest
-from adk.agents.handlers.wrappers import Wrapper, run_wrappers
+from adk.agents.handlers.hooks import Wrapper, run_wrappers
 from graphflow.errors import InvalidValueError
 from graphflow.messages.message import Message, ToolCall
 from graphflow.runtime.core.step import Commit, Step, Work

@@ -10,8 +10,7 @@ from adk.agents.handlers.handler import Handler
 from adk.agents.loop import AtTheLimit
 from adk.teams.members import checked_member, describe_member, members_of, output_type_of
 from adk.teams.message import TeamMessage
-from adk.teams.rounds import RoundsTeam, Until
-from adk.teams.team import TeamRun
+from adk.teams.team import RoundsTeam, TeamRun, Until
 from graphflow.base.concurrency import maybe_await
 from graphflow.base.language import Phrase
 from graphflow.errors import DefinitionError

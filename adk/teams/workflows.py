@@ -7,8 +7,7 @@ from adk.agents.agent import Agent, AgentOptions
 from adk.agents.loop import AtTheLimit
 from adk.teams.members import Members, any_may_exit, checked_member, members_of, output_type_of
 from adk.teams.message import TeamMessage
-from adk.teams.rounds import RoundsTeam, Until
-from adk.teams.team import Team, TeamRun
+from adk.teams.team import RoundsTeam, Team, TeamRun, Until
 from graphflow.base.validate import Duration, positive_seconds
 from graphflow.errors import DefinitionError
 

@@ -2,10 +2,8 @@
 
 Each module imports only those listed after it.
 
-hooks       runs the hooks that get the state, each as a step
-wrappers    runs a model or tool call inside the `wrap_` hooks
+hooks       runs the hooks
 handler     Handler and ToolRequest
-state       AgentState
+state       AgentState, and the estimate of its tokens
 data        `state.data` and `request.cache`
-tokens      estimates the size of a request
 """

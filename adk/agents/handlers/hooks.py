@@ -1,13 +1,17 @@
-"""Running the hooks that get the agent's state, each as a step.
+"""Running the handlers' hooks.
 
-A hook works on a copy of the state, and its step's result is the difference, as `Changes`. The
-real state changes only by applying that result, whether it is new or replayed. So a replay cannot
-differ from the live run, and a hook that fails or pauses has changed nothing.
+A hook that gets the agent's state runs as a step. It works on a copy of the state, and its step's
+result is the difference, as `Changes`. The real state changes only by applying that result, whether
+it is new or replayed. So a replay cannot differ from the live run, and a hook that fails or pauses
+has changed nothing.
+
+The `wrap_` hooks, called wrappers here, run around a model or tool call.
 """
 
 import copy
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
 from typing_extensions import TypedDict
 
@@ -34,6 +38,11 @@ PHASES = {
     "after_agent": "after_agent",
 }
 """Each phase's name in addresses, and its hook."""
+
+
+Request = TypeVar("Request")
+Call = Callable[[Request], Awaitable[Message]]
+Wrapper = Callable[[Context, Request, Call[Request]], Awaitable[Any]]
 
 
 class Changes(TypedDict, total=False):
@@ -207,3 +216,35 @@ class HookRunner:
         scratch.data = copy.deepcopy(dict(self._data))
         await hook.call(step, scratch)
         self._known_tools |= tools_by_name(scratch.tools)
+
+
+def wrappers_of(handlers: Iterable[Handler], hook: str) -> list[Wrapper[Any]]:
+    """The handlers' methods for this hook, the outermost first."""
+    ordered: list[Handler] = []
+    for handler in overriding(handlers, hook):
+        enclosed = (at for at, other in enumerate(ordered) if isinstance(other, handler.encloses))
+        ordered.insert(next(enclosed, len(ordered)), handler)
+    return [getattr(handler, hook) for handler in ordered]
+
+
+async def run_wrappers(
+    step: Step,
+    wrappers: Sequence[Wrapper[Request]],
+    innermost: Call[Request],
+    request: Request,
+    as_message: Callable[[Any], Message],
+    before_step: Callable[[], None] | None = None,
+) -> Message:
+    """Call the first wrapper, which calls the next. Each gets a Message from its `call`.
+
+    `before_step` is called whenever a wrapper is about to start a step through its Context.
+    """
+    guard = ReplayGuard(step, strict=False, before_step=before_step)
+    ctx = new_context(guard)
+
+    async def call(depth: int, request: Request) -> Message:
+        if depth < len(wrappers):
+            return as_message(await wrappers[depth](ctx, request, partial(call, depth + 1)))
+        return await guard.call_through(partial(innermost, request))
+
+    return await guard.supervise(call(0, request))

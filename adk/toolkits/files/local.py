@@ -1,17 +1,170 @@
-"""File tools over a folder on disk."""
+"""File tools over a folder on disk, which no path and no link can leave."""
 
 import hashlib
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
 
 import anyio.to_thread
 
-from adk.toolkits.files.disk import DiskFolder
-from adk.toolkits.files.folder import FileChange
+from adk.toolkits.files import wording
+from adk.toolkits.files.folder import (
+    EntryKind,
+    FileChange,
+    clean,
+    composed,
+    is_showable,
+    refuse_files_as_folders,
+)
 from adk.toolkits.files.toolkit import FileTools
-from adk.toolkits.paths import StrPath
+from adk.toolkits.paths import StrPath, existing_folder
+from graphflow.base.validate import check_counts
+from graphflow.errors import DefinitionError
 from graphflow.runtime.user_code.context import Context
 from graphflow.runtime.works.policies import Limits
+from graphflow.tools.errors import ToolError
 from graphflow.tools.execution import Approval
+
+
+class DiskFolder:
+    """A Folder on disk. Every access goes through `locate`, which checks the path.
+
+    Errors show the path as it was given, and so never reveal where the folder is.
+    """
+
+    def __init__(self, folder: StrPath, *, encoding: str, max_bytes: int) -> None:
+        check_counts(max_bytes=max_bytes)
+        try:
+            "".encode(encoding)
+        except LookupError:
+            raise DefinitionError(f"{encoding!r} is no text encoding that Python knows.") from None
+        self.top, self._encoding, self._max_bytes = existing_folder(folder), encoding, max_bytes
+
+    def clean(self, path: str) -> str:
+        """A clean path. It may be given in full, as a shell in this folder prints it."""
+        inside = Path(path).is_relative_to(self.top)
+        return clean(Path(path).relative_to(self.top).as_posix() if inside else path)
+
+    def locate(self, path: str) -> Path:
+        """The real path of a clean one, with links resolved."""
+        with _as_tool_errors(path):
+            place = self.top
+            for name in path.split("/"):
+                place = self._inside(_matching_entry(place, name), path)
+            return place
+
+    def kind(self, path: str) -> EntryKind | None:
+        """What is at the path, if anything."""
+        with _as_tool_errors(path):
+            place = self.locate(path)
+            return "folder" if place.is_dir() else "file" if place.exists() else None
+
+    def entries(self, path: str) -> dict[str, EntryKind]:
+        """A folder's files and folders, without links that lead out of the top folder."""
+        found: dict[str, EntryKind] = {}
+        with _as_tool_errors(path), os.scandir(self.locate(path)) as entries:
+            for entry in filter(lambda entry: is_showable(entry.name), entries):
+                with suppress(ToolError, OSError):
+                    if entry.is_symlink():
+                        self._inside(Path(entry), path)
+                    if entry.is_dir():
+                        found[entry.name] = "linked folder" if entry.is_symlink() else "folder"
+                    elif entry.is_file():
+                        found[entry.name] = "file"
+        return found
+
+    def read(self, path: str) -> str:
+        """A file's text, exactly."""
+        return self._decode(path, self._bytes(path))
+
+    def text_to_change(self, path: str) -> str | None:
+        """The file's text, if saving it again would give the same bytes."""
+        if self.kind(path) is None:
+            refuse_files_as_folders(self, path)
+            return None
+        content = self._bytes(path)
+        text = self._decode(path, content)
+        if content and text.encode(self._encoding) != content:
+            raise ToolError(wording.WOULD_CHANGE(path=path, encoding=self._encoding))
+        return text
+
+    def write(self, path: str, text: str) -> None:
+        """Replace the file in one move, so that a crash or a full disk leaves the old one."""
+        content, place = self._encode(path, text), self.locate(path)
+        draft = place.parent / f".{os.urandom(8).hex()}.tmp"
+        with _as_tool_errors(path):
+            old = place.stat() if place.exists() else None
+            if old and not (old.st_mode & stat.S_IWUSR and os.access(place, os.W_OK)):
+                raise ToolError(wording.READ_ONLY(path=path))
+            place.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                with draft.open("xb") as stream:
+                    if old:
+                        with suppress(PermissionError, AttributeError):  # Windows has no chown.
+                            os.chown(draft, old.st_uid, old.st_gid)
+                        draft.chmod(stat.S_IMODE(old.st_mode))
+                    stream.write(content)
+                    stream.flush()
+                    os.fsync(stream)
+                draft.replace(place)
+            finally:
+                draft.unlink(missing_ok=True)
+
+    def _inside(self, place: Path, path: str) -> Path:
+        real = Path(os.path.realpath(place))
+        # At a cycle of links realpath gives up, and leaves the links that follow unresolved.
+        if not real.is_relative_to(self.top) or real != Path(os.path.realpath(real)):
+            raise ToolError(wording.OUTSIDE(path=path))
+        return real
+
+    def _bytes(self, path: str) -> bytes:
+        place = self.locate(path)
+        with _as_tool_errors(path):
+            if not stat.S_ISREG(place.stat().st_mode):  # Opening a pipe would wait for ever.
+                raise ToolError(wording.NOT_A_FILE(path=path))
+            self._check_size(path, place.stat().st_size)
+            return place.read_bytes()
+
+    def _decode(self, path: str, content: bytes) -> str:
+        with suppress(UnicodeError):
+            if "\0" not in (text := content.decode(self._encoding)):
+                return text
+        raise ToolError(wording.NOT_TEXT(path=path, encoding=self._encoding))
+
+    def _encode(self, path: str, text: str) -> bytes:
+        unfit = "\0"
+        try:
+            if unfit not in text:
+                self._check_size(path, len(content := text.encode(self._encoding)))
+                return content
+        except UnicodeEncodeError as error:
+            unfit = text[error.start]
+        raise ToolError(wording.NOT_ENCODABLE(path=path, encoding=self._encoding, character=unfit))
+
+    def _check_size(self, path: str, size: int) -> None:
+        if size > self._max_bytes:
+            raise ToolError(wording.TOO_LARGE(path=path, limit=self._max_bytes))
+
+
+def _matching_entry(folder: Path, name: str) -> Path:
+    """The entry of this name, whichever way its accents are written."""
+    if name.isascii() or os.path.lexists(folder / name) or not folder.is_dir():
+        return folder / name
+    alike = (entry for entry in folder.iterdir() if composed(entry.name) == composed(name))
+    return next(alike, folder / name)
+
+
+@contextmanager
+def _as_tool_errors(path: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise ToolError(wording.NOT_FOUND(path=path)) from None
+    except OSError as error:
+        raise ToolError(wording.REFUSED(path=path, reason=error.strerror)) from None
 
 
 class LocalFiles(FileTools):

@@ -1,12 +1,17 @@
-"""Listing, reading and searching a folder, with results that fit a model's context."""
+"""Listing, reading and searching a folder, with results that fit a model's context.
 
-from collections.abc import Iterable, Iterator
+A model's regular expressions and globs are run so that none can hang the process.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
 
 import anyio.from_thread
+from pydantic_core import SchemaError, SchemaValidator, core_schema
 
-from adk.toolkits.files import patterns, wording
-from adk.toolkits.files.folder import EntryKind, Folder, within
+from adk.toolkits.files import wording
+from adk.toolkits.files.folder import EntryKind, Folder, composed, within
 from adk.toolkits.files.text import lines_of
 from graphflow.tools.errors import ToolError
 
@@ -14,6 +19,11 @@ GrepOutput = Literal["lines", "files", "count"]
 
 _SKIPPED = {".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"}
 _MAX_MATCH_LENGTH = 500
+
+
+_GLOB_TOKEN = re.compile(r"\*\*/|\*+|\[[!^]?[^\]]+\]|.", re.DOTALL)
+_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+_BRACES = {"{": "(?:", ",": "|", "}": ")"}
 
 
 class FolderReader:
@@ -52,7 +62,7 @@ class FolderReader:
         self, pattern: str, path: str, glob: str, output: GrepOutput, ignore_case: bool
     ) -> str:
         """The lines that match, their files, or their number in each file."""
-        matches = patterns.regex(pattern, ignore_case=ignore_case)
+        matches = _regex_matcher(pattern, ignore_case=ignore_case)
 
         def results() -> Iterator[str]:
             for file, text in self._texts(path, glob):
@@ -83,7 +93,7 @@ class FolderReader:
         """Links to folders are not followed, so a cycle of them ends and no file comes twice."""
         if self._kind(top) == "file":
             raise ToolError(wording.NOT_A_FOLDER(path=top))
-        fits, pending = patterns.glob(glob or "*"), [top]
+        fits, pending = _glob_matcher(glob or "*"), [top]
         while pending:
             folder = pending.pop()
             try:
@@ -123,3 +133,31 @@ class FolderReader:
 def _cut(line: str, length: int) -> str:
     over = len(line) - length
     return line[:length] + wording.LINE_CUT(count=over) if over > 0 else line
+
+
+def _regex_matcher(pattern: str, *, ignore_case: bool) -> Callable[[str], bool]:
+    """Whether a text has a match. pydantic's engine takes linear time, which `re` does not."""
+    flags = "(?i)" if ignore_case else ""
+    try:
+        schema = core_schema.str_schema(pattern=flags + pattern, regex_engine="rust-regex")
+        return SchemaValidator(schema).isinstance_python
+    except SchemaError as error:
+        reason = str(error).rpartition("rror: ")[2].rstrip(".")
+        raise ToolError(wording.BAD_PATTERN(reason=reason)) from None
+
+
+def _glob_matcher(pattern: str) -> Callable[[str], bool]:
+    """Whether a path fits, in any letter case. A pattern without / is for the name alone."""
+    pattern = composed(pattern).replace("\\", "/")
+    parts, depth = ["" if "/" in pattern else _WILDCARDS["**/"]], 0
+    for token in _GLOB_TOKEN.findall(pattern.removeprefix("./").lstrip("/")):
+        if token == "{" or (depth and token in _BRACES):
+            depth += (token == "{") - (token == "}")
+            parts.append(_BRACES[token])
+        elif token[0] == "[" and len(token) > 1:
+            members = token[1:-1].replace("[", r"\[")
+            parts.append(f"[^/{members[1:]}]" if members[0] in "!^" else f"[{members}]")
+        else:
+            parts.append(_WILDCARDS.get(token[:3], re.escape(token)))
+    fits = _regex_matcher(f"^{''.join(parts)}$", ignore_case=True)
+    return lambda path: fits(composed(path))

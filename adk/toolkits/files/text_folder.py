@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from adk.toolkits.files.disk import DiskFolder
+from adk.toolkits.files.local import DiskFolder
 from adk.toolkits.files.reader import FolderReader
 from adk.toolkits.files.text import plain
 from adk.toolkits.paths import StrPath
