@@ -14,8 +14,8 @@ from adk.runner.runner import Runner
 from adk.server.app import build_app
 from adk.server.errors import ApiError
 from adk.server.http.access import Access, Auth, is_loopback
-from adk.server.http.body import MAX_DEPTH
 from adk.server.http.listening import listen
+from adk.server.http.middleware import MAX_DEPTH
 from adk.server.http.responses import error_response
 from adk.server.service.service import Service
 from adk.server.service.target import ServedTarget

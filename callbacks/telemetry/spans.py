@@ -11,7 +11,7 @@ from opentelemetry import context, trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from callbacks.support import StepEnding, enclosing_agent
-from callbacks.telemetry import attributes, content
+from callbacks.telemetry import attributes
 from callbacks.telemetry.attributes import Attributes, exportable
 from callbacks.telemetry.metrics import Metrics
 from graphflow.runtime.observe.callbacks import StepInfo
@@ -65,7 +65,7 @@ class Spans:
             _W3C.inject(info.trace_context, step.context)
         if agent := self._running.get(id(enclosing_agent(info))):
             agent.calls[info.kind] += 1
-        self._add_content(step, content.of_input, input)
+        self._add_content(step, attributes.input_content, input)
         return step
 
     def chunk(self, step: OpenSpan) -> None:
@@ -86,7 +86,7 @@ class Spans:
             facts = exportable(attributes.at_end(info, ending))
             span.set_attributes(facts)
             if ending.outcome == "completed":
-                self._add_content(step, content.of_output, ending.output)
+                self._add_content(step, attributes.output_content, ending.output)
             elif ending.outcome == "failed":
                 self._add_error(span, ending)
             self._metrics.end(

@@ -8,7 +8,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from adk.server.errors import ApiError
-from adk.server.http.body import receive_again
+from adk.server.http.middleware import receive_again
 from adk.server.mcp.tools import TargetTools, result_text
 
 _STRUCTURED_FIELDS = ("checkpoint_id", "status", "output")
