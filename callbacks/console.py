@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, TextIO
 
-from callbacks.support import BaseCallback, StepEnding, as_json, printable
+from callbacks.support import BaseCallback, StepEnding, as_json
 from graphflow import Message
+from graphflow.base.escaping import on_one_line
 from graphflow.runtime.observe.callbacks import StepInfo
 
 PREVIEW_LENGTH = 80
@@ -39,7 +40,7 @@ class ConsoleHandler(BaseCallback):
         self._running: dict[int, _TreeRow] = {}
 
     def on_start(self, info: StepInfo, input: Any) -> Any:
-        text = f"{info.kind} {printable(info.name)}"
+        text = f"{info.kind} {on_one_line(info.name)}"
         if info.kind == "tool" and self._content:
             text += f" {_preview(input)}"
         row = self._running[id(info)] = _TreeRow(text, self._running.get(id(info.parent)))
@@ -66,7 +67,7 @@ class ConsoleHandler(BaseCallback):
             case "cancelled":
                 return " cancelled"
         reason = f": {_shorten(ending.error_message)}" if self._content else ""
-        return f" failed: {printable(str(ending.error_type))}{reason}"
+        return f" failed: {on_one_line(str(ending.error_type))}{reason}"
 
     def _print(self, tree: str) -> None:
         file = self._file or sys.stdout
@@ -104,4 +105,4 @@ def _preview(value: Any) -> str:
 
 
 def _shorten(text: str) -> str:
-    return printable(text[:PREVIEW_LENGTH]) + ("..." if len(text) > PREVIEW_LENGTH else "")
+    return on_one_line(text[:PREVIEW_LENGTH]) + ("..." if len(text) > PREVIEW_LENGTH else "")

@@ -5,8 +5,9 @@ from dataclasses import asdict
 from time import perf_counter
 from typing import Any
 
-from callbacks.support import BaseCallback, StepEnding, enclosing_agent, printable, shows_input
+from callbacks.support import BaseCallback, StepEnding, enclosing_agent, shows_input
 from graphflow import DefinitionError, to_display_json
+from graphflow.base.escaping import on_one_line
 from graphflow.models import ModelRequest
 from graphflow.runtime.observe.callbacks import StepInfo
 
@@ -52,7 +53,7 @@ class LoggingHandler(BaseCallback):
             ]
         if ending.error_type:
             facts["error_type"] = ending.error_type
-            summary += f" with {printable(ending.error_type)}"
+            summary += f" with {on_one_line(ending.error_type)}"
         if self._content and ending.error is not None:
             facts["error_message"] = ending.error_message
         if self._content and ending.outcome == "completed" and info.kind != "hook":
@@ -73,7 +74,7 @@ def _level(info: StepInfo, ending: StepEnding) -> int:
 
 
 def _label(info: StepInfo) -> str:
-    return printable(f"{info.kind} {info.name} at {info.address}")
+    return on_one_line(f"{info.kind} {info.name} at {info.address}")
 
 
 def _identity(info: StepInfo) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What the stock callbacks share: one account of how a step ended, and values as safe text."""
+"""What the stock callbacks share: one account of how a step ended, and values as JSON."""
 
 import json
 from abc import ABC, abstractmethod
@@ -84,11 +84,3 @@ class BaseCallback(CallbackHandler, ABC):
 def as_json(value: Any) -> str:
     """A value's display form as JSON text."""
     return json.dumps(to_display_json(value), ensure_ascii=False)
-
-
-def printable(text: str) -> str:
-    """Text on one line, with whatever a terminal would act on spelled out as an escape."""
-    text = " ".join(text.split())
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -97,7 +97,7 @@ def test_no_text_can_move_the_cursor_or_fake_a_line(text):
 
 
 def test_a_console_without_unicode_gets_ascii():
-    assert untimed(printed("中\x1b", "cp1252"))[1] == r"`- node same (T) -> \u4e2d\x1b"
+    assert untimed(printed("中\x1b", "cp1252"))[1] == r"`- node same (T) -> \u4e2d\u001b"
 
 
 def test_showing_a_value_neither_uses_it_up_nor_gives_its_secrets_away():

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import signal
 import sys
 import traceback
@@ -18,6 +17,7 @@ import adk
 import graphflow
 from adk.cli.values import as_flag
 from adk.wire.refusals import message_of
+from graphflow.base.escaping import escape_controls, on_one_line
 from graphflow.errors import GraphflowError
 from graphflow.messages.message import Message
 from graphflow.messages.text import to_model_text
@@ -25,14 +25,7 @@ from graphflow.values.display import to_display_json
 
 Style = Literal["plain", "dim", "bold", "red", "yellow"]
 _CODES = {"dim": 2, "bold": 1, "red": 31, "yellow": 33}
-# Control characters, which a terminal would act on, and those that reorder text.
-_CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _FRAMEWORK_FOLDERS = [Path(module.__file__ or "").parent for module in (adk, graphflow, anyio)]
-
-
-def escape_controls(text: str) -> str:
-    """Text in which control characters are spelled out, as JSON spells them."""
-    return _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text.replace("\r\n", "\n"))
 
 
 def as_text(value: Any, indent: int | None = None) -> str:
@@ -79,7 +72,7 @@ class Screen:
 
     def table(self, head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         """Print the result in columns."""
-        lines = [head, *([escape_controls(" ".join(cell.split())) for cell in row] for row in rows)]
+        lines = [head, *([on_one_line(cell) for cell in row] for row in rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         self.result("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
 
