@@ -42,21 +42,29 @@ def is_ours(thing):
 def signature_of(function):
     """Names, kinds and plain defaults, with `**options` spelled out. Types are left to mypy."""
     words = []
-    for each in inspect.signature(function).parameters.values():
-        if each.kind is each.VAR_KEYWORD and get_origin(each.annotation) is Unpack:
-            (options,) = get_args(each.annotation)
+    for parameter in inspect.signature(function).parameters.values():
+        if parameter.kind is parameter.VAR_KEYWORD and get_origin(parameter.annotation) is Unpack:
+            (options,) = get_args(parameter.annotation)
             words += [f"{name}=" for name in sorted(options.__annotations__)]
-        elif each.name != "self":
-            plain = isinstance(each.default, str | int | float | None)
-            default = "" if each.default is each.empty else repr(each.default) if plain else "..."
+        elif parameter.name != "self":
+            plain = isinstance(parameter.default, str | int | float | None)
+            default = (
+                ""
+                if parameter.default is parameter.empty
+                else repr(parameter.default)
+                if plain
+                else "..."
+            )
             form = {
-                each.POSITIONAL_ONLY: "_?" if default else "_",
-                each.POSITIONAL_OR_KEYWORD: f"{each.name}?{default}" if default else each.name,
-                each.VAR_POSITIONAL: "*",
-                each.KEYWORD_ONLY: f"{each.name}={default or '!'}",
-                each.VAR_KEYWORD: "**",
+                parameter.POSITIONAL_ONLY: "_?" if default else "_",
+                parameter.POSITIONAL_OR_KEYWORD: f"{parameter.name}?{default}"
+                if default
+                else parameter.name,
+                parameter.VAR_POSITIONAL: "*",
+                parameter.KEYWORD_ONLY: f"{parameter.name}={default or '!'}",
+                parameter.VAR_KEYWORD: "**",
             }
-            words.append(form[each.kind])
+            words.append(form[parameter.kind])
     return f"({', '.join(words)})"
 
 
@@ -74,7 +82,7 @@ def is_builtin(cls):
 
 
 def members_of(cls):
-    inherited = {each for base in public_bases(cls) for each in base.__mro__}
+    inherited = {ancestor for base in public_bases(cls) for ancestor in base.__mro__}
     own = [base for base in cls.__mro__ if is_ours(base) and base not in inherited]
     has_a_constructor = cls.__name__ not in HANDED_OUT and not getattr(cls, "_is_protocol", False)
     names = {name for base in own for name in (*vars(base), *inspect.get_annotations(base))}
@@ -106,8 +114,10 @@ def test_the_public_api_is_as_pinned():
 
 
 def test_public_names_have_docstrings():
-    named = [each for each in public_things() if inspect.isclass(each) or inspect.isfunction(each)]
-    assert [each for each in named if not each.__doc__] == []
+    named = [
+        thing for thing in public_things() if inspect.isclass(thing) or inspect.isfunction(thing)
+    ]
+    assert [thing for thing in named if not thing.__doc__] == []
 
 
 def test_the_manual_and_the_examples_import_only_public_names():

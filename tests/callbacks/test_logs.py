@@ -17,7 +17,7 @@ async def test_records_carry_the_facts(caplog):
     caplog.set_level(logging.INFO)
     paused = await Runner(refunds()).run("?", checkpoint_id="r", callbacks=[LoggingHandler()])
     by_name = {record.step_name: record for record in records(caplog)}
-    assert {name: (each.step_kind, each.outcome) for name, each in by_name.items()} == {
+    assert {name: (record.step_kind, record.outcome) for name, record in by_name.items()} == {
         "small": ("model", "completed"),
         "lookup": ("tool", "completed"),
         "refund": ("tool", "interrupted"),
@@ -37,9 +37,9 @@ async def test_content_is_logged_only_by_opt_in(caplog, capture):
     caplog.set_level(logging.DEBUG, "mine")
     handler = LoggingHandler(logger=logging.getLogger("mine"), capture_content=capture)
     await Runner(looks_up("PRIVATE")).run("?", callbacks=[handler])
-    started, ended = (vars(each) for each in caplog.records if each.step_kind == "tool")
+    started, ended = (vars(record) for record in caplog.records if record.step_kind == "tool")
     assert (started["outcome"], ended["outcome"]) == ("started", "completed")
-    assert ["PRIVATE" in json.dumps(each) for each in (started, ended)] == [capture] * 2
+    assert ["PRIVATE" in json.dumps(fields) for fields in (started, ended)] == [capture] * 2
     assert ("PRIVATE" in json.dumps([vars(record) for record in caplog.records])) == capture
 
 

@@ -74,7 +74,7 @@ def test_a_run_that_resumes_in_another_process_is_two_linked_traces(receiver, tm
         )
         assert (done.returncode, done.stderr) == (0, "")
         batches = map(ExportTraceServiceRequest.FromString, receiver.bodies.pop("/v1/traces"))
-        spans = [span for each in batches for span in each.resource_spans[0].scope_spans[0].spans]
+        spans = [span for batch in batches for span in batch.resource_spans[0].scope_spans[0].spans]
         return done.stdout.strip(), sorted(spans, key=lambda span: span.start_time_unix_nano)
 
     pause, before = run()
@@ -89,10 +89,12 @@ def test_a_run_that_resumes_in_another_process_is_two_linked_traces(receiver, tm
     assert {span.status.code for span in before + after} == {0}
     [link] = after[0].links
     assert (link.trace_id, link.span_id) == (before[0].trace_id, before[0].span_id)
-    said = {each.key: each.value.string_value for each in after[-1].attributes}
+    said = {attribute.key: attribute.value.string_value for attribute in after[-1].attributes}
     assert "Half a pair" in said["gen_ai.output.messages"]
 
     exported = ExportMetricsServiceRequest.FromString(receiver.bodies["/v1/metrics"][-1])
-    metrics = {each.name: each for each in exported.resource_metrics[0].scope_metrics[0].metrics}
+    metrics = {
+        metric.name: metric for metric in exported.resource_metrics[0].scope_metrics[0].metrics
+    }
     assert metrics["gen_ai.client.inference.usage.input_tokens"].sum.data_points[0].as_int == 10
     assert metrics["gen_ai.execute_tool.duration"].histogram.data_points[0].count == 1

@@ -58,7 +58,7 @@ def test_other_formats_and_encodings(folder):
     (folder / "b.log").write_text(TEXT, encoding="utf-16")
     parsers = {"pdf": lambda content: content[2:].decode()}
     loader = FileLoader(extensions=["*.LOG"], parsers=parsers, encoding="utf-16")
-    assert [each.text for each in loader(folder)] == ["one\ntwo", TEXT]
+    assert [document.text for document in loader(folder)] == ["one\ntwo", TEXT]
 
 
 @pytest.mark.parametrize(

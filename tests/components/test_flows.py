@@ -123,7 +123,7 @@ async def test_an_inner_step_can_pause_and_documents_are_stored_under_any():
     runner = Runner(RouterRetriever({"a": asks, "b": lambda query: [Document("b", id="b")]}))
     paused = await runner.run("q", checkpoint_id="r")
     found = (await runner.resume("r", {paused.interrupts[0].id: "a"})).output
-    assert [each.text for each in found] == ["a", "b"]
+    assert [document.text for document in found] == ["a", "b"]
 
 
 async def test_from_a_folder_to_whole_documents(tmp_path, monkeypatch):

@@ -22,12 +22,12 @@ from tests.components.support import Trace
 
 
 def reply(*calls):
-    made = (ToolCall(each) if isinstance(each, str) else each for each in calls)
+    made = (ToolCall(call) if isinstance(call, str) else call for call in calls)
     return Message.assistant(tool_calls=made)
 
 
 def texts(messages):
-    return [each.text for each in messages]
+    return [message.text for message in messages]
 
 
 @pytest.fixture
@@ -83,7 +83,7 @@ async def test_what_goes_wrong_goes_back_to_the_model_and_to_observers(chain):
     results = await chain().invoke(given, callbacks=[trace := Trace()])
     reasons = ["OSError: down", "no tool named", "reason: Field required", "not a JSON", '{"n":1}']
     assert all(reason in text for reason, text in zip(reasons, texts(results), strict=True))
-    assert [each.is_error for each in results] == [True] * 4 + [False]
+    assert [result.is_error for result in results] == [True] * 4 + [False]
     assert sorted(trace.failed) == ["tools/a%2Fb", "tools/flaky", "tools/look", "tools/refuse"]
 
 

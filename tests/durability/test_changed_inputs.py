@@ -569,7 +569,7 @@ async def test_an_approval_covers_the_defaults_that_it_was_asked_with(target):
     with pytest.raises(InvalidAnswerError):
         await new.resume("a", {first.id: True})
     (second,) = (await new.read("a")).interrupts
-    assert [each.info.arguments["cents"] for each in (first, second)] == [500, 50_000]
+    assert [interrupt.info.arguments["cents"] for interrupt in (first, second)] == [500, 50_000]
     assert refunded == []
     await new.resume("a", {second.id: True})
     assert refunded == [50_000]
@@ -585,7 +585,7 @@ def with_a_new_parameter(order: str, note: dict, reason: str) -> str:
 @pytest.mark.parametrize("changed", [with_a_new_parameter, refund_tool([], name="repay")], ids=repr)
 async def test_an_answer_whose_tool_has_changed_is_not_dropped(target, changed):
     store = MemoryStore()
-    old, new = (Runner(target(each), store=store) for each in (refund_tool([]), changed))
+    old, new = (Runner(target(refund), store=store) for refund in (refund_tool([]), changed))
     (pause,) = (await old.run("Refund A1", checkpoint_id="a")).interrupts
     with pytest.raises(CheckpointMismatchError, match="tool 'refund'"):
         await new.check("a")

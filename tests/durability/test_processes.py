@@ -90,7 +90,7 @@ async def test_kills_lose_nothing_and_repeat_no_payment(open_store, tmp_path):
             kills += status == "crashed"
             assert not stored & set(lines(path)[earlier:])
             results = {
-                each.value["text"] for each in await runner.history(id) if each.kind == "result"
+                step.value["text"] for step in await runner.history(id) if step.kind == "result"
             }
             assert results >= stored
             stored = results
@@ -116,7 +116,9 @@ async def test_eight_processes_race_to_approve_and_the_tool_runs_once(open_store
     pause = only(await runner.run("go", checkpoint_id="a", deps=(path, None)))
     with ExitStack() as stack:
         racer = partial(Child, approve, open_store, barrier, pause.id, path)
-        outcomes = {each.receive() for each in [stack.enter_context(racer()) for _ in range(8)]}
+        outcomes = {
+            process.receive() for process in [stack.enter_context(racer()) for _ in range(8)]
+        }
     assert outcomes - {"conflict"} == {"done"}
     assert lines(path) == ["look 0", "pay 0"]
 

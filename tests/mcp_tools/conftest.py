@@ -50,7 +50,7 @@ async def offer(shop):
     [tool] = await shop.tools(include=["offer"])
 
     async def offer(*tools, loop=False):
-        tools = [{"input_schema": {"type": "object"}, **each} for each in tools]
+        tools = [{"input_schema": {"type": "object"}, **fields} for fields in tools]
         await call(tool, tools=tools, loop=loop)
 
     yield offer

@@ -76,7 +76,7 @@ async def hang(path: str) -> None:
 @typed.tool()
 def offer(tools: list[dict], loop: bool = False) -> None:
     """List these tools as well."""
-    extra.update(tools=[types.Tool(**each) for each in tools], loop=loop)
+    extra.update(tools=[types.Tool(**fields) for fields in tools], loop=loop)
 
 
 RAW = [
@@ -109,7 +109,7 @@ async def call_tool(ctx, params):
         case "forget":
             turned_away.add(ctx.request.headers["mcp-session-id"].encode())
             return say("forgotten")
-        case name if any(name == each.name for each in extra["tools"]):
+        case name if any(name == tool.name for tool in extra["tools"]):
             return say(f"{name} got {arguments}")
     return await typed.call_tool(params.name, arguments)
 

@@ -29,7 +29,7 @@ async def test_two_servers_with_the_same_tools_serve_one_model(shop, origin):
             model = OpenAIChatModel("m", base_url=server.base_url)
             tools = [*await shop.tools(), *await depot.tools()]
             result = await Runner(ChatModelAgent(name="clerk", model=model, tools=tools)).run("Go")
-    assert [(each.text, each.is_error) for each in results_in(result)] == [
+    assert [(message.text, message.is_error) for message in results_in(result)] == [
         ("3", False),
         ("", False),
         ("Error: closed today", True),
@@ -50,7 +50,9 @@ async def test_two_servers_with_the_same_tools_serve_one_model(shop, origin):
 async def test_approval_of_all_by_name_or_by_predicate(shop, approval, asked):
     calls = [tool_call("shop_add", {"a": a, "b": 1}) for a in (1, 500)] + [tool_call("shop_pid")]
     paused = await runner_for(await shop.tools(approval=approval), *calls).run("Go")
-    assert [(each.info.tool, each.info.arguments.get("a")) for each in paused.interrupts] == asked
+    assert [
+        (interrupt.info.tool, interrupt.info.arguments.get("a")) for interrupt in paused.interrupts
+    ] == asked
 
 
 async def test_a_call_waits_for_approval_and_resumes_on_a_new_connection(origin, tmp_path):
@@ -96,7 +98,7 @@ async def test_no_credential_reaches_the_journal(client, tmp_path):
         tool_call("shop_header", {"name": "authorization"}),
     ]
     runner = runner_for(await client.tools(), *calls, store=SQLiteStore(tmp_path / "runs.db"))
-    assert "***" in [each.text for each in results_in(await runner.run("Go"))]
+    assert "***" in [message.text for message in results_in(await runner.run("Go"))]
     stored = b"".join(file.read_bytes() for file in tmp_path.glob("runs.db*") if file.is_file())
     assert b"shop_variable" in stored
     assert TOKEN[:8].encode() not in stored

@@ -84,9 +84,9 @@ async def test_a_connect_may_be_cancelled_at_any_moment(origin):
     client = MCPClient.http("shop", f"{origin}/old/mcp")
     child = MCPClient.stdio("mute", [sys.executable, "-S", "-c", "open(0).read()"])
     for delay in (0, 0.001, 0.003, 0.01, 0.03):
-        for each in (client, child):
+        for mcp_client in (client, child):
             with anyio.move_on_after(delay):
-                async with each:
+                async with mcp_client:
                     await anyio.sleep_forever()
     async with client:
         assert await client.tools()

@@ -164,7 +164,7 @@ async def test_the_log_is_silent_on_replay(make_runner, caplog):
     with caplog.at_level(logging.INFO, "graphflow.run"):
         await finish(make_runner(job), checkpoint_id="a")
     assert caplog.messages == ["round 0", "round 1", "round 2"]
-    assert {(each.checkpoint_id, each.address) for each in caplog.records} == {("a", "job")}
+    assert {(record.checkpoint_id, record.address) for record in caplog.records} == {("a", "job")}
 
 
 async def test_an_idempotency_key_belongs_to_one_step_of_one_run(make_runner):

@@ -185,7 +185,7 @@ async def test_the_history_says_who_answered_what_and_when(make_runner, clock):
     assert (waiting.kind, waiting.status, waiting.finished_at) == ("approval", "waiting", None)
     clock.advance(timedelta(days=3))
     await answer(runner, paused, True, actor="desk")
-    (step,) = [each for each in await runner.history("a") if each.kind == "approval"]
+    (step,) = [step for step in await runner.history("a") if step.kind == "approval"]
     assert (step.actor, step.value, step.status) == ("desk", True, "completed")
     assert (step.started_at, step.duration) == (asked_at, timedelta(days=3))
     assert step.info == {"tool": "refund", "arguments": {"cents": 5}}

@@ -37,7 +37,7 @@ async def test_a_function_a_graph_and_an_agent_run_alike(make_runner):
         runner = make_runner(target)
         result = await runner.run("hi")
         assert (result.status, result.output, result.interrupts) == ("completed", "HI", ())
-        assert [each.text for each in result.messages] == ["hi", "HI"]
+        assert [message.text for message in result.messages] == ["hi", "HI"]
         assert await runner.read(result.checkpoint_id) == result
         assert await runner.resume(result.checkpoint_id) == result
 
@@ -186,9 +186,9 @@ async def test_deps_belong_to_one_call_and_the_session_to_the_run(make_runner):
 async def test_runs_side_by_side_keep_apart(make_runner):
     runner = make_runner(asking(Ledger()))
     pauses = await asyncio.gather(*(runner.run(str(n)) for n in range(20)))
-    assert [each.interrupts[0].info["ship"] for each in pauses] == [str(n) for n in range(20)]
+    assert [result.interrupts[0].info["ship"] for result in pauses] == [str(n) for n in range(20)]
     ends = await asyncio.gather(*(answer(runner, p, n < 5) for n, p in enumerate(pauses)))
-    assert [each.output for each in ends] == ["shipped"] * 5 + ["kept"] * 15
+    assert [result.output for result in ends] == ["shipped"] * 5 + ["kept"] * 15
 
 
 def test_one_runner_serves_the_sync_forms_and_one_event_loop_after_another(make_runner):

@@ -81,7 +81,7 @@ async def test_a_model_stream_that_breaks_is_discarded_and_asked_again_on_resume
     *deltas, discard = (event for event in events if hasattr(event, "attempt_id"))
     assert [event.text for event in deltas] == ["It ", "sh"]
     assert (discard.kind, discard.attempt_id) == ("attempt_discarded", deltas[0].attempt_id)
-    assert [each.text for each in (await runner.resume("a")).messages] == ["A1?", "It went."]
+    assert [message.text for message in (await runner.resume("a")).messages] == ["A1?", "It went."]
 
 
 @dataclass

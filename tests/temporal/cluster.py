@@ -67,7 +67,7 @@ class Cluster:
     async def worker(self, *targets, options=()):
         """Start a worker, and return its process once it is working."""
         log = self.folder / f"worker-{os.urandom(4).hex()}.log"
-        names = [each if ":" in each else f"tests.temporal.app:{each}" for each in targets]
+        names = [target if ":" in target else f"tests.temporal.app:{target}" for target in targets]
         process = self.command("worker", *names, *options, log=log)
         await until(lambda: "Working for" in log.read_text() or process.poll() is not None)
         assert process.poll() is None, log.read_text()
@@ -85,13 +85,22 @@ class Cluster:
         client = await Client.connect(self.address)
 
         async def listed():
-            return [each async for each in client.list_workflows() if each.id.endswith(f"/{id}")]
+            return [
+                workflow
+                async for workflow in client.list_workflows()
+                if workflow.id.endswith(f"/{id}")
+            ]
 
         async def are_there():
-            return (found := await listed()) and all(each.close_time or not ended for each in found)
+            return (found := await listed()) and all(
+                workflow.close_time or not ended for workflow in found
+            )
 
         await eventually(are_there)
-        found = [client.get_workflow_handle(each.id, run_id=each.run_id) for each in await listed()]
+        found = [
+            client.get_workflow_handle(workflow.id, run_id=workflow.run_id)
+            for workflow in await listed()
+        ]
         return [await handle.fetch_history() for handle in found]
 
     def lines(self, *start):

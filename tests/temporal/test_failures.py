@@ -58,7 +58,7 @@ async def test_text_streams_live_and_a_dead_workers_text_is_taken_back(cluster):
     async with cluster.runner(app.talker).stream("Count.") as run:
         async for event in run:
             if event.kind == "attempt_discarded":
-                shown = [each for each in shown if each.attempt_id != event.attempt_id]
+                shown = [earlier for earlier in shown if earlier.attempt_id != event.attempt_id]
             elif event.kind == "text_delta":
                 shown.append(event)
                 if event.text == "two " and first.poll() is None:

@@ -22,7 +22,7 @@ SCALARS = (
     st.none() | st.booleans() | st.sampled_from([0, 1, 1.0, -0.0, 0.0, "", "a", "ab", "\ud800"])
 )
 JSON = st.recursive(
-    SCALARS, lambda each: st.lists(each, max_size=3) | st.dictionaries(KEYS, each), max_leaves=6
+    SCALARS, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner), max_leaves=6
 )
 
 NUMBERS = count()
@@ -70,7 +70,7 @@ COMBINE = [
 ]
 TYPES = st.recursive(
     st.sampled_from(LEAVES),
-    lambda each: st.builds(lambda f, a, b: f(a, b), st.sampled_from(COMBINE), each, each),
+    lambda inner: st.builds(lambda f, a, b: f(a, b), st.sampled_from(COMBINE), inner, inner),
     max_leaves=5,
 )
 

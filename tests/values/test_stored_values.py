@@ -186,7 +186,9 @@ COME_BACK = [
 ]
 
 
-@pytest.mark.parametrize(("declared", "value"), COME_BACK, ids=lambda each: ascii(each)[:30])
+@pytest.mark.parametrize(
+    ("declared", "value"), COME_BACK, ids=lambda argument: ascii(argument)[:30]
+)
 async def test_these_come_back(declared, value):
     assert repr(await replayed(declared, value)) == repr(value)
 
