@@ -53,6 +53,8 @@ class DeepAgent(ChatModelAgent[Out_co]):
         general_agent: Whether there is also a sub-agent like itself, which cannot delegate further.
     """
 
+    _default_name = "deep_agent"
+
     def __init__(
         self,
         *,
@@ -72,7 +74,7 @@ class DeepAgent(ChatModelAgent[Out_co]):
         _check(files, shell, handlers)
         self.files = files or MemoryFiles()
         toolkits = [self.files, *([shell] if shell else []), *([Todos()] if todos else [])]
-        options = {"name": "deep_agent", "max_iterations": 100, **options}
+        options = {"max_iterations": 100, **options}
         shared: dict[str, Any] = {"model": model, "instruction": instruction, "tools": tools}
         agents = [_checked(agent) for agent in _listed(sub_agents, "sub_agents")]
         if general_agent:

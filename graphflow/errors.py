@@ -79,7 +79,7 @@ class CheckpointMismatchError(GraphflowError):
     def worded(self, spell: Callable[[str, str], str]) -> str:
         """The message, with each choice written as `spell(address, choice)` gives it."""
         ways = (
-            f" To {effect}, resume with {spell(self.address, choice)}."
+            f" To {effect}, add {spell(self.address, choice)} to the resume."
             for choice, effect in self.choices.items()
         )
         return (

@@ -43,13 +43,17 @@ class Agent(Component[Prompt, Out_co], Generic[Out_co]):
     name: str = ""
     description: str = ""
     output_key: str | None = None
+    is_named = True
+    """Its name is its user's own: given as `name=`, set in their class, or that class's name."""
+    _default_name = ""
 
     def __init__(
         self, *, name: str | None = None, description: str = "", output_key: str | None = None
     ) -> None:
         if name is not None and not (isinstance(name, str) and name.strip()):
             raise DefinitionError(f"An agent's name= must be text, not {name!r}.")
-        self.name = name or self.name or type(self).__name__
+        self.is_named = bool(name or self.name) or not self._default_name
+        self.name = name or self.name or self._default_name or type(self).__name__
         self.description = description or self.description
         self.output_key = output_key or self.output_key
 
@@ -138,7 +142,7 @@ class AgentWork(Work[Prompt, Any]):
 
     def __init__(self, agent: Agent[Any]) -> None:
         self.name, self._output_key = agent.name or type(agent).__name__, agent.output_key
-        self.details = {"description": agent.description}
+        self.is_named, self.details = agent.is_named, {"description": agent.description}
 
     async def perform(self, step: Step, prompt: Prompt, /) -> Any:
         if remote := step.run_elsewhere(self, prompt):

@@ -58,11 +58,13 @@ class ChatModelAgent(BuiltInAgent[Out_co]):
         language: The language of Graphflow's own texts for the model, also in child agents.
     """
 
+    _default_name = "agent"
+
     def __init__(
         self,
         *,
         model: ChatModel,
-        name: str = "agent",
+        name: str | None = None,
         description: str = "",
         instruction: Instruction = "",
         tools: Iterable[Tool | Callable[..., Any]] = (),
@@ -76,6 +78,7 @@ class ChatModelAgent(BuiltInAgent[Out_co]):
         parallel_tools: bool = True,
         language: Language | None = None,
     ) -> None:
+        self.name = ""  # Stored runs are named by `name=` alone, never by a subclass's attribute.
         super().__init__(name=name, description=description, output_key=output_key)
         if not isinstance(tools, Iterable):
             raise DefinitionError(f"tools= takes a list, not {tools!r}.")

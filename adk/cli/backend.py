@@ -2,10 +2,9 @@
 
 import os
 from argparse import ArgumentParser, Namespace
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from adk.cli.exits import CommandError
@@ -57,14 +56,18 @@ def as_arguments(args: Namespace) -> list[str]:
     return [word for pair in given if pair[1] is not None for word in pair]
 
 
+def open_store(place: str | None, *, must_exist: bool) -> Store:
+    """The store that `--store` names, or the default one."""
+    store = _store(os.environ.get(STORE_VARIABLE) or DEFAULT_STORE if place is None else place)
+    if must_exist and isinstance(store, SQLiteStore) and not store.path.exists():
+        raise CommandError(f"There is no store at {store.path}. Name yours with --store.")
+    return store
+
+
 @asynccontextmanager
 async def open_backend(args: Namespace, *, must_exist: bool = False) -> AsyncIterator[Backend]:
     """The backend, for as long as a command lasts."""
-    store = _store(
-        os.environ.get(STORE_VARIABLE) or DEFAULT_STORE if args.store is None else args.store
-    )
-    if must_exist and isinstance(store, SQLiteStore) and not store.path.exists():
-        raise CommandError(f"There is no store at {store.path}. Name yours with --store.")
+    store = open_store(args.store, must_exist=must_exist)
     if args.temporal is not None:
         yield _on_temporal(args, store)
     elif args.pool or args.place or args.takeover:
@@ -90,6 +93,18 @@ async def open_client(args: Namespace) -> AsyncIterator[RunClient]:
         yield backend.client
 
 
+def require_names(runners: Sequence[Runner[Any]], command: str) -> None:
+    """Refuse targets whose names do not tell their runs apart, for a command that goes by those."""
+    names = [runner.target.name for runner in runners]
+    try:
+        for runner in runners:
+            runner.require_name(f"`graphflow {command}`")
+    except DefinitionError as error:
+        raise CommandError(str(error)) from None
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise CommandError(f"Two targets are named {twice[0]!r}. Give each its own name=.")
+
+
 def _on_temporal(args: Namespace, store: Store) -> Backend:
     try:
         from adk.temporal import TemporalRunner
@@ -104,7 +119,14 @@ def _on_temporal(args: Namespace, store: Store) -> Backend:
     options: dict[str, Any] = {"address": args.temporal, "pool": args.pool, "placement": placement}
     if args.takeover is not None:
         options["takeover"] = args.takeover
-    return Backend(store, fleet_client(store, **options), partial(TemporalRunner, **options))
+
+    def runner(target: Any, *, store: PostgresStore) -> Runner[Any]:
+        try:
+            return TemporalRunner(target, store=store, **options)
+        except DefinitionError as error:  # Such as a target with a default name.
+            raise CommandError(str(error)) from None
+
+    return Backend(store, fleet_client(store, **options), runner)
 
 
 def _store(place: str) -> Store:

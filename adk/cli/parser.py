@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from adk.cli import backend
-from adk.cli.commands import new, running, runs, services, wiring
+from adk.cli.commands import checking, new, running, runs, services, wiring
 from adk.cli.values import between, change, duration, identifier
 from adk.runner.options import When
 from adk.stores.store import Status
@@ -18,6 +18,11 @@ _TARGET = "an agent, graph or function, as module:attribute or file.py:attribute
 _EXITS = "Exit codes: 0 done, 1 failed, 2 refused, 3 paused, 4 cancelled, 130 stopped by Ctrl-C."
 _HOST = f"to listen on (default: 127.0.0.1); any other needs ${services.TOKEN_VARIABLE} or --auth"
 _DRAIN = "how long runs get to finish at shutdown (default: 30s)"
+_DEPS = "ctx.deps, or a function that makes it"
+_CHECKED_STORE = (
+    "also replay the runs in this store; with no value, "
+    f"${backend.STORE_VARIABLE} or {backend.DEFAULT_STORE}"
+)
 _OptionGroup = Callable[[ArgumentParser], object]
 
 
@@ -45,7 +50,10 @@ def build_parser() -> ArgumentParser:
     group = parser.add_subparsers(metavar="COMMAND", required=True)
 
     _add(group, "new", new.new).add_argument("folder", metavar="DIR", type=Path)
-    _add(group, "check", wiring.check, _target, _json)
+    option = _add(group, "check", checking.check, _target, _json).add_argument
+    option("--store", nargs="?", const=True, help=_CHECKED_STORE)
+    option("--deps", metavar="MODULE:ATTRIBUTE", help=_DEPS)
+    option("--strict", action="store_true", help="fail for every run that is listed")
     option = _add(group, "draw", wiring.draw, _target).add_argument
     option("--format", choices=("mermaid", "svg"), help="default: by FILE's name, or mermaid")
     option("-o", "--output", metavar="FILE", type=Path, help="default: standard output")
@@ -132,9 +140,7 @@ def _conversation(parser: ArgumentParser) -> None:
 
 def _deps(parser: ArgumentParser) -> None:
     backend.add_options(parser)
-    parser.add_argument(
-        "--deps", metavar="MODULE:ATTRIBUTE", help="ctx.deps, or a function that makes it"
-    )
+    parser.add_argument("--deps", metavar="MODULE:ATTRIBUTE", help=_DEPS)
 
 
 def _run_options(parser: ArgumentParser) -> None:

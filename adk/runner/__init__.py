@@ -2,7 +2,8 @@
 
 Each module imports only from those that are listed before it:
 
-- `options`, `result`, `answers`, `conversation`, `target`: what goes into a run and comes out.
+- `options`, `call_options`, `result`, `answers`, `conversation`, `target`: what goes into a run
+  and comes out.
 - `replay`: from a journal back to a root step, or to a result.
 - `check`: a replay that runs nothing, and says whether a resume would be refused.
 - `lease`: owning a run, and releasing it. `keeper` renews the lease and reads the inbox.

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from adk.runner.call_options import left_to_restore, options_address, restore_options
 from adk.runner.conversation import Conversation
 from adk.runner.replay import first_step, load_value
 from adk.runner.target import Target
@@ -28,7 +29,8 @@ class CheckResult:
     """The open interrupts whose question has changed. A resume opens new ones in their place."""
     unchecked: tuple[str, ...] = ()
     """The addresses of the unfinished steps that hold stored steps which only running them would
-    come to. A resume may still be refused there."""
+    come to. A resume may still be refused there. It is the root's ":options" if the run has
+    options that were neither stored nor given."""
 
 
 async def check_replay(
@@ -49,12 +51,18 @@ async def check_replay(
     on_changed = options.get("on_changed") or (
         log.request.get("on_changed") if log.request else None
     )
+    target.is_renamed(log, on_changed)
+    given = options.get("options")
+    # Whoever resumes the run has these, and without them its code may take another path.
+    if any("value" not in option for option in left_to_restore(log, given)):
+        return CheckResult(unchecked=(options_address(log),))
+    call_options = restore_options(log, target.work, given, on_changed)
     durability = Durability(
         log, journal, inbox, conversation=tuple(conversation.context), on_changed=on_changed
     )
     check = ReplayCheck(rerun)
     run = Run(options.get("deps"), clock, durability=durability, check=check)
-    step = first_step(run, target, log)
+    step = first_step(run, target, log, options=call_options.by_path)
     try:
         with unwrap_abort():
             await step.execute(load_value(target.inputs, log.start["input"], log))

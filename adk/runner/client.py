@@ -131,7 +131,7 @@ class RunClient:
         """
         log = await RunLog.read(self.store, checked_id(checkpoint_id))
         length, key = log.fork_point(at), os.urandom(16).hex()
-        fork = new_run(checked_id(new_id), log.start["target"], self.clock())
+        fork = new_run(checked_id(new_id), log.target_names[-1], self.clock())
         await store_fork(self.store, log, length, fork, key=key, status="interrupted")
 
     async def delete(self, checkpoint_id: str) -> None:

@@ -14,7 +14,7 @@ from adk.runner.client import RunClient
 from adk.runner.conversation import Conversation
 from adk.runner.keeper import POLL_SECONDS
 from adk.runner.lease import Claim, claiming, creating, new_run
-from adk.runner.options import ResumeOptions, RunOptions, StartOptions, check_options
+from adk.runner.options import ResumeOptions, StartOptions, check_options
 from adk.runner.replay import result_of, stored_result
 from adk.runner.result import RunResult
 from adk.runner.segment import PLAIN_CALL, Host, Segment
@@ -65,7 +65,7 @@ class RunOpener:
         self,
         checkpoint_id: str,
         answers: Mapping[str, Any] | None,
-        options: ResumeOptions | RunOptions,
+        options: Mapping[str, Any],
         host: Host = PLAIN_CALL,
         *,
         automatic: bool = False,
@@ -76,8 +76,11 @@ class RunOpener:
         overrules no cancel, and gives up on a run that only ever crashes.
         """
         check_options(options, ResumeOptions)
+        self.target.check_node_paths(options)
         if await self.client.status(checkpoint_id) == "completed":
-            return await self.read(checkpoint_id)
+            log = await RunLog.read(self._store, checkpoint_id)
+            self.target.is_renamed(log, options.get("on_changed"))  # Refuses another's result.
+            return await result_of(self._store, self.target, log, "completed")
         # A resume overrules the requests to cancel that came before it, and none after.
         overruled = 0 if automatic else len(await self._store.inbox(checkpoint_id))
         async with claiming(self._store, checkpoint_id) as claim:

@@ -15,13 +15,14 @@ When = Literal["now", SafePoint]
 
 
 class RunOptions(TypedDict, total=False):
-    """These hold until the call returns, and are not stored."""
+    """These hold until the call returns. Only `options` outlasts it."""
 
     deps: Any
     """Connections and clients, for `ctx.deps`."""
     callbacks: ByNodePath[CallbackHandler]
     options: ByNodePath[Any]
-    """Call options such as ModelOptions, for the whole run or by node path."""
+    """Call options such as ModelOptions, for the whole run or by node path. Those that can be
+    stored come back on resume, and a resume has to give the others again."""
     timeout: Duration | None
     """After this the run fails with StepTimeoutError, and can be resumed."""
     wait: bool
@@ -69,10 +70,3 @@ def check_options(given: Mapping[str, Any], kind: Any) -> None:
     for name in ("checkpoint_id", "conversation_id", "actor"):
         if given.get(name) is not None:
             checked_id(given[name], name)
-
-
-def callbacks_and_options(
-    options: Mapping[str, Any],
-) -> tuple[ByNodePath[CallbackHandler], ByNodePath[Any]]:
-    """The two options that can be given by node path."""
-    return options.get("callbacks") or (), options.get("options") or ()

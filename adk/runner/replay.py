@@ -33,7 +33,7 @@ def first_step(
     placement: Placement | None = None,
 ) -> Step:
     """The root step, ready to replay. Raise CheckpointMismatchError if it clearly cannot go on."""
-    work, node = target.work_for(log.start), log.replay_tree()
+    work, node = target.work_for(log), log.replay_tree()
     if node is not None:
         if work.kind == "agent" and node.outcome is not None and run.check is None:
             # The agent returned, but the run has no "end" record. That needs the agent's messages,
@@ -68,7 +68,7 @@ def stored_result(
             raise StoreError(
                 f"Run {log.checkpoint_id!r} has lost its last record. Restore a backup."
             )
-        work = target.work_for(log.start)
+        work = target.work_for(log)
         pieces = load_value(SPLICE_CODEC, log.end["messages"], log)
         output = work.value_of(load_value(work.codec, done["value"], log))
         messages = unsplice(known_messages(log, conversation), pieces)

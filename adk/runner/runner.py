@@ -30,6 +30,10 @@ from graphflow.runtime.observe.callbacks import CallbackHandler
 AnswersById = Mapping[str, Any] | None
 
 
+class PrivateStore(MemoryStore):
+    """For several Runners of a caller who gave no store. No other application can reach it."""
+
+
 class Runner(RunClient, Generic[Out_co]):
     """Runs an agent, a compiled graph or a function, and stores each step as it finishes.
 
@@ -55,6 +59,7 @@ class Runner(RunClient, Generic[Out_co]):
             raise DefinitionError('store= takes a store, such as SQLiteStore("runs.db").')
         super().__init__(MemoryStore() if store is None else store, clock=clock)
         self.target = Target(target)
+        self._shares_store = not (store is None or isinstance(store, PrivateStore))
         opener = RunOpener(self.target, RunClient(self.store, clock=clock))
         self._executor: Executor = LocalExecutor(opener)
 
@@ -95,7 +100,12 @@ class Runner(RunClient, Generic[Out_co]):
         return await self._executor.opener.read(checkpoint_id)
 
     async def check(
-        self, checkpoint_id: str, *, rerun: bool = False, deps: Any = None
+        self,
+        checkpoint_id: str,
+        *,
+        rerun: bool = False,
+        deps: Any = None,
+        options: ByNodePath[Any] = (),
     ) -> CheckResult:
         """Replay a run against today's code, calling no model, tool, node or `ctx.step` function.
 
@@ -103,8 +113,9 @@ class Runner(RunClient, Generic[Out_co]):
         routes run again and have to give what they gave, and a changed instruction or tool
         definition counts too.
         """
+        self.target.check_node_paths({"options": options})
         log = await RunLog.read(self.store, checked_id(checkpoint_id))
-        given = {"deps": deps}
+        given = {"deps": deps, "options": options}
         return await check_replay(self.store, self.target, log, self.clock, given, rerun=rerun)
 
     def worker(
@@ -120,9 +131,15 @@ class Runner(RunClient, Generic[Out_co]):
         It takes up no further runs by itself while it has `concurrency`. When the block ends, its
         runs have `drain` to finish, and the rest are left for the next worker.
         """
+        self.require_name("A worker")
         executor = self._executor
         defaults: RunOptions = {"deps": deps, "callbacks": callbacks}
         return working(executor.opener, executor.open_dispatcher, defaults, concurrency, drain)
+
+    def require_name(self, finder: str) -> None:
+        """Raise DefinitionError if `finder` could take other targets' runs for this one's."""
+        if self._shares_store:
+            self.target.require_name(finder)
 
     async def _start(self, value: Any, options: StartOptions, host: Host = PLAIN_CALL) -> Segment:
         await self._executor.prepare(options)

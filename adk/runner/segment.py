@@ -23,10 +23,10 @@ import anyio.lowlevel
 from adk.errors import CheckpointNotFoundError, RunConflictError
 from adk.report import Report
 from adk.runner.answers import queued_answers, queued_request
+from adk.runner.call_options import restore_options
 from adk.runner.conversation import SPLICE_CODEC, Conversation, plain_report
 from adk.runner.keeper import POLL_SECONDS, LeaseKeeper
 from adk.runner.lease import Claim, cancel_if_idle
-from adk.runner.options import callbacks_and_options
 from adk.runner.replay import MESSAGE_KINDS, first_step, known_messages, load_value
 from adk.runner.result import RunResult
 from adk.runner.target import Target
@@ -102,6 +102,10 @@ class Segment:
         timeout = options.get("timeout") or (request["timeout"] if request else None)
         self._timeout = None if timeout is None else seconds(timeout)
         self._on_changed = options.get("on_changed") or (request and request.get("on_changed"))
+        self._is_renamed = target.is_renamed(log, self._on_changed or None)
+        self._call_options = restore_options(
+            log, target.work, options.get("options"), self._on_changed or None
+        )
         if conversation.id is not None and log.joined is None:
             claim.journal.append(conversation.joined_record)
         self._begin_pass()
@@ -117,6 +121,7 @@ class Segment:
     async def drive(self) -> RunResult[Any]:
         """Run until the target returns, fails, pauses or is stopped."""
         try:
+            self._record_changes()
             result = await self._run_and_release()
         except CheckpointMismatchError:
             await self.claim.undo()
@@ -135,6 +140,13 @@ class Segment:
         return result
 
     # Running.
+
+    def _record_changes(self) -> None:
+        """Record what this resume changes about the whole run. A queued one has it in `request`."""
+        if self._is_renamed:
+            self.claim.journal.append({"type": "renamed", "target": self._target.name})
+        if (options := self._call_options.stored) != self.claim.log.call_options:
+            self.claim.journal.append({"type": "options", "options": options})
 
     def _begin_pass(self) -> None:
         """Make the root step for one pass over the code, which replays the claim's log."""
@@ -159,7 +171,8 @@ class Segment:
             self._run,
             self._target,
             log,
-            *callbacks_and_options(self.options),
+            self.options.get("callbacks") or (),
+            self._call_options.by_path,
             placement=self._placement,
         )
         if self.events is not None and root.work.streams:
@@ -261,6 +274,8 @@ class Segment:
         request = queued_request(self.answers, self._timeout)
         if choices := self._on_changed:
             request["on_changed"] = dict(choices) if isinstance(choices, Mapping) else choices
+        if self._call_options.stored != self.claim.log.call_options:
+            request["options"] = self._call_options.stored
         await self._end("queued", request=request)
         return self._result("queued", None)
 

@@ -2,13 +2,15 @@
 
 import copy
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from adk.runner.options import RunOptions, StartOptions, callbacks_and_options
+from adk.runner.call_options import stored_form
+from adk.runner.options import StartOptions
 from graphflow.errors import CheckpointMismatchError, DefinitionError, UnstorableValueError
 from graphflow.journal.framing import FORMAT, encode
-from graphflow.journal.records import StartRecord
+from graphflow.journal.log import RunLog
+from graphflow.journal.records import OnChanged, StartRecord
 from graphflow.messages.history import History, as_messages
 from graphflow.runtime.core.component import WrapperWork, all_parts
 from graphflow.runtime.core.root import root_step
@@ -34,9 +36,9 @@ class Target:
         self.name = work.default_name
         self.inputs = codec_for(substitute(work.input_type, {}))
 
-    def check_node_paths(self, options: RunOptions) -> None:
+    def check_node_paths(self, options: Mapping[str, Any]) -> None:
         """Refuse bad callbacks and call options, before a run is stored with them."""
-        if any(by_path := callbacks_and_options(options)):
+        if any(by_path := (options.get("callbacks") or (), options.get("options") or ())):
             root_step(Run(), self.work, *by_path)
 
     def first_records(self, value: Any, options: StartOptions, at: int) -> list[bytes]:
@@ -56,18 +58,57 @@ class Target:
         }
         if conversation_id := options.get("conversation_id"):
             start["conversation"] = conversation_id
+        if call_options := stored_form(options.get("options")):
+            start["options"] = call_options
         if not (session := options.get("session")):
             return [encode(start)]
         delta = ["=", SESSION_CODEC.dump(dict(session), "session")]
         return [encode(start), encode({"type": "update", "cell": SESSION.key, "delta": delta}, 1)]
 
-    def work_for(self, start: StartRecord) -> Work[Any, Any]:
-        """The work that goes on with a stored run. A function or graph may have been renamed."""
-        name, kind = start["target"], start["kind"]
-        if kind != self.work.kind or (kind == "agent" and name != self.name):
+    def require_name(self, finder: str) -> None:
+        """Refuse a default name, for a `finder` that would take any run which has it."""
+        if self.work.is_named:
+            return
+        remedy = (
+            f"Give it a name= of its own. If the store has runs of it already, name={self.name!r} "
+            "keeps them, as long as nothing else there has that name."
+            if self.work.kind in ("agent", "graph")
+            else "Put it in a function or a Chain with a name of its own. The runs that are stored "
+            f"already are kept by a function whose __name__ is {self.name!r}."
+            if self.work.kind == "function"
+            else "Put it in a Chain with a name of its own. A plain Runner can still resume the "
+            "runs that are stored already."
+        )
+        raise DefinitionError(
+            f"{finder} finds runs by their target's name, and {self.name!r} is only a default, "
+            f"which another {self.work.kind} on the same store may have too. {remedy}"
+        )
+
+    def is_renamed(self, log: RunLog, on_changed: OnChanged | None) -> bool:
+        """Whether this resume declares a rename. Without that, another target's run is refused.
+
+        One word for all steps is not enough, since that says nothing about whose run it is.
+        """
+        kind = self.work_for(log).kind
+        if self.name in log.target_names:
+            return False
+        if isinstance(on_changed, Mapping) and on_changed.get(log.root_address) == "keep":
+            return True
+        raise CheckpointMismatchError(
+            log.root_address,
+            f"it is a run of the {kind} {log.target_names[-1]!r}, not of {self.name!r}",
+            f"Resume it with that {kind}.",
+            keep=f"go on if the {kind} has only been renamed",
+        )
+
+    def work_for(self, log: RunLog) -> Work[Any, Any]:
+        """The work for a stored run. Its steps keep their addresses, whatever its name is now."""
+        name, kind = log.start["target"], log.start["kind"]
+        if kind != self.work.kind:
             raise CheckpointMismatchError(
-                name,
+                log.root_address,
                 f"it is a run of the {kind} {name!r}, not of the {self.work.kind} {self.name!r}",
+                f"Resume it with that {kind}.",
             )
         if name == self.name:
             return self.work

@@ -10,7 +10,7 @@ from typing import Any
 import anyio
 from starlette.types import Receive, Scope, Send
 
-from adk.runner.runner import Runner
+from adk.runner.runner import PrivateStore, Runner
 from adk.server.app import build_app
 from adk.server.errors import ApiError
 from adk.server.http.access import Access, Auth, is_loopback
@@ -19,7 +19,6 @@ from adk.server.http.middleware import MAX_DEPTH
 from adk.server.http.responses import error_response
 from adk.server.service.service import Service
 from adk.server.service.target import ServedTarget
-from adk.stores.memory import MemoryStore
 from adk.stores.store import Store
 from graphflow.base.validate import Duration, check_counts
 from graphflow.errors import DefinitionError, UsageError
@@ -56,7 +55,7 @@ class Server:
             raise DefinitionError(f"max_depth= must be at most {MAX_DEPTH}, not {max_depth}.")
         if any(isinstance(target, Runner) for target in targets):
             raise DefinitionError("Give the Server the Runner's target, and its store as store=.")
-        store = MemoryStore() if store is None else store
+        store = PrivateStore() if store is None else store
         self._access = Access(token, auth, allowed_hosts, allowed_origins)
         self._service = Service(
             [ServedTarget(target, runner(target, store=store)) for target in targets],

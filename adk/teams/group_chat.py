@@ -61,7 +61,7 @@ class GroupChat(RoundsTeam):
         output_from: The agent whose latest output is the chat's. By default, the last to speak.
     """
 
-    name = "group_chat"
+    _default_name = "group_chat"
 
     def __init__(
         self,

@@ -44,7 +44,7 @@ class HandoffTeam(Team[Any]):
         max_handoffs: The most hand-offs in a run. One more raises MaxIterationsError.
     """
 
-    name = "handoff_team"
+    _default_name = "handoff_team"
 
     def __init__(
         self,
@@ -106,6 +106,7 @@ class _WithHandoffs(BuiltInAgent[Any]):
         work = agent.__work__()
         assert isinstance(work, LoopWork)
         super().__init__(name=work.name, description=agent.description, output_key=agent.output_key)
+        self.is_named = work.is_named
         self._work = work.with_handoffs(self, tools)
 
 

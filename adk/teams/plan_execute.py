@@ -63,7 +63,7 @@ class PlanExecuteAgent(Team[Out_co]):
         max_rounds: The most steps. With no answer by then, it raises MaxIterationsError.
     """
 
-    name = "plan_execute"
+    _default_name = "plan_execute"
 
     def __init__(
         self,

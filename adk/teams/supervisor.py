@@ -27,6 +27,8 @@ class Supervisor(ChatModelAgent[Out_co]):
     Each answer or failure comes back to it, and agents that it calls together run side by side.
     """
 
+    _default_name = "supervisor"
+
     def __init__(
         self,
         agents: Iterable[Agent[Any]],
@@ -43,7 +45,6 @@ class Supervisor(ChatModelAgent[Out_co]):
             agent.as_tool(name=tool_name(member), description=describe_member(members, member))
             for member, agent in members.items()
         ]
-        options.setdefault("name", "supervisor")
         super().__init__(
             model=model,
             instruction=instruction or _default_instruction,

@@ -47,6 +47,7 @@ class TurnLoop(Generic[Out_co]):
     ) -> None:
         if not isinstance(runner, Runner):
             raise DefinitionError(f"A TurnLoop takes a Runner: wrap {runner!r} in Runner(...).")
+        runner.require_name("A TurnLoop")
         check_options(options, RunOptions)
         if preempt_timeout is not None:
             checked_seconds(preempt_timeout, "preempt_timeout=", InvalidValueError)

@@ -18,7 +18,7 @@ class SequentialAgent(Team[Any]):
     Its output is the last agent's, or that of one which calls `exit_tool` and so ends it early.
     """
 
-    name = "sequence"
+    _default_name = "sequence"
 
     def __init__(self, agents: Iterable[Agent[Any]], **options: Unpack[AgentOptions]) -> None:
         members = members_of(agents)
@@ -41,7 +41,7 @@ class ParallelAgent(Team[dict[str, Any]]):
         require_all: With False, an agent that fails or runs out of time is left out.
     """
 
-    name = "parallel"
+    _default_name = "parallel"
 
     def __init__(
         self,
@@ -82,7 +82,7 @@ class LoopAgent(RoundsTeam):
         output_from: The agent whose latest output is the loop's. By default, the last to speak.
     """
 
-    name = "loop"
+    _default_name = "loop"
 
     def __init__(
         self,

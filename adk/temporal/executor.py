@@ -11,6 +11,7 @@ import anyio
 from temporalio import worker as temporal
 
 from adk.errors import TemporalError
+from adk.runner.call_options import unstorable_names
 from adk.runner.check import check_replay
 from adk.runner.handle import OpenReader
 from adk.runner.opener import RunOpener
@@ -51,12 +52,15 @@ class TemporalExecutor:
         return await self.fleet.queue(self.target.name, self.pool)
 
     async def prepare(self, options: Mapping[str, Any]) -> None:
-        for name in ("deps", "callbacks", "options"):
+        for name in ("deps", "callbacks"):
             if options.get(name) not in (None, (), []):
-                raise UsageError(
-                    f"{name}= cannot travel to another machine. Give deps= and callbacks= to "
-                    "worker(), and options to the models themselves."
-                )
+                raise UsageError(f"{name}= cannot travel to another machine. Give it to worker().")
+        self.target.check_node_paths({"options": options.get("options") or ()})
+        if names := unstorable_names(options.get("options")):
+            raise UsageError(
+                f"These options= cannot travel to another machine: {names}. Give a class of plain "
+                "data to register_type() in each process, and extra= to the model itself."
+            )
         await self.waker.prepare()
 
     async def hand_over(self, segment: Segment) -> None:

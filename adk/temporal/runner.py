@@ -42,6 +42,7 @@ class TemporalRunner(Runner[Out_co]):
     ) -> None:
         fleet = Fleet(store, options)
         super().__init__(target, store=store, clock=fleet.clock)
+        self.require_name("A fleet")
         self._executor = TemporalExecutor(fleet, self.target, options.get("pool"))
         self._waker = self._executor.waker
 

@@ -11,7 +11,7 @@ from adk.runner.replay import result_of
 from adk.runner.runner import Runner
 from adk.stores.store import RunInfo, Status
 from graphflow.errors import StepError
-from graphflow.journal.interrupts import is_settled, needs_a_person
+from graphflow.journal.interrupts import Interrupt, is_settled, needs_a_person
 from graphflow.journal.log import RunLog
 from graphflow.journal.records import InterruptKind
 from graphflow.messages.usage import Usage
@@ -144,21 +144,21 @@ async def read_run(runner: Runner[Any], id: str) -> RunJson:
 
 def interrupts_of(run: RunInfo | RunSummaryJson, log: RunLog) -> list[InterruptJson]:
     """A run's open interrupts."""
-    return [
-        InterruptJson(
-            id=interrupt.id,
-            checkpoint_id=run.checkpoint_id,
-            target=run.target,
-            kind=interrupt.kind,
-            info=to_display_json(interrupt.info),
-            address=interrupt.address,
-            answer_schema=None
-            if interrupt.answer_schema is None
-            else dict(interrupt.answer_schema),
-            wake_at=interrupt.wake_at,
-        )
-        for interrupt in log.interrupts(run.status)
-    ]
+    return [interrupt_json(run, interrupt) for interrupt in log.interrupts(run.status)]
+
+
+def interrupt_json(run: RunInfo | RunSummaryJson, interrupt: Interrupt) -> InterruptJson:
+    """One of a run's interrupts."""
+    return InterruptJson(
+        id=interrupt.id,
+        checkpoint_id=run.checkpoint_id,
+        target=run.target,
+        kind=interrupt.kind,
+        info=to_display_json(interrupt.info),
+        address=interrupt.address,
+        answer_schema=None if interrupt.answer_schema is None else dict(interrupt.answer_schema),
+        wake_at=interrupt.wake_at,
+    )
 
 
 def _summary(run: RunInfo) -> RunSummaryJson:

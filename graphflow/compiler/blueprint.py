@@ -53,6 +53,7 @@ class Blueprint:
     """A whole Chain, Graph or Workflow. Its first two nodes are START and END."""
 
     name: str
+    is_named: bool
     nodes: Sequence[NodeSpec]
     links: Sequence[LinkSpec]
     state: Callable[[], Any] | None

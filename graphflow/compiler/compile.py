@@ -69,6 +69,7 @@ def compile_blueprint(blueprint: Blueprint, settings: CompileOptions) -> GraphWo
         blueprint.name,
         plan,
         check_stage(nodes[START].input_type, subject),
+        is_named=blueprint.is_named,
         streams=any("output" in demand for demand in streamed),
         # If any node needs the whole input, the outer graph joins it, since it has the `concat=`.
         takes_stream=demands.of_output[START] == CHUNKS,

@@ -58,9 +58,10 @@ def targets_by_answer(targets: Targets) -> dict[Any, str]:
 class Builder(ABC, Generic[In_contra, Out_co]):
     """Records the user's calls, and leaves every check to `compile()`."""
 
+    _default_name: str
     _is_workflow = False
 
-    def __init__(self, name: str, state: Callable[[], Any] | None, outer_state: Any) -> None:
+    def __init__(self, name: str | None, state: Callable[[], Any] | None, outer_state: Any) -> None:
         self._name, self._state, self._outer_state = name, state, outer_state
 
     def compile(
@@ -88,7 +89,8 @@ class Builder(ABC, Generic[In_contra, Out_co]):
         )
         nodes, links = self._wiring()
         blueprint = Blueprint(
-            name=self._name,
+            name=self._default_name if self._name is None else self._name,
+            is_named=self._name is not None,
             nodes=nodes,
             links=links,
             state=self._state,

@@ -48,12 +48,14 @@ class Chain(Builder[In_contra, Out_co]):
     A node is named after its function, so adding or moving others does not change its address.
     """
 
+    _default_name = "chain"
+
     def __init__(
         self: "Chain[T, T]",  # pyright: ignore[reportInvalidTypeVarUse]
         input_type: TypeForm[T],
         /,
         *,
-        name: str = "chain",
+        name: str | None = None,
         state: Callable[[], Any] | None = None,
         outer_state: TypeForm[Any] | None = None,
     ) -> None:

@@ -45,13 +45,15 @@ class Graph(Builder[In, Out]):
     around it declares that as `outer_state`. `merge` joins values that reach END together.
     """
 
+    _default_name = "graph"
+
     def __init__(
         self,
         input_type: TypeForm[In],
         output_type: TypeForm[Out],
         /,
         *,
-        name: str = "graph",
+        name: str | None = None,
         state: Callable[[], Any] | None = None,
         outer_state: TypeForm[Any] | None = None,
         merge: Callable[[Any], Out] | None = None,

@@ -78,6 +78,7 @@ class Workflow(Builder[In, Out]):
     """
 
     _is_workflow = True
+    _default_name = "workflow"
 
     def __init__(
         self,
@@ -85,7 +86,7 @@ class Workflow(Builder[In, Out]):
         output_type: TypeForm[Out],
         /,
         *,
-        name: str = "workflow",
+        name: str | None = None,
         state: Callable[[], Any] | None = None,
         outer_state: TypeForm[Any] | None = None,
     ) -> None:

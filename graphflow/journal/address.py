@@ -19,6 +19,8 @@ APPROVAL = ":approval"
 ATTEMPT = ":attempt"
 """Marks each start of a tool that must not repeat."""
 UNKNOWN_OUTCOME = ":unknown_outcome"
+OPTIONS = ":options"
+"""Beneath the root, it stands for the run's call options in a mismatch and in `on_changed=`."""
 PLACED = ":placed"
 """Marks a step that runs on another machine, as a child run."""
 

@@ -26,6 +26,7 @@ from graphflow.journal.records import (
     ResumeRequest,
     StartRecord,
     Status,
+    StoredOption,
 )
 from graphflow.journal.replay_tree import ReplayNode, address_of, build_tree
 from graphflow.messages.usage import Usage
@@ -217,6 +218,19 @@ class RunLog:
     def joined(self) -> JoinedRecord | None:
         """How much of its conversation the run starts from, once that is decided."""
         return next((record for record in self.records if record["type"] == "joined"), None)
+
+    @property
+    def target_names(self) -> list[str]:
+        """The names that the run's target has had, the first one first."""
+        renames = (record["target"] for record in self.records if record["type"] == "renamed")
+        return [self.start["target"], *renames]
+
+    @property
+    def call_options(self) -> list[StoredOption]:
+        """The call options that the run's last segment had."""
+        changes = (record for record in self._newest_first() if record["type"] == "options")
+        latest = next(changes, None)
+        return self.start.get("options", []) if latest is None else latest["options"]
 
     @property
     def inbox_offset(self) -> int:

@@ -198,6 +198,15 @@ RecordOfStep = (
 # Records about the whole run.
 
 
+class StoredOption(TypedDict):
+    """A call option. One that must not or cannot be stored has no `value`."""
+
+    path: str
+    name: str
+    """Of its class."""
+    value: NotRequired[Data]
+
+
 class StartRecord(TypedDict):
     """The first record of every run."""
 
@@ -210,6 +219,21 @@ class StartRecord(TypedDict):
     kind: str
     input: Data
     conversation: NotRequired[str]
+    options: NotRequired[list[StoredOption]]
+
+
+class OptionsRecord(TypedDict):
+    """A resume changed the run's call options. These are all that it has from now on."""
+
+    type: Literal["options"]
+    options: list[StoredOption]
+
+
+class RenamedRecord(TypedDict):
+    """A resume said that the run's target now has this name."""
+
+    type: Literal["renamed"]
+    target: str
 
 
 class JoinedRecord(TypedDict):
@@ -248,6 +272,7 @@ class ResumeRequest(TypedDict):
     actor: str | None
     timeout: float | None
     on_changed: NotRequired[OnChanged]
+    options: NotRequired[list[StoredOption]]
 
 
 class EndFields(TypedDict, total=False):
@@ -274,7 +299,15 @@ class EndRecord(EndFields):
 
 
 Record = (
-    RecordOfStep | StartRecord | JoinedRecord | TraceRecord | ForkRecord | AdoptedRecord | EndRecord
+    RecordOfStep
+    | StartRecord
+    | OptionsRecord
+    | RenamedRecord
+    | JoinedRecord
+    | TraceRecord
+    | ForkRecord
+    | AdoptedRecord
+    | EndRecord
 )
 
 

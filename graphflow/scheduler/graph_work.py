@@ -47,6 +47,7 @@ class GraphWork(Work[Any, Any]):
         plan: GraphPlan,
         check_input: NodeStage,
         *,
+        is_named: bool,
         streams: bool,
         takes_stream: bool,
         state_type: Any,
@@ -54,6 +55,7 @@ class GraphWork(Work[Any, Any]):
         nesting: int,
     ) -> None:
         self.name, self.plan, self._check_input = name, plan, check_input
+        self.is_named = is_named
         self.streams, self.takes_stream, self.nesting = streams, takes_stream, nesting
         self._own_state = None if new_state is None else (state_type, new_state)
         # A work's `state_type` is the state that it needs from its caller.

@@ -86,7 +86,7 @@ def broken(text: str) -> str:
     raise OSError("down")
 
 
-careful = Chain(str).then(broken, fallback=echo).compile()
+careful = Chain(str, name="careful").then(broken, fallback=echo).compile()
 
 miswired = Graph(str, str, name="miswired")
 miswired.add_node("bill", bill)

@@ -14,7 +14,7 @@ SERVICE = f"{STORE} --deps TARGET --concurrency --drain"
 COMMANDS = {
     "": "--version",
     "new": "DIR",
-    "check": "TARGET --json",
+    "check": "TARGET --json --store --deps --strict",
     "draw": "TARGET --format -o --output",
     "run": f"TARGET --conversation {SESSION} --json [INPUT] -f --file --json-input --id",
     "chat": f"TARGET --conversation {SESSION}",

@@ -153,18 +153,12 @@ async def test_a_function_that_takes_other_steps_is_stopped_before_them(deploy):
     assert ledger == ["a"]
 
 
-async def test_the_runners_function_may_be_renamed(deploy):
-    ledger = Ledger()
-    paused = await deploy(steps(ledger, "a", "ask", "b")).run()
-    renamed = steps(ledger, "a", "ask", "b")
-    renamed.__name__ = "task"
-    await answer(deploy(renamed), paused, None)
-    assert ledger == ["a", "b"]
-
-
 async def test_a_function_that_takes_no_steps_does_not_complete_anothers_run(deploy):
+    def job(_):
+        return "other"
+
     paused = await deploy(steps(Ledger(), "a", "ask")).run("")
-    await refused(deploy(lambda _: "other"), paused, "job/a")
+    await refused(deploy(job), paused, "job/a")
 
 
 async def test_a_patch_applies_to_the_runs_that_have_not_passed_it(deploy):

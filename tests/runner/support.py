@@ -64,7 +64,7 @@ def refunder(ledger, **options):
     """An agent that asks for one refund, and ends with the tool's result."""
     first = in_order(tool_call("refund", {"cents": 5}))
     model = ScriptedModel(lambda r: r.messages[-1].text if r.messages[1:] else first(r))
-    return ChatModelAgent(model=model, tools=[gated(ledger, **options)])
+    return ChatModelAgent(name="agent", model=model, tools=[gated(ledger, **options)])
 
 
 async def answer(runner, paused, value, **options):

@@ -13,6 +13,7 @@ import anyio
 
 from adk.temporal import TemporalRunner
 from graphflow.base.concurrency import run_blocking
+from graphflow.runtime.core.component import Component
 from tests.temporal.service import temporal_address
 
 
@@ -21,6 +22,11 @@ class Served:
 
     def __init__(self, pools, target, **options):
         self.pools = pools
+        # A fleet refuses default names, so give the suite's targets theirs as if by `name=`.
+        if isinstance(target, Component):
+            target.__work__().is_named = True
+        elif getattr(target, "__name__", None) == "<lambda>":
+            target.__name__ = "job"
         self.in_pool = partial(
             TemporalRunner, target, address=temporal_address(), takeover=2, **options
         )

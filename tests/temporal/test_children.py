@@ -9,7 +9,8 @@ from pydantic import BaseModel
 from temporalio.client import Client
 
 from adk import ChatModelAgent, CheckpointMismatchError, InvalidAnswerError, RunConflictError
-from graphflow import Context, Message, tool
+from graphflow import Chain, Context, DefinitionError, Message, tool
+from graphflow.models import ModelOptions
 from graphflow.testing import ScriptedModel, tool_call
 from tests.runner.support import Gate, Ledger, answer, until_status
 from tests.temporal.cluster import outcome, until
@@ -220,6 +221,30 @@ async def test_a_stale_answer_to_a_child_is_refused_and_its_new_question_is_open
         paused = await runner.read("a")
         assert [interrupt.info for interrupt in paused.interrupts] == ["new?"]
         assert (await answer(runner, paused, "fresh")).output == "fresh"
+
+
+async def test_call_options_reach_a_child_and_outlast_its_pause(cluster):
+    async def run(ctx: Context, messages) -> str:
+        before = str(ctx.option(ModelOptions).seed)
+        await ctx.interrupt("go?", bool)
+        return before + await ctx.interrupt("and?", str) + str(ctx.option(ModelOptions).seed)
+
+    child = custom(run)
+    parent = Chain(str, name="parent").then(child).compile()
+    async with placed(cluster, parent, child) as runner:
+        paused = await runner.run("", options={"child": [ModelOptions(seed=7)]})
+        paused = await answer(runner, paused, True)
+        assert (await answer(runner, paused, " and ")).output == "7 and 7"
+
+
+async def test_a_default_name_is_refused_for_a_target_and_for_a_placed_child(cluster):
+    agent = ChatModelAgent(model=ScriptedModel([]))
+    with pytest.raises(DefinitionError, match="name='agent' keeps them"):
+        cluster.runner(agent)
+    parent = Chain(str, name="parent").then(agent).compile()
+    with pytest.raises(DefinitionError, match="name='agent' keeps them"):
+        async with cluster.runner(parent, placement={"agent": "default"}).worker():
+            pass
 
 
 class Trip(BaseModel):

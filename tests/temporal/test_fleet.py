@@ -149,7 +149,10 @@ async def test_ids_are_only_text(cluster):
 
 
 async def test_an_error_with_more_than_a_message_arrives_as_its_class_and_a_step_error(cluster):
-    runner = cluster.runner(lambda: json.loads("{"))
+    def parse():
+        return json.loads("{")
+
+    runner = cluster.runner(parse)
     async with runner.worker():
         with pytest.raises(json.JSONDecodeError, match=r"^Expecting") as raised:
             await runner.run()

@@ -160,7 +160,7 @@ async def test_a_team_brings_its_placed_members_and_they_can_hand_off(cluster):
         model = ScriptedModel(lambda request: reply or tool_call(request.tools[0].name))
         return ChatModelAgent(name=name, description=name, model=model)
 
-    team = HandoffTeam([member("front", None), member("back", "handled")])
+    team = HandoffTeam([member("front", None), member("back", "handled")], name="desk")
     home, far = (cluster.runner(team, placement={"front": "far"}, pool=p) for p in (None, "far"))
     async with home.worker(), far.worker():
         assert (await home.run("Help.")).output == "handled"

@@ -6,7 +6,7 @@ import sys
 from argparse import Namespace
 from typing import Any
 
-from adk.cli.backend import open_runner
+from adk.cli.backend import open_runner, require_names
 from adk.cli.exits import CommandError, Exit
 from adk.cli.loading import open_deps
 from adk.cli.terminal import prompts
@@ -43,6 +43,8 @@ async def chat(args: Namespace, screen: Screen) -> Exit:
     async with open_runner(args) as runner, open_deps(args.deps) as deps:
         if misfit("", takes := runner.target.work.input_type):
             raise CommandError(f"{args.target} takes {describe(takes)}, not text. Use `run`.")
+        if args.conversation is not None:
+            require_names([runner], "chat --conversation")
         driver, code = RunDriver(runner, deps, args, screen), Exit.OK
         screen.note(f"Ctrl-D leaves. To come back, add --conversation {shlex.quote(id)}", "dim")
         for unfinished in await runner.list_runs(status=UNFINISHED, conversation_id=id):

@@ -12,7 +12,7 @@ from typing import Any
 import anyio
 from anyio.abc import TaskStatus
 
-from adk.cli.backend import Backend, open_backend
+from adk.cli.backend import Backend, open_backend, require_names
 from adk.cli.exits import CommandError, Exit
 from adk.cli.loading import load, load_target, open_deps
 from adk.cli.terminal.screen import Screen
@@ -41,8 +41,10 @@ async def worker(args: Namespace, screen: Screen) -> Exit:
             await stopping.wait()
 
     async with _service(args) as (backend, deps, stopped), task_group() as group:
-        for target in map(load_target, args.targets):
-            await group.start(work, backend.runner(target, store=backend.store), deps)
+        runners = [backend.runner(load_target(name), store=backend.store) for name in args.targets]
+        require_names(runners, "worker")
+        for runner in runners:
+            await group.start(work, runner, deps)
         screen.note(f"Working for {', '.join(args.targets)} on {backend.store!r}.")
         await stopped()
         screen.note("Stopping once the runs under way are safe. Ctrl-C stops at once.")

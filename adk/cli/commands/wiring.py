@@ -1,4 +1,4 @@
-"""`check` and `draw`, which run nothing."""
+"""A target's wiring: its mistakes, and `draw`."""
 
 from argparse import Namespace
 from pathlib import Path
@@ -16,22 +16,18 @@ from graphflow.runtime.core.step import Work
 from graphflow.typecheck import describe
 
 
-def check(args: Namespace, screen: Screen) -> Exit:
-    """Find wiring mistakes, and types that a run could not store."""
+def wiring_report(reference: str) -> tuple[list[dict[str, Any]], str]:
+    """A target's wiring mistakes and unstorable types: as data, and as text."""
     problems: list[dict[str, Any]] = []
     try:
-        work = _work_of(args.target)
+        work = _work_of(reference)
         verdict = f"The {work.kind} {work.name!r} has no problems{_signature(work)}."
     except CompileError as error:
         problems, verdict = [*map(_as_data, error.problems)], str(error)
     except (DefinitionError, UnstorableValueError) as error:
         code = "bad-definition" if isinstance(error, DefinitionError) else "unstorable"
         problems, verdict = [{"code": code, "message": str(error)}], f"[{code}] {error}"
-    if args.json:
-        screen.json({"target": args.target, "problems": problems})
-    else:
-        screen.result(verdict)
-    return Exit.FAILED if problems else Exit.OK
+    return problems, verdict
 
 
 def draw(args: Namespace, screen: Screen) -> Exit:

@@ -36,6 +36,7 @@ class ServedTarget:
     """Set while the server is up."""
 
     def __init__(self, target: Any, runner: Runner[Any]) -> None:
+        runner.require_name("A server")
         work = as_work(target, "function")
         self.runner, self.name, self.kind = runner, work.default_name, work.kind
         self.description: str = (

@@ -16,6 +16,7 @@ from adk.errors import (
     RunConflictError,
     TemporalError,
 )
+from adk.runner.call_options import is_storable
 from adk.runner.keeper import LeaseKeeper
 from adk.runner.lease import new_run, store_fork
 from adk.runner.opener import RunOpener
@@ -31,7 +32,7 @@ from adk.temporal.following import FeedReader, Follower
 from graphflow.base.clock import now_millis, to_millis
 from graphflow.base.concurrency import task_group
 from graphflow.errors import CheckpointMismatchError, InvalidAnswerError, StepError, StoreError
-from graphflow.journal.address import PLACED, escape, is_within
+from graphflow.journal.address import PLACED, escape, is_within, unnumbered
 from graphflow.journal.failures.copies import remote_copy
 from graphflow.journal.interrupts import Interrupt
 from graphflow.journal.log import RunLog
@@ -50,7 +51,9 @@ _TIMED_OUT = Sent.of(TimedOut(), "The timeout")
 
 def target_for(work: Work[Any, Any]) -> Target:
     """An agent or tool of some target, as a target of its own."""
-    return Target(_WorkComponent(work))
+    target = Target(_WorkComponent(work))
+    target.require_name("A pool")
+    return target
 
 
 class _WorkComponent(Component[Any, Any]):
@@ -144,7 +147,7 @@ class ChildRun:
         except CheckpointNotFoundError:
             session = SESSION_CODEC.load(self._step.visible_cell(SESSION.key))
             segment = await self._opener.start(
-                value, {"checkpoint_id": self._id, "session": session}
+                value, {"checkpoint_id": self._id, "session": session, "options": self._options()}
             )
             return await self._drive(segment)
         if self._facts.get("failure_told"):  # The parent is retrying, or was resumed.
@@ -153,6 +156,17 @@ class ChildRun:
         if self._choices() and run.status in UNFINISHED:  # It may be unable to go on without them.
             return await self._resume({}, None)
         return await self._rejoin()
+
+    def _options(self) -> dict[str, list[Any]]:
+        """The call options for this step and the nodes beneath it, by their paths in the child."""
+        scope, prefix = self._step.scope, f"{unnumbered(self._step.address)}/"
+        beneath = {
+            address.removeprefix(prefix): list(options)
+            for address, (_, options) in scope.by_path.items()
+            if options and address.startswith(prefix)
+        }
+        # The caller's can all be stored. The rest are those that agents above keep for their hooks.
+        return {"": list(filter(is_storable, scope.options)), **beneath}
 
     def _choices(self) -> OnChanged | None:
         """The parent's `on_changed=`, by the addresses that the child's steps have in the child."""
@@ -186,7 +200,11 @@ class ChildRun:
         return result
 
     async def _resume(self, answers: dict[str, Any], actor: str | None) -> RunResult[Any]:
-        options: ResumeOptions = {"actor": actor, "on_changed": self._choices()}
+        options: ResumeOptions = {
+            "actor": actor,
+            "on_changed": self._choices(),
+            "options": self._options(),
+        }
         while True:
             try:
                 opened = await self._opener.reopen(self._id, answers, options)

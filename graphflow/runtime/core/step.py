@@ -69,6 +69,8 @@ class Work(ABC, Generic[In_contra, Out_co]):
 
     kind: StepKind = "node"
     name = "step"
+    is_named = False
+    """The user chose its name. A default one is shared by other applications' works."""
     details: Mapping[str, Any] = {}
     """Facts for callbacks, such as a model's provider."""
 

@@ -130,6 +130,7 @@ class FunctionWork(Work[Any, Any]):
         signature = signature_of(fn)
         parameters, returns = signature.parameters, signature.returns
         self.fn, self.kind, self.name = fn, kind, name_of(fn) if name is None else name
+        self.is_named = self.name != "lambda"
         self.takes_context = context or bool(parameters and is_context(parameters[0]))
         self.reaches_context = self.takes_context
         self.parameters = parameters[self.takes_context :]
