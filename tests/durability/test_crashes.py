@@ -45,7 +45,7 @@ async def consulting(ctx: Context, n: int) -> int:
 
 
 HELPER = programs.agent("helper", [programs.tool_call("increment", {"n": 1})], tools=[increment])
-LEAVES = {each.__name__: each for each in (increment, confirm, note, nap, paying, consulting)}
+LEAVES = {leaf.__name__: leaf for leaf in (increment, confirm, note, nap, paying, consulting)}
 
 
 def build(tree):

@@ -54,7 +54,7 @@ async def test_a_long_lived_run_continues_as_new_and_temporal_sees_no_value(clus
         assert (await runner.read(cluster.schema)).output == text
         found = await cluster.histories(cluster.schema)
     assert len(found) > 1
-    assert max(sum(event.ByteSize() for event in each.events) for each in found) < 100_000
+    assert max(sum(event.ByteSize() for event in history.events) for history in found) < 100_000
 
 
 async def test_of_eight_clients_that_answer_at_once_one_is_heard(cluster):
@@ -65,7 +65,7 @@ async def test_of_eight_clients_that_answer_at_once_one_is_heard(cluster):
     await until(lambda: sum(task.done() for task in racing) == 7)
     async with runner.worker():
         results = await asyncio.gather(*racing, return_exceptions=True)
-    assert sum(isinstance(each, RunConflictError) for each in results) == 7
+    assert sum(isinstance(result, RunConflictError) for result in results) == 7
     assert ledger == ["kettle", "shipped"]
 
 

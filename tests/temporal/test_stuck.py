@@ -86,7 +86,7 @@ async def test_an_open_that_always_fails_is_told_to_the_client_and_not_to_tempor
             await running
         BROKEN.clear()
         assert (await outcome(runner, id)).output == "hunter2"
-        assert not any("hunter2" in each.to_json() for each in await cluster.histories(id))
+        assert not any("hunter2" in history.to_json() for history in await cluster.histories(id))
 
 
 async def test_a_damaged_journal_is_told_to_those_who_wait(cluster):
