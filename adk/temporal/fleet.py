@@ -217,5 +217,5 @@ def _workflow_id(queue: str, checkpoint_id: str) -> str:
 
 
 def _fit_name(name: str, limit: int = MAX_NAME_BYTES) -> str:
-    """A name, or its digest if it is long. A Temporal id has room for only 1,000 bytes."""
+    """A name, or its hash if it is long. A Temporal id has room for only 1,000 bytes."""
     return name if len(name.encode()) <= limit else hashlib.sha256(name.encode()).hexdigest()

@@ -15,7 +15,7 @@ from graphflow.messages.message import Message
 
 
 def fingerprint(value: Any) -> int:
-    """Digest the data in a value. Clients and other objects count for nothing."""
+    """Hash the data in a value. Clients and other objects count for nothing."""
     try:
         return zlib.crc32(_to_text(value).encode())
     except (ValueError, RecursionError):  # It contains itself.
