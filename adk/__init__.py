@@ -27,7 +27,8 @@ from graphflow.base.language import set_language
 from graphflow.base.lazy import lazy_exports
 from graphflow.errors import CheckpointMismatchError, InvalidAnswerError, StoreError
 from graphflow.journal.interrupts import Interrupt
-from graphflow.journal.log import StepRecord
+from graphflow.journal.requests import RecordedRequest
+from graphflow.journal.steps import StepAttempt, StepRecord
 from graphflow.models.errors import InvalidOutputError
 from graphflow.runtime.observe.events import Event
 from graphflow.tools.answers import ApprovalRequest, Completed, Edit, Reject, Rerun
@@ -66,6 +67,7 @@ __all__ = [
     "MessageCache",
     "ModelCall",
     "OutputType",
+    "RecordedRequest",
     "Reject",
     "Rerun",
     "RunConflictError",
@@ -77,6 +79,7 @@ __all__ = [
     "SQLiteStore",
     "SharedData",
     "SideCall",
+    "StepAttempt",
     "StepRecord",
     "StoreError",
     "ToolInvocation",

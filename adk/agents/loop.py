@@ -64,6 +64,7 @@ class Loop:
         if config.data_keys is not None:
             step.extend_scope((), (config.data_keys,))
         self.prefix = _RequestPrefix("", [])
+        self._recorded_prefix: _RequestPrefix | None = None
         self.results: list[Message | None] = []
         """The results so far of the tool calls in progress, for the report of a run that stops."""
         self.turn = 0
@@ -141,7 +142,11 @@ class Loop:
             data=state.data,
         )
         step = self.step.child("model", self.model_step)
-        step.annotate(given=self.prefix.fingerprint)
+        # A check compares this where it is stored: with the first reply that the prefix gets.
+        if self.prefix is not self._recorded_prefix:
+            step.annotate(given=self.prefix.fingerprint)
+            if step.replay.outcome is None:
+                self._recorded_prefix = self.prefix
         reply: Message = await step.execute(request)
         return reply
 

@@ -1,7 +1,8 @@
 """An agent's model call: one stored reply, from any number of attempts.
 
 Each time that a `wrap_model` hook calls the model is an attempt. Attempts stream their text, but
-are not stored. So clients are told to discard every attempt that does not become the reply.
+their replies are not stored. So clients are told to discard every attempt that does not become
+the reply.
 """
 
 from collections.abc import Sequence
@@ -16,9 +17,10 @@ from adk.agents.handlers.hooks import Wrapper, run_wrappers
 from adk.agents.history import paired
 from graphflow.errors import InvalidValueError
 from graphflow.journal.address import unnumbered
+from graphflow.journal.request_writer import RequestSeries
 from graphflow.messages.history import History
 from graphflow.messages.message import Message, new_id
-from graphflow.models.chat_model import ChatModel, ModelAttempt, ModelRequest, ModelWork
+from graphflow.models.chat_model import ChatModel, ModelAttempt, ModelRequest, ModelWork, as_sent
 from graphflow.runtime.core.replay import Replay
 from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.observe import events
@@ -45,6 +47,7 @@ class ModelStepWork(Work[ModelRequest, Message]):
         self._ended: list[ModelAttempt] = []
         """Those of them that have ended, which the next attempt replaces."""
         self._unstored: list[Message] = []
+        self._series = RequestSeries()
         handlers = (getattr(wrapper, "__self__", None) for wrapper in wrappers)
         self._holds_replies = any(getattr(handler, "holds_replies", False) for handler in handlers)
 
@@ -73,6 +76,7 @@ class ModelStepWork(Work[ModelRequest, Message]):
 
     async def _ask(self, parent: Step, request: ModelRequest) -> Message:
         if parent.replay.pending and _has_stored_reply(parent.replay):
+            parent.attempts.mark_recorded()
             stored: Message = await parent.child(_SAID, STORED_MESSAGE).execute(None)
             return stored
         if self._ended:
@@ -87,7 +91,11 @@ class ModelStepWork(Work[ModelRequest, Message]):
             step.replace_observer(feed, _OutputHidingFeed(feed))
         self._live[work.attempt] = step, None
         try:
-            reply: Message = await step.execute(request)
+            if self._wrappers:
+                reply = await make_attempt(parent, step, request, self._series)
+            else:  # The only attempt needs no record besides its parent's.
+                parent.note_request(as_sent(request.model, request, self._series))
+                reply = await step.execute(request)
         except Exception:
             self._discard([work.attempt])
             raise
@@ -101,6 +109,7 @@ class ModelStepWork(Work[ModelRequest, Message]):
 
     def _store(self, parent: Step) -> None:
         """Store the replies so far before a wrapper starts a step, which may depend on them."""
+        parent.attempts.flush()
         for reply in self._unstored:
             step = parent.child(_SAID, STORED_MESSAGE)
             step.carry_usage(reply.usage)
@@ -163,6 +172,20 @@ class AttemptWork(ModelWork):
 
     def perform(self, step: Step, request: ModelRequest, /) -> Any:
         return self.attempt.make(step, self.model, request)
+
+
+async def make_attempt(
+    parent: Step, attempt: Step, request: ModelRequest, series: RequestSeries | None = None
+) -> Message:
+    """Execute the step of an attempt, and record that as one of its parent's attempts."""
+    began, sent = parent.run.now(), as_sent(request.model, request, series)
+    try:
+        reply: Message = await attempt.execute(request)
+    except BaseException as error:
+        parent.attempts.add(began, error, attempt.usage, sent)
+        raise
+    parent.attempts.add(began, None, attempt.usage, sent)
+    return reply
 
 
 class _OutputHidingFeed(CallbackHandler):

@@ -5,7 +5,7 @@ from itertools import count
 
 from adk.agents.handlers.handler import DataKeys, Handler, checked_handlers
 from adk.agents.handlers.hooks import run_wrappers, wrappers_of
-from adk.agents.model_step import AttemptWork, as_reply
+from adk.agents.model_step import AttemptWork, as_reply, make_attempt
 from graphflow.messages.message import Message
 from graphflow.models.chat_model import ModelRequest
 from graphflow.runtime.core.component import Component
@@ -45,7 +45,6 @@ class _SideCallWork(Work[ModelRequest, Message]):
 
         async def ask(request: ModelRequest) -> Message:
             work = AttemptWork(request.model, next(numbers), silent=True)
-            reply: Message = await step.child("attempt", work).execute(request)
-            return reply
+            return await make_attempt(step, step.child("attempt", work), request)
 
-        return await run_wrappers(step, self._wrappers, ask, request, as_reply)
+        return await run_wrappers(step, self._wrappers, ask, request, as_reply, step.attempts.flush)

@@ -106,6 +106,8 @@ class ToolHooksWork(Work[ToolCall, Message]):
             message: Message = await step.execute(call.arguments)
         except Exception as error:
             self._failures.append(error)
+            if not self._wrappers and parent.began is not None and not parent.attempts.are_recorded:
+                parent.attempts.add(parent.began, error, step.usage)
             # A wrapper that tries again gets the same address: the same approval and the same key.
             parent.release(TOOL_RUN, step)
             raise

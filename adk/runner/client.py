@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeGuard, get_args
 
 from adk.errors import CheckpointNotFoundError, RunConflictError
 from adk.runner.answers import checked_event
-from adk.runner.conversation import Conversation
+from adk.runner.conversation import Conversation, context_reader
 from adk.runner.keeper import LeaseKeeper
 from adk.runner.lease import cancel_if_idle, new_run, store_fork
 from adk.runner.options import When
@@ -17,8 +17,9 @@ from graphflow.base.clock import Clock, now_millis, system_clock
 from graphflow.base.validate import Duration, checked_id, checked_seconds
 from graphflow.errors import InvalidAnswerError, InvalidValueError
 from graphflow.journal.framing import encode
-from graphflow.journal.log import RunLog, StepRecord
+from graphflow.journal.log import RunLog
 from graphflow.journal.records import CancelMessage, EventMessage
+from graphflow.journal.steps import StepRecord
 from graphflow.messages.message import Message
 
 MAX_PAGE = 1000
@@ -81,8 +82,10 @@ class RunClient:
         )
 
     async def history(self, checkpoint_id: str) -> list[StepRecord]:
-        """A run's finished steps and open interrupts, in the order in which they were stored."""
-        return (await RunLog.read(self.store, checked_id(checkpoint_id))).steps()
+        """A run's steps that have ended and its open interrupts, in the order of the journal."""
+        crashed = await self.status(checkpoint_id) == "crashed"
+        log = await RunLog.read(self.store, checkpoint_id)
+        return log.steps(crashed=crashed, conversation=await context_reader(self.store, log))
 
     async def messages(self, conversation_id: str) -> list[Message]:
         """All that the completed runs of a conversation have said."""

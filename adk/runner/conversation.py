@@ -1,7 +1,8 @@
 """A conversation: one entry for each run that completed in it."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NoReturn
 
 from adk.report import Report
 from adk.stores.store import Store
@@ -77,6 +78,22 @@ class Conversation:
         # If another run ended while this one ran, the condensed history lacks it and is not used.
         if entry.get("after") == index:
             self.context = unsplice(self.context, SPLICE_CODEC.load(entry["context"]))
+
+
+async def context_reader(store: Store, log: RunLog) -> Callable[[], Sequence[Message]]:
+    """Return a function that gives the messages which a run started from.
+
+    A fork outlives its conversation, so only calling the function raises if that is lost.
+    """
+    try:
+        context = (await Conversation.of(store, log)).context
+    except StoreError as error:
+        return partial(_raise, error)
+    return context.copy
+
+
+def _raise(error: Exception) -> NoReturn:
+    raise error
 
 
 def plain_report(earlier: Sequence[Message], given: Any, output: Any) -> Report:

@@ -28,6 +28,7 @@ from graphflow.journal.framing import encode
 from graphflow.journal.interrupts import first_wake
 from graphflow.journal.log import RunLog
 from graphflow.journal.records import EndFields
+from graphflow.journal.steps import cut_off_steps
 from graphflow.journal.writer import Journal
 
 
@@ -41,6 +42,9 @@ class Claim:
     def __init__(self, store: Store, lease: Lease, before: RunInfo, log: RunLog) -> None:
         self.store, self.lease, self.before, self.log = store, lease, before, log
         self.journal = Journal(log, partial(store.append, lease))
+        if before.status == "crashed":  # Once the journal goes on, nothing else would tell.
+            for record in cut_off_steps(log.records):
+                self.journal.append(record)
 
     async def reload(self) -> None:
         """Read the run again, with all that has been committed under this lease."""

@@ -20,6 +20,7 @@ from graphflow.base.concurrency import maybe_await
 from graphflow.errors import InvalidAnswerError, UsageError
 from graphflow.journal.address import parent_of
 from graphflow.journal.interrupts import Interrupt, needs_a_person
+from graphflow.journal.log import RunLog
 from graphflow.messages.message import Message
 from graphflow.messages.text import to_model_text
 from graphflow.models.chat_model import ModelRequest
@@ -141,8 +142,11 @@ class Trial:
         return True
 
     async def _committed(self) -> list[str]:
-        steps = await self.runner.history(self.id) if await self._is_stored() else []
-        return [step.address for step in steps if step.finished_at]
+        if not await self._is_stored():
+            return []
+        log = await RunLog.read(self.runner.store, self.id)
+        finished = log.finished_addresses()
+        return [step.address for step in log.steps() if step.address in finished]
 
     async def _resume(self, answers: Mapping[str, Any] | None = None) -> RunResult[Any]:
         names = ResumeOptions.__optional_keys__

@@ -1,17 +1,30 @@
 """A run's steps as JSON."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
 from adk.wire.runs import ErrorJson
 from graphflow.journal.address import is_fallback, is_root, nearest_in, parent_of
 from graphflow.journal.log import RunLog
+from graphflow.journal.records import Status
+from graphflow.journal.steps import AttemptStatus, StepRecord
 from graphflow.messages.usage import Usage
 from graphflow.values.display import untagged
 
-StepStatus = Literal["running", "waiting", "completed", "failed"]
+StepStatus = Literal["running", "waiting", "completed", "failed", "cancelled", "crashed"]
+
+
+@dataclass(kw_only=True, slots=True)
+class AttemptJson:
+    """One try at a step."""
+
+    status: AttemptStatus
+    started_at: datetime
+    duration_ms: float | None
+    usage: Usage | None
+    error: ErrorJson | None
 
 
 @dataclass(kw_only=True, slots=True)
@@ -32,11 +45,13 @@ class StepJson:
     error: ErrorJson | None
     actor: str | None = None
     fell_back: bool = False
+    attempts: list[AttemptJson] = field(default_factory=list)
+    """Each try at the step. It is empty if the step itself says all about its only one."""
 
 
-def steps_of(log: RunLog) -> Iterator[StepJson]:
+def steps_of(log: RunLog, status: Status) -> Iterator[StepJson]:
     """The stored steps. Only the run itself, its interrupts and its tool calls have inputs."""
-    steps = log.steps()
+    steps = log.steps(crashed=status == "crashed")
     addresses = {step.address for step in steps}
     fell_back = {
         nearest_in(addresses, parent_of(address)) for address in filter(is_fallback, addresses)
@@ -59,10 +74,27 @@ def steps_of(log: RunLog) -> Iterator[StepJson]:
             input=input,
             output=step.value,
             usage=step.usage,
+            retries=len(step.attempts) - 1 if len(step.attempts) > 1 else None,
             error=ErrorJson.of(step.error),
             actor=step.actor,
             fell_back=step.address in fell_back,
+            attempts=_attempts_of(step),
         )
+
+
+def _attempts_of(step: StepRecord) -> list[AttemptJson]:
+    if [attempt.status for attempt in step.attempts] == [step.status]:
+        return []
+    return [
+        AttemptJson(
+            status=attempt.status,
+            started_at=attempt.started_at,
+            duration_ms=millis_between(attempt.started_at, attempt.finished_at),
+            usage=attempt.usage,
+            error=ErrorJson.of(attempt.error),
+        )
+        for attempt in step.attempts
+    ]
 
 
 def millis_between(start: datetime, end: datetime | None) -> float | None:

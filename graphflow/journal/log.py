@@ -1,12 +1,10 @@
 """Reading a stored run. The Runner, the server, the command and Temporal all go through here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
 from functools import cached_property
-from typing import Any, Literal, Protocol, Self, cast
+from typing import Any, Protocol, Self, cast
 
-from graphflow.base.clock import from_millis
 from graphflow.errors import InvalidValueError, StepError, StoreError
 from graphflow.journal.address import escape, is_within, nearest_in
 from graphflow.journal.cells import CellHistory
@@ -18,7 +16,6 @@ from graphflow.journal.records import (
     DoneRecord,
     EndFields,
     EndRecord,
-    FailedRecord,
     Failure,
     ForkRecord,
     JoinedRecord,
@@ -29,33 +26,11 @@ from graphflow.journal.records import (
     StoredOption,
 )
 from graphflow.journal.replay_tree import ReplayNode, address_of, build_tree
+from graphflow.journal.requests import RequestReader
+from graphflow.journal.steps import StepRecord, cut_off_steps, steps_in
+from graphflow.messages.message import Message
 from graphflow.messages.usage import Usage
 from graphflow.values.delta import Data, patch
-from graphflow.values.display import untagged
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class StepRecord:
-    """One step of a stored run. For an interrupt, `finished_at` is when it was answered."""
-
-    address: str
-    kind: str
-    status: Literal["completed", "failed", "waiting"]
-    started_at: datetime
-    finished_at: datetime | None
-    value: Any
-    """The result or the answer, as JSON data."""
-    info: Any
-    """What an interrupt asked, as JSON data."""
-    actor: str | None
-    """Who answered it."""
-    error: StepError | None
-    usage: Usage | None
-
-    @property
-    def duration(self) -> timedelta | None:
-        """How long the step took."""
-        return None if self.finished_at is None else self.finished_at - self.started_at
 
 
 class JournalSource(Protocol):
@@ -197,20 +172,17 @@ class RunLog:
             if record["type"] == "done" or record["type"] == "failed"
         }
 
-    def steps(self) -> list[StepRecord]:
-        """The finished steps in the order of their ends, and open interrupts where they opened."""
-        asked: dict[str, AskedRecord] = {}
-        latest: dict[str, AskedRecord | DoneRecord | FailedRecord] = {}
-        for record in self.records:
-            if record["type"] == "asked":
-                asked[record["address"]] = record
-                if record["id"] in self.open_interrupts:
-                    latest[record["address"]] = record
-            elif record["type"] == "failed" or (
-                record["type"] == "done" and record["kind"] != "attempt"
-            ):
-                latest[record["address"]] = record  # An "attempt" is only the runtime's marker.
-        return [_step_record(record, asked.get(address)) for address, record in latest.items()]
+    def steps(
+        self, *, crashed: bool = False, conversation: Callable[[], Sequence[Message]] = tuple
+    ) -> list[StepRecord]:
+        """The steps in the order of their ends, and open interrupts where they opened.
+
+        Args:
+            crashed: The run's status in the store is "crashed".
+            conversation: Gives the messages that the run started from, once a request needs them.
+        """
+        records = [*self.records, *cut_off_steps(self.records)] if crashed else self.records
+        return steps_in(records, self.open_interrupts, RequestReader(records, conversation).read)
 
     # What the next owner needs in order to go on.
 
@@ -274,6 +246,9 @@ class RunLog:
             for position, record in enumerate(self.records):
                 if (address := address_of(record)) is not None and is_within(address, at):
                     return position
+            for position, record in enumerate(self.records):
+                if record["type"] == "unfinished" and is_within(record["step"], at):
+                    return position
             raise InvalidValueError(
                 f"Run {self.checkpoint_id!r} has no step at {at!r}. history() shows the addresses."
             )
@@ -318,22 +293,3 @@ def _decode_all(checkpoint_id: str, raw: Sequence[bytes]) -> list[Record]:
             record["value"] = patch(value, delta) if delta else value
         records.append(record)
     return records
-
-
-def _step_record(
-    record: AskedRecord | DoneRecord | FailedRecord, asked: AskedRecord | None
-) -> StepRecord:
-    outcome = None if record["type"] == "asked" else record
-    done = record if record["type"] == "done" else None
-    return StepRecord(
-        address=record["address"],
-        kind=record["kind"],
-        status="completed" if done else "failed" if outcome else "waiting",
-        started_at=from_millis((asked or record)["at"]),
-        finished_at=outcome and from_millis(record["at"] + (done.get("ms", 0) if done else 0)),
-        value=done and untagged(done["value"]),
-        info=asked and untagged(asked["info"]),
-        actor=outcome and outcome.get("actor"),
-        error=StepError(*record["error"]) if record["type"] == "failed" else None,
-        usage=Usage(*outcome["usage"]) if outcome and "usage" in outcome else None,
-    )

@@ -20,6 +20,33 @@ OnChanged = Choice | Mapping[str, Choice]
 """What to do with stored steps that the code no longer matches: with all, or by address."""
 
 
+# A model's request.
+
+StoredPlace = int | Sequence[int | str]
+"""A record's position, which stands for its value, or that and a path into the record."""
+Piece = StoredPlace | dict[str, Sequence[int]]
+"""The place of a message, or the start and stop of a slice of "base" or "joined"."""
+
+
+class StoredRequest(TypedDict, total=False):
+    """What a model was asked. It has either `added` or `messages`."""
+
+    base: int
+    """The position of the record whose request this one changes."""
+    added: Sequence[StoredPlace]
+    """The messages that follow all those of the base."""
+    messages: list[Piece]
+    setup: StoredPlace
+    """The model, its tools and its options, unless they are those of the base."""
+
+
+class SentRecord(TypedDict):
+    """The messages, tools and setups of the next request that no earlier record holds."""
+
+    type: Literal["sent"]
+    value: list[Data]
+
+
 # Records about one step.
 
 
@@ -55,9 +82,20 @@ class Annotations(Identity, total=False):
     """Who answered the interrupt."""
     letter: int
     """The index in the inbox of the event that the step took."""
+    request: StoredRequest
+    attempts: bool
+    """Its attempts have records of their own. Otherwise this one stands for the only attempt."""
 
 
-class StartedFields(Annotations, total=False):
+class ShownStart(TypedDict, total=False):
+    """What it takes to show a step that a crash cut off. A marker names its `step`."""
+
+    at: int
+    kind: str
+    step: str
+
+
+class StartedFields(Annotations, ShownStart, total=False):
     """What a "started" record may say."""
 
     cut_off: int
@@ -195,6 +233,39 @@ RecordOfStep = (
 )
 
 
+# Records that are shown, and never replayed.
+
+
+class AttemptFields(TypedDict):
+    """How a try at a step ended."""
+
+    step: str
+    status: Literal["completed", "failed", "cancelled", "crashed"]
+    at: int
+    ms: NotRequired[int]
+    error: NotRequired[Sequence[str]]
+    usage: NotRequired[Sequence[int]]
+    request: NotRequired[StoredRequest]
+
+
+class AttemptRecord(AttemptFields):
+    """One of the attempts of a step that is retried, or whose model is asked by handlers."""
+
+    type: Literal["attempt"]
+
+
+class UnfinishedRecord(AttemptFields):
+    """A step ended with no result. Unless a "failed" record follows, a resume runs it again."""
+
+    type: Literal["unfinished"]
+    kind: str
+    attempts: NotRequired[bool]
+    """As in a "done" record."""
+
+
+ShownRecord = SentRecord | AttemptRecord | UnfinishedRecord
+
+
 # Records about the whole run.
 
 
@@ -300,6 +371,7 @@ class EndRecord(EndFields):
 
 Record = (
     RecordOfStep
+    | ShownRecord
     | StartRecord
     | OptionsRecord
     | RenamedRecord

@@ -7,9 +7,11 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Protocol, Self
 
 from graphflow.errors import DefinitionError, InvalidValueError
+from graphflow.journal.request_writer import RequestSeries, SentRequest
 from graphflow.messages.chunks import concat_messages
 from graphflow.messages.history import as_messages
 from graphflow.messages.message import Message, new_id
+from graphflow.models.recording import describe_setup
 from graphflow.runtime.core.component import Component
 from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.observe import events
@@ -117,6 +119,17 @@ def options_at(step: Step, options: ModelOptions = NO_OPTIONS) -> ModelOptions:
     return options
 
 
+def as_sent(
+    model: ChatModel | None, request: ModelRequest, series: RequestSeries | None = None
+) -> SentRequest:
+    """A request as it is now, to be stored once its attempt has ended."""
+    messages = request.messages
+    if isinstance(messages, list):
+        messages = messages.copy()
+    setup = model, tuple(request.tools), request.options
+    return SentRequest(messages, setup, describe_setup, series)
+
+
 class ModelAttempt:
     """One request to one model. A call that is retried, or fails over, makes several.
 
@@ -185,6 +198,7 @@ class ModelCallWork(ModelWork):
         request = prompt if isinstance(prompt, ModelRequest) else ModelRequest(as_messages(prompt))
         if step.scope.options:
             request = replace(request, options=options_at(step, request.options))
+        step.note_request(as_sent(self.model, request))
         attempt = ModelAttempt()
         try:
             return await attempt.make(step, self.model, request)

@@ -173,7 +173,7 @@ class ToolExecutionWork(WrapperWork):
         while True:
             attempt = step.group(ATTEMPT)
             if attempt.replay.started is None:
-                attempt.mark_started()
+                attempt.mark_started(**step.shown_start(in_marker=True))
                 began = False
                 try:
                     await step.commit()

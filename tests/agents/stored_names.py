@@ -28,7 +28,8 @@ async def names_in(store, id):
             keys = cells[cell] if isinstance(cells[cell], dict) else [cells[cell]]
             names |= {f"cell {cell} {key}" for key in keys}
         elif "address" in record:
-            names.add(f"{record.get('kind', record['type'])} {record['address']}")
+            kind = "started" if record["type"] == "started" else record.get("kind", record["type"])
+            names.add(f"{kind} {record['address']}")
     return sorted(names)
 
 

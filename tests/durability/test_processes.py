@@ -90,7 +90,9 @@ async def test_kills_lose_nothing_and_repeat_no_payment(open_store, tmp_path):
             kills += status == "crashed"
             assert not stored & set(lines(path)[earlier:])
             results = {
-                step.value["text"] for step in await runner.history(id) if step.kind == "result"
+                step.value["text"]
+                for step in await runner.history(id)
+                if (step.kind, step.status) == ("result", "completed")
             }
             assert results >= stored
             stored = results

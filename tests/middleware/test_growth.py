@@ -130,6 +130,8 @@ async def test_a_rewrite_does_not_store_the_kept_messages_again(handler):
     store = MemoryStore()
     _, runner = runner_for([handler], lambda request: "ok", store=store)
     for turn in range(9):
-        await runner.run(f"said {turn}.", checkpoint_id=str(turn), conversation_id="c")
+        # The summary's prompt copies a text that is no longer than a reference to it would be.
+        text = f"said {turn}.".ljust(40)
+        await runner.run(text, checkpoint_id=str(turn), conversation_id="c")
     stored = b"".join([*await store.read("8"), *await store.conversation("c")])
     assert [stored.count(b"said %d." % turn) for turn in range(8)] == [1] * 8

@@ -49,7 +49,7 @@ SHAPES = {
     "Conversation": "messages",
     "StepPage": "steps total running",
     "Step": "address kind status started_at finished_at duration_ms input output clipped usage "
-    "retries error actor fell_back",
+    "retries error actor fell_back attempts",
     "Nodes": "nodes",
     "NodeTotals": "path kind status count total_ms max_ms retries usage",
     "Usage": "input_tokens output_tokens cached_tokens reasoning_tokens",

@@ -143,7 +143,27 @@ async def test_steps_under_way_are_listed_apart():
             await anyio.sleep(0.01)
         assert columns(page["running"], "address", "status", "input") == [("gated", "running", 3)]
         await post(client, "/runs/r/cancel")
-        assert await get(client, "/runs/r/steps") == {"steps": [], "total": 0, "running": []}
+        page = await get(client, "/runs/r/steps")
+        assert columns(page["steps"], "address", "status") == [("gated", "cancelled")]
+        assert (page["total"], page["running"]) == (1, [])
+
+
+async def test_failures_and_attempts_are_there_after_a_restart():
+    async def down(text: str) -> str:
+        raise OSError("down")
+
+    store = MemoryStore()
+    chain = Chain(str, name="c").then(down, retry=RetryPolicy(initial_delay=0)).compile()
+    async with serving(chain, store=store) as client:
+        await post(client, "/runs", {"input": "Hi", "checkpoint_id": "r"})
+    async with serving(chain, store=store) as client:
+        steps = (await get(client, "/runs/r/steps"))["steps"]
+    assert columns(steps, "address", "status", "retries") == [
+        ("c/down", "failed", 2),
+        ("c", "failed", None),
+    ]
+    error = {"type_name": "OSError", "message": "down"}
+    assert columns(steps[0]["attempts"], "status", "error") == [("failed", error)] * 3
 
 
 async def test_5000_steps_come_in_pages_with_long_values_clipped():

@@ -1,6 +1,8 @@
 """`runs`: what can be done with stored runs without their code."""
 
 from argparse import Namespace
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from adk.cli.backend import open_client
@@ -9,7 +11,7 @@ from adk.cli.terminal.prompts import describe, local_time
 from adk.cli.terminal.screen import Screen, brief
 from adk.cli.values import as_json
 from adk.wire.runs import new_run_id, page_of, run_of
-from adk.wire.steps import StepJson, steps_of
+from adk.wire.steps import AttemptJson, StepJson, steps_of
 from graphflow.errors import InvalidValueError
 from graphflow.journal.log import RunLog
 
@@ -46,7 +48,7 @@ async def show(args: Namespace, screen: Screen) -> Exit:
     async with open_client(args) as client:
         info = await client.store.info(args.id)
         log = await RunLog.read(client.store, args.id)
-    run, steps = run_of(info, log), list(steps_of(log))
+    run, steps = run_of(info, log), list(steps_of(log, info.status))
     if args.json:
         screen.json(vars(run) | {"steps": steps})
         return Exit.OK
@@ -59,7 +61,7 @@ async def show(args: Namespace, screen: Screen) -> Exit:
     )
     screen.table(("ID", "TARGET", "STATUS", "STARTED", "INPUT"), [facts])
     screen.result("")
-    screen.table(("STEP", "KIND", "TIME", "TOKENS", "RESULT"), map(_row, steps))
+    screen.table(("STEP", "KIND", "TIME", "TOKENS", "RESULT"), chain(*map(_rows, steps)))
     if run.interrupts:
         screen.result("")
         rows = [(interrupt.id, describe(interrupt)) for interrupt in run.interrupts]
@@ -120,14 +122,22 @@ async def prune(args: Namespace, screen: Screen) -> Exit:
     return Exit.OK
 
 
-def _row(step: StepJson) -> tuple[str, ...]:
-    took = "" if step.duration_ms is None else f"{step.duration_ms / 1000:.3f} s"
-    tokens = str(step.usage.total_tokens) if step.usage else ""
+def _rows(step: StepJson) -> Iterator[tuple[str, ...]]:
+    outcome = _ending(step)
     if step.status == "completed":
         outcome = brief(_summary(step.output), 60) + (f" (by {step.actor})" if step.actor else "")
-    else:
-        outcome = brief(f"failed: {step.error}" if step.error else "waiting", 60)
-    return step.address, _KINDS.get(step.kind, step.kind), took, tokens, outcome
+    yield step.address, _KINDS.get(step.kind, step.kind), *_costs(step), outcome
+    for number, attempt in enumerate(step.attempts, 1):
+        yield f"  attempt {number}", "", *_costs(attempt), _ending(attempt)
+
+
+def _costs(step: StepJson | AttemptJson) -> tuple[str, str]:
+    took = "" if step.duration_ms is None else f"{step.duration_ms / 1000:.3f} s"
+    return took, str(step.usage.total_tokens) if step.usage else ""
+
+
+def _ending(step: StepJson | AttemptJson) -> str:
+    return brief(f"{step.status}: {step.error}" if step.error else step.status, 60)
 
 
 def _summary(value: Any) -> Any:

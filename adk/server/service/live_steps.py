@@ -1,7 +1,7 @@
 """What this process sees of steps beyond the journal.
 
-The journal has no node's input, no retries, no step that is under way, and not the failure that
-ended a run. A callback collects those in memory, so they are lost at a restart.
+The journal has no node's input and no step that is under way, and gets a failure only with its
+next commit. A callback collects those in memory, so they are lost at a restart.
 """
 
 from collections import OrderedDict

@@ -29,7 +29,7 @@ class RunSnapshot:
     @cached_property
     def steps(self) -> list[StepJson]:
         """Its stored steps."""
-        return list(steps_of(self.log))
+        return list(steps_of(self.log, self.info.status))
 
 
 class SnapshotCache:

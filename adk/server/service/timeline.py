@@ -8,6 +8,8 @@ from adk.wire.steps import StepJson, StepStatus
 from graphflow.journal.address import parent_of, unnumbered
 from graphflow.messages.usage import Usage
 
+_FINAL = ("completed", "waiting")
+
 
 @dataclass(kw_only=True)
 class NodeTotalsJson:
@@ -27,9 +29,13 @@ class Timeline:
     """`steps` have ended or wait for an answer, and `running` are under way."""
 
     def __init__(self, stored: Sequence[StepJson], live: Mapping[str, StepJson]) -> None:
-        self._live, addresses = live, {step.address for step in stored}
+        self._live = live
+        again = {address for address, step in live.items() if step.status == "running"}
+        # A step that ended with no result may be under way again. A failure that has just
+        # happened is stored only with the next commit.
+        stored = [step for step in stored if step.status in _FINAL or step.address not in again]
+        addresses = {step.address for step in stored}
         unstored = [step for step in live.values() if step.address not in addresses]
-        # A failure that ends the run is not stored, so that a resume tries the step again.
         self.steps = [*stored, *(step for step in reversed(unstored) if step.status == "failed")]
         self.running = [step for step in unstored if step.status == "running"]
 
@@ -38,7 +44,7 @@ class Timeline:
         if (live := self._live.get(step.address)) is None:
             return step
         error = step.error or (live.error if live.fell_back else None)
-        step = replace(step, retries=live.retries, error=error)
+        step = replace(step, retries=max(live.retries or 0, step.retries or 0), error=error)
         if step.input is None:
             step.input, step.clipped = live.input, live.clipped
         return step
@@ -62,7 +68,7 @@ class Timeline:
             node.count += 1
             node.total_ms += step.duration_ms or 0
             node.max_ms = max(node.max_ms, step.duration_ms or 0)
-            node.retries += self._live.get(step.address, step).retries or 0
+            node.retries += self.in_full(step).retries or 0
             if step.usage is not None:
                 node.usage = node.usage + step.usage if node.usage else step.usage
         # The steps above an open interrupt are paused, and so have no record of their own.

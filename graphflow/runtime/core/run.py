@@ -20,6 +20,7 @@ from graphflow.journal.inbox import Inbox
 from graphflow.journal.log import RunLog
 from graphflow.journal.records import AskedRecord, OnChanged
 from graphflow.journal.replay_tree import ReplayNode
+from graphflow.journal.request_writer import RequestWriter
 from graphflow.journal.writer import Journal
 from graphflow.messages.message import Message
 from graphflow.runtime.observe.feed import EventFeed
@@ -133,6 +134,7 @@ class Durability:
         self.journal, self.inbox, self.conversation = journal, inbox, conversation
         self.answers, self.stop = answers or Answers(), stop
         self.on_changed, self.limits, self.on_result = on_changed, limits, on_result
+        self.requests = RequestWriter(log.records, journal, conversation)
         self.salt = log.start["key"]
         """For the digests of inputs. Unlike the key of the run, a fork keeps it."""
         self.restored = log.restore()

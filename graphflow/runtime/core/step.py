@@ -26,14 +26,18 @@ from graphflow.journal.records import (
     InterruptKind,
     Outcome,
     RecordOfStep,
+    ShownStart,
     StartedFields,
     StartedRecord,
     Totals,
     WaitingRecord,
 )
 from graphflow.journal.replay_tree import ReplayNode
+from graphflow.journal.request_writer import SentRequest
 from graphflow.messages.chunks import Chunks, Concat, concat
+from graphflow.messages.message import Message
 from graphflow.messages.usage import Usage, counts_of
+from graphflow.runtime.core.attempts import Attempts
 from graphflow.runtime.core.replay import NO_REPLAY, Replay, load, mismatch, missing_class
 from graphflow.runtime.core.run import ReplayCheck, Run
 from graphflow.runtime.observe.callbacks import CallbackHandler, StepInfo, StepSpan
@@ -213,6 +217,10 @@ class Step:
     """The tokens spent in and beneath it."""
     updated = 0
     """The version of the cells after the last update in or beneath it."""
+    began: int | None = None
+    """When it began, while it is under way and is to have a record."""
+    _attempts: Attempts | None = None
+    _request: SentRequest | None = None
     _counts: dict[str, int] | None = None
     _annotations: Annotations = {}  # noqa: RUF012 (replaced, never edited)
     _identity: Identity | None = None
@@ -254,7 +262,8 @@ class Step:
         if self.scope.observers and work.observed:
             self._open_span(value)
         recorded = work.commit != "never" and self.keeps_records
-        began = run.now() if recorded else 0
+        if recorded:
+            self.began = began = run.now()
         try:
             if self._identity is not None and work.reaches_context:
                 await self._commit_start()
@@ -418,7 +427,15 @@ class Step:
         """Record that the step has begun and what it sees of the cells, unless that is known."""
         if not (self._start_is_recorded or self.replay.started or self.replay.outcome):
             self._start_is_recorded = True
-            self.mark_started(version=self.version)
+            self.mark_started(version=self.version, **self.shown_start())
+
+    def shown_start(self, *, in_marker: bool = False) -> ShownStart:
+        """What a "started" record needs so that the step is shown if a crash cuts it off."""
+        step = self._owner if in_marker else self
+        if step.began is None:
+            return {}
+        fields: ShownStart = {"kind": step.work.kind, "at": step.began}
+        return {**fields, "step": step.address} if in_marker else fields
 
     def mark_started(self, **fields: Unpack[StartedFields]) -> StartedRecord:
         """Record that the step has begun. A later such record replaces an earlier one."""
@@ -453,7 +470,7 @@ class Step:
                 # A retry in a bare invoke has no need of a codec, so any value will do.
                 "value": work.codec.dump(result, "the result") if durability else copy_data(result),
             }
-            self.append(record)
+            self._append_result(record, result)
         except UnstorableValueError as error:
             if self._passes_through:
                 return
@@ -528,12 +545,32 @@ class Step:
         delta = diff(cells.latest(key), data) if self.run.check is None else None
         if delta:
             self.append({"type": "update", "address": self.address, "cell": key, "delta": delta})
+            if self.run.durability is not None:
+                self.run.durability.requests.note_data(delta, "delta")
             self._undo = key, cells.latest(key)
             cells.apply(key, delta)
         self._see(cells.version)
         return bool(delta)
 
     # Retries.
+
+    @property
+    def attempts(self) -> Attempts:
+        """Records the step's attempts. Those of a step with no record count as its parent's."""
+        if self._owner is not self:
+            return self._owner.attempts
+        if self._attempts is None:
+            self._attempts = Attempts(self.run, self.address)
+        return self._attempts
+
+    def note_request(self, request: SentRequest) -> None:
+        """Say what the attempt that is under way asks a model."""
+        self._request = request
+
+    def take_request(self) -> SentRequest | None:
+        """The request of the attempt that has just ended, for its record."""
+        request, self._request = self._request, None
+        return request
 
     def keep_for_retry(self) -> None:
         """Keep what finishes beneath this step, so that another attempt can replay it."""
@@ -570,6 +607,24 @@ class Step:
         if self.run.durability is not None and self.run.check is None:
             self.run.durability.journal.append(record)
 
+    @property
+    def _owner(self) -> "Step":
+        return self.parent if self.work.commit == "never" and self.parent is not None else self
+
+    def _append_result(self, record: DoneRecord, result: Any) -> None:
+        durability, request = self.run.durability, self._request
+        if (attempts := self._attempts) is not None:
+            request = attempts.held_request or request
+            if attempts.are_recorded:
+                record["attempts"] = True
+        if request is None or durability is None:
+            self.append(record)
+        else:
+            durability.requests.append(record, request, self.address, self.append)
+        self.began = None
+        if durability is not None:
+            durability.requests.note_result(result, record["value"])
+
     async def _commit_start(self) -> None:
         """An idempotency key derives from the address, so bind that to the input before any use.
 
@@ -605,7 +660,10 @@ class Step:
             raise copy
         if self.run.durability is None:
             return copy_data(outcome["value"])
-        return load(self.work.codec, outcome["value"], self.address)
+        result = load(self.work.codec, outcome["value"], self.address)
+        if type(result) is Message:
+            self.run.durability.requests.note_replayed(result, outcome)
+        return result
 
     def _pause_unless_due(self, waiting: WaitingRecord) -> None:
         """Pause again without entering the step, if none of its interrupts is due.
@@ -685,6 +743,8 @@ class Step:
             await durability.commit()
 
     def _fail(self, error: BaseException) -> None:
+        if self.began is not None:
+            self.attempts.end_step(self.work.kind, self.began, error, self.usage, self._request)
         if isinstance(error, Paused):
             # After a request to stop, the step may have more to do than wait for these.
             if error.interrupts and not self.work.container and not self.run.stop.points:

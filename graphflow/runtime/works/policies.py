@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass
+from operator import sub
 from typing import Any, TypedDict
 from weakref import WeakKeyDictionary
 
@@ -15,6 +16,7 @@ from graphflow.base.backoff import backoff
 from graphflow.base.validate import Duration, positive_seconds, seconds
 from graphflow.errors import DefinitionError, RemoteError, StepTimeoutError
 from graphflow.journal.address import FALLBACK, unnumbered
+from graphflow.messages.usage import Usage, counts_of
 from graphflow.runtime.core.component import Component, WrapperWork
 from graphflow.runtime.core.run import SharedLimits
 from graphflow.runtime.core.step import Step, Work
@@ -155,7 +157,7 @@ def with_policies(
 class PolicyWork(WrapperWork):
     """Work under policies. From the outside in, they are fallback, retry, limits and timeout.
 
-    The attempts share an address and a record, but callbacks see each one start and end.
+    The attempts share an address and a result, but callbacks and `history()` show each one.
     """
 
     def __init__(
@@ -189,6 +191,7 @@ class PolicyWork(WrapperWork):
                 step.fail_span(error)
         if isinstance(value, Stream) and not self.fallback.takes_stream:
             value = await value.value()
+        step.attempts.mark_recorded()
         child = step.child(FALLBACK, self.fallback)
         child.read_from(step.upstream)
         result = await child.execute(value)
@@ -222,10 +225,20 @@ class PolicyWork(WrapperWork):
         return value if self.kind == "function" else copy_data(value)
 
     async def _attempt(self, step: Step, value: Any) -> Any:
-        limit = None if self._timeout is None else seconds(self._timeout)
         async with self._slot(step):
-            with anyio.move_on_after(limit):
-                return await self.inner.perform(step, value)
+            began, before = step.run.now(), step.usage
+            try:
+                result = await self._within_timeout(step, value)
+            except BaseException as error:
+                step.attempts.add(began, error, _spent(step, before), step.take_request())
+                raise
+            step.attempts.add(began, None, _spent(step, before), step.take_request())
+            return result
+
+    async def _within_timeout(self, step: Step, value: Any) -> Any:
+        limit = None if self._timeout is None else seconds(self._timeout)
+        with anyio.move_on_after(limit):
+            return await self.inner.perform(step, value)
         raise StepTimeoutError(f"{self.name!r} took longer than its timeout of {limit:g} s.")
 
     def _slot(self, step: Step) -> AbstractAsyncContextManager[None]:
@@ -237,3 +250,10 @@ class PolicyWork(WrapperWork):
 
     def _is_final(self, error: Exception) -> bool:
         return self._timeout_is_final and isinstance(error, TimeoutError)
+
+
+def _spent(step: Step, before: Usage | None) -> Usage | None:
+    """The tokens that a step has spent since its usage was `before`."""
+    if step.usage is None or step.usage is before:
+        return None
+    return Usage(*map(sub, counts_of(step.usage), counts_of(before or Usage())))

@@ -23,9 +23,9 @@ export class Steps {
 
   /** Fetch what is new. `onPage` is called after each page. */
   async fetch(onPage, signal) {
-    // Open interrupts and the failures at the end may have changed, so fetch from the first one.
-    let offset = this.#stored.findIndex((step) => step.status === "waiting");
-    if (offset < 0) offset = this.#stored.findLastIndex((step) => step.status !== "failed") + 1;
+    // A step with no result may have changed or moved, so fetch from the first such step.
+    let offset = this.#stored.findIndex((step) => step.status !== "completed");
+    if (offset < 0) offset = this.#stored.length;
     let total = null;
     do {
       const page = await get(runPath(this.#id, "steps"), { offset, limit: PAGE });

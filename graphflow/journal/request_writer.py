@@ -1,0 +1,309 @@
+"""Storing what a model was asked, as references to what the journal holds already.
+
+A request is a field of the record that ends its attempt, so it costs no commit. It names its
+*base*, an earlier request, and says what has changed. Whatever is new to the journal, such as an
+instruction or a tool, goes into a "sent" record just before. An agent's usual turn only adds the
+last reply and its tools' results, which are known by identity, and so is described without
+looking at the rest of the history or at any message's content.
+"""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress, count, repeat
+from operator import is_, ne
+from typing import Any
+
+from graphflow.journal.address import parent_of, unnumbered
+from graphflow.journal.contents import MIN_TEXT, Contents, key_of
+from graphflow.journal.records import Piece, Record, StoredRequest
+from graphflow.journal.requests import MESSAGE_CODEC, Place, RequestReader, conversation_places
+from graphflow.journal.writer import Journal
+from graphflow.messages.history import History
+from graphflow.messages.message import Message
+from graphflow.values.delta import Data
+
+logger = logging.getLogger("graphflow")
+
+# Results other than messages are searched only once a request has something new. Until then they
+# are held in memory, even in a run that asks no model, so only the latest are.
+_MAX_RECENT = 32
+_LARGE_RECORD = 1 << 20  # bytes
+
+
+@dataclass(slots=True)
+class _Base:
+    """A stored request. One that an earlier process stored has no `messages` or `setup` here."""
+
+    position: int
+    places: list[Place]
+    setup_place: Place | None
+    messages: Sequence[Message] = ()
+    setup: tuple[Any, ...] = ()
+
+
+class RequestSeries:
+    """The requests of one run of an agent, each of which is stored as a change to the last."""
+
+    last: _Base | None = None
+
+
+@dataclass(slots=True)
+class SentRequest:
+    """A request that has yet to be stored."""
+
+    messages: Sequence[Message]
+    setup: tuple[Any, ...]
+    """The model, its tools and its options."""
+    describe: Callable[..., dict[str, Any]]
+    """Gives the items of `setup` as data."""
+    series: RequestSeries | None = None
+
+
+class RequestWriter:
+    """Adds requests to the records of one run, whose `stored` records `journal` continues."""
+
+    def __init__(
+        self, stored: Sequence[Record], journal: Journal, conversation: Sequence[Message]
+    ) -> None:
+        self._stored, self._journal, self._conversation = stored, journal, conversation
+        self._results: dict[int, Place] = {}
+        """The places of the messages that steps have returned, by their identities."""
+        self._kept: list[Message] = []
+        """Those messages, whose identities would otherwise be used again."""
+        self._unsearched: list[tuple[Data, tuple[int | str, ...]]] = []
+        self._recent: deque[tuple[Data, tuple[int | str, ...]]] = deque(maxlen=_MAX_RECENT)
+        self._latest: dict[str, _Base] = {}
+        """By unnumbered address: the last request of the same step, in any round of a loop."""
+        self._new: list[Data] = []
+        self._knows_conversation = False
+
+    def note_result(self, result: object, data: Data) -> None:
+        """Say that the record which was just appended holds this result, as `data`."""
+        if type(result) is Message and "role" in data:  # Under `Any`, it is tagged.
+            self._note_message(result, data, self._journal.length - 1)
+        elif data:
+            self.note_data(data, "value")
+
+    def note_data(self, data: Data, field: str) -> None:
+        """Say that the record which was just appended has `data` in this field."""
+        if len(self._journal.pending[-1]) > _LARGE_RECORD:
+            self._recent.clear()
+        self._recent.append((data, (self._journal.length - 1, field)))
+
+    def note_replayed(self, message: Message, record: Any) -> None:
+        """Say that a message was loaded from this record."""
+        position = self._positions.get(id(record))
+        if position is not None and "role" in record["value"]:
+            self._note_message(message, record["value"], position)
+
+    def append(
+        self, record: Any, request: SentRequest, address: str, append: Callable[[Any], None]
+    ) -> None:
+        """Have `append` add the record of the step at `address`, with its request if possible."""
+        base = request.series.last if request.series else None
+        if base is not None and (added := self._added_to(base, request)) is not None:
+            record["request"] = {"base": base.position, "added": added}
+            append(record)
+            base.position, base.messages = self._journal.length - 1, request.messages
+            base.places += added
+            return
+        try:
+            record["request"], new = self._describe(request, base or self._base_for(address))
+        except Exception as error:  # Users' tools, options and metadata may hold anything.
+            logger.warning("The request of step %r is not stored: %r", address, type(error))
+            self._forget_new()
+            append(record)
+            return
+        append(record)
+        new.position, self._latest[unnumbered(address)] = self._journal.length - 1, new
+        if request.series is not None:
+            request.series.last = new
+
+    def _note_message(self, message: Message, data: Data, position: int) -> None:
+        self._results[id(message)] = position
+        self._kept.append(message)
+        self._unsearched.append((data, (position, "value")))
+
+    def _added_to(self, base: _Base, request: SentRequest) -> list[Any] | None:
+        """The places of the new messages, if all that has changed is that results were added."""
+        now, before = request.messages, base.messages
+        if type(now) is not History or type(before) is not History or request.setup != base.setup:
+            return None
+        if (added := now.added_since(before)) is None:
+            return None
+        places = [self._results.get(id(message)) for message in added]
+        return None if None in places else places
+
+    # Any other request.
+
+    def _describe(self, request: SentRequest, base: _Base) -> tuple[StoredRequest, _Base]:
+        """Store what is new in a request. Return the rest, and the base that it makes."""
+        setup_place = base.setup_place
+        if setup_place is None or request.series is None or request.setup != base.setup:
+            setup = request.describe(*request.setup)
+            setup_place = self._place_of({**setup, "tools": [*map(self._place_of, setup["tools"])]})
+        now, before = request.messages, base.messages
+        stored: StoredRequest = {"base": base.position} if base.position else {}
+        added = None
+        if type(now) is History and type(before) is History:
+            added = now.added_since(before)
+        if added is not None:
+            stored["added"] = new_places = self._places_of(added, _NO_BASE)
+            # Another series may still go on from its own base, so that list is left alone.
+            is_own = request.series is not None and request.series.last is base
+            places = base.places if is_own else base.places.copy()
+        else:
+            places, new_places = self._places_of(now, base), []
+            stored["messages"] = list(self._pieces(places, base.places))
+        if setup_place != base.setup_place:
+            stored["setup"] = setup_place
+        if self._new:
+            self._journal.append({"type": "sent", "value": self._new})
+            self._new = []
+        places += new_places
+        return stored, _Base(0, places, setup_place, now, request.setup)
+
+    def _places_of(self, messages: Sequence[Message], base: _Base) -> list[Place]:
+        messages, before = list(messages), list(base.messages)
+        in_base = dict(zip(map(id, before), base.places, strict=False))
+        identities = list(map(id, messages))
+        in_conversation = map(self._in_conversation.get, identities)
+        in_results = map(self._results.get, identities, in_conversation)
+        places: list[Any] = list(map(in_base.get, identities, in_results))
+        for index in compress(count(), list(map(is_, places, repeat(None)))):
+            # A team and a graph's state make new, equal messages for each call.
+            is_same = index < len(before) and messages[index] == before[index]
+            places[index] = base.places[index] if is_same else self._store(messages[index])
+        return places
+
+    def _store(self, message: Message) -> Place:
+        """The place of a message that is not known by its identity."""
+        data, contents = MESSAGE_CODEC.dump(message), self._contents
+        if (key := key_of(data)) not in contents.items:
+            self._search_results()
+        if key not in contents.items:
+            pieces = self._split(message) if data.get("text") == message.text else []
+            if not all(isinstance(piece, str) for piece in pieces):
+                data = {**data, "text": pieces}
+            place = contents.items[key] = self._add(data)
+            if pieces:
+                contents.add_text(message.text, (*place, "text"))
+        return contents.items[key]
+
+    def _split(self, message: Message) -> list[str | Place]:
+        pieces = self._contents.split(message.text)
+        has_new_text = any(isinstance(piece, str) and len(piece) >= MIN_TEXT for piece in pieces)
+        # A conversation is long, and an instruction does not quote it.
+        if has_new_text and message.role != "system" and not self._knows_conversation:
+            self._knows_conversation = True
+            for said, place in zip(self._conversation, count(-1, -1)):
+                self._contents.add_text(said.text, place)
+            return self._contents.split(message.text)
+        return pieces
+
+    def _place_of(self, data: Data) -> Place:
+        """The place of a tool or a setup."""
+        items = self._contents.items
+        if (key := key_of(data)) not in items:
+            items[key] = self._add(data)
+        return items[key]
+
+    def _add(self, data: Data) -> tuple[int | str, ...]:
+        """Put data in the "sent" record that is about to be appended."""
+        self._new.append(data)
+        return self._journal.length, "value", len(self._new) - 1
+
+    def _forget_new(self) -> None:
+        """The "sent" record was not appended, so nothing may refer to it."""
+        if self._new:
+            self._contents.forget(self._journal.length)
+            self._new = []
+
+    def _search_results(self) -> None:
+        for data, path in (*self._unsearched, *self._recent):
+            self._contents.add_all_in(data, path)
+        self._unsearched.clear()
+        self._recent.clear()
+
+    def _pieces(self, places: list[Place], base: list[Place]) -> Iterator[Piece]:
+        """The places, with each stretch of the base or of the conversation as one piece."""
+        starts = dict(zip(reversed(base), reversed(range(len(base))), strict=True))
+        conversation = conversation_places(0, len(self._conversation))
+        index = 0
+        while index < len(places):
+            place, length = places[index], 1
+            if (start := starts.get(place)) is not None:
+                length = _common_length(places, index, base, start)
+                yield {"base": (start, start + length)}
+            elif isinstance(place, int) and place < 0:
+                length = _common_length(places, index, conversation, start := -1 - place)
+                yield {"joined": (start, start + length)}
+            else:
+                yield place
+            index += length
+
+    @cached_property
+    def _in_conversation(self) -> dict[int, Place]:
+        return dict(zip(map(id, self._conversation), count(-1, -1)))
+
+    # What earlier segments stored.
+
+    def _base_for(self, address: str) -> _Base:
+        """The agent's own last request, if it is resumed, or else the last of a step like this."""
+        like, positions = unnumbered(address), self._stored_requests
+        own = positions.pop(f"{parent_of(address)}/", None)
+        if own is None and like in self._latest:
+            return self._latest[like]
+        if (position := own or positions.get(like)) is None:
+            return _NO_BASE
+        reader = RequestReader(self._stored, lambda: self._conversation)
+        setup_place, places = reader.places(position)
+        for place in places:
+            if not isinstance(place, int):  # The others are replayed, and known by identity.
+                self._contents.items[key_of(reader.message_data_at(place))] = place
+        return _Base(position, places, setup_place)
+
+    @cached_property
+    def _stored_requests(self) -> dict[str, int]:
+        """The last request's position, by unnumbered address and by its parent's address."""
+        positions = {}
+        record: Any
+        for position, record in enumerate(self._stored):
+            if "request" in record and record["type"] != "end":
+                address = record.get("step") or record["address"]
+                positions[unnumbered(address)] = positions[f"{parent_of(address)}/"] = position
+        return positions
+
+    @cached_property
+    def _positions(self) -> dict[int, int]:
+        return dict(zip(map(id, self._stored), count()))
+
+    @cached_property
+    def _contents(self) -> Contents:
+        contents, recent = Contents(), deque[Any](maxlen=_MAX_RECENT)
+        record: Any
+        for position, record in enumerate(self._stored):
+            if record["type"] == "start":
+                contents.add_all_in(record["input"], (position, "input"))
+            elif record["type"] == "sent":
+                for index, data in enumerate(record["value"]):
+                    contents.add_sent(data, (position, "value", index))
+            elif field := _SEARCHED_FIELDS.get(record["type"]):
+                recent.append((record[field], (position, field)))
+        self._unsearched += recent
+        return contents
+
+
+_NO_BASE = _Base(0, [], None)
+_SEARCHED_FIELDS = {"done": "value", "update": "delta"}
+
+
+def _common_length(first: Sequence[Place], start: int, second: Sequence[Place], other: int) -> int:
+    """How many places are the same in both, from `start` and from `other` on."""
+    left = map(first.__getitem__, range(start, len(first)))
+    right = map(second.__getitem__, range(other, len(second)))
+    most = min(len(first) - start, len(second) - other)
+    return next(compress(count(), map(ne, left, right)), most)

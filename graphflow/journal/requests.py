@@ -1,0 +1,144 @@
+"""Reading back what a model was asked. docs/storage-format.md describes the stored form."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from graphflow.errors import StoreError
+from graphflow.journal.records import Piece, StoredRequest
+from graphflow.messages.message import Message
+from graphflow.values.codec import codec_for
+from graphflow.values.copying import copy_data
+from graphflow.values.delta import Data
+from graphflow.values.schema import explain
+
+MESSAGE_CODEC = codec_for(Message)
+
+Place = int | tuple[int | str, ...]
+"""Where something is stored: a record's position, for its value, or that and a path into the
+record. A negative number is a message of the conversation, where -1 is the first."""
+
+
+@dataclass(frozen=True, slots=True)
+class RecordedTool:
+    """What a model was told about a tool."""
+
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RecordedRequest:
+    """A request as the model got it, after all handlers."""
+
+    model: str
+    provider: str
+    messages: list[Message]
+    """All of them. An agent's instruction is the first."""
+    tools: list[RecordedTool]
+    options: dict[str, Any]
+    """The fields of `ModelOptions` that were set. Text in `extra` that may be a key is `***`."""
+
+    @property
+    def instruction(self) -> str:
+        """The text of the system message that the request starts with, if it does."""
+        return self.messages[0].text if self.messages and self.messages[0].role == "system" else ""
+
+
+def conversation_places(start: int, stop: int) -> range:
+    """The places of a slice of the conversation."""
+    return range(-1 - start, -1 - stop, -1)
+
+
+def as_place(stored: int | Sequence[int | str]) -> Place:
+    """A place as JSON gives it back."""
+    return stored if isinstance(stored, int) else tuple(stored)
+
+
+class RequestReader:
+    """Rebuilds the requests in a run's records. `conversation` gives what the run started from."""
+
+    def __init__(
+        self, records: Sequence[Any], conversation: Callable[[], Sequence[Message]]
+    ) -> None:
+        self._records, self._read_conversation = records, conversation
+        self._loaded: dict[Place, Message] = {}
+
+    def read(self, position: int) -> RecordedRequest:
+        """The request of the record at this position."""
+        setup_place, places = self.places(position)
+        setup = self.data_at(setup_place)
+        return RecordedRequest(
+            model=setup["model"],
+            provider=setup["provider"],
+            messages=[self._message_at(place) for place in places],
+            tools=[RecordedTool(**copy_data(self.data_at(tool))) for tool in setup["tools"]],
+            options=copy_data(setup["options"]),
+        )
+
+    def places(self, position: int) -> tuple[Place, list[Place]]:
+        """Where a request's setup and each of its messages are stored."""
+        chain: list[StoredRequest] = [self._records[position]["request"]]
+        while "base" in chain[-1]:
+            chain.append(self._records[chain[-1]["base"]]["request"])
+        setup = next(request["setup"] for request in chain if "setup" in request)
+        places: list[Place] = []
+        for request in reversed(chain):
+            if "added" in request:
+                places += map(as_place, request["added"])
+            else:
+                places = [place for piece in request["messages"] for place in _in(piece, places)]
+        return as_place(setup), places
+
+    def data_at(self, place: int | Sequence[int | str]) -> Data:
+        """What is stored at a place in the journal."""
+        data: Data = self._records
+        for key in (place, "value") if isinstance(place, int) else place:
+            data = data[key]
+        return data
+
+    def message_data_at(self, place: Place) -> Data:
+        """A message of the journal as data, with its whole text."""
+        data = self.data_at(place)
+        if isinstance(data.get("text"), list):
+            return {**data, "text": self._join(data["text"])}
+        return data
+
+    @cached_property
+    def _conversation(self) -> Sequence[Message]:
+        return self._read_conversation()
+
+    def _message_at(self, place: Place) -> Message:
+        if isinstance(place, int) and place < 0:
+            return self._conversation[-1 - place]
+        if place not in self._loaded:
+            try:
+                self._loaded[place] = MESSAGE_CODEC.load(self.message_data_at(place))
+            except ValueError as error:  # Its metadata has a class that this process lacks.
+                raise StoreError(f"A request cannot be loaded: {explain(error)}.") from None
+        return self._loaded[place]
+
+    def _join(self, pieces: list[Any]) -> str:
+        """Without recursion, since a prompt that grows may refer to each of its predecessors."""
+        texts, left = [], pieces[::-1]
+        while left:
+            piece = left.pop()
+            if isinstance(piece, int):
+                piece = self._message_at(piece).text
+            elif not isinstance(piece, str):
+                piece = self.data_at(piece)
+            if isinstance(piece, str):
+                texts.append(piece)
+            else:
+                left += reversed(piece)
+        return "".join(texts)
+
+
+def _in(piece: Piece, base: list[Place]) -> Sequence[Place]:
+    if not isinstance(piece, dict):
+        return [as_place(piece)]
+    if "base" in piece:
+        return base[slice(*piece["base"])]
+    return conversation_places(*piece["joined"])

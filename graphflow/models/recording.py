@@ -1,0 +1,40 @@
+"""A request's model, tools and options as the data that a journal holds."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+# `extra` goes into a request's body, where gateways, search indexes and remote MCP servers take
+# their keys under any name. So only text that is known to be a setting is stored.
+_SETTINGS = {
+    *("effort", "reasoning_effort", "summary", "verbosity", "service_tier", "truncation"),
+    *("type", "mode", "format", "ttl", "include", "modalities", "voice", "search_context_size"),
+}
+_MAX_SETTING_LENGTH = 32
+
+
+def describe_setup(model: Any, tools: Iterable[Any], options: Any) -> dict[str, Any]:
+    """A model goes by its name alone, since its address and its headers may hold keys."""
+    if isinstance(defaults := getattr(model, "options", None), type(options)):
+        options = defaults | options
+    values = {field.name: getattr(options, field.name) for field in dataclasses.fields(options)}
+    values["stop"] = None if options.stop is None else list(options.stop)
+    values["extra"] = _masked(options.extra)
+    return {
+        "model": model.name,
+        "provider": model.provider,
+        "tools": [
+            {"name": tool.name, "description": tool.description, "parameters": {**tool.parameters}}
+            for tool in tools
+        ],
+        "options": {name: value for name, value in values.items() if value is not None},
+    }
+
+
+def _masked(value: Any, name: str = "") -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): _masked(part, key) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [_masked(item, name) for item in value]
+    is_setting = isinstance(value, str) and name in _SETTINGS and len(value) <= _MAX_SETTING_LENGTH
+    return value if is_setting or isinstance(value, int | float | None) else "***"
