@@ -6,73 +6,168 @@ the same in every process, and the same for a value and for its copy from the jo
 
 import dataclasses
 import hashlib
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
+import marshal
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set, ValuesView
 from contextlib import suppress
 from datetime import datetime, time
 from enum import Enum
 from typing import Any
 
-from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from graphflow.values.classes import name_of
-from graphflow.values.copying import is_resource
-from graphflow.values.delta import Data, to_text
+from graphflow.values.copying import entries_of, is_resource
+from graphflow.values.parts import SECRETS
 
 _MAX_DEPTH = 100
-_NO_PART = ["no part"]
+_LONG = 100
+"""A form of more characters is replaced by its hash. A container of more items is remembered."""
+_NO_PART = "_"
+_LABELS = ("columns", "index", "name")
+"""What a table or a series has besides its array."""
 
 
-def digest_input(value: Any, salt: str, *, deps: object = None, blanks: Iterable[str] = ()) -> str:
-    """64 bits that stand for the data in a value. `deps`, clients and secrets are no part of it.
+def digest_input(
+    value: Any,
+    salt: str,
+    *,
+    names: Mapping[int, str],
+    blanks: Sequence[str],
+    known: dict[bytes, str],
+) -> str:
+    """64 bits that stand for the data in a value. Clients and secrets are no part of it.
 
-    The salt is the run's, so the digests of one run tell nothing about another's inputs.
-    The texts in `blanks` count as alike wherever they occur.
     A class can say what of it counts, by returning that from a `__step_input__` method.
+
+    Args:
+        salt: The run's, so that the digests of one run tell nothing about another's inputs.
+        names: Objects that count by a name and not by their contents, by id.
+        blanks: Texts that count as alike wherever they occur.
+        known: Where the forms of large containers are kept from one call to the next.
     """
-    text = to_text(_canonical(value, () if deps is None else (id(deps),)))
-    for blank in blanks:
-        text = text.replace(blank, "\0")
-    data = text.encode("utf-8", "surrogatepass")
-    return hashlib.blake2b(data, digest_size=8, key=salt.encode()).hexdigest()
+    form = _Forms(names, blanks, known).of(value)
+    return hashlib.blake2b(form.encode(), digest_size=8, key=salt.encode()).hexdigest()
 
 
-def _canonical(value: Any, skipped: tuple[int, ...]) -> Data:
-    """Each list starts with a tag, so values of different kinds never share a form."""
-    cls = type(value)
-    if cls is str or cls is bool or cls is float or value is None:
-        return value
-    if cls is int:
-        return value if value.bit_length() < 64 else ["int", hex(value)]
-    if id(value) in skipped or len(skipped) > _MAX_DEPTH:
-        return _NO_PART
-    skipped = (*skipped, id(value))  # It may contain itself.
-    if (own_rule := getattr(cls, "__step_input__", None)) is not None:
-        return ["own", _canonical(own_rule(value), skipped)]
-    if isinstance(value, Enum):
-        return ["enum", name_of(cls), _canonical(value.value, skipped)]
-    if isinstance(value, BaseModel) or dataclasses.is_dataclass(cls):
-        return ["record", name_of(cls), _entries(dict(_fields_of(value)), skipped)]
-    if isinstance(value, str):
-        return str.__str__(value)
-    if isinstance(value, bytes | bytearray | memoryview):
-        return ["bytes", hashlib.sha256(bytes(value)).hexdigest()]
-    if isinstance(value, Mapping):
-        return ["dict", _entries(value, skipped)]
-    if isinstance(value, Set):
-        return ["set", sorted(to_text(_canonical(item, skipped)) for item in value)]
-    if isinstance(value, Sequence):
-        return ["list", [_canonical(item, skipped) for item in value]]
-    return _canonical_object(value, skipped)
+class _Forms:
+    """Writes values as ASCII text. Each kind has its own tag, so no two kinds share a form."""
+
+    def __init__(
+        self, names: Mapping[int, str], blanks: Sequence[str], known: dict[bytes, str]
+    ) -> None:
+        self._names, self._blanks, self._known = names, blanks, known
+        self._seen: dict[int, tuple[str, object]] = {}
+        """Forms by id. Each is kept with its object, so that no other object takes that id."""
+        self._depth = 0
+
+    def of(self, value: Any) -> str:
+        cls = type(value)
+        if cls is str:
+            return self._text(value)
+        if cls is int:
+            return hex(value)
+        if cls is bool or cls is float or value is None:
+            return repr(value)
+        if (key := id(value)) in self._seen:
+            return self._seen[key][0]
+        if key in self._names:
+            return f"named{self._names[key]!a}"
+        if self._depth > _MAX_DEPTH:
+            return _NO_PART
+        self._seen[key] = _NO_PART, value  # It may contain itself.
+        self._depth += 1
+        is_large = cls in (list, tuple, dict, set, frozenset) and len(value) > _LONG
+        form = self._remembered(value) if is_large else self._composite(value)
+        self._depth -= 1
+        self._seen[key] = form, value
+        return form
+
+    def _text(self, text: str) -> str:
+        for blank in self._blanks:
+            text = text.replace(blank, "\0")
+        if len(text) > _LONG:
+            return f"text{_hash(text.encode('utf-8', 'surrogatepass'))}"
+        return ascii(text)
+
+    def _remembered(self, container: Any) -> str:
+        """A loop may give one table to every step. marshal tells quickly that it is unchanged."""
+        try:
+            key = hashlib.sha256(marshal.dumps(container)).digest()
+        except ValueError:  # It holds more than built-in types.
+            return self._composite(container)
+        if key not in self._known:
+            self._known[key] = self._composite(container)
+        return self._known[key]
+
+    def _composite(self, value: Any) -> str:
+        cls = type(value)
+        if cls is dict:
+            return self._entries("dict", value.items())
+        if cls is list or cls is tuple:
+            return _joined("list", map(self.of, value))
+        if (own_rule := getattr(cls, "__step_input__", None)) is not None:
+            return _joined("own", [self.of(own_rule(value))])
+        if isinstance(value, Enum):
+            return _joined(f"enum{name_of(cls)!a}", [self.of(value.value)])
+        if dataclasses.is_dataclass(cls) or isinstance(value, BaseModel):
+            return self._entries(f"record{name_of(cls)!a}", _fields_of(value))
+        if isinstance(value, type):
+            return f"class{name_of(value)!a}"
+        if isinstance(value, str):
+            return self._text(str.__str__(value))
+        if isinstance(value, bytes | bytearray | memoryview):
+            return f"bytes{_hash(bytes(value))}"
+        if isinstance(value, range | slice):
+            return _joined("range", map(self.of, (value.start, value.stop, value.step)))
+        if isinstance(value, Mapping):
+            return self._entries("dict", entries_of(value).items())
+        if isinstance(value, Set | ValuesView):
+            return _joined("set", sorted(map(self.of, value)))
+        if isinstance(value, Sequence):
+            return _joined("list", map(self.of, value))
+        return self._object(value)
+
+    def _entries(self, tag: str, entries: Iterable[tuple[Any, Any]]) -> str:
+        """Sorted, since a dict that was filled from a set has another order in each process."""
+        pairs = [
+            f"{self.of(key)}:{form}" for key, item in entries if (form := self.of(item)) != _NO_PART
+        ]
+        return _joined(tag, sorted(pairs))
+
+    def _object(self, value: Any) -> str:
+        if isinstance(value, (*SECRETS, Iterator)):
+            return _NO_PART
+        if isinstance(value, datetime | time):
+            return f"time{(value.isoformat(), getattr(value.tzinfo, 'key', None))!a}"
+        if hasattr(type(value), "__array__"):  # numpy's protocol, which pandas and torch have too.
+            labels = (label for label in _LABELS if hasattr(type(value), label))
+            parts = [self.of(getattr(value, label)) for label in labels]
+            return _joined("array", [self._array(value.__array__()), *parts])
+        with suppress(Exception):  # pydantic knows Decimal, UUID, Path and such, and else raises.
+            return _joined("value", [self.of(to_jsonable_python(value))])
+        if is_resource(value) and not hasattr(type(value), "__get_pydantic_core_schema__"):
+            return _NO_PART
+        try:  # A class leaves its caches out of this, such as a hash that differs by process.
+            state = value.__getstate__()
+        except TypeError:  # That is how a class says that it is no data.
+            return _NO_PART
+        return _joined("object", [self.of(state)])
+
+    def _array(self, array: Any) -> str:
+        if array.dtype.kind in "biuf" and array.itemsize <= 8:  # Wider numbers have padding.
+            return f"{array.dtype.str}{array.shape}{_hash(array.tobytes())}"
+        return self.of(array.tolist())
 
 
-def _entries(mapping: Mapping[Any, Any], skipped: tuple[int, ...]) -> Data:
-    """Sorted, since a dict that was filled from a set has another order in each process."""
-    pairs = [
-        (to_text(_canonical(key, skipped)), _canonical(item, skipped))
-        for key, item in mapping.items()
-    ]
-    return sorted((pair for pair in pairs if pair[1] is not _NO_PART), key=lambda pair: pair[0])
+def _joined(tag: str, forms: Iterable[str]) -> str:
+    """Hashed if it is long, so that a part which occurs many times is not written out each time."""
+    form = f"{tag}({','.join(forms)})"
+    return form if len(form) <= _LONG else f"#{_hash(form.encode())}"
+
+
+def _hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
 
 
 def _fields_of(record: Any) -> Iterator[tuple[str, Any]]:
@@ -95,19 +190,3 @@ def _fields_of(record: Any) -> Iterator[tuple[str, Any]]:
             is_default = name not in given and (is_default or is_static)
         if not is_default:
             yield name, value
-
-
-def _canonical_object(value: Any, skipped: tuple[int, ...]) -> Data:
-    if isinstance(value, Secret | SecretStr | SecretBytes | Iterator):
-        return _NO_PART
-    if isinstance(value, datetime | time):
-        return ["time", value.isoformat(), getattr(value.tzinfo, "key", None)]
-    if hasattr(type(value), "__array__"):  # numpy's protocol, which pandas and torch have too.
-        return _canonical(value.__array__().tolist(), skipped)
-    with suppress(Exception):  # pydantic knows Decimal, UUID, Path and their like, and else raises.
-        return ["value", to_jsonable_python(value)]
-    if is_resource(value) and not hasattr(type(value), "__get_pydantic_core_schema__"):
-        return _NO_PART
-    slots = (slot for cls in type(value).__mro__ for slot in getattr(cls, "__slots__", ()))
-    names = {*getattr(value, "__dict__", ()), *slots} - {"__dict__", "__weakref__"}
-    return ["object", _entries({name: getattr(value, name, None) for name in names}, skipped)]

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Protocol, Self, cast
 
 from graphflow.errors import InvalidValueError, StepError, StoreError
-from graphflow.journal.address import escape, is_within, nearest_in
+from graphflow.journal.address import escape, is_within, nearest_in, parent_of
 from graphflow.journal.cells import CellHistory
 from graphflow.journal.failures.describing import as_step_error
 from graphflow.journal.framing import decode, encode
@@ -154,6 +154,13 @@ class RunLog:
         if not asked:
             return {}
         finished = self.finished_addresses()
+        for record in self.records:
+            # A fan-out's steps need not be those beneath its address, if a loop changed its order.
+            if record["type"] == "started" and "steps" in record and record["address"] in finished:
+                finished.remove(record["address"])
+                finished.update(
+                    f"{parent_of(record['address'])}/{path}" for path in record["steps"]
+                )
         return {
             id: record
             for id, record in asked.items()

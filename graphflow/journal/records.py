@@ -100,6 +100,8 @@ class StartedFields(Annotations, ShownStart, total=False):
 
     cut_off: int
     """The caller's own time limit cancelled the step, when the caller had run for this long."""
+    steps: list[str]
+    """For a fan-out that its caller gave up: its arms or items, by address within that caller."""
     # The rest are for a step that runs as a child run.
     pool: str
     run: str

@@ -1,6 +1,6 @@
 """The records of a run's steps, arranged as the tree that a replay walks down."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from graphflow.journal.records import AskedRecord, Outcome, Record, StartedRecord, WaitingRecord
 
@@ -17,6 +17,8 @@ class ReplayNode:
     """Of the input that the step belongs to."""
     set_aside = False
     """The code need not come to it any more, though the same input still finds it."""
+    steps: Sequence[str] = ()
+    """If it is a fan-out that failed or was cut off, the addresses of its arms or items."""
     _usage_counted = False
 
     def __init__(self, *, stored: bool = False, order: int = 0) -> None:
@@ -36,6 +38,12 @@ class ReplayNode:
         """Whether it was stored with no digest, so a later step of equal input cannot stand in."""
         return self.stored and self.digest is None
 
+    @property
+    def is_given_up(self) -> bool:
+        """Whether the caller went on past the step, after it had failed or been cut off."""
+        has_failed = self.outcome is not None and self.outcome["type"] == "failed"
+        return has_failed or (self.started is not None and "cut_off" in self.started)
+
     def apply(self, record: Record, *, counted: bool = False) -> None:
         """Take in a record of this step. The process that made it has `counted` its tokens."""
         if "usage" in record:
@@ -47,7 +55,7 @@ class ReplayNode:
         elif record["type"] == "done" or record["type"] == "failed":
             self.outcome = record
         elif record["type"] == "started":
-            self.started = record
+            self.started, self.steps = record, record.get("steps", self.steps)
         elif record["type"] == "asked":
             self.asked = record
         elif record["type"] == "waiting":

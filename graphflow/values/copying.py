@@ -2,9 +2,10 @@
 
 import copy
 import dataclasses
-from collections import deque
-from collections.abc import Collection, Iterable
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable, Mapping
 from enum import Enum
+from functools import cached_property, lru_cache
 from operator import is_
 from typing import Any
 
@@ -24,6 +25,14 @@ def is_resource(value: Any) -> bool:
     """Whether an object is equal only to itself, as a client, a lock or a function is."""
     compare: Any = type(value).__eq__
     return compare is object.__eq__ and value is not None and not isinstance(value, Enum)
+
+
+def entries_of(mapping: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """A mapping, without the empty entries that a defaultdict gains when it is only read."""
+    factory = mapping.default_factory if isinstance(mapping, defaultdict) else None
+    if factory not in (list, set, dict, int, float, str):
+        return mapping
+    return {key: item for key, item in mapping.items() if type(item) is not factory or item}
 
 
 def copy_data(value: Any) -> Any:
@@ -93,18 +102,34 @@ class Copier:
 def _fields_of(value: Any) -> dict[str, Any]:
     if isinstance(value, BaseModel):
         # An ORM's row keeps its session's state in here, which makes it a service.
-        return {**vars(value), **(value.__pydantic_extra__ or {})}
+        private = (value.__pydantic_private__ or {}).items()
+        resources = {name: item for name, item in private if is_resource(item)}
+        return {**_uncached(value), **(value.__pydantic_extra__ or {}), **resources}
     if dataclasses.is_dataclass(type(value)):
         slots = {
             field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)
         }
-        return {**slots, **getattr(value, "__dict__", {})}
+        return {**slots, **_uncached(value)}
     return {}
+
+
+def _uncached(record: Any) -> dict[str, Any]:
+    """The attributes, but for those that a cached property sets when it is only read."""
+    cls: type = type(record)
+    attributes, cached = getattr(record, "__dict__", {}), _cached_properties(cls)
+    return {name: item for name, item in attributes.items() if name not in cached}
+
+
+@lru_cache(maxsize=1024)
+def _cached_properties(cls: type) -> set[str]:
+    members = (member for base in cls.__mro__ for member in vars(base).items())
+    return {name for name, member in members if isinstance(member, cached_property)}
 
 
 def _parts_of(value: Any) -> list[Any]:
     if isinstance(value, dict):
-        return [*value, *value.values()]
+        entries = value if type(value) is dict else entries_of(value)
+        return [*entries, *entries.values()]
     if isinstance(value, list | deque | tuple | set | frozenset | bytearray):
         return list(value)
     return list(_fields_of(value).values())

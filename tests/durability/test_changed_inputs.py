@@ -6,12 +6,13 @@ import json
 import os
 import subprocess
 import sys
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from decimal import Decimal
-from functools import partial
+from functools import cached_property, partial, wraps
+from itertools import permutations
 from pathlib import Path
 from types import SimpleNamespace
 from uuid import UUID, uuid4
@@ -19,7 +20,7 @@ from zoneinfo import ZoneInfo
 
 import numpy
 import pytest
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import BaseModel, Field, PrivateAttr, SecretStr
 
 from adk import (
     ChatModelAgent,
@@ -30,7 +31,7 @@ from adk import (
     Runner,
 )
 from adk.testing import CrashingStore, SimulatedCrash
-from graphflow import Chain, Context, Message, RetryPolicy, UsageError, tool
+from graphflow import Chain, Context, Message, RetryPolicy, StepError, UsageError, tool
 from graphflow.components import ToolsNode
 from graphflow.models import ModelOptions, ModelRequest
 from graphflow.testing import ScriptedModel, tool_call
@@ -66,6 +67,40 @@ class Client:
 class Job:
     name: str
     client: Client = field(default_factory=Client)
+
+
+class Series:
+    """As pandas makes one: an array with labels."""
+
+    def __init__(self, labels):
+        self._labels = labels
+
+    @property
+    def index(self):
+        return self._labels
+
+    def __array__(self):
+        return numpy.zeros(len(self._labels))
+
+
+class Version:
+    """It caches its hash, which differs in each process."""
+
+    def __init__(self, text):
+        self.text, self._hash = text, uuid4().int
+
+    def __eq__(self, other):
+        return self.text == other.text
+
+    def __getstate__(self):
+        return self.text
+
+
+def friends(count):
+    people = [{"id": number} for number in range(count)]
+    for person in people:
+        person["friends"] = [other for other in people if other is not person]
+    return people[0]
 
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=ZoneInfo("Europe/Berlin"))
@@ -116,6 +151,15 @@ async def paused_then_given(before, after):
         (Job("ann"), Job("bob")),
         (SimpleNamespace(a=1), SimpleNamespace(a=2)),
         (numpy.array([1, 2]), numpy.array([1, 3])),
+        (numpy.zeros((2, 3)), numpy.zeros((3, 2))),
+        (Series(["ann"]), Series(["bob"])),
+        (Version("1"), Version("2")),
+        (Charge, Refund),
+        ({1: "ann"}.values(), {1: "bob"}.values()),
+        (range(10**12), range(10**12 + 1)),
+        (partial(print, "ann"), partial(print, "bob")),
+        (friends(30), friends(31)),
+        ([*range(500), 1], [*range(500), True]),
         (Message.user("a"), Message.system("a")),
     ],
     ids=lambda value: type(value).__name__,
@@ -144,6 +188,9 @@ async def test_a_changed_input_is_refused_and_the_run_stays_intact(before, after
             ModelRequest([Message.user("a")], model=ScriptedModel([])),
         ),
         (float("nan"), float("nan")),
+        (Version("1"), Version("1")),
+        (friends(30), friends(30)),
+        (defaultdict(list, a=[1]), defaultdict(list, a=[1], read=[])),
     ],
     ids=lambda value: type(value).__name__,
 )
@@ -191,6 +238,80 @@ async def test_deps_are_no_part_of_an_input_and_are_not_copied():
     await runner.send_event("a", "go")
     assert (await runner.resume("a", deps=deps)).status == "completed"
     assert deps == {"log": ["noted"]}
+
+
+@dataclass(frozen=True)
+class Mailer:
+    host: str
+
+    def send(self, to: str) -> str:
+        return f"{to} by {self.host}"
+
+
+@dataclass
+class Settings:
+    mailer: Mailer
+
+
+@dataclass
+class Services:
+    settings: Settings
+    sent: list[str] = field(default_factory=list)
+
+
+async def test_the_objects_in_deps_may_change_and_are_told_apart_by_their_place():
+    def note(sent: list[str], settings: Settings, text: str) -> None:
+        sent.append(text)
+
+    async def job(ctx: Context, names: list[str]) -> dict[str, str]:
+        sent = {}
+        for name in names if ctx.deps["ann"].sent == [] else names[::-1]:
+            own = ctx.deps[name]
+            sent[name] = await ctx.step("send", own.settings.mailer.send, "cy")
+            await ctx.step("note", note, own.sent, own.settings, "sent")
+        await ctx.wait_for_event("go")
+        return sent
+
+    runner = Runner(job)
+    deps = {name: Services(Settings(Mailer(f"{name}.old"))) for name in ("ann", "bob")}
+    await runner.run(list(deps), checkpoint_id="a", deps=deps)
+    await runner.send_event("a", "go")
+    deps["ann"].settings = Settings(Mailer("ann.new"))
+    result = await runner.resume("a", deps=deps)
+    assert result.output == {"ann": "cy by ann.old", "bob": "cy by bob.old"}
+    assert [services.sent for services in deps.values()] == [["sent"], ["sent"]]
+
+
+async def test_a_value_that_a_step_takes_from_deps_or_puts_there_is_the_same_input_on_replay():
+    async def job(ctx: Context) -> int:
+        names, draft = await ctx.step("load", lambda: ctx.deps["names"]), ["text"]
+        await ctx.step("save", lambda: ctx.deps.update(draft=draft))
+        count = await ctx.step("count", len, [names, draft])
+        await ctx.wait_for_event("go")
+        return count
+
+    runner = Runner(job)
+    await runner.run(checkpoint_id="a", deps={"names": ["ann"]})
+    await runner.send_event("a", "go")
+    assert (await runner.resume("a", deps={"names": ["bob"]})).output == 2
+
+
+async def test_a_large_value_that_changes_between_steps_is_checked_each_time():
+    last = 1
+
+    async def job(ctx: Context) -> None:
+        rows = [{"n": n} for n in range(500)]
+        await ctx.step("first", len, rows)
+        rows[-1]["n"] = last
+        await ctx.step("second", len, rows)
+        await ctx.wait_for_event("go")
+
+    runner = Runner(job)
+    await runner.run(checkpoint_id="a")
+    await runner.send_event("a", "go")
+    last = 2
+    with pytest.raises(CheckpointMismatchError, match="job/second"):
+        await runner.resume("a")
 
 
 @pytest.mark.parametrize(("choice", "output"), [("keep", 1), ("new", 2)])
@@ -259,8 +380,60 @@ async def by_arm(ctx, cents):
     return (await ctx.gather(lambda ctx: ctx.call(book, cents), lambda ctx: ctx.call(book, 0)))[0]
 
 
+async def by_helper(ctx, cents):
+    async def durably(fn):
+        return await ctx.step("book", fn)
+
+    return await durably(lambda: book(cents))
+
+
+async def by_inner_function(ctx, cents):
+    async def attempt():
+        return await ctx.step("book", lambda: book(cents))
+
+    return await attempt()
+
+
+async def by_comprehension(ctx, cents):
+    return "".join([await ctx.step("book", lambda n=n: book(cents * n)) for n in [1]])
+
+
+async def by_another_task(ctx, cents):
+    return await asyncio.wait_for(ctx.step("book", lambda: book(cents)), 60)
+
+
+async def by_function_argument(ctx, cents):
+    return await ctx.step("book", asyncio.to_thread, lambda: book(cents))
+
+
+def logged(fn):
+    @wraps(fn)
+    def wrapper():
+        return fn()
+
+    return wrapper
+
+
+async def by_decorated_closure(ctx, cents):
+    @logged
+    def attempt():
+        return book(cents)
+
+    return await ctx.step("book", lambda: attempt())
+
+
+async def by_method_of_a_path(ctx, cents):
+    return await ctx.step("book", Path(book(cents)).as_posix)
+
+
+async def by_method_of_a_text(ctx, cents):
+    return await ctx.step("book", book(cents).lower)
+
+
 WAYS = [by_argument, by_keyword, by_partial, by_closure, by_method]
 WAYS += [by_call, by_graph, by_map, by_arm]
+WAYS += [by_helper, by_inner_function, by_comprehension, by_another_task, by_function_argument]
+WAYS += [by_decorated_closure, by_method_of_a_path, by_method_of_a_text]
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -297,6 +470,87 @@ async def test_every_way_to_pass_an_input_is_checked(way):
     with pytest.raises(CheckpointMismatchError):
         await runner.resume("a")
     assert (await runner.resume("a", on_changed="new")).output == "booked 2"
+
+
+async def test_an_update_is_applied_once_in_a_loop_that_changed_its_order():
+    names = ["ann", "bob"]
+
+    async def job(ctx: Context) -> dict[str, int]:
+        for name in names:
+            await ctx.update_session(lambda seen, name=name: seen.update({name: 1}))
+            await ctx.interrupt(name)
+        return dict(ctx.session)
+
+    runner = Runner(job)
+    await runner.run(checkpoint_id="a")
+    names.reverse()
+    result = await runner.resume("a", on_changed="new")
+    while result.interrupts:
+        result = await runner.resume("a", {result.interrupts[0].id: True})
+    assert result.output == {"ann": 1, "bob": 1}
+
+
+@pytest.mark.parametrize("asks", [False, True])
+@pytest.mark.parametrize("order", list(permutations(["ann", "bad", "cy"])))
+async def test_a_caught_failure_of_a_map_stays_with_its_items(order, asks):
+    names, paid = ["ann", "bad", "cy"], []
+
+    async def pay(ctx: Context, name: str) -> str:
+        if asks and name != "fee":
+            await ctx.interrupt(name)
+        paid.append(name)
+        if name == "bad":
+            raise ValueError(name)
+        return name
+
+    async def job(ctx: Context) -> dict[str, list[str] | None]:
+        results = dict.fromkeys(names)
+        for name in names:
+            with suppress(StepError):
+                results[name] = await ctx.map("pay", pay, ["fee", name], concurrency=1)
+        await ctx.interrupt("done?")
+        return results
+
+    runner = Runner(job)
+    await runner.run(checkpoint_id="a")
+    for names[:] in (order, order[::-1]) * 5:
+        result = await runner.resume("a", on_changed="new")
+        result = await runner.resume("a", {result.interrupts[0].id: True}, on_changed="new")
+        if result.status == "completed":
+            break
+    assert result.output == {"ann": ["fee", "ann"], "bad": None, "cy": ["fee", "cy"]}
+    assert Counter(paid) == {"fee": 3, "ann": 1, "bad": 1, "cy": 1}
+
+
+@pytest.mark.parametrize("outcomes", ["ok fail", "fail ok", "hang ok", "fail fail ok"])
+async def test_maps_of_the_same_items_replay_their_own_outcomes(outcomes):
+    planned, calls = outcomes.split(), []
+
+    async def fetch(page: int) -> str:
+        calls.append(page)
+        if page == 1 or (outcome := planned.pop(0)) == "ok":
+            return "ok"
+        await asyncio.sleep(60 if outcome == "hang" else 0)
+        raise ConnectionError
+
+    async def job(ctx: Context) -> str:
+        seen = []
+        for outcome in outcomes.split():
+            try:
+                async with asyncio.timeout(0.3 if outcome == "hang" else None):
+                    seen.append((await ctx.map("fetch", fetch, [1, 2], concurrency=1))[1])
+            except StepError:
+                seen.append("fail")
+            except TimeoutError:
+                seen.append("hang")
+        await ctx.wait_for_event("go")
+        return " ".join(seen)
+
+    runner = Runner(job)
+    await runner.run(checkpoint_id="a")
+    before = list(calls)
+    await runner.send_event("a", "go")
+    assert ((await runner.resume("a")).output, calls) == (outcomes, before)
 
 
 async def test_a_constant_in_an_arm_is_checked():
@@ -518,6 +772,44 @@ async def test_a_step_edits_a_copy_and_has_to_return_it(how):
     assert (await Runner(job).run(True)).output == [["pen"], ["pen", "shipping"]]
     with pytest.raises(UsageError, match="changed its argument"):
         await Runner(job).run(False)
+
+
+async def test_reading_a_cached_property_or_a_defaultdict_is_no_edit():
+    @dataclass
+    class Cart:
+        prices: list[int]
+
+        @cached_property
+        def total(self):
+            return sum(self.prices)
+
+    class Invoice(BaseModel):
+        cents: int
+
+        @cached_property
+        def tax(self):
+            return self.cents // 5
+
+    def read(cart, invoice, coupons) -> int:
+        return cart.total + invoice.tax + len(coupons["ann"])
+
+    async def job(ctx: Context) -> int:
+        return await ctx.step("read", read, Cart([1, 2]), Invoice(cents=50), defaultdict(list))
+
+    assert (await Runner(job).run()).output == 13
+
+
+async def test_a_model_with_a_private_client_is_not_copied():
+    class Api(BaseModel):
+        url: str = "http://127.0.0.1"
+        _client: Client = PrivateAttr(default_factory=Client)
+
+    api = Api()
+
+    async def job(ctx: Context) -> bool:
+        return await ctx.step("use", lambda given: given is api, api)
+
+    assert (await Runner(job).run()).output is True
 
 
 async def test_an_attempt_does_not_see_the_edits_of_the_one_before():

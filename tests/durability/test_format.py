@@ -76,7 +76,7 @@ async def test_the_sample_the_manual_and_the_code_have_the_same_forms(path, tmp_
     words = {*re.findall(r"`(\w+)`", forms), *re.findall(r'"(\w+)":', forms)}
     words -= {"null", "pool", "run"}  # The last two need a Temporal server.
     words -= {"ahead_of", "changed", "choice", "cut_off", "digest", "on_changed"}  # Format 2.
-    words -= {"classes", "fold", "module", "set", "zone"}  # Likewise.
+    words -= {"classes", "fold", "module", "set", "steps", "zone"}  # Likewise.
     words -= {"added", "attempt", "attempts", "cancelled", "crashed", "sent", "setup", "step"}
     words -= {"unfinished", "model", "provider", "options", "tools", "extra", "text"}
     marks = [*(f'"{word}"' for word in words), '"delta":null', *re.findall(r'`(\[".",)', forms)]

@@ -32,19 +32,20 @@ def match_child(
     With `strict`, the run also ends if the code is about to run something while stored steps that
     came before it are still pending.
     """
-    replay = step.replay
+    replay, bound = step.replay, None if work.fans_out else digest
     if replay is NO_REPLAY:
         child = step.child(name, work)
-        child.bind_input(digest)
+        child.bind_input(bound)
         return child
     occurrence = step.next_occurrence(name)
-    leaf, ahead_of = replay.find(name, occurrence, digest), None
+    find = replay.find_fan_out if work.fans_out else replay.find
+    leaf, ahead_of = find(name, occurrence, digest), None
     if leaf is None or not replay.pending[leaf].binds:
         leaf, ahead_of = _make_way(step, name, work, leaf, digest, strict=strict)
     elif strict and replay.pending[leaf].outcome is None:
         expect_no_more(step, f"goes on to {name!r}", before=replay.pending[leaf].order)
     child = step.child_named(replay.free_name(name, occurrence) if leaf is None else leaf, work)
-    child.bind_input(digest, ahead_of)
+    child.bind_input(bound, ahead_of)
     return child
 
 
@@ -73,6 +74,7 @@ def match_fan_out(group: Step, name: str, digests: Sequence[str]) -> list[Stored
     assert group.parent is not None
     siblings, group_name = group.parent.replay, unnumbered(leaf_of(group.address))
     unclaimed = siblings.fan_out_children(group.parent.address, group_name)
+    siblings.take_up_again(group.replay.node, unclaimed)
     found: list[Stored | None] = [None] * len(digests)
     unmatched: deque[int] = deque()
     for index, digest in enumerate(digests):
@@ -81,7 +83,10 @@ def match_fan_out(group: Step, name: str, digests: Sequence[str]) -> list[Stored
             found[index] = _claim(unclaimed, digest)
             if found[index] is None:
                 unmatched.append(index)
-    is_last = not any(unnumbered(leaf) == group_name for leaf in siblings.pending)
+    is_last = not any(
+        unnumbered(leaf) == group_name and not node.is_given_up
+        for leaf, node in siblings.pending.items()
+    )
     if not (unmatched or is_last):
         return found  # Nothing new runs, and a later fan-out may yet take what is left.
     left = [stored for queue in unclaimed.values() for stored in queue if stored.node.binds]

@@ -37,7 +37,15 @@ class Stored(NamedTuple):
 class Replay:
     """How far one attempt at a step has come through its node of the tree."""
 
-    __slots__ = ("_by_input", "_fan_outs", "_next_free", "_position", "node", "pending")
+    __slots__ = (
+        "_by_input",
+        "_fan_outs",
+        "_given_up",
+        "_next_free",
+        "_position",
+        "node",
+        "pending",
+    )
 
     def __init__(self, node: ReplayNode) -> None:
         self.node = node
@@ -48,6 +56,8 @@ class Replay:
         self._by_input: dict[tuple[str, str | None], deque[str]] | None = None
         self._next_free: dict[str, int] = {}
         self._fan_outs: dict[str, dict[str, deque[Stored]]] = {}
+        self._given_up: dict[str, Stored] = {}
+        """The steps of fan-outs that failed or were cut off. No other fan-out may take them."""
 
     @property
     def outcome(self) -> Outcome | None:
@@ -107,12 +117,13 @@ class Replay:
         own = self.pending.get(leaf := numbered(name, occurrence))
         if own is not None and (digest in (None, own.digest) or own.goes_by_position):
             return leaf
-        if digest is not None and self.pending:
-            same_input = self._pending_by_input().get((name, digest), deque())
-            while same_input:
-                if (other := same_input.popleft()) in self.pending:
-                    return other
-        return self.without_an_input(name, occurrence)
+        same_input = None if digest is None else self._first_pending(name, digest)
+        return same_input or self.without_an_input(name, occurrence)
+
+    def find_fan_out(self, name: str, occurrence: int, digest: str | None) -> str | None:
+        """The pending fan-out that was given up with these inputs, or else one that fits any."""
+        own = self.without_an_input(name, occurrence)
+        return self._first_pending(name, digest) or own or self._first_pending(name, None)
 
     def without_an_input(self, name: str, occurrence: int) -> str | None:
         """The pending child at this position, if it has no digest and so fits any input."""
@@ -137,17 +148,34 @@ class Replay:
         if self is NO_REPLAY:
             return {}
         if name not in self._fan_outs:
+            groups = {
+                leaf: node for leaf, node in self.node.children.items() if unnumbered(leaf) == name
+            }
+            given_up = {path for group in groups.values() for path in group.steps}
             by_digest = self._fan_outs[name] = defaultdict(deque)
-            for group_leaf, group in self.node.children.items():
-                if unnumbered(group_leaf) == name and group.outcome is None:
-                    for leaf, child in sorted(group.children.items(), key=_by_occurrence):
-                        if child.digest is not None:
-                            stored = Stored(f"{address}/{group_leaf}/{leaf}", child)
-                            by_digest[child.digest].append(stored)
+            for group_leaf, group in groups.items():
+                for leaf, child in sorted(group.children.items(), key=_by_occurrence):
+                    stored = Stored(f"{address}/{group_leaf}/{leaf}", child)
+                    if (path := f"{group_leaf}/{leaf}") in given_up:
+                        self._given_up[path] = stored
+                    elif child.digest is not None:
+                        by_digest[child.digest].append(stored)
         return self._fan_outs[name]
 
+    def take_up_again(self, group: ReplayNode, unclaimed: dict[str, deque[Stored]]) -> None:
+        """Offer its own steps to a fan-out that was given up, and is now entered after all."""
+        for path in reversed(group.steps):
+            if (stored := self._given_up.pop(path, None)) and stored.node.digest is not None:
+                unclaimed[stored.node.digest].appendleft(stored)
+
+    def _first_pending(self, name: str, digest: str | None) -> str | None:
+        same_input = self._pending_by_input().get((name, digest)) if self.pending else None
+        while same_input and same_input[0] not in self.pending:
+            same_input.popleft()
+        return same_input[0] if same_input else None
+
     def _pending_by_input(self) -> dict[tuple[str, str | None], deque[str]]:
-        if self._by_input is None:  # Built only once a step is not where it was.
+        if self._by_input is None:  # Most replays find each step where it was.
             self._by_input = defaultdict(deque)
             for leaf, child in self.pending.items():
                 self._by_input[unnumbered(leaf), child.digest].append(leaf)

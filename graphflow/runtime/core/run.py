@@ -23,6 +23,7 @@ from graphflow.journal.replay_tree import ReplayNode
 from graphflow.journal.request_writer import RequestWriter
 from graphflow.journal.writer import Journal
 from graphflow.messages.message import Message
+from graphflow.runtime.core.deps import Shared
 from graphflow.runtime.observe.feed import EventFeed
 from graphflow.runtime.signals import Abort
 from graphflow.values.sent import Sent
@@ -187,6 +188,14 @@ class Run:
         self.cells = durability.restored.cells if durability else CellHistory()
         self.trace_context = durability.restored.trace_context if durability else {}
         self.steps_started = 0
+        self._shared = Shared(deps) if durability else None  # Before any step can add to `deps`.
+
+    @property
+    def shared(self) -> Shared:
+        """The objects in `deps`."""
+        if self._shared is None:
+            self._shared = Shared(self.deps)
+        return self._shared
 
     @property
     def checkpoint_id(self) -> str | None:

@@ -99,6 +99,8 @@ class Work(ABC, Generic[In_contra, Out_co]):
     """Users' code in or beneath it may get a Context, and with that an idempotency key."""
     harmless_to_repeat = False
     """If its stored step had another input, a new one runs, and nobody has to choose that."""
+    fans_out = False
+    """Its children are matched to their inputs one by one, so the step as a whole need not be."""
 
     @abstractmethod
     def perform(self, step: "Step", value: In_contra, /) -> Awaitable[Out_co]:
@@ -145,6 +147,9 @@ class Work(ABC, Generic[In_contra, Out_co]):
 
     def preflight(self, step: "Step", value: Any) -> None:
         """Raise the mismatch, if any, that `perform` would begin with. A check calls only this."""
+
+    def record_abandoned(self, step: "Step") -> None:
+        """Record what a replay needs, now that the caller goes on past a failure or a cancel."""
 
     def for_retries(self) -> "Work[In_contra, Out_co]":
         """This work for a step with several attempts, which need not all take the same path."""
@@ -225,6 +230,7 @@ class Step:
     _annotations: Annotations = {}  # noqa: RUF012 (replaced, never edited)
     _identity: Identity | None = None
     """What its first record is to say, until that is written."""
+    _known_forms: dict[bytes, str] | None = None
     _start_is_recorded = False
     _attachment: object = None
     _passes_through = False
@@ -270,6 +276,8 @@ class Step:
             result = await work.perform(self, value)
             if recorded:
                 await self._finish(result, began)
+                if run.deps is not None:
+                    result = run.shared.detach(result)
         except BaseException as error:
             if is_stray_cancel(error):
                 self._fail(failure := stray_cancel_in(f"The {work.kind} {work.name!r}"))
@@ -389,7 +397,10 @@ class Step:
             return None
         run = self.run
         salt = run.durability.salt if run.durability else ""
-        return digest_input(value, salt, deps=run.deps, blanks=self.scope.keys_in_use)
+        if self._known_forms is None:
+            self._known_forms = {}
+        names, blanks = run.shared.paths, self.scope.keys_in_use
+        return digest_input(value, salt, names=names, blanks=blanks, known=self._known_forms)
 
     def annotate(self, **annotations: Unpack[Annotations]) -> None:
         """Add facts to the record of the step's outcome."""

@@ -2,10 +2,9 @@
 
 import inspect
 import logging
-import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property, partial
-from types import CodeType, MappingProxyType
+from types import MappingProxyType
 from typing import (
     Any,
     Concatenate,
@@ -29,7 +28,7 @@ from graphflow.runtime.core.component import Component
 from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.observe import events
 from graphflow.runtime.user_code.guard import ReplayGuard
-from graphflow.runtime.user_code.inputs import bound_inputs
+from graphflow.runtime.user_code.inputs import Bindings
 from graphflow.runtime.works.cells import SESSION, UpdateWork, state_of
 from graphflow.runtime.works.fan_out import FanOutWork
 from graphflow.runtime.works.interrupts import InterruptWork, TimedOut
@@ -149,7 +148,7 @@ class Context(Generic[Deps, State]):
     async def step(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Run `fn` once, and store its result by its return annotation. Raises StepError."""
         _check_functions('ctx.step("name", fn, argument)', fn)
-        digest = self._step.digest_of([bound_inputs(fn, _calling_code()), args, kwargs])
+        digest = self._digest(fn, *args, **kwargs)
         work, given = self._works.for_step(name, fn), (args, kwargs)
         return await self._guard.start(escape(name), work, given, digest, lambda: given)
 
@@ -172,7 +171,7 @@ class Context(Generic[Deps, State]):
         work = with_policies(
             work, policies, self._works.for_call, partial(_shared_limits, identity)
         )
-        digest = self._step.digest_of([bound_inputs(child, _calling_code()), value])
+        digest = self._digest(child, value)
         name, own = escape(work.default_name), _own_copy(child, value)
         return await self._guard.start(name, work, own, digest, lambda: value)
 
@@ -185,12 +184,12 @@ class Context(Generic[Deps, State]):
     async def gather(self, *arms: Arm[Any]) -> tuple[Any, ...]:
         """Run the arms side by side, each with its own Context. Raises StepError."""
         _check_functions("ctx.gather(lambda ctx: ctx.call(a), lambda ctx: ctx.call(b))", *arms)
-        caller, works = _calling_code(), [self._works.for_arm(arm) for arm in arms]
+        works = [self._works.for_arm(arm) for arm in arms]
         children = [
-            (work, None, self._step.digest_of([work.name, bound_inputs(arm, caller)]))
+            (work, None, self._digest(arm, work.name))
             for arm, work in zip(arms, works, strict=True)
         ]
-        return tuple(await self._guard.start("gather", FanOutWork("arm"), children))
+        return tuple(await self._fan_out("gather", "arm", children))
 
     @overload
     async def map(
@@ -215,13 +214,13 @@ class Context(Generic[Deps, State]):
                 f"of {name!r}. Give ctx.map sorted(items)."
             )
         work = self._works.for_call(fn)
-        bound = self._step.digest_of(bound_inputs(fn, _calling_code()))
+        bindings = Bindings(self._guard.running_code())
+        bound = self._step.digest_of(bindings.of(fn))
         children = [
-            (work, _own_copy(fn, item), self._step.digest_of([bound, item])) for item in items
+            (work, _own_copy(fn, item), self._step.digest_of([bound, bindings.argument(item)]))
+            for item in items
         ]
-        fan_out = FanOutWork("item", concurrency)
-        results: list[Any] = await self._guard.start(escape(name), fan_out, children)
-        return results
+        return await self._fan_out(escape(name), "item", children, concurrency)
 
     @overload
     async def interrupt(self, info: Any, /, *, timeout: Duration | None = None) -> Any: ...
@@ -262,25 +261,39 @@ class Context(Generic[Deps, State]):
     async def update_state(self, change: Callable[[State], object]) -> None:
         """Apply `change` once, under the state's lock. It edits the state, or returns a new one."""
         _check_functions("ctx.update_state(lambda state: state.items.append(item))", change)
-        await self._guard.start("update_state", UpdateWork(state_of(self._step)), change)
+        work = UpdateWork(state_of(self._step))
+        await self._guard.start("update_state", work, change, self._digest(change))
 
     async def update_session(self, change: Callable[[dict[str, Any]], object]) -> None:
         """Apply `change` once to the session, as `update_state` does to the state."""
         _check_functions("ctx.update_session(lambda session: session.update(key=value))", change)
-        await self._guard.start("update_session", UpdateWork(SESSION), change)
+        await self._guard.start("update_session", UpdateWork(SESSION), change, self._digest(change))
 
     def __guard__(self) -> ReplayGuard:
         """For Graphflow's own code, which runs works that a user cannot write."""
         return self._guard
 
+    async def _fan_out(
+        self, name: str, child_name: str, children: Sequence[Any], concurrency: int | None = None
+    ) -> list[Any]:
+        inputs = self._step.digest_of([digest for *_, digest in children])
+        # Counted, since one fan-out may fail where another with the same inputs does not.
+        digest = self._step.digest_of([inputs, self._step.next_occurrence(f"{name}/{inputs}")])
+        work = FanOutWork(child_name, digest, concurrency)
+        results: list[Any] = await self._guard.start(name, work, children, digest)
+        return results
+
+    def _digest(self, fn: Any, /, *args: Any, **kwargs: Any) -> str | None:
+        """The digest of a call's arguments, and of the data that is bound into its function."""
+        if not self._step.keeps_records:
+            return None
+        bindings = Bindings(self._guard.running_code())
+        named = {name: bindings.argument(value) for name, value in kwargs.items()}
+        return self._step.digest_of([bindings.of(fn), [*map(bindings.argument, args)], named])
+
     @cached_property
     def _patches(self) -> dict[str, bool]:
         return {}
-
-
-def _calling_code() -> CodeType:
-    """The code that awaits the method of Context which calls this."""
-    return sys._getframe(2).f_code  # noqa: SLF001 (It is documented, despite its name.)
 
 
 def _own_copy(child: Any, value: Any) -> Any:

@@ -13,6 +13,7 @@ from graphflow.errors import DefinitionError, UsageError
 from graphflow.journal.address import is_reserved
 from graphflow.journal.replay_tree import ReplayNode
 from graphflow.runtime.core.component import Component
+from graphflow.runtime.core.deps import members_of
 from graphflow.runtime.core.replay import mismatch
 from graphflow.runtime.core.step import Step, StepKind, Work
 from graphflow.runtime.signals import Abort
@@ -20,7 +21,7 @@ from graphflow.runtime.streams.pipe import NOT_KEPT
 from graphflow.runtime.streams.readers import Reader, as_stream
 from graphflow.runtime.user_code.context import Context
 from graphflow.runtime.user_code.guard import ReplayGuard
-from graphflow.runtime.user_code.inputs import lost_edit, members_of
+from graphflow.runtime.user_code.inputs import lost_edit
 from graphflow.runtime.user_code.threads import in_thread, iterate_in_threads, iterate_inline
 from graphflow.runtime.works.forwarding import forward_chunks, result_is_needed
 from graphflow.typecheck import Unresolved, arguments_as, class_of, signature_of
@@ -172,7 +173,7 @@ class FunctionWork(Work[Any, Any]):
         """Like `call`, for a step whose caller goes on with the arguments afterwards."""
         if SCALARS.issuperset(map(type, (*args, *kwargs.values()))):
             return await self.call(step, args, kwargs)
-        copier = Copier(shared=members_of(step.run.deps))
+        copier = Copier(shared=members_of(step.run.deps).values())
         copies = {name: copier.copy(value) for name, value in kwargs.items()}
         result = await self.call(step, copier.copy(args), copies)
         if copier.has_lost_edits(result):

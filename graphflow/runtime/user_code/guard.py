@@ -1,9 +1,11 @@
 """The rules that keep users' code replayable while it starts steps."""
 
+import inspect
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from types import CodeType, CoroutineType
 from typing import Any, TypeVar
 
 import anyio
@@ -53,6 +55,7 @@ class ReplayGuard:
     _last_result: Any = object()
     _signal: Signal | None = None
     """A Paused or an Abort that passed through here. It stands even if the code swallows it."""
+    _body: object = None
     _busy = False
     _ended = False
     _unrecorded: _Unrecorded | None = None
@@ -72,6 +75,7 @@ class ReplayGuard:
 
     async def supervise(self, body: Awaitable[T]) -> T:
         """Await the user's code. It cannot swallow a signal, nor return with stored steps left."""
+        self._body = body
         try:
             result = await body
             if self._signal is None:
@@ -84,7 +88,7 @@ class ReplayGuard:
             if (ending := self._ending_for(error)) is error:
                 raise
         finally:
-            self._ended = True
+            self._ended, self._body = True, None
         raise ending
 
     async def start(
@@ -126,6 +130,19 @@ class ReplayGuard:
         except Signal as signal:
             self._signal = signal
             raise
+
+    def running_code(self) -> Iterator[CodeType]:
+        """The supervised function, and the async functions through which it has come here."""
+        frame = inspect.currentframe()
+        while frame is not None and frame.f_code is not ReplayGuard.supervise.__code__:
+            if frame.f_code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+                yield frame.f_code
+            frame = frame.f_back
+        # They are not on the stack if they wait for another task, as in `asyncio.wait_for`.
+        waiting = self._body
+        while isinstance(waiting, CoroutineType):
+            yield waiting.cr_code
+            waiting = waiting.cr_await
 
     def is_last_result(self, value: Any) -> bool:
         """Whether this very object is what the last child returned."""
@@ -260,9 +277,12 @@ class ReplayGuard:
 
     def _record_last_child(self) -> None:
         last, self._unrecorded = self._unrecorded, None
-        if last is not None and last.error is not None:
+        if last is None:
+            return
+        last.child.work.record_abandoned(last.child)
+        if last.error is not None:
             last.child.record_failure(last.error)
-        elif last is not None:
+        else:
             elapsed = round((time.monotonic() - self._began) * 1000)
             last.child.mark_started(version=last.child.version, cut_off=elapsed)
 

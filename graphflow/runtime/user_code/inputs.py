@@ -1,51 +1,73 @@
 """What counts as the input of a function that users' code starts as a step."""
 
-import dataclasses
 import inspect
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from types import CodeType, FunctionType, MethodType
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType
 from typing import Any
 
 from pydantic import BaseModel
 
 from graphflow.errors import UsageError
+from graphflow.runtime.core.component import Component
 from graphflow.values.copying import is_resource
 
+_FUNCTIONS = (partial, FunctionType, MethodType, BuiltinMethodType)
 
-def bound_inputs(fn: Any, caller: CodeType) -> list[Any]:
-    """The values that were bound into `fn` by `caller`, the code that starts it as a step.
+
+class Bindings:
+    """Finds the values that are bound into functions.
 
     `partial(pay, name)`, `lambda: pay(name)` and `invoice.pay` are other ways to pass an argument.
-    What a function takes from further out, such as a global or a factory's prompt, is
-    configuration, which a deploy may change.
+    A variable counts if it belongs to one of the `callers`: the function of the enclosing step, and
+    the helpers through which it starts this one. What a function takes from further out, such as a
+    global or a factory's prompt, is configuration, which a deploy may change.
     """
-    if isinstance(fn, partial):
-        return [
-            *bound_inputs(fn.func, caller),
-            *_data(fn.args),
-            *([fn.keywords] * bool(fn.keywords)),
-        ]
-    if isinstance(fn, MethodType):
-        return [fn.__self__] if _is_frozen_record(fn.__self__) else []
-    if isinstance(fn, FunctionType) and _is_defined_in(fn.__code__, caller):
-        defaults = (*(fn.__defaults__ or ()), *(fn.__kwdefaults__ or {}).values())
-        return _data((*defaults, *_captured_locals(fn, caller)))
-    return []
 
+    def __init__(self, callers: Iterable[CodeType]) -> None:
+        self._callers = list(callers)
 
-def members_of(deps: Any) -> list[Any]:
-    """`deps` and what it holds. Steps share these with the application, so none is copied."""
-    if deps is None:
-        return []
-    if isinstance(deps, Mapping):
-        return [deps, *deps.values()]
-    if isinstance(deps, tuple | list):
-        return [deps, *deps]
-    if dataclasses.is_dataclass(deps):
-        return [deps, *(getattr(deps, field.name, None) for field in dataclasses.fields(deps))]
-    return [deps, *getattr(deps, "__dict__", {}).values()]
+    def of(self, fn: Any, outer: tuple[Any, ...] = ()) -> list[Any]:
+        """The data in a callable. It is used by the functions in `outer`, which it may call too."""
+        if any(fn is other for other in outer):
+            return []
+        outer = (*outer, fn)
+        if isinstance(fn, partial):
+            keywords = {name: self.argument(value, outer) for name, value in fn.keywords.items()}
+            bound = [*self.of(fn.func, outer), *self._data(fn.args, outer)]
+            return [*bound, keywords] if keywords else bound
+        if isinstance(fn, FunctionType):
+            return self._data(self._variables(fn), outer)
+        owner = fn.__self__ if isinstance(fn, MethodType | BuiltinMethodType) else fn
+        return [owner] if _is_immutable_data(owner) else []
+
+    def argument(self, value: Any, outer: tuple[Any, ...] = ()) -> Any:
+        """What counts of an argument, which may be a function too."""
+        return self.of(value, outer) if isinstance(value, _FUNCTIONS) else value
+
+    def _data(self, values: Iterable[Any], outer: tuple[Any, ...]) -> list[Any]:
+        data = []
+        for value in values:
+            if isinstance(value, _FUNCTIONS):
+                data += self.of(value, outer)
+            elif inspect.isclass(value) or not is_resource(value):
+                data.append(value)
+        return data
+
+    def _variables(self, fn: FunctionType) -> Iterator[Any]:
+        if isinstance(wrapped := getattr(fn, "__wrapped__", None), FunctionType):
+            yield wrapped
+        code = fn.__code__
+        enclosing = [caller for caller in self._callers if _is_defined_in(code, caller)]
+        if not enclosing:
+            return
+        yield from fn.__defaults__ or ()
+        yield from (fn.__kwdefaults__ or {}).values()
+        for name, cell in zip(code.co_freevars, fn.__closure__ or (), strict=True):
+            if any(name not in caller.co_freevars for caller in enclosing):
+                with suppress(ValueError):  # It has not been assigned yet.
+                    yield cell.cell_contents
 
 
 def lost_edit(name: str) -> UsageError:
@@ -57,24 +79,17 @@ def lost_edit(name: str) -> UsageError:
     )
 
 
-def _data(values: Iterable[Any]) -> list[Any]:
-    return [value for value in values if not (is_resource(value) or inspect.isroutine(value))]
-
-
 def _is_defined_in(code: CodeType, outer: CodeType) -> bool:
-    inside = code.co_qualname.startswith(f"{outer.co_qualname}.<locals>.")
+    inside = code.co_qualname.startswith(f"{outer.co_qualname}.")
     return inside and code.co_filename == outer.co_filename
 
 
-def _captured_locals(fn: FunctionType, caller: CodeType) -> Iterator[Any]:
-    for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True):
-        if name not in caller.co_freevars:
-            with suppress(ValueError):  # It has not been assigned yet.
-                yield cell.cell_contents
-
-
-def _is_frozen_record(value: Any) -> bool:
-    """Whether this is a frozen dataclass or model. A mutable one is more likely a client."""
+def _is_immutable_data(value: Any) -> bool:
+    """A mutable object is more likely a client or a repository than a piece of data."""
+    if value is None or isinstance(value, Component):
+        return False
     if isinstance(value, BaseModel):
         return bool(value.model_config.get("frozen"))
-    return bool(getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False))
+    if (options := getattr(type(value), "__dataclass_params__", None)) is not None:
+        return bool(options.frozen)
+    return isinstance(value, Hashable) and not is_resource(value)  # Such as a Path.

@@ -77,15 +77,21 @@ class FanOutWork(GroupWork):
     """Runs the arms of `ctx.gather` or the items of `ctx.map`, and returns their results in order.
 
     Its input is the work, the value and the input's digest of each. They all get the same name.
+    A failure that is caught belongs to all those inputs together, which `digest` stands for.
     """
 
-    def __init__(self, child_name: str, concurrency: int | None = None) -> None:
+    fans_out = True
+
+    def __init__(self, child_name: str, digest: str | None, concurrency: int | None = None) -> None:
         check_limits(concurrency=concurrency)
-        self._child_name, self._concurrency = child_name, concurrency
+        self._child_name, self._digest, self._concurrency = child_name, digest, concurrency
+        self._taken: list[str] = []
+        """The addresses of its children. Some may lie in another fan-out of the same name."""
 
     async def perform(self, step: Step, children: Any, /) -> list[Any]:
         name, replay = self._child_name, step.replay
         matches = match_fan_out(step, name, [digest for *_, digest in children])
+        self._taken = [stored.address for stored in matches if stored is not None]
 
         async def run(index: int) -> Any:
             work, value, digest = children[index]
@@ -96,6 +102,8 @@ class FanOutWork(GroupWork):
             else:
                 leaf = replay.without_an_input(name, index + 1) or replay.free_name(name, index + 1)
                 child = step.child_named(leaf, work)
+            if stored is None:
+                self._taken.append(child.address)
             child.bind_input(digest)
             return work.value_of(await child.execute(value))
 
@@ -104,6 +112,12 @@ class FanOutWork(GroupWork):
             if node.digest is None:  # Those with a digest were dealt with before anything ran.
                 raise mismatch(f"{step.address}/{leaf}", f"the code has no such {name} now")
         return results
+
+    def record_abandoned(self, step: Step) -> None:
+        if step.parent is not None and not step.replay.node.is_given_up:
+            within = f"{step.parent.address}/"
+            step.bind_input(self._digest)
+            step.mark_started(steps=[address.removeprefix(within) for address in self._taken])
 
 
 class ForEachWork(Work[Sequence[Any], list[Any]]):

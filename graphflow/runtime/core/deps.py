@@ -1,0 +1,75 @@
+"""The objects in a run's `deps`, which its steps share with the application.
+
+They are clients and configuration, and steps may change them. So a step is not given a copy of one,
+and its input counts one by its place in `deps`, whatever it holds at the time.
+"""
+
+import dataclasses
+from collections import deque
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+from graphflow.values.copying import copy_data
+from graphflow.values.parts import SCALARS, named_parts
+
+_CONTAINERS = (list, dict, set, deque, bytearray)
+
+
+class Shared:
+    """The members that `deps` had when a run began or was resumed."""
+
+    def __init__(self, deps: Any) -> None:
+        self._members = members_of(deps)  # Kept, so that no other object takes one's id.
+        self.paths = {id(member): path for path, member in self._members.items()}
+        """Each member's place in `deps`, by its id."""
+
+    def detach(self, result: Any) -> Any:
+        """A step's result, or a copy of it if it holds a member.
+
+        A replay gives a copy, and both must count alike as the input of a later step.
+        """
+        pending, seen = [result], set()
+        while pending:
+            if type(part := pending.pop()) not in SCALARS and id(part) not in seen:
+                if id(part) in self.paths:
+                    return copy_data(result)
+                seen.add(id(part))
+                pending += part if isinstance(part, list | tuple) else named_parts(part).values()
+        return result
+
+
+def members_of(deps: Any) -> dict[str, Any]:
+    """`deps`, the records and containers in it, and those in its records in turn, by path."""
+    if deps is None:
+        return {}
+    members, seen = {"": deps}, {id(deps)}
+    pending = deque([("", _top_level(deps))])
+    while pending:
+        path, parts = pending.popleft()
+        for name, part in parts:
+            if type(part) in SCALARS or id(part) in seen:
+                continue
+            seen.add(id(part))
+            if _is_record(part):
+                pending.append((f"{path}.{name}", _attributes(part)))
+            if _is_record(part) or isinstance(part, _CONTAINERS):
+                members[f"{path}.{name}"] = part
+    return members
+
+
+def _top_level(deps: Any) -> Iterable[tuple[Any, Any]]:
+    if isinstance(deps, Mapping):
+        return deps.items()
+    return enumerate(deps) if isinstance(deps, tuple) else _attributes(deps)
+
+
+def _attributes(value: Any) -> Iterable[tuple[str, Any]]:
+    fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
+    slots = {field.name: getattr(value, field.name, None) for field in fields}
+    return {**slots, **getattr(value, "__dict__", {})}.items()
+
+
+def _is_record(value: Any) -> bool:
+    return dataclasses.is_dataclass(type(value)) or isinstance(value, BaseModel)
