@@ -16,7 +16,7 @@ from adk.report import Report, SafePoint
 from graphflow.journal.address import escape, numbered
 from graphflow.journal.fingerprint import fingerprint
 from graphflow.messages.history import History
-from graphflow.messages.message import Message
+from graphflow.messages.message import INSTRUCTION_ID, Message
 from graphflow.models.chat_model import ChatModel, ModelOptions, ModelRequest, options_at
 from graphflow.models.structured_output import OutputRetries, StructuredOutput, retry_prompt
 from graphflow.runtime.core.step import Step
@@ -287,5 +287,5 @@ class _RequestPrefix:
 
     def __init__(self, instruction: str, tools: list[Tool]) -> None:
         self.instruction, self.tool_list, self.tools = instruction, tools.copy(), tuple(tools)
-        self.messages = (Message("system", instruction),) if instruction else ()
+        self.messages = (Message("system", instruction, id=INSTRUCTION_ID),) if instruction else ()
         self.fingerprint = fingerprint([instruction, [tool.fingerprint for tool in tools]])

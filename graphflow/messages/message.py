@@ -87,6 +87,10 @@ class Attachment(_Sparse):
         return cls(url, media_type=media_type, name=name)
 
 
+INSTRUCTION_ID = "instruction"
+"""The id of the message that holds an agent's instruction, which is configuration and no input."""
+
+
 @quick_init
 @dataclass(frozen=True, slots=True)
 class Message(_Sparse):
@@ -110,6 +114,8 @@ class Message(_Sparse):
     """What a provider needs sent back, such as a signature. Only that provider reads it."""
 
     def __step_input__(self) -> object:
+        if self.id == INSTRUCTION_ID:
+            return None
         # Ids are left out, since code that makes a message gets new ones each time it runs.
         return (
             self.role,

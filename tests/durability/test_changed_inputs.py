@@ -23,8 +23,10 @@ import pytest
 from pydantic import BaseModel, Field, PrivateAttr, SecretStr
 
 from adk import (
+    Agent,
     ChatModelAgent,
     CheckpointMismatchError,
+    Handler,
     InvalidAnswerError,
     MemoryStore,
     Reject,
@@ -579,6 +581,36 @@ async def test_a_prompt_that_a_step_takes_from_outside_its_caller_may_change():
     await deployed("On {}").run(checkpoint_id="a")
     await deployed("").send_event("a", "go")
     assert (await deployed("About {}").resume("a")).output == "On tea"
+
+
+async def test_a_step_in_a_hook_or_an_agent_does_not_bind_the_configuration():
+    @dataclass
+    class Review(Handler):
+        label: str
+
+        async def wrap_model(self, ctx, request, call):
+            await ctx.step("log", lambda: f"{self.label}: {len(request.messages)}")
+            await ctx.interrupt("ask the model?")
+            return await call(request)
+
+    @dataclass
+    class Desk(Agent):
+        label: str
+
+        def __post_init__(self):
+            super().__init__()
+
+        async def run(self, ctx, messages) -> str:
+            greeting = await ctx.step("greet", lambda: self.label)
+            agent = ChatModelAgent(
+                model=ScriptedModel(["!"]), instruction=self.label, handlers=[Review(self.label)]
+            )
+            return greeting + await ctx.call(agent, messages)
+
+    store = MemoryStore()
+    (interrupt,) = (await Runner(Desk("old"), store=store).run("Hi", checkpoint_id="a")).interrupts
+    result = await Runner(Desk("new"), store=store).resume("a", {interrupt.id: True})
+    assert result.output == "old!"
 
 
 async def test_a_map_may_gain_items_and_keeps_the_results_of_the_others():

@@ -32,6 +32,9 @@ class ToolRequest:
     data: MutableMapping[str, Any] = field(repr=False, compare=False)
     """The handlers' data for this run: the same mapping as `state.data`."""
 
+    def __step_input__(self) -> object:
+        return self.name, self.arguments  # Calls that run side by side change `data` meanwhile.
+
     @property
     def cache(self) -> MessageCache:
         """Messages that handlers keep for the rest of the run."""
@@ -74,6 +77,9 @@ class Handler:
     """Handler classes whose `wrap_` hooks run inside this one's, wherever they are listed."""
     holds_replies: bool = False
     """Stream nothing of a reply until the `wrap_model` hooks have returned it."""
+
+    def __step_input__(self) -> None:
+        """A handler is configuration, even if it is a dataclass."""
 
     async def before_agent(self, ctx: Context, state: AgentState) -> None:
         """Runs once, before the first model call."""

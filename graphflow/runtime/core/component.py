@@ -14,6 +14,9 @@ class Component(ABC, Generic[In_contra, Out_co]):
     @abstractmethod
     def __work__(self) -> Work[In_contra, Out_co]: ...
 
+    def __step_input__(self) -> None:
+        """A component is configuration, even if it is a dataclass."""
+
 
 class WrapperWork(Work[Any, Any]):
     """Does something around `inner`, in the same step, and looks like it in every other way."""
