@@ -45,6 +45,8 @@ class Target:
         """The records that a new run is stored with."""
         if self.work.kind == "agent":
             as_messages(value)  # Its error is clearer than the codec's about what an agent takes.
+            if isinstance(value, list):  # A hub gives a placed member a subclass of its own.
+                value = list(value)
         start: StartRecord = {
             "type": "start",
             "format": FORMAT,
