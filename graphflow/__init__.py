@@ -14,7 +14,7 @@ from graphflow.errors import (
     UnstorableValueError,
     UsageError,
 )
-from graphflow.messages.chunks import concat_messages
+from graphflow.messages.chunks import concat_dicts, concat_messages
 from graphflow.messages.message import Attachment, Message, ToolCall
 from graphflow.messages.text import to_model_text
 from graphflow.messages.usage import Usage
@@ -79,6 +79,7 @@ __all__ = [
     "UsageError",
     "Workflow",
     "WorkflowNode",
+    "concat_dicts",
     "concat_messages",
     "for_each",
     "register_type",

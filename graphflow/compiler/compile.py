@@ -2,7 +2,8 @@
 
 1. `structure` resolves names, and analyses loops and merges.
 2. `parts` turns each node's action and options into work, and `state` checks the state.
-3. `demand` works out which outputs are needed whole, and which as streams.
+3. `demand` works out which outputs are needed whole, and which as streams, and `joining`
+   whether a stream can be made whole.
 4. `lowering` types each node from its sources, and makes its stages.
 
 A problem does not stop the compile. The faulty part gets the type `Never`, which fits anywhere, so
@@ -19,6 +20,7 @@ from graphflow.compiler.blueprint import Blueprint, CompileOptions
 from graphflow.compiler.demand import Demands
 from graphflow.compiler.dicts import has_typed_dict
 from graphflow.compiler.flow import TypeFlow, check_stage
+from graphflow.compiler.joining import spread_output_keys, streams_records
 from graphflow.compiler.lowering import LoweringContext, NodeLowering
 from graphflow.compiler.parts import NodeParts, prepare
 from graphflow.compiler.problems import ProblemReport
@@ -47,6 +49,7 @@ def compile_blueprint(blueprint: Blueprint, settings: CompileOptions) -> GraphWo
     for vertex in structure.vertices:
         check_state(vertex, parts[vertex.index], state_type, report)
     demands = Demands(structure, parts)
+    output_keys = spread_output_keys(structure, parts)
     lowered = _lower(LoweringContext(structure, parts, demands, {}, report))
     nodes = [_connect(vertex, structure, lowered, report) for vertex in structure.vertices]
     nesting = _nesting(structure, parts, report)
@@ -71,6 +74,12 @@ def compile_blueprint(blueprint: Blueprint, settings: CompileOptions) -> GraphWo
         check_stage(nodes[START].input_type, subject),
         is_named=blueprint.is_named,
         streams=any("output" in demand for demand in streamed),
+        streams_records=any(
+            "output" in demands.of_output[node.index] and streams_records(node.action.work)
+            for node in nodes
+            if node.action
+        ),
+        output_keys=output_keys,
         # If any node needs the whole input, the outer graph joins it, since it has the `concat=`.
         takes_stream=demands.of_output[START] == CHUNKS,
         state_type=Any if state_type is None else state_type,

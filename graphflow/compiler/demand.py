@@ -22,6 +22,9 @@ class Demands:
         self.of_output = [NO_DEMAND] * len(parts)
         self.kept: set[int] = set()
         """The nodes whose outputs are read later by a mapping."""
+        self.shared: set[int] = set()
+        """The nodes whose outputs are mapped to several others."""
+        self._first_reader: dict[int, int] = {}
         self.joined: dict[int, set[int]] = {}
         """For each node, the sources whose values it gets as `{source name: value}`."""
         self._direct: set[tuple[int, int]] = set()
@@ -67,6 +70,8 @@ class Demands:
             if given.source is None:
                 continue
             source = self._named[given.source]
+            if self._first_reader.setdefault(source.index, vertex.index) != vertex.index:
+                self.shared.add(source.index)
             if is_direct(given, source, vertex):
                 self._direct.add((source.index, vertex.index))
             else:

@@ -14,23 +14,21 @@ from graphflow.compiler.blueprint import INFERRED
 from graphflow.compiler.demand import Demands
 from graphflow.compiler.dicts import synthetic_dict
 from graphflow.compiler.flow import TypeFlow, read_path
+from graphflow.compiler.joining import check_concat
 from graphflow.compiler.mapping import InputMapping
 from graphflow.compiler.merging import InputMerge
-from graphflow.compiler.parts import WRAPPERS, NodeParts, plain_function, specialise
+from graphflow.compiler.parts import WRAPPERS, NodeParts, specialise
 from graphflow.compiler.problems import ProblemReport
 from graphflow.compiler.structure import Structure, Vertex
 from graphflow.journal.address import POST, PRE, escape
-from graphflow.messages.chunks import can_concat
 from graphflow.runtime.core.step import Work
 from graphflow.runtime.streams.readers import Wrapped
 from graphflow.runtime.works.fan_out import ForEachWork, item_type
 from graphflow.runtime.works.policies import PolicyWork
 from graphflow.scheduler.plan import InputSummary, PlanBranch, PlanEdge, PlanNode
 from graphflow.scheduler.stages import (
-    CHUNKS,
     WHOLE,
     ConvertStage,
-    Demand,
     InterruptStage,
     NodeStage,
     SaveOutputStage,
@@ -38,7 +36,7 @@ from graphflow.scheduler.stages import (
     StepStage,
 )
 from graphflow.scheduler.works import CheckedFallbackWork
-from graphflow.typecheck import Field, Fit, bind, describe, fits, is_generic, substitute, union
+from graphflow.typecheck import Field, Fit, fits, is_generic, substitute, union
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,7 +99,9 @@ class NodeLowering:
         vertex, context = self._vertex, self._context
         structure, outputs = context.structure, context.outputs
         if vertex.inputs is not None:
-            mapping = InputMapping(structure, vertex, self._wanted, context.report)
+            mapping = InputMapping(
+                structure, vertex, self._wanted, context.demands.shared, context.report
+            )
             flow = mapping.flow(outputs, by_chunk=self._reads_chunks)
             self._inputs = mapping.summaries
             return [(list(vertex.sources), flow)]
@@ -192,7 +192,7 @@ class NodeLowering:
         if is_main and len(parts.layers) > 1:
             work = _fit_fallbacks(flow, work, arriving)
         if is_main and parts.layers[-1].streams:
-            _check_concat(flow, work, demand)
+            check_concat(flow, work, demand)
         observers = parts.observers if is_main else ()
         stage = StepStage(name, work, demand, observers, interrupts_after=vertex.after and is_last)
         self._steps.append(stage)
@@ -229,30 +229,6 @@ def _under_key(key: str, value: Any) -> dict[str, Any]:
     return {key: value}
 
 
-def _check_concat(flow: TypeFlow, work: Work[Any, Any], demand: Demand) -> None:
-    """Refuse a stream that has to be joined and cannot be."""
-    if not work.streams:
-        if isinstance(work, WRAPPERS):
-            _check_concat(flow, work.inner, WHOLE)
-        return
-    tp = work.output_type
-    if work.concat is not None:
-        concat = plain_function(work.concat, "concat=", "chunks")
-        chunks = list[tp]  # type: ignore[valid-type]
-        joined = substitute(concat.returns, bind(chunks, concat.takes[0]))
-        if Fit.NO in (fits(chunks, concat.takes[0]), fits(joined, tp)):
-            message = (
-                f"{flow.producer} streams {describe(tp)}, but its concat, {concat.name}(), makes "
-                f"{describe(joined)} of {describe(concat.takes[0])}."
-            )
-            hint = "concat= takes a list of the chunks, and returns one value of their type."
-            flow.report.add("type-mismatch", flow.site, message, hint, flow.nodes, (tp, joined))
-    elif not demand <= CHUNKS and not can_concat(tp):
-        message = f"{flow.producer} streams {describe(tp)}, and its chunks are needed as one value."
-        hint = "Only text, bytes, lists, dicts and messages join by themselves. Give it concat=."
-        flow.report.add("missing-concat", flow.site, message, hint, flow.nodes, (tp,))
-
-
 def _fit_fallbacks(flow: TypeFlow, work: Work[Any, Any], arriving: Any) -> Work[Any, Any]:
     """The work, with each fallback in it checked against what arrives here."""
     if not isinstance(work, WRAPPERS):
@@ -278,7 +254,7 @@ def _fit_fallback(
     given.check_usable(fallback, title)
     result = TypeFlow(flow.report, flow.site, flow.nodes, title, fallback.output_type)
     if not work.streams:
-        _check_concat(result, fallback, WHOLE)
+        check_concat(result, fallback, WHOLE)
     result.require(work.output_type, f"the output of {flow.producer}")
     if not given.stages and not result.stages:
         return fallback

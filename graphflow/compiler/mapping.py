@@ -1,7 +1,7 @@
 """A Workflow node's input, put together from fields of other nodes' outputs."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
 from typing import Any, Never
 
@@ -15,6 +15,7 @@ from graphflow.compiler.parts import plain_function
 from graphflow.compiler.problems import Code, ProblemReport, Site
 from graphflow.compiler.structure import Structure, Vertex
 from graphflow.errors import DefinitionError, InvalidValueError
+from graphflow.runtime.streams.readers import ConvertedWhole
 from graphflow.scheduler.fan_in import BuildInputStage, FieldPath, MappedInput
 from graphflow.scheduler.plan import InputSummary
 from graphflow.scheduler.stages import ConvertStage
@@ -28,6 +29,7 @@ from graphflow.typecheck import (
     substitute,
     union,
 )
+from graphflow.values.copying import copy_data
 from graphflow.values.schema import explain
 
 
@@ -41,10 +43,16 @@ class InputMapping:
     """Checks a node's inputs against the type that it takes."""
 
     def __init__(
-        self, structure: Structure, vertex: Vertex, wanted: Any, report: ProblemReport
+        self,
+        structure: Structure,
+        vertex: Vertex,
+        wanted: Any,
+        shared: Container[int],
+        report: ProblemReport,
     ) -> None:
+        """`shared` has the nodes whose outputs others read too, so that this node gets a copy."""
         self._structure, self._vertex, self._report = structure, vertex, report
-        self._wanted = wanted
+        self._wanted, self._shared = wanted, shared
         self._records: dict[FieldPath, Any] = {}
         """The type of each record that has to be made."""
         self._at: dict[FieldPath, list[InputSpec]] = defaultdict(list)
@@ -96,6 +104,10 @@ class InputMapping:
         else:
             self._require_order(given, source)
             self._extract(flow, given, may_lack=not slot.required)
+            if source.index in self._shared:
+                # A path takes a part, and only that is copied. A function could edit all of it.
+                place = len(flow.stages) if isinstance(given.origin, str) else 0
+                flow.stages.insert(place, ConvertStage(copy_data, ConvertedWhole))
             direct = is_direct(given, source, vertex)
             flow.require(slot.type, consumer, by_chunk=by_chunk and direct)
             mapped = MappedInput(source.name, target, flow.stages, direct=direct)

@@ -62,7 +62,7 @@ class InputMerge:
     def by_key(self, *, in_chunks: bool) -> TypeFlow:
         """Merge them as dicts. If the result is read `in_chunks`, any chunk may lack any key."""
         flow, node = self._flow, self._vertex.name
-        flow.stages.append(MergeByKeyStage(node))
+        flow.stages.append(MergeByKeyStage(node, in_chunks))
         fit_of = {source: fits(tp, Mapping[Any, Any]) for source, tp in self._sources.items()}
         types = tuple(self._sources.values())
         if not_dicts := [source for source, fit in fit_of.items() if fit is Fit.NO]:

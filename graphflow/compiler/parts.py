@@ -89,7 +89,8 @@ def plain_function(
 def specialise(work: Work[Any, Any], bindings: Mapping[Any, Any]) -> Work[Any, Any]:
     """A copy of generic work with its type variables filled in, to store results by type."""
     work = copy.copy(work)
-    vars(work).pop("codec", None)
+    for cached in ("codec", "chunk_codec"):
+        vars(work).pop(cached, None)
     work.input_type = substitute(work.input_type, bindings)
     work.output_type = substitute(work.output_type, bindings)
     if isinstance(work, WRAPPERS):

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
 from typing import Any, NoReturn
 
 from graphflow.base.concurrency import task_group
@@ -10,8 +11,9 @@ from graphflow.messages.chunks import Chunks, concat
 from graphflow.runtime.core.step import Scope, Step
 from graphflow.runtime.signals import Abort
 from graphflow.runtime.streams.pipe import Pipe
-from graphflow.runtime.streams.readers import Reader, Subscription
+from graphflow.runtime.streams.readers import Reader, Subscription, unwrap_reader
 from graphflow.runtime.works.forwarding import forward_chunks
+from graphflow.values.copying import copy_data
 
 
 class StreamedInput:
@@ -29,9 +31,12 @@ class StreamedInput:
         """Run `root` on the chunks, reading them no faster than it does."""
         # This step is never executed. It only holds the pipe for `forward_chunks`.
         reader = Step(root.run, None, "input", root.work, Scope())
-        pipe = Pipe(lambda chunks: concat(chunks, root.work.input_type))
+        source = unwrap_reader(self._chunks)
+        if isinstance(source, Subscription):  # Another graph's output joins as it would there.
+            pipe = Pipe(source.pipe.join)
+        else:
+            pipe = Pipe(partial(concat, chunk_type=root.work.input_type))
         reader.stream_to(pipe)
-        pipe.mark_streamed()
         stream = Subscription(pipe)
 
         async def read() -> None:
@@ -51,7 +56,7 @@ async def execute(root: Step, value: Any) -> Any:
         if type(value) is StreamedInput:
             result = await value.execute(root)
         else:
-            result = await root.execute(value)
+            result = await root.execute(copy_data(value))  # The caller may use it again.
         return root.work.value_of(result) if root.sink is None else result
     except Abort as abort:
         error = abort.error
@@ -82,7 +87,7 @@ class StreamContextManager(AbstractAsyncContextManager[AsyncIterator[Any]]):
 @asynccontextmanager
 async def _run_streaming(root: Step, value: Any) -> AsyncIterator[AsyncIterator[Any]]:
     """Run a root step while the block lasts. An error is raised after the last chunk."""
-    pipe = Pipe()
+    pipe = Pipe(root.work.join)
     root.stream_to(pipe)
 
     async def produce() -> None:

@@ -23,6 +23,8 @@ OPTIONS = ":options"
 """Beneath the root, it stands for the run's call options in a mismatch and in `on_changed=`."""
 PLACED = ":placed"
 """Marks a step that runs on another machine, as a child run."""
+MERGE = ":merge"
+"""Followed by "-" and a node's name. Holds the order in which its sources' chunks arrived."""
 
 # What a graph appends to a node's name, for the steps that it adds to the node. Also stored.
 BEFORE, AFTER = ":before", ":after"

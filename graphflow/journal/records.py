@@ -85,6 +85,10 @@ class Annotations(Identity, total=False):
     request: StoredRequest
     attempts: bool
     """Its attempts have records of their own. Otherwise this one stands for the only attempt."""
+    chunks: Data
+    """How a stream's joined value splits into its chunks. None if nothing read them."""
+    read: int
+    """How many chunks the step took from a stream that its caller reads."""
 
 
 class ShownStart(TypedDict, total=False):
@@ -102,6 +106,8 @@ class StartedFields(Annotations, ShownStart, total=False):
     """The caller's own time limit cancelled the step, when the caller had run for this long."""
     steps: list[str]
     """For a fan-out that its caller gave up: its arms or items, by address within that caller."""
+    order: Data
+    """For streams that are merged, the name of each chunk's source, in order of arrival."""
     # The rest are for a step that runs as a child run.
     pool: str
     run: str

@@ -19,6 +19,8 @@ class ReplayNode:
     """The code need not come to it any more, though the same input still finds it."""
     steps: Sequence[str] = ()
     """If it is a fan-out that failed or was cut off, the addresses of its arms or items."""
+    kept = False
+    """A resume said to take it as it was stored, although the code has changed."""
     _usage_counted = False
 
     def __init__(self, *, stored: bool = False, order: int = 0) -> None:
@@ -52,6 +54,7 @@ class ReplayNode:
             self.digest = digest
         if record["type"] == "changed":
             self.set_aside = record["choice"] == "new"
+            self.kept = not self.set_aside
         elif record["type"] == "done" or record["type"] == "failed":
             self.outcome = record
         elif record["type"] == "started":

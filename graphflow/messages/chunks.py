@@ -1,22 +1,28 @@
 """Joining the chunks of a stream into one value: text, bytes, lists, dicts and messages."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 from pydantic_core import from_json
+from typing_extensions import TypedDict
 
 from graphflow.errors import InvalidValueError
 from graphflow.messages.message import Message, Role, ToolCall, ToolCallFragment, new_id
 from graphflow.messages.usage import Usage
-from graphflow.typecheck import class_of, members
+from graphflow.typecheck import class_of, extra_items, fields_of, members, union
 from graphflow.values.classes import is_open
 from graphflow.values.parts import SCALARS
 
 T = TypeVar("T")
 Text = TypeVar("Text", bound=str)
 Concat = Callable[[list[Any]], Any]
+
+RECORDS_HINT = (
+    "Take records as an AsyncIterator, or yield each in a list to get a list of them. If the dicts "
+    "are pieces of one, add their node with concat=concat_dicts."
+)
 
 
 @dataclass(frozen=True)
@@ -30,36 +36,18 @@ class UnjoinableError(InvalidValueError):
     """A stream's chunks cannot be joined into one value."""
 
 
-def _concat_dicts(chunks: Sequence[dict[Any, Any]]) -> dict[Any, Any]:
-    by_key: dict[Any, list[Any]] = {}
-    for chunk in chunks:
-        for key, value in chunk.items():
-            by_key.setdefault(key, []).append(value)
-    return {key: _concat_entry(values) for key, values in by_key.items()}
+def concat(chunks: list[Any], chunk_type: Any = Any, output_keys: Collection[str] = ()) -> Any:
+    """Join strings, bytes, lists and messages, and dicts that are parts of one.
 
-
-def _concat_entry(values: list[Any]) -> Any:
-    values = [value for value in values if value is not None] or [None]
-    # A number or a flag in a streamed dict is a running figure, so its last value stands.
-    if len(values) == 1 or all(type(value) in SCALARS - {str} for value in values):
-        return values[-1]
-    return concat(values)
-
-
-def can_concat(chunk_type: Any) -> bool:
-    """Whether chunks of this type may join without a `concat=` function."""
-    alternatives = members(chunk_type)
-    return any(map(is_open, alternatives)) or (
-        len(alternatives) == 1 and class_of(alternatives[0]) in _CONCATS
-    )
-
-
-def concat(chunks: list[Any], chunk_type: Any = Any) -> Any:
-    """Join strings, bytes, lists and messages, and dicts by key."""
+    Dicts that share a key may as well be records, and joining those would invent one. So only the
+    `output_keys`, under which a graph has put the chunks of a stream, may come more than once.
+    """
     classes = set(map(type, chunks)) or {class_of(members(chunk_type)[0]) or object}
-    for cls, join in _CONCATS.items():
+    for cls, join in CONCATS.items():
         if all(issubclass(chunk_class, cls) for chunk_class in classes):
             return join(chunks)
+    if all(issubclass(cls, dict) for cls in classes) and (chunks or not is_record(chunk_type)):
+        return _concat_parts(chunks, output_keys)
     if len(chunks) == 1:
         return chunks[0]
     found = " and ".join(sorted(cls.__name__ for cls in classes)) if chunks else "no"
@@ -67,6 +55,73 @@ def concat(chunks: list[Any], chunk_type: Any = Any) -> Any:
         f"A stream of {found} chunks cannot be joined into one value. "
         "Add its node with concat=, or take the stream as an AsyncIterator."
     )
+
+
+def can_concat(chunk_type: Any) -> bool:
+    """Whether chunks of this type may join without a `concat=` function."""
+    alternatives = members(chunk_type)
+    return any(map(is_open, alternatives)) or (
+        len(alternatives) == 1 and class_of(alternatives[0]) in (*CONCATS, dict)
+    )
+
+
+def is_record(chunk_type: Any) -> bool:
+    """Whether this is a TypedDict with a required key, so that each chunk is a record."""
+    fields = fields_of(chunk_type) if class_of(chunk_type) is dict else None
+    return any(field.required for field in (fields or {}).values())
+
+
+def chunk_type_of(whole: Any) -> Any:
+    """The type of the chunks of a graph's output. One of a TypedDict may lack any key."""
+    return union(_with_optional_keys(member, ()) for member in members(whole))
+
+
+def _with_optional_keys(tp: Any, enclosing: tuple[Any, ...]) -> Any:
+    if not is_record(tp) or tp in enclosing:
+        return tp
+    keys = {
+        key: _with_optional_keys(field.type, (*enclosing, tp))
+        for key, field in (fields_of(tp) or {}).items()
+    }
+    others = {} if (extra := extra_items(tp)) is None else {"extra_items": extra}
+    make: Any = TypedDict
+    return make(tp.__name__, keys, total=False, **others)
+
+
+def _concat_parts(chunks: list[dict[Any, Any]], output_keys: Collection[str]) -> dict[Any, Any]:
+    joined: dict[Any, Any] = {}
+    for key, values in _values_by_key(chunks).items():
+        if len(values) > 1 and key not in output_keys:
+            raise UnjoinableError(
+                f"A stream of dicts is needed as one value, but several have the key {key!r:.80}, "
+                f"so they may be records. {RECORDS_HINT}"
+            )
+        joined[key] = values[0] if len(values) == 1 else concat(values, Any, output_keys)
+    return joined
+
+
+def concat_dicts(chunks: Sequence[Mapping[Any, Any]]) -> Any:
+    """Join dicts that are pieces of one, by key. Give it to a node as `concat=concat_dicts`.
+
+    The values under a key join as chunks do. Of numbers and booleans, the last one wins.
+    """
+    return {key: _concat_entry(values) for key, values in _values_by_key(chunks).items()}
+
+
+def _values_by_key(chunks: Iterable[Mapping[Any, Any]]) -> dict[Any, list[Any]]:
+    by_key: dict[Any, list[Any]] = {}
+    for chunk in chunks:
+        for key, value in chunk.items():
+            by_key.setdefault(key, []).append(value)
+    return by_key
+
+
+def _concat_entry(values: list[Any]) -> Any:
+    values = [value for value in values if value is not None] or [None]
+    if len(values) == 1 or all(type(value) in SCALARS - {str} for value in values):
+        return values[-1]
+    are_dicts = all(isinstance(value, dict) for value in values)
+    return concat_dicts(values) if are_dicts else concat(values)
 
 
 def concat_messages(chunks: Sequence[Message]) -> Message:
@@ -209,10 +264,9 @@ def _with_distinct_ids(calls: Iterable[ToolCall]) -> tuple[ToolCall, ...]:
     return tuple(distinct.values())
 
 
-_CONCATS: dict[type, Concat] = {
+CONCATS: dict[type, Concat] = {
     str: "".join,
     bytes: b"".join,
     list: lambda chunks: [item for chunk in chunks for item in chunk],
-    dict: _concat_dicts,
     Message: concat_messages,
 }

@@ -20,6 +20,9 @@ stream can also start a node that never reads it. A merge goes ahead because the
 away from it, and a loop's head because the stream was parked at another head. If such a node
 committed first, a resume could find its record on a path that the run no longer takes, and would
 have to refuse the run. So in a stored run these nodes wait too, and UnsettledStreams says for what.
+
+Sharing. A value has one holder, who may edit it. Wherever it gets a second, as at a fork or a
+route, that one gets a copy. A line of nodes hands its value on as it is.
 """
 
 from collections import deque
@@ -36,12 +39,13 @@ from graphflow.messages.chunks import Chunks, UnjoinableError
 from graphflow.runtime.core.step import Step
 from graphflow.runtime.signals import Paused
 from graphflow.runtime.streams.pipe import Pipe
-from graphflow.runtime.streams.readers import Stream, Subscription
-from graphflow.runtime.works.forwarding import forward_chunks, result_is_needed
+from graphflow.runtime.streams.readers import Reader, Stream, Subscription
+from graphflow.runtime.works.forwarding import finish_stream, forward_chunks, result_is_needed
 from graphflow.scheduler.plan import GraphPlan, PlanBranch, PlanEdge, PlanNode
 from graphflow.scheduler.readiness import Mailbox, ReadinessTracker
 from graphflow.shape import Shape
 from graphflow.shape.wiring import END
+from graphflow.values.copying import IMMUTABLE, copy_data
 
 Arrival = tuple[PlanEdge, Any]
 
@@ -62,6 +66,8 @@ class GraphExecution:
         self._plan = plan
         # With no merge there is no fork, so there is one value, which never has to wait.
         self._tracker = ReadinessTracker(plan.shape) if plan.shape.merges else None
+        # A step that keeps records copies its result itself.
+        self.copies_results = self._tracker is not None and not step.keeps_records
         self._mailboxes: dict[Mailbox, list[Arrival]] = {}
         self._ready: deque[Mailbox] = deque()
         self._producers: dict[Pipe, Step] = {}
@@ -88,8 +94,7 @@ class GraphExecution:
             raise Paused(sorted(interrupts, key=lambda interrupt: interrupt.address))
         return self._result
 
-    def start_producer(self, step: Step, value: Any, *, keep: bool) -> Stream:
-        pipe = Pipe(step.work.join, keep=keep)
+    def start_producer(self, step: Step, value: Any, pipe: Pipe) -> Stream:
         step.stream_to(pipe)
         if self._pauses:
             pipe.unbound()
@@ -134,7 +139,7 @@ class GraphExecution:
             del self._producers[pipe]
         if step.upstream is not None:
             step.upstream.close()
-        pipe.finish(result)
+        finish_stream(step, pipe, result)
 
     async def _follow(self, edge: PlanEdge, value: Any) -> None:
         """Take a value from node to node, until it reaches END or has to wait for others."""
@@ -185,17 +190,19 @@ class GraphExecution:
     def _send(self, node: PlanNode, edges: Sequence[PlanEdge], value: Any) -> list[Mailbox]:
         """Put a node's output in the mailbox of each edge, and return those mailboxes."""
         is_stream = isinstance(value, Stream)
-        if (
-            is_stream
-            and self.step.run.durability
-            and (node.branches or any(edge.back for edge in edges))
-        ):
+        if is_stream and (node.branches or any(edge.back for edge in edges)) and value.is_recorded:
             if self._unsettled is None:
                 self._unsettled = UnsettledStreams(self._plan.shape, self._producers)
             self._unsettled.add(node.index, value)
+        is_shared = len(edges) > 1 and type(value) not in IMMUTABLE
         filled = []
         for edge in edges:
-            sent = value.copy() if is_stream and edge is not edges[-1] else value
+            sent = value
+            if is_shared and edge is not edges[-1]:
+                if is_stream:
+                    sent = value.copy()
+                elif self._plan.nodes[edge.target].inputs is None:  # A mapping makes its own copy.
+                    sent = copy_data(value)
             if is_stream and not edge.reads_stream:
                 sent.unbound()
             mailbox = edge.target, edge.back
@@ -222,7 +229,9 @@ class GraphExecution:
 
     async def _run_route(self, branch: PlanBranch, value: Any) -> Any:
         route = branch.route
-        if route.work.takes_stream and isinstance(value, Stream):
+        if not isinstance(value, Stream):
+            value = copy_data(value)
+        elif route.work.takes_stream:
             value = value.copy()
         for check in branch.checks:
             value = await check.run(self, value)
@@ -254,15 +263,14 @@ class GraphExecution:
             return await self.join(stream)
         keep = self.needs_whole_output
         try:
-            chunks = await forward_chunks(self.step, stream, keep=keep)
+            chunks = await forward_chunks(self.step, Reader(stream), keep=keep)
         finally:
             if self._failed:  # The caller still gets the chunks that came before the failure.
                 with suppress(Exception, Paused):
                     for chunk in stream.arrived():
-                        sink.put(chunk)
-        sink.mark_streamed()
+                        sink.put_copies(chunk)
         stream.close()
-        if keep and not sink.wanted.cancel_called:
+        if keep and not sink.wanted.cancel_called and self.step.work.concat is None:
             with suppress(UnjoinableError):
                 return stream.joined()
         return Chunks(chunks)

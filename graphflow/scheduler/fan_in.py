@@ -5,8 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from graphflow.errors import InvalidValueError
-from graphflow.runtime.streams.readers import Interleaved, Stream, as_stream
+from graphflow.journal.address import MERGE, escape
+from graphflow.runtime.core.step import Step
+from graphflow.runtime.streams.boundaries import pack, unpack
+from graphflow.runtime.streams.interleaving import Interleaved, order_of_arrival, stored_order
+from graphflow.runtime.streams.readers import Stream, Subscription, as_stream
 from graphflow.scheduler.stages import NodeStage, StageContext
+from graphflow.values.copying import copy_data
 
 FieldPath = tuple[str, ...]
 ABSENT: Any = object()
@@ -25,12 +30,26 @@ class MergeByKeyStage:
     """Merges dicts that share no key. Streams of them are interleaved."""
 
     node: str
+    read_by_steps: bool
+    """A step of this graph takes the chunks, so a replay has to bring them in the same order."""
 
     async def run(self, context: StageContext, values: dict[str, Any], /) -> Any:
         if any(isinstance(value, Stream) for value in values.values()):
             streams = {source: as_stream(value) for source, value in values.items()}
-            return Interleaved(streams, self._merge)
+            return Interleaved(streams, self._order(context.step, streams), self._merge)
         return self._merge(values)
+
+    def _order(self, graph: Step, streams: Mapping[str, Stream]) -> Subscription:
+        if not (self.read_by_steps and graph.keeps_records):
+            return order_of_arrival(streams)
+        marker = graph.group(f"{MERGE}-{escape(self.node)}")
+        if (started := marker.replay.started) is not None:
+            return stored_order(streams, unpack(started["order"]))
+
+        def record(names: list[str]) -> None:
+            marker.mark_started(order=pack(names))
+
+        return order_of_arrival(streams, record)
 
     def _merge(self, values: dict[str, Any]) -> dict[Any, Any]:
         merged: dict[Any, Any] = {}
@@ -82,7 +101,7 @@ class BuildInputStage:
         for mapped in self.inputs:
             values = arrived if mapped.direct else context.saved_outputs
             if mapped.source is None:
-                value = _copy_containers(mapped.value)
+                value = copy_data(mapped.value)
             elif mapped.source not in values:
                 continue
             else:
@@ -104,13 +123,6 @@ class BuildInputStage:
             for name, value in fields.items()
         }
         return self.constructors[path](values) if path in self.constructors else values
-
-
-def _copy_containers(value: Any) -> Any:
-    """Copy a constant's lists, dicts and sets, so that one run's edits do not reach the next."""
-    if type(value) is dict:
-        return {key: _copy_containers(item) for key, item in value.items()}
-    return type(value)(map(_copy_containers, value)) if type(value) in (list, set) else value
 
 
 class _PartialObject(dict[str, Any]):

@@ -2,18 +2,17 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 from weakref import WeakSet
 
 from graphflow.errors import CheckpointMismatchError, UsageError
 from graphflow.journal.address import AFTER, BEFORE, STATE, is_reserved, numbered, unnumbered
 from graphflow.journal.replay_tree import ReplayNode
-from graphflow.messages.chunks import concat
 from graphflow.runtime.core.replay import load
 from graphflow.runtime.core.step import Commit, Step, Work
 from graphflow.runtime.signals import Abort
-from graphflow.runtime.streams.readers import unwrap_reader
+from graphflow.runtime.streams.pipe import Pipe
+from graphflow.runtime.streams.readers import Borrowed, Reader, unwrap_reader
 from graphflow.runtime.works.cells import load_cell, open_state, state_of
 from graphflow.scheduler.execution import GraphExecution
 from graphflow.scheduler.plan import GraphPlan, PlanBranch, PlanEdge, PlanNode
@@ -32,6 +31,7 @@ class GraphWork(Work[Any, Any]):
 
     Args:
         check_input: Checks the input when the graph is the root of a run.
+        streams_records: Its output is a stream of records, which do not join.
         state_type: The type of the state that its nodes use, or Any if they use none.
         new_state: Makes the graph's own state. Without it, the nodes use the caller's.
         nesting: How deep graphs are nested in this one, counting itself.
@@ -49,6 +49,8 @@ class GraphWork(Work[Any, Any]):
         *,
         is_named: bool,
         streams: bool,
+        streams_records: bool,
+        output_keys: frozenset[str],
         takes_stream: bool,
         state_type: Any,
         new_state: Callable[[], Any] | None,
@@ -62,15 +64,17 @@ class GraphWork(Work[Any, Any]):
         self.state_type = state_type if new_state is None else Any
         self.input_type = plan.nodes[START].input_type
         self.output_type = plan.nodes[END].output_type
-        self.concat = partial(concat, chunk_type=self.output_type)
+        self.output_keys, self.streams_records = output_keys, streams_records
         self._verified: WeakSet[ReplayNode] = WeakSet()
 
     async def perform(self, step: Step, value: Any, /) -> Any:
+        if self.concat is not None and step.sink is None:  # The caller joins the chunks itself.
+            step.stream_to(Pipe(keep=True))
         execution = GraphExecution(self.plan, step)
         if step.parent is None:  # Any other input comes along an edge or from typed code.
             value = await self._check_input.run(execution, value)
         else:
-            value = unwrap_reader(value)
+            value = Borrowed(unwrap_reader(value)) if type(value) is Reader else value
             _refuse_deep_calls(step)
         if step.replay.is_stored:
             try:

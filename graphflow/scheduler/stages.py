@@ -11,8 +11,10 @@ from typing import Any, Literal, Protocol
 from graphflow.journal.address import AFTER, BEFORE, escape, numbered
 from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.observe.callbacks import CallbackHandler
+from graphflow.runtime.streams.pipe import Pipe
 from graphflow.runtime.streams.readers import Converted, Stream
 from graphflow.runtime.works.interrupts import InterruptWork
+from graphflow.values.copying import copy_data
 
 Demand = frozenset[Literal["chunks", "whole", "output"]]
 """How a value's consumers take it: chunk by chunk, whole, or as the graph's output. Whether that
@@ -30,13 +32,15 @@ class StageContext(Protocol):
     """The graph's own step, which is the parent of its nodes' steps."""
     saved_outputs: dict[str, Any]
     """The outputs that Workflow nodes will read later, by their nodes' names."""
+    copies_results: bool
+    """Nodes run side by side, so one could edit what another has returned and kept."""
 
     @property
     def needs_whole_output(self) -> bool:
         """Whether the graph's output is needed as one value, even if it is streamed too."""
 
-    def start_producer(self, step: Step, value: Any, *, keep: bool) -> Stream:
-        """Run a step in its own task and return its chunks. With `keep` they can be joined too."""
+    def start_producer(self, step: Step, value: Any, pipe: Pipe) -> Stream:
+        """Run a step in its own task, which sends its chunks to `pipe`, and return them."""
 
     async def settle(self, value: Any) -> None:
         """If the value is a stream, wait until its producers and its routes have committed."""
@@ -90,17 +94,26 @@ class StepStage:
             step.annotate(gated=True)
         if work.takes_stream and isinstance(value, Stream):
             step.read_from(value)
-        if work.streams and (
-            self._as_chunks or (self._as_output and context.step.sink is not None)
-        ):
-            keep = self._as_whole or (self._as_output and context.needs_whole_output)
-            return context.start_producer(step, value, keep=keep)
+        if work.streams and (pipe := self._pipe_for(step, context)) is not None:
+            return context.start_producer(step, value, pipe)
         result = await step.execute(value)
         if step.upstream is not None:
             step.upstream.close()
         if work.streams and (self._as_whole or self._as_output):
             return work.value_of(result)
-        return result
+        return copy_data(result) if context.copies_results else result
+
+    def _pipe_for(self, step: Step, context: StageContext) -> Pipe | None:
+        """The pipe for a step's chunks, if anything reads them as they come."""
+        output = context.step.sink if self._as_output else None
+        if output is None and not self._as_chunks:
+            return None
+        return Pipe(
+            step.work.join,
+            keep=self._as_whole or (self._as_output and context.needs_whole_output),
+            recorded=step.keeps_records,
+            read_by_steps=self._as_chunks or (output is not None and output.read_by_steps),
+        )
 
 
 @dataclass(frozen=True, slots=True)

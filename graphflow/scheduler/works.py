@@ -11,6 +11,7 @@ from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.streams.readers import Converted, Stream
 from graphflow.runtime.works.cells import state_of, update_cell
 from graphflow.scheduler.stages import ConvertStage
+from graphflow.values.copying import copy_data
 
 Picks = str | list[str]
 
@@ -80,7 +81,7 @@ class StateUpdateWork(Work[Any, Any]):
 
         async def edit(state: Any) -> Any:
             nonlocal result
-            result = await maybe_await(self._fn(value, state))
+            result = copy_data(await maybe_await(self._fn(value, state)))  # It may keep that.
             return state
 
         await update_cell(step, state_of(step), edit)

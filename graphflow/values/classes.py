@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 from uuid import UUID
 
 from pydantic import PydanticUserError, TypeAdapter
-from typing_extensions import is_protocol
+from typing_extensions import is_protocol, is_typeddict
 
 from graphflow.errors import DefinitionError
 from graphflow.typecheck import Field, Unresolved, class_of, describe, fields_of, members
@@ -111,8 +111,9 @@ def subclasses(base: type) -> Iterator[type]:
     """Yield all subclasses, the newest first, so that a redefined class precedes the old one."""
     direct: list[type] = type.__subclasses__(base)
     for cls in reversed(direct):
-        yield cls
-        yield from subclasses(cls)
+        if not is_typeddict(cls):  # No value has such a class, and a program may have thousands.
+            yield cls
+            yield from subclasses(cls)
 
 
 def classes_in(declared: Any) -> list[type]:

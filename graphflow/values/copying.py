@@ -13,12 +13,14 @@ from pydantic import BaseModel
 
 from graphflow.values.parts import SCALARS, same
 
-_IMMUTABLE: set[Any] = {*SCALARS, bytes}
+IMMUTABLE: set[Any] = {*SCALARS, bytes}
+_INDEXED = (dict, list, deque)
+_CONTAINERS = (*_INDEXED, set, bytearray)
 
 
 def never_copy(*classes: type) -> None:
     """Declare that nothing edits instances of these classes, although they hold dicts."""
-    _IMMUTABLE.update(classes)
+    IMMUTABLE.update(classes)
 
 
 def is_resource(value: Any) -> bool:
@@ -37,7 +39,15 @@ def entries_of(mapping: Mapping[Any, Any]) -> Mapping[Any, Any]:
 
 def copy_data(value: Any) -> Any:
     """A copy of the lists, dicts, sets, dataclasses and models in a value. The rest is shared."""
-    return value if type(value) in _IMMUTABLE else Copier().copy(value)
+    if type(value) in IMMUTABLE:
+        return value
+    if type(value) is dict or type(value) is list:
+        for item in value.values() if type(value) is dict else value:
+            if type(item) not in IMMUTABLE:
+                break
+        else:
+            return value.copy()  # Such as a row, which is worth a shortcut.
+    return Copier(notes_edits=False).copy(value)
 
 
 class Copier:
@@ -47,56 +57,72 @@ class Copier:
     that is a service, whose callers expect it to keep its changes.
     """
 
-    def __init__(self, shared: Iterable[object] = ()) -> None:
-        self._copies: dict[int, Any] = {id(value): value for value in shared}
+    __slots__ = ("_copies", "_made", "_notes_edits", "_shallow")
+
+    def __init__(self, shared: Iterable[object] = (), *, notes_edits: bool = True) -> None:
+        self._copies: dict[int, Any] = {id(value): value for value in shared} if shared else {}
+        self._notes_edits = notes_edits
+        self._shallow: list[Any] = []
+        """The copies that still hold their originals' parts. Recursion would limit the depth."""
         self._made: list[tuple[Any, list[Any]]] = []
         """Each mutable copy, and what it held when it was made."""
 
     def copy(self, value: Any) -> Any:
         """The copy of a value. An object that is met twice is copied once."""
-        if type(value) in _IMMUTABLE:
-            return value
-        if id(value) in self._copies:
-            return self._copies[id(value)]
-        if isinstance(value, list | deque | dict | set | bytearray):
-            return self._copy_container(value)
-        if isinstance(value, tuple):
-            items = [self.copy(item) for item in value]
-            return value if all(map(is_, items, value)) else tuple.__new__(type(value), items)
-        if (fields := _fields_of(value)) and not any(map(is_resource, fields.values())):
-            return self._copy_record(value, fields)
-        return value
+        result = self._begin_copy(value)
+        while self._shallow:
+            made = self._shallow.pop()
+            if isinstance(made, _INDEXED):
+                for key, item in made.items() if isinstance(made, dict) else enumerate([*made]):
+                    if type(item) not in IMMUTABLE:
+                        made[key] = self._begin_copy(item)
+            else:
+                self._copy_fields(made)
+            if self._notes_edits:
+                self._made.append((made, _parts_of(made)))
+        return result
 
     def has_lost_edits(self, result: Any) -> bool:
         """Whether a copy has been edited that is no part of `result`."""
         edited = {id(made) for made, parts in self._made if not _holds(made, parts)}
         pending, seen = [result], set()
         while edited and pending:
-            if type(part := pending.pop()) not in _IMMUTABLE and id(part) not in seen:
+            if type(part := pending.pop()) not in IMMUTABLE and id(part) not in seen:
                 seen.add(id(part))
                 edited.discard(id(part))
                 pending += _parts_of(part)
         return bool(edited)
 
-    def _copy_container(self, container: Any) -> Any:
-        made = self._copies[id(container)] = copy.copy(container)
-        if isinstance(made, dict | list | deque):
-            for key, item in made.items() if isinstance(made, dict) else enumerate(container):
-                if type(item) not in _IMMUTABLE:
-                    made[key] = self.copy(item)
-        self._made.append((made, _parts_of(made)))
+    def _begin_copy(self, value: Any) -> Any:
+        if (made := self._copies.get(id(value))) is not None:
+            return made
+        if type(value) is dict or type(value) is list:
+            made = value.copy()
+        elif type(value) in IMMUTABLE:
+            return value
+        elif isinstance(value, tuple):
+            items = [self._begin_copy(item) for item in value]
+            return value if all(map(is_, items, value)) else tuple.__new__(type(value), items)
+        elif isinstance(value, _CONTAINERS) or _is_plain_record(value):
+            made = copy.copy(value)
+        else:
+            return value
+        self._copies[id(value)] = made
+        self._shallow.append(made)
         return made
 
-    def _copy_record(self, record: Any, fields: dict[str, Any]) -> Any:
-        made = self._copies[id(record)] = copy.copy(record)
-        extras = getattr(made, "__pydantic_extra__", None) or {}
-        for name, item in fields.items():
+    def _copy_fields(self, record: Any) -> None:
+        extras = getattr(record, "__pydantic_extra__", None) or {}
+        for name, item in _fields_of(record).items():
             if name in extras:
-                extras[name] = self.copy(item)
-            elif type(item) not in _IMMUTABLE:
-                object.__setattr__(made, name, self.copy(item))  # It may be frozen.
-        self._made.append((made, _parts_of(made)))
-        return made
+                extras[name] = self._begin_copy(item)
+            elif type(item) not in IMMUTABLE:
+                object.__setattr__(record, name, self._begin_copy(item))  # It may be frozen.
+
+
+def _is_plain_record(value: Any) -> bool:
+    fields = _fields_of(value)
+    return bool(fields) and not any(map(is_resource, fields.values()))
 
 
 def _fields_of(value: Any) -> dict[str, Any]:

@@ -11,8 +11,7 @@ from typing import Any
 
 import networkx
 
-from graphflow import Chain, Context, Graph, RetryPolicy
-from graphflow.messages.chunks import concat
+from graphflow import Chain, Context, Graph, RetryPolicy, concat_dicts
 from graphflow.shape import analyse
 from tests.graphs.shape_notation import parse
 from tests.graphs.support import turns
@@ -69,7 +68,7 @@ def node_styles(name, *, merges):
             yield await plain(ctx, value)
 
     async def collector(ctx: Context, chunks: AsyncIterator[Value]) -> Value:
-        return await plain(ctx, concat([chunk async for chunk in chunks]))
+        return await plain(ctx, concat_dicts([chunk async for chunk in chunks]))
 
     async def transformer(ctx: Context, chunks: AsyncIterator[Value]) -> AsyncIterator[Value]:
         with ctx.deps.inside():
@@ -84,13 +83,21 @@ def node_styles(name, *, merges):
         yield await collector(ctx, chunks)
 
     retry = RetryPolicy(initial_delay=0, retry_on=ConnectionError)
-    nested = Chain(Value).then(transformer).compile()
+    pieces = {"concat": concat_dicts}
+    nested = Chain(Value).then(transformer, **pieces).compile()
+    arms = {f"{name}1": nested, f"{name}2": plain}
     return [
-        *((action, {}) for action in (plain, producer, collector, transformer, nested)),
+        (plain, {}),
+        (producer, pieces),
+        (collector, {}),
+        (transformer, pieces),
+        (nested, {}),
         (flaky, {"retry": retry}),
         (None, {"output_key": name}),
-        (transformer, {"merge": dict}) if merges else (producer, {"pre": tally, "post": tally}),
-        (Chain(Value).parallel({f"{name}1": transformer, f"{name}2": plain}).compile(), {}),
+        (transformer, {"merge": dict, **pieces})
+        if merges
+        else (producer, {"pre": tally, "post": tally, **pieces}),
+        (Chain(Value).parallel(arms).compile(), {}),
     ]
 
 

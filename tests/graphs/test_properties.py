@@ -12,13 +12,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from adk import Runner
-from graphflow import START, Workflow
-from graphflow.messages.chunks import concat
+from graphflow import START, Chain, Workflow, concat_dicts
 from tests.graphs.living_shape import World, living
 from tests.graphs.shape_notation import accepted_shapes
-from tests.graphs.support import feed, read, turns
+from tests.graphs.support import letters, read, turns
 
 INPUT = {"START": "go"}
+HALVES = Chain(str).then(letters, output_key="START").compile()
 
 
 def on_random_graphs(test):
@@ -61,16 +61,17 @@ async def test_timing_and_the_way_of_calling_change_nothing(text, seed):
     expected = await reference(graph)
     for order in range(1, 5):
         world = World(Random(order))
-        halves = feed({"START": "g"}, {"START": "o"})
         match order:
             case 1:
                 output = await graph.invoke(INPUT, deps=world)
             case 2:
-                output = concat(await read(graph.stream(INPUT, deps=world)))
+                output = concat_dicts(await read(graph.stream(INPUT, deps=world)))
             case 3:
-                output = await graph.collect(halves, deps=world)
+                async with HALVES.stream("go") as halves:
+                    output = await graph.collect(halves, deps=world)
             case 4:
-                output = concat(await read(graph.transform(halves, deps=world)))
+                async with HALVES.stream("go") as halves:
+                    output = concat_dicts(await read(graph.transform(halves, deps=world)))
         assert (output, sorted(world.finished)) == expected
 
 
@@ -117,7 +118,8 @@ async def test_a_run_that_failed_resumes_to_the_same_output(text, seed):
     runner, world = Runner(graph), World(Random(seed), at_a_turn(seed, executions, fail))
     with leaving_nothing(world), suppress(LookupError):
         await runner.run(INPUT, checkpoint_id="run", deps=world)
-    committed = {step.address for step in await runner.history("run")}
+    steps = await runner.history("run")
+    committed = {step.address for step in steps if step.status == "completed"}
     again = World(Random(0))
     assert (await runner.resume("run", deps=again)).output == output
     assert sorted({*world.finished, *again.finished}) == executions

@@ -84,14 +84,14 @@ async def test_each_item_pauses_by_itself():
     assert (await runner.resume("run", answers(result, "!"))).output == ["a!", "b!"]
 
 
-async def test_a_finished_stream_replays_whole_or_as_its_chunks_if_they_do_not_join():
+async def test_a_finished_stream_replays_as_its_chunks():
     async def lists(ctx: Context, chunks: AsyncIterator[object]) -> list[object]:
         got = [chunk async for chunk in chunks]
         await ctx.interrupt("?")
         return got
 
     for chain, value, replayed in [
-        (Chain(str).then(letters), "ab", ["ab"]),
+        (Chain(str).then(letters), "ab", ["a", "b"]),
         (Chain(int).then(count_to), 2, [1, 2]),
     ]:
         runner = Runner(chain.then(lists).compile())

@@ -16,6 +16,7 @@ from graphflow import (
     InvalidValueError,
     Message,
     UsageError,
+    concat_dicts,
 )
 from graphflow.testing import ScriptedModel, tool_call
 from tests.graphs.support import (
@@ -84,8 +85,7 @@ async def test_every_kind_of_node_under_every_kind_of_call(node, streamed, trans
         (str, [], ""),
         (bytes, [b"a", b"b"], b"ab"),
         (list[int], [[1], [2, 3]], [1, 2, 3]),
-        (dict[str, Any], [{"a": "x", "n": 1}, {"a": "y", "n": 2}], {"a": "xy", "n": 2}),
-        (dict[str, Any], [{"a": {"b": [1]}}, {"a": None}, {"a": {"b": [2]}}], {"a": {"b": [1, 2]}}),
+        (dict[str, Any], [{"a": "x"}, {"n": 2}], {"a": "x", "n": 2}),
         (Any, [7], 7),
     ],
 )
@@ -95,6 +95,23 @@ async def test_chunks_join_by_their_type(chunk_type, chunks, whole):
             yield chunk
 
     chain = Chain(None).then(source).compile()
+    assert await read(chain.stream(None)) == chunks
+    assert await chain.invoke(None) == whole
+
+
+@pytest.mark.parametrize(
+    ("chunks", "whole"),
+    [
+        ([{"a": "x", "n": 1}, {"a": "y", "n": 2}], {"a": "xy", "n": 2}),
+        ([{"a": {"b": [1]}}, {"a": None}, {"a": {"b": [2]}}], {"a": {"b": [1, 2]}}),
+    ],
+)
+async def test_concat_dicts_joins_by_key(chunks, whole):
+    async def source(_: None) -> AsyncIterator[dict[str, Any]]:
+        for chunk in chunks:
+            yield chunk
+
+    chain = Chain(None).then(source, concat=concat_dicts).compile(strict=True)
     assert await read(chain.stream(None)) == chunks
     assert await chain.invoke(None) == whole
 
@@ -141,7 +158,7 @@ async def test_a_typed_dict_is_checked_whole_and_not_by_chunk():
         for key in text:
             yield {key: "x"}
 
-    graph = wire("START>keys>END", {"keys": keys}, str, Both).compile()
+    graph = wire("START>keys>END", {"keys": (keys, {"concat": concat_dicts})}, str, Both).compile()
     assert await read(graph.stream("ab")) == [{"a": "x"}, {"b": "x"}]
     for call in (graph.invoke("aa"), read(graph.stream("aa"))):
         with pytest.raises(InvalidValueError, match="'b'"):

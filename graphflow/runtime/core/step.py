@@ -34,7 +34,7 @@ from graphflow.journal.records import (
 )
 from graphflow.journal.replay_tree import ReplayNode
 from graphflow.journal.request_writer import SentRequest
-from graphflow.messages.chunks import Chunks, Concat, concat
+from graphflow.messages.chunks import Chunks, Concat, chunk_type_of, concat
 from graphflow.messages.message import Message
 from graphflow.messages.usage import Usage, counts_of
 from graphflow.runtime.core.attempts import Attempts
@@ -42,11 +42,12 @@ from graphflow.runtime.core.replay import NO_REPLAY, Replay, load, mismatch, mis
 from graphflow.runtime.core.run import ReplayCheck, Run
 from graphflow.runtime.observe.callbacks import CallbackHandler, StepInfo, StepSpan
 from graphflow.runtime.signals import Abort, Paused
+from graphflow.runtime.streams.boundaries import dump_chunks
 from graphflow.runtime.streams.pipe import WINDOW, Pipe
 from graphflow.runtime.streams.readers import Stream
 from graphflow.typecheck import substitute
 from graphflow.values.codec import Codec, codec_for
-from graphflow.values.copying import copy_data
+from graphflow.values.copying import IMMUTABLE, copy_data
 from graphflow.values.delta import Data, diff
 from graphflow.values.parts import same
 
@@ -85,6 +86,8 @@ class Work(ABC, Generic[In_contra, Out_co]):
     takes_stream = False
     streams = False
     concat: Concat | None = None
+    output_keys: frozenset[str] = frozenset()
+    """The keys under which its chunks may hold those of other streams."""
 
     commit: Commit = "now"
     """When the result is stored: before the step returns, with the next commit, or not at all.
@@ -116,12 +119,21 @@ class Work(ABC, Generic[In_contra, Out_co]):
         """Stores the results."""
         result_type = substitute(self.output_type, {})
         if self.streams:
-            result_type = Union[result_type, Chunks[result_type]]  # type: ignore[valid-type]  # noqa: UP007
+            chunks = Chunks[self.chunk_codec.declared]  # type: ignore[name-defined]
+            result_type = Union[result_type, chunks]  # noqa: UP007
         return codec_for(result_type)
+
+    @cached_property
+    def chunk_codec(self) -> Codec:
+        """Stores single chunks."""
+        chunk_type = substitute(self.output_type, {})
+        return codec_for(chunk_type_of(chunk_type) if self.kind == "graph" else chunk_type)
 
     def join(self, chunks: list[Any]) -> Any:
         """Make one value of the chunks that this work streamed."""
-        return self.concat(chunks) if self.concat else concat(chunks, self.output_type)
+        if self.concat is not None:
+            return self.concat(chunks)
+        return concat(chunks, self.output_type, self.output_keys)
 
     def result_of(self, chunks: list[Any]) -> Any:
         """The step's result for a finished stream: one value, if the chunks join."""
@@ -217,6 +229,8 @@ class Step:
     """Where its chunks go, if anything reads them as they come."""
     upstream: Stream | None = None
     """The stream that it reads, which has to settle before this step records anything."""
+    reading: Stream | None = None
+    """The stream that its code has in hand, and may let a child read from."""
     span: StepSpan | None = None
     usage: Usage | None = None
     """The tokens spent in and beneath it."""
@@ -233,6 +247,8 @@ class Step:
     _known_forms: dict[bytes, str] | None = None
     _start_is_recorded = False
     _attachment: object = None
+    _borrowed: tuple[Stream, int] | None = None
+    """Its caller's stream, and how far that had been read when the step began."""
     _passes_through = False
     _needs_record = True
     _undo: tuple[str, Data] | None = None
@@ -275,6 +291,8 @@ class Step:
                 await self._commit_start()
             result = await work.perform(self, value)
             if recorded:
+                if type(result) not in IMMUTABLE and work.kind == "node":
+                    result = copy_data(result)  # The node may keep it, and a replay gets a copy.
                 await self._finish(result, began)
                 if run.deps is not None:
                     result = run.shared.detach(result)
@@ -384,6 +402,14 @@ class Step:
         """Say that the step's input is this stream."""
         self.upstream = upstream
 
+    def hand_to_code(self, stream: Stream) -> None:
+        """Say that the step's own code reads this stream."""
+        self.reading = stream
+
+    def borrow(self, stream: Stream) -> None:
+        """Let the step read from its caller's stream. A replay skips the chunks that it took."""
+        self.reading, self._borrowed = stream, (stream, stream.position)
+
     # Records.
 
     @property
@@ -481,6 +507,8 @@ class Step:
                 # A retry in a bare invoke has no need of a codec, so any value will do.
                 "value": work.codec.dump(result, "the result") if durability else copy_data(result),
             }
+            if work.streams and self.parent is not None and type(result) is not Chunks:
+                self._add_chunks(record, result)
             self._append_result(record, result)
         except UnstorableValueError as error:
             if self._passes_through:
@@ -663,6 +691,8 @@ class Step:
 
     def _replay(self, outcome: Outcome) -> Any:
         self._count(self.replay.node, outcome)
+        if self._borrowed is not None:
+            self._borrowed[0].skip(outcome.get("read", 0))
         if outcome["type"] == "failed":
             try:
                 copy = replayed_copy(outcome)
@@ -744,11 +774,26 @@ class Step:
             step.updated = max(step.updated, version)
             step = step.parent
 
+    def _add_chunks(self, record: DoneRecord, result: Any) -> None:
+        sink = self.sink
+        if sink is None or sink.history is None:
+            record["chunks"] = None
+        elif sink.streamed and self.run.durability is None:
+            record["chunks"] = sink.history
+        elif sink.streamed:
+            record["chunks"] = dump_chunks(sink.history, result, self.work.chunk_codec)
+
+    def _note_chunks_read(self, stream: Stream, start: int) -> None:
+        if stream.position > start:
+            self.annotate(read=stream.position - start)
+
     async def _finish(self, result: Any, began: int) -> None:
         durability = self.run.durability
-        if self.upstream is not None and durability is not None:
+        if self.upstream is not None and self.upstream.is_recorded:
             self.upstream.close()
             await self.upstream.settled()
+        if self._borrowed is not None:
+            self._note_chunks_read(*self._borrowed)
         self.record_result(result, began)
         if self.work.commit == "now" and durability is not None and durability.journal.pending:
             await durability.commit()
@@ -756,6 +801,8 @@ class Step:
     def _fail(self, error: BaseException) -> None:
         if self.began is not None:
             self.attempts.end_step(self.work.kind, self.began, error, self.usage, self._request)
+        if self._borrowed is not None:
+            self._note_chunks_read(*self._borrowed)
         if isinstance(error, Paused):
             # After a request to stop, the step may have more to do than wait for these.
             if error.interrupts and not self.work.container and not self.run.stop.points:

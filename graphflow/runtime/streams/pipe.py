@@ -6,6 +6,9 @@ built on a stream may be stored before the producer is. A stream is *settled* on
 producers have returned and committed. A reader runs freely until it would write a record, by
 finishing or by starting a step, and there it waits for settlement. While it waits it reads
 nothing, so the pipe's bound is lifted, or the producer would wait for the reader in turn.
+
+Sharing. A chunk that can be edited is copied as it is sent, once for each of its holders. So a
+reader's edit reaches no other reader, and a producer may use one object again and again.
 """
 
 from collections import deque
@@ -17,6 +20,7 @@ import anyio
 from graphflow.base.concurrency import Notifier
 from graphflow.errors import UsageError
 from graphflow.messages.chunks import Chunks, Concat, concat
+from graphflow.values.copying import copy_data
 
 WINDOW = 128
 """How many chunks a producer may be ahead of its fastest reader."""
@@ -37,9 +41,13 @@ class Pipe:
         join: Makes one value of the chunks.
         keep: A reader may ask for the whole value, so the producer has to return it.
         on_chunk: Is called with each chunk, and never holds the producer up.
+        recorded: The producer keeps records, so it leaves its chunks in `history`.
+        read_by_steps: Some step takes the chunks, and not only the run's caller.
     """
 
     result: Any = NOT_KEPT
+    streamed = False
+    """The producer has sent its chunks, so `finish` adds none."""
     ended = False
     error: BaseException | None = None
 
@@ -49,44 +57,61 @@ class Pipe:
         *,
         keep: bool = False,
         on_chunk: Callable[[Any], None] | None = None,
+        recorded: bool = False,
+        read_by_steps: bool = False,
     ) -> None:
-        self.keep = keep
+        self.join, self.keep, self.read_by_steps = join, keep, read_by_steps
+        self.history: list[Any] | None = [] if recorded else None
         self.changed = Notifier()
         """Notifies when a reader has caught up or left, and when the pipe ends."""
         self.wanted = anyio.CancelScope()
         """The producer runs in this scope, which is cancelled when the last reader leaves."""
-        self._join, self._on_chunk = join, on_chunk
+        self._listeners = [] if on_chunk is None else [on_chunk]
         self._buffers: list[Buffer] = []
         self._on_end: list[Callable[[], None]] = []
         self._bounded = True
-        self._streamed = False
 
     # For the producer.
 
     def put(self, chunk: Any) -> None:
-        """Hand a chunk to every reader."""
-        self._streamed = True
-        if self._on_chunk is not None:
-            self._on_chunk(chunk)
+        """Hand this very chunk to every reader."""
+        if self._listeners:
+            for listener in self._listeners:
+                listener(chunk)
         for buffer in self._buffers:
             buffer.append(chunk)
             if buffer.arrived.event is not None:  # This saves a call for each chunk.
                 buffer.arrived.notify()
+
+    def put_copies(self, chunk: Any) -> None:
+        """Hand every reader a copy of its own."""
+        for listener in self._listeners:
+            listener(copy_data(chunk))
+        for buffer in self._buffers:
+            buffer.append(copy_data(chunk))
+            buffer.arrived.notify()
+
+    def put_all(self, chunks: list[Any]) -> None:
+        """Send a finished stream's chunks."""
+        for chunk in chunks:
+            self.put_copies(chunk)
+        self.mark_streamed(chunks if self.history is None else copy_data(chunks))
 
     async def wait_for_room(self) -> None:
         """Wait until the fastest reader has caught up."""
         while self._bounded and self._buffers and all(self._buffers):
             await self.changed.wait()
 
-    def mark_streamed(self) -> None:
-        """Say that all chunks have been put, even if there were none, so `finish` adds none."""
-        self._streamed = True
+    def mark_streamed(self, chunks: list[Any]) -> None:
+        """Say that these were all the chunks, even if there were none, so `finish` adds none."""
+        self.streamed = True
+        if self.history is not None:
+            self.history += chunks
 
     def finish(self, result: Any) -> None:
         """End with the producer's result. If it was not streamed, as on replay, it goes out now."""
-        if not self._streamed:
-            for chunk in result.chunks if type(result) is Chunks else (result,):
-                self.put(chunk)
+        if not self.streamed:
+            self.put_all(result.chunks if type(result) is Chunks else [result])
         self.result = result
         self.end()
 
@@ -123,12 +148,20 @@ class Pipe:
         self._bounded = False
         self.changed.notify()
 
+    def on_chunk(self, listener: Callable[[Any], None]) -> None:
+        """Call `listener` with each further chunk."""
+        self._listeners.append(listener)
+
     def on_end(self, action: Callable[[], None]) -> None:
-        """Call `action` when the pipe ends, before any reader wakes."""
-        self._on_end.append(action)
+        """Call `action` when the pipe ends, before any reader wakes, or now if it has ended."""
+        if self.ended:
+            action()
+        else:
+            self._on_end.append(action)
 
     def joined(self, unread: Iterable[Any]) -> Any:
-        """The producer's result. If it kept none, the chunks that a reader still holds, joined."""
-        if type(self.result) is not Chunks:
-            return self.result
-        return self._join(self.result.chunks or list(unread))
+        """A copy of the producer's result or, if it kept none, a reader's chunks joined."""
+        result = copy_data(self.result)
+        if type(result) is not Chunks:
+            return result
+        return self.join(result.chunks or list(unread))

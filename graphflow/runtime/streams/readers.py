@@ -1,9 +1,8 @@
-"""The reading end of a stream, which can be copied, converted, interleaved or joined."""
+"""The reading end of a stream, which can be copied, converted or joined."""
 
 from abc import abstractmethod
-from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
 from typing import Any
 
 from anyio.lowlevel import checkpoint_if_cancelled
@@ -11,54 +10,70 @@ from anyio.lowlevel import checkpoint_if_cancelled
 from graphflow.base.concurrency import Notifier
 from graphflow.messages.chunks import UnjoinableError
 from graphflow.runtime.streams.pipe import Pipe
+from graphflow.values.copying import copy_data
 
-_PENDING = object()
-_ENDED = object()
+PENDING = object()
+ENDED = object()
 
 
 class Stream:
-    """An async iterator over one or more pipes. Only an unread stream is copied or joined."""
+    """An async iterator over one or more pipes."""
 
     subscriptions: list["Subscription"]
     has_news: Notifier
     """Notifies when one of its pipes has a chunk or has ended."""
+    position = 0
+    """How many chunks have been read."""
 
     @abstractmethod
     def poll(self) -> Any:
-        """Return the next chunk, `_PENDING` or `_ENDED`."""
+        """Return the next chunk, `PENDING` or `ENDED`."""
 
     @abstractmethod
     def copy(self) -> "Stream":
-        """Another reader of the same chunks."""
+        """Another reader of the chunks that this one has yet to read."""
 
     @abstractmethod
     def joined(self) -> Any:
         """The whole value, once the stream is settled."""
+
+    @abstractmethod
+    def watch(self, listener: Callable[[object], None]) -> None:
+        """Call `listener` once for each unread chunk: now, or when the chunk arrives."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Stop reading. A producer that has no reader left is stopped."""
+
+    @property
+    def is_recorded(self) -> bool:
+        """Whether a producer keeps records, and so may start again and make other chunks."""
+        return any(subscription.pipe.history is not None for subscription in self.subscriptions)
 
     def __aiter__(self) -> "Stream":
         return self
 
     async def __anext__(self) -> Any:
         try:
-            while (chunk := self.poll()) is _PENDING:
+            while (chunk := self.poll()) is PENDING:
                 await self.has_news.wait()
         except Exception:
             # A cancellation that ended the producer may not have reached this task yet.
             await checkpoint_if_cancelled()
             raise
-        if chunk is _ENDED:
+        if chunk is ENDED:
             raise StopAsyncIteration
         return chunk
 
     def arrived(self) -> Iterator[Any]:
         """Read the chunks that need no waiting for."""
-        while (chunk := self.poll()) is not _PENDING and chunk is not _ENDED:
+        while (chunk := self.poll()) is not PENDING and chunk is not ENDED:
             yield chunk
 
-    def close(self) -> None:
-        """Stop reading. A producer that has no reader left is stopped."""
-        for subscription in self.subscriptions:
-            subscription.pipe.unsubscribe(subscription.buffer)
+    def skip(self, count: int) -> None:
+        """Pass over chunks that have arrived."""
+        for _ in range(count):
+            self.poll()
 
     def unbound(self) -> None:
         """Let the producers run to their end without being read."""
@@ -92,16 +107,20 @@ class Stream:
 class Reader:
     """A stream as users' code gets it, which can do nothing but read."""
 
-    __slots__ = ("_stream",)
+    __slots__ = ("_arrived", "_stream")
 
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
+        self._arrived = stream.buffer if type(stream) is Subscription else None
 
     def __aiter__(self) -> "Reader":
         return self
 
-    def __anext__(self) -> Awaitable[Any]:
-        return self._stream.__anext__()
+    async def __anext__(self) -> Any:
+        if self._arrived:  # This saves two calls for each chunk.
+            self._stream.position += 1
+            return self._arrived.popleft()
+        return await self._stream.__anext__()
 
     async def aclose(self) -> None:
         """Do nothing: the runtime closes a stream once its reader has succeeded.
@@ -131,8 +150,9 @@ def as_stream(value: Any) -> Stream:
 class Subscription(Stream):
     """Reads one pipe."""
 
-    def __init__(self, pipe: Pipe, unread: Iterable[Any] = ()) -> None:
-        self.pipe = pipe
+    def __init__(self, pipe: Pipe, unread: Iterable[Any] = (), *, is_rest: bool = False) -> None:
+        """With `is_rest`, it begins after the pipe's first chunk."""
+        self.pipe, self._is_rest, self.position = pipe, is_rest, 0
         self.buffer = pipe.subscribe(unread)
         self.has_news = self.buffer.arrived
 
@@ -142,17 +162,27 @@ class Subscription(Stream):
 
     def poll(self) -> Any:
         if self.buffer:
+            self.position += 1
             return self.buffer.popleft()
         if self.pipe.error is not None:
             raise self.pipe.error
         self.pipe.changed.notify()
-        return _ENDED if self.pipe.ended else _PENDING
+        return ENDED if self.pipe.ended else PENDING
 
-    def copy(self) -> Stream:
-        return Subscription(self.pipe, self.buffer)
+    def copy(self) -> "Subscription":
+        is_rest = self._is_rest or self.position > 0
+        return Subscription(self.pipe, map(copy_data, self.buffer), is_rest=is_rest)
 
     def joined(self) -> Any:
-        return self.pipe.joined(self.buffer)
+        return self.pipe.join(list(self.buffer)) if self._is_rest else self.pipe.joined(self.buffer)
+
+    def watch(self, listener: Callable[[object], None]) -> None:
+        for chunk in self.buffer:
+            listener(chunk)
+        self.pipe.on_chunk(listener)
+
+    def close(self) -> None:
+        self.pipe.unsubscribe(self.buffer)
 
 
 class Converted(Stream):
@@ -164,7 +194,10 @@ class Converted(Stream):
 
     def poll(self) -> Any:
         chunk = self.source.poll()
-        return chunk if chunk is _PENDING or chunk is _ENDED else self.convert(chunk)
+        if chunk is PENDING or chunk is ENDED:
+            return chunk
+        self.position += 1
+        return self.convert(chunk)
 
     def copy(self) -> Stream:
         return type(self)(self.source.copy(), self.convert)
@@ -172,66 +205,52 @@ class Converted(Stream):
     def joined(self) -> Any:
         return self.convert(self.source.joined())
 
+    def watch(self, listener: Callable[[object], None]) -> None:
+        self.source.watch(listener)
+
+    def close(self) -> None:
+        self.source.close()
+
 
 class ConvertedWhole(Converted):
     """Applies a function to the joined value only, since a chunk is just a part of one."""
 
     def poll(self) -> Any:
-        return self.source.poll()
+        chunk = self.source.poll()
+        self.position += chunk is not PENDING and chunk is not ENDED
+        return chunk
 
 
 class Wrapped(Converted):
     """Puts each chunk under a key. An empty stream gives its key too, as its joined value does."""
 
-    _empty = True
+    def __init__(self, source: Stream, convert: Callable[[Any], Any], position: int = 0) -> None:
+        super().__init__(source, convert)
+        self.position = position
 
     def poll(self) -> Any:
         chunk = super().poll()
-        if chunk is not _PENDING and self._empty:
-            self._empty = False
-            if chunk is _ENDED:
-                with suppress(UnjoinableError):
-                    return self.joined()
+        if chunk is ENDED and not self.position:
+            with suppress(UnjoinableError):
+                chunk, self.position = self.joined(), 1
         return chunk
-
-
-class Interleaved(Stream):
-    """Several streams of dicts as one, in order of arrival. `merge` refuses shared keys."""
-
-    def __init__(
-        self, sources: Mapping[str, Stream], merge: Callable[[dict[str, Any]], Any]
-    ) -> None:
-        self.sources, self.merge = sources, merge
-        self.subscriptions = [
-            subscription for source in sources.values() for subscription in source.subscriptions
-        ]
-        self.has_news = Notifier()
-        for subscription in self.subscriptions:
-            subscription.buffer.arrived = self.has_news
-        self._open = deque(sources.items())
-        self._owners: dict[Any, str] = {}
-
-    def poll(self) -> Any:
-        for _ in range(len(self._open)):
-            name, source = self._open.popleft()
-            chunk = source.poll()
-            if chunk is not _ENDED:
-                self._open.append((name, source))
-                if chunk is not _PENDING:
-                    return self._claim(name, chunk)
-        return _PENDING if self._open else _ENDED
 
     def copy(self) -> Stream:
-        return Interleaved(
-            {name: source.copy() for name, source in self.sources.items()}, self.merge
-        )
+        return Wrapped(self.source.copy(), self.convert, self.position)
+
+
+class Borrowed(Converted):
+    """The rest of a stream, for a child of its reader. The reader may go on with what is left."""
+
+    def __init__(self, source: Stream) -> None:
+        super().__init__(source, lambda chunk: chunk)
+
+    def copy(self) -> Stream:
+        return self.source.copy()
 
     def joined(self) -> Any:
-        return self.merge({name: source.joined() for name, source in self.sources.items()})
+        with closing(self.copy()) as rest:
+            return rest.joined()
 
-    def _claim(self, name: str, chunk: Any) -> Any:
-        """Note which source sends each key, and let `merge` raise if two send the same."""
-        for key in self.merge({name: chunk}):
-            if (owner := self._owners.setdefault(key, name)) != name:
-                self.merge({owner: {key: None}, name: {key: None}})
-        return chunk
+    def close(self) -> None:
+        """Do nothing: the stream is closed when its own reader has succeeded."""

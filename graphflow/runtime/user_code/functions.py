@@ -164,7 +164,8 @@ class FunctionWork(Work[Any, Any]):
         if self._plain:
             return self._awaited(self.fn(value))
         if self.takes_stream:
-            value = Reader(as_stream(value))
+            step.hand_to_code(stream := as_stream(value))
+            value = Reader(stream)
         return self.call(step, (value,) if self.takes_value else (), {})
 
     async def call_on_copies(
@@ -228,10 +229,8 @@ class FunctionWork(Work[Any, Any]):
         source = iterate(iter(result)) if self._generator else result
         keep = result_is_needed(step)
         chunks = await forward_chunks(step, source, keep=keep)
-        if (sink := step.sink) is not None:
-            sink.mark_streamed()  # An empty stream stays empty, though its result is "".
-            if not chunks and (sink.wanted.cancel_called or not keep):
-                return NOT_KEPT
+        if step.sink is not None and not chunks and (step.sink.wanted.cancel_called or not keep):
+            return NOT_KEPT
         return self.result_of(chunks)
 
 

@@ -21,6 +21,7 @@ from graphflow.runtime.core.matching import choice_for, expect_no_more, match_ch
 from graphflow.runtime.core.replay import missing_class
 from graphflow.runtime.core.step import Cell, Step, Work
 from graphflow.runtime.signals import Abort, Signal
+from graphflow.runtime.streams.readers import Reader, unwrap_reader
 from graphflow.runtime.works.cells import load_cell, word_for
 from graphflow.values.delta import Data
 from graphflow.values.parts import same
@@ -178,7 +179,7 @@ class ReplayGuard:
         step = self.step
         # Even a replayed step yields once, so a second task that uses the Context is always caught.
         await anyio.lowlevel.checkpoint()
-        if step.upstream is not None and step.run.durability is not None:
+        if step.upstream is not None and step.upstream.is_recorded:
             await step.upstream.settled()
         step.record_start()
         if self._unrecorded is not None:
@@ -186,6 +187,9 @@ class ReplayGuard:
             await step.commit()
 
     async def _execute(self, child: Step, value: Any) -> Any:
+        stream = unwrap_reader(value) if type(value) is Reader else self.step.reading
+        if stream is not None:
+            child.borrow(stream)
         try:
             if (started := child.replay.started) and "cut_off" in started:
                 await self._replay_cut_off(child, started["cut_off"] / 1000)

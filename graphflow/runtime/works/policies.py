@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, nullcontext
 from dataclasses import dataclass
 from operator import sub
 from typing import Any, TypedDict
@@ -20,7 +20,9 @@ from graphflow.messages.usage import Usage, counts_of
 from graphflow.runtime.core.component import Component, WrapperWork
 from graphflow.runtime.core.run import SharedLimits
 from graphflow.runtime.core.step import Step, Work
-from graphflow.runtime.streams.readers import Stream
+from graphflow.runtime.streams.pipe import Pipe
+from graphflow.runtime.streams.readers import Borrowed, Reader, Stream, unwrap_reader
+from graphflow.runtime.works.forwarding import finish_stream
 from graphflow.values.copying import copy_data
 
 MAX_SERVER_DELAY = 60.0
@@ -179,7 +181,17 @@ class PolicyWork(WrapperWork):
     async def perform(self, step: Step, value: Any, /) -> Any:
         if not self._tries_again:
             return await self._attempt(step, value)
-        step.stream_to(None)  # Nobody may read the chunks of an attempt that could be discarded.
+        sink = step.sink
+        result = await self._with_fallback(step, value)
+        if sink is not None:
+            held_back = step.sink
+            assert held_back is not None and held_back.history is not None
+            if held_back.streamed:
+                sink.put_all(held_back.history)
+            step.stream_to(sink)
+        return result
+
+    async def _with_fallback(self, step: Step, value: Any) -> Any:
         if self.fallback is None:
             return await self._retrying(step, value)
         if not step.replay.has(FALLBACK):
@@ -189,21 +201,28 @@ class PolicyWork(WrapperWork):
                 if self._is_final(error):
                     raise
                 step.fail_span(error)
-        if isinstance(value, Stream) and not self.fallback.takes_stream:
-            value = await value.value()
+        if isinstance(stream := unwrap_reader(value), Stream) and not self.fallback.takes_stream:
+            value = await Borrowed(stream).value()
         step.attempts.mark_recorded()
         child = step.child(FALLBACK, self.fallback)
         child.read_from(step.upstream)
+        if type(value) is Reader:
+            child.borrow(stream)
+        _hold_back_chunks(step)
+        if self.fallback.streams:
+            child.stream_to(step.sink)
         result = await child.execute(value)
+        if child.sink is not None:
+            finish_stream(child, child.sink, result)
         return result if self.streams else self.fallback.value_of(result)
 
     async def _retrying(self, step: Step, value: Any) -> Any:
         retry, rewind = self._retry, step.rewind_point()
         attempt = 1
         while True:
-            own = value.copy() if isinstance(value, Stream) else self._input_for_attempt(value)
+            _hold_back_chunks(step)
             try:
-                return await self._attempt(step, own)
+                return await self._attempt_on_copy(step, value)
             except Exception as error:
                 if retry is None or attempt > retry.max_retries or self._is_final(error):
                     raise
@@ -211,18 +230,24 @@ class PolicyWork(WrapperWork):
                     raise
                 was_observed = step.fail_span(error)
                 delay = retry_delay(retry, attempt, error)
-            finally:
-                if isinstance(own, Stream):
-                    own.close()
             await anyio.sleep(delay)
             attempt += 1
             rewind()
             if was_observed:
                 step.reopen_span(value, attempt)
 
-    def _input_for_attempt(self, value: Any) -> Any:
-        """Copy the input, so that no attempt sees another's edits. A function copies its own."""
-        return value if self.kind == "function" else copy_data(value)
+    async def _attempt_on_copy(self, step: Step, value: Any) -> Any:
+        """Neither a failed attempt's edits nor its reading of a stream may reach the next."""
+        stream = unwrap_reader(value)
+        if not isinstance(stream, Stream):  # A function makes its own copy.
+            return await self._attempt(step, value if self.kind == "function" else copy_data(value))
+        with closing(stream.copy()) as own:
+            if stream is value:
+                return await self._attempt(step, own)
+            start = own.position
+            result = await self._attempt(step, Reader(own))
+            stream.skip(own.position - start)  # The caller goes on after what its child has read.
+            return result
 
     async def _attempt(self, step: Step, value: Any) -> Any:
         async with self._slot(step):
@@ -257,3 +282,9 @@ def _spent(step: Step, before: Usage | None) -> Usage | None:
     if step.usage is None or step.usage is before:
         return None
     return Usage(*map(sub, counts_of(step.usage), counts_of(before or Usage())))
+
+
+def _hold_back_chunks(step: Step) -> None:
+    """Collect the next attempt's chunks in a pipe that nobody reads, since it may yet fail."""
+    if step.sink is not None:
+        step.stream_to(Pipe(keep=True, recorded=True, read_by_steps=step.sink.read_by_steps))

@@ -1,0 +1,81 @@
+"""Whether a node's chunks can be joined into one value, where that is needed."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from graphflow.compiler.flow import TypeFlow
+from graphflow.compiler.parts import WRAPPERS, NodeParts, plain_function
+from graphflow.compiler.structure import Structure
+from graphflow.messages.chunks import RECORDS_HINT, can_concat, is_record
+from graphflow.runtime.core.step import Work
+from graphflow.runtime.works.policies import PolicyWork
+from graphflow.scheduler.graph_work import GraphWork
+from graphflow.scheduler.stages import CHUNKS, WHOLE, Demand
+from graphflow.shape import END
+from graphflow.typecheck import Fit, bind, describe, fits, substitute
+
+
+def spread_output_keys(structure: Structure, parts: Sequence[NodeParts]) -> frozenset[str]:
+    """Tell the nodes that pass chunks on which keys hold streams, and return those at END.
+
+    Such a node may yield `{"arm": chunk}` as it got it, and those dicts are no records.
+    """
+    leaving: dict[int, frozenset[str]] = {}
+    for vertex in structure.in_order:
+        node = parts[vertex.index]
+        work, keys = node.work, frozenset[str]()
+        if work is not None and not work.streams:
+            continue
+        if work is None or work.takes_stream:
+            keys = keys.union(*(leaving.get(source, ()) for source in vertex.sources))
+        if work is not None:
+            keys |= work.output_keys
+            for layer in node.layers:
+                layer.output_keys = keys
+        leaving[vertex.index] = keys if node.output_key is None else keys | {node.output_key}
+    return leaving.get(END, frozenset())
+
+
+def streams_records(work: Work[Any, Any]) -> bool:
+    """Whether the types show that a work's chunks are records, and it has no `concat=`."""
+    if not work.streams or work.concat is not None:
+        return False
+    if (graph := _graph_in(work)) is not None:
+        return graph.streams_records
+    return is_record(work.output_type) and not work.output_keys
+
+
+def check_concat(flow: TypeFlow, work: Work[Any, Any], demand: Demand) -> None:
+    """Refuse a stream that has to be joined and cannot be."""
+    if not work.streams:
+        if isinstance(work, WRAPPERS):
+            check_concat(flow, work.inner, WHOLE)
+        return
+    tp = work.output_type
+    if work.concat is not None:
+        concat = plain_function(work.concat, "concat=", "chunks")
+        chunks = list[tp]  # type: ignore[valid-type]
+        joined = substitute(concat.returns, bind(chunks, concat.takes[0]))
+        if Fit.NO in (fits(chunks, concat.takes[0]), fits(joined, tp)):
+            message = (
+                f"{flow.producer} streams {describe(tp)}, but its concat, {concat.name}(), makes "
+                f"{describe(joined)} of {describe(concat.takes[0])}."
+            )
+            hint = "concat= takes a list of the chunks, and returns one value of their type."
+            flow.report.add("type-mismatch", flow.site, message, hint, flow.nodes, (tp, joined))
+        return
+    # Records may leave the graph, since its caller may well take them as a stream.
+    if "whole" in demand and streams_records(work):
+        hint = f"Each is a record, and joining them would invent one. {RECORDS_HINT}"
+    elif not demand <= CHUNKS and not can_concat(tp) and _graph_in(work) is None:
+        hint = "Only text, bytes, lists, dicts and messages join by themselves. Give it concat=."
+    else:
+        return
+    message = f"{flow.producer} streams {describe(tp)}, and its chunks are needed as one value."
+    flow.report.add("missing-concat", flow.site, message, hint, flow.nodes, (tp,))
+
+
+def _graph_in(work: Work[Any, Any]) -> GraphWork | None:
+    """The graph that a node runs, whose own nodes were checked when it was compiled."""
+    inner = work.inner if isinstance(work, PolicyWork) else work
+    return inner if isinstance(inner, GraphWork) else None
