@@ -125,3 +125,16 @@ async def test_the_options_of_a_renamed_node_are_dropped_only_on_request(make_ru
             await refused
     paused = await answer(runner, paused, True, on_changed={"three/:options": "new"})
     assert (await answer(runner, await answer(runner, paused, True), True)).output == "---"
+
+
+@LOCAL
+async def test_options_and_a_rename_are_stored_as_the_manual_says(make_runner):
+    paused = await make_runner(three()).run("", checkpoint_id="a", options=[DryRun()])
+    runner = make_runner(Chain(str, name="one").then(ask, name="a").compile())
+    choices = {"three": "keep", "three/:options": "new"}
+    await answer(runner, paused, True, options={"a": [Mode("x")]}, on_changed=choices)
+    records = (await RunLog.read(runner.store, "a")).records
+    assert records[0]["options"] == [{"path": "", "name": "DryRun"}]
+    assert {"type": "renamed", "target": "one"} in records
+    mode = {"path": "a", "name": "tests.Mode", "value": {"name": "x"}}
+    assert {"type": "options", "options": [mode]} in records
