@@ -11,16 +11,20 @@ MIN_TEXT = 40
 
 
 def key_of(data: Data) -> int:
-    """Stands for a message, a tool or a setup. Messages that differ only in id are equal."""
-    return hash(to_text({key: part for key, part in data.items() if key != "id"}))
+    """Stands for a message or a setup. Messages that differ only in id are equal."""
+    if "id" in data:
+        data = data.copy()
+        del data["id"]
+    return hash(to_text(data))
 
 
 class Contents:
-    """The places of what has been stored, by hash, so that it keeps none of that in memory."""
+    """The places of what has been stored, by hash, so that no text is kept in memory."""
 
     def __init__(self) -> None:
         self.items: dict[int, Place] = {}
-        """Messages, tools and setups, by `key_of`."""
+        """Messages and setups, by `key_of`."""
+        self._tools: dict[str, list[tuple[Data, tuple[int | str, ...]]]] = defaultdict(list)
         self._texts: dict[int, Place] = {}
         self._starts: set[int] = set()
         self._lengths_by_ending: dict[int, set[int]] = defaultdict(set)
@@ -41,12 +45,21 @@ class Contents:
 
     def add_sent(self, data: Data, place: tuple[int | str, ...]) -> None:
         """Add an item of a "sent" record."""
+        if "parameters" in data:
+            self._tools[data["name"]].append((data, place))
+            return
         self.items.setdefault(key_of(data), place)
         if isinstance(text := data.get("text"), str):
             self.add_text(text, (*place, "text"))
 
+    def find_tool(self, data: Data) -> Place | None:
+        """The place of a tool. Comparing a schema is quicker than taking its hash."""
+        return next((place for known, place in self._tools[data["name"]] if known == data), None)
+
     def forget(self, position: int) -> None:
         """Drop all that is in the record at this position."""
+        for versions in self._tools.values():
+            versions[:] = [version for version in versions if version[1][0] != position]
         for places in (self.items, self._texts):
             for key, place in list(places.items()):
                 if isinstance(place, tuple) and place[0] == position:

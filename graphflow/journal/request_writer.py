@@ -69,11 +69,12 @@ class RequestWriter:
         self, stored: Sequence[Record], journal: Journal, conversation: Sequence[Message]
     ) -> None:
         self._stored, self._journal, self._conversation = stored, journal, conversation
-        self._results: dict[int, Place] = {}
+        self._results: dict[int, int] = {}
         """The places of the messages that steps have returned, by their identities."""
         self._kept: list[Message] = []
         """Those messages, whose identities would otherwise be used again."""
-        self._unsearched: list[tuple[Data, tuple[int | str, ...]]] = []
+        self._searched = 0
+        """How many of them are in `_contents`."""
         self._recent: deque[tuple[Data, tuple[int | str, ...]]] = deque(maxlen=_MAX_RECENT)
         self._latest: dict[str, _Base] = {}
         """By unnumbered address: the last request of the same step, in any round of a loop."""
@@ -83,7 +84,8 @@ class RequestWriter:
     def note_result(self, result: object, data: Data) -> None:
         """Say that the record which was just appended holds this result, as `data`."""
         if type(result) is Message and "role" in data:  # Under `Any`, it is tagged.
-            self._note_message(result, data, self._journal.length - 1)
+            self._results[id(result)] = self._journal.length - 1
+            self._kept.append(result)
         elif data:
             self.note_data(data, "value")
 
@@ -97,7 +99,8 @@ class RequestWriter:
         """Say that a message was loaded from this record."""
         position = self._positions.get(id(record))
         if position is not None and "role" in record["value"]:
-            self._note_message(message, record["value"], position)
+            self._results[id(message)] = position
+            self._kept.append(message)
 
     def append(
         self, record: Any, request: SentRequest, address: str, append: Callable[[Any], None]
@@ -122,11 +125,6 @@ class RequestWriter:
         if request.series is not None:
             request.series.last = new
 
-    def _note_message(self, message: Message, data: Data, position: int) -> None:
-        self._results[id(message)] = position
-        self._kept.append(message)
-        self._unsearched.append((data, (position, "value")))
-
     def _added_to(self, base: _Base, request: SentRequest) -> list[Any] | None:
         """The places of the new messages, if all that has changed is that results were added."""
         now, before = request.messages, base.messages
@@ -134,7 +132,7 @@ class RequestWriter:
             return None
         if (added := now.added_since(before)) is None:
             return None
-        places = [self._results.get(id(message)) for message in added]
+        places = list(map(self._results.get, map(id, added)))
         return None if None in places else places
 
     # Any other request.
@@ -144,7 +142,8 @@ class RequestWriter:
         setup_place = base.setup_place
         if setup_place is None or request.series is None or request.setup != base.setup:
             setup = request.describe(*request.setup)
-            setup_place = self._place_of({**setup, "tools": [*map(self._place_of, setup["tools"])]})
+            setup["tools"] = list(map(self._place_of_tool, setup["tools"]))
+            setup_place = self._place_of_setup(setup)
         now, before = request.messages, base.messages
         stored: StoredRequest = {"base": base.position} if base.position else {}
         added = None
@@ -204,8 +203,12 @@ class RequestWriter:
             return self._contents.split(message.text)
         return pieces
 
-    def _place_of(self, data: Data) -> Place:
-        """The place of a tool or a setup."""
+    def _place_of_tool(self, data: Data) -> Place:
+        if (place := self._contents.find_tool(data)) is None:
+            self._contents.add_sent(data, place := self._add(data))
+        return place
+
+    def _place_of_setup(self, data: Data) -> Place:
         items = self._contents.items
         if (key := key_of(data)) not in items:
             items[key] = self._add(data)
@@ -223,10 +226,12 @@ class RequestWriter:
             self._new = []
 
     def _search_results(self) -> None:
-        for data, path in (*self._unsearched, *self._recent):
-            self._contents.add_all_in(data, path)
-        self._unsearched.clear()
-        self._recent.clear()
+        unsearched, self._searched = self._kept[self._searched :], len(self._kept)
+        for message in unsearched:
+            path = self._results[id(message)], "value"
+            self._contents.add_all_in(MESSAGE_CODEC.dump(message), path)
+        while self._recent:
+            self._contents.add_all_in(*self._recent.popleft())
 
     def _pieces(self, places: list[Place], base: list[Place]) -> Iterator[Piece]:
         """The places, with each stretch of the base or of the conversation as one piece."""
@@ -293,7 +298,7 @@ class RequestWriter:
                     contents.add_sent(data, (position, "value", index))
             elif field := _SEARCHED_FIELDS.get(record["type"]):
                 recent.append((record[field], (position, field)))
-        self._unsearched += recent
+        self._recent = deque([*recent, *self._recent], _MAX_RECENT)
         return contents
 
 

@@ -1,6 +1,5 @@
 """A request's model, tools and options as the data that a journal holds."""
 
-import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -17,9 +16,9 @@ def describe_setup(model: Any, tools: Iterable[Any], options: Any) -> dict[str, 
     """A model goes by its name alone, since its address and its headers may hold keys."""
     if isinstance(defaults := getattr(model, "options", None), type(options)):
         options = defaults | options
-    values = {field.name: getattr(options, field.name) for field in dataclasses.fields(options)}
+    values = {name: getattr(options, name) for name in options.__dataclass_fields__}
     values["stop"] = None if options.stop is None else list(options.stop)
-    values["extra"] = _masked(options.extra)
+    values["extra"] = _masked(options.extra) if options.extra else None
     return {
         "model": model.name,
         "provider": model.provider,
