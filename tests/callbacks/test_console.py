@@ -76,16 +76,11 @@ async def test_parallel_steps_and_runs_stay_apart(capsys):
     ]
 
 
-def same(value):
-    return value
-
-
-ECHO = Chain(object, name="echo").then(same, inline=True).compile()
-
-
 def printed(value, encoding="utf-8"):
+    # The node brings the value, since a graph works on a copy of its input.
+    chain = Chain(None, name="echo").then(lambda: value, name="same", inline=True).compile()
     file = io.TextIOWrapper(io.BytesIO(), encoding, newline="")
-    assert ECHO.invoke_sync(value, callbacks=[ConsoleHandler(file=file)]) is value
+    assert chain.invoke_sync(None, callbacks=[ConsoleHandler(file=file)]) is value
     return file.buffer.getvalue().decode(encoding)
 
 
