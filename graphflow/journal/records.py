@@ -24,7 +24,7 @@ OnChanged = Choice | Mapping[str, Choice]
 
 StoredPlace = int | Sequence[int | str]
 """A record's position, which stands for its value, or that and a path into the record."""
-Piece = StoredPlace | dict[str, Sequence[int]]
+Piece = StoredPlace | dict[str, Any]
 """The place of a message, or the start and stop of a slice of "base" or "joined"."""
 
 

@@ -19,7 +19,14 @@ from typing import Any
 from graphflow.journal.address import parent_of, unnumbered
 from graphflow.journal.contents import MIN_TEXT, Contents, key_of
 from graphflow.journal.records import Piece, Record, StoredRequest
-from graphflow.journal.requests import MESSAGE_CODEC, Place, RequestReader, conversation_places
+from graphflow.journal.requests import (
+    MESSAGE_CODEC,
+    Place,
+    RequestReader,
+    conversation_places,
+    position_of,
+    quote,
+)
 from graphflow.journal.writer import Journal
 from graphflow.messages.history import History
 from graphflow.messages.message import Message
@@ -180,6 +187,8 @@ class RequestWriter:
 
     def _store(self, message: Message) -> Place:
         """The place of a message that is not known by its identity."""
+        if (quoted := self._as_quoted(message)) is not None:
+            return quoted
         data, contents = MESSAGE_CODEC.dump(message), self._contents
         if (key := key_of(data)) not in contents.items:
             self._search_results()
@@ -191,6 +200,15 @@ class RequestWriter:
             if pieces:
                 contents.add_text(message.text, (*place, "text"))
         return contents.items[key]
+
+    def _as_quoted(self, message: Message) -> Place | None:
+        """The place of a message, if it is a reply in the conversation that a team has quoted."""
+        if message.name and (index := self._replies.get(message.id)) is not None:
+            reply = self._conversation[index]
+            prefix = message.text.removesuffix(reply.text)
+            if quote(reply, prefix) == message:
+                return -1 - index, prefix
+        return None
 
     def _split(self, message: Message) -> list[str | Place]:
         pieces = self._contents.split(message.text)
@@ -236,19 +254,45 @@ class RequestWriter:
     def _pieces(self, places: list[Place], base: list[Place]) -> Iterator[Piece]:
         """The places, with each stretch of the base or of the conversation as one piece."""
         starts = dict(zip(reversed(base), reversed(range(len(base))), strict=True))
-        conversation = conversation_places(0, len(self._conversation))
         index = 0
         while index < len(places):
             place, length = places[index], 1
             if (start := starts.get(place)) is not None:
                 length = _common_length(places, index, base, start)
                 yield {"base": (start, start + length)}
-            elif isinstance(place, int) and place < 0:
-                length = _common_length(places, index, conversation, start := -1 - place)
-                yield {"joined": (start, start + length)}
+            elif position_of(place) < 0:
+                piece = self._conversation_piece(places, index)
+                length = piece["joined"][1] - piece["joined"][0]
+                yield piece
             else:
                 yield place
             index += length
+
+    def _conversation_piece(self, places: list[Place], index: int) -> dict[str, Any]:
+        """The longest slice of the conversation that the places have from `index` on."""
+        conversation, start = self._conversation, -1 - position_of(places[index])
+        stop = start + _common_length(
+            places, index, conversation_places(0, len(conversation)), start
+        )
+        after = index + stop - start
+        if after == len(places) or position_of(places[after]) != -1 - stop:
+            return {"joined": (start, stop)}
+        prefixes: dict[str, Any] = {}
+        stop = start
+        for place in map(places.__getitem__, range(index, len(places))):
+            if position_of(place) != -1 - stop:
+                break
+            said, prefix = conversation[stop], None if isinstance(place, int) else place[1]
+            if said.role == "assistant" and prefixes.setdefault(said.name, prefix) != prefix:
+                break
+            stop += 1
+        quoted = {name: prefix for name, prefix in prefixes.items() if prefix is not None}
+        return {"joined": (start, stop), "quoted": quoted}
+
+    @cached_property
+    def _replies(self) -> dict[str, int]:
+        messages = enumerate(self._conversation)
+        return {said.id: index for index, said in messages if said.role == "assistant"}
 
     @cached_property
     def _in_conversation(self) -> dict[int, Place]:
@@ -267,7 +311,8 @@ class RequestWriter:
         reader = RequestReader(self._stored, lambda: self._conversation)
         setup_place, places = reader.places(position)
         for place in places:
-            if not isinstance(place, int):  # The others are replayed, and known by identity.
+            # The others are replayed or in the conversation, and so are known without their data.
+            if not isinstance(place, int) and position_of(place) >= 0:
                 self._contents.items[key_of(reader.message_data_at(place))] = place
         return _Base(position, places, setup_place)
 

@@ -1,7 +1,7 @@
 """Reading back what a model was asked. docs/storage-format.md describes the stored form."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +17,8 @@ MESSAGE_CODEC = codec_for(Message)
 
 Place = int | tuple[int | str, ...]
 """Where something is stored: a record's position, for its value, or that and a path into the
-record. A negative number is a message of the conversation, where -1 is the first."""
+record. A negative number is a message of the conversation, where -1 is the first. With a text, it
+is that message as a team quotes it: as the user's, and with that text before its own."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +51,16 @@ class RecordedRequest:
 def conversation_places(start: int, stop: int) -> range:
     """The places of a slice of the conversation."""
     return range(-1 - start, -1 - stop, -1)
+
+
+def position_of(place: Place) -> int:
+    """The position of the record that a place is in. It is negative for the conversation."""
+    return place if isinstance(place, int) else int(place[0])
+
+
+def quote(reply: Message, prefix: str) -> Message:
+    """A reply as a team passes it to another of its members."""
+    return replace(reply, role="user", text=prefix + reply.text)
 
 
 def as_place(stored: int | Sequence[int | str]) -> Place:
@@ -89,7 +100,7 @@ class RequestReader:
             if "added" in request:
                 places += map(as_place, request["added"])
             else:
-                places = [place for piece in request["messages"] for place in _in(piece, places)]
+                places = [at for piece in request["messages"] for at in self._in(piece, places)]
         return as_place(setup), places
 
     def data_at(self, place: int | Sequence[int | str]) -> Data:
@@ -110,9 +121,28 @@ class RequestReader:
     def _conversation(self) -> Sequence[Message]:
         return self._read_conversation()
 
+    def _in(self, piece: Piece, base: list[Place]) -> Sequence[Place]:
+        if not isinstance(piece, dict):
+            return [as_place(piece)]
+        if "base" in piece:
+            return base[slice(*piece["base"])]
+        places = conversation_places(*piece["joined"])
+        if not (quoted := piece.get("quoted")):
+            return places
+        messages = self._conversation[slice(*piece["joined"])]
+        return [
+            (place, quoted[said.name])
+            if said.role == "assistant" and said.name in quoted
+            else place
+            for place, said in zip(places, messages, strict=True)
+        ]
+
     def _message_at(self, place: Place) -> Message:
-        if isinstance(place, int) and place < 0:
-            return self._conversation[-1 - place]
+        match place:
+            case int() if place < 0:
+                return self._conversation[-1 - place]
+            case (int(number), str(prefix)) if number < 0:
+                return quote(self._conversation[-1 - number], prefix)
         if place not in self._loaded:
             try:
                 self._loaded[place] = MESSAGE_CODEC.load(self.message_data_at(place))
@@ -134,11 +164,3 @@ class RequestReader:
             else:
                 left += reversed(piece)
         return "".join(texts)
-
-
-def _in(piece: Piece, base: list[Place]) -> Sequence[Place]:
-    if not isinstance(piece, dict):
-        return [as_place(piece)]
-    if "base" in piece:
-        return base[slice(*piece["base"])]
-    return conversation_places(*piece["joined"])

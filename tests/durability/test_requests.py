@@ -96,6 +96,18 @@ async def test_each_team_in_a_conversation_and_in_a_fork(sent, pattern):
         assert await read_back(runner, f"fork {id}") == Counter(sent)
 
 
+@pytest.mark.parametrize("pattern", PATTERNS)
+async def test_a_teams_requests_do_not_grow_with_its_conversation(sent, pattern):
+    runner, sizes = Runner(pattern("team", worker(Models()), Models())), []
+    for turn in range(12):
+        sent.clear()
+        await runner.run(page(turn), checkpoint_id=str(turn), conversation_id="c")
+        records = await runner.store.read(str(turn))
+        sizes.append(sum(len(r) for r in records if b'"sent"' in r or b'"request"' in r))
+    assert await read_back(runner, "11") == Counter(sent)
+    assert sizes[-1] < sizes[2] + 60
+
+
 def busy_agent():
     """Its models go by their requests alone, so a call that a crash lost is made again."""
 
