@@ -11,7 +11,8 @@ from adk.stores.store import Store
 from graphflow.base.validate import checked_id
 from graphflow.errors import DefinitionError, UnstorableValueError, UsageError
 from graphflow.journal.log import RunLog
-from graphflow.runtime.core.step import Cell, Step, Work
+from graphflow.runtime.core.scope import Cell
+from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.user_code.context import Context
 from graphflow.runtime.works.cells import update_cell
 from graphflow.values.fast import copy_containers

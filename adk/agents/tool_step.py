@@ -14,7 +14,8 @@ from adk.agents.handlers.handler import ToolRequest
 from adk.agents.handlers.hooks import Wrapper, run_wrappers
 from graphflow.errors import InvalidValueError
 from graphflow.messages.message import Message, ToolCall
-from graphflow.runtime.core.step import Commit, Step, Work
+from graphflow.runtime.core.spec import Commit
+from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.observe import events
 from graphflow.tools.errors import ToolError
 from graphflow.tools.results import (

@@ -13,7 +13,8 @@ from graphflow.messages.message import Message
 from graphflow.runtime.core.replay import load
 from graphflow.runtime.core.root import ByNodePath, root_step
 from graphflow.runtime.core.run import Run
-from graphflow.runtime.core.step import Placement, Step
+from graphflow.runtime.core.scope import Placement
+from graphflow.runtime.core.step import Step
 from graphflow.runtime.observe.callbacks import CallbackHandler
 from graphflow.runtime.signals import unwrap_abort
 from graphflow.values.codec import Codec, codec_for

@@ -42,7 +42,7 @@ from graphflow.messages.history import splice
 from graphflow.messages.message import Message
 from graphflow.messages.usage import Usage, counts_of
 from graphflow.runtime.core.run import Answers, Durability, Run, SharedLimits
-from graphflow.runtime.core.step import Placement
+from graphflow.runtime.core.scope import Placement
 from graphflow.runtime.observe.events import OutputChunk, RunInterrupted
 from graphflow.runtime.observe.feed import EventFeed
 from graphflow.runtime.signals import Paused, unwrap_abort

@@ -22,7 +22,8 @@ from graphflow.messages.message import Message
 from graphflow.models.chat_model import ChatModel
 from graphflow.models.structured_output import without_thinking
 from graphflow.runtime.core.component import Component
-from graphflow.runtime.core.step import Commit, In_contra, Out_co, Step, StepKind, Work
+from graphflow.runtime.core.spec import Commit, StepKind
+from graphflow.runtime.core.step import In_contra, Out_co, Step, Work
 from graphflow.runtime.user_code.context import Context
 from graphflow.runtime.user_code.functions import as_work
 from graphflow.runtime.works.fan_out import run_side_by_side

@@ -9,7 +9,8 @@ from graphflow.errors import DefinitionError, InvalidValueError
 from graphflow.messages.message import Message
 from graphflow.models.structured_output import StructuredOutput
 from graphflow.runtime.core.component import Component
-from graphflow.runtime.core.step import Commit, Step, Work
+from graphflow.runtime.core.spec import Commit
+from graphflow.runtime.core.step import Step, Work
 from graphflow.typecheck import describe, fields_of
 from graphflow.values.schema import explain
 

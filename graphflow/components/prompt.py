@@ -13,7 +13,8 @@ from graphflow.errors import DefinitionError, InvalidValueError
 from graphflow.messages.message import Message, Role, new_id
 from graphflow.messages.text import to_model_text
 from graphflow.runtime.core.component import Component
-from graphflow.runtime.core.step import Commit, Step, Work
+from graphflow.runtime.core.spec import Commit
+from graphflow.runtime.core.step import Step, Work
 from graphflow.typecheck import Fit, arguments_as, class_of, describe, fields_of, fits, members
 
 _BRACES_HINT = "For a literal brace, write it twice: {{ or }}."

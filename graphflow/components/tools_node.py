@@ -8,7 +8,8 @@ from graphflow.errors import DefinitionError, InvalidValueError
 from graphflow.journal.address import escape
 from graphflow.messages.message import Message, ToolCall
 from graphflow.runtime.core.component import Component
-from graphflow.runtime.core.step import Commit, Step, Work
+from graphflow.runtime.core.spec import Commit
+from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.signals import Paused
 from graphflow.runtime.works.fan_out import map_concurrently
 from graphflow.tools.errors import ToolError

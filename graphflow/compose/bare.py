@@ -8,7 +8,8 @@ from typing import Any, NoReturn
 from graphflow.base.concurrency import task_group
 from graphflow.errors import DefinitionError, UsageError
 from graphflow.messages.chunks import Chunks, concat
-from graphflow.runtime.core.step import Scope, Step
+from graphflow.runtime.core.scope import Scope
+from graphflow.runtime.core.step import Step
 from graphflow.runtime.signals import Abort
 from graphflow.runtime.streams.pipe import Pipe
 from graphflow.runtime.streams.readers import Reader, Subscription, unwrap_reader

@@ -9,7 +9,8 @@ from graphflow.errors import CheckpointMismatchError, UsageError
 from graphflow.journal.address import AFTER, BEFORE, STATE, is_reserved, numbered, unnumbered
 from graphflow.journal.replay_tree import ReplayNode
 from graphflow.runtime.core.replay import load
-from graphflow.runtime.core.step import Commit, Step, Work
+from graphflow.runtime.core.spec import Commit
+from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.signals import Abort
 from graphflow.runtime.streams.pipe import Pipe
 from graphflow.runtime.streams.readers import Borrowed, Reader, unwrap_reader

@@ -9,7 +9,8 @@ from graphflow.journal.address import escape
 from graphflow.journal.replay_tree import ReplayNode
 from graphflow.runtime.core.component import all_parts
 from graphflow.runtime.core.run import Run
-from graphflow.runtime.core.step import Placement, Scope, Step, Work
+from graphflow.runtime.core.scope import Placement, Scope
+from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.observe.callbacks import CallbackHandler, checked_callbacks, global_handlers
 
 T = TypeVar("T")

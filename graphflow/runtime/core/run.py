@@ -5,7 +5,6 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -19,10 +18,10 @@ from graphflow.journal.cells import CellHistory
 from graphflow.journal.inbox import Inbox
 from graphflow.journal.log import RunLog
 from graphflow.journal.records import AskedRecord, OnChanged
-from graphflow.journal.replay_tree import ReplayNode
 from graphflow.journal.request_writer import RequestWriter
 from graphflow.journal.writer import Journal
 from graphflow.messages.message import Message
+from graphflow.runtime.core.check import ReplayCheck
 from graphflow.runtime.core.deps import Shared
 from graphflow.runtime.observe.feed import EventFeed
 from graphflow.runtime.signals import Abort
@@ -89,23 +88,6 @@ class SharedLimits(Protocol):
         self, name: str, concurrency: int | None, rate_limit: float | None
     ) -> AbstractAsyncContextManager[None]:
         """Wait until an attempt may start, counting all that have this name on any machine."""
-
-
-@dataclass(slots=True)
-class ReplayCheck:
-    """Makes a run only compare its journal with the code. It starts and writes nothing."""
-
-    rerun: bool
-    """Also run again the finished steps whose work `reruns`, and compare their results."""
-    stopped_at: str = ""
-    """The address of the first step that the code takes and the journal lacks."""
-
-    reached: set[ReplayNode] = field(default_factory=set)
-    """The stored steps that the code has come to."""
-
-    def stop_at(self, address: str) -> None:
-        """Note a step that the journal lacks."""
-        self.stopped_at = self.stopped_at or address
 
 
 class Durability:

@@ -7,12 +7,11 @@ of one run. Others read a step's attributes, and change it only through its meth
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, Generic, Literal, Protocol, TypeVar, Union, Unpack, cast
+from dataclasses import replace
+from typing import Any, Generic, TypeVar, Unpack, cast
 
 from graphflow.base.concurrency import is_stray_cancel, notes_of, stray_cancel_in
-from graphflow.errors import InvalidValueError, StepError, UnstorableValueError
+from graphflow.errors import StepError, UnstorableValueError
 from graphflow.journal.address import numbered, unnumbered
 from graphflow.journal.digest import digest_input
 from graphflow.journal.failures.copies import NoCopyError, replayed_copy
@@ -23,7 +22,6 @@ from graphflow.journal.records import (
     ChangedRecord,
     DoneRecord,
     Identity,
-    InterruptKind,
     Outcome,
     RecordOfStep,
     ShownStart,
@@ -34,125 +32,41 @@ from graphflow.journal.records import (
 )
 from graphflow.journal.replay_tree import ReplayNode
 from graphflow.journal.request_writer import SentRequest
-from graphflow.messages.chunks import Chunks, Concat, chunk_type_of, concat
+from graphflow.messages.chunks import Chunks
 from graphflow.messages.message import Message
 from graphflow.messages.usage import Usage, counts_of
 from graphflow.runtime.core.attempts import Attempts
-from graphflow.runtime.core.replay import NO_REPLAY, Replay, load, mismatch, missing_class
-from graphflow.runtime.core.run import ReplayCheck, Run
+from graphflow.runtime.core.check import can_run_again, expect_same_input, expect_same_result
+from graphflow.runtime.core.replay import NO_REPLAY, Replay, load, missing_class
+from graphflow.runtime.core.run import Run
+from graphflow.runtime.core.scope import Cell, Scope
+from graphflow.runtime.core.spec import Commit, StepKind, WorkSpec
 from graphflow.runtime.observe.callbacks import CallbackHandler, StepInfo, StepSpan
 from graphflow.runtime.signals import Abort, Paused
 from graphflow.runtime.streams.boundaries import dump_chunks
 from graphflow.runtime.streams.pipe import WINDOW, Pipe
 from graphflow.runtime.streams.readers import Stream
-from graphflow.typecheck import substitute
-from graphflow.values.codec import Codec, codec_for
 from graphflow.values.copying import IMMUTABLE, copy_data
 from graphflow.values.delta import Data, diff
-from graphflow.values.parts import same
 
 T = TypeVar("T")
 In_contra = TypeVar("In_contra", contravariant=True)
 Out_co = TypeVar("Out_co", covariant=True)
 
-StepKind = (
-    Literal["graph", "node", "route", "function", "step", "group", "update"]
-    | Literal[
-        "agent", "hook", "model", "tool", "retriever", "indexer", "reply", "result", "attempt"
-    ]
-    | InterruptKind
-)
-"""These words are stored, and callbacks see them."""
-Commit = Literal["now", "later", "never"]
-
 _MUST_RUN = object()
 _NOTE = "Raised in step "
 
 
-class Work(ABC, Generic[In_contra, Out_co]):
+class Work(WorkSpec, ABC, Generic[In_contra, Out_co]):
     """One kind of work, such as a function, a model call or a graph."""
-
-    kind: StepKind = "node"
-    name = "step"
-    is_named = False
-    """The user chose its name. A default one is shared by other applications' works."""
-    details: Mapping[str, Any] = {}
-    """Facts for callbacks, such as a model's provider."""
-
-    input_type: Any = Any
-    output_type: Any = Any
-    """For a stream, each of these two is the type of one chunk."""
-    state_type: Any = Any
-    takes_stream = False
-    streams = False
-    concat: Concat | None = None
-    output_keys: frozenset[str] = frozenset()
-    """The keys under which its chunks may hold those of other streams."""
-
-    commit: Commit = "now"
-    """When the result is stored: before the step returns, with the next commit, or not at all.
-    "later" is safe for a result that replaying the step's children would give again."""
-    observed = True
-    """Callbacks and events report its steps."""
-    container = False
-    """It runs only Graphflow's code around its children, so entering it again repeats nothing."""
-    reruns = False
-    """`Runner.check(rerun=True)` runs it again and compares the result."""
-    reaches_context = True
-    """Users' code in or beneath it may get a Context, and with that an idempotency key."""
-    harmless_to_repeat = False
-    """If its stored step had another input, a new one runs, and nobody has to choose that."""
-    fans_out = False
-    """Its children are matched to their inputs one by one, so the step as a whole need not be."""
 
     @abstractmethod
     def perform(self, step: "Step", value: In_contra, /) -> Awaitable[Out_co]:
         """Do the work."""
 
-    @property
-    def default_name(self) -> str:
-        """Its steps' name when the user gives none. Changing a model must not change addresses."""
-        return "model" if self.kind == "model" else self.name
-
-    @cached_property
-    def codec(self) -> Codec:
-        """Stores the results."""
-        result_type = substitute(self.output_type, {})
-        if self.streams:
-            chunks = Chunks[self.chunk_codec.declared]  # type: ignore[name-defined]
-            result_type = Union[result_type, chunks]  # noqa: UP007
-        return codec_for(result_type)
-
-    @cached_property
-    def chunk_codec(self) -> Codec:
-        """Stores single chunks."""
-        chunk_type = substitute(self.output_type, {})
-        return codec_for(chunk_type_of(chunk_type) if self.kind == "graph" else chunk_type)
-
-    def join(self, chunks: list[Any]) -> Any:
-        """Make one value of the chunks that this work streamed."""
-        if self.concat is not None:
-            return self.concat(chunks)
-        return concat(chunks, self.output_type, self.output_keys)
-
-    def result_of(self, chunks: list[Any]) -> Any:
-        """The step's result for a finished stream: one value, if the chunks join."""
-        try:
-            return self.join(chunks)
-        except InvalidValueError:
-            return Chunks(chunks)
-
-    def value_of(self, result: Any) -> Any:
-        """The step's result for a caller that cannot take a stream."""
-        return self.join(result.chunks) if type(result) is Chunks else result
-
     def parts(self) -> Iterator[tuple[str, "Work[Any, Any]"]]:
         """The children that this work is known to have before it runs, by name."""
         return iter(())
-
-    def input_problem(self, source_type: Any) -> str | None:
-        """Say why values of a type that fits `input_type` would still not do."""
-        return None
 
     def verify(self, address: str, stored: ReplayNode) -> None:
         """Raise a mismatch if it is clear beforehand that a stored step cannot go on."""
@@ -181,44 +95,6 @@ class GroupWork(Work[Any, Any]):
 
 
 GROUP = GroupWork()
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Cell:
-    """Names a value that steps share. With no codec it holds plain data, which is not copied."""
-
-    key: str
-    codec: Codec | None
-
-
-class Placement(Protocol):
-    """Decides which agents and tools run on other machines."""
-
-    def run_elsewhere(
-        self, step: "Step", work: Work[Any, Any], value: Any
-    ) -> Awaitable[Any] | None:
-        """Do the work on another machine, or return None if it belongs on this one."""
-
-
-@dataclass(frozen=True, slots=True)
-class Scope:
-    """What a step hands down to its children."""
-
-    observers: tuple[CallbackHandler, ...] = ()
-    options: tuple[Any, ...] = ()
-    by_path: Mapping[str, tuple[tuple[CallbackHandler, ...], tuple[Any, ...]]] = field(
-        default_factory=dict
-    )
-    """Further observers and options for single nodes, by their unnumbered addresses."""
-    placement: Placement | None = None
-    state: Cell | None = None
-    defers_stop: bool = False
-    """A request to stop does not keep the next step from starting: an ancestor picks the moment."""
-    keys_in_use: tuple[str, ...] = ()
-    """The idempotency keys that users' code has read, and may pass on within an input. A fork has
-    other keys than its original, so they must not count in a digest."""
-    may_repeat: bool = False
-    """An ancestor may try again, and will then replay what has finished."""
 
 
 class Step:
@@ -493,7 +369,7 @@ class Step:
         if not self._needs_record:
             return
         if run.check is not None:
-            self._compare(result)
+            expect_same_result(self.address, work, self.replay.outcome, result)
             return
         try:
             record: DoneRecord = {
@@ -676,9 +552,13 @@ class Step:
         """Return or raise what the step came to before, or return _MUST_RUN."""
         run, work, node = self.run, self.work, self.replay.node
         if node.outcome is not None:
-            return _MUST_RUN if self._check_enters(node.outcome) else self._replay(node.outcome)
+            if run.check is not None and (run.check.rerun or self.parent is None):
+                expect_same_input(self.address, node.outcome, self._annotations)
+                if can_run_again(work, node.outcome):
+                    return _MUST_RUN
+            return self._replay(node.outcome)
         if run.check is not None:
-            if not self._check_goes_on(run.check):
+            if not run.check.enters_unfinished(work, self.replay):
                 work.preflight(self, value)
                 run.check.stop_at(self.address)
                 raise Paused
@@ -720,36 +600,6 @@ class Step:
         if not is_due and durability.on_changed is None:
             self._count(self.replay.node, waiting)
             raise Paused(map(interrupt_of, asked))
-
-    def _check_goes_on(self, check: ReplayCheck) -> bool:
-        """Whether a check goes into this unfinished step.
-
-        Durable code has its effects in its own steps. Until it has taken one there is nothing to
-        compare, and it may be a plain step that takes a Context only for its idempotency key.
-        """
-        work = self.work
-        if work.container or not work.reruns or self.replay is NO_REPLAY:
-            return work.container
-        return check.rerun or (work.kind in ("function", "agent") and bool(self.replay.pending))
-
-    def _check_enters(self, outcome: Outcome) -> bool:
-        """Whether this is a check that has to go into the step, although it has finished."""
-        check = self.run.check
-        if check is None or not (check.rerun or self.parent is None):
-            return False
-        if "given" in outcome and outcome["given"] != self._annotations.get(
-            "given", outcome["given"]
-        ):
-            raise mismatch(self.address, "it is now given other input than it was")
-        return outcome["type"] == "done" and (self.work.container or self.work.reruns)
-
-    def _compare(self, result: Any) -> None:
-        outcome = self.replay.outcome
-        if outcome is None or outcome["type"] != "done":
-            return
-        stored = load(self.work.codec, outcome["value"], self.address)
-        if result != stored and not same(result, stored):
-            raise mismatch(self.address, f"it gave {stored!r:.200}, and now gives {result!r:.200}")
 
     def _count(self, node: ReplayNode, totals: Totals) -> None:
         """Count what happened in a step that is not entered, as if it had happened just now."""

@@ -15,7 +15,8 @@ from graphflow.journal.replay_tree import ReplayNode
 from graphflow.runtime.core.component import Component
 from graphflow.runtime.core.deps import members_of
 from graphflow.runtime.core.replay import mismatch
-from graphflow.runtime.core.step import Step, StepKind, Work
+from graphflow.runtime.core.spec import StepKind
+from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.signals import Abort
 from graphflow.runtime.streams.pipe import NOT_KEPT
 from graphflow.runtime.streams.readers import Reader, as_stream

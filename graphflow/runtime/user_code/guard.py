@@ -19,7 +19,8 @@ from graphflow.journal.failures.describing import summary_of
 from graphflow.journal.fingerprint import fingerprint
 from graphflow.runtime.core.matching import choice_for, expect_no_more, match_child
 from graphflow.runtime.core.replay import missing_class
-from graphflow.runtime.core.step import Cell, Step, Work
+from graphflow.runtime.core.scope import Cell
+from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.signals import Abort, Signal
 from graphflow.runtime.streams.readers import Reader, unwrap_reader
 from graphflow.runtime.works.cells import load_cell, word_for

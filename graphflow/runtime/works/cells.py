@@ -8,7 +8,8 @@ from graphflow.errors import UnstorableValueError, UsageError
 from graphflow.journal.address import STATE
 from graphflow.journal.cells import SESSION_KEY
 from graphflow.runtime.core.replay import load
-from graphflow.runtime.core.step import Cell, Step, Work
+from graphflow.runtime.core.scope import Cell
+from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.signals import Abort
 from graphflow.typecheck import misfit
 from graphflow.values.codec import codec_for

@@ -1,0 +1,101 @@
+"""What a work declares about itself, which can be read without running a step."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Literal, Union
+
+from graphflow.errors import InvalidValueError
+from graphflow.journal.records import (
+    InterruptKind,
+)
+from graphflow.messages.chunks import Chunks, Concat, chunk_type_of, concat
+from graphflow.typecheck import substitute
+from graphflow.values.codec import Codec, codec_for
+
+StepKind = (
+    Literal["graph", "node", "route", "function", "step", "group", "update"]
+    | Literal[
+        "agent", "hook", "model", "tool", "retriever", "indexer", "reply", "result", "attempt"
+    ]
+    | InterruptKind
+)
+"""These words are stored, and callbacks see them."""
+Commit = Literal["now", "later", "never"]
+
+
+class WorkSpec:
+    """A work's name and types, how its results are stored, and how its steps replay."""
+
+    kind: StepKind = "node"
+    name = "step"
+    is_named = False
+    """The user chose its name. A default one is shared by other applications' works."""
+    details: Mapping[str, Any] = {}
+    """Facts for callbacks, such as a model's provider."""
+
+    input_type: Any = Any
+    output_type: Any = Any
+    """For a stream, each of these two is the type of one chunk."""
+    state_type: Any = Any
+    takes_stream = False
+    streams = False
+    concat: Concat | None = None
+    output_keys: frozenset[str] = frozenset()
+    """The keys under which its chunks may hold those of other streams."""
+
+    commit: Commit = "now"
+    """When the result is stored: before the step returns, with the next commit, or not at all.
+    "later" is safe for a result that replaying the step's children would give again."""
+    observed = True
+    """Callbacks and events report its steps."""
+    container = False
+    """It runs only Graphflow's code around its children, so entering it again repeats nothing."""
+    reruns = False
+    """`Runner.check(rerun=True)` runs it again and compares the result."""
+    reaches_context = True
+    """Users' code in or beneath it may get a Context, and with that an idempotency key."""
+    harmless_to_repeat = False
+    """If its stored step had another input, a new one runs, and nobody has to choose that."""
+    fans_out = False
+    """Its children are matched to their inputs one by one, so the step as a whole need not be."""
+
+    @property
+    def default_name(self) -> str:
+        """Its steps' name when the user gives none. Changing a model must not change addresses."""
+        return "model" if self.kind == "model" else self.name
+
+    @cached_property
+    def codec(self) -> Codec:
+        """Stores the results."""
+        result_type = substitute(self.output_type, {})
+        if self.streams:
+            chunks = Chunks[self.chunk_codec.declared]  # type: ignore[name-defined]
+            result_type = Union[result_type, chunks]  # noqa: UP007
+        return codec_for(result_type)
+
+    @cached_property
+    def chunk_codec(self) -> Codec:
+        """Stores single chunks."""
+        chunk_type = substitute(self.output_type, {})
+        return codec_for(chunk_type_of(chunk_type) if self.kind == "graph" else chunk_type)
+
+    def join(self, chunks: list[Any]) -> Any:
+        """Make one value of the chunks that this work streamed."""
+        if self.concat is not None:
+            return self.concat(chunks)
+        return concat(chunks, self.output_type, self.output_keys)
+
+    def result_of(self, chunks: list[Any]) -> Any:
+        """The step's result for a finished stream: one value, if the chunks join."""
+        try:
+            return self.join(chunks)
+        except InvalidValueError:
+            return Chunks(chunks)
+
+    def value_of(self, result: Any) -> Any:
+        """The step's result for a caller that cannot take a stream."""
+        return self.join(result.chunks) if type(result) is Chunks else result
+
+    def input_problem(self, source_type: Any) -> str | None:
+        """Say why values of a type that fits `input_type` would still not do."""
+        return None
