@@ -1,6 +1,5 @@
 """What a Runner runs."""
 
-import copy
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -31,8 +30,8 @@ class Target:
         if reason := next(filter(None, _storage_problems(work)), None):
             raise UnstorableValueError(reason)
         has_state = work.kind != "graph" and work.state_type is not Any
-        self.work = _WithState(work) if has_state else copy.copy(work)
-        self.work.commit = "later"  # The result commits together with the run's end.
+        # The result commits together with the run's end.
+        self.work = (_WithState(work) if has_state else work).copy_with(commit="later")
         self.name = work.default_name
         self.inputs = codec_for(substitute(work.input_type, {}))
 
@@ -112,11 +111,7 @@ class Target:
                 f"it is a run of the {kind} {name!r}, not of the {self.work.kind} {self.name!r}",
                 f"Resume it with that {kind}.",
             )
-        if name == self.name:
-            return self.work
-        renamed = copy.copy(self.work)
-        renamed.name = name
-        return renamed
+        return self.work if name == self.name else self.work.copy_with(name=name)
 
 
 def _storage_problems(work: Work[Any, Any]) -> Iterator[str | None]:

@@ -61,7 +61,7 @@ class ChildInterrupt(InterruptWork):
                 await step.commit()
             elif step.run.durability and step.replay.asked:
                 # The resume that queued the run still holds the answer that is on its way.
-                step.run.durability.answers.pending.pop(step.replay.asked["id"], None)
+                step.run.durability.answers.discard(step.replay.asked["id"])
             answer = Sent(started["answer"], started.get("classes", []))
             try:
                 await self._deliver(answer, started.get("actor"))

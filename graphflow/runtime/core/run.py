@@ -44,6 +44,10 @@ class Answers:
         """Remove an interrupt's answer, and return it."""
         return self.pending.pop(id)
 
+    def discard(self, id: str) -> None:
+        """Drop an interrupt's answer, if there is one, because an earlier segment has taken it."""
+        self.pending.pop(id, None)
+
     def refuse(self, error: InvalidAnswerError) -> None:
         """Note that an answer did not fit. The Runner raises this once the run has stopped."""
         self.refusal = error
@@ -122,7 +126,11 @@ class Durability:
         """For the digests of inputs. Unlike the key of the run, a fork keeps it."""
         self.restored = log.restore()
         self.interrupts = log.unanswered()
-        """The "asked" records by id. Steps add those that they open."""
+        """The "asked" records by id."""
+
+    def note_asked(self, asked: AskedRecord) -> None:
+        """Take in an interrupt that a step has just opened, or stored again with another schema."""
+        self.interrupts[asked["id"]] = asked
 
     def is_due(self, asked: AskedRecord, now: int) -> bool:
         """Whether an interrupt has its answer or its event, or its time is up."""

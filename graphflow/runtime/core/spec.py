@@ -1,8 +1,9 @@
 """What a work declares about itself, which can be read without running a step."""
 
+import copy
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Literal, Union
+from typing import Any, Literal, Self, Union
 
 from graphflow.errors import InvalidValueError
 from graphflow.journal.records import (
@@ -63,6 +64,12 @@ class WorkSpec:
     def default_name(self) -> str:
         """Its steps' name when the user gives none. Changing a model must not change addresses."""
         return "model" if self.kind == "model" else self.name
+
+    def copy_with(self, *, name: str | None = None, commit: Commit | None = None) -> Self:
+        """A copy that differs in these declarations. The original may be in use elsewhere."""
+        changed = copy.copy(self)
+        changed.name, changed.commit = name or self.name, commit or self.commit
+        return changed
 
     @cached_property
     def codec(self) -> Codec:

@@ -97,7 +97,7 @@ class InterruptWork(Work[Any, Any]):
         if asked.get("wake_at", math.inf) <= now:
             return Resolution(TimedOut(), {})
         await step.commit()
-        raise Paused([interrupt_of(asked)])
+        raise Paused([interrupt_of(step.replay.asked or asked)])  # It may have a new schema.
 
     def schema(self) -> dict[str, Any]:
         """The JSON Schema of the answers."""
@@ -121,8 +121,7 @@ class InterruptWork(Work[Any, Any]):
             asked["schema"] = self.schema()
         if self._timeout is not None:
             asked["wake_at"] = asked["at"] + round(self._timeout * 1000)
-        step.append(asked)
-        durability.interrupts[asked["id"]] = asked
+        _record(step, durability, asked)
         return asked
 
     def accept(self, sent: Sent) -> Any:
@@ -164,8 +163,7 @@ class InterruptWork(Work[Any, Any]):
             # A deploy may have changed the type. The Runner checks answers against the stored
             # schema first, so unless that is brought up to date, no answer might pass both.
             if asked["schema"] != self.schema():
-                asked["schema"] = self.schema()
-                step.append(asked)
+                _record(step, durability, {**asked, "schema": self.schema()})
             return None
         return Resolution(value, {} if answers.actor is None else {"actor": answers.actor})
 
@@ -194,6 +192,11 @@ class InterruptWork(Work[Any, Any]):
             else:
                 return Resolution(value, {"letter": index})
         return None
+
+
+def _record(step: Step, durability: Durability, asked: AskedRecord) -> None:
+    step.append(asked)
+    durability.note_asked(asked)
 
 
 def invalid_answer(asked: AskedRecord, reason: str) -> InvalidAnswerError:
