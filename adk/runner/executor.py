@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Protocol
 
+from adk.runner.client import Waker
 from adk.runner.opener import RunOpener
 from adk.runner.result import RunResult
 from adk.runner.segment import Segment
@@ -15,6 +16,10 @@ class Executor(Protocol):
     @property
     def opener(self) -> RunOpener:
         """Makes the segments."""
+
+    @property
+    def waker(self) -> Waker | None:
+        """Tells the workers about events and cancels, unless they poll the store."""
 
     async def prepare(self, options: Mapping[str, Any]) -> None:
         """Raise if a call with these options cannot be served. Nothing is stored before this."""

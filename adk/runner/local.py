@@ -37,6 +37,8 @@ _LONGEST_BACKOFF = 300  # seconds
 class LocalExecutor:
     """A call drives its own segment, and a worker drives those that it starts or finds."""
 
+    waker = None
+
     def __init__(self, opener: RunOpener) -> None:
         self.opener = opener
 

@@ -34,34 +34,18 @@ class PrivateStore(MemoryStore):
     """For several Runners of a caller who gave no store. No other application can reach it."""
 
 
-class Runner(RunClient, Generic[Out_co]):
-    """Runs an agent, a compiled graph or a function, and stores each step as it finishes.
+class BaseRunner(RunClient, Generic[Out_co]):
+    """A Runner's methods, over any executor.
 
-    It holds no run's state, so one Runner serves any number of runs, threads and event loops.
+    Args:
+        shares_store: Other applications may have runs in the store.
     """
 
-    @overload
-    def __init__(
-        self,
-        target: Component[Any, Out_co] | Callable[..., Awaitable[Out_co]],
-        *,
-        store: Store | None = None,
-        clock: Clock = ...,
-    ) -> None: ...
-    @overload
-    def __init__(
-        self, target: Callable[..., Out_co], *, store: Store | None = None, clock: Clock = ...
-    ) -> None: ...
-    def __init__(
-        self, target: object, *, store: Store | None = None, clock: Clock = system_clock
-    ) -> None:
-        if store is not None and not is_store(store):
-            raise DefinitionError('store= takes a store, such as SQLiteStore("runs.db").')
-        super().__init__(MemoryStore() if store is None else store, clock=clock)
-        self.target = Target(target)
-        self._shares_store = not (store is None or isinstance(store, PrivateStore))
-        opener = RunOpener(self.target, RunClient(self.store, clock=clock))
-        self._executor: Executor = LocalExecutor(opener)
+    def __init__(self, executor: Executor, *, shares_store: bool) -> None:
+        client = executor.opener.client
+        super().__init__(client.store, clock=client.clock, waker=executor.waker)
+        self.target = executor.opener.target
+        self._executor, self._shares_store = executor, shares_store
 
     async def run(self, value: Any = None, **options: Unpack[StartOptions]) -> RunResult[Out_co]:
         """Start a run, and return when it completes, pauses or is cancelled. A failure raises."""
@@ -153,3 +137,33 @@ class Runner(RunClient, Generic[Out_co]):
 
     async def _drive(self, opened: Segment | RunResult[Out_co]) -> RunResult[Out_co]:
         return opened if isinstance(opened, RunResult) else await self._executor.drive(opened)
+
+
+class Runner(BaseRunner[Out_co]):
+    """Runs an agent, a compiled graph or a function, and stores each step as it finishes.
+
+    It holds no run's state, so one Runner serves any number of runs, threads and event loops.
+    """
+
+    @overload
+    def __init__(
+        self,
+        target: Component[Any, Out_co] | Callable[..., Awaitable[Out_co]],
+        *,
+        store: Store | None = None,
+        clock: Clock = ...,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self, target: Callable[..., Out_co], *, store: Store | None = None, clock: Clock = ...
+    ) -> None: ...
+    def __init__(
+        self, target: object, *, store: Store | None = None, clock: Clock = system_clock
+    ) -> None:
+        if store is not None and not is_store(store):
+            raise DefinitionError('store= takes a store, such as SQLiteStore("runs.db").')
+        client = RunClient(MemoryStore() if store is None else store, clock=clock)
+        super().__init__(
+            LocalExecutor(RunOpener(Target(target), client)),
+            shares_store=not (store is None or isinstance(store, PrivateStore)),
+        )

@@ -51,6 +51,8 @@ class MessageHub:
     Args:
         history: What every member has heard to begin with.
         max_output_retries: How often a member is asked again for a reply of the `output_type`.
+        match_inputs: A stored reply belongs to all that its member had heard, and a resume that
+            sends something else is refused. Without this, replies are matched by their order.
     """
 
     def __init__(
@@ -60,12 +62,13 @@ class MessageHub:
         *,
         history: Prompt = (),
         max_output_retries: int = 2,
+        match_inputs: bool = True,
     ) -> None:
         if not isinstance(ctx, Context):
             raise DefinitionError("A hub belongs to one run: write MessageHub(ctx, agents).")
         check_counts(0, max_output_retries=max_output_retries)
         self._ctx, self._members = ctx, members_of(agents)
-        self._max_output_retries = max_output_retries
+        self._max_output_retries, self._match_inputs = max_output_retries, match_inputs
         self._ids = map(f"{ctx.idempotency_key[:12]}-{{}}".format, count(1))
         self._history = as_messages(history)
         self._heard: dict[str, dict[str, Message]] = {name: {} for name in self._members}
@@ -184,6 +187,8 @@ class MessageHub:
 
     def _input_of(self, name: str) -> object:
         """What a member's stored reply belongs to: all that it has heard, as it was sent."""
+        if not self._match_inputs:
+            return None
         return self._history, [self._messages[id] for id in self._heard[name]]
 
     async def _ask_or_placeholder(self, name: str, spec: "_ReplySpec", ctx: Context) -> TeamMessage:

@@ -26,21 +26,13 @@ from graphflow.runtime.user_code.guard import ReplayGuard
 Until = Callable[[Sequence[TeamMessage]], object | Awaitable[object]]
 
 
-class _TeamHub(MessageHub):
-    def _input_of(self, name: str) -> object:
-        """Return None, since a team's members need no digest of what they have heard.
-
-        A team sends only its own input, stored replies, and its configuration.
-        """
-        return None
-
-
 class TeamRun:
     """One run of a team."""
 
     def __init__(self, ctx: Context, members: Members, history: Sequence[Message]) -> None:
         self.ctx, self.history = ctx, history
-        self.hub: MessageHub = _TeamHub(ctx, members.values(), history=history)
+        # A team sends only its own input, stored replies and its configuration.
+        self.hub = MessageHub(ctx, members.values(), history=history, match_inputs=False)
         self.published: list[TeamMessage] = []
         """The replies that all members have been given. The conversation keeps only these."""
         self.stop_reason = "completed"

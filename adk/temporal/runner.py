@@ -4,7 +4,8 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Unpack, overload
 
 from adk.runner.result import Out_co
-from adk.runner.runner import Runner
+from adk.runner.runner import BaseRunner, Runner
+from adk.runner.target import Target
 from adk.stores.postgres.store import PostgresStore
 from adk.temporal import schedules
 from adk.temporal.executor import TemporalExecutor
@@ -18,8 +19,6 @@ class TemporalRunner(Runner[Out_co]):
 
     Each worker joins the runner's pool, and drives up to its `concurrency` of the pool's runs.
     """
-
-    _executor: TemporalExecutor
 
     @overload
     def __init__(
@@ -40,11 +39,11 @@ class TemporalRunner(Runner[Out_co]):
     def __init__(
         self, target: Any, *, store: PostgresStore, **options: Unpack[FleetOptions]
     ) -> None:
-        fleet = Fleet(store, options)
-        super().__init__(target, store=store, clock=fleet.clock)
-        self.require_name("A fleet")
-        self._executor = TemporalExecutor(fleet, self.target, options.get("pool"))
-        self._waker = self._executor.waker
+        fleet, checked = Fleet(store, options), Target(target)
+        checked.require_name("A fleet")
+        self._temporal = TemporalExecutor(fleet, checked, options.get("pool"))
+        # All that Runner's own constructor adds is the choice of the local executor.
+        BaseRunner.__init__(self, self._temporal, shares_store=True)
 
     async def schedule(
         self,
@@ -62,9 +61,9 @@ class TemporalRunner(Runner[Out_co]):
         """
         id = checked_id(schedule_id, "schedule_id")
         data = self.target.inputs.dump(value, "The input")
-        fleet, queue = self._executor.fleet, await self._executor.queue()
+        fleet, queue = self._temporal.fleet, await self._temporal.queue()
         await schedules.put(fleet, queue, id, cron, data, time_zone, overlap)
 
     async def unschedule(self, schedule_id: str) -> bool:
         """Start no more runs for a schedule. Return False if there was none."""
-        return await schedules.drop(self._executor.fleet, checked_id(schedule_id, "schedule_id"))
+        return await schedules.drop(self._temporal.fleet, checked_id(schedule_id, "schedule_id"))
