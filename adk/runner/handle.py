@@ -1,14 +1,20 @@
 """Following a run that goes on in the background, here or on another machine."""
 
 import math
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, replace
 from typing import Generic, Protocol
 
 from adk.runner.opener import RunOpener
 from adk.runner.options import When
+from adk.runner.replay import result_of
 from adk.runner.result import Out_co, RunResult, has_settled
+from adk.stores.store import RunInfo
 from graphflow.base.validate import Duration
+from graphflow.journal.log import RunLog
 from graphflow.runtime.observe.events import Event
+from graphflow.values.delta import Data
 
 
 class EventReader(Protocol):
@@ -41,14 +47,26 @@ OpenReader = Callable[[float], EventReader]
 """Makes a reader of the events whose `seq` is above the given number."""
 
 
+@dataclass(frozen=True, slots=True)
+class Outcome(Generic[Out_co]):
+    """The run as it was stored when a handle stopped following it. It may have gone on since."""
+
+    info: RunInfo
+    input_data: Data
+    result: RunResult[Out_co]
+    """It has settled, unless `error` says why no worker can go on with the run."""
+    error: Exception | None = None
+    """What `RunHandle.result` raises."""
+
+
 class RunHandle(Generic[Out_co]):
     """A run as one worker sees it. Dropping the handle does not stop the run."""
 
     def __init__(self, checkpoint_id: str, opener: RunOpener, open_reader: OpenReader) -> None:
         self.checkpoint_id = checkpoint_id
         self._opener, self._open_reader = opener, open_reader
-        self._cached: tuple[object, RunResult[Out_co]] | None = None
-        """The state that the run was last seen in, and its result then. It saves many reads."""
+        self._cached: tuple[object, Outcome[Out_co]] | None = None
+        """The state that the run was last seen in, and what was stored then. It saves reads."""
 
     async def events(self, *, after: int = 0) -> AsyncIterator[Event]:
         """Yield the events whose `seq` is above `after`, until `result` would return.
@@ -56,25 +74,33 @@ class RunHandle(Generic[Out_co]):
         A Runner's worker has the events of the segments that it ran itself. A TemporalRunner's has
         those of the whole fleet, for an hour.
         """
+        async with aclosing(self.follow(after=after)) as items:
+            async for item in items:
+                if not isinstance(item, Outcome):
+                    yield item
+
+    async def follow(self, *, after: int = 0) -> AsyncGenerator[Event | Outcome[Out_co], None]:
+        """Yield what `events` does, and then the outcome that those events led to."""
         reader = self._open_reader(after)
-        while not isinstance(news := await self._next(reader), RunResult | Exception):
+        while not isinstance(news := await self._next(reader), Outcome):
             for event in news:
                 yield event
+        yield news
 
     async def result(self) -> RunResult[Out_co]:
         """Wait until the run completes, is cancelled or needs an answer. A failure raises."""
         reader = self._open_reader(math.inf)
-        while not isinstance(news := await self._next(reader), RunResult | Exception):
+        while not isinstance(news := await self._next(reader), Outcome):
             pass
-        if isinstance(news, Exception):
-            raise news
-        return news
+        if news.error is not None:
+            raise news.error
+        return news.result
 
     async def cancel(self, *, when: When = "now", timeout: Duration | None = None) -> bool:
         """The same as `Runner.cancel`."""
         return await self._opener.client.cancel(self.checkpoint_id, when=when, timeout=timeout)
 
-    async def _next(self, reader: EventReader) -> Sequence[Event] | RunResult[Out_co] | Exception:
+    async def _next(self, reader: EventReader) -> Sequence[Event] | Outcome[Out_co]:
         """The next events or, once the run has settled and all are read, its outcome.
 
         The order matters. A segment makes itself known to readers before it can release the run,
@@ -86,20 +112,21 @@ class RunHandle(Generic[Out_co]):
             if (events := await reader.read(wait=outcome is None)) is not None:
                 return events
             if outcome is not None and not reader.expects_more:
-                if isinstance(outcome, Exception):
-                    return outcome
-                return reader.error_for(outcome) or outcome
+                return replace(outcome, error=outcome.error or reader.error_for(outcome.result))
 
-    async def _outcome(self, reader: EventReader) -> RunResult[Out_co] | Exception | None:
-        """The stored run's result if it has settled, or why it never will with these workers."""
-        version = reader.version
-        run = await self._opener.client.store.info(self.checkpoint_id)
-        if reader.blocker is not None and run.status != "completed":
-            return reader.blocker
-        if run.status in ("queued", "running", "crashed"):
+    async def _outcome(self, reader: EventReader) -> Outcome[Out_co] | None:
+        """The stored run, if it has settled or never will with these workers."""
+        version, store = reader.version, self._opener.client.store
+        info = await store.info(self.checkpoint_id)
+        blocker = None if info.status == "completed" else reader.blocker
+        if blocker is None and info.status in ("queued", "running", "crashed"):
             return None
-        state = run.status, run.updated_at, version
+        state = info.status, info.updated_at, version
         if self._cached is None or self._cached[0] != state:
-            self._cached = state, await self._opener.read(self.checkpoint_id)
-        result = self._cached[1]
-        return result if has_settled(result) else None
+            log = await RunLog.read(store, self.checkpoint_id)
+            result = await result_of(store, self._opener.target, log, info.status)
+            self._cached = state, Outcome(info, log.input_data, result)
+        outcome = self._cached[1]
+        if blocker is not None:
+            return replace(outcome, error=blocker)
+        return outcome if has_settled(outcome.result) else None

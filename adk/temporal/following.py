@@ -101,8 +101,11 @@ class FeedReader:
 class Follower:
     """Waits for a run on behalf of the call that handed it to the fleet.
 
-    A handle tells how a run stands now. A call has to tell how its own segment ended, even if a
-    timer has woken the run since, and so it goes by the feed's "stop" entries.
+    It reads the feed as a `RunHandle` does, but cannot be one. A handle tells how the run stands
+    now, and waits on through timers and events. A call returns at its own segment's end, whatever
+    that waits for and even if a timer has woken the run since. So it goes by the feed's "stop"
+    entries, and reads the journal only as far as those say. It also takes back a resume that no
+    worker can go on with, which a handle must not do. Where the run has settled, the two agree.
     """
 
     def __init__(

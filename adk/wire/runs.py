@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any, Self
 
 from adk.runner.client import RunClient
+from adk.runner.handle import Outcome
 from adk.runner.replay import result_of
 from adk.runner.runner import Runner
 from adk.stores.store import RunInfo, Status
@@ -134,6 +135,20 @@ async def typed_run_of(runner: Runner[Any], info: RunInfo, log: RunLog) -> RunJs
         return run
     result = await result_of(runner.store, runner.target, log, info.status)
     return replace(run, output=to_display_json(result.output))
+
+
+def run_at(outcome: Outcome[Any]) -> RunJson:
+    """What `typed_run_of` would have given when a handle stopped following the run."""
+    info, result = outcome.info, outcome.result
+    return RunJson(
+        **vars(_summary(info)),
+        input=untagged(outcome.input_data),
+        output=to_display_json(result.output),
+        stop_reason=result.stop_reason,
+        usage=result.usage,
+        interrupts=[interrupt_json(info, interrupt) for interrupt in result.interrupts],
+        error=ErrorJson.of(result.error),
+    )
 
 
 async def read_run(runner: Runner[Any], id: str) -> RunJson:

@@ -8,7 +8,7 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Unpack
 from weakref import WeakValueDictionary
@@ -18,7 +18,7 @@ from anyio.abc import TaskStatus
 
 from adk.errors import CheckpointExistsError, CheckpointNotFoundError
 from adk.runner.client import RunClient
-from adk.runner.handle import RunHandle
+from adk.runner.handle import Outcome, RunHandle
 from adk.runner.options import StartOptions
 from adk.server.errors import ApiError
 from adk.server.service.live_steps import LiveSteps
@@ -26,7 +26,7 @@ from adk.server.service.snapshots import SnapshotCache
 from adk.server.service.target import ServedTarget
 from adk.server.service.timeline import Timeline
 from adk.stores.store import RunInfo, Status
-from adk.wire.runs import ErrorJson, RunJson, RunPageJson, new_run_id, page_of
+from adk.wire.runs import ErrorJson, RunJson, RunPageJson, new_run_id, page_of, run_at
 from graphflow.base.concurrency import task_group
 from graphflow.base.validate import Duration, check_counts, checked_id, checked_seconds
 from graphflow.errors import CheckpointMismatchError, DefinitionError, InvalidAnswerError
@@ -37,6 +37,7 @@ from graphflow.runtime.observe.events import Event
 MAX_WAIT = 300  # seconds
 RUNS_WITH_EVENTS = 1000
 """For how many of a target's stopped runs the events are kept."""
+_REJECTIONS = (CheckpointMismatchError, InvalidAnswerError)
 
 
 @dataclass(frozen=True)
@@ -197,24 +198,13 @@ class Service:
         self, target: ServedTarget, id: str, after: int
     ) -> AsyncGenerator[Event | StreamEnd, None]:
         """Yield the events whose `seq` is above `after`, until the run ends or needs a person."""
-        end = None
         try:
             handle = await self.handle(target, id)
-            # Someone may resume the run between its last event and our reading it. So the end
-            # is sent only after another pass over the events has found no new one.
-            while True:
-                async for event in handle.events(after=after):
-                    after, end = event.seq, None
-                    yield event
-                if end is not None:
-                    break
-                rejection = await self.wait(target, id, 1)
-                run = await self.run(target, id)
-                if rejection or run.settled:
-                    end = StreamEnd(run, rejection.error if rejection else None)
+            async with aclosing(handle.follow(after=after)) as items:
+                async for item in items:
+                    yield _end_at(item) if isinstance(item, Outcome) else item
         except Exception as error:
-            end = StreamEnd(None, ApiError.of(error).error)
-        yield end
+            yield StreamEnd(None, ApiError.of(error).error)
 
     async def wait(self, target: ServedTarget, id: str, seconds: float) -> ApiError | None:
         """Wait until a run ends or needs a person. Return why its last resume failed, if it did.
@@ -225,7 +215,7 @@ class Service:
             self._waits.add(scope)
             try:
                 await (await self.handle(target, id)).result()
-            except (CheckpointMismatchError, InvalidAnswerError) as error:
+            except _REJECTIONS as error:
                 return ApiError.of(error)
             except Exception:
                 pass  # A run's own failure is stored with it.
@@ -263,6 +253,13 @@ class Service:
 
     def _lock(self, id: str) -> anyio.Lock:
         return self._locks.setdefault(id, anyio.Lock(fast_acquire=True))
+
+
+def _end_at(outcome: Outcome[Any]) -> StreamEnd:
+    run, error = run_at(outcome), outcome.error
+    if error is not None and (isinstance(error, _REJECTIONS) or not run.settled):
+        return StreamEnd(run, ApiError.of(error).error)
+    return StreamEnd(run, None)  # A run's own failure is stored with it.
 
 
 def _id_taken(id: str, difference: str) -> ApiError:
