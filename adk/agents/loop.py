@@ -151,7 +151,9 @@ class Loop:
         return reply
 
     async def _run_tools(self, reply: Message) -> None:
-        calls, tools = reply.tool_calls, {tool.name: tool for tool in self.state.tools}
+        calls, tools = reply.tool_calls, self.prefix.tools_by_name
+        if self.prefix.tool_list != self.state.tools:  # An `after_model` hook has changed them.
+            tools = {tool.name: tool for tool in self.state.tools}
         group = self.step.group(numbered("tools", self.turn))
         arguments = (tools, self.config.tool_wrappers, self.data, reply.finish_reason)
         steps = [
@@ -164,7 +166,9 @@ class Loop:
             self.results[index] = result
             return result
 
-        if self.config.parallel_tools and len(calls) > 1:
+        if len(calls) == 1:
+            results = [await run(0)]
+        elif self.config.parallel_tools:
             results = await map_concurrently(run, range(len(calls)))
         else:
             results = [await run(index) for index in range(len(calls))]
@@ -287,5 +291,6 @@ class _RequestPrefix:
 
     def __init__(self, instruction: str, tools: list[Tool]) -> None:
         self.instruction, self.tool_list, self.tools = instruction, tools.copy(), tuple(tools)
+        self.tools_by_name = {tool.name: tool for tool in tools}
         self.messages = (Message("system", instruction, id=INSTRUCTION_ID),) if instruction else ()
         self.fingerprint = fingerprint([instruction, [tool.fingerprint for tool in tools]])

@@ -10,7 +10,7 @@ whose inputs would be computed anew.
 
 from collections.abc import Awaitable, Callable, Sequence
 
-from anyio.lowlevel import checkpoint_if_cancelled
+from anyio.lowlevel import current_token
 
 from graphflow.base.concurrency import Notifier
 from graphflow.journal.address import parent_of, unnumbered
@@ -37,6 +37,7 @@ class Journal:
         self._write = write
         # Every step commits, and this costs less than a lock when no other write is under way.
         self._writing, self._written = False, Notifier()
+        self._backend = current_token().backend_class  # anyio would look it up for each commit.
         self._bases = _DeltaBases()
         for position, record in enumerate(log.records):
             is_large = "base" in record or len(log.raw[position]) > _WORTH_A_DELTA
@@ -63,7 +64,7 @@ class Journal:
     async def commit(self) -> None:
         """Return once all records so far are durable. Callers that wait together share a write."""
         goal = self.committed + len(self.pending)
-        await checkpoint_if_cancelled()  # A step that never awaits is cancelled here.
+        await self._backend.checkpoint_if_cancelled()  # A step that never awaits is cancelled here.
         while self._writing and self.committed < goal:
             await self._written.wait()
         if self.committed >= goal:

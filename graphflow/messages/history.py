@@ -23,7 +23,7 @@ class History(Sequence[Message]):
 
     def after(self, *head: Message) -> "History":
         """These messages with others before them."""
-        return self._view(head + self._head, self._shared, self._length)
+        return self._view(head + self._head, self._shared, self._length) if head else self
 
     def added_since(self, earlier: Self) -> list[Message] | None:
         """What was added to `earlier` to make this history, or None if it was made otherwise."""
@@ -71,9 +71,8 @@ class History(Sequence[Message]):
     def __repr__(self) -> str:
         return repr(list(self))
 
-    @classmethod
-    def _view(cls, head: tuple[Message, ...], shared: list[Message], length: int) -> Self:
-        view: Self = cls.__new__(cls)
+    def _view(self, head: tuple[Message, ...], shared: list[Message], length: int) -> Self:
+        view = object.__new__(type(self))
         view._head, view._shared, view._length = head, shared, length
         return view
 

@@ -37,6 +37,7 @@ class _Sparse:
         return {key: value for key, value in serialize(self).items() if value}
 
 
+@quick_init
 @dataclass(frozen=True, slots=True)
 class ToolCall(_Sparse):
     """A model's request to run a tool.
@@ -135,32 +136,34 @@ class Message(_Sparse):
     @classmethod
     def user(cls, text: str, *, attachments: Iterable[Attachment] = (), **fields: Any) -> Self:
         """What a person says."""
-        return cls._new("user", text, fields, attachments=tuple(attachments))
+        fields["attachments"] = tuple(attachments)
+        return cls._new("user", text, fields)
 
     @classmethod
     def assistant(
         cls, text: str = "", *, tool_calls: Iterable[ToolCall] = (), **fields: Any
     ) -> Self:
         """What a model says."""
-        return cls._new("assistant", text, fields, tool_calls=tuple(tool_calls))
+        fields["tool_calls"] = tuple(tool_calls)
+        return cls._new("assistant", text, fields)
 
     @classmethod
     def tool(
         cls, text: str, tool_call_id: str, *, attachments: Iterable[Attachment] = (), **fields: Any
     ) -> Self:
         """The result of the tool call with the given id."""
-        return cls._new(
-            "tool", text, fields, tool_call_id=tool_call_id, attachments=tuple(attachments)
-        )
+        fields.update(tool_call_id=tool_call_id, attachments=tuple(attachments))
+        return cls._new("tool", text, fields)
 
     @classmethod
-    def _new(cls, role: Role, text: str, fields: dict[str, Any], **more: Any) -> Self:
+    def _new(cls, role: Role, text: str, fields: dict[str, Any]) -> Self:
         if not isinstance(text, str):
             raise InvalidValueError(
                 f"A message's text is a str, not {type(text).__name__}. Write data as JSON text, "
                 "and put images and files in attachments=."
             )
-        return cls(role, text, id=fields.pop("id", None) or new_id(), **fields, **more)
+        fields["id"] = fields.get("id") or new_id()
+        return cls(role, text, **fields)
 
 
 never_copy(Message, ToolCall, Attachment, Usage)

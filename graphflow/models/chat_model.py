@@ -16,6 +16,7 @@ from graphflow.runtime.core.component import Component
 from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.observe import events
 from graphflow.runtime.works.forwarding import forward_chunks
+from graphflow.values.fast import quick_init
 
 Prompt = str | Message | Sequence[Message]
 
@@ -76,6 +77,7 @@ def checked_options(options: object) -> ModelOptions:
     return options
 
 
+@quick_init
 @dataclass(frozen=True, slots=True)
 class ModelRequest:
     """One call of a model. A handler changes it with `dataclasses.replace`."""

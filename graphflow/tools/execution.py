@@ -90,7 +90,9 @@ class ToolExecutionWork(WrapperWork):
             return await remote
         # A stored approval or attempt marker still applies after a deploy that has dropped the
         # tool's `approval`, or has made it idempotent.
-        needs_approval = _was_asked(step) or await self._needs_approval(arguments)
+        needs_approval = _was_asked(step) or (
+            self._approval and await self._needs_approval(arguments)
+        )
         if needs_approval and (edit := await self._approve(step, given, arguments)):
             step.attach(edit)
             given = edit.arguments
@@ -212,7 +214,8 @@ def _any_adapter() -> TypeAdapter[Any]:
 
 
 def _was_asked(step: Step) -> bool:
-    return any(name.startswith(APPROVAL) for name in step.replay.pending)
+    pending = step.replay.pending
+    return bool(pending) and any(name.startswith(APPROVAL) for name in pending)
 
 
 def _agreeing_parts(first: Any, second: Any) -> Any:

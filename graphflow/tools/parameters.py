@@ -65,10 +65,11 @@ class SignatureParameters:
             ) from None
 
     def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        validator = self._model.__pydantic_validator__
         if holds(arguments, SECRETS):  # Code may pass one, and JSON would turn it into asterisks.
-            values = vars(self._model.model_validate(arguments))
+            values = vars(validator.validate_python(arguments))
         else:
-            values = vars(self._model.model_validate_json(to_json(arguments)))
+            values = vars(validator.validate_json(to_json(arguments)))
         return {name: values[field] for field, name in self._names.items()}
 
 

@@ -5,7 +5,7 @@
   JSON's own, and Graphflow's dataclasses. For any other value they raise `NotDirect`.
 - Native types load from Python data, without a detour through JSON text. The loaded value shares
   its strings with the data, which keeps the update of a large state cheap.
-- `quick_init` speeds up the frozen dataclasses that are made once for every streamed token.
+- `quick_init` speeds up the frozen dataclasses that are made once for every streamed token or turn.
 
 `tests/values/test_fast_paths.py` checks each against the general way.
 """
@@ -15,7 +15,6 @@ import inspect
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
-from operator import attrgetter
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from graphflow.typecheck import class_of, fields_of, members
@@ -39,23 +38,21 @@ class NotDirect(Exception):
 
 def write_directly(cls: type, *, sparse: bool) -> None:
     """Make a writer for one of our dataclasses. A `sparse` one leaves its empty fields out."""
-    fields = dataclasses.fields(cls)
-    values_of = attrgetter(*(field.name for field in fields))
     plan = [
         (
             field.name,
             _empty_default(field) if sparse else _ALWAYS_WRITTEN,
             writer_for(field.type) or _refuse,
         )
-        for field in fields
+        for field in dataclasses.fields(cls)
     ]
 
     def write(record: Any) -> Data:
         if type(record) is not cls:
             raise NotDirect
         data = {}
-        for (name, default, write_field), value in zip(plan, values_of(record), strict=False):
-            if value is default:
+        for name, default, write_field in plan:
+            if (value := getattr(record, name)) is default:
                 continue
             if value or not sparse:
                 data[name] = write_field(value)
@@ -73,8 +70,10 @@ def writer_for(declared: Any) -> Writer | None:
         return _write_json
     if declared is str:
         return _write_text
-    if declared in (int, bool):
-        return partial(_write_exactly, declared)
+    if declared is int:
+        return _write_int
+    if declared is bool:
+        return partial(_write_exactly, bool)
     if origin is Literal:
         return partial(_write_literal, arguments)
     if origin in (dict, Mapping) and arguments == (str, Any):
@@ -82,9 +81,12 @@ def writer_for(declared: Any) -> Writer | None:
     is_sequence = origin is list or (origin is tuple and arguments[1:] == (...,))
     if is_sequence and arguments and (write_item := writer_for(arguments[0])):
         return partial(_write_sequence, origin, write_item)
-    return next(
-        (write for cls, write in _WRITER_BY_CLASS.items() if declared in (cls, cls | None)), None
-    )
+    for cls, write in _WRITER_BY_CLASS.items():
+        if declared in (cls, cls | None):
+            return write
+        if declared == cls | tuple[int, int]:
+            return partial(_write_record_or_span, write)
+    return None
 
 
 def _empty_default(field: "dataclasses.Field[Any]") -> Any:
@@ -119,6 +121,12 @@ def _write_text(value: Any) -> str:
     return value
 
 
+def _write_int(value: Any) -> int:
+    if type(value) is not int or value.bit_length() >= 64:
+        raise NotDirect
+    return value
+
+
 def _write_exactly(cls: type, value: Any) -> Data:
     if type(value) is not cls:
         raise NotDirect
@@ -134,7 +142,13 @@ def _write_literal(choices: tuple[Any, ...], value: Any) -> Data:
 def _write_sequence(cls: Any, write_item: Writer, value: Any) -> Data:
     if type(value) is not cls:
         raise NotDirect
-    return [write_item(item) for item in value]
+    return list(map(write_item, value))
+
+
+def _write_record_or_span(write_record: Writer, value: Any) -> Data:
+    if type(value) is tuple and len(value) == 2:
+        return list(map(_write_int, value))
+    return write_record(value)
 
 
 def _refuse(value: Any) -> Data:

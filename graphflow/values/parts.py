@@ -16,6 +16,7 @@ from pydantic_core import TzInfo
 from graphflow.typecheck import arguments_as, fields_of
 
 COLLECTIONS = (list, tuple, set, frozenset)
+_ROWS = (*COLLECTIONS, deque)
 SCALARS = frozenset({str, int, float, bool, type(None)})
 SECRETS = (Secret, SecretStr, SecretBytes)
 
@@ -134,6 +135,8 @@ def attributes(record: Any) -> dict[str, Any]:
 
 def named_parts(value: Any) -> dict[Any, Any]:
     """A dict's entries, or a model's or a dataclass's fields. Other values have none."""
+    if type(value) is dict:
+        return value.copy()
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return dict(value) if isinstance(value, dict | BaseModel) else {}
@@ -143,8 +146,10 @@ def holds(value: Any, classes: tuple[type, ...]) -> bool:
     """Whether the value, or any part of it, is of one of these classes."""
     if type(value) in SCALARS:
         return False
-    parts = value if isinstance(value, (*COLLECTIONS, deque)) else named_parts(value).values()
-    return isinstance(value, classes) or any(holds(part, classes) for part in parts)
+    if isinstance(value, classes):
+        return True
+    parts = value if isinstance(value, _ROWS) else named_parts(value).values()
+    return not SCALARS.issuperset(map(type, parts)) and any(holds(part, classes) for part in parts)
 
 
 def part_type(whole: Any, key: Any) -> Any:

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, TypeAdapter
 
 from graphflow import Message, ToolCall, Usage
+from graphflow.messages.history import Splice
 from graphflow.values.codec import codec_for
 from graphflow.values.fast import is_native, quick_init
 from tests.values.test_invariants import JSON, KEYS
@@ -27,7 +28,14 @@ MESSAGES = st.builds(
 )
 
 
-@given(st.tuples(st.just(Message), MESSAGES) | st.tuples(st.just(list[Any]), st.lists(JSON)))
+SPANS = st.tuples(st.integers(), st.integers())
+
+
+@given(
+    st.tuples(st.just(Message), MESSAGES)
+    | st.tuples(st.just(list[Any]), st.lists(JSON))
+    | st.tuples(st.just(Splice), st.lists(MESSAGES | SPANS, max_size=3))
+)
 def test_a_direct_writer_stores_what_pydantic_does(typed):
     declared, value = typed
     quick, general = codec_for(declared), codec_for(Annotated[declared, "has no writer"])

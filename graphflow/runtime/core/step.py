@@ -192,13 +192,17 @@ class Step:
 
     def child(self, name: str, work: Work[Any, Any]) -> "Step":
         """Make the step for the next occurrence of `name` beneath this one."""
-        return self.child_named(numbered(name, self.next_occurrence(name)), work)
+        leaf = numbered(name, self.next_occurrence(name))
+        if self.replay is NO_REPLAY:
+            return self.child_at(f"{self.address}/{leaf}", work, None)
+        return self.child_named(leaf, work)
 
     def next_occurrence(self, name: str) -> int:
         """Count one more child of this name, and return its number."""
-        if self._counts is None:
-            self._counts = {}
-        self._counts[name] = count = self._counts.get(name, 0) + 1
+        if (counts := self._counts) is None:
+            self._counts = {name: 1}
+            return 1
+        counts[name] = count = counts.get(name, 0) + 1
         return count
 
     def child_named(self, leaf: str, work: Work[Any, Any]) -> "Step":
