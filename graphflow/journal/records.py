@@ -87,6 +87,8 @@ class Annotations(Identity, total=False):
     """Its attempts have records of their own. Otherwise this one stands for the only attempt."""
     chunks: Data
     """How a stream's joined value splits into its chunks. None if nothing read them."""
+    consumers: list[str]
+    """Only of a stream that was cut short: the steps that may be given that part of it."""
     read: int
     """How many chunks the step took from a stream that its caller reads."""
 
@@ -226,6 +228,8 @@ class ChangedRecord(TypedDict):
     choice: Choice
     digest: NotRequired[str]
     """With "keep", the input that the step now belongs to."""
+    consumers: NotRequired[list[str]]
+    """With "keep", all the steps that may now be given a stream that was cut short."""
 
 
 Outcome = DoneRecord | FailedRecord

@@ -19,6 +19,8 @@ class ReplayNode:
     """The code need not come to it any more, though the same input still finds it."""
     steps: Sequence[str] = ()
     """If it is a fan-out that failed or was cut off, the addresses of its arms or items."""
+    consumers: Sequence[str] = ()
+    """If its stream was cut short, the steps that may be given that part of it."""
     kept = False
     """A resume said to take it as it was stored, although the code has changed."""
     _usage_counted = False
@@ -55,8 +57,11 @@ class ReplayNode:
         if record["type"] == "changed":
             self.set_aside = record["choice"] == "new"
             self.kept = not self.set_aside
+            self.consumers = record.get("consumers", self.consumers)
         elif record["type"] == "done" or record["type"] == "failed":
             self.outcome = record
+            if "consumers" in record:
+                self.consumers = record["consumers"]
         elif record["type"] == "started":
             self.started, self.steps = record, record.get("steps", self.steps)
         elif record["type"] == "asked":

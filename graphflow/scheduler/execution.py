@@ -41,6 +41,7 @@ from graphflow.runtime.signals import Paused
 from graphflow.runtime.streams.pipe import Pipe
 from graphflow.runtime.streams.readers import Reader, Stream, Subscription
 from graphflow.runtime.works.forwarding import finish_stream, forward_chunks, result_is_needed
+from graphflow.scheduler.consumers import check_consumers, record_consumers
 from graphflow.scheduler.plan import GraphPlan, PlanBranch, PlanEdge, PlanNode
 from graphflow.scheduler.readiness import Mailbox, ReadinessTracker
 from graphflow.shape import Shape
@@ -98,9 +99,18 @@ class GraphExecution:
         step.stream_to(pipe)
         if self._pauses:
             pipe.unbound()
+        if step.replay.node.consumers:
+            pipe.mark_cut_short(replayed=True)
+        elif step.keeps_records:
+            pipe.on_cut_short(partial(record_consumers, step))
+            if isinstance(value, Stream):
+                value.when_settled(partial(_pass_on_cut, value, pipe))
         self._producers[pipe] = step
         self._group.start_soon(self._supervise, self._produce, step, value, pipe)
         return Subscription(pipe)
+
+    def check_consumers(self, step: Step) -> None:
+        check_consumers(step)
 
     async def settle(self, value: Any) -> None:
         if isinstance(value, Stream):
@@ -270,6 +280,7 @@ class GraphExecution:
                     for chunk in stream.arrived():
                         sink.put_copies(chunk)
         stream.close()
+        _pass_on_cut(stream, sink)
         if keep and not sink.wanted.cancel_called and self.step.work.concat is None:
             with suppress(UnjoinableError):
                 return stream.joined()
@@ -325,6 +336,12 @@ class UnsettledStreams:
                 pipes |= new
                 pending += [self._producers[pipe].upstream for pipe in new & self._producers.keys()]
         return pipes
+
+
+def _pass_on_cut(source: Stream, pipe: Pipe) -> None:
+    """What is made of a replayed part of a stream is only a part too."""
+    if any(subscription.pipe.replays_a_part for subscription in source.subscriptions):
+        pipe.mark_cut_short(replayed=True)
 
 
 def _unsettled_pipes(stream: Stream) -> set[Pipe]:

@@ -42,6 +42,9 @@ class StageContext(Protocol):
     def start_producer(self, step: Step, value: Any, pipe: Pipe) -> Stream:
         """Run a step in its own task, which sends its chunks to `pipe`, and return them."""
 
+    def check_consumers(self, step: Step) -> None:
+        """End the run if a step's stored stream, which was cut short, has a new consumer."""
+
     async def settle(self, value: Any) -> None:
         """If the value is a stream, wait until its producers and its routes have committed."""
 
@@ -88,6 +91,8 @@ class StepStage:
         if not work.takes_stream and isinstance(value, Stream):
             value = await context.join(value)
         step = context.step.child(self.name, work)
+        if step.replay.node.consumers:
+            context.check_consumers(step)
         if self._observers:
             step.extend_scope(self._observers)
         if self._interrupts_after:

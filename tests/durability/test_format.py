@@ -79,7 +79,7 @@ async def test_the_sample_the_manual_and_the_code_have_the_same_forms(path, tmp_
     words -= {"classes", "fold", "module", "set", "steps", "zone"}  # Likewise.
     words -= {"added", "attempt", "attempts", "cancelled", "crashed", "sent", "setup", "step"}
     words -= {"unfinished", "model", "provider", "options", "tools", "extra", "text", "quoted"}
-    words -= {"chunks", "order", "read"}  # Likewise.
+    words -= {"chunks", "consumers", "order", "read"}  # Likewise.
     words -= {"renamed", "path"}  # Likewise.
     marks = [*(f'"{word}"' for word in words), '"delta":null', *re.findall(r'`(\[".",)', forms)]
     await store_runs(tmp_path / "today.sqlite")

@@ -48,6 +48,9 @@ class Pipe:
     result: Any = NOT_KEPT
     streamed = False
     """The producer has sent its chunks, so `finish` adds none."""
+    replays_a_part = False
+    """Its chunks are, or are made of, those of a stored stream that was cut short."""
+    _on_cut_short: Callable[[], None] | None = None
     ended = False
     error: BaseException | None = None
 
@@ -107,6 +110,18 @@ class Pipe:
         self.streamed = True
         if self.history is not None:
             self.history += chunks
+        if self.wanted.cancelled_caught:
+            self.mark_cut_short()
+
+    def mark_cut_short(self, *, replayed: bool = False) -> None:
+        """Say that the chunks are only the stream's first part: its readers left, now or before."""
+        self.replays_a_part |= replayed
+        if self._on_cut_short is not None:
+            self._on_cut_short()
+
+    def on_cut_short(self, action: Callable[[], None]) -> None:
+        """Call `action` if the stream turns out to be cut short, before its result is recorded."""
+        self._on_cut_short = action
 
     def finish(self, result: Any) -> None:
         """End with the producer's result. If it was not streamed, as on replay, it goes out now."""
