@@ -12,6 +12,7 @@ from adk.stores.store import Store
 from graphflow.base.clock import Clock
 from graphflow.errors import CheckpointMismatchError
 from graphflow.journal.address import PLACED, is_reserved, leaf_of, nearest_in
+from graphflow.journal.blobs import Blobs
 from graphflow.journal.inbox import Inbox
 from graphflow.journal.interrupts import Interrupt, interrupt_of
 from graphflow.journal.log import RunLog
@@ -48,7 +49,7 @@ async def check_replay(
     Raise CheckpointMismatchError at the first step that no longer fits.
     """
     conversation = await Conversation.of(store, log)
-    journal, inbox = Journal(log, _never_written), Inbox(_empty_inbox)
+    journal, inbox = Journal(log, _never_written), Inbox(store, _empty_inbox)
     on_changed = options.get("on_changed") or (
         log.request.get("on_changed") if log.request else None
     )
@@ -107,9 +108,9 @@ def _needs_a_check(address: str, node: ReplayNode) -> bool:
     return not is_reserved(name) and (node.outcome is not None or node.asked is not None)
 
 
-async def _empty_inbox() -> list[bytes]:
+async def _empty_inbox(start: int) -> list[bytes]:
     return []
 
 
-async def _never_written(start: int, records: Sequence[bytes]) -> None:
+async def _never_written(start: int, records: Sequence[bytes], blobs: Blobs) -> None:
     raise AssertionError("A check writes nothing.")

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Collection
-from contextlib import suppress
 from datetime import timedelta
 from typing import Any, Protocol, TypeGuard, get_args
 
@@ -13,6 +12,7 @@ from adk.runner.keeper import LeaseKeeper
 from adk.runner.lease import cancel_if_idle, new_run, store_fork
 from adk.runner.options import When
 from adk.stores.store import UNFINISHED, RunInfo, Status, Store
+from adk.stores.wrapper import STORE_METHODS
 from graphflow.base.clock import Clock, now_millis, system_clock
 from graphflow.base.validate import Duration, checked_id, checked_seconds
 from graphflow.errors import InvalidAnswerError, InvalidValueError
@@ -24,14 +24,15 @@ from graphflow.messages.message import Message
 
 MAX_PAGE = 1000
 
-_STORE_METHODS = [name for name in vars(Store) if not name.startswith("_")]
-
 
 def is_store(thing: object) -> TypeGuard[Store]:
     """Whether this is an object with all the methods of a Store, and not a class or a path."""
-    return not isinstance(thing, type) and all(
-        callable(getattr(thing, name, None)) for name in _STORE_METHODS
-    )
+    return not isinstance(thing, type) and not missing_methods(thing)
+
+
+def missing_methods(thing: object) -> list[str]:
+    """The methods of a Store that this lacks."""
+    return [name for name in STORE_METHODS if not callable(getattr(thing, name, None))]
 
 
 class Waker(Protocol):
@@ -143,13 +144,7 @@ class RunClient:
 
     async def delete_conversation(self, conversation_id: str) -> None:
         """Remove a conversation and its runs, none of which may be running."""
-        id = checked_id(conversation_id, "conversation_id")
-        while runs := await self.store.find(conversation_id=id):
-            # A running run is most likely the newest, and then refuses before any is deleted.
-            for run in runs:
-                with suppress(CheckpointNotFoundError):
-                    await self.store.delete(run.checkpoint_id)
-        await self.store.delete_conversation(id)
+        await self.store.delete_conversation(checked_id(conversation_id, "conversation_id"))
 
     async def prune(self, *, older_than: Duration) -> int:
         """Delete the completed, cancelled and failed runs that ended that long ago. Count them."""
@@ -160,7 +155,7 @@ class RunClient:
         while page := await self.store.find(statuses=ended, updated_before=before, cursor=cursor):
             for run in page:
                 try:
-                    await self.store.delete(run.checkpoint_id)
+                    await self.store.delete(run.checkpoint_id, if_unchanged=run)
                     count += 1
                 except (CheckpointNotFoundError, RunConflictError):
                     continue  # Someone has deleted or resumed it since.
@@ -168,5 +163,6 @@ class RunClient:
         return count
 
     async def _post(self, checkpoint_id: str, message: EventMessage | CancelMessage) -> None:
-        await self.store.post(checkpoint_id, encode(message))
+        blobs: dict[str, bytes] = {}
+        await self.store.post(checkpoint_id, encode(message, blobs=blobs), blobs)
         await LeaseKeeper.notify(checkpoint_id)

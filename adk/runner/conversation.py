@@ -7,7 +7,8 @@ from typing import Any, NoReturn
 from adk.report import Report
 from adk.stores.store import Store
 from graphflow.errors import StoreError
-from graphflow.journal.framing import FORMAT, checksum_of, decode, encode
+from graphflow.journal.blobs import Blobs, LongTexts, with_blobs
+from graphflow.journal.framing import FORMAT, checksum_of, decode
 from graphflow.journal.log import RunLog
 from graphflow.journal.records import ConversationEntry, JoinedRecord
 from graphflow.messages.history import Splice, splice, unsplice
@@ -22,7 +23,9 @@ SPLICE_CODEC = codec_for(Splice)
 class Conversation:
     """The first `length` entries of a conversation. A run that is in none has one with no id."""
 
-    def __init__(self, id: str | None = None, entries: Sequence[bytes] = ()) -> None:
+    def __init__(
+        self, id: str | None = None, entries: Sequence[bytes] = (), blobs: Blobs | None = None
+    ) -> None:
         self.id, self.length = id, len(entries)
         self.joined_record: JoinedRecord = {"type": "joined", "entries": self.length}
         """Says in a run's journal what the run starts from."""
@@ -32,17 +35,22 @@ class Conversation:
         """All that was said."""
         self.context: list[Message] = []
         """What the next run starts from: the same, unless a handler has condensed it."""
+        texts = LongTexts(blobs)
         for index, stored in enumerate(entries):
             where = f"Entry {index} of conversation {id!r}"
             try:
-                self._add(index, decode(stored, where=where))
+                self._add(index, decode(stored, where=where, texts=texts))
             except ValueError as error:  # Its metadata has a class that this process lacks.
                 raise StoreError(f"{where} cannot be loaded: {explain(error)}.") from None
 
     @classmethod
     async def read(cls, store: Store, id: str | None, length: int | None = None) -> "Conversation":
         """Fetch a conversation, as it was when it had `length` entries."""
-        return cls(id, () if id is None or length == 0 else (await store.conversation(id))[:length])
+        if id is None or length == 0:
+            return cls(id)
+        read = partial(store.conversation, id)
+        entries, blobs = await with_blobs(store, (await read())[:length], read)
+        return cls(id, entries[:length], blobs)
 
     @classmethod
     async def of(cls, store: Store, log: RunLog) -> "Conversation":
@@ -57,7 +65,7 @@ class Conversation:
             )
         return found
 
-    def entry(self, report: Report) -> bytes:
+    def entry(self, report: Report) -> ConversationEntry:
         """The entry for a run that started from this conversation."""
         entry: ConversationEntry = {
             "format": FORMAT,
@@ -69,7 +77,7 @@ class Conversation:
                 self.length,
                 SPLICE_CODEC.dump(pieces, "the messages"),
             )
-        return encode(entry)
+        return entry
 
     def _add(self, index: int, entry: ConversationEntry) -> None:
         said = _MESSAGES.load(entry["messages"])

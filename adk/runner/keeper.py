@@ -25,7 +25,7 @@ class LeaseKeeper:
 
     def __init__(self, store: Store, lease: Lease, inbox_offset: int) -> None:
         self._store, self.lease = store, lease
-        self.inbox = Inbox(partial(store.inbox, lease.checkpoint_id))
+        self.inbox = Inbox(store, partial(store.inbox, lease.checkpoint_id))
         self.inbox_offset = inbox_offset
         """The requests to cancel before this index have been obeyed or overruled."""
         self.scope = anyio.CancelScope()

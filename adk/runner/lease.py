@@ -11,7 +11,8 @@ Whoever claims a run has to release it, however their code ends, or the run woul
 the lease ran out. So taking and releasing a lease are shielded from cancellation.
 """
 
-from collections.abc import AsyncIterator, Sequence
+import dataclasses
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
@@ -24,12 +25,14 @@ from adk.errors import RunConflictError
 from adk.stores.store import UNFINISHED, Ending, Lease, RunInfo, Status, Store
 from graphflow.base.clock import Clock, from_millis, now_millis, to_millis
 from graphflow.errors import StoreError
+from graphflow.journal.blobs import Blobs, digests_in
 from graphflow.journal.framing import encode
 from graphflow.journal.interrupts import first_wake
 from graphflow.journal.log import RunLog
-from graphflow.journal.records import EndFields
+from graphflow.journal.records import ConversationEntry, EndFields
 from graphflow.journal.steps import cut_off_steps
 from graphflow.journal.writer import Journal
+from graphflow.messages.usage import Usage
 
 
 class Claim:
@@ -41,7 +44,7 @@ class Claim:
 
     def __init__(self, store: Store, lease: Lease, before: RunInfo, log: RunLog) -> None:
         self.store, self.lease, self.before, self.log = store, lease, before, log
-        self.journal = Journal(log, partial(store.append, lease))
+        self.journal = Journal(log, partial(_append, store, lease))
         if before.status == "crashed":  # Once the journal goes on, nothing else would tell.
             for record in cut_off_steps(log.records):
                 self.journal.append(record)
@@ -49,7 +52,7 @@ class Claim:
     async def reload(self) -> None:
         """Read the run again, with all that has been committed under this lease."""
         self.log = await RunLog.read(self.store, self.lease.checkpoint_id)
-        self.journal = Journal(self.log, partial(self.store.append, self.lease))
+        self.journal = Journal(self.log, partial(_append, self.store, self.lease))
 
     async def count_adoption(self) -> None:
         """Record this try at a crashed run now, since a process that dies records nothing."""
@@ -63,11 +66,17 @@ class Claim:
         at: int,
         *,
         wake_at: int | None = None,
-        conversation_entry: bytes | None = None,
+        conversation_entry: ConversationEntry | None = None,
+        spent: Usage | None = None,
         **fields: Unpack[EndFields],
     ) -> None:
-        """Commit all that is pending with an "end" record, and release the run."""
-        journal = self.journal
+        """Commit all that is pending with an "end" record, and release the run.
+
+        `spent` is the whole run's usage so far, for the store's sums.
+        """
+        journal, entry = self.journal, None
+        if conversation_entry is not None and self.before.conversation_id:
+            entry = encode(conversation_entry, blobs=journal.pending_blobs)
         if self.log.end and "usage" in self.log.end:
             fields.setdefault("usage", self.log.end["usage"])
         journal.append({"type": "end", "status": status, "at": at, **fields})
@@ -76,10 +85,14 @@ class Claim:
             at=from_millis(at),
             wake_at=None if wake_at is None else from_millis(wake_at),
             inbox_seen=fields.get("letters"),
-            conversation_entry=conversation_entry if self.before.conversation_id else None,
+            usage=None if spent is None else self._paid_for(spent),
+            conversation_entry=entry,
+            entry_blobs=digests_in([entry]) if entry else (),
         )
         with anyio.CancelScope(shield=True):
-            await self.store.append(self.lease, journal.committed, journal.pending, ending)
+            await self.store.append(
+                self.lease, journal.committed, journal.pending, ending, journal.new_blobs()
+            )
         self.ended = status
 
     async def undo(self) -> None:
@@ -93,6 +106,16 @@ class Claim:
     async def abandon(self) -> None:
         """Release the run as if this process had died."""
         await _put_back(self.store, self.lease, replace(self.before, status="crashed"))
+
+    def _paid_for(self, spent: Usage) -> dict[str, int]:
+        """The counters without those that another run has too, so that no sum has them twice."""
+        if "parent" in self.log.start:
+            return {}
+        inherited = self.log.inherited_usage if self.before.origin_id else Usage()
+        return {
+            field.name: max(getattr(spent, field.name) - getattr(inherited, field.name), 0)
+            for field in dataclasses.fields(Usage)
+        }
 
 
 def new_run(id: str, target: str, now: datetime, conversation_id: str | None = None) -> RunInfo:
@@ -109,12 +132,12 @@ def new_run(id: str, target: str, now: datetime, conversation_id: str | None = N
 
 @asynccontextmanager
 async def creating(
-    store: Store, run: RunInfo, records: Sequence[bytes], *, exclusive: bool = False
+    store: Store, run: RunInfo, records: Sequence[bytes], blobs: Blobs, *, exclusive: bool = False
 ) -> AsyncIterator[Claim]:
     """Add a run and own it. If the block fails, the run is left as cancelled."""
-    log = RunLog(run.checkpoint_id, records)
+    log = RunLog(run.checkpoint_id, records, blobs)
     with anyio.CancelScope(shield=True):
-        lease = await store.create(run, records, exclusive=exclusive)
+        lease = await store.create(run, records, exclusive=exclusive, blobs=blobs)
     claim = Claim(store, lease, replace(run, status="cancelled"), log)
     try:
         yield claim
@@ -144,7 +167,16 @@ async def store_fork(
     store: Store, original: RunLog, length: int, fork: RunInfo, *, key: str, status: Status
 ) -> None:
     """Add a run that has the first `length` records of `original`, and a `key` of its own."""
-    async with creating(store, fork, original.forked(length, key)) as claim:
+    origin = await store.info(original.checkpoint_id)
+    fork = replace(
+        fork,
+        user=origin.user,
+        labels=origin.labels,
+        origin_id=origin.checkpoint_id,
+        origin_conversation_id=original.start.get("conversation"),
+    )
+    records = original.forked(length, key)
+    async with creating(store, fork, records, original.texts.blobs_of(records)) as claim:
         await claim.end(status, to_millis(fork.created_at), letters=0)
 
 
@@ -179,6 +211,12 @@ async def withdraw_resume(store: Store, checkpoint_id: str) -> None:
         status, at, fields = earlier
         wake_at = first_wake(claim.log.open_interrupts.values())
         await claim.end(status, at, wake_at=wake_at if status == "interrupted" else None, **fields)
+
+
+def _append(
+    store: Store, lease: Lease, start: int, records: Sequence[bytes], blobs: Blobs
+) -> Awaitable[None]:
+    return store.append(lease, start, records, None, blobs)
 
 
 async def _put_back(

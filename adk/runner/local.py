@@ -223,11 +223,11 @@ class LocalDispatcher:
     async def _waiting_runs(self) -> list[str]:
         client, target = self._opener.client, self._opener.target.name
         find = partial(client.store.find, target=target, limit=1000 + len(self._backoffs))
-        due = await find(statuses=["interrupted"], wake_by=client.clock())
-        ownerless = await find(statuses=["queued", "crashed"])
+        due = await find(statuses=["interrupted"], wake_by=client.clock(), order="due")
+        ownerless = await find(statuses=["queued", "crashed"], order="oldest")
         now = anyio.current_time()
         later = {id for id, delay in self._backoffs.items() if delay.until > now}
-        ids = (run.checkpoint_id for run in reversed(due + ownerless))
+        ids = (run.checkpoint_id for run in ownerless + due)
         return [id for id in ids if id not in later]
 
     async def _take_up(self, checkpoint_id: str) -> None:

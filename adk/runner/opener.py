@@ -45,18 +45,25 @@ class RunOpener:
         self._store, self._clock = client.store, client.clock
         self._resumes_queued = resumes_queued
 
-    async def start(self, value: Any, options: StartOptions, host: Host = PLAIN_CALL) -> Segment:
-        """Check a new run's input and options, and store it."""
+    async def start(
+        self,
+        value: Any,
+        options: StartOptions,
+        host: Host = PLAIN_CALL,
+        *,
+        parent: str | None = None,
+    ) -> Segment:
+        """Check a new run's input and options, and store it. A child run names its `parent`."""
         check_options(options, StartOptions)
         self.target.check_node_paths(options)
         id = options.get("checkpoint_id") or os.urandom(12).hex()
         conversation_id, if_paused = options.get("conversation_id"), options.get("if_paused")
-        records = self.target.first_records(value, options, now_millis(self._clock))
+        records, blobs = self.target.first_records(value, options, now_millis(self._clock), parent)
         if conversation_id is not None and if_paused == "cancel":
             await self._cancel_unfinished(conversation_id, id)
         run = new_run(id, self.target.name, self._clock(), conversation_id)
         exclusive = conversation_id is not None and if_paused != "continue"
-        async with creating(self._store, run, records, exclusive=exclusive) as claim:
+        async with creating(self._store, run, records, blobs, exclusive=exclusive) as claim:
             # Until this run was stored, another could still have added to the conversation.
             conversation = await Conversation.of(self._store, claim.log)
             return Segment(self.target, claim, conversation, self._clock, options, host)

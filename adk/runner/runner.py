@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Generic, Unpack, overload
 
 from adk.runner.check import CheckResult, check_replay
-from adk.runner.client import RunClient, is_store
+from adk.runner.client import RunClient, is_store, missing_methods
 from adk.runner.executor import Executor
 from adk.runner.local import LocalExecutor
 from adk.runner.opener import RunOpener
@@ -161,7 +161,11 @@ class Runner(BaseRunner[Out_co]):
         self, target: object, *, store: Store | None = None, clock: Clock = system_clock
     ) -> None:
         if store is not None and not is_store(store):
-            raise DefinitionError('store= takes a store, such as SQLiteStore("runs.db").')
+            lacks = hasattr(store, "claim") and ", ".join(missing_methods(store))
+            raise DefinitionError(
+                'store= takes a store, such as SQLiteStore("runs.db").'
+                + (f" This one lacks the methods {lacks} of adk.stores.Store." if lacks else "")
+            )
         client = RunClient(MemoryStore() if store is None else store, clock=clock)
         super().__init__(
             LocalExecutor(RunOpener(Target(target), client)),

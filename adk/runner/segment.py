@@ -37,7 +37,7 @@ from graphflow.base.validate import seconds
 from graphflow.errors import CheckpointMismatchError, StepTimeoutError, StoreError
 from graphflow.journal.failures.describing import abridged, describe_failure
 from graphflow.journal.interrupts import Interrupt, first_wake, is_settled
-from graphflow.journal.records import AskedRecord, EndFields
+from graphflow.journal.records import AskedRecord, ConversationEntry, EndFields
 from graphflow.messages.history import splice
 from graphflow.messages.message import Message
 from graphflow.messages.usage import Usage, counts_of
@@ -292,7 +292,7 @@ class Segment:
         status: Status,
         *,
         wake_at: int | None = None,
-        conversation_entry: bytes | None = None,
+        conversation_entry: ConversationEntry | None = None,
         **fields: Unpack[EndFields],
     ) -> None:
         fields["letters"] = self.keeper.inbox_offset
@@ -303,6 +303,7 @@ class Segment:
             self._run.now(),
             wake_at=wake_at,
             conversation_entry=conversation_entry,
+            spent=self._root.usage,
             **fields,
         )
 

@@ -7,6 +7,7 @@ from typing import Any
 from adk.runner.call_options import stored_form
 from adk.runner.options import StartOptions
 from graphflow.errors import CheckpointMismatchError, DefinitionError, UnstorableValueError
+from graphflow.journal.blobs import Blobs
 from graphflow.journal.framing import FORMAT, encode
 from graphflow.journal.log import RunLog
 from graphflow.journal.records import OnChanged, StartRecord
@@ -40,8 +41,10 @@ class Target:
         if any(by_path := (options.get("callbacks") or (), options.get("options") or ())):
             root_step(Run(), self.work, *by_path)
 
-    def first_records(self, value: Any, options: StartOptions, at: int) -> list[bytes]:
-        """The records that a new run is stored with."""
+    def first_records(
+        self, value: Any, options: StartOptions, at: int, parent: str | None = None
+    ) -> tuple[list[bytes], Blobs]:
+        """The records that a new run is stored with, and their blobs."""
         if self.work.kind == "agent":
             as_messages(value)  # Its error is clearer than the codec's about what an agent takes.
             if isinstance(value, list):  # A hub gives a placed member a subclass of its own.
@@ -61,10 +64,15 @@ class Target:
             start["conversation"] = conversation_id
         if call_options := stored_form(options.get("options")):
             start["options"] = call_options
-        if not (session := options.get("session")):
-            return [encode(start)]
-        delta = ["=", SESSION_CODEC.dump(dict(session), "session")]
-        return [encode(start), encode({"type": "update", "cell": SESSION.key, "delta": delta}, 1)]
+        if parent is not None:
+            start["parent"] = parent
+        blobs: dict[str, bytes] = {}
+        records = [encode(start, 0, blobs)]
+        if session := options.get("session"):
+            delta = ["=", SESSION_CODEC.dump(dict(session), "session")]
+            update = {"type": "update", "cell": SESSION.key, "delta": delta}
+            records.append(encode(update, 1, blobs))
+        return records, blobs
 
     def require_name(self, finder: str) -> None:
         """Refuse a default name, for a `finder` that would take any run which has it."""

@@ -3,7 +3,16 @@
 from typing import TYPE_CHECKING
 
 from adk.stores.memory import MemoryStore
-from adk.stores.store import Ending, Lease, RunInfo, Status, Store
+from adk.stores.store import (
+    ConversationInfo,
+    Ending,
+    Item,
+    Lease,
+    RunFilter,
+    RunInfo,
+    Status,
+    Store,
+)
 from graphflow.base.lazy import lazy_exports
 
 if TYPE_CHECKING:
@@ -15,10 +24,13 @@ else:
     )
 
 __all__ = [
+    "ConversationInfo",
     "Ending",
+    "Item",
     "Lease",
     "MemoryStore",
     "PostgresStore",
+    "RunFilter",
     "RunInfo",
     "SQLiteStore",
     "Status",

@@ -72,7 +72,7 @@ class Fleet:
         _check(store, options)
         self.store, self.retrying_store = store, RetryingStore(store)
         self.tables = FleetTables(store)
-        self.feed = FleetFeed(self.tables)
+        self.feed = FleetFeed(self.tables, store)
         self.placement = dict(options.get("placement", {}))
         self.takeover = seconds(options.get("takeover", _DEFAULT_TAKEOVER))
         self.clock = options.get("clock", system_clock)

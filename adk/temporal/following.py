@@ -153,7 +153,7 @@ class Follower:
 
     async def _result_at(self, stop: StopEntry) -> RunResult[Any]:
         store = self._fleet.retrying_store
-        log = RunLog(self._id, (await store.read(self._id))[: stop["stop"]])
+        log = await RunLog.of(store, self._id, (await store.read(self._id))[: stop["stop"]])
         # Only a start that was broken off leaves a run with no "end", and that one is cancelled.
         status = log.end["status"] if log.end else "cancelled"
         result = await result_of(store, self._target, log, status)

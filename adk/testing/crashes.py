@@ -6,7 +6,8 @@ from functools import partial
 import anyio
 
 from adk.stores.memory import MemoryStore
-from adk.stores.store import Ending, Lease, RunInfo, Store
+from adk.stores.store import Blobs, Ending, Lease, RunInfo, Store
+from adk.stores.wrapper import StoreWrapper
 from graphflow.errors import DefinitionError, StoreError
 from graphflow.journal.framing import decode
 
@@ -18,7 +19,7 @@ class SimulatedCrash(StoreError):
     """A CrashingStore has stopped a run. No code inside the run can catch it."""
 
 
-class CrashingStore:
+class CrashingStore(StoreWrapper):
     """Wraps a store, and at one chosen write leaves a run as if its process had died.
 
     With `before="charge"`, that step has done its work but its result is lost. With `after=`, the
@@ -40,16 +41,18 @@ class CrashingStore:
         self._dead_lease: Lease | None = None
         self.crashed = False
         """Whether the crash has happened."""
-        self.claim, self.renew, self.delete = store.claim, store.renew, store.delete
-        self.delete_conversation = store.delete_conversation
-        self.read, self.info, self.find = store.read, store.info, store.find
-        self.post, self.inbox, self.conversation = store.post, store.inbox, store.conversation
+        super().__init__(store)
 
     async def create(
-        self, run: RunInfo, records: Sequence[bytes], *, exclusive: bool = False
+        self,
+        run: RunInfo,
+        records: Sequence[bytes],
+        *,
+        exclusive: bool = False,
+        blobs: Blobs | None = None,
     ) -> Lease:
         """As in `Store`."""
-        create = partial(self._store.create, run, records, exclusive=exclusive)
+        create = partial(self._store.create, run, records, exclusive=exclusive, blobs=blobs)
         if not self._reaches_crash_point(0, records):
             return await create()
         if self._after_write:
@@ -57,18 +60,25 @@ class CrashingStore:
         raise self._error()
 
     async def append(
-        self, lease: Lease, start: int, records: Sequence[bytes], ending: Ending | None = None
+        self,
+        lease: Lease,
+        start: int,
+        records: Sequence[bytes],
+        ending: Ending | None = None,
+        blobs: Blobs | None = None,
     ) -> None:
         """As in `Store`."""
         if lease == self._dead_lease:
             raise self._error()
         if not self._reaches_crash_point(start, records):
-            return await self._store.append(lease, start, records, ending)
+            return await self._store.append(lease, start, records, ending, blobs)
         self._dead_lease = lease
         if self._after_write and ending is not None:
-            await self._store.append(lease, start, records, ending)
+            await self._store.append(lease, start, records, ending, blobs)
+        elif self._after_write:
+            await self._release_as_crashed(lease, start, records, blobs)
         else:
-            await self._release_as_crashed(lease, start, records if self._after_write else ())
+            await self._release_as_crashed(lease, start)
         raise self._error()
 
     def _reaches_crash_point(self, start: int, records: Sequence[bytes]) -> bool:
@@ -85,11 +95,17 @@ class CrashingStore:
         return self.crashed
 
     async def _release_as_crashed(
-        self, lease: Lease, start: int = 0, records: Sequence[bytes] = ()
+        self,
+        lease: Lease,
+        start: int = 0,
+        records: Sequence[bytes] = (),
+        blobs: Blobs | None = None,
     ) -> None:
         with anyio.CancelScope(shield=True):
-            ending = Ending(status="crashed", at=(await self.info(lease.checkpoint_id)).updated_at)
-            await self._store.append(lease, start, records, ending)
+            ending = Ending(
+                status="crashed", at=(await self._store.info(lease.checkpoint_id)).updated_at
+            )
+            await self._store.append(lease, start, records, ending, blobs)
 
     def _error(self) -> SimulatedCrash:
         side = "after" if self._after_write else "before"

@@ -6,29 +6,58 @@ from collections.abc import Mapping
 from typing import Any
 
 from graphflow.errors import StoreError, UnstorableValueError
+from graphflow.journal.blobs import MIN_BLOB_LENGTH, LongTexts, detach_blobs
 from graphflow.values.delta import to_text
 
 FORMAT = 2
 MAX_RECORD_BYTES = 64 * 1024 * 1024
+"""The limit for an item without its blobs, and for each blob."""
+MAX_BLOB_BYTES = 384 * 1024 * 1024
+"""The limit for all the blobs of an item. PostgreSQL takes at most 1 GB in one statement."""
 
 
-def encode(item: Mapping[str, Any], position: int = 0) -> bytes:
-    """Encode an item.
+def encode(
+    item: Mapping[str, Any], position: int = 0, blobs: dict[str, bytes] | None = None
+) -> bytes:
+    """Encode an item. If `blobs` is given, its long texts are put there, to be stored with it.
 
     A record's checksum is seeded with its position in the journal, so a record that is missing
     makes the next one fail its check too.
     """
+    return frame(item, to_json(item), position, blobs)
+
+
+def to_json(item: Mapping[str, Any]) -> bytes:
+    """The first half of `encode`, for a caller that chooses the shortest of several forms."""
     try:
-        body = to_text(item).encode("utf-8", "surrogatepass")
+        return to_text(item).encode("utf-8", "surrogatepass")
     except ValueError:
         raise _too_large(item, "holds an integer with more digits than Python writes") from None
-    if len(body) > MAX_RECORD_BYTES:
-        raise _too_large(item, f"takes more than a record's {MAX_RECORD_BYTES >> 20} MiB")
+
+
+def frame(
+    item: Mapping[str, Any], body: bytes, position: int, blobs: dict[str, bytes] | None
+) -> bytes:
+    """The second half of `encode`. `body` is the item's `to_json`."""
+    if len(body) >= MIN_BLOB_LENGTH:
+        rest, found = (item, {}) if blobs is None else detach_blobs(item)
+        if found:
+            body = to_json({**rest, "format": FORMAT})  # Format 1 would take the nulls for values.
+        sizes = [len(data) for data in found.values()]
+        if max([len(body), *sizes]) >= MAX_RECORD_BYTES:
+            raise _too_large(item, f"takes more than a record's {MAX_RECORD_BYTES >> 20} MiB")
+        if sum(sizes) > MAX_BLOB_BYTES:
+            raise _too_large(item, f"has long texts of more than {MAX_BLOB_BYTES >> 20} MiB")
+        if blobs is not None:
+            blobs |= found
     return b"%08x%b" % (zlib.crc32(body, position), body)
 
 
-def decode(stored: bytes, position: int = 0, *, where: str) -> Any:
-    """Decode an item. `where` names it in errors, as in "Record 3 of run 'a'"."""
+def decode(stored: bytes, position: int = 0, *, where: str, texts: LongTexts | None = None) -> Any:
+    """Decode an item. `where` names it in errors, as in "Record 3 of run 'a'".
+
+    Without `texts`, each of its long texts is None.
+    """
     body = stored[8:]
     if stored[:8] != b"%08x" % zlib.crc32(body, position):
         raise StoreError(f"{where} is damaged or missing. Restore the store from a backup.")
@@ -38,6 +67,8 @@ def decode(stored: bytes, position: int = 0, *, where: str) -> Any:
             f"{where} has format {item['format']}, and this Graphflow reads up to {FORMAT}. "
             "Upgrade Graphflow."
         )
+    if texts is not None and "blobs" in item:
+        texts.attach(item, where)
     return item
 
 

@@ -1,7 +1,9 @@
 """A run's inbox: the events and the requests to cancel that are sent to it from outside."""
 
-from collections.abc import Awaitable, Callable, Container, Sequence
+from collections.abc import Awaitable, Callable, Container
+from functools import partial
 
+from graphflow.journal.blobs import BlobSource, LongTexts, with_blobs
 from graphflow.journal.framing import decode
 from graphflow.journal.records import AskedRecord, CancelMessage, EventMessage
 
@@ -9,8 +11,8 @@ from graphflow.journal.records import AskedRecord, CancelMessage, EventMessage
 class Inbox:
     """The messages fetched so far. Only the owner writes a journal, but anyone may post here."""
 
-    def __init__(self, read: Callable[[], Awaitable[Sequence[bytes]]]) -> None:
-        self._read = read
+    def __init__(self, source: BlobSource, read: Callable[[int], Awaitable[list[bytes]]]) -> None:
+        self._source, self._read = source, read
         self.length = 0
         self.events: dict[int, EventMessage] = {}
         """By their index in the inbox, as are `cancels`."""
@@ -18,9 +20,13 @@ class Inbox:
 
     async def refresh(self) -> None:
         """Fetch the messages that have come since the last call."""
-        stored = await self._read()
-        for index in range(self.length, len(stored)):
-            message = decode(stored[index], where=f"Message {index} of the run's inbox")
+        start = self.length
+        read = partial(self._read, start)
+        stored, blobs = await with_blobs(self._source, await read(), read)
+        texts = LongTexts(blobs)
+        for index in range(self.length, start + len(stored)):  # Another call may have been quicker.
+            where = f"Message {index} of the run's inbox"
+            message = decode(stored[index - start], where=where, texts=texts)
             (self.cancels if "cancel" in message else self.events)[index] = message
             self.length = index + 1
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol, Self, cast
 
 from graphflow.errors import InvalidValueError, StepError, StoreError
 from graphflow.journal.address import escape, is_within, nearest_in, parent_of
+from graphflow.journal.blobs import Blobs, BlobSource, LongTexts, with_blobs
 from graphflow.journal.cells import CellHistory
 from graphflow.journal.failures.describing import as_step_error
 from graphflow.journal.framing import decode, encode
@@ -33,7 +34,7 @@ from graphflow.messages.usage import Usage
 from graphflow.values.delta import Data, patch
 
 
-class JournalSource(Protocol):
+class JournalSource(BlobSource, Protocol):
     """Something that holds journals, such as a store."""
 
     async def read(self, checkpoint_id: str) -> list[bytes]:
@@ -46,9 +47,12 @@ class RunLog:
     It holds a "start" record and then those of the steps, with an "end" after each segment.
     """
 
-    def __init__(self, checkpoint_id: str, raw: Sequence[bytes]) -> None:
+    def __init__(
+        self, checkpoint_id: str, raw: Sequence[bytes], blobs: Blobs | None = None
+    ) -> None:
         self.checkpoint_id, self.raw = checkpoint_id, raw
-        self.records: list[Record] = _decode_all(checkpoint_id, raw)
+        self.texts = LongTexts(blobs)
+        self.records: list[Record] = _decode_all(checkpoint_id, raw, self.texts)
         if not self.records or (start := self.records[0])["type"] != "start":
             raise StoreError(f"Run {checkpoint_id!r} has lost its first record. Restore a backup.")
         self.start: StartRecord = start
@@ -56,7 +60,13 @@ class RunLog:
     @classmethod
     async def read(cls, source: JournalSource, checkpoint_id: str) -> Self:
         """Fetch a run's journal."""
-        return cls(checkpoint_id, await source.read(checkpoint_id))
+        return await cls.of(source, checkpoint_id, await source.read(checkpoint_id))
+
+    @classmethod
+    async def of(cls, source: JournalSource, checkpoint_id: str, raw: Sequence[bytes]) -> Self:
+        """Decode records that have been read already, and fetch the blobs that they refer to."""
+        raw, blobs = await with_blobs(source, raw, partial(source.read, checkpoint_id))
+        return cls(checkpoint_id, raw, blobs)
 
     # Where the run stands.
 
@@ -275,6 +285,13 @@ class RunLog:
         changes = (record for record in self.records if record["type"] == "changed")
         return {record["address"] for record in changes if record["choice"] == "new"}
 
+    @cached_property
+    def inherited_usage(self) -> Usage:
+        """The tokens of the steps that a fork has copied, which another run paid for."""
+        forks = [at for at, record in enumerate(self.records) if record["type"] == "fork"]
+        tree = build_tree(self.records[: forks[-1]]) if forks else None
+        return Usage() if tree is None else _usage_in(tree)
+
     def _newest_first(self) -> Iterator[Record]:
         yield from reversed(self.records)
 
@@ -290,13 +307,20 @@ class RestoredState:
     """The indexes of the inbox's events that an interrupt has taken or skipped."""
 
 
-def _decode_all(checkpoint_id: str, raw: Sequence[bytes]) -> list[Record]:
+def _decode_all(checkpoint_id: str, raw: Sequence[bytes], texts: LongTexts) -> list[Record]:
     """Decode a journal, and give each record that was stored as a delta its whole value."""
     records: list[Any] = []
     for position, stored in enumerate(raw):
-        record = decode(stored, position, where=f"Record {position} of run {checkpoint_id!r}")
+        where = f"Record {position} of run {checkpoint_id!r}"
+        record = decode(stored, position, where=where, texts=texts)
         if "base" in record:
             value, delta = records[record["base"]]["value"], record["delta"]
             record["value"] = patch(value, delta) if delta else value
         records.append(record)
     return records
+
+
+def _usage_in(node: ReplayNode) -> Usage:
+    if node.outcome is not None:
+        return Usage(*node.outcome.get("usage", ()))
+    return sum(map(_usage_in, node.children.values()), Usage())

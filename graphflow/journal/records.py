@@ -302,6 +302,8 @@ class StartRecord(TypedDict):
     kind: str
     input: Data
     conversation: NotRequired[str]
+    parent: NotRequired[str]
+    """The run that this one is a step of, and whose usage includes this one's."""
     options: NotRequired[list[StoredOption]]
 
 

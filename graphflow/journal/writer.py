@@ -8,19 +8,21 @@ waited for its commit, all that it was built on is stored too, so a crash never 
 whose inputs would be computed anew.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
 
 from anyio.lowlevel import current_token
 
 from graphflow.base.concurrency import Notifier
 from graphflow.journal.address import parent_of, unnumbered
-from graphflow.journal.framing import encode
+from graphflow.journal.blobs import Blobs, has_blobs
+from graphflow.journal.framing import frame, to_json
 from graphflow.journal.log import RunLog
 from graphflow.journal.records import DoneRecord, Record
 from graphflow.values.delta import Data, diff
 
-Write = Callable[[int, Sequence[bytes]], Awaitable[None]]
-"""Durably stores records from the given position on."""
+Write = Callable[[int, Sequence[bytes], Blobs], Awaitable[None]]
+"""Durably stores records from the given position on, and the new blobs that they refer to."""
 
 _WORTH_A_DELTA = 384  # bytes
 
@@ -34,13 +36,16 @@ class Journal:
     def __init__(self, log: RunLog, write: Write) -> None:
         self.committed = len(log.raw)
         self.pending: list[bytes] = []
+        self.pending_blobs: dict[str, bytes] = {}
+        self._stored_blobs = set(log.texts.digests())
         self._write = write
         # Every step commits, and this costs less than a lock when no other write is under way.
         self._writing, self._written = False, Notifier()
         self._backend = current_token().backend_class  # anyio would look it up for each commit.
         self._bases = _DeltaBases()
         for position, record in enumerate(log.records):
-            is_large = "base" in record or len(log.raw[position]) > _WORTH_A_DELTA
+            raw = log.raw[position]
+            is_large = "base" in record or len(raw) > _WORTH_A_DELTA or has_blobs(raw)
             if is_large and record["type"] == "done":
                 self._bases.add(record, position)
 
@@ -52,14 +57,24 @@ class Journal:
     def append(self, record: Record) -> None:
         """Add a record to the next commit."""
         position = self.committed + len(self.pending)
-        raw = encode(record, position)
-        if len(raw) > _WORTH_A_DELTA and record["type"] == "done":
+        body, blobs = to_json(record), self.pending_blobs
+        if len(body) > _WORTH_A_DELTA and record["type"] == "done":
+            # The delta is chosen first, or each state of a growing text would be a new blob.
+            shortest: Mapping[str, Any] = record
             header = {key: field for key, field in record.items() if key != "value"}
             for base, value in self._bases.candidates(record["address"]).items():
                 as_delta = {**header, "base": base, "delta": diff(value, record["value"])}
-                raw = min(raw, encode(as_delta, position), key=len)
+                if len(delta_body := to_json(as_delta)) < len(body):
+                    shortest, body = as_delta, delta_body
+            self.pending.append(frame(shortest, body, position, blobs))
             self._bases.add(record, position)
-        self.pending.append(raw)
+        else:
+            self.pending.append(frame(record, body, position, blobs))
+
+    def new_blobs(self) -> Blobs:
+        """Those of `pending_blobs` that the run does not hold yet."""
+        pending = self.pending_blobs.items()
+        return {digest: data for digest, data in pending if digest not in self._stored_blobs}
 
     async def commit(self) -> None:
         """Return once all records so far are durable. Callers that wait together share a write."""
@@ -70,10 +85,14 @@ class Journal:
         if self.committed >= goal:
             return
         batch, self._writing = self.pending[:], True
+        blobs = self.new_blobs() if self.pending_blobs else {}
         try:
-            await self._write(self.committed, batch)
+            await self._write(self.committed, batch, blobs)
             self.committed += len(batch)
             del self.pending[: len(batch)]
+            if self.pending_blobs:
+                self._stored_blobs.update(blobs)
+                self.pending_blobs = dict(self.new_blobs())
         finally:
             self._writing = False
             self._written.notify()

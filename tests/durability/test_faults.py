@@ -90,11 +90,11 @@ class Flaky(MemoryStore):
 
     refused = None
 
-    async def append(self, lease, start, records, ending=None):
+    async def append(self, lease, start, records, ending=None, blobs=None):
         if self.refused and self.refused in b"".join(records):
             self.refused = None
             raise StoreError("not now")
-        await super().append(lease, start, records, ending)
+        await super().append(lease, start, records, ending, blobs)
 
 
 async def test_a_tool_whose_start_could_not_be_stored_is_known_not_to_have_run():
@@ -112,11 +112,11 @@ async def test_an_inbox_that_cannot_be_read_is_no_outcome_of_the_wait():
     class Unreadable(MemoryStore):
         broken = True
 
-        async def inbox(self, checkpoint_id):
+        async def inbox(self, checkpoint_id, start=0):
             if self.broken:
                 self.broken = False
                 raise StoreError("not now")
-            return await super().inbox(checkpoint_id)
+            return await super().inbox(checkpoint_id, start)
 
     async def job(ctx: Context) -> str:
         try:

@@ -74,7 +74,7 @@ async def test_the_sample_the_manual_and_the_code_have_the_same_forms(path, tmp_
     forms = manual.partition("## Records")[2]
     forms = re.sub(r"(?s)## Exceptions.*?(?=## )|\[`exception`]", "", forms)  # Format 2.
     words = {*re.findall(r"`(\w+)`", forms), *re.findall(r'"(\w+)":', forms)}
-    words -= {"null", "pool", "run"}  # The last two need a Temporal server.
+    words -= {"null", "pool", "run", "parent"}  # The last three need a Temporal server.
     words -= {"ahead_of", "changed", "choice", "cut_off", "digest", "on_changed"}  # Format 2.
     words -= {"classes", "fold", "module", "set", "steps", "zone"}  # Likewise.
     words -= {"added", "attempt", "attempts", "cancelled", "crashed", "sent", "setup", "step"}

@@ -76,13 +76,13 @@ def as_it_pauses(store, *, before=None, after=None):
     """Act just before or after the write that releases a run as paused."""
     append = store.append
 
-    async def append_between(lease, start, records, ending=None):
+    async def append_between(lease, start, records, ending=None, blobs=None):
         pauses = ending is not None and ending.status == "interrupted"
         if pauses:
             store.append = append
         if pauses and before:
             await before()
-        await append(lease, start, records, ending)
+        await append(lease, start, records, ending, blobs)
         if pauses and after:
             await after()
 

@@ -85,9 +85,9 @@ async def test_an_event_that_is_read_too_late_to_be_taken_is_not_missed(make_run
     runner, gate, sending = make_runner(waits_for_go), Gate(), []
     read_inbox = runner.store.inbox
 
-    async def inbox(id):
+    async def inbox(id, start=0):
         """The run's last look finds nothing, and the sender's look for it ends right after."""
-        found = await read_inbox(id)
+        found = await read_inbox(id, start)
         if found:
             await gate.hold()
         elif has_paused and not sending:

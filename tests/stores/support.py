@@ -1,12 +1,14 @@
 import multiprocessing
 import os
 import signal
-from contextlib import contextmanager, suppress
+import sqlite3
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 
 import anyio
 
-from adk.stores import Ending, RunInfo
+from adk.stores import Ending, RunInfo, SQLiteStore
+from tests.services import shared_server
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 PAUSED = Ending(status="interrupted", at=NOW)
@@ -34,6 +36,14 @@ async def add_run(store, name, ending=PAUSED, records=(b"first",)):
 
 async def status_of(store, name):
     return (await store.info(name)).status
+
+
+def run_sql(open_store, query):
+    """Run a statement on the database of the `open_store` fixture."""
+    if open_store.func is SQLiteStore:
+        with closing(sqlite3.connect(*open_store.args)) as db, db:
+            return db.execute(query.replace("{schema}.", "")).fetchall()
+    return shared_server().execute(query.format(**open_store.keywords))
 
 
 async def eventually(check):

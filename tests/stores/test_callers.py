@@ -13,7 +13,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from adk.stores import Ending, MemoryStore
+from adk import RunConflictError
+from adk.stores import Ending, Item, MemoryStore
 from graphflow.errors import GraphflowError, InvalidValueError, StoreError
 from tests.stores.support import DONE, NOW, add_run, eventually, new_run, status_of
 
@@ -188,15 +189,25 @@ endings = st.builds(
     wake_at=st.none() | moments,
     inbox_seen=st.none() | st.integers(0, 1),
     conversation_entry=st.none() | st.binary(max_size=2),
+    usage=st.none() | st.dictionaries(names, st.integers(0, 9)),
 )
 filters = st.fixed_dictionaries(
-    {}, optional={"statuses": st.sets(statuses), "wake_by": moments, "updated_before": moments}
+    {},
+    optional={
+        "statuses": st.sets(statuses),
+        "wake_by": moments,
+        "updated_before": moments,
+        "labels": st.dictionaries(names, names),
+        "order": st.sampled_from(["newest", "oldest", "due"]),
+    },
 )
 moves = st.one_of(
     st.tuples(st.just("create"), names, records, st.booleans()),
     st.tuples(st.just("append"), names, st.integers(0, 1), records, st.none() | endings),
     st.tuples(st.just("append"), names, st.just(0), records, endings),
-    st.tuples(st.sampled_from(["claim", "renew", "delete", "post"]), names),
+    st.tuples(st.sampled_from(["claim", "renew", "delete", "post", "delete_conversation"]), names),
+    st.tuples(st.just("set_labels"), names, st.dictionaries(names, names)),
+    st.tuples(st.just("add_entry"), names, st.integers(0, 1), st.binary(max_size=2), moments),
     st.tuples(st.just("find"), names, filters),
 )
 
@@ -206,7 +217,7 @@ async def play(store, prefix, script):
     leases, seen = {}, []
 
     def facts(run):
-        return run.checkpoint_id, run.status, run.updated_at, run.wake_at
+        return run.checkpoint_id, run.status, run.updated_at, run.wake_at, run.labels
 
     for move, name, *rest in script:
         name = prefix + name
@@ -219,7 +230,13 @@ async def play(store, prefix, script):
             elif move == "find":
                 seen.append(list(map(facts, await store.find(conversation_id=prefix, **rest[0]))))
             elif move == "post":
-                await store.post(name, b"letter")
+                await store.post(name, b"letter", {prefix: b"blob"})
+            elif move == "set_labels":
+                await store.set_labels(name, *rest)
+            elif move == "add_entry":
+                await store.add_entry(prefix, *rest)
+            elif move == "delete_conversation":
+                await store.delete_conversation(prefix)
             elif move == "delete":
                 await store.delete(name)
             elif name in leases:
@@ -228,7 +245,60 @@ async def play(store, prefix, script):
             seen.append(type(error))
         with suppress(LookupError):
             seen += [facts(await store.info(name)), await store.read(name), await store.inbox(name)]
-    return seen, await store.conversation(prefix)
+        seen.append(await store.blobs([prefix]))
+    listed = [
+        replace(found, cursor="") for found in await store.conversations(conversation_id=prefix)
+    ]
+    return seen, listed, await store.conversation(prefix), await store.usage(conversation_id=prefix)
+
+
+async def test_an_owner_whose_last_write_was_refused_writes_no_more(open_store):
+    for store in (open_store(), MemoryStore()):
+        lease = await store.create(new_run("a"), [])
+        with pytest.raises(StoreError, match="gap"):
+            await store.append(lease, 1, [], DONE)
+        with pytest.raises(RunConflictError):
+            await store.append(lease, 0, [b"late"])
+        assert (await store.info("a")).status == "crashed"
+
+
+async def test_a_wrong_filter_or_cursor_is_refused(open_store):
+    for store in (open_store(), MemoryStore()):
+        for method in (store.find, store.usage):
+            with pytest.raises(TypeError, match="no filter 'users'"):
+                await method(users="ann")
+        for cursor in ("", "1", "x_1", "9" * 18 + "_1", "1_" + "9" * 19):
+            for call in (
+                store.conversations(cursor=cursor),
+                store.find(order="due", cursor=cursor),
+            ):
+                with pytest.raises(InvalidValueError, match="is not a cursor"):
+                    await call
+
+
+async def test_a_label_or_key_that_a_database_would_mangle_is_refused(open_store):
+    store = open_store()
+    for call in (
+        store.create(replace(new_run("a"), user="a\0"), []),
+        store.create(replace(new_run("a"), labels={"x" * 101: ""}), []),
+        store.set_labels("a", {"tenant": 7}),
+        store.find(labels={"tenant": "\udcff"}),
+        store.put_item(Item(namespace="n", key="x" * 301, data=b"")),
+        store.items("a\0", now=NOW),
+    ):
+        with pytest.raises(InvalidValueError, match="Use text of at most"):
+            await call
+
+
+async def test_the_longest_labels_and_keys_work(open_store):
+    store, noise = open_store(), random.Random(0)
+    text = "".join(chr(noise.randrange(0x20000, 0x2A000)) for _ in range(600))
+    run = replace(new_run(text[:500], text[:500]), user=text[:500], labels={text[500:]: text[:500]})
+    lease = await store.create(run, [], blobs={"f" * 64: b""})
+    await store.append(lease, 0, [], replace(DONE, conversation_entry=b"", entry_blobs=["f" * 64]))
+    await store.put_item(item := Item(namespace=text[:300], key=text[300:], data=b""))
+    assert await store.items(item.namespace, now=NOW) == [item]
+    assert [found.labels for found in await store.find(user=run.user)] == [run.labels]
 
 
 def test_any_script_goes_as_on_a_memory_store(open_store):

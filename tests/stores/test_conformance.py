@@ -1,7 +1,9 @@
 import pytest
 
+from adk import Runner
 from adk.stores import MemoryStore, PostgresStore, SQLiteStore, Store
 from adk.testing import CrashingStore, StoreConformance
+from graphflow import DefinitionError
 
 
 class TestMemoryStore(StoreConformance):
@@ -36,3 +38,11 @@ async def test_the_suite_fails_a_store_that_ignores_tokens():
 
     with pytest.raises(AssertionError, match="expected RunConflictError"):
         await StoreConformance().test_a_void_lease_changes_nothing(Unfenced())
+
+
+def test_a_store_that_lacks_a_method_is_told_which():
+    class Incomplete(MemoryStore):
+        blobs = delete_user = None
+
+    with pytest.raises(DefinitionError, match="lacks the methods blobs, delete_user of"):
+        Runner(str.upper, store=Incomplete())

@@ -343,8 +343,8 @@ async def test_a_lease_that_is_expired_by_hand_can_be_taken_over(open_store):
 @services
 async def test_a_newer_version_is_refused_and_left(open_store, postgres_server, schema):
     await add_run(open_store(), "a")
-    postgres_server.execute(f"UPDATE {schema}.graphflow_format SET version = 2")
-    with pytest.raises(StoreError, match=r"format version 2.*upgrade Graphflow"):
+    postgres_server.execute(f"UPDATE {schema}.graphflow_format SET version = 3")
+    with pytest.raises(StoreError, match=r"format version 3.*upgrade Graphflow"):
         await open_store().delete("a")
     assert postgres_server.execute(f"SELECT checkpoint_id FROM {schema}.runs") == [("a",)]
 
@@ -375,3 +375,27 @@ async def test_any_schema_name_and_session_settings_work(postgres_url, schema):
     store = PostgresStore(f"{postgres_url}?{options}", schema=f'{schema} "Ü", %s; --')
     await add_run(store, "运行")
     assert (await store.info("运行")).created_at.isoformat() == NOW.isoformat()
+
+
+@services
+async def test_a_write_that_the_server_undoes_for_a_deadlock_is_made_again(
+    open_store, postgres_url, schema
+):
+    import psycopg
+
+    store = open_store()
+    await store.create(new_run("holder"), [], blobs={"a": b"1", "b": b"2"})
+    lock = f"SELECT FROM {schema}.blobs WHERE digest = %s FOR UPDATE"
+    with psycopg.connect(postgres_url) as rival:
+        rival.execute("SET deadlock_timeout = '1min'")  # So that the store's write is the loser.
+        rival.execute(lock, ["b"])
+
+        async def is_waited_for():
+            return rival.execute("SELECT FROM pg_locks WHERE NOT granted").rowcount
+
+        async with anyio.create_task_group() as group:
+            group.start_soon(store.post, "holder", b"message", {"a": b"1", "b": b"2"})
+            await eventually(is_waited_for)
+            rival.execute(lock, ["a"])
+            rival.commit()
+    assert await store.inbox("holder") == [b"message"]

@@ -9,14 +9,16 @@ import shutil
 import signal
 import sqlite3
 import stat
+import subprocess
 import tempfile
 import tracemalloc
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from adk.stores import SQLiteStore
+from adk.stores import Item, SQLiteStore
 from graphflow.errors import DefinitionError, StoreError
 from tests.stores.support import DONE, Child, add_run, new_run, status_of
 
@@ -203,7 +205,7 @@ WRONG_FILES = {
     "other tables": (replace_by("CREATE TABLE runs (distance)"), FOREIGN),
     "other with a log": (replace_by("PRAGMA journal_mode = WAL; CREATE TABLE t (a)"), FOREIGN),
     "other application": (replace_by("PRAGMA application_id = 7"), FOREIGN),
-    "newer": (lambda path: execute(path, "PRAGMA user_version = 2"), "format version 2"),
+    "newer": (lambda path: execute(path, "PRAGMA user_version = 3"), "format version 3"),
     "cut short": (lambda path: os.truncate(path, path.stat().st_size // 2), DAMAGED),
     "bad schema": (lambda path: overwrite(path, 100, b"\xff" * 900), DAMAGED),
     "bad page": (lambda path: overwrite(path, 20 * 1024, b"\xff" * 2048), DAMAGED),
@@ -253,20 +255,31 @@ async def write_turns(store, turns):
     return lease, length
 
 
-@pytest.mark.parametrize(("turns", "limit"), [(200, 375_000), (2000, 3_300_000)])
-async def test_a_long_run_takes_little_more_room_than_its_records(path, turns, limit):
+@pytest.fixture
+async def empty_size(tmp_path_factory):
+    """The room of an open store with no runs and an empty log."""
+    folder = tmp_path_factory.mktemp("empty")
+    store = SQLiteStore(folder / "runs.db")
+    await add_run(store, "a")
+    await store.delete("a")
+    assert size(folder) < 90_000
+    return size(folder)
+
+
+@pytest.mark.parametrize(("turns", "limit"), [(200, 325_000), (2000, 3_250_000)])
+async def test_a_long_run_takes_little_more_room_than_its_records(path, empty_size, turns, limit):
     store = SQLiteStore(path, fsync=False)
     await store.append(*await write_turns(store, turns), [], DONE)
-    assert 1450 * turns < size(path.parent) < limit
+    assert 1450 * turns < size(path.parent) - empty_size < limit
 
 
-async def test_the_log_stays_short_and_deleted_runs_make_room(path):
+async def test_the_log_stays_short_and_deleted_runs_make_room(path, empty_size):
     store = SQLiteStore(path, fsync=False)
     for _ in range(3):
         lease, length = await write_turns(store, 200)
         assert path.with_name("runs.db-wal").stat().st_size < 400_000
         await store.append(lease, length, [], DONE)
-        assert size(path.parent) < 375_000
+        assert size(path.parent) - empty_size < 325_000
         await store.delete("a")
 
 
@@ -285,3 +298,22 @@ async def test_finished_runs_leave_nothing_in_memory(path):
         assert await memory_after(range(100, 600)) - warm < 500 * 40
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("what", ["run", "conversation", "user", "item"])
+async def test_deleted_text_is_in_none_of_the_files(path, what):
+    store, secret = SQLiteStore(path), b"made-up-secret"
+    await add_run(store, "another's")
+    if what == "item":
+        await store.put_item(Item(namespace="n", key="k", data=secret))
+        await store.delete_item("n", "k")
+    else:
+        run = replace(new_run("a", None if what == "run" else "a"), user="a")
+        lease = await store.create(run, [secret], blobs={"photo": secret * 5000})
+        await store.post("a", secret)
+        ending = replace(DONE, conversation_entry=secret, entry_blobs=["photo"])
+        await store.append(lease, 1, [], ending)
+        await getattr(store, "delete" if what == "run" else f"delete_{what}")("a")
+    # In another process, since closing the files here would drop this one's locks on them.
+    search = subprocess.run(["grep", "-rl", secret, path.parent], capture_output=True)
+    assert (search.returncode, search.stdout) == (1, b"")

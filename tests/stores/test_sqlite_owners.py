@@ -176,7 +176,12 @@ async def test_waiting_runs_share_a_synced_commit_and_leave_the_loop_free(path, 
 @pytest.mark.parametrize(
     ("filters", "index"),
     [
-        ({"statuses": ["interrupted"], "wake_by": NOW, "target": "agent"}, "runs_by_wake"),
+        ({"statuses": ["interrupted"], "wake_by": NOW}, "runs_by_wake"),
+        ({"statuses": ["interrupted"], "wake_by": NOW, "target": "a"}, "runs_by_target_and_wake"),
+        ({"statuses": ["completed"], "user": "ann", "labels": {"a": "b"}}, "runs_by_user"),
+        ({"origin_id": "a"}, "runs_by_origin"),
+        ({"origin_conversation_id": "c"}, "runs_by_origin_conversation"),
+        ({"created_since": NOW, "created_before": NOW}, "runs_by_creation"),
         ({"statuses": ["crashed"], "target": "agent"}, "runs_by_status"),
         ({"target": "agent"}, "runs_by_target"),
         ({"statuses": ["completed"], "conversation_id": "c"}, "runs_by_conversation"),
@@ -190,3 +195,31 @@ async def test_polls_use_indexes(path, statements, filters, index):
         plans = str([database.execute(f"EXPLAIN QUERY PLAN {sql}").fetchall() for sql in queries])
     assert f"SEARCH runs USING INDEX {index}" in plans
     assert "SCAN runs" not in plans
+
+
+@pytest.mark.parametrize(
+    ("method", "filters"),
+    [
+        ("find", {"statuses": ["interrupted"], "target": "a", "wake_by": NOW, "order": "due"}),
+        ("find", {"user": "ann"}),
+        ("find", {"labels": {"tenant": "acme"}}),
+        ("conversations", {"user": "ann", "target": "agent", "cursor": "5_5"}),
+        ("conversations", {"updated_before": NOW}),
+    ],
+)
+async def test_a_page_is_read_without_sorting_all_that_match(path, statements, method, filters):
+    store = SQLiteStore(path)
+    await getattr(store, method)(**filters)
+    [query] = [sql for sql in statements if sql.startswith("SELECT") and "LIMIT" in sql]
+    with closing(sqlite3.connect(path)) as database:
+        plan = [step for *_, step in database.execute(f"EXPLAIN QUERY PLAN {query}")]
+    assert plan[0].startswith("SEARCH"), plan
+    assert not [step for step in plan if "TEMP B-TREE" in step]
+
+
+async def test_a_new_turn_does_not_look_at_the_finished_ones(path, statements):
+    await SQLiteStore(path).create(new_run("a", "talk"), [], exclusive=True)
+    [query] = [sql for sql in statements if "SELECT checkpoint_id" in sql]
+    with closing(sqlite3.connect(path)) as database:
+        plan = str(database.execute(f"EXPLAIN QUERY PLAN {query}").fetchall())
+    assert "USING INDEX unfinished_runs" in plan

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from temporalio.client import Client
 
 from adk import ChatModelAgent, CheckpointMismatchError, InvalidAnswerError, RunConflictError
-from graphflow import Chain, Context, DefinitionError, Message, tool
+from graphflow import Chain, Context, DefinitionError, Message, Usage, tool
 from graphflow.models import ModelOptions
 from graphflow.testing import ScriptedModel, tool_call
 from tests.runner.support import Gate, Ledger, answer, until_status
@@ -262,3 +262,13 @@ async def test_a_placed_tool_takes_arguments_of_its_own_types(cluster):
 
     async with placed(cluster, parent, book) as runner:
         assert (await runner.run()).output == 2030
+
+
+async def test_a_childs_tokens_are_summed_once(cluster):
+    reply = Message.assistant("Fine.", usage=Usage(10, 1))
+    child = ChatModelAgent(name="child", model=ScriptedModel([reply]))
+    runner = cluster.runner(calling(child), placement={"child": "far"})
+    async with cluster.runner(child, pool="far").worker(), runner.worker():
+        assert (await runner.run()).usage == Usage(10, 1)
+    assert len(await runner.list_runs()) == 2
+    assert (await runner.store.usage())[None]["input_tokens"] == 10

@@ -47,6 +47,6 @@ class SnapshotCache:
         if snapshot is None or info.status in ("running", "crashed"):
             raw = await runner.store.read(id)
             if snapshot is None or snapshot.log.raw != raw:
-                snapshot = RunSnapshot(runner, info, RunLog(id, raw))
+                snapshot = RunSnapshot(runner, info, await RunLog.of(runner.store, id, raw))
         self._snapshots.put(id, snapshot)
         return snapshot

@@ -68,7 +68,12 @@ class PostgresConnection:
             if leases := list(self._abandoned):
                 statements.mark_crashed(leases)
                 self._abandoned.difference_update(leases)
-            job.result = job.work(statements)
+            while True:
+                # Two writes may lock shared blobs in different orders. The server then undoes one
+                # of them whole and lets the other finish, so it is safe to run again.
+                with suppress(psycopg.errors.DeadlockDetected):
+                    job.result = job.work(statements)
+                    return
         finally:
             with self._abort_lock:
                 self._current_job = None

@@ -3,50 +3,63 @@
 A lease lasts until `expires_at`, which each write and renewal moves on. It is measured on the
 database's clock, so the machines' clocks need not agree.
 
-Each write to an existing run is a single statement, with no transaction around it. So it takes one
-round trip, and a client that freezes never holds a lock on the run's row that would block a claim.
+Each write of an owner is a single statement, with no transaction around it. So it takes one round
+trip, and a client that freezes never holds a lock on the run's row that would block a claim. The
+statement begins with a query `run` that finds the row, and has a further part for each table.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any
 
 from adk.errors import CheckpointExistsError, CheckpointNotFoundError
 from adk.stores import errors
+from adk.stores.postgres.blobs import ADD_BLOBS, blob_params
 from adk.stores.postgres.schema import advisory_lock, ensure_tables
 from adk.stores.postgres.settings import DriverConnection, PostgresSettings
+from adk.stores.sql.run_query import RunQuery
 from adk.stores.sql.statements import (
     HOLDS_LEASE,
+    NEW_RUN_COLUMNS,
+    NEW_RUN_VALUES,
+    SET_CRASHED,
     SET_ENDING,
     DriverCursor,
-    RunQuery,
     Statements,
     ending_params,
     lease_params,
     run_params,
 )
-from adk.stores.store import Ending, Lease, RunInfo
+from adk.stores.store import Blobs, Ending, Lease, RunInfo
 
 _EXPIRY = "clock_timestamp() + :lease"
 
-_ADD_RECORDS = """
+_ADD_RECORDS = """, added AS (
     INSERT INTO records
     SELECT run.id, :start + number - 1, data
     FROM run, unnest(:records::bytea[]) WITH ORDINALITY AS new (data, number)
     ON CONFLICT DO NOTHING
-"""
+)"""
+
+# The run holds these blobs and its row is locked, so nobody can be deleting them.
+_HOLD_ENTRY_BLOBS = """, held_by_entry AS (
+    INSERT INTO conversation_blobs SELECT conversation_id, unnest(:entry_blobs::text[]) FROM entered
+    ON CONFLICT DO NOTHING
+)"""
+
+_ADD_LABELS = """, labelled AS (
+    INSERT INTO labels SELECT id, new.* FROM run, unnest(:names::text[], :values::text[]) AS new
+)"""
 
 _CREATE = f"""
     WITH run AS (
-        INSERT INTO runs (checkpoint_id, target, conversation_id, token, expires_at, created_at,
-                          updated_at, records)
-        VALUES (:id, :target, :conversation, :token, {_EXPIRY}, :created_at, :at, :end)
+        INSERT INTO runs ({NEW_RUN_COLUMNS}, expires_at, records)
+        VALUES ({NEW_RUN_VALUES}, {_EXPIRY}, :end)
         ON CONFLICT (checkpoint_id) DO NOTHING RETURNING id
-    ), added AS ({_ADD_RECORDS})
-    SELECT FROM run
-"""
+    ){_ADD_RECORDS}"""
 
 # Most renewals only read: `expires_at` is written once a fifth of the lease has passed. A locked
 # row is skipped, so that one slow write does not hold up the renewals of all other runs.
@@ -66,29 +79,26 @@ _APPEND = f"""
     WITH run AS (
         UPDATE runs SET records = greatest(records, :end), expires_at = {_EXPIRY}
         WHERE {HOLDS_LEASE} AND records >= :start RETURNING id
-    ), added AS ({_ADD_RECORDS})
-    SELECT FROM run
-"""
+    ){_ADD_RECORDS}"""
 
 _END = f"""
     WITH run AS (
         UPDATE runs SET records = greatest(records, :end), {SET_ENDING}
         WHERE {HOLDS_LEASE} AND records >= :start RETURNING id, conversation_id
-    ), added AS ({_ADD_RECORDS}), entered AS (
+    ){_ADD_RECORDS}, entered AS (
         INSERT INTO entries (conversation_id, data) SELECT conversation_id, :entry::bytea
         FROM run WHERE conversation_id IS NOT NULL AND :entry::bytea IS NOT NULL
-    )
-    SELECT FROM run
-"""
+        RETURNING conversation_id
+    )"""
 
 _POST = """
-    WITH run AS (UPDATE runs SET letters = letters + 1 WHERE checkpoint_id = :id RETURNING *)
-    INSERT INTO letters SELECT id, run.letters - 1, :message FROM run
-"""
+    WITH run AS (
+        UPDATE runs SET letters = letters + 1 WHERE checkpoint_id = :id RETURNING id, letters
+    ), posted AS (INSERT INTO letters SELECT id, run.letters - 1, :message FROM run)"""
 
 # Rows are locked in the order of their ids, so that two connections cannot deadlock here.
-_MARK_CRASHED = """
-    UPDATE runs SET token = NULL, left_as = 'crashed', timer = NULL WHERE id IN (
+_MARK_CRASHED = f"""
+    UPDATE runs SET {SET_CRASHED} WHERE id IN (
         SELECT id FROM runs WHERE checkpoint_id = ANY(:ids) AND token = ANY(:tokens)
         ORDER BY id FOR UPDATE
     )
@@ -102,80 +112,117 @@ class PostgresStatements(Statements):
 
     OWNER_IS_DEAD = "(token IS NOT NULL AND expires_at < now())"
     SET_OWNER = f"token = :token, expires_at = {_EXPIRY}"
-    SELECT_ITEMS = (
-        "SELECT data FROM runs LEFT JOIN {table} ON run = id "
+    SELECT_FROM_START = (
+        "SELECT data FROM runs LEFT JOIN {table} ON run = id AND position >= :start "
         "WHERE checkpoint_id = :id ORDER BY position"
     )
+    JSON_ARRAY = "json_agg"
+    JSON_OBJECT = "json_object_agg"
+    USAGE_COUNTERS = "json_each_text(usage::json)"
 
     def __init__(self, db: DriverConnection, settings: PostgresSettings) -> None:
         self._db, self._schema = db, settings.schema
         self._lease = timedelta(seconds=settings.lease)
 
-    def create(self, lease: Lease, run: RunInfo, records: Sequence[bytes], exclusive: bool) -> None:
+    def create(
+        self, lease: Lease, run: RunInfo, records: Sequence[bytes], exclusive: bool, blobs: Blobs
+    ) -> None:
         if not exclusive:
-            self._insert(lease, run, records)
+            self._insert(lease, run, records, blobs)
             return
         with self._db.transaction():
             advisory_lock(self._db, f"conversation {self._schema} {run.conversation_id}")
             self._check_conversation_is_free(run)
-            self._insert(lease, run, records)
+            self._insert(lease, run, records, blobs)
 
     def renew(self, leases: Sequence[Lease]) -> dict[str, int]:
-        return dict(self._fetch(_RENEW, **_batch_params(leases)))
+        return dict(self.rows(_RENEW, **_batch_params(leases)))
 
     def append(
-        self, lease: Lease, start: int, records: Sequence[bytes], ending: Ending | None
+        self,
+        lease: Lease,
+        start: int,
+        records: Sequence[bytes],
+        ending: Ending | None,
+        blobs: Blobs,
     ) -> None:
-        params = _write_params(lease, start, records) | (ending_params(ending) if ending else {})
-        if self._execute(_END if ending else _APPEND, **params).rowcount:
+        sql, params = _APPEND, _write_params(lease, start, records)
+        if ending:
+            sql, params = _END, params | ending_params(ending)
+            if ending.entry_blobs:
+                sql, params["entry_blobs"] = sql + _HOLD_ENTRY_BLOBS, list(ending.entry_blobs)
+        if self._write(sql, params, blobs):
             return
-        if owned := self._fetch(f"SELECT records FROM runs WHERE {HOLDS_LEASE}", **params):
+        if owned := self.rows(f"SELECT records FROM runs WHERE {HOLDS_LEASE}", **params):
             raise errors.journal_gap(lease.checkpoint_id, start, owned[0][0])
         raise errors.void_lease(lease.checkpoint_id)
 
-    def post(self, checkpoint_id: str, message: bytes) -> None:
-        if not self._execute(_POST, id=checkpoint_id, message=message).rowcount:
+    def post(self, checkpoint_id: str, message: bytes, blobs: Blobs) -> None:
+        if not self._write(_POST, {"id": checkpoint_id, "message": message}, blobs):
             raise CheckpointNotFoundError(checkpoint_id)
+
+    def blobs(self, digests: Collection[str]) -> dict[str, bytes]:
+        sql = "SELECT digest, data FROM blobs WHERE digest = ANY(:digests::text[])"
+        return dict(self.rows(sql, digests=list(digests)))
 
     def mark_crashed(self, leases: Sequence[Lease]) -> None:
         """Release these leases, unless they are void, and leave their runs as crashed."""
-        self._execute(_MARK_CRASHED, **_batch_params(leases))
+        self.execute(_MARK_CRASHED, **_batch_params(leases))
 
     def expire_lease(self, checkpoint_id: str) -> None:
         """Count a run's owner as dead."""
-        self._execute(_EXPIRE_LEASE, id=checkpoint_id)
+        self.execute(_EXPIRE_LEASE, id=checkpoint_id)
 
     def fetch(self, sql: str, lock: str | None, params: dict[str, object]) -> list[Any]:
         """Run any statement that returns rows, under the advisory lock `lock` if one is named."""
         if lock is None:
-            return self._fetch(sql, **params)
+            return self.rows(sql, **params)
         with self._db.transaction():
             advisory_lock(self._db, f"{self._schema} {lock}")
-            return self._fetch(sql, **params)
+            return self.rows(sql, **params)
 
     def ensure_tables(self, table: str, ddl: str) -> None:
         """Run `ddl` unless `table` exists in the store's schema."""
         ensure_tables(self._db, self._schema, table, ddl)
 
-    def _insert(self, lease: Lease, run: RunInfo, records: Sequence[bytes]) -> None:
-        params = _write_params(lease, 0, records) | run_params(run)
-        if not self._execute(_CREATE, **params).rowcount:
-            raise CheckpointExistsError(run.checkpoint_id)
-
-    def _execute(self, sql: str, /, **params: object) -> DriverCursor:
+    def execute(self, sql: str, /, **params: object) -> DriverCursor:
         params["lease"] = self._lease
         return self._db.execute(_for_psycopg(sql), params, binary=True)
 
-    def _search(self, sql: str, query: RunQuery) -> list[Any]:
+    def transaction(self) -> AbstractContextManager[object]:
+        return self._db.transaction()
+
+    def lock_rows(self, table: str, condition: str, /, **params: object) -> int:
+        sql = f"SELECT FROM {table} WHERE {condition} ORDER BY id FOR UPDATE"
+        return self.execute(sql, **params).rowcount
+
+    def erase_deleted(self) -> None:
+        pass  # The server's vacuum frees the rows.
+
+    def to_datetime(self, stored: datetime) -> datetime:
+        return stored
+
+    def _insert(self, lease: Lease, run: RunInfo, records: Sequence[bytes], blobs: Blobs) -> None:
+        sql, params = _CREATE, _write_params(lease, 0, records) | run_params(run)
+        if run.labels:
+            sql += _ADD_LABELS
+            params |= {"names": list(run.labels), "values": list(run.labels.values())}
+        if not self._write(sql, params, blobs):
+            raise CheckpointExistsError(run.checkpoint_id)
+
+    def _write(self, parts: str, params: dict[str, object], blobs: Blobs) -> bool:
+        """Run the parts of a write as one statement, and say whether they found their run."""
+        if blobs:
+            parts, params = parts + ADD_BLOBS, params | blob_params(blobs)
+        return self.execute(f"{parts} SELECT FROM run", **params).rowcount > 0
+
+    def _search(self, sql: str, query: RunQuery, **params: object) -> list[Any]:
         # Not prepared, because the best index depends on the values.
-        statement = _for_psycopg(sql.format(index=""))
-        return self._db.execute(statement, vars(query), binary=True, prepare=False).fetchall()
+        statement, params = _for_psycopg(sql.format(index="")), query.params | params
+        return self._db.execute(statement, params, binary=True, prepare=False).fetchall()
 
     def _dead_owner_params(self, checkpoint_id: str | None) -> dict[str, object]:
         return {}  # The condition needs only the row.
-
-    def _to_datetime(self, stored: datetime) -> datetime:
-        return stored
 
 
 def _write_params(lease: Lease, start: int, records: Sequence[bytes]) -> dict[str, object]:

@@ -12,15 +12,18 @@ last owner left, and `status` and `wake_at` are generated from them and the toke
 only sets the token, clearing the token restores the run as it was.
 """
 
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from datetime import datetime
-from typing import Any, ClassVar, Literal, Protocol, get_args
+from typing import Any, ClassVar, Literal, Protocol
 
 from adk.errors import CheckpointExistsError, CheckpointNotFoundError
 from adk.stores import errors
-from adk.stores.store import UNFINISHED, Ending, Lease, RunInfo, Status
+from adk.stores.cursors import timed_cursor
+from adk.stores.sql.run_query import RunQuery
+from adk.stores.store import Blobs, Ending, Lease, RunInfo
 
 # A run that waits for an event and has an unread inbox message is due since it paused.
 _DUE_AT = """CASE WHEN left_as = 'interrupted' AND letters > inbox_seen
@@ -29,52 +32,37 @@ _DUE_AT = """CASE WHEN left_as = 'interrupted' AND letters > inbox_seen
 STATUS_COLUMN = "CASE WHEN token IS NULL THEN left_as ELSE 'running' END"
 WAKE_COLUMN = f"CASE WHEN token IS NULL THEN {_DUE_AT} END"
 
+IS_UNFINISHED = "status NOT IN ('completed', 'cancelled', 'failed')"
+"""An index has this condition, so that a turn does not look at its conversation's earlier runs."""
+
 HOLDS_LEASE = "checkpoint_id = :id AND token = :token"
 """The condition that fences a write. `lease_params` gives its parameters."""
 
 SET_ENDING = (
-    "token = NULL, left_as = :status, updated_at = :at, timer = :wake_at, inbox_seen = :seen"
+    "token = NULL, left_as = :status, updated_at = :at, timer = :wake_at, inbox_seen = :seen, "
+    "usage = coalesce(:usage, usage)"
 )
 """The assignments that release a run. `ending_params` gives their parameters."""
 
-_INFO_COLUMNS = "id, checkpoint_id, target, conversation_id, created_at, updated_at"
+SET_CRASHED = "token = NULL, left_as = 'crashed', timer = NULL"
 
-_CONDITIONS = {
-    "checkpoint_id": "checkpoint_id = :checkpoint_id",
-    "target": "target = :target",
-    "conversation_id": "conversation_id = :conversation_id",
-    "wake_by": "wake_at <= :wake_by",
-    "updated_before": "updated_at < :updated_before",
-    "id_below": "id < :id_below",
-}
+NEW_RUN_COLUMNS = (
+    "checkpoint_id, target, conversation_id, token, created_at, updated_at, user_id, origin_id, "
+    "origin_conversation_id, claims"
+)
+NEW_RUN_VALUES = (
+    ":id, :target, :conversation, :token, :created_at, :at, :user, :origin, :origin_conversation, 1"
+)
+"""`lease_params` and `run_params` give the parameters."""
 
+_UNFINISHED_RUN = f"""
+    SELECT checkpoint_id FROM runs WHERE conversation_id = :id AND {IS_UNFINISHED} LIMIT 1
+"""
 
-@dataclass(frozen=True, kw_only=True)
-class RunQuery:
-    """Which runs to list. A field that is None does not filter."""
-
-    checkpoint_id: str | None = None
-    statuses: frozenset[Status] | None = None
-    target: str | None = None
-    conversation_id: str | None = None
-    wake_by: datetime | None = None
-    updated_before: datetime | None = None
-    id_below: int | None = None
-    limit: int = 1
-
-    def where(self, reported_status: str) -> str:
-        """Return the condition on table `runs`. Its parameters are named after the fields.
-
-        `reported_status` is the SQL for the status that callers see, which may be "crashed" for
-        a run that is stored as "running".
-        """
-        terms = [term for name, term in _CONDITIONS.items() if getattr(self, name) is not None]
-        if self.statuses is not None:
-            # The second term decides. The first is there because it can use an index.
-            stored = self.statuses | {"running"} if "crashed" in self.statuses else self.statuses
-            terms.append(f"status IN ({_sql_list(stored)})")
-            terms.append(f"{reported_status} IN ({_sql_list(self.statuses)})")
-        return " AND ".join(terms) or "TRUE"
+_SET_LABEL = """
+    INSERT INTO labels SELECT id, :name, :value FROM runs WHERE checkpoint_id = :id
+    ON CONFLICT (run, name) DO UPDATE SET value = excluded.value
+"""
 
 
 class DriverCursor(Protocol):
@@ -89,31 +77,39 @@ class DriverCursor(Protocol):
 class Statements(ABC):
     """The methods of `Store`, blocking, on one open connection.
 
-    The writes in this class need no transaction, because one statement decides each of them.
+    A write that one statement decides needs no transaction.
     """
 
     OWNER_IS_DEAD: ClassVar[str]
     """The condition that a run's owner is dead. `_dead_owner_params` gives its parameters."""
     SET_OWNER: ClassVar[str]
     """The assignments that make `:token` a run's owner."""
-    SELECT_ITEMS: ClassVar[str]
-    """The query for run `:id`'s rows in `{table}`. It gives one NULL for a run that has none."""
+    SELECT_FROM_START: ClassVar[str]
+    """The query for run `:id`'s rows in `{table}` from `:start` on. No rows give one NULL."""
+    JSON_ARRAY: ClassVar[str]
+    JSON_OBJECT: ClassVar[str]
+    """The names of the aggregates that make JSON."""
+    USAGE_COUNTERS: ClassVar[str]
+    """The table of the `key` and `value` of each counter in a run's `usage`."""
 
     @abstractmethod
-    def create(self, lease: Lease, run: RunInfo, records: Sequence[bytes], exclusive: bool) -> None:
+    def create(
+        self, lease: Lease, run: RunInfo, records: Sequence[bytes], exclusive: bool, blobs: Blobs
+    ) -> None:
         """Add a run that is owned by `lease`."""
 
     def claim(self, lease: Lease) -> RunInfo:
         """Make `lease` the owner of its run, and return the run as it was."""
         # If there is a token, its owner is dead. Store that, in case this claim is undone.
         self._change_unless_running(
-            f"UPDATE runs SET {self.SET_OWNER}, timer = CASE WHEN token IS NULL THEN timer END, "
+            f"UPDATE runs SET {self.SET_OWNER}, claims = claims + 1, "
+            "timer = CASE WHEN token IS NULL THEN timer END, "
             "left_as = CASE WHEN token IS NULL THEN left_as ELSE 'crashed' END",
             lease.checkpoint_id,
             token=lease.token,
         )
-        sql = f"SELECT {_INFO_COLUMNS}, {_DUE_AT}, left_as FROM runs WHERE {HOLDS_LEASE}"
-        if rows := self._fetch(sql, **lease_params(lease)):
+        sql = f"SELECT {self._info_columns()}, {_DUE_AT}, left_as FROM runs WHERE {HOLDS_LEASE}"
+        if rows := self.rows(sql, **lease_params(lease)):
             return self._run_info(rows[0])
         raise errors.void_lease(lease.checkpoint_id)
 
@@ -121,8 +117,8 @@ class Statements(ABC):
         """Take back the `create` or `claim` that made this lease, if it took effect."""
         params = lease_params(lease)
         # Only a run that was just created has no `left_as`.
-        self._execute(f"DELETE FROM runs WHERE {HOLDS_LEASE} AND left_as IS NULL", **params)
-        self._execute(f"UPDATE runs SET token = NULL WHERE {HOLDS_LEASE}", **params)
+        self.execute(f"DELETE FROM runs WHERE {HOLDS_LEASE} AND left_as IS NULL", **params)
+        self.execute(f"UPDATE runs SET token = NULL WHERE {HOLDS_LEASE}", **params)
 
     @abstractmethod
     def renew(self, leases: Sequence[Lease]) -> dict[str, int]:
@@ -130,88 +126,151 @@ class Statements(ABC):
 
     @abstractmethod
     def append(
-        self, lease: Lease, start: int, records: Sequence[bytes], ending: Ending | None
+        self,
+        lease: Lease,
+        start: int,
+        records: Sequence[bytes],
+        ending: Ending | None,
+        blobs: Blobs,
     ) -> None: ...
 
-    def items(self, table: Literal["records", "letters"], checkpoint_id: str) -> list[bytes]:
-        """Return a run's journal or its inbox."""
-        if rows := self._fetch(self.SELECT_ITEMS.format(table=table), id=checkpoint_id):
+    @abstractmethod
+    def post(self, checkpoint_id: str, message: bytes, blobs: Blobs) -> None: ...
+
+    def set_labels(self, checkpoint_id: str, labels: Mapping[str, str]) -> None:
+        with self.transaction():
+            if not self.lock_rows("runs", "checkpoint_id = :id", id=checkpoint_id):
+                raise CheckpointNotFoundError(checkpoint_id)
+            for name, value in labels.items():
+                self.execute(_SET_LABEL, id=checkpoint_id, name=name, value=value)
+
+    def read(
+        self, table: Literal["records", "letters"], checkpoint_id: str, start: int
+    ) -> list[bytes]:
+        """Return a run's journal or its inbox, from `start` on."""
+        sql = self.SELECT_FROM_START.format(table=table)
+        if rows := self.rows(sql, id=checkpoint_id, start=start):
             return [data for (data,) in rows if data is not None]
         raise CheckpointNotFoundError(checkpoint_id)
 
+    @abstractmethod
+    def blobs(self, digests: Collection[str]) -> dict[str, bytes]: ...
+
     def info(self, checkpoint_id: str) -> RunInfo:
-        if found := self.find(RunQuery(checkpoint_id=checkpoint_id)):
+        if found := self.find(RunQuery({"checkpoint_id": checkpoint_id})):
             return found[0]
         raise CheckpointNotFoundError(checkpoint_id)
 
     def find(self, query: RunQuery) -> list[RunInfo]:
-        status = f"CASE WHEN {self.OWNER_IS_DEAD} THEN 'crashed' ELSE status END"
+        status = self._reported_status()
         rows = self._search(
-            f"SELECT {_INFO_COLUMNS}, wake_at, {status} FROM runs {{index}} "
-            f"WHERE {query.where(status)} ORDER BY id DESC LIMIT :limit",
+            f"SELECT {self._info_columns()}, wake_at, {status} FROM runs {{index}} {query.joins()} "
+            f"WHERE {query.where(status)} ORDER BY {query.order_by()} LIMIT :limit",
             query,
         )
-        return [self._run_info(row) for row in rows]
+        return [self._run_info(row, by_wake=query.order == "due") for row in rows]
+
+    def usage(self, query: RunQuery, by_label: str | None) -> dict[str | None, dict[str, int]]:
+        label = "(SELECT value FROM labels WHERE run = runs.id AND name = :by_label)"
+        rows = self._search(
+            f"SELECT {'user_id' if by_label is None else label}, counter.key, "
+            f"sum(CAST(counter.value AS bigint)) FROM runs {{index}} {query.joins()} "
+            f"CROSS JOIN {self.USAGE_COUNTERS} AS counter "
+            f"WHERE {query.where(self._reported_status())} GROUP BY 1, 2",
+            query,
+            by_label=by_label,
+        )
+        sums: dict[str | None, dict[str, int]] = {}
+        for group, name, total in rows:
+            sums.setdefault(group, {})[name] = int(total)
+        return sums
+
+    def delete(self, checkpoint_id: str, if_unchanged: RunInfo | None) -> None:
+        if if_unchanged is None:
+            self._change_unless_running("DELETE FROM runs", checkpoint_id)
+            self.erase_deleted()
+            return
+        # This is how a prune deletes, for which erasing each run at once would be too slow.
+        with self.transaction():
+            self.lock_rows("runs", "checkpoint_id = :id", id=checkpoint_id)
+            errors.check_run_unchanged(self.info(checkpoint_id), if_unchanged)
+            self._change_unless_running("DELETE FROM runs", checkpoint_id)
 
     @abstractmethod
-    def post(self, checkpoint_id: str, message: bytes) -> None: ...
-
-    def conversation(self, conversation_id: str) -> list[bytes]:
-        sql = "SELECT data FROM entries WHERE conversation_id = :id ORDER BY id"
-        return [data for (data,) in self._fetch(sql, id=conversation_id)]
-
-    def delete_conversation(self, conversation_id: str) -> None:
-        self._execute("DELETE FROM entries WHERE conversation_id = :id", id=conversation_id)
-
-    def delete(self, checkpoint_id: str) -> None:
-        self._change_unless_running("DELETE FROM runs", checkpoint_id)
-
-    @abstractmethod
-    def _execute(self, sql: str, /, **params: object) -> DriverCursor:
+    def execute(self, sql: str, /, **params: object) -> DriverCursor:
         """Run one statement, whose parameters are spelled `:name`."""
 
+    def rows(self, sql: str, /, **params: object) -> list[Any]:
+        """Run one statement, and return its rows."""
+        return self.execute(sql, **params).fetchall()
+
     @abstractmethod
-    def _search(self, sql: str, query: RunQuery) -> list[Any]:
-        """Run the SQL of `find`, in which `{index}` marks the place for an index hint."""
+    def transaction(self) -> AbstractContextManager[object]:
+        """Make a write of several statements atomic. It must refuse before it changes a row."""
+
+    @abstractmethod
+    def lock_rows(self, table: str, condition: str, /, **params: object) -> int:
+        """Keep other writers from these rows until the transaction ends, and count them."""
+
+    @abstractmethod
+    def erase_deleted(self) -> None:
+        """Leave no copy of deleted rows in the database's files, as far as a client can."""
+
+    @abstractmethod
+    def to_datetime(self, stored: Any) -> datetime:
+        """Convert a time as the driver returns it."""
+
+    @abstractmethod
+    def _search(self, sql: str, query: RunQuery, **params: object) -> list[Any]:
+        """Run the SQL for a query, in which `{index}` marks the place for an index hint."""
 
     @abstractmethod
     def _dead_owner_params(self, checkpoint_id: str | None) -> dict[str, object]:
         """Return the parameters of `OWNER_IS_DEAD`, for one run or, with None, for all."""
 
-    @abstractmethod
-    def _to_datetime(self, stored: Any) -> datetime:
-        """Convert a time as the driver returns it."""
+    def _reported_status(self) -> str:
+        return f"CASE WHEN {self.OWNER_IS_DEAD} THEN 'crashed' ELSE status END"
 
-    def _fetch(self, sql: str, /, **params: object) -> list[Any]:
-        return self._execute(sql, **params).fetchall()
+    def _info_columns(self) -> str:
+        return (
+            "runs.id, checkpoint_id, target, conversation_id, created_at, updated_at, user_id, "
+            "origin_id, origin_conversation_id, "
+            f"(SELECT CAST({self.JSON_OBJECT}(name, value) AS text) FROM labels "
+            "WHERE run = runs.id)"
+        )
 
     def _check_conversation_is_free(self, run: RunInfo) -> None:
         """Refuse a new run whose conversation has an unfinished one."""
-        query = RunQuery(conversation_id=run.conversation_id, statuses=frozenset(UNFINISHED))
-        if others := self.find(query):
-            if self.find(RunQuery(checkpoint_id=run.checkpoint_id)):
+        if others := self.rows(_UNFINISHED_RUN, id=run.conversation_id):
+            if self.find(RunQuery({"checkpoint_id": run.checkpoint_id})):
                 raise CheckpointExistsError(run.checkpoint_id)
-            raise errors.busy_conversation(run.conversation_id, others[0].checkpoint_id)
+            raise errors.busy_conversation(run.conversation_id, others[0][0])
 
     def _change_unless_running(self, change: str, checkpoint_id: str, **params: object) -> None:
         """Apply an UPDATE or DELETE to a run, or raise if its owner is alive."""
         sql = f"{change} WHERE checkpoint_id = :id AND (token IS NULL OR {self.OWNER_IS_DEAD})"
         params |= self._dead_owner_params(checkpoint_id)
-        if not self._execute(sql, id=checkpoint_id, **params).rowcount:
+        if not self.execute(sql, id=checkpoint_id, **params).rowcount:
             self.info(checkpoint_id)  # Raises if there is no such run.
             raise errors.still_running(checkpoint_id)
 
-    def _run_info(self, row: Sequence[Any]) -> RunInfo:
-        number, checkpoint_id, target, conversation_id, created, updated, wake, status = row
+    def _run_info(self, row: Sequence[Any], *, by_wake: bool = False) -> RunInfo:
+        number, checkpoint_id, target, conversation_id, created, updated, *rest = row
+        user, origin_id, origin_conversation_id, labels, wake, status = rest
+        wake_at = None if wake is None else self.to_datetime(wake)
         return RunInfo(
             checkpoint_id=checkpoint_id,
             target=target,
             status=status,
             conversation_id=conversation_id,
-            created_at=self._to_datetime(created),
-            updated_at=self._to_datetime(updated),
-            wake_at=None if wake is None else self._to_datetime(wake),
-            cursor=str(number),
+            created_at=self.to_datetime(created),
+            updated_at=self.to_datetime(updated),
+            wake_at=wake_at,
+            user=user,
+            labels=json.loads(labels or "{}"),
+            origin_id=origin_id,
+            origin_conversation_id=origin_conversation_id,
+            cursor=timed_cursor(wake_at, number) if by_wake and wake_at else str(number),
         )
 
 
@@ -227,6 +286,9 @@ def run_params(run: RunInfo) -> dict[str, object]:
         "conversation": run.conversation_id,
         "created_at": run.created_at,
         "at": run.updated_at,
+        "user": run.user,
+        "origin": run.origin_id,
+        "origin_conversation": run.origin_conversation_id,
     }
 
 
@@ -237,10 +299,6 @@ def ending_params(ending: Ending) -> dict[str, object]:
         "at": ending.at,
         "wake_at": ending.wake_at,
         "seen": ending.inbox_seen,
+        "usage": None if ending.usage is None else json.dumps(dict(ending.usage)),
         "entry": ending.conversation_entry,
     }
-
-
-def _sql_list(statuses: frozenset[str]) -> str:
-    """Quote statuses for `IN (...)`. Only the known names reach the SQL text."""
-    return ", ".join(f"'{name}'" for name in get_args(Status) if name in statuses) or "NULL"

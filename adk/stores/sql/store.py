@@ -2,18 +2,29 @@
 
 import itertools
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, Unpack
 
 from adk.stores import errors
+from adk.stores.cursors import parse_timed_cursor
+from adk.stores.sql import conversations, items
 from adk.stores.sql.job import Job
-from adk.stores.sql.statements import RunQuery, Statements
-from adk.stores.store import Ending, Lease, RunInfo, Status, Store
+from adk.stores.sql.run_query import RunQuery, checked_limit
+from adk.stores.sql.statements import Statements
+from adk.stores.store import (
+    Blobs,
+    ConversationInfo,
+    Ending,
+    Item,
+    Lease,
+    Order,
+    RunFilter,
+    RunInfo,
+    Store,
+)
 
 T = TypeVar("T")
-
-_MAX_SQL_INTEGER = 2**63 - 1
 
 
 class JobQueue(Protocol):
@@ -33,12 +44,20 @@ class SQLStore(Store):
         self._jobs = jobs
 
     async def create(
-        self, run: RunInfo, records: Sequence[bytes], *, exclusive: bool = False
+        self,
+        run: RunInfo,
+        records: Sequence[bytes],
+        *,
+        exclusive: bool = False,
+        blobs: Blobs | None = None,
     ) -> Lease:
-        errors.check_storable(run.target, run.conversation_id)
-        lease, records = _new_lease(run.checkpoint_id), tuple(records)
+        errors.check_storable(
+            run.target, run.conversation_id, run.user, run.origin_id, run.origin_conversation_id
+        )
+        errors.check_labels(run.labels)
+        lease, records, held = _new_lease(run.checkpoint_id), tuple(records), dict(blobs or ())
         exclusive = exclusive and run.conversation_id is not None
-        await self._acquire(lease, lambda sql: sql.create(lease, run, records, exclusive))
+        await self._acquire(lease, lambda sql: sql.create(lease, run, records, exclusive, held))
         return lease
 
     async def claim(self, checkpoint_id: str) -> tuple[Lease, RunInfo]:
@@ -54,11 +73,17 @@ class SQLStore(Store):
         return inbox_sizes[lease.token]
 
     async def append(
-        self, lease: Lease, start: int, records: Sequence[bytes], ending: Ending | None = None
+        self,
+        lease: Lease,
+        start: int,
+        records: Sequence[bytes],
+        ending: Ending | None = None,
+        blobs: Blobs | None = None,
     ) -> None:
-        records = tuple(records)  # The job may outlive a cancelled caller, who reuses the list.
+        # Copies, since the job may outlive a cancelled caller, who reuses its own.
+        records, held = tuple(records), dict(blobs) if blobs else {}
         job: Job[Statements, None] = Job(
-            lambda sql: sql.append(lease, start, records, ending),
+            lambda sql: sql.append(lease, start, records, ending, held),
             lease.checkpoint_id,
             writes=True,
             lease_to_release=lease if ending else None,
@@ -66,56 +91,134 @@ class SQLStore(Store):
         )
         await self._run(job)
 
-    async def read(self, checkpoint_id: str) -> list[bytes]:
-        return await self._run(Job(lambda sql: sql.items("records", checkpoint_id), checkpoint_id))
+    async def post(self, checkpoint_id: str, letter: bytes, blobs: Blobs | None = None) -> None:
+        held = dict(blobs or ())
+        await self._write(checkpoint_id, lambda sql: sql.post(checkpoint_id, letter, held))
+
+    async def set_labels(self, checkpoint_id: str, labels: Mapping[str, str]) -> None:
+        errors.check_labels(labels := dict(labels))
+        await self._write(checkpoint_id, lambda sql: sql.set_labels(checkpoint_id, labels))
+
+    async def read(self, checkpoint_id: str, start: int = 0) -> list[bytes]:
+        return await self._read(
+            checkpoint_id, lambda sql: sql.read("records", checkpoint_id, start)
+        )
+
+    async def inbox(self, checkpoint_id: str, start: int = 0) -> list[bytes]:
+        return await self._read(
+            checkpoint_id, lambda sql: sql.read("letters", checkpoint_id, start)
+        )
+
+    async def blobs(self, digests: Collection[str]) -> dict[str, bytes]:
+        errors.check_storable(*(digests := set(digests)))
+        return await self._read(None, lambda sql: sql.blobs(digests))
 
     async def info(self, checkpoint_id: str) -> RunInfo:
-        return await self._run(Job(lambda sql: sql.info(checkpoint_id), checkpoint_id))
+        return await self._read(checkpoint_id, lambda sql: sql.info(checkpoint_id))
 
     async def find(
         self,
         *,
-        statuses: Collection[Status] | None = None,
-        target: str | None = None,
+        order: Order = "newest",
+        cursor: str | None = None,
+        limit: int = 100,
+        **filters: Unpack[RunFilter],
+    ) -> list[RunInfo]:
+        errors.check_filter_names(filters)
+        query = RunQuery(filters, order, cursor, limit)
+        return await self._read(None, lambda sql: sql.find(query))
+
+    async def usage(
+        self, *, by_label: str | None = None, **filters: Unpack[RunFilter]
+    ) -> dict[str | None, dict[str, int]]:
+        errors.check_filter_names(filters)
+        errors.check_storable(by_label)
+        query = RunQuery(filters)
+        return await self._read(None, lambda sql: sql.usage(query, by_label))
+
+    async def conversation(self, conversation_id: str, start: int = 0) -> list[bytes]:
+        return await self._read(
+            conversation_id, lambda sql: conversations.read(sql, conversation_id, start)
+        )
+
+    async def conversations(
+        self,
+        *,
         conversation_id: str | None = None,
-        wake_by: datetime | None = None,
+        user: str | None = None,
+        target: str | None = None,
         updated_before: datetime | None = None,
         cursor: str | None = None,
         limit: int = 100,
-    ) -> list[RunInfo]:
-        errors.check_storable(target, conversation_id)
-        query = RunQuery(
-            statuses=None if statuses is None else frozenset(statuses),
-            target=target,
-            conversation_id=conversation_id,
-            wake_by=wake_by,
-            updated_before=updated_before,
-            id_below=None if cursor is None else errors.checked_cursor(cursor),
-            limit=min(max(limit, 0), _MAX_SQL_INTEGER),
+    ) -> list[ConversationInfo]:
+        errors.check_storable(user, target)
+        cursor_time, cursor_id = (None, None) if cursor is None else parse_timed_cursor(cursor)
+        return await self._read(
+            conversation_id,
+            lambda sql: conversations.find(
+                sql,
+                checked_limit(limit),
+                conversation_id=conversation_id,
+                user=user,
+                target=target,
+                updated_before=updated_before,
+                cursor_time=cursor_time,
+                cursor_id=cursor_id,
+            ),
         )
-        return await self._run(Job(lambda sql: sql.find(query)))
 
-    async def post(self, checkpoint_id: str, letter: bytes) -> None:
-        await self._write(checkpoint_id, lambda sql: sql.post(checkpoint_id, letter))
+    async def add_entry(self, conversation_id: str, index: int, entry: bytes, at: datetime) -> None:
+        await self._write(
+            conversation_id,
+            lambda sql: conversations.add_entry(sql, conversation_id, index, entry, at),
+        )
 
-    async def inbox(self, checkpoint_id: str) -> list[bytes]:
-        return await self._run(Job(lambda sql: sql.items("letters", checkpoint_id), checkpoint_id))
+    async def put_item(self, item: Item) -> None:
+        errors.check_keys(item.namespace, item.key)
+        errors.check_storable(item.user, item.checkpoint_id, item.conversation_id)
+        await self._write(item.namespace, lambda sql: items.put(sql, item))
 
-    async def conversation(self, conversation_id: str) -> list[bytes]:
-        return await self._run(Job(lambda sql: sql.conversation(conversation_id), conversation_id))
+    async def get_item(self, namespace: str, key: str, *, now: datetime) -> Item | None:
+        errors.check_keys(namespace, key)
+        return await self._read(namespace, lambda sql: items.get(sql, namespace, key, now))
 
-    async def delete_conversation(self, conversation_id: str) -> None:
-        await self._write(conversation_id, lambda sql: sql.delete_conversation(conversation_id))
+    async def items(
+        self, namespace: str, *, now: datetime, after: str | None = None, limit: int = 100
+    ) -> list[Item]:
+        errors.check_keys(namespace, after or "")
+        return await self._read(
+            namespace, lambda sql: items.page(sql, namespace, now, after, checked_limit(limit))
+        )
 
-    async def delete(self, checkpoint_id: str) -> None:
-        await self._write(checkpoint_id, lambda sql: sql.delete(checkpoint_id))
+    async def delete_item(self, namespace: str, key: str) -> bool:
+        errors.check_keys(namespace, key)
+        return await self._write(namespace, lambda sql: items.delete(sql, namespace, key))
+
+    async def delete_expired_items(self, now: datetime) -> None:
+        await self._write(None, lambda sql: items.delete_expired(sql, now))
+
+    async def delete(self, checkpoint_id: str, *, if_unchanged: RunInfo | None = None) -> None:
+        await self._write(checkpoint_id, lambda sql: sql.delete(checkpoint_id, if_unchanged))
+
+    async def delete_conversation(
+        self, conversation_id: str, *, if_unchanged: ConversationInfo | None = None
+    ) -> None:
+        await self._write(
+            conversation_id, lambda sql: conversations.delete(sql, conversation_id, if_unchanged)
+        )
+
+    async def delete_user(self, user: str) -> None:
+        await self._write(user, lambda sql: conversations.delete_user(sql, user))
 
     async def _run(self, job: Job[Statements, T]) -> T:
         errors.check_storable(job.key)
         return await self._jobs.run(job)
 
-    async def _write(self, key: str, work: Callable[[Statements], None]) -> None:
-        await self._run(Job(work, key, writes=True))
+    async def _read(self, key: str | None, work: Callable[[Statements], T]) -> T:
+        return await self._run(Job(work, key))
+
+    async def _write(self, key: str | None, work: Callable[[Statements], T]) -> T:
+        return await self._run(Job(work, key, writes=True))
 
     async def _acquire(self, lease: Lease, work: Callable[[Statements], T]) -> T:
         """Run a write that makes a lease, and undo it if the caller never receives the lease.

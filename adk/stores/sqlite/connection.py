@@ -58,8 +58,7 @@ class SQLiteConnection:
                 if not job.writes:
                     self._read(job)
             if self._statements.log_needs_truncating:
-                self._statements.log_needs_truncating = False
-                _truncate_log(db)
+                self._statements.log_needs_truncating = not _truncate_log(db)
 
     def close(self) -> None:
         """Close the connection, and release the leases of all runs that it owns."""
@@ -143,15 +142,17 @@ class SQLiteConnection:
                     self._owner_locks.release(job.lease_to_release.token)
 
 
-def _truncate_log(db: sqlite3.Connection) -> None:
-    """Move the write-ahead log into the database, unless that means waiting for another reader."""
+def _truncate_log(db: sqlite3.Connection) -> bool:
+    """Move the write-ahead log into the database. Return False if a reader is still using it."""
     with suppress(sqlite3.Error):  # The commits are just as safe in the log.
         (busy_timeout,) = db.execute("PRAGMA busy_timeout").fetchone()
         db.execute("PRAGMA busy_timeout = 0")
         try:
-            db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            [(is_busy, _, _)] = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            return not is_busy
         finally:
             db.execute(f"PRAGMA busy_timeout = {busy_timeout}")
+    return False
 
 
 def _is_same_file(path: Path, opened: os.stat_result) -> bool:

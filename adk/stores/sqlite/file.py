@@ -1,4 +1,4 @@
-"""Opening the database file: making a new one, refusing a wrong one, and naming faults."""
+"""Opening the database file: making or migrating it, refusing a wrong one, and naming faults."""
 
 import errno
 import itertools
@@ -9,7 +9,7 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
-from adk.stores.sqlite.schema import APPLICATION_ID, SCHEMA, VERSION
+from adk.stores.sqlite.schema import APPLICATION_ID, VERSION, migrate
 from graphflow.base.backoff import backoff
 from graphflow.errors import StoreError
 
@@ -46,14 +46,14 @@ _creating = threading.Lock()
 
 
 def connect(path: Path, *, fsync: bool, timeout: float) -> sqlite3.Connection:
-    """Open the store at `path`, and make it if there is none."""
+    """Open the store at `path`, and make or migrate it if need be."""
     _make_if_missing(path)
     # The file is inspected first, and must stay untouched if it is not ours. If it has a log, a
     # writable connection would merge that into the file on closing. If it has none, a read-only
     # connection would create one and leave it behind.
     mode = "ro" if companion_path(path, "-wal").exists() else "rw"
     with closing(_open(path, mode, timeout)) as probe:
-        is_blank = _is_blank(probe, path)
+        version = _version_of(probe, path)
         if path.stat().st_size <= _MAX_CHECKED_SIZE:
             _check_integrity(probe, path)
     connection = _open(path, "rw", timeout)
@@ -63,8 +63,9 @@ def connect(path: Path, *, fsync: bool, timeout: float) -> sqlite3.Connection:
         connection.execute(f"PRAGMA fullfsync = {int(fsync)}")  # macOS needs it to flush.
         connection.execute(f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}")
         connection.execute(f"PRAGMA journal_size_limit = {_MAX_LOG_SIZE}")
-        if is_blank:
-            _make_tables(connection, path)
+        connection.execute("PRAGMA secure_delete = ON")  # Deleted text is overwritten.
+        if version < VERSION:
+            _migrate(connection, path)
     except BaseException:
         connection.close()
         raise
@@ -125,14 +126,14 @@ def _open(path: Path, mode: str, timeout: float) -> sqlite3.Connection:
     )
 
 
-def _is_blank(connection: sqlite3.Connection, path: Path) -> bool:
-    """Return True for an empty database and False for one of ours. Refuse any other."""
+def _version_of(connection: sqlite3.Connection, path: Path) -> int:
+    """Return the format of a database of ours, or 0 for an empty one. Refuse any other."""
     application, version, objects = connection.execute(
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
         "FROM pragma_application_id, pragma_user_version"
     ).fetchone()
     if not (application or version or objects):
-        return True
+        return 0
     if application != APPLICATION_ID:
         raise _error(path, _FOREIGN)
     if version > VERSION:
@@ -141,9 +142,9 @@ def _is_blank(connection: sqlite3.Connection, path: Path) -> bool:
             f"a newer Graphflow wrote it, in format version {version}, and this one reads "
             f"version {VERSION}. It was left as it is; upgrade Graphflow",
         )
-    if version != VERSION:
+    if version < 1:
         raise _error(path, _DAMAGED)
-    return False
+    return int(version)
 
 
 def _check_integrity(connection: sqlite3.Connection, path: Path) -> None:
@@ -165,9 +166,7 @@ def _enable_wal(connection: sqlite3.Connection, timeout: float) -> None:
         time.sleep(backoff(attempt, initial=0.002, longest=0.05))
 
 
-def _make_tables(connection: sqlite3.Connection, path: Path) -> None:
+def _migrate(connection: sqlite3.Connection, path: Path) -> None:
     with connection:
         connection.execute("BEGIN IMMEDIATE")
-        if _is_blank(connection, path):  # Another process may have been first.
-            for statement in SCHEMA:
-                connection.execute(statement)
+        migrate(connection, _version_of(connection, path))  # Another process may have been first.

@@ -8,7 +8,7 @@ from adk.stores import errors
 from adk.stores.sql.pool import ConnectionPool
 from adk.stores.sql.store import SQLStore
 from adk.stores.sqlite.connection import SQLiteConnection
-from adk.stores.store import Lease, RunInfo
+from adk.stores.store import ConversationInfo, Lease, RunInfo
 from graphflow.base.validate import Duration, positive_seconds
 from graphflow.errors import DefinitionError
 
@@ -55,9 +55,17 @@ class SQLiteStore(SQLStore):
         await self._refuse_if_running(checkpoint_id)
         return await super().claim(checkpoint_id)
 
-    async def delete(self, checkpoint_id: str) -> None:
+    async def delete(self, checkpoint_id: str, *, if_unchanged: RunInfo | None = None) -> None:
         await self._refuse_if_running(checkpoint_id)
-        await super().delete(checkpoint_id)
+        await super().delete(checkpoint_id, if_unchanged=if_unchanged)
+
+    async def delete_conversation(
+        self, conversation_id: str, *, if_unchanged: ConversationInfo | None = None
+    ) -> None:
+        # As in `_refuse_if_running`.
+        if running := await self.find(conversation_id=conversation_id, statuses=["running"]):
+            raise errors.still_running(running[0].checkpoint_id)
+        await super().delete_conversation(conversation_id, if_unchanged=if_unchanged)
 
     async def _refuse_if_running(self, checkpoint_id: str) -> None:
         """Check with a read first. A write would wait for the lock that a frozen owner may hold."""

@@ -147,7 +147,9 @@ class ChildRun:
         except CheckpointNotFoundError:
             session = SESSION_CODEC.load(self._step.visible_cell(SESSION.key))
             segment = await self._opener.start(
-                value, {"checkpoint_id": self._id, "session": session, "options": self._options()}
+                value,
+                {"checkpoint_id": self._id, "session": session, "options": self._options()},
+                parent=self._parent.lease.checkpoint_id,
             )
             return await self._drive(segment)
         if self._facts.get("failure_told"):  # The parent is retrying, or was resumed.

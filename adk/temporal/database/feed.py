@@ -11,9 +11,11 @@ from typing import Any, NotRequired, TypedDict, final
 import anyio
 from anyio.lowlevel import RunVar
 
+from adk.stores.postgres.blobs import ADD_BLOBS, blob_params
 from adk.stores.store import Lease
 from adk.temporal.database.retry import retry_store_call
 from adk.temporal.database.tables import FleetTables
+from graphflow.journal.blobs import BlobSource, LongTexts, digests_in
 from graphflow.journal.framing import decode, encode
 from graphflow.journal.records import ExceptionData
 from graphflow.messages.message import Message
@@ -73,14 +75,13 @@ TICK = 0.02
 """The seconds between writes of a busy run's events, and between reads."""
 
 # The run's row is locked before a position is drawn, so entries become visible in order.
-_POST = """
+_LOCK_RUN = """
     WITH run AS (
         SELECT id FROM runs
         WHERE checkpoint_id = :id AND (:token::text IS NULL OR token = :token::text)
         FOR NO KEY UPDATE
-    )
-    INSERT INTO fleet_feed (run, data) SELECT id, :data FROM run RETURNING position
-"""
+    )"""
+_INSERT = " INSERT INTO fleet_feed (run, data) SELECT id, :data FROM run RETURNING position"
 _READ = """
     SELECT wanted.id, after, position, data
     FROM unnest(:ids::text[], :afters::bigint[]) AS wanted (id, after)
@@ -112,14 +113,18 @@ class _SharedRead:
 class FleetFeed:
     """The feeds of all the runs in a store."""
 
-    def __init__(self, tables: FleetTables) -> None:
-        self._tables = tables
+    def __init__(self, tables: FleetTables, store: BlobSource) -> None:
+        self._tables, self._store = tables, store
         self._shared_read: RunVar[_SharedRead | None] = RunVar("shared read of the feed", None)
 
     async def post(self, id: str, entry: FeedEntry, lease: Lease | None = None) -> bool:
         """Add an entry. With a lease, do so only if it still holds, and say whether it did."""
-        values = {"id": id, "token": lease and lease.token, "data": encode(entry)}
-        return bool(await retry_store_call(self._tables.rows, _POST, key=id, lock=None, **values))
+        # A history's long texts are stored already. An event's would outlive the entry as blobs.
+        blobs: dict[str, bytes] = {}
+        data = encode(entry, blobs=blobs if "messages" in entry else None)
+        sql = _LOCK_RUN + (ADD_BLOBS if blobs else "") + _INSERT
+        values = {"id": id, "token": lease and lease.token, "data": data, **blob_params(blobs)}
+        return bool(await retry_store_call(self._tables.rows, sql, key=id, lock=None, **values))
 
     async def last(self, id: str, like: FeedEntry | None = None) -> int:
         """The position of a run's last entry, or of its last one that is `like` this."""
@@ -165,6 +170,11 @@ class FleetFeed:
         ids, afters = map(list, zip(*cursors, strict=True))
         found: dict[_Cursor, Entries] = defaultdict(list)
         rows = await retry_store_call(self._tables.rows, _READ, ids=ids, afters=afters)
+        digests = digests_in(data for *_, data in rows)
+        blobs = await retry_store_call(self._store.blobs, digests) if digests else {}
+        texts = LongTexts(blobs)
         for id, after, position, data in rows:
-            found[id, after].append((position, decode(data, where=f"The feed of run {id!r}")))
+            if digests_in([data]) <= blobs.keys():  # Or else its run has just been deleted.
+                entry = decode(data, where=f"The feed of run {id!r}", texts=texts)
+                found[id, after].append((position, entry))
         return found
