@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from datetime import UTC, datetime
@@ -12,7 +13,7 @@ import pytest
 from adk import Runner, SQLiteStore
 from adk.stores.sql import migration
 from tests.agents.support import texts
-from tests.released import start_released
+from tests.released import ROOT, start_released
 from tests.runner.support import answer
 from tests.stores.old_process import chat, released
 from tests.stores.support import Child, run_sql
@@ -177,6 +178,23 @@ async def test_a_run_whose_old_owner_cannot_reconnect_is_taken_up(open_store, ol
     released.set()
     assert (await runner.resume("held")).output == "held"
     assert texts(await runner.messages("talk")) == ["hello", "HELLO", "hold", "held"]
+
+
+def test_a_check_before_the_deploy_leaves_format_1(open_store, old, start_old):
+    old("run", "ask", checkpoint_id="paused", conversation_id="talk")
+    old("run", "wait", checkpoint_id="waiting")
+    variables = {"STORE": json.dumps([*map(str, open_store.args), open_store.keywords])}
+    words = "check tests.stores.old_process:chat --json --store tests.stores.deployed:store"
+    checked = subprocess.run(
+        [sys.executable, "-m", "adk.cli", *words.split()],
+        cwd=ROOT,
+        env=os.environ | variables,
+        capture_output=True,
+    )
+    assert (checked.returncode, checked.stderr) == (0, b"")
+    assert json.loads(checked.stdout)["counts"] == {"fits": 2}
+    assert version_of(open_store) == 1
+    start_old()("run", "again")
 
 
 async def open_when_told(pipe, open_store):

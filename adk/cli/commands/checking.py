@@ -16,6 +16,7 @@ from adk.cli.terminal.screen import Screen, brief
 from adk.cli.values import as_flag
 from adk.errors import CheckpointNotFoundError
 from adk.runner.runner import Runner
+from adk.stores import PostgresStore, SQLiteStore
 from adk.stores.store import UNFINISHED, RunInfo, Status
 from adk.wire.refusals import mismatch_of
 from adk.wire.runs import MAX_PAGE, ErrorJson, InterruptJson, interrupt_json
@@ -83,6 +84,8 @@ def check(args: Namespace, screen: Screen) -> Exit:
 
 async def _check_store(args: Namespace) -> StoreCheckJson:
     store = open_store(None if args.store is True else args.store, must_exist=True)
+    if isinstance(store, SQLiteStore | PostgresStore):
+        store = store.without_migrating()
     runner, found = Runner(load_target(args.target), store=store), StoreCheckJson()
     require_names([runner], "check --store")
     async with open_deps(args.deps) as deps:

@@ -25,8 +25,10 @@ class PostgresConnection:
             resumed without waiting for the leases to expire.
     """
 
-    def __init__(self, settings: PostgresSettings, abandoned: set[Lease]) -> None:
-        self._settings, self._abandoned = settings, abandoned
+    def __init__(
+        self, settings: PostgresSettings, abandoned: set[Lease], *, migrates: bool
+    ) -> None:
+        self._settings, self._abandoned, self._migrates = settings, abandoned, migrates
         self._open: _OpenConnection | None = None
         self._connect_error: Exception | None = None
         self._connect_started_at = 0.0
@@ -89,7 +91,7 @@ class PostgresConnection:
         self._connect_error, self._connect_started_at = None, time.monotonic()
         try:
             self._open = _OpenConnection(self._settings)
-            self._open.set_up()
+            self._open.set_up(migrates=self._migrates)
         except Exception as error:
             self._connect_error = error
             self.close()
@@ -113,7 +115,7 @@ class _OpenConnection:
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._socket, selectors.EVENT_READ)
 
-    def set_up(self) -> None:
+    def set_up(self, *, migrates: bool) -> None:
         """Apply the store's settings to the session, and make or check its tables."""
         params = self._settings.session_params()
         self._db.execute(
@@ -121,7 +123,7 @@ class _OpenConnection:
             "FROM unnest(%s::text[], %s::text[]) AS setting (name, value)",
             (list(params), list(params.values())),
         )
-        ensure_schema(self._db, self._settings)
+        ensure_schema(self._db, self._settings, migrates=migrates)
 
     def is_lost(self) -> bool:
         """Say whether the connection broke or the server ended it, without a round trip.

@@ -23,11 +23,13 @@ class PostgresDatabase:
     Statements see the store's schema. Any fault, a timeout too, raises `StoreError`.
     """
 
-    def __init__(self, settings: PostgresSettings, pool_size: int) -> None:
+    def __init__(
+        self, settings: PostgresSettings, pool_size: int, *, migrates: bool = True
+    ) -> None:
         self._settings = settings
         self.schema = settings.schema
         abandoned: set[Lease] = set()
-        new_connection = partial(PostgresConnection, settings, abandoned)
+        new_connection = partial(PostgresConnection, settings, abandoned, migrates=migrates)
         self._pool = ConnectionPool(new_connection, pool_size)
         # Renewals have their own connection, so that a backlog of writes lets no lease expire.
         self._renewal_pool = ConnectionPool(new_connection)
@@ -59,6 +61,10 @@ class PostgresDatabase:
     def error(self, reason: str) -> StoreError:
         """Return an error that names the database, without its password, and gives the reason."""
         return self._settings.error(reason)
+
+    def without_migrating(self) -> "PostgresDatabase":
+        """The same database, on a connection that reads an earlier format as it is."""
+        return PostgresDatabase(self._settings, 1, migrates=False)
 
     def close(self) -> None:
         """Wait for the calls in progress, and close the connections. A later call opens them."""

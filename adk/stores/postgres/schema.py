@@ -187,10 +187,14 @@ _FORKS = """
 """
 
 
-def ensure_schema(db: DriverConnection, settings: PostgresSettings) -> None:
+def ensure_schema(db: DriverConnection, settings: PostgresSettings, *, migrates: bool) -> None:
     """Make or migrate the store's tables, in one transaction, and refuse newer ones."""
     # Look without the lock first, since the tables are nearly always as they should be.
-    if _version_of(db, settings) == VERSION:
+    if (version := _version_of(db, settings)) == VERSION:
+        return
+    if version == 1 and not migrates:
+        schema = sql.Identifier(settings.schema).as_string()
+        db.execute(";".join(migration.STAND_IN_VIEWS).format(schema=schema).encode())
         return
     try:
         with db.transaction():

@@ -3,6 +3,7 @@
 from importlib.util import find_spec
 
 from adk.stores.sql.store import SQLStore
+from adk.stores.store import Store
 from graphflow.base.validate import Duration, check_counts
 from graphflow.errors import DefinitionError
 
@@ -45,6 +46,14 @@ class PostgresStore(SQLStore):
 
     def __repr__(self) -> str:
         return f"PostgresStore({self._settings.display_name!r}, schema={self._settings.schema!r})"
+
+    def without_migrating(self) -> Store:
+        """A store for reading these runs, which leaves an earlier format as it is.
+
+        It is for checks before a deploy, which must not shut out the release that is still
+        running. It is not public API.
+        """
+        return SQLStore(self.database.without_migrating())
 
     def close(self) -> None:
         """Close the connections now, rather than when the store is collected or the process ends.

@@ -26,6 +26,16 @@ ADD_CONVERSATIONS = (
     FROM conversations JOIN runs USING (conversation_id)""",
 )
 
+STAND_IN_VIEWS = (
+    """CREATE TEMP VIEW runs AS SELECT *, CAST(NULL AS text) AS user_id,
+    CAST(NULL AS text) AS origin_id, CAST(NULL AS text) AS origin_conversation_id
+    FROM {schema}.runs""",
+    "CREATE TEMP VIEW labels AS SELECT 0 AS run, '' AS name, '' AS value WHERE FALSE",
+    """CREATE TEMP VIEW conversations AS
+    SELECT conversation_id, count(*) AS entries FROM entries GROUP BY conversation_id""",
+)
+"""They let one connection read runs and entries of format 1 as if that had been migrated."""
+
 FORK_RECORD = b'{"type":"fork"'
 """How a "fork" record of format 1 goes on after its checksum."""
 MAX_FORK_RECORD = 4096

@@ -34,8 +34,9 @@ class SQLiteConnection:
     _file_stat: os.stat_result
     """Identifies the database file that `_owner_locks` belongs to."""
 
-    def __init__(self, path: Path, *, fsync: bool, timeout: float) -> None:
+    def __init__(self, path: Path, *, fsync: bool, timeout: float, migrates: bool = True) -> None:
         self._path, self._fsync, self._timeout = path, fsync, timeout
+        self._migrates = migrates
         self._db: sqlite3.Connection | None = None
         self._owner_locks: OwnerLocks | None = None
         self._in_use = threading.Lock()
@@ -76,13 +77,16 @@ class SQLiteConnection:
         if self._owner_locks and not _is_same_file(self._path, self._file_stat):
             self._close()  # The file was deleted or replaced, and writes to it would be lost.
         if self._db is None:
-            db = file.connect(self._path, fsync=self._fsync, timeout=self._timeout)
+            db = file.connect(
+                self._path, fsync=self._fsync, timeout=self._timeout, migrates=self._migrates
+            )
             try:
                 self._owner_locks = self._owner_locks or self._open_owner_locks()
             except BaseException:
                 db.close()
                 raise
-            self._db, self._statements = db, SQLiteStatements(db, self._owner_locks)
+            self._statements = SQLiteStatements(db, self._owner_locks, hints=self._migrates)
+            self._db = db
         return self._db
 
     def _open_owner_locks(self) -> OwnerLocks:

@@ -9,6 +9,7 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
+from adk.stores.sql.migration import STAND_IN_VIEWS
 from adk.stores.sqlite.schema import APPLICATION_ID, VERSION, migrate
 from graphflow.base.backoff import backoff
 from graphflow.errors import StoreError
@@ -45,7 +46,7 @@ _ADVICE = {
 _creating = threading.Lock()
 
 
-def connect(path: Path, *, fsync: bool, timeout: float) -> sqlite3.Connection:
+def connect(path: Path, *, fsync: bool, timeout: float, migrates: bool) -> sqlite3.Connection:
     """Open the store at `path`, and make or migrate it if need be."""
     _make_if_missing(path)
     # The file is inspected first, and must stay untouched if it is not ours. If it has a log, a
@@ -64,7 +65,10 @@ def connect(path: Path, *, fsync: bool, timeout: float) -> sqlite3.Connection:
         connection.execute(f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}")
         connection.execute(f"PRAGMA journal_size_limit = {_MAX_LOG_SIZE}")
         connection.execute("PRAGMA secure_delete = ON")  # Deleted text is overwritten.
-        if version < VERSION:
+        if version == 1 and not migrates:
+            for statement in STAND_IN_VIEWS:
+                connection.execute(statement.format(schema="main"))
+        elif version < VERSION:
             _migrate(connection, path)
     except BaseException:
         connection.close()

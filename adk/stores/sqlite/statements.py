@@ -80,8 +80,9 @@ class SQLiteStatements(Statements):
     JSON_OBJECT = "json_group_object"
     USAGE_COUNTERS = "json_each(usage)"
 
-    def __init__(self, db: sqlite3.Connection, owner_locks: OwnerLocks) -> None:
+    def __init__(self, db: sqlite3.Connection, owner_locks: OwnerLocks, *, hints: bool) -> None:
         self._db, self._owner_locks = db, owner_locks
+        self._hints = hints  # A view, such as one that stands in for a migration, takes none.
         self.log_needs_truncating = False
 
     def create(
@@ -189,7 +190,7 @@ class SQLiteStatements(Statements):
         )
         checkpoint_id = query.params.get("checkpoint_id")
         params |= self._dead_owner_params(checkpoint_id) if may_be_owned else {"dead": "[]"}
-        index = _best_index(query)
+        index = _best_index(query) if self._hints else None
         hint = "" if index is None else f"INDEXED BY {index}"
         return self.rows(sql.format(index=hint), **query.params, **params)
 

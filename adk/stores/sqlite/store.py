@@ -8,7 +8,7 @@ from adk.stores import errors
 from adk.stores.sql.pool import ConnectionPool
 from adk.stores.sql.store import SQLStore
 from adk.stores.sqlite.connection import SQLiteConnection
-from adk.stores.store import ConversationInfo, Lease, RunInfo
+from adk.stores.store import ConversationInfo, Lease, RunInfo, Store
 from graphflow.base.validate import Duration, positive_seconds
 from graphflow.errors import DefinitionError
 
@@ -36,9 +36,8 @@ class SQLiteStore(SQLStore):
             raise DefinitionError(f"SQLiteStore needs a file's path, like 'runs.db', not {name!r}.")
         timeout = positive_seconds(timeout, "timeout")
         self.path = Path(name).expanduser().absolute()
-        self._pool = ConnectionPool(
-            partial(SQLiteConnection, self.path, fsync=fsync, timeout=timeout)
-        )
+        self._new_connection = partial(SQLiteConnection, self.path, fsync=fsync, timeout=timeout)
+        self._pool = ConnectionPool(self._new_connection)
         super().__init__(self._pool)
 
     def __repr__(self) -> str:
@@ -50,6 +49,14 @@ class SQLiteStore(SQLStore):
         Runs that the store still owns count as crashed. A later call opens the file again.
         """
         self._pool.close()
+
+    def without_migrating(self) -> Store:
+        """A store for reading these runs, which leaves an earlier format as it is.
+
+        It is for checks before a deploy, which must not shut out the release that is still
+        running. It is not public API.
+        """
+        return SQLStore(ConnectionPool(partial(self._new_connection, migrates=False)))
 
     async def claim(self, checkpoint_id: str) -> tuple[Lease, RunInfo]:
         await self._refuse_if_running(checkpoint_id)
