@@ -38,10 +38,10 @@ async def on_disk(folder, turns):
     return sum(path.stat().st_size for path in folder.iterdir())
 
 
-async def test_an_agents_turns_take_little_more_room_than_their_content(tmp_path):
-    small = await on_disk(tmp_path / "200", 200)
-    assert small <= 400_000
-    assert await on_disk(tmp_path / "600", 600) <= 3 * small
+async def test_an_agents_turns_take_little_more_room_than_their_content(tmp_path, empty_size):
+    small = await on_disk(tmp_path / "200", 200) - empty_size
+    assert small <= 352_000
+    assert await on_disk(tmp_path / "600", 600) - empty_size <= 3.1 * small
 
 
 async def test_the_work_of_a_resume_grows_no_faster_than_the_run():

@@ -255,17 +255,6 @@ async def write_turns(store, turns):
     return lease, length
 
 
-@pytest.fixture
-async def empty_size(tmp_path_factory):
-    """The room of an open store with no runs and an empty log."""
-    folder = tmp_path_factory.mktemp("empty")
-    store = SQLiteStore(folder / "runs.db")
-    await add_run(store, "a")
-    await store.delete("a")
-    assert size(folder) < 90_000
-    return size(folder)
-
-
 @pytest.mark.parametrize(("turns", "limit"), [(200, 325_000), (2000, 3_250_000)])
 async def test_a_long_run_takes_little_more_room_than_its_records(path, empty_size, turns, limit):
     store = SQLiteStore(path, fsync=False)
