@@ -39,17 +39,19 @@ def frame(
     item: Mapping[str, Any], body: bytes, position: int, blobs: dict[str, bytes] | None
 ) -> bytes:
     """The second half of `encode`. `body` is the item's `to_json`."""
-    if len(body) >= MIN_BLOB_LENGTH:
-        rest, found = (item, {}) if blobs is None else detach_blobs(item)
+    largest, found = len(body), None
+    if largest >= MIN_BLOB_LENGTH and blobs is not None:
+        rest, found = detach_blobs(item)
         if found:
             body = to_json({**rest, "format": FORMAT})  # Format 1 would take the nulls for values.
-        sizes = [len(data) for data in found.values()]
-        if max([len(body), *sizes]) >= MAX_RECORD_BYTES:
-            raise _too_large(item, f"takes more than a record's {MAX_RECORD_BYTES >> 20} MiB")
-        if sum(sizes) > MAX_BLOB_BYTES:
-            raise _too_large(item, f"has long texts of more than {MAX_BLOB_BYTES >> 20} MiB")
-        if blobs is not None:
-            blobs |= found
+            sizes = [len(data) for data in found.values()]
+            if sum(sizes) > MAX_BLOB_BYTES:
+                raise _too_large(item, f"has long texts of more than {MAX_BLOB_BYTES >> 20} MiB")
+            largest = max(len(body), *sizes)
+    if largest >= MAX_RECORD_BYTES:
+        raise _too_large(item, f"takes more than a record's {MAX_RECORD_BYTES >> 20} MiB")
+    if found and blobs is not None:
+        blobs |= found
     return b"%08x%b" % (zlib.crc32(body, position), body)
 
 

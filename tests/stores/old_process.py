@@ -48,9 +48,9 @@ class Commands(Runner):
 
     async def add_child(self, parent, child):
         """Make the fleet's tables, with one run as the child of another."""
-        from adk.temporal.fleet import Tables
+        from adk.temporal.fleet import Fleet
 
-        tables = Tables(self.store)
+        tables = Fleet(self.store, {}, {}, 10, None).tables  # The release's parameters.
         await tables.rows(
             "INSERT INTO fleet_queues SELECT child.id, 'queue', parent.id FROM runs child, "
             "runs parent WHERE child.checkpoint_id = :child AND parent.checkpoint_id = :parent "
