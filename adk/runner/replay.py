@@ -19,8 +19,6 @@ from graphflow.runtime.observe.callbacks import CallbackHandler
 from graphflow.runtime.signals import unwrap_abort
 from graphflow.values.codec import Codec, codec_for
 
-MESSAGE_KINDS = ("reply", "result")
-"""The steps whose results a run's "end" record can refer to, in place of storing them again."""
 _MESSAGE = codec_for(Message)
 
 
@@ -54,8 +52,7 @@ def load_value(codec: Codec, data: Any, log: RunLog) -> Any:
 
 def known_messages(log: RunLog, conversation: Conversation) -> list[Message]:
     """The messages that were stored by the time that the run was read."""
-    done = (record for record in log.records if record["type"] == "done")
-    said = (record["value"] for record in done if record["kind"] in MESSAGE_KINDS)
+    said = log.message_data()
     return [*conversation.context, *(load_value(_MESSAGE, data, log) for data in said)]
 
 

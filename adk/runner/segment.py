@@ -27,7 +27,7 @@ from adk.runner.call_options import restore_options
 from adk.runner.conversation import SPLICE_CODEC, Conversation, plain_report
 from adk.runner.keeper import POLL_SECONDS, LeaseKeeper
 from adk.runner.lease import Claim, cancel_if_idle
-from adk.runner.replay import MESSAGE_KINDS, first_step, known_messages, load_value
+from adk.runner.replay import first_step, known_messages, load_value
 from adk.runner.result import RunResult
 from adk.runner.target import Target
 from adk.stores.store import Status
@@ -37,7 +37,7 @@ from graphflow.base.validate import seconds
 from graphflow.errors import CheckpointMismatchError, StepTimeoutError, StoreError
 from graphflow.journal.failures.describing import abridged, describe_failure
 from graphflow.journal.interrupts import Interrupt, first_wake, is_settled
-from graphflow.journal.records import AskedRecord, ConversationEntry, EndFields
+from graphflow.journal.records import MESSAGE_KINDS, AskedRecord, ConversationEntry, EndFields
 from graphflow.messages.history import splice
 from graphflow.messages.message import Message
 from graphflow.messages.usage import Usage, counts_of

@@ -76,7 +76,7 @@ class TemporalExecutor:
         # With no stream to read them, all events count as seen, which saves unpacking them.
         reader = FeedReader(self.fleet, segment.checkpoint_id, 0 if segment.events else math.inf)
         follower = Follower(self.fleet, self.target, reader, on_event)
-        follower.ignore_stops_before(len(segment.claim.log.raw) + 1)
+        follower.expect_stop_of(segment)
         with anyio.CancelScope(shield=True):
             await reader.skip_to_next_segment()
             await self.hand_over(segment)

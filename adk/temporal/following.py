@@ -13,6 +13,7 @@ from adk.runner.client import RunClient
 from adk.runner.lease import withdraw_resume
 from adk.runner.replay import result_of
 from adk.runner.result import RunResult
+from adk.runner.segment import Segment
 from adk.runner.target import Target
 from adk.temporal.database.feed import MESSAGES_CODEC, ErrorDetails, FeedEntry, StopEntry
 from adk.temporal.database.packing import unpack
@@ -118,6 +119,10 @@ class Follower:
     def ignore_stops_before(self, length: int) -> None:
         """Count only the stops at which the journal has at least this many records."""
         self._min_length = length
+
+    def expect_stop_of(self, segment: Segment) -> None:
+        """Count only the stops that come once this segment has been handed over."""
+        self.ignore_stops_before(segment.claim.log.length + 1)
 
     async def catch_up(self) -> None:
         """Pass on the events so far, and ignore the stops among them."""

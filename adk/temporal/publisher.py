@@ -9,9 +9,8 @@ from adk.temporal.database.feed import TICK, Entries, EventsEntry, FleetFeed, Op
 from adk.temporal.database.packing import pack
 from graphflow.base.concurrency import Notifier
 from graphflow.errors import UnstorableValueError
-from graphflow.journal.address import PLACED, is_within, leaf_of, parent_of
+from graphflow.journal.address import is_within
 from graphflow.journal.log import RunLog
-from graphflow.journal.replay_tree import address_of
 from graphflow.runtime.observe.events import AttemptDiscarded, Event, ReasoningDelta, TextDelta
 from graphflow.runtime.observe.feed import EventFeed
 
@@ -86,10 +85,8 @@ def _cut_off(events: list[Any], log: RunLog) -> dict[str, str]:
             attempts[fields[-1]] = address
         elif kind == AttemptDiscarded.kind:
             attempts.pop(fields[-1], None)
-    done = {record["address"] for record in log.records if record["type"] == "done"}
     # A child run stores its own replies, and discards its own.
-    addresses = filter(None, map(address_of, log.records))
-    done |= {parent_of(address) for address in addresses if leaf_of(address) == PLACED}
+    done = log.returned_addresses() | log.placed_addresses()
     return {
         id: address
         for id, address in attempts.items()

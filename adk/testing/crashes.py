@@ -9,6 +9,7 @@ from adk.stores.memory import MemoryStore
 from adk.stores.store import Blobs, Ending, Lease, RunInfo, Store
 from adk.stores.wrapper import StoreWrapper
 from graphflow.errors import DefinitionError, StoreError
+from graphflow.journal.address import ends_with
 from graphflow.journal.framing import decode
 
 CrashPoint = str | int
@@ -87,8 +88,7 @@ class CrashingStore(StoreWrapper):
         self._writes += 1
         decoded = (decode(data, at, where="A record") for at, data in enumerate(records, start))
         self.crashed = self._writes == self._crash_point or any(
-            record["type"] in ("done", "failed")
-            and f"/{record['address']}".endswith(f"/{self._crash_point}")
+            record["type"] in ("done", "failed") and ends_with(record["address"], self._crash_point)
             for record in decoded
             if isinstance(self._crash_point, str)
         )

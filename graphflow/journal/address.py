@@ -67,6 +67,22 @@ def without_root(address: str) -> str:
     return address.partition("/")[2]
 
 
+def root_of(address: str) -> str:
+    """The first part of an address."""
+    return address.partition("/")[0]
+
+
+def moved(address: str, old: str, new: str) -> str:
+    """The address that a step at or beneath `old` has once `old` is at `new`."""
+    return new + address.removeprefix(old)
+
+
+def path_beneath(address: str, ancestor: str) -> str | None:
+    """The parts of an address that follow `ancestor`, or None if it does not lie beneath that."""
+    prefix = f"{ancestor}/"
+    return address.removeprefix(prefix) if address.startswith(prefix) else None
+
+
 def nearest_in(addresses: Container[str], address: str) -> str:
     """`address` or its closest ancestor that is among `addresses`. Empty if there is none."""
     while address and address not in addresses:
@@ -87,6 +103,11 @@ def is_root(address: str) -> bool:
 def is_reserved(name: str) -> bool:
     """Whether the runtime added the step of this name, and no line of the user's code did."""
     return name.startswith(":")
+
+
+def ends_with(address: str, path: str) -> bool:
+    """Whether `path` is the last part of an address, or its last parts."""
+    return address == path or address.endswith(f"/{path}")
 
 
 def is_within(address: str, ancestor: str) -> bool:

@@ -6,13 +6,14 @@ from functools import cached_property, partial
 from typing import Any, Protocol, Self, cast
 
 from graphflow.errors import InvalidValueError, StepError, StoreError
-from graphflow.journal.address import escape, is_within, nearest_in, parent_of
+from graphflow.journal.address import PLACED, escape, is_within, leaf_of, nearest_in, parent_of
 from graphflow.journal.blobs import Blobs, BlobSource, LongTexts, with_blobs
-from graphflow.journal.cells import CellHistory
+from graphflow.journal.cells import SESSION_KEY, CellHistory
 from graphflow.journal.failures.describing import as_step_error
 from graphflow.journal.framing import decode, encode
 from graphflow.journal.interrupts import Interrupt, interrupt_of
 from graphflow.journal.records import (
+    MESSAGE_KINDS,
     AskedRecord,
     DoneRecord,
     EndFields,
@@ -70,6 +71,11 @@ class RunLog:
 
     # Where the run stands.
 
+    @property
+    def length(self) -> int:
+        """How many records there are."""
+        return len(self.records)
+
     @cached_property
     def end(self) -> EndRecord | None:
         """The record that the last owner left, if the run has had one since it began or forked."""
@@ -121,6 +127,24 @@ class RunLog:
     def output_data(self) -> Data:
         """What the target returned, as the codec stored it. None until it has."""
         return None if (done := self.output) is None else done["value"]
+
+    def message_data(self) -> list[Data]:
+        """The replies and tool results that an "end" record can refer to, as they were stored."""
+        done = (record for record in self.records if record["type"] == "done")
+        return [record["value"] for record in done if record["kind"] in MESSAGE_KINDS]
+
+    @property
+    def first_session(self) -> Data:
+        """The session that the run was started with, as the codec stored it."""
+        second = self.records[1] if self.length > 1 else self.start
+        if second["type"] == "update" and "address" not in second:
+            return patch({}, second["delta"])
+        return {}
+
+    @property
+    def last_session(self) -> Data:
+        """The session after its last update, as the codec stored it."""
+        return self.restore().cells.latest(SESSION_KEY)
 
     @property
     def usage(self) -> Usage:
@@ -188,6 +212,15 @@ class RunLog:
             for record in self.records
             if record["type"] == "done" or record["type"] == "failed"
         }
+
+    def returned_addresses(self) -> set[str]:
+        """The steps that have returned."""
+        return {record["address"] for record in self.records if record["type"] == "done"}
+
+    def placed_addresses(self) -> set[str]:
+        """The steps that have begun on another machine, as child runs."""
+        addresses = filter(None, map(address_of, self.records))
+        return {parent_of(address) for address in addresses if leaf_of(address) == PLACED}
 
     def steps(
         self, *, crashed: bool = False, conversation: Callable[[], Sequence[Message]] = tuple

@@ -14,6 +14,9 @@ Status = Literal["queued", "running", "interrupted", "completed", "cancelled", "
 """A "queued" run waits for a worker. A "crashed" one was never released, and its owner is dead."""
 UNFINISHED: tuple[Status, ...] = ("queued", "running", "interrupted", "crashed")
 
+MESSAGE_KINDS = ("reply", "result")
+"""The steps whose results a run's "end" record can refer to, in place of storing them again."""
+
 InterruptKind = Literal["input", "approval", "unknown_outcome", "timer", "event"]
 Choice = Literal["keep", "new"]
 OnChanged = Choice | Mapping[str, Choice]

@@ -148,6 +148,24 @@ async def test_text_cannot_break_out_of_its_event():
     assert all(line.startswith(("id: ", "data: {")) for line in lines if line)
 
 
+@pytest.mark.parametrize("status", ["completed", "interrupted", "failed", "cancelled"])
+async def test_the_end_has_the_run_as_it_is_read_by_its_id(status):
+    async def job(ctx: Context, ending: str) -> tuple[bytes, set[int]]:
+        if ending == "failed":
+            raise LookupError("No such order.")
+        if ending != "completed":
+            await ctx.interrupt({"order": 7}, int)
+        return b"sent", {1}
+
+    async with serving(job) as client:
+        await post(client, "/runs", {"input": status, "checkpoint_id": "r"})
+        if status == "cancelled":
+            await client.post("/runs/r/cancel", json={})
+        end = (await events_of(client, "r"))[-1]
+        assert (end["run"], end["error"]) == (await get(client, "/runs/r"), None)
+    assert end["run"]["status"] == status
+
+
 async def test_a_run_of_another_process_has_only_its_end():
     store = MemoryStore()
     await Runner(ask, store=store).run("?", checkpoint_id="r")

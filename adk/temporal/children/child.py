@@ -32,7 +32,15 @@ from adk.temporal.following import FeedReader, Follower
 from graphflow.base.clock import now_millis, to_millis
 from graphflow.base.concurrency import task_group
 from graphflow.errors import CheckpointMismatchError, InvalidAnswerError, StepError, StoreError
-from graphflow.journal.address import PLACED, escape, is_within, unnumbered
+from graphflow.journal.address import (
+    PLACED,
+    escape,
+    is_within,
+    moved,
+    path_beneath,
+    root_of,
+    unnumbered,
+)
 from graphflow.journal.failures.copies import remote_copy
 from graphflow.journal.interrupts import Interrupt
 from graphflow.journal.log import RunLog
@@ -105,8 +113,8 @@ class ChildRun:
             log = await RunLog.read(self._fleet.retrying_store, self._id)
         # With either of these the child has not failed, so no code may catch them.
         except CheckpointMismatchError as error:
-            _, slash, rest = error.address.partition("/")
-            raise Abort(error.at(step.address + slash + rest)) from None
+            address = moved(error.address, root_of(error.address), step.address)
+            raise Abort(error.at(address)) from None
         except StoreError as error:
             raise Abort(error) from None
         except Exception:
@@ -161,11 +169,11 @@ class ChildRun:
 
     def _options(self) -> dict[str, list[Any]]:
         """The call options for this step and the nodes beneath it, by their paths in the child."""
-        scope, prefix = self._step.scope, f"{unnumbered(self._step.address)}/"
+        scope, own = self._step.scope, unnumbered(self._step.address)
         beneath = {
-            address.removeprefix(prefix): list(options)
+            path: list(options)
             for address, (_, options) in scope.by_path.items()
-            if options and address.startswith(prefix)
+            if options and (path := path_beneath(address, own))
         }
         # The caller's can all be stored. The rest are those that agents above keep for their hooks.
         return {"": list(filter(is_storable, scope.options)), **beneath}
@@ -177,7 +185,7 @@ class ChildRun:
         if given is None or isinstance(given, str):
             return given
         return {
-            escape(self._target.name) + address.removeprefix(own): choice
+            moved(address, own, escape(self._target.name)): choice
             for address, choice in given.items()
             if is_within(address, own)
         }
@@ -215,7 +223,7 @@ class ChildRun:
                 await anyio.sleep(self._fleet.takeover / 10)
 
     async def _drive(self, segment: Segment) -> RunResult[Any]:
-        self._follower.ignore_stops_before(len(segment.claim.log.raw) + 1)
+        self._follower.expect_stop_of(segment)
         with anyio.CancelScope(shield=True):
             await self._follower.catch_up()
             queue = await self._fleet.queue(self._target.name, self._pool)

@@ -7,7 +7,7 @@ from typing import Any
 from adk.temporal.following import forward_event
 from graphflow.base.clock import to_millis
 from graphflow.errors import InvalidAnswerError
-from graphflow.journal.cells import CellHistory
+from graphflow.journal.address import is_root, moved, root_of
 from graphflow.journal.interrupts import Interrupt
 from graphflow.journal.log import RunLog
 from graphflow.runtime.core.step import Step
@@ -80,21 +80,17 @@ class ChildInterrupt(InterruptWork):
 
 def relay_event(step: Step, event: Event) -> None:
     """Put a child's event under its step in the parent, which reports its own start and end."""
-    _, slash, rest = event.address.partition("/")
-    is_own = not rest and isinstance(event, StepStarted | StepFinished | StepFailed | StepPaused)
+    address = event.address
+    is_own = is_root(address) and isinstance(
+        event, StepStarted | StepFinished | StepFailed | StepPaused
+    )
     if step.run.events is not None and not is_own and not isinstance(event, OutputChunk):
-        forward_event(step.run.events, event, step.address + slash + rest)
+        forward_event(step.run.events, event, moved(address, root_of(address), step.address))
 
 
 async def merge_session(step: Step, child: RunLog) -> None:
     """Make the child's changes to the session in its parent's."""
-    updates, given = CellHistory(), {}
-    for position, record in enumerate(child.records):
-        if record["type"] == "update" and record["cell"] == SESSION.key:
-            updates.apply(SESSION.key, record["delta"])
-            if position == 1 and "address" not in record:  # The session's first values.
-                given = SESSION_CODEC.load(updates.latest(SESSION.key))
-    left = SESSION_CODEC.load(updates.latest(SESSION.key))
+    given, left = SESSION_CODEC.load(child.first_session), SESSION_CODEC.load(child.last_session)
     if not same(left, given):
         await step.child(":session", UpdateWork(SESSION)).execute(partial(_changed, given, left))
 
