@@ -56,7 +56,7 @@ class Claim:
 
     async def count_adoption(self) -> None:
         """Record this try at a crashed run now, since a process that dies records nothing."""
-        self.journal.append({"type": "adopted", "count": self.log.adoptions + 1})
+        self.journal.append_adoption(self.log.adoptions + 1)
         await self.journal.commit()
         self._adopted = True
 
@@ -79,7 +79,7 @@ class Claim:
             entry = encode(conversation_entry, blobs=journal.pending_blobs)
         if self.log.end and "usage" in self.log.end:
             fields.setdefault("usage", self.log.end["usage"])
-        journal.append({"type": "end", "status": status, "at": at, **fields})
+        journal.append_end(status, at, fields)
         ending = Ending(
             status=status,
             at=from_millis(at),
@@ -99,7 +99,7 @@ class Claim:
         """Release the run as it was found."""
         start = self.journal.committed
         # This owner has not died, so its adoption must not count against the run.
-        records = [encode({"type": "adopted", "count": 0}, start)] if self._adopted else []
+        records = [self.journal.withdrawn_adoption()] if self._adopted else []
         inbox_seen = self.log.inbox_offset if self.log.end else None
         await _put_back(self.store, self.lease, self.before, inbox_seen, start, records)
 

@@ -1,6 +1,5 @@
 """What a Runner runs."""
 
-import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -8,16 +7,16 @@ from adk.runner.call_options import stored_form
 from adk.runner.options import StartOptions
 from graphflow.errors import CheckpointMismatchError, DefinitionError, UnstorableValueError
 from graphflow.journal.blobs import Blobs
-from graphflow.journal.framing import FORMAT, encode
 from graphflow.journal.log import RunLog
-from graphflow.journal.records import OnChanged, StartRecord
+from graphflow.journal.records import OnChanged
+from graphflow.journal.writer import first_records
 from graphflow.messages.history import History, as_messages
 from graphflow.runtime.core.component import WrapperWork, all_parts
 from graphflow.runtime.core.root import root_step
 from graphflow.runtime.core.run import Run
 from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.user_code.functions import as_work
-from graphflow.runtime.works.cells import SESSION, SESSION_CODEC, open_state
+from graphflow.runtime.works.cells import SESSION_CODEC, open_state
 from graphflow.typecheck import class_of, describe, fields_of, substitute
 from graphflow.values.classes import why_unstorable
 from graphflow.values.codec import codec_for
@@ -49,30 +48,17 @@ class Target:
             as_messages(value)  # Its error is clearer than the codec's about what an agent takes.
             if isinstance(value, list):  # A hub gives a placed member a subclass of its own.
                 value = list(value)
-        start: StartRecord = {
-            "type": "start",
-            "format": FORMAT,
-            "key": os.urandom(16).hex(),
-            "at": at,
-            "target": self.name,
-            "kind": self.work.kind,
-            "input": self.inputs.dump(
-                list(value) if type(value) is History else value, "The input"
-            ),
-        }
-        if conversation_id := options.get("conversation_id"):
-            start["conversation"] = conversation_id
-        if call_options := stored_form(options.get("options")):
-            start["options"] = call_options
-        if parent is not None:
-            start["parent"] = parent
-        blobs: dict[str, bytes] = {}
-        records = [encode(start, 0, blobs)]
-        if session := options.get("session"):
-            delta = ["=", SESSION_CODEC.dump(dict(session), "session")]
-            update = {"type": "update", "cell": SESSION.key, "delta": delta}
-            records.append(encode(update, 1, blobs))
-        return records, blobs
+        session = options.get("session")
+        return first_records(
+            self.name,
+            self.work.kind,
+            self.inputs.dump(list(value) if type(value) is History else value, "The input"),
+            at=at,
+            conversation_id=options.get("conversation_id"),
+            options=stored_form(options.get("options")),
+            parent=parent,
+            session=SESSION_CODEC.dump(dict(session), "session") if session else None,
+        )
 
     def require_name(self, finder: str) -> None:
         """Refuse a default name, for a `finder` that would take any run which has it."""

@@ -8,6 +8,7 @@ waited for its commit, all that it was built on is stored too, so a crash never 
 whose inputs would be computed anew.
 """
 
+import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
@@ -16,9 +17,17 @@ from anyio.lowlevel import current_token
 from graphflow.base.concurrency import Notifier
 from graphflow.journal.address import parent_of, unnumbered
 from graphflow.journal.blobs import Blobs, has_blobs
-from graphflow.journal.framing import frame, to_json
+from graphflow.journal.cells import SESSION_KEY
+from graphflow.journal.framing import FORMAT, encode, frame, to_json
 from graphflow.journal.log import RunLog
-from graphflow.journal.records import DoneRecord, Record
+from graphflow.journal.records import (
+    DoneRecord,
+    EndFields,
+    Record,
+    StartRecord,
+    Status,
+    StoredOption,
+)
 from graphflow.values.delta import Data, diff
 
 Write = Callable[[int, Sequence[bytes], Blobs], Awaitable[None]]
@@ -28,6 +37,41 @@ _WORTH_A_DELTA = 384  # bytes
 
 _Base = tuple[int, Data]
 """A large value, and the position of its record."""
+
+
+def first_records(
+    target: str,
+    kind: str,
+    input: Data,
+    *,
+    at: int,
+    conversation_id: str | None,
+    options: list[StoredOption],
+    parent: str | None,
+    session: Data,
+) -> tuple[list[bytes], Blobs]:
+    """The journal that a new run is stored with, and its blobs."""
+    start: StartRecord = {
+        "type": "start",
+        "format": FORMAT,
+        "key": os.urandom(16).hex(),
+        "at": at,
+        "target": target,
+        "kind": kind,
+        "input": input,
+    }
+    if conversation_id:
+        start["conversation"] = conversation_id
+    if options:
+        start["options"] = options
+    if parent is not None:
+        start["parent"] = parent
+    blobs: dict[str, bytes] = {}
+    records = [encode(start, 0, blobs)]
+    if session is not None:
+        update = {"type": "update", "cell": SESSION_KEY, "delta": ["=", session]}
+        records.append(encode(update, 1, blobs))
+    return records, blobs
 
 
 class Journal:
@@ -70,6 +114,18 @@ class Journal:
             self._bases.add(record, position)
         else:
             self.pending.append(frame(record, body, position, blobs))
+
+    def append_end(self, status: Status, at: int, fields: EndFields) -> None:
+        """Add the record with which an owner releases the run."""
+        self.append({"type": "end", "status": status, "at": at, **fields})
+
+    def append_adoption(self, count: int) -> None:
+        """Add that workers have now adopted the run this many times in a row."""
+        self.append({"type": "adopted", "count": count})
+
+    def withdrawn_adoption(self) -> bytes:
+        """A record that sets that count back, to be stored in place of all that are pending."""
+        return encode({"type": "adopted", "count": 0}, self.committed)
 
     def new_blobs(self) -> Blobs:
         """Those of `pending_blobs` that the run does not hold yet."""
