@@ -68,11 +68,13 @@ class Claim:
         wake_at: int | None = None,
         conversation_entry: ConversationEntry | None = None,
         spent: Usage | None = None,
+        target: str | None = None,
         **fields: Unpack[EndFields],
     ) -> None:
         """Commit all that is pending with an "end" record, and release the run.
 
-        `spent` is the whole run's usage so far, for the store's sums.
+        `spent` is the whole run's usage so far, for the store's sums. `target` is the name that
+        the store is to list the run under, so that the workers of a renamed target find it.
         """
         journal, entry = self.journal, None
         if conversation_entry is not None and self.before.conversation_id:
@@ -86,6 +88,7 @@ class Claim:
             wake_at=None if wake_at is None else from_millis(wake_at),
             inbox_seen=fields.get("letters"),
             usage=None if spent is None else self._paid_for(spent),
+            target=None if target == self.before.target else target,
             conversation_entry=entry,
             entry_blobs=digests_in([entry]) if entry else (),
         )
@@ -210,7 +213,15 @@ async def withdraw_resume(store: Store, checkpoint_id: str) -> None:
             return
         status, at, fields = earlier
         wake_at = first_wake(claim.log.open_interrupts.values())
-        await claim.end(status, at, wake_at=wake_at if status == "interrupted" else None, **fields)
+        names = claim.log.target_names
+        await claim.end(
+            status,
+            at,
+            wake_at=wake_at if status == "interrupted" else None,
+            # The resume may have declared a rename, which only a worker would have recorded.
+            target=None if claim.before.target in names else names[-1],
+            **fields,
+        )
 
 
 def _append(

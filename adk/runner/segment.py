@@ -304,6 +304,7 @@ class Segment:
             wake_at=wake_at,
             conversation_entry=conversation_entry,
             spent=self._root.usage,
+            target=self._target.name,
             **fields,
         )
 

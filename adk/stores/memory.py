@@ -377,9 +377,12 @@ class MemoryStore(Store):
         self._set_status(run, status, ending.wake_at)
         if ending.usage is not None:
             run.usage = dict(ending.usage)
+        if ending.target is not None:
+            self._table.set_target(run, ending.target)
         if (conversation_id := run.created_as.conversation_id) is None:
             return
         conversation = self._conversations[conversation_id]
+        conversation.targets.add(run.created_as.target)
         conversation.updated_at = max(conversation.updated_at, ending.at)
         if ending.conversation_entry is not None:
             conversation.entries.append(ending.conversation_entry)

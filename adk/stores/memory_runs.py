@@ -4,7 +4,7 @@ import heapq
 import operator
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
@@ -16,7 +16,7 @@ _INDEXED_FIELDS = ("target", "conversation_id", "user", "origin_id", "origin_con
 
 @dataclass(slots=True, kw_only=True)
 class MemoryRun:
-    """One run. Change its `status`, `wake_at` and `labels` only through its `RunTable`."""
+    """One run. Change its target, `status`, `wake_at` and `labels` only through its `RunTable`."""
 
     number: int
     created_as: RunInfo
@@ -98,6 +98,12 @@ class RunTable:
         if wake_at is not None:
             insort(self._due, (wake_at, run.number))
         run.status, run.wake_at = status, wake_at
+
+    def set_target(self, run: MemoryRun, target: str) -> None:
+        """List a run under another target's name."""
+        self._unindex(("target", run.created_as.target), run)
+        self._index(("target", target), run)
+        run.created_as = replace(run.created_as, target=target)
 
     def set_label(self, run: MemoryRun, name: str, value: str) -> None:
         """Add a label to a run, or change its value."""

@@ -88,6 +88,8 @@ class Ending:
     more, now or after a later `post`, an interrupted run is due: its `wake_at` is at most `at`."""
     usage: Mapping[str, int] | None = None
     """What the run has used so far, as counters of any name. None keeps the stored ones."""
+    target: str | None = None
+    """The target's new name, by which the run is found from now on. None keeps the stored one."""
     conversation_entry: bytes | None = None
     """To be appended to the run's conversation, whatever the status."""
     entry_blobs: Collection[str] = ()
@@ -102,7 +104,7 @@ class ConversationInfo:
     user: str | None
     """The user of its first run."""
     targets: frozenset[str]
-    """The targets of all the runs that it has had."""
+    """The targets of all the runs that it has had, under each of their names."""
     length: int
     """How many entries it has."""
     created_at: datetime

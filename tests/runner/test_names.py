@@ -151,3 +151,34 @@ async def test_a_rename_is_declared_once(make_runner, kind):
         await answer(runner, paused, True)
     paused = await answer(runner, paused, True, on_changed={"old": "keep"})
     assert ((await answer(runner, paused, "!")).output, paid) == ("ann: True!", ["ann"])
+
+
+def sleeper(name, *, step="first"):
+    async def job(ctx: Context, text: str) -> str:
+        await ctx.step(step, echo, text)
+        await ctx.interrupt("Go on?")
+        await ctx.sleep(0.05)
+        return text
+
+    job.__name__ = name
+    return job
+
+
+async def test_a_renamed_run_is_found_by_the_workers_of_its_new_name(make_runner, clock):
+    paused = await make_runner(sleeper("old")).run("text", checkpoint_id="a")
+    runner = make_runner(sleeper("new"))
+    await answer(runner, paused, True, on_changed={"old": "keep"})
+    assert [run.target for run in await runner.list_runs()] == ["new"]
+    clock.advance(1)
+    async with runner.worker():
+        await until_status(runner, "a", "completed")
+
+
+async def test_a_refused_resume_does_not_rename_its_run(make_runner):
+    paused = await make_runner(sleeper("old")).run("text", checkpoint_id="a")
+    runner = make_runner(sleeper("new", step="other"))
+    with pytest.raises(CheckpointMismatchError, match="old/first"):
+        await answer(runner, paused, True, on_changed={"old": "keep"})
+    assert [(run.target, run.status) for run in await runner.list_runs()] == [
+        ("old", "interrupted")
+    ]

@@ -83,7 +83,8 @@ _APPEND = f"""
 
 _END = f"""
     WITH run AS (
-        UPDATE runs SET records = greatest(records, :end), {SET_ENDING}
+        UPDATE runs SET records = greatest(records, :end), {SET_ENDING},
+            target = coalesce(:target, target)
         WHERE {HOLDS_LEASE} AND records >= :start RETURNING id, conversation_id
     ){_ADD_RECORDS}, entered AS (
         INSERT INTO entries (conversation_id, data) SELECT conversation_id, :entry::bytea

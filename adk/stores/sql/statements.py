@@ -293,12 +293,13 @@ def run_params(run: RunInfo) -> dict[str, object]:
 
 
 def ending_params(ending: Ending) -> dict[str, object]:
-    """Return the parameters of `SET_ENDING`, and the `:entry` for the conversation."""
+    """Return the parameters of `SET_ENDING`, the `:target`, and the conversation's `:entry`."""
     return {
         "status": "crashed" if ending.status == "running" else ending.status,
         "at": ending.at,
         "wake_at": ending.wake_at,
         "seen": ending.inbox_seen,
         "usage": None if ending.usage is None else json.dumps(dict(ending.usage)),
+        "target": ending.target,
         "entry": ending.conversation_entry,
     }

@@ -51,6 +51,11 @@ _HOLD_FOR_CONVERSATION = """
     WHERE checkpoint_id = ? AND conversation_id IS NOT NULL
 """
 
+_ADD_CONVERSATION_TARGET = f"""
+    INSERT OR IGNORE INTO conversation_targets SELECT conversations.id, :target
+    FROM runs JOIN conversations USING (conversation_id) WHERE {HOLDS_LEASE}
+"""
+
 # The filters that leave few runs, the best first.
 _INDEXES = {
     "conversation_id": "runs_by_conversation",
@@ -146,6 +151,9 @@ class SQLiteStatements(Statements):
                 )
                 for digest in ending.entry_blobs:
                     self._db.execute(_HOLD_FOR_CONVERSATION, (digest, lease.checkpoint_id))
+            if ending.target is not None:  # Apart from the rest, since it rewrites two indexes.
+                self.execute(f"UPDATE runs SET target = :target WHERE {HOLDS_LEASE}", **params)
+                self.execute(_ADD_CONVERSATION_TARGET, **params)
             self.execute(f"UPDATE runs SET {SET_ENDING} WHERE {HOLDS_LEASE}", **params)
             self.log_needs_truncating |= start + len(records) >= _LONG_JOURNAL
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from adk.errors import CheckpointNotFoundError
+from adk.errors import CheckpointNotFoundError, RunConflictError
 from adk.stores.store import Ending, Store
 from adk.testing.conformance.support import (
     HOUR,
@@ -39,6 +39,23 @@ class FindingConformance:
         assert_equal(
             await run_ids(store, statuses=["interrupted"], target="agent", wake_by=later), ["a"]
         )
+
+    async def test_an_ending_may_rename_the_target(self, store: Store) -> None:
+        await add_released(store, run_info("a"), "interrupted", wake_at=NOW)
+        renamed = run_info("b", conversation_id="talk")
+        void = await add_released(store, renamed, "interrupted", wake_at=NOW, target="new")
+        with raises(RunConflictError):
+            await store.append(void, 0, [], Ending(status="failed", at=NOW, target="stale"))
+        lease, before = await store.claim("b")
+        assert_equal(before.target, "new")
+        await store.append(lease, 0, [], Ending(status="interrupted", at=NOW, wake_at=NOW))
+        assert_equal(await run_ids(store, target="agent"), ["a"])
+        assert_equal(await run_ids(store, target="new"), ["b"])
+        assert_equal(await run_ids(store, target="new", wake_by=NOW, order="due"), ["b"])
+        (conversation,) = await store.conversations(target="new")
+        assert_equal(conversation.targets, {"agent", "new"})
+        await store.delete("b")
+        assert_equal(await run_ids(store, target="new"), [])
 
     async def test_pages_hold_while_runs_come_and_go(self, store: Store) -> None:
         for number in range(12):
