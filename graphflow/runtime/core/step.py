@@ -100,14 +100,10 @@ GROUP = GroupWork()
 class Step:
     """One execution of a work. Most steps leave most of these attributes at their defaults."""
 
-    replay = NO_REPLAY
     sink: Pipe | None = None
     """Where its chunks go, if anything reads them as they come."""
-    upstream: Stream | None = None
-    """The stream that it reads, which has to settle before this step records anything."""
     reading: Stream | None = None
     """The stream that its code has in hand, and may let a child read from."""
-    span: StepSpan | None = None
     usage: Usage | None = None
     """The tokens spent in and beneath it."""
     updated = 0
@@ -116,10 +112,7 @@ class Step:
     """When it began, while it is under way and is to have a record."""
     _attempts: Attempts | None = None
     _request: SentRequest | None = None
-    _counts: dict[str, int] | None = None
     _annotations: Annotations = {}  # noqa: RUF012 (replaced, never edited)
-    _identity: Identity | None = None
-    """What its first record is to say, until that is written."""
     _known_forms: dict[bytes, str] | None = None
     _start_is_recorded = False
     _attachment: object = None
@@ -142,6 +135,14 @@ class Step:
         self.work, self.scope = work, scope
         self.version = run.cells.version
         """The version of the cells as the step began."""
+        # Every step reads these, and Python finds an instance's attribute sooner than a default.
+        self.replay = NO_REPLAY
+        self.span: StepSpan | None = None
+        self.upstream: Stream | None = None
+        """The stream that it reads, which has to settle before this step records anything."""
+        self._counts: dict[str, int] | None = None
+        self._identity: Identity | None = None
+        """What its first record is to say, until that is written."""
         if stored is not None:
             self.replay = Replay(stored)
             if run.check is not None:
