@@ -63,7 +63,7 @@ class Loop:
         self.options = options_at(step, config.options)
         if config.data_keys is not None:
             step.extend_scope((), (config.data_keys,))
-        self.prefix = _RequestPrefix("", [])
+        self.prefix = _RequestPrefix(instruction, config.tools)
         self._recorded_prefix: _RequestPrefix | None = None
         self.results: list[Message | None] = []
         """The results so far of the tool calls in progress, for the report of a run that stops."""

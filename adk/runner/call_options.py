@@ -30,6 +30,9 @@ class CallOptions:
     stored: list[StoredOption]
 
 
+_NO_OPTIONS = CallOptions({}, [])
+
+
 def stored_form(given: ByNodePath[Any] | None) -> list[StoredOption]:
     """What the journal keeps of these options."""
     return [_dump(path, option) for path, option in _with_paths(given)]
@@ -58,6 +61,8 @@ def restore_options(
     log: RunLog, work: Work[Any, Any], given: ByNodePath[Any] | None, on_changed: OnChanged | None
 ) -> CallOptions:
     """The options that a run has had, with the given ones. Refuse to go on without any."""
+    if not (given or log.request or log.call_options):
+        return _NO_OPTIONS
     left = left_to_restore(log, given)
     paths = {"", *(path for path, _ in all_parts(work))} if left else set()
     restored, lacking = [], []

@@ -48,11 +48,12 @@ class LeaseKeeper:
 
     def __enter__(self) -> None:
         """Let `notify` find this keeper."""
-        self._active[_key(self.lease.checkpoint_id)] = self
+        self._key = _key(self.lease.checkpoint_id)
+        self._active[self._key] = self
 
     def __exit__(self, *_: object) -> None:
-        if self._active.get(key := _key(self.lease.checkpoint_id)) is self:
-            del self._active[key]
+        if self._active.get(self._key) is self:
+            del self._active[self._key]
 
     def stop(self, when: str = "now", timeout: float | None = None) -> None:
         """End the segment at a safe point, or where it stands once `timeout` has passed."""

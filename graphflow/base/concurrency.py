@@ -18,7 +18,7 @@ T = TypeVar("T")
 class Notifier:
     """Wakes the tasks that wait on it. Unlike an Event it can be used again and again."""
 
-    event: anyio.Event | None = None
+    event: "anyio.Event | None" = None
     """Set only while a task waits, so that notifying nobody costs nothing."""
 
     def notify(self) -> None:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from graphflow.journal.requests import Place
-from graphflow.values.delta import Data, to_text
+from graphflow.values.delta import Data
 
 MIN_TEXT = 40
 """A shorter text takes little more room than a reference to it."""
@@ -15,7 +15,7 @@ def key_of(data: Data) -> int:
     if "id" in data:
         data = data.copy()
         del data["id"]
-    return hash(to_text(data))
+    return hash(repr(data))
 
 
 class Contents:

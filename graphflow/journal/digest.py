@@ -18,7 +18,7 @@ from pydantic_core import to_jsonable_python
 
 from graphflow.values.classes import name_of
 from graphflow.values.copying import entries_of, is_resource
-from graphflow.values.parts import SECRETS
+from graphflow.values.parts import secret_classes
 
 _MAX_DEPTH = 100
 _LONG = 100
@@ -136,7 +136,7 @@ class _Forms:
         return _joined(tag, sorted(pairs))
 
     def _object(self, value: Any) -> str:
-        if isinstance(value, (*SECRETS, Iterator)):
+        if isinstance(value, (*secret_classes(), Iterator)):
             return _NO_PART
         if isinstance(value, datetime | time):
             return f"time{(value.isoformat(), getattr(value.tzinfo, 'key', None))!a}"

@@ -8,7 +8,6 @@ looking at the rest of the history or at any message's content.
 """
 
 import logging
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -82,7 +81,7 @@ class RequestWriter:
         """Those messages, whose identities would otherwise be used again."""
         self._searched = 0
         """How many of them are in `_contents`."""
-        self._recent: deque[tuple[Data, tuple[int | str, ...]]] = deque(maxlen=_MAX_RECENT)
+        self._recent: list[tuple[Data, tuple[int | str, ...]]] = []
         self._latest: dict[str, _Base] = {}
         """By unnumbered address: the last request of the same step, in any round of a loop."""
         self._new: list[Data] = []
@@ -101,6 +100,7 @@ class RequestWriter:
         if len(self._journal.pending[-1]) > _LARGE_RECORD:
             self._recent.clear()
         self._recent.append((data, (self._journal.length - 1, field)))
+        del self._recent[:-_MAX_RECENT]
 
     def note_replayed(self, message: Message, record: Any) -> None:
         """Say that a message was loaded from this record."""
@@ -248,8 +248,9 @@ class RequestWriter:
         for message in unsearched:
             path = self._results[id(message)], "value"
             self._contents.add_all_in(MESSAGE_CODEC.dump(message), path)
-        while self._recent:
-            self._contents.add_all_in(*self._recent.popleft())
+        for data, place in self._recent:
+            self._contents.add_all_in(data, place)
+        self._recent.clear()
 
     def _pieces(self, places: list[Place], base: list[Place]) -> Iterator[Piece]:
         """The places, with each stretch of the base or of the conversation as one piece."""
@@ -333,7 +334,7 @@ class RequestWriter:
 
     @cached_property
     def _contents(self) -> Contents:
-        contents, recent = Contents(), deque[Any](maxlen=_MAX_RECENT)
+        contents, recent = Contents(), []
         record: Any
         for position, record in enumerate(self._stored):
             if record["type"] == "start":
@@ -343,7 +344,7 @@ class RequestWriter:
                     contents.add_sent(data, (position, "value", index))
             elif field := _SEARCHED_FIELDS.get(record["type"]):
                 recent.append((record[field], (position, field)))
-        self._recent = deque([*recent, *self._recent], _MAX_RECENT)
+        self._recent = [*recent, *self._recent][-_MAX_RECENT:]
         return contents
 
 

@@ -5,14 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Annotated, Any, Protocol
 
-from pydantic import ConfigDict, Field, PydanticUserError, create_model
-from pydantic.fields import FieldInfo
+from pydantic import ConfigDict, PydanticUserError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
 from graphflow.errors import DefinitionError
 from graphflow.typecheck import Unresolved
-from graphflow.values.parts import SECRETS, holds
+from graphflow.values.parts import holds, secret_classes
 from graphflow.values.schema import schema_violation
 
 
@@ -66,7 +65,8 @@ class SignatureParameters:
 
     def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         validator = self._model.__pydantic_validator__
-        if holds(arguments, SECRETS):  # Code may pass one, and JSON would turn it into asterisks.
+        # Code may pass a secret, and JSON would turn it into asterisks.
+        if holds(arguments, secret_classes()):
             values = vars(validator.validate_python(arguments))
         else:
             values = vars(validator.validate_json(to_json(arguments)))
@@ -81,6 +81,8 @@ class _SchemaWithoutTitles(GenerateJsonSchema):
 
 
 def _field(tool: str, parameter: inspect.Parameter, description: str | None) -> Any:
+    from pydantic.fields import Field, FieldInfo
+
     if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
         raise DefinitionError(
             f"The tool {tool!r} is called with named arguments, so it cannot take "

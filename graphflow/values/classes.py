@@ -17,7 +17,7 @@ from typing_extensions import is_protocol, is_typeddict
 
 from graphflow.errors import DefinitionError
 from graphflow.typecheck import Field, Unresolved, class_of, describe, fields_of, members
-from graphflow.values.parts import COLLECTIONS, SCALARS, SECRETS
+from graphflow.values.parts import COLLECTIONS, SCALARS, secret_classes
 
 T = TypeVar("T")
 
@@ -208,7 +208,7 @@ def _find_obstacle(declared: Any, path: str, seen: tuple[Any, ...]) -> _Obstacle
 def _obstacle_in_class(
     member: Any, cls: type, path: str, seen: tuple[Any, ...]
 ) -> _Obstacle | None:
-    if issubclass(cls, SECRETS):
+    if issubclass(cls, secret_classes()):
         message = f"{path} is a {describe(member)}, and secrets are never stored. Pass it as deps."
         return _Obstacle(message, is_secret=True)
     if (fields := fields_of(member)) is not None:

@@ -56,13 +56,13 @@ from graphflow.values.notes import SET
 from graphflow.values.parts import (
     COLLECTIONS,
     SCALARS,
-    SECRETS,
     LostFieldError,
     assemble,
     attributes,
     holds,
     part_type,
     same,
+    secret_classes,
 )
 from graphflow.values.plain import PlainForm
 
@@ -120,8 +120,9 @@ class Codec:
 
         It would use up an iterator, and a model's own serializer may reveal a secret.
         """
-        may_hold_any = self._open or any(issubclass(c, SECRETS) for c in classes_in(self.declared))
-        return (*look_alikes_in(self.declared), *((Iterator, *SECRETS) if may_hold_any else ()))
+        secrets = secret_classes()
+        may_hold_any = self._open or any(issubclass(c, secrets) for c in classes_in(self.declared))
+        return (*look_alikes_in(self.declared), *((Iterator, *secrets) if may_hold_any else ()))
 
     def dump_plain(self, value: Any) -> Data:
         """Pydantic's form of a value if that loads back unchanged, and otherwise `_NOT_PLAIN`."""
@@ -148,7 +149,7 @@ class Codec:
             raise UnstorableValueError(
                 f"{path[:80]}... contains itself, or is nested more than {MAX_DEPTH} deep."
             )
-        if isinstance(value, SECRETS):
+        if isinstance(value, secret_classes()):
             raise UnstorableValueError(
                 f"{path} is a {cls.__name__}, and secrets are never stored. Pass it as deps."
             )

@@ -7,7 +7,6 @@ from functools import lru_cache, partial
 from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter
-from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import SchemaSerializer, core_schema, to_jsonable_python
 
@@ -211,6 +210,8 @@ def _hidden_fields(cls: Any) -> frozenset[str]:
 
 
 def _hides(info: Any) -> bool:
+    from pydantic.fields import FieldInfo
+
     return isinstance(info, FieldInfo) and (bool(info.exclude) or not info.repr)
 
 

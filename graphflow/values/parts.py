@@ -5,12 +5,12 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import datetime, time
 from decimal import Decimal
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from operator import attrgetter, eq, is_
 from typing import Any, get_args
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+from pydantic import BaseModel
 from pydantic_core import TzInfo
 
 from graphflow.typecheck import arguments_as, fields_of
@@ -18,7 +18,6 @@ from graphflow.typecheck import arguments_as, fields_of
 COLLECTIONS = (list, tuple, set, frozenset)
 _ROWS = (*COLLECTIONS, deque)
 SCALARS = frozenset({str, int, float, bool, type(None)})
-SECRETS = (Secret, SecretStr, SecretBytes)
 
 
 class LostFieldError(ValueError):
@@ -26,6 +25,14 @@ class LostFieldError(ValueError):
 
     def __init__(self, path: str) -> None:
         super().__init__(f"it has the field {path!r}, which the class no longer has")
+
+
+@cache
+def secret_classes() -> tuple[type, ...]:
+    """The classes of pydantic's secrets. Their module is slow to load, so that waits until now."""
+    from pydantic import Secret, SecretBytes, SecretStr
+
+    return Secret, SecretStr, SecretBytes
 
 
 def same(a: Any, b: Any) -> bool:

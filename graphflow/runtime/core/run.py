@@ -178,7 +178,8 @@ class Run:
         self.cells = durability.restored.cells if durability else CellHistory()
         self.trace_context = durability.restored.trace_context if durability else {}
         self.steps_started = 0
-        self._shared = Shared(deps) if durability else None  # Before any step can add to `deps`.
+        # A stored run looks at once, before any step can add to `deps`.
+        self._shared = Shared(deps) if durability and deps is not None else None
 
     @property
     def shared(self) -> Shared:
