@@ -1,15 +1,11 @@
 """The runs in tests/data/format-1.db, which every later version has to go on with.
 
-`python -m tests.durability.sample NEW_FILE` stores them in today's format. Never replace a sample
-of a format that has been released.
+Each later sample has them too, in its own format.
 """
 
-import sys
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
-
-import anyio
 
 from adk import ChatModelAgent, Handler, Runner, SQLiteStore
 from adk.runner.opener import RunOpener
@@ -121,7 +117,3 @@ async def store_runs(path):
     with suppress(ValueError):
         await Runner(int, store=store, clock=clock).run("one", checkpoint_id="failed")
     store.close()
-
-
-if __name__ == "__main__":
-    anyio.run(store_runs, sys.argv[1])

@@ -1,0 +1,331 @@
+"""The runs in tests/data/format-2.db: those of format 1, and others with all that format 2 adds.
+
+The sample stores the names of this module and of its classes, functions and steps, so change none
+of them. Each program notes in `ledger` what it runs, so that a test can tell that from a replay.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import date, datetime, time, timedelta, timezone
+from decimal import Decimal
+from enum import Enum
+from functools import partial
+from pathlib import Path
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import anyio
+import httpx2
+import numpy
+from pydantic import BaseModel, SecretStr, ValidationError
+
+from adk import ChatModelAgent, Handler, Runner, SQLiteStore
+from adk.runner.opener import RunOpener
+from adk.stores import Item as StoreItem
+from adk.teams import SequentialAgent
+from adk.testing import CrashingStore, SimulatedCrash
+from graphflow import END, START, Chain, Context, Graph, Message, tool
+from graphflow.models import ModelOptions, OverloadedError
+from graphflow.testing import FakeClock, ScriptedModel, tool_call
+from middleware import Failover
+from tests.agents.support import only
+from tests.durability import sample
+
+REPEATED_HOUR = datetime(2030, 10, 27, 2, 30, fold=1, tzinfo=ZoneInfo("Europe/Berlin"))
+LONG_TEXT = "0123456789abcdef" * 1024
+QUESTION = "What does the kettle cost, and when can it be delivered?"
+REPLY = "It costs nine euros, and it can be delivered tomorrow."
+MEMORY = StoreItem(namespace="memory", key="likes", data=b"tea", user="u1")
+
+
+class Change(BaseModel):
+    title: str | None = None
+    start: datetime | None = None
+    end: time | None = None
+
+
+class Size(Enum):
+    LARGE = "L"
+
+
+@dataclass
+class Item:
+    """Has the name of `sample.Item`, so that only its module tells the two apart."""
+
+    name: str
+    count: int = 1
+
+
+@dataclass
+class Tone:
+    """A call option whose class is not registered."""
+
+    word: str
+
+
+class Account:
+    def __init__(self, number):
+        self.number = number
+
+    def __eq__(self, other):
+        return self.number == other.number
+
+    def __hash__(self):
+        return self.number
+
+
+class Declined(Exception):
+    stored_attributes = ("hint",)
+
+    def __init__(self, *details):
+        super().__init__(*details)
+        self.hint, self.card = ("call", date(2030, 1, 2)), "not in the message"
+
+
+INPUTS = {
+    "scalars": ["é", -12, 1.5, True, None],
+    "long text": "x" * 101,
+    "long list": list(range(101)),
+    "dict": {"b": 1, 2: (3,)},
+    "set": {"b", "a"},
+    "bytes": b"\xff",
+    "range": range(1, 9, 2),
+    "enum": Size.LARGE,
+    "class": Item,
+    "dataclass": Item("cup"),
+    "model": Change(title=None),
+    "message": Message.user("hi"),
+    "time": REPEATED_HOUR,
+    "pydantic": [Decimal("1.50"), UUID(int=1), Path("a/b"), timedelta(hours=1)],
+    "array": numpy.array([[1, 2]], dtype="<i8"),
+    "object": Account(7),
+    "no part": [SecretStr("key"), object()],
+    "function": partial(int, "7", base=8),
+}
+"""A value for each form that a digest is made from."""
+DETAILS = (
+    *(51, b"\xff", Decimal("1.50"), UUID(int=1), Path("a/b"), date(2030, 1, 2)),
+    *(datetime(2030, 1, 2, 3), [1], {2}, frozenset({3}), {"k": 4}, Size.LARGE),
+)
+"""A value for each kind of an exception's attribute, except another exception."""
+CHANGE = Change(start=REPEATED_HOUR, end=time(9, tzinfo=timezone(timedelta(hours=1), "WAT")))
+
+
+def inputs(ledger):
+    async def inputs(ctx: Context) -> list[str]:
+        for name, value in INPUTS.items():
+            await ctx.step(name, lambda value: ledger.append("step"), value)
+        await ctx.step("deps", lambda client: ledger.append("step"), ctx.deps["client"])
+        word = "captured"
+        seen = [await ctx.step("closure", lambda: ledger.append("step") or word)]
+        seen += await ctx.map("item", str.upper, ["a", "b"])
+        with suppress(ValueError):
+            await ctx.map("number", int, ["one"])
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0.05):
+                await ctx.step("slow", never)
+        return [*seen, await ctx.interrupt({"question": "Go on?"}, str)]
+
+    async def never():
+        ledger.append("slow")
+        await anyio.sleep_forever()
+
+    return inputs
+
+
+def values(ledger):
+    def make() -> tuple[Change, Item | sample.Item, Change | dict[str, str], str]:
+        ledger.append("make")
+        return CHANGE, sample.Item("cup"), {"$:set": "text"}, LONG_TEXT
+
+    async def values(ctx: Context, text: str) -> tuple[str, list[list[str]]]:
+        made = await ctx.step("make", make)
+        sent = await ctx.interrupt("Change?", Change), await ctx.wait_for_event("change", Change)
+        options = ctx.option(ModelOptions).temperature, ctx.option(Tone)
+        seen = [text == LONG_TEXT, *made[:3], made[3] == LONG_TEXT, *sent, *options]
+        return repr(seen), [sorted(change.model_fields_set) for change in (made[0], *sent)]
+
+    return values
+
+
+def failures(ledger):
+    def fail(error):
+        def step():
+            ledger.append("step")
+            raise error
+
+        return step
+
+    def ask_server():
+        ledger.append("step")
+        httpx2.Response(404, request=httpx2.Request("GET", "http://127.0.0.1/")).raise_for_status()
+
+    steps = {
+        "declined": fail(Declined(*DETAILS, KeyError("k"))),
+        "long": fail(ValueError("long " * 1000)),
+        "group": fail(ExceptionGroup("both", [KeyError("k"), OSError(2, "gone")])),
+        "invalid": lambda: Change(start="soon"),
+        "http": ask_server,
+    }
+
+    async def failures(ctx: Context) -> str:
+        caught = []
+        for name, step in steps.items():
+            try:
+                await ctx.step(name, step)
+            except Declined as error:
+                caught += [error.args[:-1] == DETAILS, error.args[-1].args, error.hint]
+            except ValidationError as error:
+                caught.append(error.errors()[0]["loc"])
+            except ValueError as error:
+                caught.append(len(str(error)))
+            except ExceptionGroup as error:
+                caught.append(error.exceptions[1].errno)
+            except httpx2.HTTPStatusError as error:
+                caught.append(error.response.status_code)
+        await ctx.interrupt("Go on?")
+        return repr(caught)
+
+    return failures
+
+
+def streams(ledger, *, tapped=False):
+    """Each reader pauses before it has finished, and so needs its chunks again."""
+
+    def producer(kind, chunks):
+        async def produce(text: str) -> AsyncIterator[kind]:
+            ledger.append("produce")
+            for chunk in chunks:
+                yield chunk
+                await anyio.sleep(0)
+
+        return produce
+
+    async def endless(text: str) -> AsyncIterator[str]:
+        ledger.append("produce")
+        yield "first"
+        await anyio.sleep_forever()
+
+    async def first(chunks: AsyncIterator[str]) -> str:
+        return await anext(chunks)
+
+    def reader(kind, show=lambda chunk: chunk):
+        async def read(ctx: Context, chunks: AsyncIterator[kind]) -> str:
+            head = [await ctx.call(first, chunks)] if kind is str else []
+            rest = [show(chunk) async for chunk in chunks]
+            await ctx.interrupt("Go on?")
+            return repr([*head, *rest])
+
+        return read
+
+    sources = {
+        "text": (producer(str, ["a", "bc", "def"]), reader(str)),
+        "many": (producer(bytes, [b"x", b"yy"] * 70), reader(bytes, len)),
+        "rows": (producer(dict[str, int], [{"n": 1}, {"n": 2}]), reader(dict[str, int])),
+        "reply": (ScriptedModel(["one word each"]), reader(Message, lambda chunk: chunk.text)),
+        "endless": (endless, first),
+    }
+    graph = Graph(str, dict[str, str], name="streams")
+    for name, (produce, read) in sources.items():
+        graph.add_node(name, produce)
+        graph.add_node(f"read {name}", read, output_key=name)
+        graph.add_edge(START, name)
+        graph.add_edge(name, f"read {name}")
+        graph.add_edge(f"read {name}", END)
+    graph.add_node("read merged", reader(dict[str, str]), output_key="merged")
+    graph.add_edge("read merged", END)
+    for name in ("left", "right"):
+        graph.add_node(name, producer(str, "12"), output_key=name)
+        graph.add_edge(START, name)
+        graph.add_edge(name, "read merged")
+    if tapped:
+        graph.add_node("tap", first, output_key="tap")
+        graph.add_edge("endless", "tap")
+        graph.add_edge("tap", END)
+    return graph.compile()
+
+
+def payroll(target_name, ledger, staff, amount):
+    def pay(name: str) -> str:
+        ledger.append(name)
+        return f"paid {name}"
+
+    async def work(ctx: Context) -> list[str]:
+        receipts = [await ctx.step("budget", str, amount)]
+        receipts += [await ctx.step("pay", pay, name) for name in staff]
+        await ctx.interrupt("Booked?")
+        return receipts
+
+    return Chain(None, name=target_name).then(work).compile()
+
+
+class Quoting(Handler):
+    async def wrap_model(self, ctx, request, call):
+        note = Message.user(f"Remember the question:\n{QUESTION}")
+        return await call(replace(request, messages=[*request.messages, note]))
+
+
+def support(ledger):
+    @tool(idempotent=False)
+    def price(item: str) -> int:
+        """Look up a price."""
+        ledger.append(item)
+        return 9
+
+    def script(request):
+        return REPLY if request.messages[-1].role == "tool" else tool_call("price", {"item": "pot"})
+
+    return ChatModelAgent(
+        name="support",
+        model=ScriptedModel(lambda request: OverloadedError("busy"), name="first"),
+        instruction="Help.",
+        tools=[price],
+        handlers=[Failover.to(ScriptedModel(script, name="spare"))],
+    )
+
+
+def team():
+    def member(name, *handlers):
+        model = ScriptedModel(lambda request: f"{name}: {REPLY}")
+        return ChatModelAgent(name=name, model=model, handlers=handlers)
+
+    return SequentialAgent(name="team", agents=[member("writer"), member("editor", Quoting())])
+
+
+async def store_runs(path):
+    await sample.store_runs(path)
+    store = SQLiteStore(path)
+    runner_of = partial(Runner, store=store, clock=FakeClock())
+
+    await runner_of(inputs([])).run(checkpoint_id="inputs", deps={"client": Item("first")})
+    await runner_of(failures([])).run(checkpoint_id="failures")
+
+    runner = runner_of(values([]))
+    options = [ModelOptions(temperature=0.1), Tone("dry")]
+    await runner.run(LONG_TEXT, checkpoint_id="values", options=options)
+    paused = await runner.resume("values", options=[ModelOptions(temperature=0.5), Tone("dry")])
+    await runner.send_event("values", "change", Change(title="event"))
+    # As a TemporalRunner leaves a run and its answers to a worker.
+    answers, choices = {only(paused).id: CHANGE}, {"on_changed": "new", "options": [Tone("dry")]}
+    await (await RunOpener(runner.target, runner).reopen("values", answers, choices)).enqueue()
+
+    await runner_of(streams([])).run("go", checkpoint_id="streams")
+    await runner_of(streams([], tapped=True)).resume("streams", on_changed="keep")
+
+    await runner_of(payroll("wages", [], ["ann"], 1)).run(checkpoint_id="changed")
+    choices = {"wages": "keep", "wages/work/budget": "keep", "wages/work/pay": "new"}
+    deployed = payroll("payroll", [], ["bob", "ann"], 2)
+    await runner_of(deployed).resume("changed", on_changed=choices)
+
+    with suppress(SimulatedCrash):
+        crashing = runner_of(support([]), store=CrashingStore(store, before="price"))
+        await crashing.run(QUESTION, checkpoint_id="support", options=[ModelOptions(seed=7)])
+    await runner_of(support([])).resume("support")
+    for turn in ("team 1", "team 2"):
+        await runner_of(team()).run(QUESTION, checkpoint_id=turn, conversation_id="team")
+
+    await store.set_labels("support", {"tenant": "acme"})
+    await store.put_item(MEMORY)
+    store.close()
