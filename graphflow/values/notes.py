@@ -1,7 +1,7 @@
 """Notes on pydantic's JSON form, for what it leaves out: set fields, time zones and folds.
 
     {"name": "Ann", "email": null, "$:set": "10"}       a digit for each key: 0 if it was not set
-    {"$:time": text, "zone": "Europe/Oslo", "fold": 1}  or "name", for a fixed offset that has one
+    {"$:time": text, "zone": "Europe/Oslo", "fold": 1}  or "name", for a `timezone`; it may be empty
 
 A note stands where its value does, at any depth. So the rest keeps pydantic's quick form, and a
 state that gains an item differs only by that item.
@@ -134,7 +134,6 @@ def _restored_time(value: datetime | time, note: dict[str, Data]) -> datetime | 
         except ZoneInfoNotFoundError:
             raise ValueError(f"this machine lacks the time zone {note['zone']!r}") from None
     elif "name" in note:
-        zone = timezone(value.utcoffset() or timedelta(), note["name"])
-        if (unnamed := timezone(zone.utcoffset(None))).tzname(None) == note["name"]:
-            zone = unnamed
+        offset = value.utcoffset() or timedelta()
+        zone = timezone(offset, note["name"]) if note["name"] else timezone(offset)
     return value.replace(tzinfo=zone, fold=note.get("fold", 0))

@@ -3,7 +3,7 @@
 import dataclasses
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Mapping
-from datetime import datetime, time
+from datetime import datetime, time, timezone
 from decimal import Decimal
 from functools import cache, lru_cache, partial
 from operator import attrgetter, eq, is_
@@ -130,8 +130,9 @@ def zone_of(value: datetime | time) -> dict[str, str]:
         return {"zone": zone.key}
     if (offset := zone.utcoffset(None)) is None:
         return {"rules": repr(zone)}  # Another library's, which nothing could make again.
-    name = value.tzname()
-    return {} if name is None or (name == "UTC" and not offset) else {"name": name}
+    # Python's zones and pydantic's print differently, and a prompt may be built from that text.
+    name = "" if repr(zone) == repr(timezone(offset)) else value.tzname()
+    return {} if name is None else {"name": name}
 
 
 def attributes(record: Any) -> dict[str, Any]:
