@@ -29,7 +29,7 @@ from graphflow.tools import wording
 from graphflow.tools.answers import Completed, Edit, Rerun
 
 Answers = Sequence[Any] | Callable[[Interrupt], Any]
-Place = tuple[str, str, int]
+InterruptKey = tuple[str, str, int]
 """Stands for one interrupt in every run of a program: a kind, an address and a count."""
 
 _MAX_SEGMENTS = 1000
@@ -46,29 +46,29 @@ class Script:
         self.events = events
         self._ask = answers if callable(answers) else None
         self.unused_answers = [] if callable(answers) else list(answers)
-        self._given: dict[Place, Any] = {}
+        self._given: dict[InterruptKey, Any] = {}
         self._earlier_requests: dict[tuple[int, str, int], list[ModelRequest]] = {}
 
-    async def answer(self, interrupt: Interrupt, place: Place) -> Any:
+    async def answer(self, interrupt: Interrupt, key: InterruptKey) -> Any:
         """The answer to an interrupt, or the class TimeoutError to leave it unanswered."""
-        if place not in self._given:
+        if key not in self._given:
             if self._ask is not None:
-                self._given[place] = await maybe_await(self._ask(interrupt))
+                self._given[key] = await maybe_await(self._ask(interrupt))
             elif self.unused_answers:
-                self._given[place] = self.unused_answers.pop(0)
+                self._given[key] = self.unused_answers.pop(0)
             else:
                 raise UsageError(
                     f"answers= has no answer left for the {interrupt.kind} interrupt at "
                     f"{interrupt.address!r}, which shows {interrupt.info!r:.200}."
                 )
-        return self._given[place]
+        return self._given[key]
 
     def edit_of(self, tool_address: str) -> Edit | None:
         """The Edit that approved a tool call, if one did."""
         answer = self._given.get(("approval", tool_address, 0))
         return answer if isinstance(answer, Edit) else None
 
-    def position(self, model: ScriptedModel, address: str, attempt: int) -> None:
+    def rewind(self, model: ScriptedModel, address: str, attempt: int) -> None:
         """Put a model at the place in its script where it first got this request.
 
         That place is the number of requests that it has had.
@@ -107,7 +107,7 @@ class Trial:
         self._tool_interrupts: dict[tuple[str, str], dict[str, int]] = {}
         self.id = cast(str, options["checkpoint_id"])
         self.runner: Runner[Any] = Runner(target, store=store, clock=self._clock)
-        self.observer = Observer(self.id, self._position_model)
+        self.observer = Observer(self.id, self._rewind_model)
         self.unsent_events = list(script.events)
         self.conversation: list[Message] = []
         self.crash: Crash | None = None
@@ -154,13 +154,13 @@ class Trial:
         return await self.runner.resume(self.id, answers, **cast(ResumeOptions, options))
 
     async def _go_on(self, result: RunResult[Any]) -> RunResult[Any]:
-        """See to one interrupt. Time passes only when nothing else can happen."""
+        """Close one interrupt, and resume. Time passes only when nothing else can happen."""
         for interrupt in result.interrupts:
             if self._is_left_by_crash(interrupt):
-                return await self._settle(interrupt)
+                return await self._answer_unknown_outcome(interrupt)
         for interrupt in result.interrupts:
             if needs_a_person(interrupt.kind):
-                answer = await self._script.answer(interrupt, self._place_of(interrupt))
+                answer = await self._script.answer(interrupt, self._key_of(interrupt))
                 if answer is not TimeoutError:
                     return await self._resume({interrupt.id: answer})
             elif interrupt.kind == "event" and await self._send_event(interrupt.info["event"]):
@@ -175,11 +175,11 @@ class Trial:
         self._clock.advance(min(deadlines) - self._clock())
         return await self._resume()
 
-    def _place_of(self, interrupt: Interrupt) -> Place:
+    def _key_of(self, interrupt: Interrupt) -> InterruptKey:
         """A tool's interrupts go by the tool, since their own addresses differ between runs.
 
-        An approval's has a digest of the arguments, which may hold a fresh id. The number in an
-        unknown outcome's also counts the one that a crash has left.
+        An approval's address has a hash of the arguments, which may hold a fresh id. An unknown
+        outcome's is numbered, and a crash adds one.
         """
         if interrupt.kind not in ("approval", "unknown_outcome"):
             return interrupt.kind, interrupt.address, 0
@@ -205,7 +205,7 @@ class Trial:
             for visit in self.observer.visits
         )
 
-    async def _settle(self, interrupt: Interrupt) -> RunResult[Any]:
+    async def _answer_unknown_outcome(self, interrupt: Interrupt) -> RunResult[Any]:
         """Answer as someone would who has looked up whether the call took effect."""
         assert self.crash is not None and self._baseline is not None
         tool, baseline = parent_of(interrupt.address), self._baseline.observer
@@ -218,11 +218,11 @@ class Trial:
         self.crash.reruns.append(tool)
         return await self._resume({interrupt.id: Rerun()})
 
-    def _position_model(self, visit: Visit, request: Any) -> None:
+    def _rewind_model(self, visit: Visit, request: Any) -> None:
         is_call = visit.kind == "model" and isinstance(request, ModelRequest)
         if is_call and isinstance(request.model, ScriptedModel):
             self._model_calls[call := (visit.address, visit.segment)] += 1
-            self._script.position(request.model, visit.address, self._model_calls[call])
+            self._script.rewind(request.model, visit.address, self._model_calls[call])
 
 
 def _possible_results(output: Any, edit: Edit | None) -> Iterator[Any]:

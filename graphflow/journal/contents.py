@@ -26,6 +26,8 @@ class Contents:
         """Messages and setups, by `key_of`."""
         self._tools: dict[str, list[tuple[Data, tuple[int | str, ...]]]] = defaultdict(list)
         self._texts: dict[int, Place] = {}
+        # By the hashes of each text's first and last MIN_TEXT characters. With these, `split` need
+        # hash a whole stretch only if both its ends match.
         self._starts: set[int] = set()
         self._lengths_by_ending: dict[int, set[int]] = defaultdict(set)
 

@@ -1,7 +1,8 @@
 """The digest of a step's input, by which a stored result is matched to the same input again.
 
 The digest is stored, so the form that is hashed here is part of the storage format. It has to be
-the same in every process, and the same for a value and for its copy from the journal.
+the same in every process, and the same for a value and for its copy from the journal. The sample in
+tests/data/format-2.db has a step for each form.
 """
 
 import dataclasses
@@ -22,8 +23,9 @@ from graphflow.values.parts import secret_classes
 
 _MAX_DEPTH = 100
 _LONG = 100
-"""A form of more characters is replaced by its hash. A container of more items is remembered."""
+"""A form of more characters is hashed. A container of more items has its form cached."""
 _NO_PART = "_"
+"""The form of what does not count as input, such as a client or a secret."""
 _LABELS = ("columns", "index", "name")
 """What a table or a series has besides its array."""
 
@@ -42,8 +44,9 @@ def digest_input(
 
     Args:
         salt: The run's, so that the digests of one run tell nothing about another's inputs.
-        names: Objects that count by a name and not by their contents, by id.
-        blanks: Texts that count as alike wherever they occur.
+        names: By id, the objects that count by a name and not by their contents: those in `deps`.
+        blanks: Texts to blank out wherever they occur, such as idempotency keys, which a fork
+            changes.
         known: Where the forms of large containers are kept from one call to the next.
     """
     form = _Forms(names, blanks, known).of(value)

@@ -68,7 +68,7 @@ class Identity(TypedDict, total=False):
     digest: str
     """Of its input."""
     ahead_of: str
-    """The name of the stored sibling that was set aside to make way for it."""
+    """The stored sibling that was set aside for it, and whose place in the order it takes."""
 
 
 class Annotations(Identity, total=False):
@@ -97,7 +97,10 @@ class Annotations(Identity, total=False):
 
 
 class ShownStart(TypedDict, total=False):
-    """What it takes to show a step that a crash cut off. A marker names its `step`."""
+    """What it takes to show a step that a crash cut off.
+
+    A child that the runtime adds only to mark a start, as a tool has, names the `step` to show.
+    """
 
     at: int
     kind: str
@@ -108,9 +111,9 @@ class StartedFields(Annotations, ShownStart, total=False):
     """What a "started" record may say."""
 
     cut_off: int
-    """The caller's own time limit cancelled the step, when the caller had run for this long."""
+    """The milliseconds that the caller had run when its own time limit cancelled the step."""
     steps: list[str]
-    """For a fan-out that its caller gave up: its arms or items, by address within that caller."""
+    """For a fan-out that failed or was cut off: its arms or items, by address in its parent."""
     order: Data
     """For streams that are merged, the name of each chunk's source, in order of arrival."""
     # The rest are for a step that runs as a child run.
@@ -285,7 +288,7 @@ ShownRecord = SentRecord | AttemptRecord | UnfinishedRecord
 
 
 class StoredOption(TypedDict):
-    """A call option. One that must not or cannot be stored has no `value`."""
+    """A call option. One that may hold a secret, or cannot be stored, has no `value`."""
 
     path: str
     name: str

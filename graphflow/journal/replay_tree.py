@@ -39,7 +39,7 @@ class ReplayNode:
 
     @property
     def goes_by_position(self) -> bool:
-        """Whether it was stored with no digest, so a later step of equal input cannot stand in."""
+        """Whether it was stored with no digest, and so is matched by its position alone."""
         return self.stored and self.digest is None
 
     @property

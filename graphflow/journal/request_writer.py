@@ -78,13 +78,14 @@ class RequestWriter:
         self._results: dict[int, int] = {}
         """The places of the messages that steps have returned, by their identities."""
         self._kept: list[Message] = []
-        """Those messages, whose identities would otherwise be used again."""
+        """Those messages. They are kept alive so that no other object takes one's id."""
         self._searched = 0
         """How many of them are in `_contents`."""
         self._recent: list[tuple[Data, tuple[int | str, ...]]] = []
         self._latest: dict[str, _Base] = {}
         """By unnumbered address: the last request of the same step, in any round of a loop."""
         self._new: list[Data] = []
+        """The items of the "sent" record that is about to be appended."""
         self._knows_conversation = False
 
     def note_result(self, result: object, data: Data) -> None:
@@ -173,6 +174,10 @@ class RequestWriter:
         return stored, _Base(0, places, setup_place, now, request.setup)
 
     def _places_of(self, messages: Sequence[Message], base: _Base) -> list[Place]:
+        """Find each message by its identity in the base, the results or the conversation.
+
+        The others are stored. The look-ups are `map`s, since a history may be very long.
+        """
         messages, before = list(messages), list(base.messages)
         in_base = dict(zip(map(id, before), base.places, strict=False))
         identities = list(map(id, messages))
@@ -211,9 +216,10 @@ class RequestWriter:
         return None
 
     def _split(self, message: Message) -> list[str | Place]:
+        """A message's text as new pieces and the places of texts that are stored already."""
         pieces = self._contents.split(message.text)
         has_new_text = any(isinstance(piece, str) and len(piece) >= MIN_TEXT for piece in pieces)
-        # A conversation is long, and an instruction does not quote it.
+        # Indexing a long conversation is costly, so it waits for a message that may quote it.
         if has_new_text and message.role != "system" and not self._knows_conversation:
             self._knows_conversation = True
             for said, place in zip(self._conversation, count(-1, -1)):

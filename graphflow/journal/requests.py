@@ -17,8 +17,8 @@ MESSAGE_CODEC = codec_for(Message)
 
 Place = int | tuple[int | str, ...]
 """Where something is stored: a record's position, for its value, or that and a path into the
-record. A negative number is a message of the conversation, where -1 is the first. With a text, it
-is that message as a team quotes it: as the user's, and with that text before its own."""
+record. A negative number is a message of the conversation, where -1 is the first. A pair of such a
+number and a prefix is that message as a team quotes it: see `quote`."""
 
 
 @dataclass(frozen=True, slots=True)

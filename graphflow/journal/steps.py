@@ -126,7 +126,7 @@ def steps_in(
         elif type == "done" or type == "failed":
             if (last := unfinished.pop(address, None)) is not None:
                 del latest[address]
-                if type == "failed":  # That record has the times, and this says it was caught.
+                if type == "failed":  # The "unfinished" record has the real times.
                     record = {**record, "at": last["at"], "ms": last.get("ms", 0)}
             latest[address] = record
         elif type == "unfinished" and address not in asked:

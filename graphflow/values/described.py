@@ -28,7 +28,8 @@ def value_violation(value: Any, schema: Mapping[str, Any], *, exact: bool) -> st
     """Say why a value, which `Sent.of` has taken, is not what `schema` describes, or return None.
 
     An `exact` check wants the schema to name each object's class. Any other goes by the object's
-    shape, since a deploy may have renamed the class. That suits a sender whom the receiver answers.
+    shape, since a deploy may have renamed the class. That is enough where the run itself will check
+    the value, and its sender will hear of a refusal.
     """
     objects: list[_Object] = []
     outline = _outline(value, objects, exact)
@@ -51,6 +52,7 @@ class _Object:
     value: Any
     exact: bool
     taken: bool = False
+    """Some part of the schema has accepted it."""
 
     def __repr__(self) -> str:
         return f"a {type(self.value).__name__}"

@@ -52,7 +52,7 @@ class Attempts:
             self._append(record, request)
 
     def mark_recorded(self) -> None:
-        """Say that the step's result comes of attempts that have their records, if from before."""
+        """Say that the attempts behind the step's result have their own records already."""
         self.are_recorded = True
 
     def flush(self) -> None:

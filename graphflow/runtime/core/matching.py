@@ -32,6 +32,7 @@ def match_child(
     With `strict`, the run also ends if the code is about to run something while stored steps that
     came before it are still pending.
     """
+    # A fan-out gets its digest only if it fails or is cut off. Until then its children have theirs.
     replay, bound = step.replay, None if work.fans_out else digest
     if replay is NO_REPLAY:
         child = step.child(name, work)
@@ -115,7 +116,9 @@ def _make_way(
     *,
     strict: bool,
 ) -> tuple[str | None, str | None]:
-    """Deal with the pending steps that stand before one which the journal does not demand.
+    """Start a step that is new or was set aside, although stored steps may still be pending.
+
+    A pending one of the same name needs a choice. With `strict`, any other needs "new".
 
     Return the stored child to take, if any, and the one that the new child runs ahead of.
     """

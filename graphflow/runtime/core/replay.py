@@ -107,7 +107,7 @@ class Replay:
         return child or self.node.children.get(name)
 
     def skipped(self, before: float = math.inf) -> Iterator[tuple[str, ReplayNode]]:
-        """The pending children that the code has to come to, and whose `order` is that low."""
+        """The pending children that the code has to come to, of an `order` below `before`."""
         for name, child in self.pending.items():
             if child.stored and child.binds and child.order < before and not is_reserved(name):
                 yield name, child
@@ -121,7 +121,7 @@ class Replay:
         return same_input or self.without_an_input(name, occurrence)
 
     def find_fan_out(self, name: str, occurrence: int, digest: str | None) -> str | None:
-        """The pending fan-out that was given up with these inputs, or else one that fits any."""
+        """The pending fan-out that failed or was cut off with these inputs, else one with none."""
         own = self.without_an_input(name, occurrence)
         return self._first_pending(name, digest) or own or self._first_pending(name, None)
 
@@ -163,7 +163,7 @@ class Replay:
         return self._fan_outs[name]
 
     def take_up_again(self, group: ReplayNode, unclaimed: dict[str, deque[Stored]]) -> None:
-        """Offer its own steps to a fan-out that was given up, and is now entered after all."""
+        """Let a fan-out that failed or was cut off take its own steps, now that it runs again."""
         for path in reversed(group.steps):
             if (stored := self._given_up.pop(path, None)) and stored.node.digest is not None:
                 unclaimed[stored.node.digest].appendleft(stored)

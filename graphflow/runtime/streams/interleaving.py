@@ -31,7 +31,7 @@ def stored_order(sources: Mapping[str, Stream], names: Iterable[str]) -> Subscri
     """Like `order_of_arrival`, for the order that an earlier pass recorded."""
     order = Subscription(Pipe(), [name for name in names if name in sources])
     for source in sources.values():
-        source.unbound()  # One that the order does not name is read only once all have ended.
+        source.unbound()  # One that the order omits is read last, so it must not block.
     _end_with(order.pipe, sources.values(), None)
     return order
 

@@ -236,7 +236,7 @@ class ReplayGuard:
             notes_of(last.original).extend([*added, str(last.refusal)] if last.refusal else added)
             return last.original
         if (state := state_of(error)) is not None and state.original is not None:
-            error.__cause__ = error.__cause__ or state.original  # No handler of it is left.
+            error.__cause__ = error.__cause__ or state.original  # No `except` can see it now.
         try:
             self._refuse_other_path()
             if state is not None and state.unloaded and any(self.step.replay.skipped()):
@@ -269,7 +269,7 @@ class ReplayGuard:
         If the step ran again it might finish in time, and the code would take another path.
         """
         if child.run.check is None and choice_for(child, child.address) != "new":
-            await anyio.sleep(2 * elapsed + 1)
+            await anyio.sleep(2 * elapsed + 1)  # The code's time limit should cancel this.
             raise Abort(
                 CheckpointMismatchError(
                     child.address,
