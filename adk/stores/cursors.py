@@ -1,4 +1,4 @@
-"""The cursors of our stores: a row's number, with its time in front if a list is sorted by time."""
+"""The stores' cursors: a row's number, with its time in front if a list is sorted by time."""
 
 import re
 from datetime import UTC, datetime, timedelta

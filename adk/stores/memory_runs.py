@@ -70,8 +70,10 @@ class RunTable:
 
     def __init__(self) -> None:
         self._runs: dict[int, MemoryRun] = {}
-        self._numbers: dict[Hashable, list[int]] = {}  # Sorted, by (field, value). None has all.
-        self._due: list[tuple[datetime, int]] = []  # Sorted.
+        self._numbers: dict[Hashable, list[int]] = {}
+        """The sorted numbers of the runs with each (field, value). Under None are those of all."""
+        self._due: list[tuple[datetime, int]] = []
+        """The `wake_at` and number of each run that has such a time, sorted."""
 
     def add(self, run: MemoryRun) -> None:
         """Add a run that has no `wake_at` yet."""

@@ -34,10 +34,10 @@ STAND_IN_VIEWS = (
     """CREATE TEMP VIEW conversations AS
     SELECT conversation_id, count(*) AS entries FROM entries GROUP BY conversation_id""",
 )
-"""They let one connection read runs and entries of format 1 as if that had been migrated."""
+"""They let one connection read a store of format 1 without migrating it, as a check does."""
 
 FORK_RECORD = b'{"type":"fork"'
-"""How a "fork" record of format 1 goes on after its checksum."""
+"""The bytes that follow the checksum in a "fork" record of format 1."""
 MAX_FORK_RECORD = 4096
 
 

@@ -175,7 +175,7 @@ class _Response:
 
 
 def _copy(failure: Failure, required: bool) -> StepError:
-    """With `required`, a class that is gone from the code is refused, and else left out."""
+    """Make a copy. A class that the code has lost is refused if `required`, or else left out."""
     if "exception" not in failure:
         return as_step_error(failure)
     stored, (type_name, message) = failure["exception"], failure["error"]
