@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import date, datetime, time, timedelta, timezone
+from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
 from functools import partial
@@ -34,6 +34,7 @@ from tests.agents.support import only
 from tests.durability import sample
 
 REPEATED_HOUR = datetime(2030, 10, 27, 2, 30, fold=1, tzinfo=ZoneInfo("Europe/Berlin"))
+NOON = datetime(2030, 1, 2, 12, tzinfo=UTC)
 LONG_TEXT = "0123456789abcdef" * 1024
 QUESTION = "What does the kettle cost, and when can it be delivered?"
 REPLY = "It costs nine euros, and it can be delivered tomorrow."
@@ -136,15 +137,15 @@ def inputs(ledger):
 
 
 def values(ledger):
-    def make() -> tuple[Change, Item | sample.Item, Change | dict[str, str], str]:
+    def make() -> tuple[Change, Item | sample.Item, Change | dict[str, str], datetime, str]:
         ledger.append("make")
-        return CHANGE, sample.Item("cup"), {"$:set": "text"}, LONG_TEXT
+        return CHANGE, sample.Item("cup"), {"$:set": "text"}, NOON, LONG_TEXT
 
     async def values(ctx: Context, text: str) -> tuple[str, list[list[str]]]:
         made = await ctx.step("make", make)
         sent = await ctx.interrupt("Change?", Change), await ctx.wait_for_event("change", Change)
         options = ctx.option(ModelOptions).temperature, ctx.option(Tone)
-        seen = [text == LONG_TEXT, *made[:3], made[3] == LONG_TEXT, *sent, *options]
+        seen = [text == LONG_TEXT, *made[:-1], made[-1] == LONG_TEXT, *sent, *options]
         return repr(seen), [sorted(change.model_fields_set) for change in (made[0], *sent)]
 
     return values

@@ -108,7 +108,7 @@ async def test_each_form_of_input_still_has_its_digest(store):
 async def test_values_and_options_come_back_whole(store):
     ledger = []
     runner = Runner(sample_2.values(ledger), store=store)
-    made = CHANGE, Item("cup"), {"$:set": "text"}
+    made = CHANGE, Item("cup"), {"$:set": "text"}, sample_2.NOON
     expected = [True, *made, True, CHANGE, Change(title="event"), 0.5, Tone("wry")]
     assert (await runner.resume("values", options=[Tone("wry")])).output == (
         repr(expected),
