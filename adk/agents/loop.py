@@ -234,7 +234,8 @@ class Loop:
         output, before = state.output, state.messages
         await self._run_hooks("after_agent")
         last = _last_of(state.messages)
-        new_output, new_last = state.output is not output, last != _last_of(before)
+        new_output = state.output is not output
+        new_last = state.messages is not before and last != _last_of(before)
         if _is_answer(last) and new_output and not new_last:
             state.messages = [*state.messages[:-1], replace(last, text=output_text(state.output))]
         elif _is_answer(last) and new_last and not new_output and not self.config.answer:

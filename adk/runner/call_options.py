@@ -7,8 +7,7 @@ name. Of those only the class's name is stored, so that a resume which lacks the
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphflow.errors import CheckpointMismatchError, UnstorableValueError
 from graphflow.journal.address import OPTIONS
@@ -22,8 +21,7 @@ from graphflow.values.classes import CLASS_BY_NAME, name_of
 from graphflow.values.codec import codec_for
 
 
-@dataclass(frozen=True)
-class CallOptions:
+class CallOptions(NamedTuple):
     """The options of one segment."""
 
     by_path: Mapping[str, list[Any]]
@@ -35,7 +33,7 @@ _NO_OPTIONS = CallOptions({}, [])
 
 def stored_form(given: ByNodePath[Any] | None) -> list[StoredOption]:
     """What the journal keeps of these options."""
-    return [_dump(path, option) for path, option in _with_paths(given)]
+    return [_dump(path, option) for path, option in _with_paths(given)] if given else []
 
 
 def is_storable(option: object) -> bool:

@@ -5,9 +5,8 @@ import math
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import anyio
@@ -127,8 +126,7 @@ class EventLogReader:
         return None if result.error is None else self._log.failure or result.error
 
 
-@dataclass(frozen=True)
-class _Backoff:
+class _Backoff(NamedTuple):
     """When to try again at a run that failed on this worker, and that the store lists as due."""
 
     failures: int

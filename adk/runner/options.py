@@ -52,6 +52,8 @@ class ResumeOptions(RunOptions, total=False):
 
 def check_options(given: Mapping[str, Any], kind: Any) -> None:
     """Refuse bad values, and names that the TypedDict `kind` lacks."""
+    if not given:
+        return
     for name in given:
         if name not in kind.__optional_keys__:
             raise TypeError(f"{name}= is not one of {', '.join(sorted(kind.__optional_keys__))}.")

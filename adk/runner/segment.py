@@ -12,10 +12,10 @@ takes the same path as going on after a restart. At last one write stores the re
 
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from math import inf
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import anyio
 import anyio.lowlevel
@@ -52,8 +52,7 @@ from graphflow.values.sent import Sent
 _MAX_ERROR_LENGTH = 1000
 
 
-@dataclass(frozen=True, slots=True)
-class Host:
+class Host(NamedTuple):
     """What the code that drives a segment provides for it."""
 
     events: EventFeed | None = None

@@ -2,8 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
-from typing import Any, Generic, Protocol, Unpack
+from typing import Any, Generic, NamedTuple, Protocol, Unpack
 from weakref import WeakValueDictionary
 
 import anyio
@@ -60,8 +59,7 @@ class RunningSegments:
             segment.keeper.stop()
 
 
-@dataclass(frozen=True)
-class WorkerSetup:
+class WorkerSetup(NamedTuple):
     """What a worker gives its dispatcher."""
 
     defaults: RunOptions

@@ -11,7 +11,7 @@ from dataclasses import MISSING, dataclass
 from functools import cached_property, lru_cache
 from inspect import Parameter
 from types import CodeType, FunctionType
-from typing import Annotated, Any, Final, NotRequired, Required
+from typing import Annotated, Any, Final, NamedTuple, NotRequired, Required
 
 from typing_extensions import NoExtraItems, ReadOnly, is_typeddict
 
@@ -188,8 +188,7 @@ def _unqualified(tp: Any, qualifiers: set[Any]) -> Any:
     return tp
 
 
-@dataclass(frozen=True)
-class Attribute:
+class Attribute(NamedTuple):
     """The type of an attribute, which for a method is a Signature."""
 
     type: Any

@@ -1,9 +1,8 @@
 """The bases of a class, and the type arguments that it passes on to them."""
 
 from collections import abc
-from dataclasses import dataclass
 from types import NoneType
-from typing import Any, Generic, Protocol, Self, Tuple, TypeVar  # noqa: UP035
+from typing import Any, Generic, NamedTuple, Protocol, Self, Tuple, TypeVar  # noqa: UP035
 
 from typing_extensions import NoDefault, is_typeddict
 
@@ -93,8 +92,7 @@ def is_named_tuple(cls: Any) -> bool:
     return isinstance(cls, type) and issubclass(cls, tuple) and hasattr(cls, "_fields")
 
 
-@dataclass(frozen=True)
-class TupleShape:
+class TupleShape(NamedTuple):
     """The item types of a tuple. The one at `repeated`, if any, occurs any number of times."""
 
     items: tuple[Any, ...]

@@ -147,11 +147,14 @@ class Step:
             self.replay = Replay(stored)
             if run.check is not None:
                 run.check.reached.add(stored)
+        if scope.by_path and (added := scope.by_path.get(unnumbered(address))):
+            self.extend_scope(*added)
 
     async def execute(self, value: Any) -> Any:
         """Return the result that the journal holds, or else do the work and record its result."""
         run, work = self.run, self.work
-        if self.replay is not NO_REPLAY or run.stop.points or run.check is not None:
+        has_replay = self.replay is not NO_REPLAY
+        if has_replay or run.stop.points or run.check is not None:
             replayed = self._try_replay(value)
             if replayed is not _MUST_RUN:
                 return replayed
@@ -160,7 +163,7 @@ class Step:
             await run.checkpoint()
         if self.scope.observers and work.observed:
             self._open_span(value)
-        recorded = work.commit != "never" and self.keeps_records
+        recorded = (has_replay or run.durability is not None) and work.commit != "never"
         if recorded:
             self.began = began = run.now()
         try:
@@ -195,7 +198,7 @@ class Step:
         """Make the step for the next occurrence of `name` beneath this one."""
         leaf = numbered(name, self.next_occurrence(name))
         if self.replay is NO_REPLAY:
-            return self.child_at(f"{self.address}/{leaf}", work, None)
+            return Step(self.run, self, f"{self.address}/{leaf}", work, self.scope)
         return self.child_named(leaf, work)
 
     def next_occurrence(self, name: str) -> int:
@@ -217,11 +220,7 @@ class Step:
 
     def child_at(self, address: str, work: Work[Any, Any], stored: ReplayNode | None) -> "Step":
         """Make a child with any address, which goes on from `stored`."""
-        scope = self.scope
-        child = Step(self.run, self, address, work, scope, stored)
-        if scope.by_path and (added := scope.by_path.get(unnumbered(address))):
-            child.extend_scope(*added)
-        return child
+        return Step(self.run, self, address, work, self.scope, stored)
 
     def group(self, name: str) -> "Step":
         """Make a child that has no work of its own: a parent for other steps, or a marker."""
