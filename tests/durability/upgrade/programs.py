@@ -5,7 +5,7 @@ Their deps are a list, to which each step adds its address and idempotency key.
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from decimal import Decimal
 
 import anyio
@@ -96,7 +96,8 @@ async def note(ctx: Context, n: int) -> int:
 
 async def book(ctx: Context, name: str) -> Receipt:
     act(ctx)
-    return Receipt(name=name, amount=Decimal("1.50"), at=datetime(2030, 1, 1, tzinfo=UTC))
+    # Parsed by pydantic, since the release gave every zone back as pydantic's, which prints so.
+    return Receipt(name=name, amount=Decimal("1.50"), at="2030-01-01T00:00:00Z")
 
 
 # Functions.
