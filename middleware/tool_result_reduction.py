@@ -14,6 +14,7 @@ from pydantic import Field
 
 from adk import AgentState, Handler, ToolInvocation, ToolRequest, estimate_tokens
 from graphflow import Context, DefinitionError, Message, Phrase, Tool, ToolError
+from graphflow.base.databases import read_bytes
 from graphflow.base.validate import check_counts, check_limits
 from middleware.support.options import NamedTools, tool_names
 from middleware.support.window import PINNED
@@ -163,7 +164,7 @@ class _TextFiles:
         self._path = path.expanduser().absolute()
 
     def __setitem__(self, id: str, text: str) -> None:
-        self._path.mkdir(parents=True, exist_ok=True)
+        self._path.mkdir(mode=0o700, parents=True, exist_ok=True)
         with NamedTemporaryFile(dir=self._path, suffix=".part", delete=False) as file:
             file.write(_encoded(text))
             file.flush()
@@ -172,7 +173,7 @@ class _TextFiles:
 
     def __getitem__(self, id: str) -> str:
         try:
-            return (self._path / f"{id}.txt").read_bytes().decode("utf-8", "surrogatepass")
+            return read_bytes(self._path / f"{id}.txt").decode("utf-8", "surrogatepass")
         except FileNotFoundError:
             raise KeyError(id) from None
 

@@ -132,6 +132,7 @@ def test_the_manual_and_the_examples_import_only_public_names():
 
 def test_heavy_packages_load_only_on_first_use():
     heavy = "openai anthropic networkx opentelemetry jsonschema mcp psycopg yaml numpy fastapi"
+    heavy += " pathspec"
     code = f"import sys, {', '.join(PACKAGES)}; print(*sys.modules.keys() & {heavy.split()})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []
 

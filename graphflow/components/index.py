@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import anyio.to_thread
 
+from graphflow.base.databases import create_private, using
 from graphflow.base.validate import check_counts
 from graphflow.components.document import Document, as_documents
 from graphflow.components.search import TextIndex
@@ -92,7 +93,12 @@ class IndexFile:
         # A connection for each call leaves nothing to close, and costs a fraction of a millisecond.
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            with closing(sqlite3.connect(self._path, timeout=30)) as database, database:
+            create_private(self._path)
+            with (
+                using(self._path),
+                closing(sqlite3.connect(self._path, timeout=30)) as database,
+                database,
+            ):
                 database.execute(f"BEGIN {mode}")
                 yield database
         except (sqlite3.Error, OSError, UnicodeError) as error:

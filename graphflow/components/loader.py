@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
+from graphflow.base.databases import is_in_use, read_bytes
 from graphflow.base.validate import check_counts
 from graphflow.components.document import Document
 from graphflow.errors import DefinitionError, GraphflowError
@@ -73,12 +74,12 @@ class FileLoader:
                 file = Path(parent, name)
                 wanted = not name.startswith(".") and name.lower().endswith(self._suffixes)
                 # A symlink must not let a model read a file outside the folder.
-                if wanted and file.is_file() and file.resolve().is_relative_to(root):
+                inside = wanted and file.is_file() and file.resolve().is_relative_to(root)
+                if inside and not is_in_use(file):
                     yield file
 
     def _read(self, file: Path) -> Document:
-        with file.open("rb") as stream:
-            content = stream.read(self._max_bytes + 1)
+        content = read_bytes(file, self._max_bytes + 1)
         if len(content) > self._max_bytes:
             raise LoadError(
                 f"{str(file)!r} has more than {self._max_bytes:,} bytes. Raise max_bytes=."

@@ -20,8 +20,10 @@ from typing import Any
 
 from adk.stores.sql.job import Job
 from adk.stores.sqlite import file
+from adk.stores.sqlite.connection_locks import connection_locks
 from adk.stores.sqlite.owner_locks import OwnerLocks
 from adk.stores.sqlite.statements import SQLiteStatements
+from graphflow.base.databases import using
 from graphflow.errors import GraphflowError
 
 _Jobs = list[Job[Any, Any]]
@@ -39,6 +41,7 @@ class SQLiteConnection:
         self._migrates = migrates
         self._db: sqlite3.Connection | None = None
         self._owner_locks: OwnerLocks | None = None
+        self._connected, self._owning = ExitStack(), ExitStack()  # What closes each of the two.
         self._in_use = threading.Lock()
         with _connections_lock:
             _connections.add(self)
@@ -77,33 +80,34 @@ class SQLiteConnection:
         if self._owner_locks and not _is_same_file(self._path, self._file_stat):
             self._close()  # The file was deleted or replaced, and writes to it would be lost.
         if self._db is None:
-            db = file.connect(
-                self._path, fsync=self._fsync, timeout=self._timeout, migrates=self._migrates
-            )
-            try:
+            with ExitStack() as connected:
+                connected.enter_context(using(self._path))
+                db = file.connect(
+                    self._path, fsync=self._fsync, timeout=self._timeout, migrates=self._migrates
+                )
+                connected.callback(db.close)
+                connected.enter_context(connection_locks(db, self._path))
                 self._owner_locks = self._owner_locks or self._open_owner_locks()
-            except BaseException:
-                db.close()
-                raise
-            self._statements = SQLiteStatements(db, self._owner_locks, hints=self._migrates)
-            self._db = db
+                self._statements = SQLiteStatements(db, self._owner_locks, hints=self._migrates)
+                self._db, self._connected = db, connected.pop_all()
         return self._db
 
     def _open_owner_locks(self) -> OwnerLocks:
         self._file_stat = self._path.stat()
         mode = stat.S_IMODE(self._file_stat.st_mode)
-        return OwnerLocks(file.companion_path(self._path, "-lock"), mode)
+        owner_locks = OwnerLocks(file.companion_path(self._path, "-lock"), mode)
+        self._owning.enter_context(using(self._path))  # Leases outlast a suspended connection.
+        self._owning.callback(owner_locks.close)
+        return owner_locks
 
     def _disconnect(self) -> None:
-        db, self._db = self._db, None
-        if db:
-            db.close()
+        self._db = None
+        self._connected.close()
 
     def _close(self) -> None:
         self._disconnect()
-        owner_locks, self._owner_locks = self._owner_locks, None
-        if owner_locks:
-            owner_locks.close()
+        self._owner_locks = None
+        self._owning.close()
 
     def _commit(self, db: sqlite3.Connection, writes: _Jobs) -> None:
         refusals: dict[Job[Any, Any], Exception] = {}

@@ -4,14 +4,14 @@ import errno
 import itertools
 import os
 import sqlite3
-import threading
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 from adk.stores.sql.migration import STAND_IN_VIEWS
 from adk.stores.sqlite.schema import APPLICATION_ID, VERSION, migrate
 from graphflow.base.backoff import backoff
+from graphflow.base.databases import create_private
 from graphflow.errors import StoreError
 
 # Records of about a kilobyte spill into overflow pages of this size with almost no waste. With
@@ -40,10 +40,6 @@ _ADVICE = {
     sqlite3.SQLITE_BUSY: "another process has kept it locked for too long. Let that process go "
     "on or end it, or raise the store's timeout",
 }
-
-# Closing any descriptor of a file drops this process's locks on it, SQLite's included. So no thread
-# may connect to a new file until the thread that created it has closed its descriptor.
-_creating = threading.Lock()
 
 
 def connect(path: Path, *, fsync: bool, timeout: float, migrates: bool) -> sqlite3.Connection:
@@ -109,8 +105,7 @@ def _make_if_missing(path: Path) -> None:
     real = Path(os.path.realpath(path))
     if real.is_dir():
         raise _error(path, f"it is a folder. Name a file, such as {path / 'runs.db'}")
-    with _creating, suppress(FileExistsError):
-        os.close(os.open(real, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+    create_private(real)
     # SQLite would take a file of one byte for an empty one, and write over it.
     if 0 < real.stat().st_size < _SMALLEST_DATABASE or not real.is_file():
         raise _error(path, _FOREIGN)

@@ -5,46 +5,26 @@ token. It takes the lock before the token is committed, and releases it only aft
 cleared, or when it gives the run up after a failed write. So a stored token whose byte is not
 locked always belongs to an owner that is gone.
 
-The operating system drops a process's locks when the process dies, and a forked child does not
-inherit them. A death therefore shows at once, with no process ids or timeouts, while a frozen
-process keeps its runs. Unlocking writes nothing, so a run can be given up even on a full disk.
+The operating system drops a process's locks when the process dies, and a forked child closes its
+copy of the descriptor. A death therefore shows at once, with no process ids or timeouts, while a
+frozen process keeps its runs. Unlocking writes nothing, so a run can be given up on a full disk.
 """
 
 import errno
 import os
-import sys
 import threading
 from dataclasses import dataclass, field
 from pathlib import Path
 
-if sys.platform == "win32":
-    import msvcrt
-
-    def _lock(descriptor: int, byte: int, *, shared: bool = False) -> None:
-        os.lseek(descriptor, byte, os.SEEK_SET)
-        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-
-    def _unlock(descriptor: int, byte: int) -> None:
-        os.lseek(descriptor, byte, os.SEEK_SET)
-        msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
-
-else:
-    import fcntl
-
-    def _lock(descriptor: int, byte: int, *, shared: bool = False) -> None:
-        kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
-        fcntl.lockf(descriptor, kind | fcntl.LOCK_NB, 1, byte)
-
-    def _unlock(descriptor: int, byte: int) -> None:
-        fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, byte)
+from adk.stores.sqlite.byte_locks import lock, unlock
 
 
 @dataclass(eq=False)
 class _LockFile:
     """A lock file, which all the stores of this process on one database share.
 
-    POSIX locks belong to the process. Closing any descriptor of the file drops them all, so it
-    is opened only once. And a process never conflicts with its own locks, so they are listed in
+    It is opened only once, because on some systems closing any descriptor of a file drops the
+    process's locks on it. A descriptor never conflicts with its own locks, so they are listed in
     `held`, by token.
     """
 
@@ -70,14 +50,14 @@ class OwnerLocks:
         """Lock the token's byte, which shows its owner as alive."""
         with _mutex:
             if token not in self._file.held:
-                _lock(self._file.descriptor, int(token))
+                lock(self._file.descriptor, int(token))
                 self._file.held[token] = self
 
     def release(self, token: str) -> None:
         """Unlock the token's byte, which shows its owner as dead."""
         with _mutex:
             if self._file.held.pop(token, None):
-                _unlock(self._file.descriptor, int(token))
+                unlock(self._file.descriptor, int(token))
 
     def is_alive(self, token: str) -> bool:
         """Say whether a store in this process or another holds the token."""
@@ -85,12 +65,12 @@ class OwnerLocks:
             if token in self._file.held:
                 return True
             try:
-                _lock(self._file.descriptor, int(token), shared=True)
+                lock(self._file.descriptor, int(token), shared=True)
             except OSError as error:
                 if error.errno in (errno.EACCES, errno.EAGAIN):
                     return True
                 raise
-            _unlock(self._file.descriptor, int(token))
+            unlock(self._file.descriptor, int(token))
             return False
 
     def close(self) -> None:
@@ -98,7 +78,7 @@ class OwnerLocks:
         with _mutex:
             for token in [token for token, holder in self._file.held.items() if holder is self]:
                 del self._file.held[token]
-                _unlock(self._file.descriptor, int(token))
+                unlock(self._file.descriptor, int(token))
             self._file.users -= 1
             if not self._file.users:
                 _open_files.remove(self._file)

@@ -30,6 +30,9 @@ class Folder(Protocol):
     def read(self, path: str) -> str:
         """A file's text, exactly."""
 
+    def head(self, path: str, size: int) -> bytes:
+        """A file's first bytes, or none if there is no such file. A link counts as none."""
+
 
 def clean(path: str) -> str:
     """Normalize a path. It is relative to the top folder, ".", even if it starts with /."""

@@ -2,8 +2,9 @@
 
 import hashlib
 import os
+import posixpath
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -19,8 +20,10 @@ from adk.toolkits.files.folder import (
     is_showable,
     refuse_files_as_folders,
 )
+from adk.toolkits.files.private import PrivateNames
 from adk.toolkits.files.toolkit import FileTools
 from adk.toolkits.paths import StrPath, existing_folder
+from graphflow.base.databases import check_not_in_use, read_bytes
 from graphflow.base.validate import check_counts
 from graphflow.errors import DefinitionError
 from graphflow.runtime.user_code.context import Context
@@ -35,8 +38,11 @@ class DiskFolder:
     Errors show the path as it was given, and so never reveal where the folder is.
     """
 
-    def __init__(self, folder: StrPath, *, encoding: str, max_bytes: int) -> None:
+    def __init__(
+        self, folder: StrPath, *, encoding: str, max_bytes: int, allow: Iterable[str] = ()
+    ) -> None:
         check_counts(max_bytes=max_bytes)
+        self._private = PrivateNames(allow)
         try:
             "".encode(encoding)
         except LookupError:
@@ -53,7 +59,7 @@ class DiskFolder:
         with _as_tool_errors(path):
             place = self.top
             for name in path.split("/"):
-                place = self._inside(_matching_entry(place, name), path)
+                place = self._permitted(_matching_entry(place, name), path)
             return place
 
     def kind(self, path: str) -> EntryKind | None:
@@ -63,13 +69,15 @@ class DiskFolder:
             return "folder" if place.is_dir() else "file" if place.exists() else None
 
     def entries(self, path: str) -> dict[str, EntryKind]:
-        """A folder's files and folders, without links that lead out of the top folder."""
+        """A folder's files and folders, without private ones and links that lead outside."""
         found: dict[str, EntryKind] = {}
         with _as_tool_errors(path), os.scandir(self.locate(path)) as entries:
             for entry in filter(lambda entry: is_showable(entry.name), entries):
                 with suppress(ToolError, OSError):
                     if entry.is_symlink():
-                        self._inside(Path(entry), path)
+                        self._permitted(Path(entry), path)
+                    elif self._private.covers(Path(entry)):
+                        continue
                     if entry.is_dir():
                         found[entry.name] = "linked folder" if entry.is_symlink() else "folder"
                     elif entry.is_file():
@@ -79,6 +87,13 @@ class DiskFolder:
     def read(self, path: str) -> str:
         """A file's text, exactly."""
         return self._decode(path, self._bytes(path))
+
+    def head(self, path: str, size: int) -> bytes:
+        """A file's first bytes, or none if there is no such file. A link counts as none."""
+        folder, name = posixpath.split(path)
+        place = self.locate(folder or ".") / name
+        with _as_tool_errors(path):
+            return read_bytes(place, size) if place.is_file() and not place.is_symlink() else b""
 
     def text_to_change(self, path: str) -> str | None:
         """The file's text, if saving it again would give the same bytes."""
@@ -96,6 +111,7 @@ class DiskFolder:
         content, place = self._encode(path, text), self.locate(path)
         draft = place.parent / f".{os.urandom(8).hex()}.tmp"
         with _as_tool_errors(path):
+            check_not_in_use(place)
             old = place.stat() if place.exists() else None
             if old and not (old.st_mode & stat.S_IWUSR and os.access(place, os.W_OK)):
                 raise ToolError(wording.READ_ONLY(path=path))
@@ -113,11 +129,17 @@ class DiskFolder:
             finally:
                 draft.unlink(missing_ok=True)
 
-    def _inside(self, place: Path, path: str) -> Path:
+    def _permitted(self, place: Path, path: str) -> Path:
+        """The real path of an entry, if that is inside the top folder and is not private."""
         real = Path(os.path.realpath(place))
         # At a cycle of links realpath gives up, and leaves the links that follow unresolved.
         if not real.is_relative_to(self.top) or real != Path(os.path.realpath(real)):
             raise ToolError(wording.OUTSIDE(path=path))
+        depth = len(real.parts) - len(self.top.parts)
+        linked = [real, *real.parents][:depth] if real != place else []
+        for entry in (place, *linked):
+            if entry != self.top and self._private.covers(entry):
+                raise ToolError(wording.PRIVATE(path=path, name=entry.name))
         return real
 
     def _bytes(self, path: str) -> bytes:
@@ -126,7 +148,9 @@ class DiskFolder:
             if not stat.S_ISREG(place.stat().st_mode):  # Opening a pipe would wait for ever.
                 raise ToolError(wording.NOT_A_FILE(path=path))
             self._check_size(path, place.stat().st_size)
-            return place.read_bytes()
+            content = read_bytes(place, self._max_bytes + 1)
+            self._check_size(path, len(content))  # It may have grown meanwhile.
+            return content
 
     def _decode(self, path: str, content: bytes) -> str:
         with suppress(UnicodeError):
@@ -174,6 +198,7 @@ class LocalFiles(FileTools):
         read_only: Leave out write_file and edit_file.
         approval: Whether those two need approval: always, or if a function of the arguments
             returns true.
+        allow: Names of private files and folders to open to the model, such as ".env" or ".git".
         encoding: The text files' encoding.
         max_bytes: The size of the largest file.
         max_chars: The length at which a tool's result is cut, roughly.
@@ -185,6 +210,7 @@ class LocalFiles(FileTools):
         *,
         read_only: bool = False,
         approval: Approval = False,
+        allow: Iterable[str] = (),
         encoding: str = "utf-8",
         max_bytes: int = 10_000_000,
         max_chars: int = 50_000,
@@ -192,7 +218,7 @@ class LocalFiles(FileTools):
         super().__init__(
             read_only=read_only, approval=approval, max_bytes=max_bytes, max_chars=max_chars
         )
-        self._disk = DiskFolder(folder, encoding=encoding, max_bytes=max_bytes)
+        self._disk = DiskFolder(folder, encoding=encoding, max_bytes=max_bytes, allow=allow)
         self._changing = Limits(concurrency=1, rate_limit=None)
 
     def _clean(self, path: str) -> str:

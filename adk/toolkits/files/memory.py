@@ -109,6 +109,10 @@ class _MemoryFolder:
             raise ToolError(phrase(path=path))
         return _text(self._files[path])
 
+    def head(self, path: str, size: int) -> bytes:
+        text = self.read(path) if path in self._files else ""
+        return text.encode(errors="replace")[:size]
+
     def text_to_change(self, path: str) -> str | None:
         refuse_files_as_folders(self, path)
         return self.read(path) if self.kind(path) else None

@@ -1,29 +1,23 @@
-"""Listing, reading and searching a folder, with results that fit a model's context.
+"""Listing, reading and searching a folder, with results that fit a model's context."""
 
-A model's regular expressions and globs are run so that none can hang the process.
-"""
-
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import PurePosixPath
 from typing import Literal
 
 import anyio.from_thread
-from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 from adk.toolkits.files import wording
-from adk.toolkits.files.folder import EntryKind, Folder, composed, within
+from adk.toolkits.files.folder import EntryKind, Folder, within
+from adk.toolkits.files.gitignore import IgnoreRules
+from adk.toolkits.files.patterns import glob_matcher, regex_matcher
+from adk.toolkits.files.private import VERSION_CONTROL
 from adk.toolkits.files.text import lines_of
 from graphflow.tools.errors import ToolError
 
 GrepOutput = Literal["lines", "files", "count"]
 
-_SKIPPED = {".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"}
+_SKIPPED = {*VERSION_CONTROL, ".venv", "node_modules", "__pycache__"}
 _MAX_MATCH_LENGTH = 500
-
-
-_GLOB_TOKEN = re.compile(r"\*\*/|\*+|\[[!^]?[^\]]+\]|.", re.DOTALL)
-_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-_BRACES = {"{": "(?:", ",": "|", "}": ")"}
 
 
 class FolderReader:
@@ -32,6 +26,7 @@ class FolderReader:
     def __init__(self, folder: Folder, max_chars: int) -> None:
         self._folder, self._max_chars = folder, max_chars
         self._unread: list[str] = []
+        self._ignored: list[str] = []
 
     def ls(self, path: str) -> str:
         """A folder's entries."""
@@ -62,7 +57,7 @@ class FolderReader:
         self, pattern: str, path: str, glob: str, output: GrepOutput, ignore_case: bool
     ) -> str:
         """The lines that match, their files, or their number in each file."""
-        matches = _regex_matcher(pattern, ignore_case=ignore_case)
+        matches = regex_matcher(pattern, ignore_case=ignore_case)
 
         def results() -> Iterator[str]:
             for file, text in self._texts(path, glob):
@@ -93,21 +88,35 @@ class FolderReader:
         """Links to folders are not followed, so a cycle of them ends and no file comes twice."""
         if self._kind(top) == "file":
             raise ToolError(wording.NOT_A_FOLDER(path=top))
-        fits, pending = _glob_matcher(glob or "*"), [top]
+        fits, rules = glob_matcher(glob or "*"), IgnoreRules()
+        for parent in reversed(PurePosixPath(top).parents):
+            rules = rules.entering(self._folder, str(parent))
+        pending = [(top, rules)]
         while pending:
-            folder = pending.pop()
+            folder, rules = pending.pop()
             try:
                 entries = sorted(self._folder.entries(folder).items())
+                rules = rules.entering(self._folder, folder)
             except ToolError:
+                if folder == top:
+                    raise
                 self._unread.append(folder)
                 continue
             beneath = []
             for name, kind in entries:
                 anyio.from_thread.check_cancelled()
                 path = within(folder, name)
-                if kind == "folder" and name not in _SKIPPED:
-                    beneath.append(path)
-                elif kind == "file" and (fits(path.removeprefix(f"{top}/")) or fits(path)):
+                if kind == "file":
+                    wanted = fits(path.removeprefix(f"{top}/")) or fits(path)
+                else:
+                    wanted = kind == "folder" and name not in _SKIPPED
+                if not wanted:
+                    continue
+                if rules.ignores(path, is_folder=kind == "folder"):
+                    self._ignored.append(path)
+                elif kind == "folder":
+                    beneath.append((path, rules))
+                else:
                     yield path
             pending += reversed(beneath)
 
@@ -116,6 +125,8 @@ class FolderReader:
         notes = [wording.MORE_RESULTS()] if more else []
         if self._unread:
             notes.append(wording.NOT_SEARCHED(count=len(self._unread), path=self._unread[0]))
+        if self._ignored and not shown:
+            notes.append(wording.IGNORED(count=len(self._ignored), path=self._ignored[0]))
         return "\n".join((shown or [nothing]) + notes)
 
     def _fitting(self, lines: Iterable[str]) -> tuple[list[str], bool]:
@@ -133,31 +144,3 @@ class FolderReader:
 def _cut(line: str, length: int) -> str:
     over = len(line) - length
     return line[:length] + wording.LINE_CUT(count=over) if over > 0 else line
-
-
-def _regex_matcher(pattern: str, *, ignore_case: bool) -> Callable[[str], bool]:
-    """Whether a text has a match. pydantic's engine takes linear time, which `re` does not."""
-    flags = "(?i)" if ignore_case else ""
-    try:
-        schema = core_schema.str_schema(pattern=flags + pattern, regex_engine="rust-regex")
-        return SchemaValidator(schema).isinstance_python
-    except SchemaError as error:
-        reason = str(error).rpartition("rror: ")[2].rstrip(".")
-        raise ToolError(wording.BAD_PATTERN(reason=reason)) from None
-
-
-def _glob_matcher(pattern: str) -> Callable[[str], bool]:
-    """Whether a path fits, in any letter case. A pattern without / is for the name alone."""
-    pattern = composed(pattern).replace("\\", "/")
-    parts, depth = ["" if "/" in pattern else _WILDCARDS["**/"]], 0
-    for token in _GLOB_TOKEN.findall(pattern.removeprefix("./").lstrip("/")):
-        if token == "{" or (depth and token in _BRACES):
-            depth += (token == "{") - (token == "}")
-            parts.append(_BRACES[token])
-        elif token[0] == "[" and len(token) > 1:
-            members = token[1:-1].replace("[", r"\[")
-            parts.append(f"[^/{members[1:]}]" if members[0] in "!^" else f"[{members}]")
-        else:
-            parts.append(_WILDCARDS.get(token[:3], re.escape(token)))
-    fits = _regex_matcher(f"^{''.join(parts)}$", ignore_case=True)
-    return lambda path: fits(composed(path))

@@ -48,7 +48,7 @@ class TextFolder:
         return plain(self._disk.read(self._disk.clean(path)))
 
     def listing(self, max_chars: int) -> str:
-        """The paths of all the files, one on each line, for a model. Call it in a sync tool."""
+        """The paths that `glob` finds, one on each line, for a model. Call it in a sync tool."""
         return FolderReader(self._disk, max_chars).glob("*", ".")
 
     def subfolder(self, path: str) -> "TextFolder":

@@ -54,12 +54,25 @@ NOT_SEARCHED = Phrase(
     "(Unreadable, too large or not text, so not searched: {count}, such as {path}.)",
     "（有 {count} 项因无法读取、过大或不是文本而未被搜索，例如 {path}。）",
 )
+IGNORED = Phrase(
+    "(Left out by .gitignore: {count}, such as {path}. To search one, give it as `path`.)",
+    "（有 {count} 项被 .gitignore 排除，例如 {path}。如需搜索，请将其作为 `path` 传入。）",
+)
 
 BAD_PATH = Phrase(
     "a path has at most {limit} characters, and no control characters.",
     "路径最多 {limit} 个字符，且不能包含控制字符。",
 )
 OUTSIDE = Phrase("{path} leads out of the workspace.", "{path} 指向工作区之外。")
+PRIVATE = Phrase(
+    "{path} is private, since it may hold secrets or commands. Only the program can open it to "
+    "you, with LocalFiles(allow=[{name!r}]).",
+    "{path} 可能含有密钥或命令，因此不可访问。只有程序能通过 LocalFiles(allow=[{name!r}]) 开放它。",
+)
+BAD_GITIGNORE = Phrase(
+    "{path} has to be UTF-8 text of at most {limit:,} bytes, to tell which files to search.",
+    "{path} 必须是不超过 {limit:,} 字节的 UTF-8 文本，才能确定要搜索哪些文件。",
+)
 NOT_FOUND = Phrase("{path} does not exist.", "{path} 不存在。")
 NOT_A_FILE = Phrase("{path} is not a file.", "{path} 不是文件。")
 NOT_A_FOLDER = Phrase("{path} is not a folder.", "{path} 不是文件夹。")
