@@ -138,7 +138,7 @@ TREE = [
     for name in ("c", "c.x", "d e", "#f", "[1]")
 ]
 SEGMENTS = st.sampled_from(
-    ["a", "b", "c", "*", "**", "*.x", "?", "[ab]", "[!a]", "d e", "\\#f", "#f", "[", "c*"]
+    ["a", "b", "c", "*", "**", "*.x", "?", "[ab]", "[!a]", "d e", "\\#f", "#f", "c*"]
 )
 RULE = st.tuples(
     st.sampled_from(["", "", "!"]),
@@ -156,7 +156,7 @@ RULES = st.lists(RULE, max_size=4).map("\n".join)
 @example(top="*.x\n!a", nested="")
 @example(top="?[[:digit:]]?", nested="![[]1]")
 @example(top="a/\n*.x", nested="!c.x")
-@example(top="*.x\n!\n/\nc\\", nested="!c.x\n/c")
+@example(top="*.x\n!\n/\n[\nc\\", nested="!c.x\n/c")
 async def test_a_search_finds_what_git_does(tmp_path_factory, top, nested):
     files = dict.fromkeys(TREE, "") | {".gitignore": top, "a/.gitignore": nested}
     folder = save(tmp_path_factory.mktemp("tree"), files)
