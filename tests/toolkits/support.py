@@ -1,4 +1,5 @@
 from adk import ChatModelAgent, Runner
+from graphflow.journal.blobs import digests_in
 from graphflow.testing import ScriptedModel, tool_call
 from tests.agents.support import in_order
 
@@ -46,7 +47,9 @@ async def instruction_with(*handlers, **options):
 
 
 async def journal(runner, checkpoint_id):
-    return b"".join(await runner.store.read(checkpoint_id))
+    records = await runner.store.read(checkpoint_id)
+    blobs = await runner.store.blobs(digests_in(records))
+    return b"".join([*records, *blobs.values()])
 
 
 def save(folder, files):
