@@ -29,6 +29,11 @@ def is_resource(value: Any) -> bool:
     return compare is object.__eq__ and value is not None and not isinstance(value, Enum)
 
 
+def is_editable(value: Any) -> bool:
+    """Whether this is a list, a dict or the like, or a record that holds no resource."""
+    return isinstance(value, _CONTAINERS) or _is_plain_record(value)
+
+
 def entries_of(mapping: Mapping[Any, Any]) -> Mapping[Any, Any]:
     """A mapping, without the empty entries that a defaultdict gains when it is only read."""
     factory = mapping.default_factory if isinstance(mapping, defaultdict) else None
@@ -103,7 +108,7 @@ class Copier:
         elif isinstance(value, tuple):
             items = [self._begin_copy(item) for item in value]
             return value if all(map(is_, items, value)) else tuple.__new__(type(value), items)
-        elif isinstance(value, _CONTAINERS) or _is_plain_record(value):
+        elif is_editable(value):
             made = copy.copy(value)
         else:
             return value

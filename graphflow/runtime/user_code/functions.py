@@ -20,6 +20,7 @@ from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.signals import Abort
 from graphflow.runtime.streams.pipe import NOT_KEPT
 from graphflow.runtime.streams.readers import Reader, as_stream
+from graphflow.runtime.user_code.bound_edits import BoundData, may_bind_data
 from graphflow.runtime.user_code.context import Context
 from graphflow.runtime.user_code.guard import ReplayGuard
 from graphflow.runtime.user_code.inputs import lost_edit
@@ -41,7 +42,7 @@ def is_context(parameter: inspect.Parameter) -> bool:
 
 def new_context(guard: ReplayGuard) -> Context:
     """The Context for the user's code that `guard` supervises."""
-    return Context(guard, _WORKS)
+    return Context(guard, _Works(guard))
 
 
 def name_of(fn: Any) -> str:
@@ -118,6 +119,8 @@ class FunctionWork(Work[Any, Any]):
     records_a_childs_result = True
     strict = True
     """The function has to start the steps that the journal has, in their order."""
+    bound_data: BoundData | None = None
+    """What the function shares with the code that starts it, and must leave as it is."""
 
     def __init__(
         self,
@@ -162,7 +165,7 @@ class FunctionWork(Work[Any, Any]):
     def perform(self, step: Step, value: Any, /) -> Awaitable[Any]:
         if self.kind == "function" and step.parent and self.takes_value and not self.takes_stream:
             return self.call_on_copies(step, (value,), {})
-        if self._plain:
+        if self._plain and self.bound_data is None:
             return self._awaited(self.fn(value))
         if self.takes_stream:
             step.hand_to_code(stream := as_stream(value))
@@ -182,8 +185,13 @@ class FunctionWork(Work[Any, Any]):
             raise Abort(lost_edit(step.address))
         return result
 
-    async def call(self, step: Step, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    def call(self, step: Step, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Awaitable[Any]:
         """Call the function with these arguments, after its Context if it takes one."""
+        if self.bound_data is None:
+            return self._call(step, args, kwargs)
+        return self.bound_data.watch(step.address, partial(self._call, step, args, kwargs))
+
+    async def _call(self, step: Step, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         if not self.takes_context:
             return await self._awaited(self._result(step, partial(self.fn, *args, **kwargs)))
         guard = ReplayGuard(step, strict=self.strict)
@@ -260,18 +268,26 @@ class _LambdaArmWork(_ArmWork):
 
 
 class _Works:
+    def __init__(self, guard: ReplayGuard) -> None:
+        self._guard = guard
+
     def for_step(self, name: str, fn: Callable[..., Any]) -> Work[Any, Any]:
-        return _AnyArgumentsWork(fn, "step", name=name)
+        return self._watched(_AnyArgumentsWork(fn, "step", name=name))
 
     def for_call(self, child: Any) -> Work[Any, Any]:
-        return as_work(child, "function")
+        work = as_work(child, "function")
+        return self._watched(work) if isinstance(work, FunctionWork) and work.fn is child else work
 
     def for_arm(self, arm: Callable[..., Any]) -> Work[Any, Any]:
         work = _LambdaArmWork if name_of(arm) == "lambda" else _ArmWork
-        return work(arm, "function", inline=True, context=True)
+        return self._watched(work(arm, "function", inline=True, context=True))
+
+    def _watched(self, work: FunctionWork) -> FunctionWork:
+        if self._guard.step.keeps_records and may_bind_data(work.fn):
+            work.bound_data = BoundData(self._guard.step, work.fn, self._guard.running_code())
+        return work
 
 
-_WORKS = _Works()
 _STREAMS = (AsyncGeneratorType, Reader)
 _POSITIONAL = (
     inspect.Parameter.POSITIONAL_ONLY,
