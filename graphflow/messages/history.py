@@ -53,10 +53,12 @@ class History(Sequence[Message]):
     @overload
     def __getitem__(self, index: slice) -> list[Message]: ...
     def __getitem__(self, index: int | slice) -> Message | list[Message]:
-        position = range(len(self))[index]
-        if isinstance(position, range):
-            return [self[at] for at in position]
         skipped = len(self._head)
+        position = range(skipped + self._length)[index]
+        if isinstance(position, range):
+            if position.step == 1 and not skipped:
+                return self._shared[position.start : position.stop]
+            return [self[at] for at in position]
         return self._head[position] if position < skipped else self._shared[position - skipped]
 
     def __eq__(self, other: object) -> bool:
