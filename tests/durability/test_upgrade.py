@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from adk import MemoryStore, Runner, SQLiteStore
+from adk import InvalidAnswerError, MemoryStore, Runner, SQLiteStore
 from graphflow.testing import FakeClock
+from tests.durability.upgrade import newsletter
 from tests.durability.upgrade.driving import Operator, have_first_turn
 from tests.durability.upgrade.programs import PROGRAMS, SECOND_TURN
 from tests.released import released_folder, start_released
@@ -101,4 +102,20 @@ async def test_released_runs_finish_as_unbroken_ones_do(open_store, subtests):
                 except Exception as error:
                     error.add_note(f"In the run {run['id']!r}.")
                     raise
+    store.close()
+
+
+async def test_an_answer_to_a_released_question_does_not_confirm_another(tmp_path):
+    with start_released(newsletter.__name__, path := tmp_path / "runs.db") as process:
+        assert process.wait() == 0
+    runner = Runner(newsletter.asking("Delete all data?"), store=(store := SQLiteStore(path)))
+    [old] = (await runner.read("a")).interrupts
+    assert (await runner.check("a")).asked_again == (old,)
+    with pytest.raises(InvalidAnswerError, match="asks something else"):
+        await runner.resume("a", {old.id: True})
+
+    [new] = (await runner.read("a")).interrupts
+    assert new.info == "Delete all data?"
+    [last] = (await runner.resume("a", {new.id: False})).interrupts
+    assert (await runner.resume("a", {last.id: True})).output == [False, True]
     store.close()

@@ -31,7 +31,7 @@ from graphflow.runtime.user_code.guard import ReplayGuard
 from graphflow.runtime.user_code.inputs import Bindings
 from graphflow.runtime.works.cells import SESSION, UpdateWork, state_of
 from graphflow.runtime.works.fan_out import FanOutWork
-from graphflow.runtime.works.interrupts import InterruptWork, TimedOut
+from graphflow.runtime.works.interrupts import InterruptWork, TimedOut, bind_open_question
 from graphflow.runtime.works.policies import Limits, Policies, with_policies
 from graphflow.values.copying import copy_data
 
@@ -232,6 +232,7 @@ class Context(Generic[Deps, State]):
         self, info: Any, answer_type: Any = Any, /, *, timeout: Duration | None = None
     ) -> Any:
         """Pause the run, and on resume return the answer. Raises TimeoutError after `timeout`."""
+        bind_open_question(self._step, info)
         work = InterruptWork("input", answer_type, timeout)
         answer = await self._guard.start("interrupt", work, info, self._step.digest_of(info))
         if isinstance(answer, TimedOut):
