@@ -17,6 +17,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from graphflow.journal.traits import plain_parts
 from graphflow.values.classes import name_of
 from graphflow.values.copying import entries_of, is_resource
 from graphflow.values.parts import secret_classes
@@ -37,6 +38,7 @@ def digest_input(
     names: Mapping[int, str],
     blanks: Sequence[str],
     known: dict[bytes, str],
+    left_out: list[Any] | None = None,
 ) -> str:
     """64 bits that stand for the data in a value. Clients and secrets are no part of it.
 
@@ -48,8 +50,12 @@ def digest_input(
         blanks: Texts to blank out wherever they occur, such as idempotency keys, which a fork
             changes.
         known: Where the forms of large containers are kept from one call to the next.
+        left_out: Gets the objects that are taken for clients.
     """
-    form = _Forms(names, blanks, known).of(value)
+    forms = _Forms(names, blanks, known)
+    form = forms.of(value)
+    if left_out is not None:
+        left_out += forms.left_out
     return hashlib.blake2b(form.encode(), digest_size=8, key=salt.encode()).hexdigest()
 
 
@@ -63,6 +69,7 @@ class _Forms:
         self._seen: dict[int, tuple[str, object]] = {}
         """Forms by id. Each is kept with its object, so that no other object takes that id."""
         self._depth = 0
+        self.left_out: list[Any] = []
 
     def of(self, value: Any) -> str:
         cls = type(value)
@@ -126,7 +133,9 @@ class _Forms:
         if isinstance(value, Mapping):
             return self._entries("dict", entries_of(value).items())
         if isinstance(value, Set | ValuesView):
-            return _joined("set", sorted(map(self.of, value)))
+            start, form = len(self.left_out), _joined("set", sorted(map(self.of, value)))
+            self.left_out[start:] = sorted(self.left_out[start:], key=_by_plain_parts)
+            return form
         if isinstance(value, Sequence):
             return _joined("list", map(self.of, value))
         return self._object(value)
@@ -150,6 +159,7 @@ class _Forms:
         with suppress(Exception):  # pydantic knows Decimal, UUID, Path and such, and else raises.
             return _joined("value", [self.of(to_jsonable_python(value))])
         if is_resource(value) and not hasattr(type(value), "__get_pydantic_core_schema__"):
+            self.left_out.append(value)
             return _NO_PART
         try:  # A class leaves its caches out of this, such as a hash that differs by process.
             state = value.__getstate__()
@@ -167,6 +177,10 @@ def _joined(tag: str, forms: Iterable[str]) -> str:
     """Hashed if it is long, so that a part which occurs many times is not written out each time."""
     form = f"{tag}({','.join(forms)})"
     return form if len(form) <= _LONG else f"#{_hash(form.encode())}"
+
+
+def _by_plain_parts(value: Any) -> str:
+    return repr(plain_parts(value))
 
 
 def _hash(data: bytes) -> str:

@@ -69,6 +69,12 @@ class Identity(TypedDict, total=False):
     """Of its input."""
     ahead_of: str
     """The stored sibling that was set aside for it, and whose place in the order it takes."""
+    after: str
+    """The name of the sibling that it followed, if that is not the one before it in the journal."""
+    traits: dict[str, str]
+    """A digest for each class of objects that `digest` leaves out."""
+    varies: list[str]
+    """Those of the traits whose objects have differed from step to step."""
 
 
 class Annotations(Identity, total=False):
@@ -236,6 +242,8 @@ class ChangedRecord(TypedDict):
     """With "keep", the input that the step now belongs to."""
     consumers: NotRequired[list[str]]
     """With "keep", all the steps that may now be given a stream that was cut short."""
+    traits: NotRequired[dict[str, str]]
+    varies: NotRequired[list[str]]
 
 
 Outcome = DoneRecord | FailedRecord

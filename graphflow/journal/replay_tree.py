@@ -1,8 +1,16 @@
 """The records of a run's steps, arranged as the tree that a replay walks down."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import cast
 
-from graphflow.journal.records import AskedRecord, Outcome, Record, StartedRecord, WaitingRecord
+from graphflow.journal.records import (
+    AskedRecord,
+    Identity,
+    Outcome,
+    Record,
+    StartedRecord,
+    WaitingRecord,
+)
 
 
 class ReplayNode:
@@ -15,6 +23,9 @@ class ReplayNode:
     """Set only if nothing has been recorded beneath the step since it paused."""
     digest: str | None = None
     """Of the input that the step belongs to."""
+    traits: Mapping[str, str] = {}
+    varies: Sequence[str] = ()
+    after: str | None = None
     set_aside = False
     """The code need not come to it any more, though the same input still finds it."""
     steps: Sequence[str] = ()
@@ -52,8 +63,12 @@ class ReplayNode:
         """Take in a record of this step. The process that made it has `counted` its tokens."""
         if "usage" in record:
             self._usage_counted = counted
-        if isinstance(digest := record.get("digest"), str):
-            self.digest = digest
+        identity = cast(Identity, record)
+        if "digest" in identity:
+            self.digest, self.traits = identity["digest"], identity.get("traits", {})
+            self.after = identity.get("after", self.after)
+        if "varies" in identity:
+            self.varies = identity["varies"]
         if record["type"] == "changed":
             self.set_aside = record["choice"] == "new"
             self.kept = not self.set_aside

@@ -23,6 +23,7 @@ from graphflow.base.validate import Duration
 from graphflow.journal.address import APPROVAL, ATTEMPT, UNKNOWN_OUTCOME
 from graphflow.runtime.core.component import WrapperWork
 from graphflow.runtime.core.matching import expect_no_interrupts, match_child
+from graphflow.runtime.core.objects import Input
 from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.signals import Paused
 from graphflow.runtime.works.interrupts import InterruptWork, TimedOut
@@ -147,7 +148,7 @@ class ToolExecutionWork(WrapperWork):
         first, second = _as_plain_data(arguments), _as_plain_data(self.validate(given))
         digest = step.digest_of([self.name, _agreeing_parts(first, second)])
         interrupt = _ApprovalWork(self._parameters, self._approval_timeout)
-        return match_child(step, name, interrupt, digest, strict=False)
+        return match_child(step, name, interrupt, Input(digest) if digest else None, strict=False)
 
     async def _approve(
         self, step: Step, given: Mapping[str, Any], arguments: dict[str, Any]

@@ -262,6 +262,24 @@ def payroll(target_name, ledger, staff, amount):
     return Chain(None, name=target_name).then(work).compile()
 
 
+class Employee:
+    def __init__(self, name):
+        self.name = name
+
+
+def salaries(ledger, names):
+    def pay(employee: Employee) -> str:
+        ledger.append(employee.name)
+        return f"paid {employee.name}"
+
+    async def salaries(ctx: Context) -> list[str]:
+        receipts = [await ctx.step("pay", pay, Employee(name)) for name in names]
+        await ctx.interrupt("Booked?")
+        return receipts
+
+    return salaries
+
+
 class Quoting(Handler):
     async def wrap_model(self, ctx, request, call):
         note = Message.user(f"Remember the question:\n{QUESTION}")
@@ -319,6 +337,8 @@ async def store_runs(path):
     choices = {"wages": "keep", "wages/work/budget": "keep", "wages/work/pay": "new"}
     deployed = payroll("payroll", [], ["bob", "ann"], 2)
     await runner_of(deployed).resume("changed", on_changed=choices)
+
+    await runner_of(salaries([], ["ann", "bob"])).run(checkpoint_id="objects")
 
     with suppress(SimulatedCrash):
         crashing = runner_of(support([]), store=CrashingStore(store, before="price"))

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import partial
+from uuid import UUID, uuid4
 
 import anyio
 import pytest
@@ -14,9 +15,19 @@ from adk import CheckpointMismatchError, InvalidAnswerError, MemoryStore, Runner
 from adk.testing import CrashingStore, SimulatedCrash
 from graphflow import Chain, Context, RetryPolicy
 
-KINDS = ["loop", "loop with questions", "map", "arms", "lambda arms", "question"]
+KINDS = ["loop", "loop with questions", "map", "arms", "lambda arms", "question", "reader"]
+KINDS += ["loop with one question", "loop with ids", "loop of objects", "map of objects"]
 CHANGES = ["configure", "reorder", "insert item", "remove item", "change item"]
 CHANGES += ["insert part", "remove part", "swap parts"]
+
+
+class Employee:
+    def __init__(self, number):
+        self.number = number
+
+
+last_asked, subjects = [], {}
+"""The item that each interrupt with the constant question was opened for."""
 
 
 def payment(item):
@@ -35,6 +46,17 @@ def deploy(program, effects, store, setting):
         effects.append((item, ctx.idempotency_key, setting))
         return payment(item)
 
+    def pay_employee(ctx: Context, employee: Employee) -> str:
+        return pay(ctx, employee.number)
+
+    def pay_with_id(ctx: Context, item: int, id: UUID) -> str:
+        return pay(ctx, item)
+
+    async def confirm(ctx, item):
+        """The question is always the same, and is about the payment before it."""
+        last_asked[:] = [item]
+        return await ctx.interrupt("Right?", str)
+
     async def pay_in_arm(item: int, ctx: Context) -> str:
         return await ctx.step("pay", pay, item)
 
@@ -52,6 +74,16 @@ def deploy(program, effects, store, setting):
             return [await ctx.call(pay, item, retry=retry) for item in items]
         if kind == "loop with questions":
             return [await ctx.step("pay", pay, n) + await ctx.interrupt(n, str) for n in items]
+        if kind == "loop with one question":
+            return [await ctx.step("pay", pay, n) + await confirm(ctx, n) for n in items]
+        if kind == "loop with ids":
+            return [
+                await ctx.step("bill", pay_with_id, n, await ctx.step("id", uuid4)) for n in items
+            ]
+        if kind == "loop of objects":
+            return [await ctx.step("wage", pay_employee, Employee(n)) for n in items]
+        if kind == "map of objects":
+            return await ctx.map("wages", pay_employee, [Employee(n) for n in items])
         if kind == "map":
             return await ctx.map("payments", pay, items, concurrency=setting)
         if kind == "arms":
@@ -99,11 +131,15 @@ def changed(program, change, draw):
     return program
 
 
+def subject_of(asked):
+    return subjects.setdefault(asked.id, last_asked[0]) if asked.info == "Right?" else asked.info
+
+
 async def answer_all(runner, result, *, at_most=100, **options):
     for _ in range(at_most):
         if not result.interrupts:
             break
-        answers = {interrupt.id: reply(interrupt.info) for interrupt in result.interrupts}
+        answers = {asked.id: reply(subject_of(asked)) for asked in result.interrupts}
         try:
             result = await runner.resume("a", answers, **options)
         except InvalidAnswerError:  # The question has changed, and the new one is open.
@@ -114,6 +150,20 @@ async def answer_all(runner, result, *, at_most=100, **options):
 async def finish(runner):
     stored = await runner.read("a")
     return await answer_all(runner, stored if stored.interrupts else await runner.resume("a"))
+
+
+async def finish_as_new(runner):
+    """Resume with "new" for all steps, and for an object's step by its address if that is asked."""
+    choices = {}
+    for _ in range(20):
+        try:
+            result = await runner.resume("a", on_changed=choices or "new")
+            return await answer_all(runner, result, on_changed="new")
+        except CheckpointMismatchError as error:
+            if "old order" in str(error) and "an object" not in error.reason:
+                raise
+            choices[error.address] = "new"
+    raise AssertionError("The advice does not finish the run.")
 
 
 @settings(max_examples=300, report_multiple_bugs=False)
@@ -135,7 +185,7 @@ def test_a_resume_gives_the_right_result_or_refuses(data):
             await answer_all(first, await first.run(checkpoint_id="a"), at_most=answered)
         if await first.status("a") == "completed":
             return
-        second = deploy(new, effects, store, setting=2)
+        second, goal = deploy(new, effects, store, setting=2), new
         try:
             result = await finish(second)
             event("finished")
@@ -146,9 +196,14 @@ def test_a_resume_gives_the_right_result_or_refuses(data):
             with pytest.raises(CheckpointMismatchError):
                 await finish(second)
             assert (await store.read("a"), len(effects)) == (intact, effects_so_far)
-            result = await second.resume("a", on_changed="new")
-            result = await answer_all(second, result, on_changed="new")
-        assert result.output == expected(new)
+            try:
+                result = await finish_as_new(second)
+            except CheckpointMismatchError as error:
+                event("needs the old order")
+                assert "old order" in str(error)
+                goal = old
+                result = await finish_as_new(deploy(old, effects, store, setting=2))
+        assert result.output == expected(goal)
         # A graph's input is a whole, so with another one all that is in the graph is new.
         read = {
             item

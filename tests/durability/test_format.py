@@ -146,6 +146,12 @@ async def test_a_rename_and_the_choices_of_a_resume_still_hold(store):
     assert (output, ledger) == (["1", "paid bob", "paid ann"], [])
 
 
+async def test_objects_are_still_told_apart_by_their_traits(store):
+    ledger = []
+    runner = Runner(sample_2.salaries(ledger, ["bob", "ann"]), store=store)
+    assert (await finish(runner, "objects"), ledger) == (["paid bob", "paid ann"], [])
+
+
 async def test_attempts_and_their_requests_are_read_back(store):
     ledger = []
     runner = Runner(sample_2.support(ledger), store=store)

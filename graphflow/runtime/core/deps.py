@@ -24,6 +24,13 @@ class Shared:
         self._members = members_of(deps)  # Kept, so that no other object takes one's id.
         self.paths = {id(member): path for path, member in self._members.items()}
         """Each member's place in `deps`, by its id."""
+        holders = (member for member in self._members.values() if _is_record(member))
+        parts = [*_top_level(deps), *(part for held in holders for part in _attributes(held))]
+        self._clients = {id(part): part for _, part in parts if type(part) not in SCALARS}
+
+    def holds(self, value: Any) -> bool:
+        """Whether this very object is `deps`, a member, or a client that one of those holds."""
+        return id(value) in self.paths or id(value) in self._clients
 
     def detach(self, result: Any) -> Any:
         """A step's result, or a copy of it if it holds a member.

@@ -20,6 +20,8 @@ from graphflow.errors import CheckpointMismatchError
 from graphflow.journal.address import is_reserved, numbered, unnumbered
 from graphflow.journal.records import AskedRecord, Outcome, StartedRecord
 from graphflow.journal.replay_tree import ReplayNode
+from graphflow.runtime.core.neighbours import Key, Neighbours
+from graphflow.runtime.core.objects import VaryingObjects
 from graphflow.runtime.signals import Abort
 from graphflow.typecheck import describe
 from graphflow.values.codec import Codec
@@ -41,7 +43,9 @@ class Replay:
         "_by_input",
         "_fan_outs",
         "_given_up",
+        "_neighbours",
         "_next_free",
+        "_objects",
         "_position",
         "node",
         "pending",
@@ -54,10 +58,26 @@ class Replay:
         self._position = -1
         """The `order` of the last stored child that it has come to."""
         self._by_input: dict[tuple[str, str | None], deque[str]] | None = None
+        self._neighbours: Neighbours | None = None
+        self._objects: VaryingObjects | None = None
         self._next_free: dict[str, int] = {}
         self._fan_outs: dict[str, dict[str, deque[Stored]]] = {}
         self._given_up: dict[str, Stored] = {}
         """The steps of fan-outs that failed or were cut off. No other fan-out may take them."""
+
+    @property
+    def neighbours(self) -> Neighbours:
+        """Which of the stored children followed which."""
+        if self._neighbours is None:
+            self._neighbours = Neighbours(self.node.children, self._key_of)
+        return self._neighbours
+
+    @property
+    def objects(self) -> VaryingObjects:
+        """Which of the children's objects differ from one child to the next."""
+        if self._objects is None:
+            self._objects = VaryingObjects(self.node.children)
+        return self._objects
 
     @property
     def outcome(self) -> Outcome | None:
@@ -115,10 +135,14 @@ class Replay:
     def find(self, name: str, occurrence: int, digest: str | None) -> str | None:
         """The pending child for this occurrence of `name`, whose input has this digest."""
         own = self.pending.get(leaf := numbered(name, occurrence))
-        if own is not None and (digest in (None, own.digest) or own.goes_by_position):
+        if own is not None and (digest is None or own.goes_by_position):
             return leaf
-        same_input = None if digest is None else self._first_pending(name, digest)
-        return same_input or self.without_an_input(name, occurrence)
+        if digest is None:
+            return None
+        same_input = self.neighbours.due((name, digest), self.pending)
+        if same_input is None:
+            same_input = self._first_pending(name, digest)
+        return self.without_an_input(name, occurrence) if same_input is None else same_input
 
     def find_fan_out(self, name: str, occurrence: int, digest: str | None) -> str | None:
         """The pending fan-out that failed or was cut off with these inputs, else one with none."""
@@ -158,15 +182,20 @@ class Replay:
                     stored = Stored(f"{address}/{group_leaf}/{leaf}", child)
                     if (path := f"{group_leaf}/{leaf}") in given_up:
                         self._given_up[path] = stored
-                    elif child.digest is not None:
-                        by_digest[child.digest].append(stored)
+                    elif digest := self._key_of(group_leaf, child)[1]:
+                        by_digest[digest].append(stored)
         return self._fan_outs[name]
 
     def take_up_again(self, group: ReplayNode, unclaimed: dict[str, deque[Stored]]) -> None:
         """Let a fan-out that failed or was cut off take its own steps, now that it runs again."""
         for path in reversed(group.steps):
-            if (stored := self._given_up.pop(path, None)) and stored.node.digest is not None:
-                unclaimed[stored.node.digest].appendleft(stored)
+            stored = self._given_up.pop(path, None)
+            if stored and (digest := self._key_of(path.partition("/")[0], stored.node)[1]):
+                unclaimed[digest].appendleft(stored)
+
+    def _key_of(self, leaf: str, node: ReplayNode) -> Key:
+        name = unnumbered(leaf)
+        return name, self.objects.refine(name, node.digest, node.traits)
 
     def _first_pending(self, name: str, digest: str | None) -> str | None:
         same_input = self._pending_by_input().get((name, digest)) if self.pending else None
@@ -175,10 +204,10 @@ class Replay:
         return same_input[0] if same_input else None
 
     def _pending_by_input(self) -> dict[tuple[str, str | None], deque[str]]:
-        if self._by_input is None:  # Most replays find each step where it was.
+        if self._by_input is None:
             self._by_input = defaultdict(deque)
             for leaf, child in self.pending.items():
-                self._by_input[unnumbered(leaf), child.digest].append(leaf)
+                self._by_input[self._key_of(leaf, child)].append(leaf)
         return self._by_input
 
 

@@ -37,6 +37,7 @@ from graphflow.messages.message import Message
 from graphflow.messages.usage import Usage, counts_of
 from graphflow.runtime.core.attempts import Attempts
 from graphflow.runtime.core.check import can_run_again, expect_same_input, expect_same_result
+from graphflow.runtime.core.objects import VaryingObjects
 from graphflow.runtime.core.replay import NO_REPLAY, Replay, load, missing_class
 from graphflow.runtime.core.run import Run
 from graphflow.runtime.core.scope import Cell, Scope
@@ -114,6 +115,7 @@ class Step:
     _request: SentRequest | None = None
     _annotations: Annotations = {}  # noqa: RUF012 (replaced, never edited)
     _known_forms: dict[bytes, str] | None = None
+    _objects: VaryingObjects | None = None
     _start_is_recorded = False
     _attachment: object = None
     _borrowed: tuple[Stream, int] | None = None
@@ -297,8 +299,11 @@ class Step:
         """Whether records are kept: in a store, or in memory for a retry."""
         return self.run.durability is not None or self.replay is not NO_REPLAY
 
-    def digest_of(self, value: Any) -> str | None:
-        """The digest of a child's input, or None if no record will be kept to hold it."""
+    def digest_of(self, value: Any, left_out: list[Any] | None = None) -> str | None:
+        """The digest of a child's input, or None if no record will be kept to hold it.
+
+        The objects that it takes for clients are added to `left_out`.
+        """
         if not self.keeps_records:
             return None
         run = self.run
@@ -306,18 +311,27 @@ class Step:
         if self._known_forms is None:
             self._known_forms = {}
         names, blanks = run.shared.paths, self.scope.keys_in_use
-        return digest_input(value, salt, names=names, blanks=blanks, known=self._known_forms)
+        return digest_input(
+            value, salt, names=names, blanks=blanks, known=self._known_forms, left_out=left_out
+        )
+
+    @property
+    def objects(self) -> VaryingObjects:
+        """Which of the objects that its children are given differ from one child to the next."""
+        if self.replay is not NO_REPLAY:
+            return self.replay.objects
+        if self._objects is None:
+            self._objects = VaryingObjects({})
+        return self._objects
 
     def annotate(self, **annotations: Unpack[Annotations]) -> None:
         """Add facts to the record of the step's outcome."""
         self._annotations = {**self._annotations, **annotations}
 
-    def bind_input(self, digest: str | None, ahead_of: str | None = None) -> None:
+    def bind_input(self, identity: Identity) -> None:
         """Record, with the step's first record, which input it belongs to."""
-        if self.replay.node.digest is None and (digest or ahead_of):
-            self._identity = {"digest": digest} if digest else {}
-            if ahead_of is not None:
-                self._identity["ahead_of"] = ahead_of
+        if self.replay.node.digest is None and identity:
+            self._identity = identity
 
     def pass_through(self, *, record: bool = True) -> None:
         """Say that the result is a child's, so the child's record will do if need be.

@@ -25,10 +25,11 @@ from graphflow.errors import DefinitionError, UsageError
 from graphflow.journal.address import PATCHED, escape
 from graphflow.messages.message import Message
 from graphflow.runtime.core.component import Component
+from graphflow.runtime.core.objects import Input
 from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.observe import events
 from graphflow.runtime.user_code.guard import ReplayGuard
-from graphflow.runtime.user_code.inputs import Bindings
+from graphflow.runtime.user_code.inputs import Bindings, input_of, is_client
 from graphflow.runtime.works.cells import SESSION, UpdateWork, state_of
 from graphflow.runtime.works.fan_out import FanOutWork
 from graphflow.runtime.works.interrupts import InterruptWork, TimedOut, bind_open_question
@@ -148,9 +149,9 @@ class Context(Generic[Deps, State]):
     async def step(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Run `fn` once, and store its result by its return annotation. Raises StepError."""
         _check_functions('ctx.step("name", fn, argument)', fn)
-        digest = self._digest(fn, *args, **kwargs)
+        bound = self._input(fn, *args, **kwargs)
         work, given = self._works.for_step(name, fn), (args, kwargs)
-        return await self._guard.start(escape(name), work, given, digest, lambda: given)
+        return await self._guard.start(escape(name), work, given, bound, lambda: given)
 
     @overload
     async def call(
@@ -171,9 +172,9 @@ class Context(Generic[Deps, State]):
         work = with_policies(
             work, policies, self._works.for_call, partial(_shared_limits, identity)
         )
-        digest = self._digest(child, value)
+        bound = self._input(child, value)
         name, own = escape(work.default_name), _own_copy(child, value)
-        return await self._guard.start(name, work, own, digest, lambda: value)
+        return await self._guard.start(name, work, own, bound, lambda: value)
 
     @overload
     async def gather(self, a: Arm[A], b: Arm[B], /) -> tuple[A, B]: ...
@@ -186,8 +187,7 @@ class Context(Generic[Deps, State]):
         _check_functions("ctx.gather(lambda ctx: ctx.call(a), lambda ctx: ctx.call(b))", *arms)
         works = [self._works.for_arm(arm) for arm in arms]
         children = [
-            (work, None, self._digest(arm, work.name))
-            for arm, work in zip(arms, works, strict=True)
+            (work, None, self._input(arm, work.name)) for arm, work in zip(arms, works, strict=True)
         ]
         return tuple(await self._fan_out("gather", "arm", children))
 
@@ -214,12 +214,17 @@ class Context(Generic[Deps, State]):
                 f"of {name!r}. Give ctx.map sorted(items)."
             )
         work = self._works.for_call(fn)
-        bindings = Bindings(self._guard.running_code())
-        bound = self._step.digest_of(bindings.of(fn))
-        children = [
-            (work, _own_copy(fn, item), self._step.digest_of([bound, bindings.argument(item)]))
-            for item in items
-        ]
+        callers = list(self._guard.running_code())
+        shared = Bindings(callers)
+        bound = self._step.digest_of(shared.of(fn), shared.left_out)
+
+        def input_for(item: Any) -> Input | None:
+            bindings = Bindings(callers)
+            bindings.left_out += shared.left_out
+            bindings.outer_variables += shared.outer_variables
+            return input_of(self._step, [bound, bindings.argument(item)], bindings)
+
+        children = [(work, _own_copy(fn, item), input_for(item)) for item in items]
         return await self._fan_out(escape(name), "item", children, concurrency)
 
     @overload
@@ -234,7 +239,8 @@ class Context(Generic[Deps, State]):
         """Pause the run, and on resume return the answer. Raises TimeoutError after `timeout`."""
         bind_open_question(self._step, info)
         work = InterruptWork("input", answer_type, timeout)
-        answer = await self._guard.start("interrupt", work, info, self._step.digest_of(info))
+        given = input_of(self._step, info, Bindings(()))
+        answer = await self._guard.start("interrupt", work, info, given)
         if isinstance(answer, TimedOut):
             raise TimeoutError(f"The interrupt at {self.address!r} got no answer in time.")
         return answer
@@ -250,25 +256,29 @@ class Context(Generic[Deps, State]):
     ) -> Any:
         """Pause until `Runner.send_event` brings this. Raises TimeoutError after `timeout`."""
         work = InterruptWork("event", event_type, timeout)
-        event = await self._guard.start(f"event:{escape(name)}", work, {"event": name})
+        event = await self._guard.start(
+            f"event:{escape(name)}", work, {"event": name}, self._no_input
+        )
         if isinstance(event, TimedOut):
             raise TimeoutError(f"The event {name!r} did not come in time.")
         return event
 
     async def sleep(self, duration: Duration) -> None:
         """Pause the run for a time, during which it needs no process."""
-        await self._guard.start("sleep", InterruptWork("timer", timeout=duration), None)
+        await self._guard.start(
+            "sleep", InterruptWork("timer", timeout=duration), None, self._no_input
+        )
 
     async def update_state(self, change: Callable[[State], object]) -> None:
         """Apply `change` once, under the state's lock. It edits the state, or returns a new one."""
         _check_functions("ctx.update_state(lambda state: state.items.append(item))", change)
         work = UpdateWork(state_of(self._step))
-        await self._guard.start("update_state", work, change, self._digest(change))
+        await self._guard.start("update_state", work, change, self._input(change))
 
     async def update_session(self, change: Callable[[dict[str, Any]], object]) -> None:
         """Apply `change` once to the session, as `update_state` does to the state."""
         _check_functions("ctx.update_session(lambda session: session.update(key=value))", change)
-        await self._guard.start("update_session", UpdateWork(SESSION), change, self._digest(change))
+        await self._guard.start("update_session", UpdateWork(SESSION), change, self._input(change))
 
     def __guard__(self) -> ReplayGuard:
         """For Graphflow's own code, which runs works that a user cannot write."""
@@ -277,20 +287,32 @@ class Context(Generic[Deps, State]):
     async def _fan_out(
         self, name: str, child_name: str, children: Sequence[Any], concurrency: int | None = None
     ) -> list[Any]:
-        inputs = self._step.digest_of([digest for *_, digest in children])
+        inputs = self._step.digest_of([given and given.digest for *_, given in children])
         # Counted, since one fan-out may fail where another with the same inputs does not.
         digest = self._step.digest_of([inputs, self._step.next_occurrence(f"{name}/{inputs}")])
         work = FanOutWork(child_name, digest, concurrency)
-        results: list[Any] = await self._guard.start(name, work, children, digest)
+        results: list[Any] = await self._guard.start(
+            name, work, children, Input(digest) if digest else None
+        )
         return results
 
-    def _digest(self, fn: Any, /, *args: Any, **kwargs: Any) -> str | None:
-        """The digest of a call's arguments, and of the data that is bound into its function."""
+    def _input(self, fn: Any, /, *args: Any, **kwargs: Any) -> Input | None:
+        """A call's arguments, and the data that is bound into its function."""
         if not self._step.keeps_records:
             return None
         bindings = Bindings(self._guard.running_code())
         named = {name: bindings.argument(value) for name, value in kwargs.items()}
-        return self._step.digest_of([bindings.of(fn), [*map(bindings.argument, args)], named])
+        bound, positional = bindings.of(fn), [*map(bindings.argument, args)]
+        values = (*positional, *named.values())
+        is_blank = not bound and all(
+            value is None or is_client(value) or self._step.run.shared.holds(value)
+            for value in values
+        )
+        return input_of(self._step, [bound, positional, named], bindings, is_blank=is_blank)
+
+    @property
+    def _no_input(self) -> Input | None:
+        return input_of(self._step, None, Bindings(()), is_blank=True)
 
     @cached_property
     def _patches(self) -> dict[str, bool]:

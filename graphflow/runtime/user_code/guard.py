@@ -1,11 +1,13 @@
 """The rules that keep users' code replayable while it starts steps."""
 
+import dis
 import inspect
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
-from types import CodeType, CoroutineType
+from functools import lru_cache, partial
+from itertools import pairwise
+from types import CodeType, CoroutineType, FrameType
 from typing import Any, TypeVar
 
 import anyio
@@ -18,6 +20,7 @@ from graphflow.journal.failures.copies import NoCopyError, live_copy, state_of
 from graphflow.journal.failures.describing import summary_of
 from graphflow.journal.fingerprint import fingerprint
 from graphflow.runtime.core.matching import choice_for, expect_no_more, match_child
+from graphflow.runtime.core.objects import Input
 from graphflow.runtime.core.replay import missing_class
 from graphflow.runtime.core.scope import Cell
 from graphflow.runtime.core.step import Step, Work
@@ -98,10 +101,10 @@ class ReplayGuard:
         name: str,
         work: Work[Any, Any],
         value: Any,
-        digest: str | None = None,
+        given: Input | None = None,
         format_1_input: Callable[[], Any] | None = None,
     ) -> Any:
-        """Run a child step, which belongs to the input with this `digest`. Raises StepError.
+        """Run a child step, which belongs to the `given` input. Raises StepError.
 
         `format_1_input` gives what a run of format 1 took a fingerprint of, for a check.
         """
@@ -112,7 +115,9 @@ class ReplayGuard:
         try:
             self._refuse_other_path()
             await self._prepare()
-            child = match_child(self.step, name, work, digest, strict=self._strict)
+            child = match_child(
+                self.step, name, work, given, strict=self._strict, in_loop=self._is_in_loop
+            )
             if format_1_input is not None and self.step.run.check is not None:
                 child.annotate(given=fingerprint(format_1_input()))
             self._last_result = await self._execute(child, value)
@@ -135,15 +140,21 @@ class ReplayGuard:
 
     def running_code(self) -> Iterator[CodeType]:
         """The supervised function, and the async functions through which it has come here."""
+        return (frame.f_code for frame in self._frames())
+
+    def _is_in_loop(self) -> bool:
+        return any(_is_in_loop(frame.f_code, frame.f_lasti) for frame in self._frames())
+
+    def _frames(self) -> Iterator[FrameType]:
         frame = inspect.currentframe()
         while frame is not None and frame.f_code is not ReplayGuard.supervise.__code__:
             if frame.f_code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
-                yield frame.f_code
+                yield frame
             frame = frame.f_back
         # They are not on the stack if they wait for another task, as in `asyncio.wait_for`.
         waiting = self._body
-        while isinstance(waiting, CoroutineType):
-            yield waiting.cr_code
+        while isinstance(waiting, CoroutineType) and waiting.cr_frame is not None:
+            yield waiting.cr_frame
             waiting = waiting.cr_await
 
     def is_last_result(self, value: Any) -> bool:
@@ -306,3 +317,19 @@ class ReplayGuard:
                     f"ctx.{word} is a read-only snapshot, so the change made to it would be lost. "
                     f"Make the change in `await ctx.update_{word}(fn)`."
                 )
+
+
+@lru_cache(maxsize=4096)
+def _is_in_loop(code: CodeType, offset: int) -> bool:
+    """Whether the code jumps back over this instruction, other than to go on with an `await`.
+
+    A journal with one round of a loop looks like one with no loop, so only the code can tell. An
+    exception handler may pass for a loop, which only makes a resume more careful.
+    """
+    return any(
+        "JUMP_BACKWARD" in jump.opname
+        and jump.opname != "JUMP_BACKWARD_NO_INTERRUPT"
+        and before.opname != "CLEANUP_THROW"
+        and jump.argval <= offset < jump.offset
+        for before, jump in pairwise(dis.get_instructions(code))
+    )

@@ -1,7 +1,7 @@
 """What counts as the input of a function that users' code starts as a step."""
 
 import inspect
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType
@@ -10,7 +10,10 @@ from typing import Any
 from pydantic import BaseModel
 
 from graphflow.errors import UsageError
+from graphflow.journal.traits import Unseen, traits_of
 from graphflow.runtime.core.component import Component
+from graphflow.runtime.core.objects import Input
+from graphflow.runtime.core.step import Step
 from graphflow.values.copying import is_resource
 
 _FUNCTIONS = (partial, FunctionType, MethodType, BuiltinMethodType)
@@ -27,6 +30,10 @@ class Bindings:
 
     def __init__(self, callers: Iterable[CodeType]) -> None:
         self._callers = list(callers)
+        self.left_out: list[Any] = []
+        """The objects that were taken for clients."""
+        self.outer_variables: list[Unseen] = []
+        """The variables that were taken for configuration."""
 
     def of(self, fn: Any, outer: tuple[Any, ...] = ()) -> list[Any]:
         """The data in a callable. It is used by the functions in `outer`, which it may call too."""
@@ -40,7 +47,10 @@ class Bindings:
         if isinstance(fn, FunctionType):
             return self._data(self._variables(fn), outer)
         owner = fn.__self__ if isinstance(fn, MethodType | BuiltinMethodType) else fn
-        return [owner] if _is_immutable_data(owner) else []
+        if _is_immutable_data(owner):
+            return [owner]
+        self.left_out.append(owner)
+        return []
 
     def argument(self, value: Any, outer: tuple[Any, ...] = ()) -> Any:
         """What counts of an argument, which may be a function too."""
@@ -53,6 +63,8 @@ class Bindings:
                 data += self.of(value, outer)
             elif inspect.isclass(value) or not is_resource(value):
                 data.append(value)
+            else:
+                self.left_out.append(value)
         return data
 
     def _variables(self, fn: FunctionType) -> Iterator[Any]:
@@ -60,14 +72,38 @@ class Bindings:
             yield wrapped
         code = fn.__code__
         enclosing = [caller for caller in self._callers if _is_defined_in(code, caller)]
-        if not enclosing:
-            return
-        yield from fn.__defaults__ or ()
-        yield from (fn.__kwdefaults__ or {}).values()
+        defaults = [*(fn.__defaults__ or ()), *(fn.__kwdefaults__ or {}).values()]
+        if enclosing:
+            yield from defaults
+        elif defaults and "<" in code.co_qualname:  # As in `lambda name=name: pay(name)`.
+            self.outer_variables.append(Unseen("defaults", fn, defaults))
         for name, cell in zip(code.co_freevars, fn.__closure__ or (), strict=True):
-            if any(name not in caller.co_freevars for caller in enclosing):
-                with suppress(ValueError):  # It has not been assigned yet.
+            with suppress(ValueError):  # It has not been assigned yet.
+                if any(name not in caller.co_freevars for caller in enclosing):
                     yield cell.cell_contents
+                elif not enclosing:
+                    variable = Unseen(f"variable:{name}", cell, cell.cell_contents)
+                    self.outer_variables.append(variable)
+
+
+def input_of(step: Step, data: Any, bindings: Bindings, *, is_blank: bool = False) -> Input | None:
+    """A child's input, from its data and what `bindings` found. None if no record will be kept."""
+    left_out = list(bindings.left_out)
+    if (digest := step.digest_of(data, left_out)) is None:
+        return None
+    objects = (Unseen(type(value).__name__, value, value) for value in left_out)
+    unseen = [
+        found
+        for found in (*objects, *bindings.outer_variables)
+        if not (isinstance(found.value, Component) or step.run.shared.holds(found.value))
+    ]
+    return Input(digest, traits_of(unseen, step.digest_of) if unseen else {}, is_blank)
+
+
+def is_client(value: Any) -> bool:
+    """Whether an argument is equal only to itself, and has no data that a digest would see."""
+    has_data = isinstance(value, type | Collection) or hasattr(value, "__dataclass_fields__")
+    return is_resource(value) and not (has_data or hasattr(type(value), "__step_input__"))
 
 
 def lost_edit(name: str) -> UsageError:

@@ -8,9 +8,9 @@ import anyio.lowlevel
 from graphflow.base.concurrency import stray_cancel_in, task_group
 from graphflow.base.validate import check_limits
 from graphflow.errors import InvalidValueError
-from graphflow.journal.address import numbered
+from graphflow.journal.address import leaf_of, numbered, unnumbered
 from graphflow.journal.replay_tree import ReplayNode
-from graphflow.runtime.core.matching import expect_no_more, match_fan_out
+from graphflow.runtime.core.matching import expect_no_more, identity_of, match_fan_out
 from graphflow.runtime.core.replay import NO_REPLAY, mismatch
 from graphflow.runtime.core.step import GroupWork, Step, Work
 from graphflow.runtime.signals import Paused
@@ -76,7 +76,7 @@ async def run_side_by_side(
 class FanOutWork(GroupWork):
     """Runs the arms of `ctx.gather` or the items of `ctx.map`, and returns their results in order.
 
-    Its input is the work, the value and the input's digest of each. They all get the same name.
+    Its input is the work, the value and the `Input` of each. They all get the same name.
     A failure that is caught belongs to all those inputs together, which `digest` stands for.
     """
 
@@ -90,11 +90,13 @@ class FanOutWork(GroupWork):
 
     async def perform(self, step: Step, children: Any, /) -> list[Any]:
         name, replay = self._child_name, step.replay
-        matches = match_fan_out(step, name, [digest for *_, digest in children])
+        matches = match_fan_out(step, name, [given for *_, given in children])
+        parent, group_name = step.parent, unnumbered(leaf_of(step.address))
+        assert parent is not None
         self._taken = [stored.address for stored in matches if stored is not None]
 
         async def run(index: int) -> Any:
-            work, value, digest = children[index]
+            work, value, given = children[index]
             if (stored := matches[index]) is not None:
                 child = step.child_at(stored.address, work, stored.node)
             elif replay is NO_REPLAY:
@@ -104,7 +106,7 @@ class FanOutWork(GroupWork):
                 child = step.child_named(leaf, work)
             if stored is None:
                 self._taken.append(child.address)
-            child.bind_input(digest)
+            child.bind_input(identity_of(parent, group_name, given))
             return work.value_of(await child.execute(value))
 
         results = await map_concurrently(run, range(len(children)), self._concurrency)
@@ -116,7 +118,7 @@ class FanOutWork(GroupWork):
     def record_abandoned(self, step: Step) -> None:
         if step.parent is not None and not step.replay.node.is_given_up:
             within = f"{step.parent.address}/"
-            step.bind_input(self._digest)
+            step.bind_input({"digest": self._digest} if self._digest else {})
             step.mark_started(steps=[address.removeprefix(within) for address in self._taken])
 
 

@@ -1,0 +1,298 @@
+"""Loops whose order changes, with steps whose digests do not tell the rounds apart."""
+
+import sqlite3
+from dataclasses import dataclass
+from functools import partial
+from itertools import permutations
+from uuid import uuid4
+
+import httpx2
+import openai
+import pytest
+
+from adk import CheckpointMismatchError, Runner
+from graphflow import Context
+
+NAMES = ["ann", "bob", "cy"]
+ORDERS = list(permutations(NAMES))[1:]
+
+
+async def ask_by_step(ctx, name):
+    await ctx.step("ask", str, name)
+
+
+async def ask_by_map(ctx, name):
+    await ctx.map("ask", lambda name: name, [name])
+
+
+def collecting_events(names, ask=ask_by_step):
+    async def job(ctx: Context) -> dict[str, str]:
+        replies = {}
+        for name in names:
+            await ask(ctx, name)
+            replies[name] = await ctx.wait_for_event("reply", str)
+        await ctx.wait_for_event("go")
+        return replies
+
+    return Runner(job)
+
+
+@pytest.mark.parametrize("ask", [ask_by_step, ask_by_map])
+@pytest.mark.parametrize("order", ORDERS)
+async def test_an_event_stays_with_the_step_before_it(order, ask):
+    names = list(NAMES)
+    runner = collecting_events(names, ask)
+    await runner.run(checkpoint_id="a")
+    for name in NAMES:
+        await runner.send_event("a", "reply", name)
+    await runner.resume("a")
+    await runner.send_event("a", "go")
+    names[:] = order
+    choice = "new" if ask is ask_by_map else None  # A map may run items, so it passes no event.
+    assert (await runner.resume("a", on_changed=choice)).output == {name: name for name in NAMES}
+
+
+async def test_a_new_round_does_not_take_the_event_that_was_sent_for_another():
+    names = ["ann", "bob"]
+    runner = collecting_events(names)
+    await runner.run(checkpoint_id="a")
+    await runner.send_event("a", "reply", "ann")
+    names.reverse()
+    with pytest.raises(CheckpointMismatchError, match="old order"):
+        await runner.resume("a", on_changed="new")
+    names.reverse()
+    await runner.resume("a", on_changed="new")
+    await runner.send_event("a", "reply", "bob")
+    await runner.send_event("a", "go")
+    assert (await runner.resume("a")).output == {"ann": "ann", "bob": "bob"}
+
+
+@pytest.mark.parametrize("order", ORDERS)
+async def test_a_step_that_begins_its_round_is_not_given_to_another(order):
+    names = list(NAMES)
+
+    async def job(ctx: Context) -> dict[str, str]:
+        accounts = {}
+        for name in names:
+            await ctx.sleep(0)
+            accounts[name] = await ctx.step("open", lambda: uuid4().hex)
+            await ctx.step("welcome", str, name)
+        await ctx.wait_for_event("go")
+        return accounts
+
+    runner = Runner(job)
+    await runner.run(checkpoint_id="a")
+    await runner.send_event("a", "go")
+    names[:] = order
+    with pytest.raises(CheckpointMismatchError, match="old order"):
+        await runner.resume("a", on_changed="new")
+    names[:] = NAMES
+    assert (await runner.resume("a")).status == "completed"
+
+
+@pytest.mark.parametrize("order", ORDERS)
+async def test_a_sleep_that_begins_each_round_fits_any_order(order):
+    names = list(NAMES)
+
+    async def job(ctx: Context) -> list[str]:
+        greeted = []
+        for name in names:
+            await ctx.sleep(0)
+            greeted.append(await ctx.step("greet", str, name))
+        await ctx.wait_for_event("go")
+        return greeted
+
+    runner = Runner(job)
+    await runner.run(checkpoint_id="a")
+    await runner.send_event("a", "go")
+    names[:] = order
+    assert (await runner.resume("a")).output == names
+
+
+@pytest.mark.parametrize("rounds", [1, 2])
+async def test_one_word_does_not_pay_again_after_an_id_that_went_by_position(rounds):
+    names, paid = ["ann", "bob"], []
+
+    def pay(name: str, id: object) -> None:
+        paid.append(name)
+
+    async def job(ctx: Context) -> None:
+        for done, name in enumerate(names, 1):
+            await ctx.step("pay", pay, name, await ctx.step("id", uuid4))
+            if done == rounds:
+                await ctx.wait_for_event("go")
+
+    runner = Runner(job)
+    await runner.run(checkpoint_id="a")
+    await runner.send_event("a", "go")
+    stored = await runner.store.read("a")
+    names.reverse()
+    for choice in (None, "new"):
+        with pytest.raises(CheckpointMismatchError, match="pass the loop's item to 'id'"):
+            await runner.resume("a", on_changed=choice)
+    assert await runner.store.read("a") == stored
+    names.reverse()
+    await runner.resume("a")
+    assert paid == ["ann", "bob"]
+
+
+async def test_an_address_makes_a_new_step_after_an_id_that_went_by_position():
+    names = ["ann"]
+
+    async def job(ctx: Context) -> list[str]:
+        paid = [await ctx.step("pay", max, name, await ctx.step("id", str)) for name in names]
+        await ctx.wait_for_event("go")
+        return paid
+
+    runner = Runner(job)
+    await runner.run(checkpoint_id="a")
+    await runner.send_event("a", "go")
+    names[:] = ["bob"]
+    assert (await runner.resume("a", on_changed={"job/pay": "new"})).output == ["bob"]
+
+
+class Employee:
+    def __init__(self, name):
+        self.name = name
+
+
+class Slotted:
+    __slots__ = ("name",)
+
+    def __init__(self, name):
+        self.name = name
+
+
+@dataclass
+class Invoice:
+    name: str
+
+    def pay(self) -> str:
+        return self.name
+
+
+def name_of(employee) -> str:
+    return employee.name
+
+
+def make_payer(name):
+    return lambda: name
+
+
+async def by_map(ctx, name):
+    return (await ctx.map("pay", name_of, [Employee(name)]))[0]
+
+
+WAYS = {
+    "object": lambda ctx, name: ctx.step("pay", name_of, Employee(name)),
+    "slots": lambda ctx, name: ctx.step("pay", name_of, Slotted(name)),
+    "partial": lambda ctx, name: ctx.step("pay", partial(name_of, Employee(name))),
+    "exception": lambda ctx, name: ctx.step("pay", str, ValueError(name)),
+    "closure": lambda ctx, name: ctx.step("pay", make_payer(name)),
+    "method": lambda ctx, name: ctx.step("pay", Invoice(name).pay),
+    "call": lambda ctx, name: ctx.call(name_of, Employee(name)),
+    "map": by_map,
+}
+
+
+def payroll(names, way, rounds):
+    async def job(ctx: Context) -> dict[str, str]:
+        receipts = {}
+        for name in names:
+            receipts[name] = await WAYS[way](ctx, name)
+            if len(receipts) == rounds:
+                await ctx.interrupt("Go on?")
+        return receipts
+
+    return Runner(job)
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("order", ORDERS)
+async def test_objects_that_differ_from_step_to_step_find_their_own_results(order, way):
+    names = list(NAMES)
+    runner = payroll(names, way, rounds=3)
+    (interrupt,) = (await runner.run(checkpoint_id="a")).interrupts
+    names[:] = order
+    assert (await runner.resume("a", {interrupt.id: True})).output == {name: name for name in NAMES}
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("rounds", [1, 2])
+async def test_an_object_that_was_not_reached_is_refused_and_then_runs_as_new(way, rounds):
+    names = list(NAMES)
+    runner = payroll(names, way, rounds)
+    (interrupt,) = (await runner.run(checkpoint_id="a")).interrupts
+    names.reverse()
+    with pytest.raises(CheckpointMismatchError) as refusal:
+        await runner.resume("a", {interrupt.id: True})
+    choices, answers = {refusal.value.address: "new"}, {}
+    for _ in range(5):
+        try:
+            result = await runner.resume("a", answers, on_changed=choices)
+        except CheckpointMismatchError as error:
+            choices[error.address] = "new"
+            continue
+        if not (answers := {asked.id: True for asked in result.interrupts}):
+            break
+    assert result.output == {name: name for name in NAMES}
+
+
+class Counting:
+    def __init__(self, setting):
+        self.url, self.calls = setting, 0
+
+
+CLIENTS = {
+    "httpx2": lambda setting: httpx2.Client(max_redirects=len(setting), verify=False),
+    "openai": lambda setting: openai.OpenAI(
+        api_key=uuid4().hex, base_url="http://127.0.0.1:9", max_retries=len(setting)
+    ),
+    "sqlite3": lambda setting: sqlite3.connect(":memory:", check_same_thread=False),
+    "counting": Counting,
+}
+
+
+@pytest.mark.parametrize("anew", [False, True])
+@pytest.mark.parametrize("kind", CLIENTS)
+async def test_clients_are_not_refused_although_their_settings_change(kind, anew):
+    setting, made, calls = "old", [], []
+
+    def poll(client: object, employee: Employee) -> str:
+        calls.append(employee.name)
+        if isinstance(client, Counting):
+            client.calls += 1
+        return employee.name
+
+    async def job(ctx: Context) -> list[str]:
+        made.append(CLIENTS[kind](setting))
+        seen = []
+        for name in ["ann", "ann", "bob"]:
+            if anew:
+                made.append(CLIENTS[kind](setting))
+            seen.append(await ctx.step("poll", poll, made[-1], Employee(name)))
+        await ctx.wait_for_event("go")
+        return seen
+
+    runner = Runner(job)
+    await runner.run(checkpoint_id="a")
+    await runner.send_event("a", "go")
+    setting = "changed"
+    assert (await runner.resume("a")).output == calls == ["ann", "ann", "bob"]
+    for client in made:
+        if kind != "counting":
+            client.close()
+
+
+async def test_a_secret_is_no_trait_of_an_object():
+    async def job(ctx: Context) -> None:
+        for _ in range(2):
+            account = Employee(f"postgresql://ann:{uuid4().hex}@localhost")
+            account.password = account.api_key = uuid4().hex
+            await ctx.step("log in", bool, account)
+        await ctx.wait_for_event("go")
+
+    runner = Runner(job)
+    await runner.run(checkpoint_id="a")
+    await runner.send_event("a", "go")
+    assert (await runner.resume("a")).status == "completed"
