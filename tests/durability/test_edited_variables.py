@@ -65,6 +65,11 @@ async def arm(ctx: Context):
     await ctx.gather(fetch)
 
 
+async def update(ctx: Context):
+    tickets = []
+    await ctx.update_session(lambda session: tickets.append(session.setdefault("next", 1)))
+
+
 @pytest.mark.parametrize(
     "job",
     [
@@ -75,6 +80,7 @@ async def arm(ctx: Context):
         assignment,
         one_item_of_a_map,
         arm,
+        update,
     ],
 )
 async def test_an_edit_that_a_replay_would_lose_ends_the_run(job):

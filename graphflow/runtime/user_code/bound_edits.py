@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from graphflow.errors import UsageError
 from graphflow.runtime.core.step import Step
 from graphflow.runtime.signals import Abort
+from graphflow.runtime.user_code.guard import ReplayGuard
 from graphflow.runtime.user_code.inputs import Bindings
 from graphflow.values.copying import is_editable
 from graphflow.values.parts import SCALARS, named_parts
@@ -58,9 +59,12 @@ class BoundData:
         ]
 
 
-def may_bind_data(fn: Any) -> bool:
-    """False for a plain function of a module, which is the usual step."""
-    return not isinstance(fn, FunctionType) or "<" in fn.__code__.co_qualname
+def bound_data(guard: ReplayGuard, fn: Any) -> BoundData | None:
+    """What to watch of a function that the guarded code is about to start, if anything."""
+    is_top_level = isinstance(fn, FunctionType) and "<" not in fn.__code__.co_qualname
+    if is_top_level or not guard.step.keeps_records:
+        return None
+    return BoundData(guard.step, fn, guard.running_code())
 
 
 _LOST = (

@@ -20,6 +20,7 @@ from typing import (
 import typing_extensions
 from typing_extensions import TypeForm
 
+from graphflow.base.concurrency import maybe_await
 from graphflow.base.validate import Duration
 from graphflow.errors import DefinitionError, UsageError
 from graphflow.journal.address import PATCHED, escape
@@ -28,6 +29,7 @@ from graphflow.runtime.core.component import Component
 from graphflow.runtime.core.objects import Input
 from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.observe import events
+from graphflow.runtime.user_code.bound_edits import bound_data
 from graphflow.runtime.user_code.guard import ReplayGuard
 from graphflow.runtime.user_code.inputs import Bindings, input_of, is_client
 from graphflow.runtime.works.cells import SESSION, UpdateWork, state_of
@@ -273,16 +275,25 @@ class Context(Generic[Deps, State]):
         """Apply `change` once, under the state's lock. It edits the state, or returns a new one."""
         _check_functions("ctx.update_state(lambda state: state.items.append(item))", change)
         work = UpdateWork(state_of(self._step))
-        await self._guard.start("update_state", work, change, self._input(change))
+        await self._update("update_state", work, change)
 
     async def update_session(self, change: Callable[[dict[str, Any]], object]) -> None:
         """Apply `change` once to the session, as `update_state` does to the state."""
         _check_functions("ctx.update_session(lambda session: session.update(key=value))", change)
-        await self._guard.start("update_session", UpdateWork(SESSION), change, self._input(change))
+        await self._update("update_session", UpdateWork(SESSION), change)
 
     def __guard__(self) -> ReplayGuard:
         """For Graphflow's own code, which runs works that a user cannot write."""
         return self._guard
+
+    async def _update(self, name: str, work: UpdateWork, change: Callable[[Any], object]) -> None:
+        bound = bound_data(self._guard, change)
+
+        async def watched(value: Any) -> object:
+            assert bound is not None
+            return await bound.watch(f"{self.address}/{name}", lambda: maybe_await(change(value)))
+
+        await self._guard.start(name, work, watched if bound else change, self._input(change))
 
     async def _fan_out(
         self, name: str, child_name: str, children: Sequence[Any], concurrency: int | None = None

@@ -20,7 +20,7 @@ from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.signals import Abort
 from graphflow.runtime.streams.pipe import NOT_KEPT
 from graphflow.runtime.streams.readers import Reader, as_stream
-from graphflow.runtime.user_code.bound_edits import BoundData, may_bind_data
+from graphflow.runtime.user_code.bound_edits import BoundData, bound_data
 from graphflow.runtime.user_code.context import Context
 from graphflow.runtime.user_code.guard import ReplayGuard
 from graphflow.runtime.user_code.inputs import lost_edit
@@ -283,8 +283,7 @@ class _Works:
         return self._watched(work(arm, "function", inline=True, context=True))
 
     def _watched(self, work: FunctionWork) -> FunctionWork:
-        if self._guard.step.keeps_records and may_bind_data(work.fn):
-            work.bound_data = BoundData(self._guard.step, work.fn, self._guard.running_code())
+        work.bound_data = bound_data(self._guard, work.fn)
         return work
 
 
