@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from adk import InvalidAnswerError, MemoryStore, Runner, SQLiteStore
+from adk import CheckpointMismatchError, InvalidAnswerError, MemoryStore, Runner, SQLiteStore
 from graphflow.testing import FakeClock
-from tests.durability.upgrade import newsletter
+from tests.durability.upgrade import newsletter, unbound
 from tests.durability.upgrade.driving import Operator, have_first_turn
 from tests.durability.upgrade.programs import PROGRAMS, SECOND_TURN
 from tests.released import released_folder, start_released
@@ -119,3 +119,35 @@ async def test_an_answer_to_a_released_question_does_not_confirm_another(tmp_pat
     [last] = (await runner.resume("a", {new.id: False})).interrupts
     assert (await runner.resume("a", {last.id: True})).output == [False, True]
     store.close()
+
+
+@pytest.fixture
+def unbound_store(tmp_path):
+    with start_released(unbound.__name__, path := tmp_path / "runs.db") as process:
+        assert process.wait() == 0
+    yield (store := SQLiteStore(path))
+    store.close()
+
+
+async def test_a_released_approval_does_not_cover_a_changed_default(unbound_store):
+    runner = Runner(unbound.paying("USD"), store=unbound_store)
+    [old] = (await runner.read("pay")).interrupts
+    with pytest.raises(InvalidAnswerError, match="asks something else"):
+        await runner.resume("pay", {old.id: True})
+    [new] = (await runner.read("pay")).interrupts
+    assert new.info.arguments == {"cents": 5, "currency": "USD"}
+    assert (await runner.resume("pay", {new.id: True})).output == "5 USD"
+
+
+@pytest.mark.parametrize(
+    ("kind", "seen"), [("rows", ["{'name': 'Ann'}", "{'name': 'Bob'}"]), ("text", ["Ann", "Bob"])]
+)
+async def test_a_reader_does_not_get_a_released_stream_fused(unbound_store, kind, seen):
+    runner = Runner(unbound.READING, store=unbound_store)
+    await runner.send_event(kind, "next")
+    with pytest.raises(CheckpointMismatchError, match="stored joined"):
+        await runner.resume(kind)
+    await runner.fork(kind, "again", at="reading/source")
+    for _ in seen:
+        await runner.send_event("again", "next")
+    assert (await runner.resume("again")).output == seen

@@ -40,7 +40,7 @@ class PostgresStore(SQLStore):
 
         check_counts(pool_size=pool_size)
         self._settings = PostgresSettings(url, schema=schema, lease=lease, timeout=timeout)
-        # For `adk.temporal`, which keeps tables beside the store's. It is not public API.
+        # For `adk.temporal`, which keeps tables beside the store's.
         self.database = PostgresDatabase(self._settings, pool_size)
         super().__init__(self.database)
 

@@ -54,7 +54,7 @@ class SQLiteStore(SQLStore):
         """A store for reading these runs, which leaves an earlier format as it is.
 
         It is for checks before a deploy, which must not shut out the release that is still
-        running. It is not public API.
+        running.
         """
         return SQLStore(ConnectionPool(partial(self._new_connection, migrates=False)))
 

@@ -122,6 +122,7 @@ class Durability:
         self.answers, self.stop = answers or Answers(), stop
         self.on_changed, self.limits, self.on_result = on_changed, limits, on_result
         self.requests = RequestWriter(log.records, journal, conversation)
+        self.began_in_format_1 = log.start["format"] == 1
         self.salt = log.start["key"]
         """For the digests of inputs. Unlike the key of the run, a fork keeps it."""
         self.restored = log.restore()

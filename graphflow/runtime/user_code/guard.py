@@ -120,6 +120,8 @@ class ReplayGuard:
             )
             if format_1_input is not None and self.step.run.check is not None:
                 child.annotate(given=fingerprint(format_1_input()))
+            if format_1_input is not None and self.step.upstream is not None:
+                _expect_the_same_chunk(child, format_1_input)
             self._last_result = await self._execute(child, value)
             return self._last_result
         except Signal as signal:
@@ -320,6 +322,19 @@ class ReplayGuard:
 
 
 @lru_cache(maxsize=4096)
+def _expect_the_same_chunk(child: Step, given: Callable[[], Any]) -> None:
+    """Format 1 replays a stream joined, so a step that took one chunk of it would get the rest."""
+    outcome = child.replay.outcome
+    if outcome is not None and "given" in outcome and outcome["given"] != fingerprint(given()):
+        raise Abort(
+            CheckpointMismatchError(
+                child.address,
+                "it was given a part of a stream that an earlier release stored joined",
+                "Fork the run at the node that makes the stream, to stream it anew.",
+            )
+        )
+
+
 def _is_in_loop(code: CodeType, offset: int) -> bool:
     """Whether the code jumps back over this instruction, other than to go on with an `await`.
 
