@@ -27,6 +27,7 @@ from graphflow.values.classes import register_type
 from graphflow.values.display import to_display_json
 
 if TYPE_CHECKING:
+    from graphflow.base.databases import check_not_in_use, read_file_bytes
     from graphflow.compiler.problems import CompileError, Problem
     from graphflow.compose.builder import END, START, Node
     from graphflow.compose.chain import Chain
@@ -37,6 +38,8 @@ if TYPE_CHECKING:
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
+        check_not_in_use="base.databases",
+        read_file_bytes="base.databases",
         CompileError="compiler.problems",
         Problem="compiler.problems",
         END="compose.builder",
@@ -79,9 +82,11 @@ __all__ = [
     "UsageError",
     "Workflow",
     "WorkflowNode",
+    "check_not_in_use",
     "concat_dicts",
     "concat_messages",
     "for_each",
+    "read_file_bytes",
     "register_type",
     "retry_delay",
     "server_delay",

@@ -13,8 +13,7 @@ import anyio.to_thread
 from pydantic import Field
 
 from adk import AgentState, Handler, ToolInvocation, ToolRequest, estimate_tokens
-from graphflow import Context, DefinitionError, Message, Phrase, Tool, ToolError
-from graphflow.base.databases import read_bytes
+from graphflow import Context, DefinitionError, Message, Phrase, Tool, ToolError, read_file_bytes
 from graphflow.base.validate import check_counts, check_limits
 from middleware.support.options import NamedTools, tool_names
 from middleware.support.window import PINNED
@@ -173,7 +172,7 @@ class _TextFiles:
 
     def __getitem__(self, id: str) -> str:
         try:
-            return read_bytes(self._path / f"{id}.txt").decode("utf-8", "surrogatepass")
+            return read_file_bytes(self._path / f"{id}.txt").decode("utf-8", "surrogatepass")
         except FileNotFoundError:
             raise KeyError(id) from None
 

@@ -68,7 +68,7 @@ def check_not_in_use(file: Path) -> None:
         raise OSError(errno.EBUSY, "it belongs to a database that is in use", str(file))
 
 
-def read_bytes(file: Path, limit: int = sys.maxsize) -> bytes:
+def read_file_bytes(file: Path, limit: int = sys.maxsize) -> bytes:
     """Return up to `limit` bytes of a file. Raise OSError if it belongs to an open database."""
     check_not_in_use(file)
     descriptor = os.open(file, os.O_RDONLY | getattr(os, "O_BINARY", 0))

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from graphflow.base.databases import is_in_use, read_bytes
+from graphflow.base.databases import is_in_use, read_file_bytes
 from graphflow.base.validate import check_counts
 from graphflow.components.document import Document
 from graphflow.errors import DefinitionError, GraphflowError
@@ -79,7 +79,7 @@ class FileLoader:
                     yield file
 
     def _read(self, file: Path) -> Document:
-        content = read_bytes(file, self._max_bytes + 1)
+        content = read_file_bytes(file, self._max_bytes + 1)
         if len(content) > self._max_bytes:
             raise LoadError(
                 f"{str(file)!r} has more than {self._max_bytes:,} bytes. Raise max_bytes=."

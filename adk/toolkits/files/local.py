@@ -23,7 +23,7 @@ from adk.toolkits.files.folder import (
 from adk.toolkits.files.private import PrivateNames
 from adk.toolkits.files.toolkit import FileTools
 from adk.toolkits.paths import StrPath, existing_folder
-from graphflow.base.databases import check_not_in_use, read_bytes
+from graphflow.base.databases import check_not_in_use, read_file_bytes
 from graphflow.base.validate import check_counts
 from graphflow.errors import DefinitionError
 from graphflow.runtime.user_code.context import Context
@@ -93,7 +93,9 @@ class DiskFolder:
         folder, name = posixpath.split(path)
         place = self.locate(folder or ".") / name
         with _as_tool_errors(path):
-            return read_bytes(place, size) if place.is_file() and not place.is_symlink() else b""
+            return (
+                read_file_bytes(place, size) if place.is_file() and not place.is_symlink() else b""
+            )
 
     def text_to_change(self, path: str) -> str | None:
         """The file's text, if saving it again would give the same bytes."""
@@ -148,7 +150,7 @@ class DiskFolder:
             if not stat.S_ISREG(place.stat().st_mode):  # Opening a pipe would wait for ever.
                 raise ToolError(wording.NOT_A_FILE(path=path))
             self._check_size(path, place.stat().st_size)
-            content = read_bytes(place, self._max_bytes + 1)
+            content = read_file_bytes(place, self._max_bytes + 1)
             self._check_size(path, len(content))  # It may have grown meanwhile.
             return content
 
