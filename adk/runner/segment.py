@@ -35,7 +35,7 @@ from graphflow.base.clock import Clock
 from graphflow.base.concurrency import task_group
 from graphflow.base.validate import seconds
 from graphflow.errors import CheckpointMismatchError, StepTimeoutError, StoreError
-from graphflow.journal.failures.describing import abridged, describe_failure
+from graphflow.journal.failures.describing import MAX_LISTED_MESSAGE, abridged, describe_failure
 from graphflow.journal.interrupts import Interrupt, first_wake, is_settled
 from graphflow.journal.records import MESSAGE_KINDS, AskedRecord, ConversationEntry, EndFields
 from graphflow.messages.history import splice
@@ -48,8 +48,6 @@ from graphflow.runtime.observe.feed import EventFeed
 from graphflow.runtime.signals import Paused, unwrap_abort
 from graphflow.runtime.streams.pipe import Pipe
 from graphflow.values.sent import Sent
-
-_MAX_ERROR_LENGTH = 1000
 
 
 class Host(NamedTuple):
@@ -280,7 +278,7 @@ class Segment:
 
     async def _end_after(self, error: BaseException) -> None:
         if isinstance(error, Exception):
-            await self._end("failed", **abridged(describe_failure(error), _MAX_ERROR_LENGTH))
+            await self._end("failed", **abridged(describe_failure(error), MAX_LISTED_MESSAGE))
         elif isinstance(error, SystemExit) and self._in_worker:
             await self.claim.abandon()  # If it were queued, it would end every worker in turn.
         else:

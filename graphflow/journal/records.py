@@ -232,18 +232,23 @@ class SkippedRecord(TypedDict):
     letter: int
 
 
-class ChangedRecord(TypedDict):
+class ChangedFields(TypedDict, total=False):
+    """What a "changed" record may say besides its choice."""
+
+    digest: str
+    """With "keep", the input that the step now belongs to."""
+    consumers: list[str]
+    """With "keep", all the steps that may now be given a stream that was cut short."""
+    traits: dict[str, str]
+    varies: list[str]
+
+
+class ChangedRecord(ChangedFields):
     """A resume said what to do with a stored step that the code no longer matches."""
 
     type: Literal["changed"]
     address: str
     choice: Choice
-    digest: NotRequired[str]
-    """With "keep", the input that the step now belongs to."""
-    consumers: NotRequired[list[str]]
-    """With "keep", all the steps that may now be given a stream that was cut short."""
-    traits: NotRequired[dict[str, str]]
-    varies: NotRequired[list[str]]
 
 
 Outcome = DoneRecord | FailedRecord

@@ -54,10 +54,7 @@ def check_consumers(producer: Step) -> None:
             )
         )
     admitted = sorted(_consumers(producer, _nothing_stored).union(stored.consumers))
-    producer.record_change(
-        stored,
-        {"type": "changed", "address": producer.address, "choice": "keep", "consumers": admitted},
-    )
+    producer.record_change(producer.address, stored, "keep", consumers=admitted)
 
 
 def _consumers(producer: Step, next_stored: NextStored) -> set[str]:

@@ -156,10 +156,7 @@ class ToolExecutionWork(WrapperWork):
             )
             if then != now:
                 address, other = f"{step.address}/{name}", step.digest_of(then) or ""
-                step.record_change(
-                    stored,
-                    {"type": "changed", "address": address, "choice": "keep", "digest": other},
-                )
+                step.record_change(address, stored, "keep", digest=other)
         return match_child(step, name, interrupt, Input(digest) if digest else None, strict=False)
 
     async def _approve(

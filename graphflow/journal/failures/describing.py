@@ -18,6 +18,9 @@ _FAILURE = "__failure__"
 """Where a StepError keeps what it was made from. No attribute of a user's class has this name."""
 _MAX_MESSAGE_LENGTH = 1_000_000
 
+MAX_LISTED_MESSAGE = 1000
+"""How many characters of an error's message a list of runs or attempts shows."""
+
 
 def describe_failure(error: Exception) -> Failure:
     """What is stored of an exception."""

@@ -7,12 +7,10 @@ never sees them. Nothing waits for them: they are stored with the next commit.
 import asyncio
 from typing import Any
 
-from graphflow.journal.failures.describing import summary_of
+from graphflow.journal.failures.describing import MAX_LISTED_MESSAGE, summary_of
 from graphflow.journal.request_writer import SentRequest
 from graphflow.messages.usage import Usage, counts_of
 from graphflow.runtime.core.run import Run
-
-_MAX_ERROR_LENGTH = 1000
 
 
 class Attempts:
@@ -86,7 +84,7 @@ class Attempts:
         record: dict[str, Any] = {"type": type_, "step": self._address, "status": "completed"}
         if isinstance(error, Exception):
             type_name, message = summary_of(error)
-            record |= {"status": "failed", "error": [type_name, message[:_MAX_ERROR_LENGTH]]}
+            record |= {"status": "failed", "error": [type_name, message[:MAX_LISTED_MESSAGE]]}
         elif isinstance(error, asyncio.CancelledError):
             record["status"] = "cancelled"
         elif error is not None:

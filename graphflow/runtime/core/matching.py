@@ -17,8 +17,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphflow.errors import CheckpointMismatchError
-from graphflow.journal.address import leaf_of, numbered, unnumbered
-from graphflow.journal.records import ChangedRecord, Choice, Identity
+from graphflow.journal.address import leaf_of, numbered, parent_of, unnumbered
+from graphflow.journal.records import ChangedFields, Choice, Identity
 from graphflow.runtime.core.objects import Input
 from graphflow.runtime.core.replay import NO_REPLAY, Stored
 from graphflow.runtime.core.step import Step, Work
@@ -149,7 +149,7 @@ def match_fan_out(group: Step, name: str, inputs: Sequence[Input | None]) -> lis
         elif is_last:
             _pass_over(group, stored, f"has no such {name} now")
     if first := next(filter(None, found), None):
-        _follow(parent, first.address.split("/")[-2])
+        _follow(parent, leaf_of(parent_of(first.address)))
     return found
 
 
@@ -227,7 +227,7 @@ def _follow(step: Step, leaf: str, *, is_guess: bool = False) -> None:
                     keep="go on, only if any round may have any of those results",
                 )
             )
-        step.record_change(node, {"type": "changed", "address": address, "choice": "keep"})
+        step.record_change(address, node, "keep")
     neighbours.follow(leaf, is_guess=is_guess)
 
 
@@ -295,14 +295,14 @@ def _choose(
 def _record(
     step: Step, stored: Stored, choice: Choice, given: Input, varies: Sequence[str] = ()
 ) -> None:
-    record: ChangedRecord = {"type": "changed", "address": stored.address, "choice": choice}
+    fields: ChangedFields = {}
     if choice == "keep":
-        record["digest"] = given.digest
+        fields["digest"] = given.digest
         if given.traits:
-            record["traits"] = given.trait_digests
+            fields["traits"] = given.trait_digests
     if varies:
-        record["varies"] = list(varies)
-    step.record_change(stored.node, record)
+        fields["varies"] = list(varies)
+    step.record_change(stored.address, stored.node, choice, **fields)
 
 
 def _pass_over(step: Step, stored: Stored, instead: str) -> None:
@@ -317,7 +317,7 @@ def _pass_over(step: Step, stored: Stored, instead: str) -> None:
                 new="take the new path",
             )
         )
-    step.record_change(stored.node, {"type": "changed", "address": stored.address, "choice": "new"})
+    step.record_change(stored.address, stored.node, "new")
 
 
 def choice_for(step: Step, address: str) -> Choice | None:

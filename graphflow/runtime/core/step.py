@@ -19,7 +19,9 @@ from graphflow.journal.failures.describing import describe_failure
 from graphflow.journal.interrupts import interrupt_of
 from graphflow.journal.records import (
     Annotations,
+    ChangedFields,
     ChangedRecord,
+    Choice,
     DoneRecord,
     Identity,
     Outcome,
@@ -349,8 +351,11 @@ class Step:
         if self.replay is not NO_REPLAY:
             self.replay.node.apply(record, counted=True)
 
-    def record_change(self, stored: ReplayNode, record: ChangedRecord) -> None:
+    def record_change(
+        self, address: str, stored: ReplayNode, choice: Choice, **fields: Unpack[ChangedFields]
+    ) -> None:
         """Record what becomes of a stored step that the code no longer matches."""
+        record: ChangedRecord = {"type": "changed", "address": address, "choice": choice, **fields}
         self._append(record)
         stored.apply(record)
 

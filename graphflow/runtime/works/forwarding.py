@@ -102,9 +102,7 @@ def _keep_as_one_chunk(step: Step) -> None:
                 "as one chunk, or fork the run at this step to stream it anew.",
             )
         )
-    step.record_change(
-        step.replay.node, {"type": "changed", "address": step.address, "choice": "keep"}
-    )
+    step.record_change(step.address, step.replay.node, "keep")
 
 
 def result_is_needed(step: Step) -> bool:

@@ -208,9 +208,7 @@ def bind_open_question(step: Step, info: Any) -> None:
         return
     if (digest := step.digest_of(shown)) is not None and digest != step.digest_of(info):
         address = f"{step.address}/{leaf}"
-        step.record_change(
-            node, {"type": "changed", "address": address, "choice": "keep", "digest": digest}
-        )
+        step.record_change(address, node, "keep", digest=digest)
 
 
 def _record(step: Step, durability: Durability, asked: AskedRecord) -> None:
