@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from adk.cli import backend
 from adk.cli.commands import checking, conversations, new, running, runs, services, users, wiring
-from adk.cli.values import between, change, duration, identifier, label
+from adk.cli.values import between, change, duration, identifier, label, moment
 from adk.runner.options import When
 from adk.stores.store import Status
 from adk.wire.runs import MAX_PAGE, PAGE
@@ -93,9 +93,9 @@ def build_parser() -> ArgumentParser:
 
 def _add_runs(group: "_SubParsersAction[ArgumentParser]") -> None:
     store = backend.add_options
-    listing = _add(group, "list", runs.list_runs, _conversation, _user, store, _json)
+    listing = _add(group, "list", runs.list_runs, _conversation, _user, _finding, store, _json)
     option = listing.add_argument
-    option("--target", metavar="NAME", help="the name of an agent, graph or function")
+    option("--forks-of", metavar="ID", type=identifier, help="the run that they were copied from")
     option("--status", action="append", choices=get_args(Status), help="may repeat")
     _paging(listing)
     _add(group, "show", runs.show, _id, store, _json)
@@ -114,7 +114,8 @@ def _add_runs(group: "_SubParsersAction[ArgumentParser]") -> None:
 
 def _add_conversations(group: "_SubParsersAction[ArgumentParser]") -> None:
     store = backend.add_options
-    option = _add(group, "list", conversations.list_conversations, store, _paging).add_argument
+    listing = _add(group, "list", conversations.list_conversations, _finding, store, _paging)
+    option = listing.add_argument
     option("--user", metavar="NAME", type=identifier, help="whose conversations they are")
     option = _add(group, "show", conversations.show, store).add_argument
     option("conversation", metavar="ID", type=identifier)
@@ -171,6 +172,14 @@ def _id(parser: ArgumentParser) -> None:
 
 def _json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def _finding(parser: ArgumentParser) -> None:
+    option = parser.add_argument
+    option("--id", metavar="TEXT", type=identifier, help="an id, or a part of one")
+    option("--target", metavar="NAME", help="the name of an agent, graph or function")
+    option("--since", metavar="TIME", type=moment, help="such as 2026-03-01T14:30, or 2h ago as 2h")
+    option("--before", metavar="TIME", type=moment, help="written as --since is")
 
 
 def _paging(parser: ArgumentParser) -> None:

@@ -5,7 +5,7 @@ import shlex
 import sys
 from argparse import ArgumentTypeError
 from collections.abc import Callable, Mapping, Sequence
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, cast, get_args
 
@@ -31,6 +31,22 @@ def duration(text: str) -> timedelta:
             f"{text!r} is not a time above zero. Write it as 90s, 15m, 2h or 30d."
         )
     return timedelta(seconds=float(found[1]) * _UNITS[found[2].lower()])
+
+
+def moment(text: str) -> datetime:
+    """An argument such as 2026-03-01, "2026-03-01 14:30", or 2h for that long ago.
+
+    A time without a zone is in the machine's.
+    """
+    try:
+        is_age = _DURATION.fullmatch(text)
+        time = datetime.now(UTC) - duration(text) if is_age else datetime.fromisoformat(text)
+        return time.astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise ArgumentTypeError(
+            f"{text!r} is not a time. Write it as 2026-03-01, 2026-03-01T14:30, or 2h for two "
+            "hours ago."
+        ) from None
 
 
 def identifier(text: str) -> str:

@@ -80,11 +80,16 @@ class RunClient:
         user: str | None = None,
         target: str | None = None,
         labels: Mapping[str, str] | None = None,
+        id_contains: str | None = None,
+        origin_id: str | None = None,
+        since: datetime | None = None,
+        before: datetime | None = None,
         limit: int = 100,
         cursor: str | None = None,
     ) -> list[RunInfo]:
         """The runs that match every filter, the newest first. A run has to have all the `labels`.
 
+        `origin_id` finds a run's forks. `since` and `before` go by when a run began.
         For the next page, pass the `cursor` of this page's last run.
         """
         statuses = [status] if isinstance(status, str) else status
@@ -93,7 +98,13 @@ class RunClient:
                 f"{unknown.pop()!r} is not one of {', '.join(get_args(Status))}."
             )
         _check_listing(limit, target, conversation_id=conversation_id, user=user, labels=labels)
+        check_storable(id_contains, origin_id)
+        _check_times(since, before)
         return await self.store.find(
+            id_contains=id_contains,
+            origin_id=origin_id,
+            created_since=since,
+            created_before=before,
             statuses=statuses,
             conversation_id=conversation_id,
             user=user,
@@ -108,15 +119,28 @@ class RunClient:
         *,
         user: str | None = None,
         target: str | None = None,
+        id_contains: str | None = None,
+        since: datetime | None = None,
+        before: datetime | None = None,
         limit: int = 100,
         cursor: str | None = None,
     ) -> list[ConversationInfo]:
         """The conversations that match every filter, the one with the latest activity first.
 
+        `since` and `before` go by that activity.
         For the next page, pass the `cursor` of this page's last conversation.
         """
         _check_listing(limit, target, user=user)
-        return await self.store.conversations(user=user, target=target, limit=limit, cursor=cursor)
+        _check_times(since, before)
+        return await self.store.conversations(
+            id_contains=id_contains,
+            user=user,
+            target=target,
+            updated_since=since,
+            updated_before=before,
+            limit=limit,
+            cursor=cursor,
+        )
 
     async def history(self, checkpoint_id: str) -> list[StepRecord]:
         """A run's steps that have ended and its open interrupts, in the order of the journal."""
@@ -218,11 +242,7 @@ class RunClient:
         """
         prices = Price.table(prices)
         _check_listing(1, by_label, user=user, labels=labels)
-        for time in (since, before):
-            if time is not None and not (isinstance(time, datetime) and time.tzinfo):
-                raise InvalidValueError(
-                    f"since= and before= take a datetime with a time zone, not {time!r:.80}."
-                )
+        _check_times(since, before)
         sums = await self.store.usage(
             by_label=by_label, user=user, labels=labels, created_since=since, created_before=before
         )
@@ -289,6 +309,14 @@ def _check_listing(limit: int, target: str | None, **filters: object) -> None:
         raise InvalidValueError(f"limit= must be from 1 to {MAX_PAGE}. Use cursor= for more.")
     check_storable(target)
     check_options(filters, StartOptions)
+
+
+def _check_times(*times: datetime | None) -> None:
+    for time in times:
+        if time is not None and not (isinstance(time, datetime) and time.tzinfo):
+            raise InvalidValueError(
+                f"since= and before= take a datetime with a time zone, not {time!r:.80}."
+            )
 
 
 async def cancel_unfinished(client: RunClient, conversation_id: str) -> None:

@@ -226,6 +226,7 @@ class MemoryStore(Store):
         **filters: Unpack[RunFilter],
     ) -> list[RunInfo]:
         errors.check_filter_names(filters)
+        errors.check_storable(filters.get("id_contains"))
         with self._lock:
             page = itertools.islice(self._table.find(filters, order, cursor), max(limit, 0))
             return [
@@ -256,21 +257,26 @@ class MemoryStore(Store):
         self,
         *,
         conversation_id: str | None = None,
+        id_contains: str | None = None,
         user: str | None = None,
         target: str | Collection[str] | None = None,
+        updated_since: datetime | None = None,
         updated_before: datetime | None = None,
         cursor: str | None = None,
         limit: int = 100,
     ) -> list[ConversationInfo]:
+        errors.check_storable(user, id_contains)
         below = None if cursor is None else parse_timed_cursor(cursor)
         with self._lock:
             ids = self._conversations if conversation_id is None else [conversation_id]
             matching = (
                 found
-                for found in map(self._conversations.get, ids)
-                if found is not None
+                for id in ids
+                if (found := self._conversations.get(id)) is not None
+                and (id_contains is None or id_contains in id)
                 and (user is None or found.user == user)
                 and (target is None or not found.targets.isdisjoint(target_names(target)))
+                and (updated_since is None or found.updated_at >= updated_since)
                 and (updated_before is None or found.updated_at < updated_before)
                 and (below is None or found.sort_key() < below)
             )

@@ -57,6 +57,7 @@ def _has_field(name: str) -> Callable[[MemoryRun, str], bool]:
 _CONDITIONS: dict[str, Callable[[MemoryRun, Any], bool]] = {
     **{name: _has_field(name) for name in _INDEXED_FIELDS},
     "target": lambda run, target: run.created_as.target in target_names(target),
+    "id_contains": lambda run, text: text in run.created_as.checkpoint_id,
     "statuses": lambda run, statuses: run.status in statuses,
     "labels": lambda run, labels: labels.items() <= run.labels.items(),
     "wake_by": lambda run, time: run.wake_at is not None and run.wake_at <= time,

@@ -52,6 +52,8 @@ class RunInfo:
 class RunFilter(TypedDict, total=False):
     """Which runs to take: those that match every key. A key that is None does not filter."""
 
+    id_contains: str | None
+    """Its id has this text in it, in the same case."""
     statuses: Collection[Status] | None
     target: str | Collection[str] | None
     """One name, or any of several."""
@@ -244,8 +246,10 @@ class Store(Protocol):
         self,
         *,
         conversation_id: str | None = None,
+        id_contains: str | None = None,
         user: str | None = None,
         target: str | Collection[str] | None = None,
+        updated_since: datetime | None = None,
         updated_before: datetime | None = None,
         cursor: str | None = None,
         limit: int = 100,

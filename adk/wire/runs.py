@@ -62,6 +62,7 @@ class RunSummaryJson:
     conversation_id: str | None
     user: str | None
     labels: dict[str, str]
+    origin_id: str | None
     created_at: datetime
     updated_at: datetime
     wake_at: datetime | None
@@ -179,6 +180,7 @@ def _summary(run: RunInfo) -> RunSummaryJson:
         conversation_id=run.conversation_id,
         user=run.user,
         labels=dict(run.labels),
+        origin_id=run.origin_id,
         created_at=run.created_at,
         updated_at=run.updated_at,
         wake_at=run.wake_at,

@@ -11,6 +11,7 @@ from adk.server import Server
 STORE = "--store --temporal --pool --place --takeover"
 SESSION = f"{STORE} --deps --model --wait --timeout --actor --no-input -q --quiet"
 WHOSE = "--conversation --user --label"
+FINDING = "--id --target --since --before"
 SERVICE = f"{STORE} --deps TARGET --concurrency --drain"
 COMMANDS = {
     "": "--version",
@@ -21,7 +22,7 @@ COMMANDS = {
     "chat": f"TARGET {WHOSE} {SESSION}",
     "resume": f"TARGET ID --approve --reject --answer --pause --on-changed {SESSION} --json",
     "runs": "",
-    "runs list": f"{WHOSE} {STORE} --json --target --status --limit --cursor",
+    "runs list": f"{WHOSE} {FINDING} {STORE} --json --forks-of --status --limit --cursor",
     "runs show": f"ID {STORE} --json",
     "runs fork": f"ID {STORE} [NEW_ID] --at",
     "runs cancel": f"ID {STORE} --when --timeout",
@@ -29,7 +30,7 @@ COMMANDS = {
     "runs delete": f"ID {STORE}",
     "runs prune": f"{STORE} --older-than",
     "conversations": "",
-    "conversations list": f"{STORE} --limit --cursor --user",
+    "conversations list": f"{FINDING} {STORE} --limit --cursor --user",
     "conversations show": f"{STORE} ID",
     "conversations rewind": f"{STORE} ID --to",
     "conversations delete": f"{STORE} ID",

@@ -47,6 +47,18 @@ def test_list_finds_runs_by_user_label_and_target(graphflow):
     assert ids(listed("--target", "other")) == []
 
 
+def test_list_finds_runs_by_id_time_and_origin(graphflow):
+    graphflow("run", "app:agent", "hi", "--id", "order-1", "--conversation", "talk-1")
+    graphflow("runs", "fork", "order-1", "copy")
+    listed = partial(graphflow, "runs", "list", "--json")
+    assert ids(listed("--id", "der-", "--since", "2h", "--before", "2999-01-01")) == ["order-1"]
+    assert ids(listed("--before", "2h")) == ids(listed("--since", "2999-01-01 14:30Z")) == []
+    assert ids(listed("--forks-of", "order-1")) == ["copy"]
+    assert "is not a time" in listed("--since", "03/01/2026").err
+    assert "talk-1" in graphflow("conversations", "list", "--id", "alk", "--since", "2h").out
+    assert "talk-1" not in graphflow("conversations", "list", "--target", "other").out
+
+
 def test_show_has_steps_pauses_and_errors(runs, graphflow):
     assert "calls refund" in runs("show", "paused").out
     assert 'Approval needed: refund {"cents": 5}' in runs("show", "paused").out

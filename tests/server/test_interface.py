@@ -3,10 +3,11 @@
 from tests.server.support import echo, get, serving
 
 RUN = "/runs/{checkpoint_id}"
+FINDING = "limit cursor id_contains target user since before"
 ROUTES = {
     "GET /targets": "200",
     "POST /runs": "200 201 wait",
-    "GET /runs": "200 limit cursor status target conversation_id user label",
+    "GET /runs": f"200 {FINDING} status conversation_id origin_id label",
     f"GET {RUN}": "200 wait",
     f"GET {RUN}/events": "200 after last-event-id",
     f"POST {RUN}/resume": "200 wait",
@@ -17,7 +18,7 @@ ROUTES = {
     f"GET {RUN}/step": "200 address",
     f"GET {RUN}/nodes": "200",
     "GET /interrupts": "200 limit cursor kind",
-    "GET /conversations": "200 limit cursor target user",
+    "GET /conversations": f"200 {FINDING}",
     "GET /conversations/{conversation_id}/messages": "200",
     "POST /conversations/{conversation_id}/rewind": "200",
     "DELETE /conversations/{conversation_id}": "204",
@@ -31,7 +32,10 @@ ROUTES = {
     "POST /ag-ui/{target}": "200",
     "POST /mcp": "200",
 }
-SUMMARY = "checkpoint_id target status conversation_id user labels created_at updated_at wake_at"
+SUMMARY = (
+    "checkpoint_id target status conversation_id user labels origin_id created_at updated_at "
+    "wake_at"
+)
 SHAPES = {
     "Start": "input target checkpoint_id conversation_id if_paused session labels",
     "Resume": "answers on_changed",

@@ -12,7 +12,15 @@ from graphflow.errors import InvalidValueError
 async def list_conversations(args: Namespace, screen: Screen) -> Exit:
     """List conversations, the one with the latest activity first."""
     async with open_client(args) as client:
-        found = await client.conversations(user=args.user, limit=args.limit + 1, cursor=args.cursor)
+        found = await client.conversations(
+            user=args.user,
+            target=args.target,
+            id_contains=args.id,
+            since=args.since,
+            before=args.before,
+            limit=args.limit + 1,
+            cursor=args.cursor,
+        )
     page = found[: args.limit]
     rows = ((item.conversation_id, item.user or "", local_time(item.updated_at)) for item in page)
     screen.table(("ID", "USER", "UPDATED"), rows)

@@ -27,6 +27,10 @@ async def list_runs(args: Namespace, screen: Screen) -> Exit:
             user=args.user,
             target=args.target,
             labels=dict(args.label),
+            id_contains=args.id,
+            origin_id=args.forks_of,
+            since=args.since,
+            before=args.before,
             limit=args.limit + 1,
             cursor=args.cursor,
         )

@@ -7,16 +7,11 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel
 
 from adk.server.http.dependencies import PathPart, ViewDep
-from adk.server.rest.listings import Paging
+from adk.server.rest.listings import CommonFilter
 from adk.server.service.view import ConversationPageJson
 from graphflow.values.display import to_display_json
 
 router = APIRouter()
-
-
-class _ConversationFilter(Paging):
-    target: str | None = None
-    user: str | None = None
 
 
 class RewindJson(BaseModel, extra="forbid"):
@@ -35,7 +30,7 @@ class ConversationJson:
 
 @router.get("/conversations")
 async def list_conversations(
-    view: ViewDep, query: Annotated[_ConversationFilter, Query()]
+    view: ViewDep, query: Annotated[CommonFilter, Query()]
 ) -> ConversationPageJson:
     """A page of conversations. Follow `next_cursor` until it is null."""
     return await view.conversations(**query.model_dump())

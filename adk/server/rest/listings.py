@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, get_args
 
 from fastapi import APIRouter, Query
-from pydantic import BaseModel, Field
+from pydantic import AwareDatetime, BaseModel, Field
 
 from adk.server.http.dependencies import ViewDep
 from adk.stores.store import Status
@@ -23,11 +23,20 @@ class Paging(BaseModel, extra="forbid"):
     cursor: str | None = None
 
 
-class _RunFilter(Paging):
-    status: list[Status] | None = None
+class CommonFilter(Paging):
+    """What both runs and conversations are found by."""
+
+    id_contains: str | None = None
     target: str | None = None
-    conversation_id: str | None = None
     user: str | None = None
+    since: AwareDatetime | None = None
+    before: AwareDatetime | None = None
+
+
+class _RunFilter(CommonFilter):
+    status: list[Status] | None = None
+    conversation_id: str | None = None
+    origin_id: str | None = None
     label: list[Annotated[str, Field(pattern="^[^=]+=")]] = []
 
 

@@ -58,6 +58,7 @@ def summary(run: RunSummaryJson, caller: Caller) -> RunSummaryJson:
         conversation_id=run.conversation_id and caller.shown_id(run.conversation_id),
         user=run.user,
         labels={},
+        origin_id=None,
         created_at=run.created_at,
         updated_at=run.updated_at,
         wake_at=run.wake_at,

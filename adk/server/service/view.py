@@ -116,6 +116,10 @@ class View:
         conversation_id: str | None = None,
         user: str | None = None,
         labels: Mapping[str, str] | None = None,
+        id_contains: str | None = None,
+        origin_id: str | None = None,
+        since: datetime | None = None,
+        before: datetime | None = None,
         limit: int,
         cursor: str | None = None,
     ) -> RunPageJson:
@@ -135,6 +139,10 @@ class View:
             conversation_id=conversation_id,
             user=self._user_filter(user),
             labels=labels,
+            id_contains=id_contains,
+            origin_id=origin_id,
+            created_since=since,
+            created_before=before,
         )
         page = page_of(found, limit)
         runs = page.runs
@@ -162,12 +170,23 @@ class View:
         return interrupts, page_of(found, limit).next_cursor
 
     async def conversations(
-        self, *, target: str | None, user: str | None, limit: int, cursor: str | None
+        self,
+        *,
+        target: str | None,
+        user: str | None,
+        id_contains: str | None,
+        since: datetime | None,
+        before: datetime | None,
+        limit: int,
+        cursor: str | None,
     ) -> ConversationPageJson:
         """One page of conversations, and the cursor of the next."""
         found = await self._client.store.conversations(
             user=self._user_filter(user),
             target=self._target_filter(target),
+            id_contains=id_contains,
+            updated_since=since,
+            updated_before=before,
             limit=limit + 1,
             cursor=cursor,
         )
@@ -255,6 +274,7 @@ class View:
         conversation_id: str | None = None,
         if_paused: IfPaused = "raise",
         session: Mapping[str, Any] | None = None,
+        user: str | None = None,
         labels: Mapping[str, str] | None = None,
         client_session: Mapping[str, Any] | None = None,
         frontend_tools: Sequence[FrontendTool] = (),
@@ -264,7 +284,7 @@ class View:
         `client_session` is for session values whose keys say that a client has chosen them.
         """
         caller = self.caller
-        if session or labels:
+        if session or labels or user is not None:
             self._require_staff("set a run's session or labels")
         if not caller.is_staff:
             for_users.check_input(value)
@@ -280,7 +300,7 @@ class View:
             if_paused=if_paused,
             session={**(session or {}), **(client_session or {})},
             options=[FrontendTools(list(frontend_tools))] if frontend_tools else (),
-            user=caller.user,
+            user=caller.user if user is None else user,
             labels=labels or caller.labels,
         )
         return FoundRun(target, id), is_new

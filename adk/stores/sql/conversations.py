@@ -10,13 +10,15 @@ from datetime import datetime
 
 from adk.stores import errors
 from adk.stores.cursors import timed_cursor
-from adk.stores.sql.run_query import RunQuery, target_list
+from adk.stores.sql.run_query import ID_CONTAINS, RunQuery, target_list
 from adk.stores.sql.statements import Statements
 from adk.stores.store import ConversationInfo
 
 _CONDITIONS = {
     "conversation_id": "conversation_id = :conversation_id",
+    "id_contains": ID_CONTAINS.format("conversation_id"),
     "user": "user_id = :user",
+    "updated_since": "updated_at >= :updated_since",
     "updated_before": "updated_at < :updated_before",
     "cursor_id": "(updated_at, id) < (:cursor_time, :cursor_id)",
 }

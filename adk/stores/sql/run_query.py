@@ -9,8 +9,12 @@ from adk.stores.store import Order, Status, target_names
 
 MAX_INTEGER = 2**63 - 1
 
+ID_CONTAINS = "(:id_contains = '' OR replace({0}, :id_contains, '') <> {0})"
+"""The condition for a column. LIKE has wildcards, and ignores case in only one of the databases."""
+
 _NAMES = {
     "checkpoint_id": "checkpoint_id = :checkpoint_id",
+    "id_contains": ID_CONTAINS.format("checkpoint_id"),
     "target": "target = :target",
     "conversation_id": "conversation_id = :conversation_id",
     "user": "user_id = :user",

@@ -145,13 +145,15 @@ class SQLStore(Store):
         self,
         *,
         conversation_id: str | None = None,
+        id_contains: str | None = None,
         user: str | None = None,
         target: str | Collection[str] | None = None,
+        updated_since: datetime | None = None,
         updated_before: datetime | None = None,
         cursor: str | None = None,
         limit: int = 100,
     ) -> list[ConversationInfo]:
-        errors.check_storable(user)
+        errors.check_storable(user, id_contains)
         cursor_time, cursor_id = (None, None) if cursor is None else parse_timed_cursor(cursor)
         return await self._read(
             conversation_id,
@@ -160,7 +162,9 @@ class SQLStore(Store):
                 checked_limit(limit),
                 target,
                 conversation_id=conversation_id,
+                id_contains=id_contains,
                 user=user,
+                updated_since=updated_since,
                 updated_before=updated_before,
                 cursor_time=cursor_time,
                 cursor_id=cursor_id,

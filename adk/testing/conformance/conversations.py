@@ -126,6 +126,9 @@ class ConversationConformance:
         assert_equal(await _conversation_ids(store, user="ann"), ["a", "e", "c"])
         assert_equal(await _conversation_ids(store, user="ann", target="other"), ["c"])
         assert_equal(await _conversation_ids(store, updated_before=NOW + HOUR), ["d"])
+        assert_equal(await _conversation_ids(store, updated_since=NOW + HOUR), list("aecb"))
+        assert_equal(await _conversation_ids(store, id_contains="e"), ["e"])
+        assert_equal(await _conversation_ids(store, id_contains="%"), [])
         assert_equal(await _conversation_ids(store, conversation_id="b", user="ann"), [])
 
     async def test_one_of_many_entries_for_an_index_is_added(self, store: Store) -> None:

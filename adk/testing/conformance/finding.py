@@ -116,6 +116,17 @@ class FindingConformance:
         for filters, expected in cases:
             assert_equal((filters, await run_ids(store, **filters)), (filters, list(expected)))
 
+    async def test_runs_are_found_by_a_part_of_their_id(self, store: Store) -> None:
+        for id in ("order-17", "Order-1", "7%_"):
+            await store.create(run_info(id), [])
+        for part, expected in (
+            ("der-1", ["Order-1", "order-17"]),
+            ("order", ["order-17"]),
+            ("%_", ["7%_"]),
+            ("", ["7%_", "Order-1", "order-17"]),
+        ):
+            assert_equal(await run_ids(store, id_contains=part), expected)
+
     async def test_labels_can_be_added_and_changed(self, store: Store) -> None:
         await store.create(run_info("a", labels={"tenant": "acme", "rating": "good"}), [])
         await store.set_labels("a", {"rating": "bad", "seen": "yes"})
