@@ -16,17 +16,17 @@ from itertools import islice, pairwise
 from typing import TYPE_CHECKING
 
 from graphflow.base.embedder import Embedder
+from graphflow.components.embeddings import Embeddings
 from graphflow.components.folding import without_marks
-from graphflow.errors import DefinitionError, InvalidValueError
+from graphflow.errors import DefinitionError
 
 if TYPE_CHECKING:
     from graphflow.components.vectors import VectorIndex
 
 
-_DEPTH = 50  # How many results of each of the two rankings are fused.
+_DEPTH = 50
 _KEYWORD_WEIGHT = 0.5
 _DAMPING = 10
-_BATCH = 1024  # An embedder returns lists, which take eight times the memory of our arrays.
 
 
 # Thai, Lao, Burmese, Khmer, kana, Han and Hangul, in which spaces do not mark where a word ends.
@@ -75,33 +75,18 @@ class TextIndex:
     """Texts, each under a key. It is not thread-safe."""
 
     def __init__(self, embedder: Embedder | None) -> None:
-        if embedder is not None and not callable(getattr(embedder, "embed", None)):
-            raise DefinitionError(
-                f"embedder= needs a method embed(texts), which a {type(embedder).__name__} lacks."
-            )
+        self._embeddings = Embeddings(embedder)
         if embedder is not None and find_spec("numpy") is None:
             raise DefinitionError(
                 "Searching with an embedder needs numpy. In a clone of Graphflow, run: "
                 'pip install ".[embeddings]"'
             )
-        self._embedder = embedder
         self._keywords = KeywordIndex()
         self._vectors: VectorIndex | None = None
-        self._dimensions = 0
 
     async def embed(self, texts: Sequence[str]) -> list["array[float]"]:
         """A vector for each text. It is empty if the text is blank or there is no embedder."""
-        vectors: dict[str, array[float]] = {}
-        wanted = iter(dict.fromkeys(text for text in texts if text.strip()))
-        while self._embedder is not None and (batch := list(islice(wanted, _BATCH))):
-            answer = await self._embedder.embed(batch)
-            if len(answer) != len(batch):
-                raise InvalidValueError(
-                    f"The embedder gave {len(answer)} vectors for {len(batch)} texts."
-                )
-            for text, vector in zip(batch, answer, strict=True):
-                vectors[text] = self._checked(array("f", vector))
-        return [vectors.get(text, array("f")) for text in texts]
+        return await self._embeddings.embed(texts)
 
     def put(self, key: str, text: str, vector: Sequence[float], *, name: str = "") -> None:
         """Add a text, or replace the one with this key. `name` is an identifier to match too."""
@@ -113,7 +98,7 @@ class TextIndex:
 
             self._vectors = self._vectors or VectorIndex()
             self._vectors.put(key, vector)
-            self._dimensions = len(vector)
+            self._embeddings.expect_dimensions(len(vector))
 
     def remove(self, key: str) -> None:
         """Remove a text, if it is here."""
@@ -137,26 +122,21 @@ class TextIndex:
         """The scores of the best matches for a query and its vector, best first."""
         if not vector or self._vectors is None:
             return self._keywords.rank(query, limit, among)
-        self._expect_dimensions(len(vector))
-        depth = max(limit, _DEPTH)
+        self._embeddings.expect_dimensions(len(vector))
+        depth = hybrid_depth(limit)
         by_meaning = self._vectors.rank(vector, depth, among, min_similarity)
-        by_words = self._keywords.rank(query, depth, among)
-        fused = fuse_rankings([(by_meaning, 1.0), (by_words, _KEYWORD_WEIGHT)], damping=_DAMPING)
-        return dict(islice(fused.items(), limit))
+        return fuse_hybrid(by_meaning, self._keywords.rank(query, depth, among), limit)
 
-    def _expect_dimensions(self, dimensions: int) -> None:
-        self._dimensions = self._dimensions or dimensions
-        if dimensions != self._dimensions:
-            raise InvalidValueError(
-                f"Vectors of {dimensions} and of {self._dimensions} numbers cannot be in one "
-                "index. Keep to one embedding model, or build a new index."
-            )
 
-    def _checked(self, vector: "array[float]") -> "array[float]":
-        if not vector or not math.isfinite(sum(vector)):
-            raise InvalidValueError("The embedder gave a vector that is empty or not finite.")
-        self._expect_dimensions(len(vector))
-        return vector
+def hybrid_depth(limit: int) -> int:
+    """How many results of each of the two rankings `fuse_hybrid` needs."""
+    return max(limit, _DEPTH)
+
+
+def fuse_hybrid(by_meaning: Iterable[str], by_words: Iterable[str], limit: int) -> dict[str, float]:
+    """The scores of the best keys of both rankings together, best first."""
+    fused = fuse_rankings([(by_meaning, 1.0), (by_words, _KEYWORD_WEIGHT)], damping=_DAMPING)
+    return dict(islice(fused.items(), limit))
 
 
 def fuse_rankings(
@@ -177,6 +157,28 @@ def fuse_rankings(
 def terms(text: str) -> list[str]:
     """The stems of a text's words, and their first letters, by which related words match."""
     return [term for token in _tokens(text) for term in _terms_of(token)]
+
+
+def query_terms(query: str) -> tuple[list[str], list[str]]:
+    """The terms that find texts, and the stop words, which only reorder what those found."""
+    wanted = dict.fromkeys(terms(query))
+    significant = [term for term in wanted if term[0] != STOP_WORD] or list(wanted)
+    return significant, sorted(wanted.keys() - significant)
+
+
+def term_weight(term: str, holders: int, texts: int) -> float:
+    """The most that a term adds to a BM25 score, if `holders` of all the `texts` have it.
+
+    It adds `weight * count / (count + base + per_term * length)` to the score of a text that has it
+    `count` times among `length` terms. `length_penalty` gives the other two numbers.
+    """
+    idf = math.log(1 + (texts - holders + 0.5) / (holders + 0.5))
+    return _WEIGHTS.get(term[0], 1.0) * idf * (_K1 + 1)
+
+
+def length_penalty(texts: int, total_length: int) -> tuple[float, float]:
+    """`base` and `per_term` in the formula of `term_weight`."""
+    return _K1 * (1 - _B), _K1 * _B * texts / total_length
 
 
 def name_terms(name: str) -> list[str]:
@@ -261,13 +263,11 @@ class KeywordIndex:
 
     def rank(self, query: str, limit: int, among: Set[str] | None) -> dict[str, float]:
         """The scores of the best matches, best first."""
-        wanted = dict.fromkeys(terms(query))
-        significant = [term for term in wanted if term[0] != STOP_WORD] or list(wanted)
+        significant, others = query_terms(query)
         scores: defaultdict[str, float] = defaultdict(float)
         for term in significant:
             self._add_scores(term, scores, among)
-        # Stop words only reorder what the others found.
-        for term in sorted(wanted.keys() - significant):
+        for term in others:
             self._add_scores(term, scores, scores.keys())
         best = heapq.nsmallest(limit, [(-score, key) for key, score in scores.items()])
         return {key: -score for score, key in best}
@@ -278,9 +278,8 @@ class KeywordIndex:
         if not (counts := self._counts.get(term)):
             return
         lengths = self._lengths
-        idf = math.log(1 + (len(lengths) - len(counts) + 0.5) / (len(counts) + 0.5))
-        weight = _WEIGHTS.get(term[0], 1.0) * idf * (_K1 + 1)
-        base, per_term = _K1 * (1 - _B), _K1 * _B * len(lengths) / self._total_length
+        weight = term_weight(term, len(counts), len(lengths))
+        base, per_term = length_penalty(len(lengths), self._total_length)
         for key in counts if among is None else counts.keys() & among:
             count = counts[key]
             scores[key] += weight * count / (count + base + per_term * lengths[key])
