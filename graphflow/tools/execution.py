@@ -67,13 +67,14 @@ class ToolExecutionWork(WrapperWork):
         for_user: bool,
         idempotent: bool,
         placeable: bool,
+        module: str | None,
     ) -> None:
         super().__init__(body)
         self.reaches_context = True  # It has child steps, which belong to its arguments.
         self.input_type, self.takes_stream = Mapping[str, Any], False
         self.details = {"description": description}
         self._parameters, self._idempotent = parameters, idempotent
-        self._placeable, self._for_user = placeable, for_user
+        self._placeable, self._for_user, self._module = placeable, for_user, module
         self._approval, self._approval_timeout = approval, approval_timeout
 
     async def perform(self, step: Step, given: Mapping[str, Any], /) -> Any:
@@ -99,6 +100,7 @@ class ToolExecutionWork(WrapperWork):
                 request=self._request(given, arguments),
                 masked_arguments=self._parameters.shown({}, arguments),
                 for_user=self._for_user,
+                module=self._module,
             )
             return await run_at_most_once(step, call)
         except ToolError as error:

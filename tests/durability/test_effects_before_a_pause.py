@@ -1,0 +1,189 @@
+"""A tool that must not repeat never repeats a side effect because it paused afterwards."""
+
+import asyncio
+import inspect
+import json
+import logging
+import socket
+import sqlite3
+import sys
+import uuid
+from contextlib import closing
+from datetime import timedelta
+from decimal import Decimal
+
+import anyio
+import pytest
+import yaml
+from pydantic import BaseModel
+
+from adk import Completed, Rerun, Runner
+from graphflow import Context, UsageError, tool
+from tests.agents.support import gated, insisting, only
+
+pytestmark = pytest.mark.anyio
+
+
+class Bank:
+    """Each method takes a payment in another way."""
+
+    def __init__(self, folder):
+        self.file, self.payments = folder / "ledger", []
+        self.connection, self._far_end = socket.socketpair()
+        self.database = sqlite3.connect(":memory:")
+
+    def close(self):
+        for resource in (self.connection, self._far_end, self.database):
+            resource.close()
+
+    def book(self):
+        self.payments.append("paid")
+
+    async def over_an_open_socket(self):
+        self.connection.sendall(b"pay")
+
+    async def over_an_async_socket(self):
+        await asyncio.get_running_loop().sock_sendall(self.connection, b"pay")
+
+    async def in_a_file(self):
+        self.file.write_text("paid")
+
+    async def in_a_database(self):
+        self.database.execute("create table payment (cents)")
+
+    async def in_a_thread(self):
+        await anyio.to_thread.run_sync(int)
+
+    async def in_a_task(self):
+        await asyncio.gather(asyncio.sleep(0))
+
+    async def through_a_library(self):
+        yaml.safe_dump("paid")
+
+
+@pytest.fixture
+def bank(tmp_path):
+    with closing(Bank(tmp_path)) as bank:
+        yield bank
+
+
+async def approved(runner):
+    return await runner.resume("a", {only(await runner.run("Pay.", checkpoint_id="a")).id: True})
+
+
+async def assert_refused_and_paid_once(wire, bank):
+    runner = Runner(insisting(tool(wire, approval=True)))
+    with pytest.raises(UsageError, match=r"'wire' must not repeat.* called [\w.]+\(\).*ctx\.step"):
+        await approved(runner)
+    interrupt = only(await runner.resume("a"))
+    assert interrupt.kind == "unknown_outcome"
+    assert (await runner.resume("a", {interrupt.id: Completed("sent")})).output == "sent"
+    assert bank.payments == ["paid"]
+
+
+@pytest.mark.parametrize(
+    "way", [name for name, method in vars(Bank).items() if inspect.iscoroutinefunction(method)]
+)
+async def test_a_pause_after_an_effect_is_refused(bank, way):
+    async def wire(ctx: Context) -> str:
+        await ctx.step("look up", lambda: 5)
+        await getattr(bank, way)()
+        bank.book()
+        return await ctx.wait_for_event("booked")
+
+    await assert_refused_and_paid_once(wire, bank)
+
+
+@pytest.mark.parametrize(
+    "pause",
+    [
+        lambda ctx: ctx.interrupt("Send a receipt?"),
+        lambda ctx: ctx.sleep(60),
+        lambda ctx: ctx.call(gated([]), {"cents": 5}),
+    ],
+)
+async def test_every_kind_of_pause_is_refused(bank, pause):
+    def wire(ctx: Context):
+        bank.book()
+        return pause(ctx)
+
+    await assert_refused_and_paid_once(wire, bank)
+
+
+async def test_an_effect_between_two_pauses_is_not_repeated(bank):
+    @tool(approval=True)
+    async def wire(ctx: Context) -> str:
+        await ctx.interrupt("Sure?")
+        await bank.in_a_file()
+        bank.book()
+        return await ctx.interrupt("Any note?", str)
+
+    runner = Runner(insisting(wire))
+    with pytest.raises(UsageError, match="must not repeat"):
+        await runner.resume("a", {only(await approved(runner)).id: "yes"})
+    assert only(await runner.resume("a")).kind == "unknown_outcome"
+    assert bank.payments == ["paid"]
+
+
+class Question(BaseModel):
+    text: str
+
+
+async def test_a_tool_may_compute_log_and_take_steps_before_it_pauses(bank, caplog):
+    async def confirm(ctx, total):
+        return await ctx.interrupt(Question(text=json.dumps(f"{total}?")).text, str)
+
+    @tool(approval=True, timeout=60)
+    async def wire(ctx: Context) -> str:
+        total = sum(Decimal(part) for part in ("1.5", "2"))
+        logging.getLogger("shop").warning("Paying %s as %s.", total, uuid.uuid4())
+        await ctx.emit("paying")
+        await ctx.step("pay", bank.over_an_open_socket)
+        await ctx.step("book", bank.book)
+        await ctx.map("mail", lambda name: yaml.safe_dump(name), ["a", "b"])
+        await ctx.update_session(lambda session: session.update(key=ctx.idempotency_key))
+        async with asyncio.timeout(60):
+            await asyncio.sleep(0)
+            await ctx.sleep(timedelta(0))
+        note = await confirm(ctx, total)
+        await bank.in_a_file()  # After the last pause, it may do anything.
+        return note
+
+    runner, profiler = Runner(insisting(wire)), sys.getprofile()
+    result = await runner.resume("a", {only(await approved(runner)).id: "sent"})
+    assert (result.output, bank.payments) == ("sent", ["paid"])
+    assert sys.getprofile() is profiler
+
+
+async def test_a_refused_run_goes_on_once_the_call_is_in_a_step(bank):
+    async def wire(ctx: Context) -> str:
+        await (ctx.step("look up", bank.in_a_file) if is_deployed else bank.in_a_file())
+        return await ctx.interrupt("Any note?", str)
+
+    runner, is_deployed = Runner(insisting(tool(wire, approval=True))), False
+    with pytest.raises(UsageError):
+        await approved(runner)
+    is_deployed = True
+    outcome = only(await runner.resume("a"))
+    paused = await runner.resume("a", {outcome.id: Rerun()}, on_changed="new")
+    assert (await runner.resume("a", {only(paused).id: "sent"})).output == "sent"
+
+
+@pytest.mark.parametrize("first", [0, -1])
+async def test_an_inner_tools_unknown_outcome_does_not_start_the_outer_tool_again(bank, first):
+    @tool(idempotent=False)
+    async def mail() -> str:
+        raise ConnectionError
+
+    @tool(idempotent=False)
+    async def wire(ctx: Context) -> str:
+        await bank.over_an_open_socket()
+        bank.book()
+        return await ctx.call(mail, {})
+
+    runner = Runner(insisting(wire))
+    result, asked = await runner.run("Pay.", checkpoint_id="a"), []
+    while result.interrupts:
+        asked.append((interrupt := result.interrupts[first]).info.tool)
+        result = await runner.resume("a", {interrupt.id: Completed("sent")})
+    assert (result.output, sorted(asked), bank.payments) == ("sent", ["mail", "wire"], ["paid"])
