@@ -24,8 +24,14 @@ _IO_MODULES = frozenset(
 _HARMLESS_FUNCTIONS = frozenset({"urandom", "fspath", "stat", "getpid", "getcwd"})
 _FOLLOWED = frozenset({"graphflow", "adk", "middleware", "anyio", "sniffio", "typing_extensions"})
 """Libraries that have effects only through `_IO_MODULES`. Any other may have them in C."""
-_HARMLESS = ("graphflow.runtime.user_code.context", "graphflow.runtime.user_code.memory")
-_HARMLESS += ("logging", "warnings", "importlib", "pydantic")
+_HARMLESS = (
+    "graphflow.runtime.user_code.context",
+    "graphflow.runtime.user_code.memory",
+    "logging",
+    "warnings",
+    "importlib",
+    "pydantic",
+)
 """What these do for the tool may be repeated."""
 _SYNC_CALLS = "graphflow.runtime.user_code.threads"
 """It runs a sync tool in a thread, whose calls are out of sight."""
@@ -61,7 +67,7 @@ class SideEffectWatch:
             try:
                 advance, value = steps.send, (yield awaited)
             except BaseException as error:
-                advance, value = steps.throw, error  # type: ignore[assignment]
+                advance, value = steps.throw, error
 
     def _on_event(self, frame: types.FrameType, event: str, function: Any) -> None:
         if self.first_call is not None or current_step.get() is not self._step:
