@@ -18,6 +18,7 @@ from adk.errors import (
     RunConflictError,
 )
 from adk.runner.check import CheckResult
+from adk.runner.feedback import Feedback
 from adk.runner.handle import RunHandle
 from adk.runner.result import RunResult
 from adk.runner.runner import Runner
@@ -63,6 +64,7 @@ __all__ = [
     "DeepAgent",
     "Edit",
     "Event",
+    "Feedback",
     "Handler",
     "Interrupt",
     "InvalidAnswerError",

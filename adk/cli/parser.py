@@ -10,6 +10,7 @@ from typing import Any, get_args
 from adk.cli import backend
 from adk.cli.commands import checking, conversations, new, running, runs, services, users, wiring
 from adk.cli.values import between, change, duration, identifier, label, moment
+from adk.runner.feedback import Rating
 from adk.runner.options import When
 from adk.stores.store import Status
 from adk.wire.runs import MAX_PAGE, PAGE
@@ -96,6 +97,7 @@ def _add_runs(group: "_SubParsersAction[ArgumentParser]") -> None:
     listing = _add(group, "list", runs.list_runs, _conversation, _user, _finding, store, _json)
     option = listing.add_argument
     option("--forks-of", metavar="ID", type=identifier, help="the run that they were copied from")
+    option("--feedback", choices=get_args(Rating), help="lowest score: below, at or above 0.5")
     option("--status", action="append", choices=get_args(Status), help="may repeat")
     _paging(listing)
     _add(group, "show", runs.show, _id, store, _json)

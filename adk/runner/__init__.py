@@ -7,6 +7,7 @@ Each module imports only from those that are listed before it:
 - `cut_off`: takes back the text that was streamed for a reply which was never stored.
 - `conversation`: a conversation, made from its entries. `turn` reads a turn that has not completed.
 - `memory`: a user's memories. `items` gives a run those, and its offloaded texts.
+- `feedback`: what people think of a run.
 - `entries`: what a run adds to its conversation. `erasure` deletes a user or a conversation.
 - `target`: what a Runner runs.
 - `transcript`: all that was said in a conversation, and rewinding it.

@@ -13,6 +13,7 @@ from adk.errors import CheckpointNotFoundError, RunConflictError
 from adk.runner.answers import checked_event
 from adk.runner.conversation import context_reader
 from adk.runner.erasure import announce_erasure, erase
+from adk.runner.feedback import Feedback, Rating, read_feedback, with_rating, write_feedback
 from adk.runner.keeper import POLL_SECONDS, LeaseKeeper
 from adk.runner.lease import cancel_if_idle, new_run, store_fork
 from adk.runner.memory import UserMemory
@@ -82,6 +83,7 @@ class RunClient:
         labels: Mapping[str, str] | None = None,
         id_contains: str | None = None,
         origin_id: str | None = None,
+        feedback: Rating | None = None,
         since: datetime | None = None,
         before: datetime | None = None,
         limit: int = 100,
@@ -89,7 +91,8 @@ class RunClient:
     ) -> list[RunInfo]:
         """The runs that match every filter, the newest first. A run has to have all the `labels`.
 
-        `origin_id` finds a run's forks. `since` and `before` go by when a run began.
+        `origin_id` finds a run's forks. `since` and `before` go by when a run began. `feedback`
+        says whether a run's lowest score is below, at or above 0.5.
         For the next page, pass the `cursor` of this page's last run.
         """
         statuses = [status] if isinstance(status, str) else status
@@ -109,7 +112,7 @@ class RunClient:
             conversation_id=conversation_id,
             user=user,
             target=target,
-            labels=labels,
+            labels=with_rating(labels, feedback),
             limit=limit,
             cursor=cursor,
         )
@@ -220,6 +223,20 @@ class RunClient:
     async def delete(self, checkpoint_id: str) -> None:
         """Remove a run that is not running. Its forks and its conversation stay."""
         await self.store.delete(checked_id(checkpoint_id))
+
+    async def give_feedback(
+        self, checkpoint_id: str, score: float, comment: str = "", *, actor: str | None = None
+    ) -> None:
+        """Store what a run's user, or else `actor`, thinks of it, in place of their last word.
+
+        The score is from 0, the worst, to 1, the best.
+        """
+        given = Feedback(score=score, comment=comment, actor=actor, updated_at=self.clock())
+        await write_feedback(self.store, checked_id(checkpoint_id), given)
+
+    async def feedback(self, checkpoint_id: str) -> list[Feedback]:
+        """The feedback on a run: its user's first, and then the others' by name."""
+        return await read_feedback(self.store, checked_id(checkpoint_id), self.clock())
 
     def memory(self, user: str) -> UserMemory:
         """What is remembered about a user: the entries that their runs reach as `ctx.memory`."""

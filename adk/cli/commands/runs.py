@@ -29,6 +29,7 @@ async def list_runs(args: Namespace, screen: Screen) -> Exit:
             labels=dict(args.label),
             id_contains=args.id,
             origin_id=args.forks_of,
+            feedback=args.feedback,
             since=args.since,
             before=args.before,
             limit=args.limit + 1,
@@ -51,13 +52,14 @@ async def list_runs(args: Namespace, screen: Screen) -> Exit:
 
 
 async def show(args: Namespace, screen: Screen) -> Exit:
-    """Show a run's steps and open interrupts."""
+    """Show a run's steps, open interrupts and feedback."""
     async with open_client(args) as client:
         info = await client.store.info(args.id)
         log = await RunLog.read(client.store, args.id)
+        feedback = await client.feedback(args.id)
     run, steps = run_of(info, log), list(steps_of(log, info.status))
     if args.json:
-        screen.json(vars(run) | {"steps": steps})
+        screen.json(vars(run) | {"steps": steps, "feedback": feedback})
         return Exit.OK
     facts = (
         run.checkpoint_id,
@@ -76,6 +78,12 @@ async def show(args: Namespace, screen: Screen) -> Exit:
     if run.error:
         screen.result("")
         screen.table(("ERROR",), [(str(run.error),)])
+    if feedback:
+        screen.result("")
+        screen.table(
+            ("FEEDBACK FROM", "SCORE", "COMMENT"),
+            ((f.actor or run.user or "the user", f"{f.score:g}", f.comment) for f in feedback),
+        )
     return Exit.OK
 
 

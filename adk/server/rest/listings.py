@@ -6,6 +6,7 @@ from typing import Annotated, Any, get_args
 from fastapi import APIRouter, Query
 from pydantic import AwareDatetime, BaseModel, Field
 
+from adk.runner.feedback import Rating
 from adk.server.http.dependencies import ViewDep
 from adk.stores.store import Status
 from adk.wire.runs import MAX_PAGE, PAGE, InterruptJson, RunPageJson
@@ -37,6 +38,7 @@ class _RunFilter(CommonFilter):
     status: list[Status] | None = None
     conversation_id: str | None = None
     origin_id: str | None = None
+    feedback: Rating | None = None
     label: list[Annotated[str, Field(pattern="^[^=]+=")]] = []
 
 

@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple, Unpack
 
 from adk.agents.frontend import FrontendTool, FrontendTools, state_in
 from adk.errors import CheckpointNotFoundError, ConversationNotFoundError
+from adk.runner.feedback import Feedback, Rating, with_rating
 from adk.runner.memory import UserMemory
 from adk.runner.options import IfPaused, When
 from adk.runner.transcript import no_such_message
@@ -118,14 +119,15 @@ class View:
         labels: Mapping[str, str] | None = None,
         id_contains: str | None = None,
         origin_id: str | None = None,
+        feedback: Rating | None = None,
         since: datetime | None = None,
         before: datetime | None = None,
         limit: int,
         cursor: str | None = None,
     ) -> RunPageJson:
         """One page of runs, newest first, and the cursor of the next."""
-        if labels:
-            self._require_staff("find runs by their labels")
+        if labels := with_rating(labels, feedback):
+            self._require_staff("find runs by their labels or feedback")
         try:
             if conversation_id is not None:
                 conversation_id = await self.find_conversation(conversation_id)
@@ -216,6 +218,11 @@ class View:
         """A run's status, result and open interrupts."""
         run = await self._service.run(*found)
         return run if self.caller.is_staff else for_users.run(run, self.caller)
+
+    async def feedback(self, found: FoundRun) -> list[Feedback]:
+        """All the feedback on a run for staff, and their own for a user."""
+        feedback = await self._client.feedback(found.id)
+        return [given for given in feedback if self.caller.is_staff or given.actor is None]
 
     async def first_messages(self, found: FoundRun) -> list[Message]:
         """What a run was given by its user, before any handler saw it. Not all inputs are text."""
@@ -324,6 +331,11 @@ class View:
     ) -> None:
         """Ask a run to stop."""
         await found.target.runner.cancel(found.id, when=when, timeout=timeout)
+
+    async def give_feedback(self, found: FoundRun, score: float, comment: str) -> None:
+        """Store the caller's feedback. Staff who have no name, as with the token, share one."""
+        actor = (self.caller.name or "staff") if self.caller.is_staff else None
+        await self._client.give_feedback(found.id, score, comment, actor=actor)
 
     async def rewind(
         self, conversation_id: str, to: str, if_paused: Literal["raise", "cancel"]

@@ -21,6 +21,7 @@ from adk.errors import (
 )
 from adk.redactions import REDACTIONS, add_redactions
 from adk.runner.call_options import is_storable
+from adk.runner.feedback import without_rating
 from adk.runner.keeper import LeaseKeeper
 from adk.runner.lease import new_run, store_fork
 from adk.runner.opener import RunOpener
@@ -228,7 +229,7 @@ class ChildRun:
                 session=session,
                 options=self._options(),
                 user=parent.user,
-                labels=parent.labels,
+                labels=without_rating(parent.labels),
             )
             segment = await self._opener.start(value, options, parent=parent.checkpoint_id)
             return await self._drive(segment)
