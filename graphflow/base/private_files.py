@@ -1,5 +1,6 @@
 """The files and folders that a model is kept out of, unless the program allows them."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,6 +12,11 @@ _CREDENTIAL_FOLDERS = (".ssh", ".gnupg", ".aws", ".azure", ".kube")
 _CREDENTIAL_FILES = (".envrc", ".netrc", ".pgpass", ".pypirc", ".npmrc", ".git-credentials")
 _SSH_KEYS = ("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519")
 _NAMES = frozenset({".env", *VERSION_CONTROL, *_CREDENTIAL_FOLDERS, *_CREDENTIAL_FILES, *_SSH_KEYS})
+# The names under which cloud consoles and their tutorials have keys saved.
+_DOWNLOADED_KEYS = re.compile(
+    r"(?:(?:.*[-_.])?(?:credentials|secrets|accesskeys)|token"
+    r"|service[-_]?account[-_]?(?:key)?|client_secret.*|.*-firebase-adminsdk-.*)\.(?:json|csv)"
+)
 _ENDINGS = (".env", ".pem", ".key", ".p12", ".pfx")
 _TEMPLATES = (".example", ".sample", ".template", ".dist")
 
@@ -33,6 +39,7 @@ class PrivateNames:
             return False
         return (
             name in _NAMES
+            or _DOWNLOADED_KEYS.fullmatch(name) is not None
             or name.startswith((".env.", ".env-", ".env_", ".env~"))
             or (name.endswith(_ENDINGS) and not place.is_dir())
         )

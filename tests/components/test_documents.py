@@ -69,11 +69,11 @@ def test_a_private_file_is_read_only_if_the_program_allows_it(folder, name):
 
 
 def test_outside_the_working_folder_only_documents_are_read(folder, monkeypatch):
-    for name in ("a.md", "settings.json", "sub/own.csv"):
-        (folder / name).write_text("x")
+    for name in ("a.md", "settings.json", "sub/own.log"):
+        (folder / name).write_text("{}")
     (folder / "sub/link.md").symlink_to("../settings.json")
     monkeypatch.chdir(folder / "sub")
-    assert [len(FileLoader()(path)) for path in ("own.csv", "../a.md", folder)] == [1, 1, 1]
+    assert [len(FileLoader()(path)) for path in ("own.log", "../a.md", folder)] == [1, 1, 1]
     for path in ("../settings.json", folder / "settings.json", "link.md"):
         with pytest.raises(LoadError, match="outside the working folder"):
             FileLoader()(path)

@@ -1,0 +1,247 @@
+"""PDF, Word, HTML, CSV and JSON files, as people save them."""
+
+import sys
+from pathlib import Path
+
+import pytest
+from pypdf.generic import NameObject, RectangleObject, TextStringObject
+
+from graphflow.components import DocumentIndex, FileLoader, LoadError, TextSplitter
+from tests.components.samples import SCAN, docx, names, paragraph, pdf, run
+from tests.components.support import ids
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def save(name, content):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return name
+
+
+def load(name, content, **options):
+    return FileLoader(**options)(save(name, content))
+
+
+def texts(name, content, **options):
+    return [document.text for document in load(name, content, **options)]
+
+
+def locked(password):
+    return pdf("Nine.", change=lambda writer: writer.encrypt(password, "o", algorithm="AES-128"))
+
+
+@pytest.mark.parametrize("name", ["a.pdf", "A.PDF", "a.txt", "a.html", "a.docx", "a"])
+def test_a_pdf_has_a_document_for_each_page_whatever_its_name(name, caplog):
+    chunks = TextSplitter()(load(name, pdf("One.", b"", "Three.")))
+    found = [(chunk.text, chunk.metadata["source"], chunk.metadata["page"]) for chunk in chunks]
+    assert found == [("One.", name, 1), ("Three.", name, 3)]
+    assert not caplog.text
+
+
+def test_ligatures_become_letters():
+    assert texts("a.pdf", pdf(r"\256ve")) == ["five"]
+
+
+def test_a_text_about_pdfs_is_text():
+    assert texts("a.md", "It begins:\n%PDF-1.4") == ["It begins:\n%PDF-1.4"]
+
+
+def test_a_pdf_that_opens_without_a_password_is_read():
+    assert texts("a.pdf", locked("")) == ["Nine."]
+
+
+def test_what_was_typed_into_a_form_is_read():
+    field = names(
+        Subtype=NameObject("/Widget"),
+        Rect=RectangleObject([0, 0, 9, 9]),
+        T=TextStringObject("Name"),
+        V=TextStringObject("Zoë"),
+    )
+    form = pdf("Claim", change=lambda writer: writer.add_annotation(0, field))
+    assert texts("a.pdf", form) == ["Claim\nName: Zoë"]
+
+
+def test_a_scanned_page_is_named(caplog):
+    assert texts("a.pdf", pdf("One.", SCAN)) == ["One."]
+    assert "'a.pdf'. It has no text on page 2" in caplog.text
+
+
+async def test_adding_a_shorter_pdf_removes_its_old_pages():
+    index = DocumentIndex()
+    for pages in (["Red tea.", "Green tea."], ["Black tea."]):
+        await index.add(TextSplitter()(load("a.pdf", pdf(*pages))))
+    assert [hit.text for hit in await index.search("tea")] == ["Black tea."]
+
+
+UNREADABLE = {
+    "locked.pdf": (locked("secret"), "needs a password"),
+    "scan.pdf": (pdf(SCAN), "OCR"),
+    "cut.pdf": (pdf("One.")[:200], "is damaged"),
+    "source.pdf": ("%PDF-1.4\n1 0 obj<</Type/Catalog>>endobj\n%%EOF\n", "is damaged"),
+    "login.pdf": ("<html>Sign in</html>", "is not a PDF"),
+    "bomb.pdf": (pdf(b" " * 50_000), "max_bytes="),
+    "bombs.pdf": (pdf(*[b" " * 19_000] * 11), "max_bytes="),
+    "locked.docx": (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "needs a password"),
+    "cut.docx": (docx(paragraph("One."))[:50], "is damaged"),
+    "bomb.docx": (docx(" " * 50_000), "max_bytes="),
+    "app.html": ("<div id=app></div><script src=a.js></script>", "scripts"),
+    "old.html": ("<p>Café".encode("cp1252"), "Save that file as utf-8"),
+    "bomb.html": ("<table><tr>" + "<td colspan=1000>" * 99, "max_bytes="),
+    "quote.csv": ('a,b\n1,2\n3,"4\n5,6\n', "stray quote in row 3"),
+    "bomb.csv": ("a" * 5000 + "\n1" * 99, "max_bytes="),
+    "cut.jsonl": ('{"a": 1}\n{"a": ', "line 2"),
+    "deep.json": ("[" * 9000 + "]" * 9000, "nested too deeply"),
+    "bomb.json": (f'{{"{"a" * 5000}": {[1] * 99}}}', "max_bytes="),
+}
+
+
+@pytest.mark.parametrize("name", UNREADABLE)
+def test_an_unreadable_file_is_refused_alone_and_named_in_a_folder(name, caplog):
+    content, hint = UNREADABLE[name]
+    loader = FileLoader(max_bytes=20_000)
+    for path in (save(name, content), "."):
+        with pytest.raises(LoadError, match=f"'{name}' .*{hint}"):
+            loader(path)
+    save("good.md", "Hi.")
+    caplog.clear()
+    assert ids(loader(".")) == ["good.md"]
+    assert name in caplog.text and hint in caplog.text
+    assert hint in loader.load(".").failed[name]
+
+
+@pytest.mark.parametrize(
+    ("name", "package"),
+    [("a.pdf", "pypdf"), ("a.docx", "mammoth"), ("a.html", "bs4.dammit"), ("a.html", "lxml")],
+)
+def test_a_missing_extra_is_named(name, package, monkeypatch):
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(LoadError, match=r'pip install "\.\[documents\]"'):
+        load(name, "x")
+
+
+def test_all_that_a_folder_load_skips_is_named(caplog):
+    left_out = [".draft.md", "credentials.json", "photo.png", "sheet.xlsx", "~$terms.docx"]
+    for name in ("a.md", *left_out):
+        save(name, "1")
+    caplog.set_level("INFO")
+    result = FileLoader().load(".")
+    assert (ids(result.documents), list(result.skipped), result.failed) == (["a.md"], left_out, {})
+    assert all(name in caplog.text for name in left_out)
+
+
+@pytest.mark.parametrize("name", ["a.pdf", "a.docx", "a.html", "a.csv", "a.json"])
+def test_an_empty_file_has_an_empty_document(name):
+    assert texts(name, "") == [""]
+
+
+def test_a_parser_takes_the_place_of_a_reader():
+    assert texts("a.csv", "a,b\n1,2", parsers={".csv": bytes.decode}) == ["a,b\n1,2"]
+
+
+def test_a_word_document_reads_as_with_its_changes_accepted(caplog):
+    def row(*cells):
+        return f"<w:tr>{''.join(f'<w:tc>{paragraph(cell)}</w:tc>' for cell in cells)}</w:tr>"
+
+    body = (
+        f'<w:p><w:pPr><w:pStyle w:val="Heading1"/></w:pPr>{run("Terms")}</w:p>'
+        f"<w:p>{run('Pay in ')}<w:del><w:r><w:delText>ten</w:delText></w:r></w:del>"
+        f"<w:ins>{run('five')}</w:ins><w:moveFrom>{run('moved')}</w:moveFrom>{run(' days from ')}"
+        f'<w:fldSimple w:instr="DATE">{run("1 May")}</w:fldSimple>'
+        '<w:r><w:footnoteReference w:id="2"/></w:r></w:p>'
+        f"<w:tbl>{row('Item', 'Price')}{row('Tea', '3 €')}</w:tbl>"
+    )
+    note = f'<w:footnote w:id="2">{paragraph("Working days.")}</w:footnote>'
+    header = paragraph("Acme &amp; Co")
+    assert texts("a.docx", docx(body, footnotes=note, header1=header, header2=header)) == [
+        "# Terms\n\nPay in five days from 1 May^[1]\n\nItem | Price\nTea | 3 €\n\n"
+        "1. Working days. ↑\n\nAcme & Co"
+    ]
+    assert not caplog.text
+
+
+def test_an_equation_is_named_as_left_out(caplog):
+    assert texts("a.docx", docx(f"<w:p>{run('Area')}<m:oMath/></w:p>")) == ["Area"]
+    assert "'a.docx'. It has equations" in caplog.text
+
+
+def test_a_page_keeps_its_content_and_structure():
+    page = """<?xml version="1.0"?><title>Shop</title><style>p {}</style><script>go()</script>
+        <nav>Home</nav><ul role=navigation><li>About</ul><!-- old -->
+        <h2>Tea &amp; <i>cake</i></h2><p>Was <s>4</s>
+        3 a m<sup>2</sup>.<p>One<br>Two<ol start=3><li>Boil<ul><li>Wait</ul><li>Pour</ol>
+        <pre>if x:\n    y</pre><footer>Open at nine.</footer>"""
+    assert texts("a.htm", page) == [
+        "Shop\n\n## Tea & cake\n\nWas ~~4~~ 3 a m^2.\n\nOne\nTwo\n\n3. Boil\n   - Wait\n4. Pour\n\n"
+        "```\nif x:\n    y\n```\n\nOpen at nine."
+    ]
+
+
+@pytest.mark.parametrize(
+    ("declared", "saved"),
+    [("iso-8859-1", "cp1252"), ("cp1252", "utf-8-sig"), ("utf-16", "utf-8"), ("none", "utf-8")],
+)
+def test_a_page_is_decoded_as_a_browser_does(declared, saved):
+    page = f'<meta charset="{declared}"><p>Café, 5 €'.encode(saved)
+    assert texts("a.html", page) == ["Café, 5 €"]
+
+
+def test_merged_cells_keep_the_columns_in_line():
+    table = "<table><tr><th>A<th>B<th>C<tr><td rowspan=2>1<td colspan=2>2<tr><td><td>3</table>"
+    assert texts("a.html", table) == ["A | B | C\n1 | 2 | 2\n1 |  | 3"]
+
+
+def test_each_chunk_of_a_long_table_has_its_header():
+    rows = "".join(f"<tr><td>Tea {number}<td>{number}" for number in range(300))
+    chunks = TextSplitter()(load("a.html", f"<table><tr><th>Item<th>Price{rows}</table>"))
+    assert len(chunks) > 3 and all("Item | Price" in chunk.text for chunk in chunks)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    "table",
+    [
+        'Item,Price\n"Thé\nvert","3,50"\nCake,4\n',
+        'Item;Price\r\n"Thé\r\nvert";3,50\r\n;\r\nCake;4',
+        'Item\tPrice\t\r"Thé\rvert"\t3,50\t\rCake\t4\t\r',
+        'sep=;\nItem; Price\n"Thé\nvert"; 3,50\n\nCake; 4\n',
+    ],
+)
+def test_a_row_keeps_its_column_names(table, encoding):
+    expected = ["Item: Thé\nvert\nPrice: 3,50", "Item: Cake\nPrice: 4"]
+    assert texts("a.CSV", table.encode(encoding)) == expected
+
+
+@pytest.mark.parametrize(
+    ("table", "expected"),
+    [
+        ("Prices\n\na,b\n1,2", {1: "Prices", 4: "a: 1\nb: 2"}),
+        ("Prices,\na,b\n1,2", {1: "Prices", 3: "a: 1\nb: 2"}),
+        (",b\n1,2\n,3,4", {2: "column 1: 1\nb: 2", 3: "b: 3\ncolumn 3: 4"}),
+        ("a,b,c\n1\n2,3", {2: "a: 1", 3: "a: 2\nb: 3"}),
+        ("a,b,c,d\n1,2\n3,4", {2: "a: 1\nb: 2", 3: "a: 3\nb: 4"}),
+        ("Note\nHot; sweet\nCold", {2: "Note: Hot; sweet", 3: "Note: Cold"}),
+        ("A1,3", {1: "A1 | 3"}),
+        ("a\n" + "x" * 200_000, {2: "a: " + "x" * 200_000}),
+    ],
+    ids=range(8),
+)
+def test_an_untidy_table_loses_nothing(table, expected):
+    assert {row.metadata["row"]: row.text for row in load("a.csv", table)} == expected
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
+@pytest.mark.parametrize("form", ["[{},\n{}]", "\ufeff{}\r\n\r\n{}\r\n"])
+def test_json_has_a_document_for_each_record(name, form):
+    content = form.format('{"n": "Th\\u00e9", "p": 3.50}', '{"tags": ["a"], "x": {"y": null}}')
+    assert [(record.metadata["record"], record.text) for record in load(name, content)] == [
+        (1, "n: Thé\np: 3.50"),
+        (2, "tags[0]: a\nx.y: null"),
+    ]
+
+
+def test_a_json_object_is_one_document_that_any_index_can_store():
+    (document,) = load("a.json", '{"a": "\\u0000", "a": "\\ud83d", "b": {}}')
+    assert (document.id, document.text) == ("a.json", "a: \ufffd\na: \ufffd\nb: {}")
