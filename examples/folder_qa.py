@@ -1,6 +1,8 @@
-"""Answer a question from a folder of documents, with two retrievers that run concurrently.
+"""Answer a question from a folder of text, PDF, Word, HTML, CSV and JSON files, with citations.
 
     python examples/folder_qa.py docs "How do I stop a prompt from expanding braces?"
+
+With --index FILE the index is kept, and each run brings it in line with the folder.
 
 With OPENAI_API_KEY or OPENAI_BASE_URL set, the model named by OPENAI_MODEL answers. Without them, a
 scripted model quotes the best passage, so the example runs offline.
@@ -8,7 +10,6 @@ scripted model quotes the best passage, so the example runs offline.
 
 import argparse
 import os
-import re
 import sys
 from dataclasses import dataclass
 
@@ -20,17 +21,19 @@ from graphflow.components import (
     Document,
     DocumentIndex,
     FileLoader,
-    ParentRetriever,
-    RouterRetriever,
-    TextSplitter,
+    FolderIndexer,
 )
 from graphflow.models import ChatModel, ModelRequest
 from graphflow.providers import OpenAIChatModel, OpenAIResponsesModel
 from graphflow.testing import ScriptedModel
 
-HEADING = re.compile(r"^#+ (.+)", re.M)
+PLACES = ("page", "row", "record")
 PROMPT = ChatPrompt(
-    ("system", "Answer from the passages alone, and name their files. If they do not say, say so."),
+    (
+        "system",
+        "Answer from the passages alone, and cite each that you use by its label, such as "
+        "[terms.pdf, page 2]. If they do not say, say so.",
+    ),
     ("user", "{passages}\n\n---\nQuestion: {question}"),
 )
 
@@ -42,46 +45,23 @@ class Evidence:
 
     @property
     def passages(self) -> str:
-        cited = (f"[{hit.metadata['source']}]\n{hit.text}" for hit in self.hits)
+        cited = (f"[{citation(hit)}]\n{hit.text}" for hit in self.hits)
         return "\n\n---\n".join(cited) or "No passage matches."
 
 
-def headings_of(chunks: list[Document]) -> list[Document]:
-    """Turn each heading into a small document whose parent is the chunk that contains it."""
-    return [
-        Document(heading, metadata={"parent_id": chunk.id})
-        for chunk in chunks
-        for heading in HEADING.findall(chunk.text)
-    ]
+def citation(hit: Document) -> str:
+    places = (f"{key} {hit.metadata[key]}" for key in PLACES if key in hit.metadata)
+    return ", ".join([hit.metadata["source"], *places])
 
 
 def as_asked(question: str) -> str:
     return question
 
 
-async def build(folder: str, model: ChatModel) -> Runnable[str, Message]:
-    texts, headings = DocumentIndex(), DocumentIndex()
-    await (
-        Chain(str)
-        .then(FileLoader())
-        .then(TextSplitter(size=800))
-        .parallel(
-            {
-                "texts": texts.add,
-                "headings": Chain(list[Document]).then(headings_of).then(headings.add).compile(),
-            }
-        )
-        .compile()
-        .invoke(folder)
-    )
-    retriever = RouterRetriever(
-        {"text": texts.search, "heading": ParentRetriever(headings.search, parents=texts.get)},
-        weights={"heading": 0.5},
-        top_k=4,
-    )
+def build(index: DocumentIndex, model: ChatModel) -> Runnable[str, Message]:
     return (
         Chain(str, name="folder_qa")
-        .parallel({"question": as_asked, "hits": retriever}, into=Evidence)
+        .parallel({"question": as_asked, "hits": index.search}, into=Evidence)
         .then(PROMPT)
         .then(model)
         .compile()
@@ -99,8 +79,11 @@ def choose_model() -> ChatModel:
     return ScriptedModel(quote_the_best_passage)
 
 
-async def main(folder: str, question: str) -> None:
-    answerer = await build(folder, choose_model())
+async def main(folder: str, question: str, index_file: str | None) -> None:
+    index = DocumentIndex(index_file)
+    # The loader logs a warning for whatever it leaves out.
+    await FolderIndexer(index, loader=FileLoader(within=folder))(folder)
+    answerer = build(index, choose_model())
     async with answerer.stream(question) as chunks:
         async for chunk in chunks:
             print(chunk.text, end="", flush=True)
@@ -111,8 +94,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Answer a question from a folder of documents.")
     parser.add_argument("folder")
     parser.add_argument("question")
+    parser.add_argument("--index", help="a file that keeps the index, for this folder alone")
     arguments = parser.parse_args()
     try:
-        anyio.run(main, arguments.folder, arguments.question)
+        anyio.run(main, arguments.folder, arguments.question, arguments.index)
     except GraphflowError as error:
         sys.exit(str(error))

@@ -9,8 +9,9 @@ from graphflow.components.flows import (
     Retriever,
     RouterRetriever,
 )
+from graphflow.components.folder_indexer import FolderIndexer, IndexReport
 from graphflow.components.index import DocumentIndex
-from graphflow.components.loader import FileLoader, LoadError
+from graphflow.components.loader import FileLoader, LoadError, LoadResult
 from graphflow.components.parser import MessageParser, ParseError
 from graphflow.components.prompt import ChatPrompt, Placeholder
 from graphflow.components.splitter import TextSplitter
@@ -24,8 +25,11 @@ __all__ = [
     "DocumentIndex",
     "Embedder",
     "FileLoader",
+    "FolderIndexer",
+    "IndexReport",
     "Indexer",
     "LoadError",
+    "LoadResult",
     "MessageParser",
     "MultiQueryRetriever",
     "ParentIndexer",

@@ -88,6 +88,11 @@ class DocumentIndex:
             lambda: [rows[id].load() for id in wanted if id in rows]
         )
 
+    async def ids(self) -> list[str]:
+        """The ids of all the documents, sorted."""
+        self._expect_whole()
+        return sorted(await self._storage.ids())
+
     async def search(
         self,
         query: str,

@@ -59,6 +59,9 @@ class IndexStorage(Protocol):
     async def read(self, ids: Sequence[str]) -> dict[str, IndexRow]:
         """The rows with these ids, leaving out those that are not here."""
 
+    async def ids(self) -> list[str]:
+        """The ids of all the rows, in any order."""
+
     async def write(
         self, rows: Sequence[IndexRow], unwanted: Selection, versions: Mapping[str, str]
     ) -> None:

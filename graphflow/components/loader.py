@@ -109,10 +109,11 @@ class FileLoader:
         return result.documents
 
     def load(self, path: str | Path) -> LoadResult:
-        """Like a call, but it returns what it left out too, and no file of a folder makes it raise."""
+        """Like a call, but it also returns what it left out. No file in a folder makes it raise."""
         return self._load(path, lambda file: False)
 
     def _load(self, path: str | Path, must_read: Callable[[Path], bool]) -> LoadResult:
+        """`must_read` says which files of a folder raise LoadError if they cannot be read."""
         if path == "":  # An unset variable must not load the whole working folder.
             raise LoadError("The path is empty. For the working folder, pass '.'.")
         path, result = Path(path), LoadResult()
@@ -130,11 +131,11 @@ class FileLoader:
             except Unreadable as error:
                 if file == path or must_read(file):
                     raise LoadError(f"{str(file)!r} {error}") from error.__cause__
-                result.failed[source_of(file)] = str(error)
+                result.failed[_source_of(file)] = str(error)
             else:
                 result.documents.extend(documents)
                 if gaps:
-                    result.incomplete[source_of(file)] = " It ".join(gaps)
+                    result.incomplete[_source_of(file)] = " It ".join(gaps)
         _log(result)
         return result
 
@@ -171,7 +172,7 @@ class FileLoader:
                 name: self._why_skipped(Path(parent, name), root)
                 for name in sorted([*folders, *names])
             }
-            skipped.update({source_of(Path(parent, n)): why for n, why in reasons.items() if why})
+            skipped.update({_source_of(Path(parent, n)): why for n, why in reasons.items() if why})
             folders[:] = [name for name in folders if not reasons[name]]
             yield from (Path(parent, name) for name in names if not reasons[name])
 
@@ -197,7 +198,7 @@ class FileLoader:
             raise Unreadable(f"has more than {self._max_bytes:,} bytes. Raise max_bytes=.")
         source = Source(content, self._encoding, self._max_bytes)
         parts = [replace(part, text=_cleaned(part.text)) for part in self._parts(file.name, source)]
-        whole = Document("", id=source_of(file), metadata={"source": source_of(file)})
+        whole = Document("", id=_source_of(file), metadata={"source": _source_of(file)})
         if len(parts) == 1 and not parts[0].metadata:
             return [replace(whole, text=parts[0].text)], source.gaps
         # An empty file has a document too, as an empty text file has.
@@ -230,7 +231,7 @@ class FileLoader:
             ) from error
 
 
-def source_of(file: Path) -> str:
+def _source_of(file: Path) -> str:
     """A path as documents name it."""
     return os.fsencode(file.as_posix()).decode(errors="backslashreplace")
 

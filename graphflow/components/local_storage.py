@@ -28,6 +28,9 @@ class LocalStorage:
     async def read(self, ids: Sequence[str]) -> dict[str, IndexRow]:
         return await self._locked(lambda: {id: self._rows[id] for id in ids if id in self._rows})
 
+    async def ids(self) -> list[str]:
+        return await self._locked(lambda: list(self._rows))
+
     async def write(
         self, rows: Sequence[IndexRow], unwanted: Selection, versions: Mapping[str, str]
     ) -> None:

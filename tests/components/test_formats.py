@@ -232,6 +232,11 @@ def test_an_untidy_table_loses_nothing(table, expected):
     assert {row.metadata["row"]: row.text for row in load("a.csv", table)} == expected
 
 
+def test_a_header_of_two_rows_is_named(caplog):
+    load("a.csv", "Details,Values,\nitem,price,note\nTea,3,hot")
+    assert "'a.csv'. It has no name for column 3 in row 1" in caplog.text
+
+
 @pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
 @pytest.mark.parametrize("form", ["[{},\n{}]", "\ufeff{}\r\n\r\n{}\r\n"])
 def test_json_has_a_document_for_each_record(name, form):

@@ -58,7 +58,7 @@ def text_of_html(html: str, source: Source) -> str:
 
 
 def _render(tag: "Tag", source: Source) -> str:
-    from bs4 import NavigableString, Tag
+    from bs4.element import NavigableString, Tag
 
     if tag.name in _NOT_CONTENT or tag.get("role") in _MENU_ROLES:
         return ""

@@ -28,24 +28,35 @@ def read_csv(source: Source) -> Iterator[Document]:
         delimiter = max(_DELIMITERS, key=lambda candidate: _table_shape(text, candidate))
     _, width = _table_shape(text, delimiter)
     rows = _rows(text, delimiter)
-    number, names = 0, []
-    for number, names in rows:
-        # A title above the table has at most one or two cells.
-        if sum(map(bool, names)) * 2 > width or (len(names) >= width and all(names[1:])):
-            break
-        yield Document(" ".join(filter(None, names)), metadata={"row": number})
-        names = []
-    header_row, has_rows = number, False
+    for number, cells in rows:
+        is_header = sum(map(bool, cells)) * 2 > width or (len(cells) >= width and all(cells[1:]))
+        if is_header:
+            yield from _records(source, number, cells, rows)
+        else:  # A title above the table, which fills few of its columns.
+            yield Document(" ".join(filter(None, cells)), metadata={"row": number})
+
+
+def _records(
+    source: Source, header_row: int, names: list[str], rows: Iterator[tuple[int, list[str]]]
+) -> Iterator[Document]:
+    """The rows below the header, or the header itself if it is all that there is."""
+    number, unnamed = header_row, set()
     for number, values in rows:
-        has_rows = True
-        lines = (
-            f"{name or f'column {column}'}: {value}"
-            for column, (name, value) in enumerate(zip_longest(names[: len(values)], values), 1)
-            if value
+        lines = []
+        for column, (name, value) in enumerate(zip_longest(names[: len(values)], values), 1):
+            if value:
+                source.count(len(line := f"{name or f'column {column}'}: {value}"))
+                lines.append(line)
+                if not name and column > 1:  # The rows' own labels often have no heading.
+                    unnamed.add(column)
+        yield Document("\n".join(lines), metadata={"row": number})
+    if number == header_row:
+        yield Document(" | ".join(names), metadata={"row": number})
+    if unnamed:
+        source.gaps.append(
+            f"has no name for column {min(unnamed)} in row {header_row}. Give the table one "
+            "header row that names every column, and quote each value that has a delimiter."
         )
-        yield Document(source.join(lines), metadata={"row": number})
-    if names and not has_rows:
-        yield Document(" | ".join(names), metadata={"row": header_row})
 
 
 def _table_shape(text: str, delimiter: str) -> tuple[int, int]:
