@@ -18,7 +18,7 @@ _HEADINGS = {f"h{level}": "#" * level for level in range(1, 7)}
 _BLOCKS = {
     *("p", "div", "section", "article", "main", "aside", "header", "footer", "address", "center"),
     *("blockquote", "figure", "figcaption", "details", "summary", "form", "fieldset", "legend"),
-    *("dl", "dt", "dd", "li", "hr", "option", "table", "caption", "tr", "td", "th"),
+    *("dl", "dt", "dd", "li", "hr", "button", "option", "table", "caption", "tr", "td", "th"),
 }
 # Without its marks, a price that is struck out would stand, and ten squared would read as 102.
 _MARKS = {"s": "~~{}~~", "del": "~~{}~~", "strike": "~~{}~~", "sup": "^{}"}
