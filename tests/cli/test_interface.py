@@ -22,7 +22,9 @@ COMMANDS = {
     "chat": f"TARGET {WHOSE} {SESSION}",
     "resume": f"TARGET ID --approve --reject --answer --pause --on-changed {SESSION} --json",
     "runs": "",
-    "runs list": f"{WHOSE} {FINDING} {STORE} --json --forks-of --feedback --status --limit --cursor",
+    "runs list": (
+        f"{WHOSE} {FINDING} {STORE} --json --forks-of --feedback --status --limit --cursor"
+    ),
     "runs show": f"ID {STORE} --json",
     "runs fork": f"ID {STORE} [NEW_ID] --at",
     "runs cancel": f"ID {STORE} --when --timeout",
