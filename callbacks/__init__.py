@@ -2,10 +2,10 @@
 
 from callbacks.console import ConsoleHandler
 from callbacks.logs import LoggingHandler
-from callbacks.telemetry.handler import OpenTelemetryHandler
 from callbacks.usage import UsageHandler
 from graphflow.models.costs import Price, UsageTotal
 from graphflow.runtime.observe.callbacks import CallbackHandler, StepInfo, add_global_handlers
+from graphflow.telemetry.handler import OpenTelemetryHandler
 
 __all__ = [
     "CallbackHandler",

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, TextIO
 
-from callbacks.support import BaseCallback, StepEnding, as_json
 from graphflow import Message
 from graphflow.base.escaping import on_one_line
 from graphflow.runtime.observe.callbacks import StepInfo
+from graphflow.telemetry.endings import BaseCallback, StepEnding, as_json
 
 PREVIEW_LENGTH = 80
 _ASCII_LINES = str.maketrans("├└│─", "|`|-")

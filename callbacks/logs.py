@@ -5,12 +5,12 @@ from dataclasses import asdict
 from time import perf_counter
 from typing import Any
 
-from callbacks.support import BaseCallback, StepEnding, enclosing_agent
 from graphflow import DefinitionError, to_display_json
 from graphflow.base.escaping import on_one_line
 from graphflow.base.redaction import redact_record
 from graphflow.models import ModelRequest
 from graphflow.runtime.observe.callbacks import StepInfo, shows_input
+from graphflow.telemetry.endings import BaseCallback, StepEnding, enclosing_agent
 
 
 class LoggingHandler(BaseCallback):

@@ -5,12 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from callbacks.support import BaseCallback, StepEnding, enclosing_agent
 from graphflow.journal.requests import CallUsage
 from graphflow.messages.usage import counts_of
 from graphflow.models.costs import Price, UsageTotal
 from graphflow.models.spending import counters_of, totals_by_model
 from graphflow.runtime.observe.callbacks import StepInfo
+from graphflow.telemetry.endings import BaseCallback, StepEnding, enclosing_agent
 
 
 class UsageHandler(BaseCallback):

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from callbacks.support import StepEnding, as_json, enclosing_agent
-from graphflow import Attachment, Message
-from graphflow.models import ModelError, ModelRequest
+from graphflow.messages.message import Attachment, Message
+from graphflow.models.chat_model import ModelRequest
+from graphflow.models.errors import ModelError
 from graphflow.runtime.observe.callbacks import StepInfo, shows_input
+from graphflow.telemetry.endings import StepEnding, as_json, enclosing_agent
 
 Attributes = dict[str, Any]
 

@@ -3,14 +3,14 @@
 import os
 from typing import TYPE_CHECKING, Any
 
-from callbacks.support import BaseCallback, StepEnding
 from graphflow.runtime.observe.callbacks import StepInfo
+from graphflow.telemetry.endings import BaseCallback, StepEnding
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
     from opentelemetry.trace import TracerProvider
 
-    from callbacks.telemetry.spans import OpenSpan
+    from graphflow.telemetry.spans import OpenSpan
 
 CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
@@ -33,8 +33,8 @@ class OpenTelemetryHandler(BaseCallback):
         meter_provider: "MeterProvider | None" = None,
         capture_content: bool | None = None,
     ) -> None:
-        from callbacks.telemetry.metrics import Metrics
-        from callbacks.telemetry.spans import Spans
+        from graphflow.telemetry.metrics import Metrics
+        from graphflow.telemetry.spans import Spans
 
         super().__init__()
         if capture_content is None:

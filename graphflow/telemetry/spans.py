@@ -9,13 +9,13 @@ from typing import Any
 from opentelemetry import context, trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from callbacks.support import StepEnding, enclosing_agent
-from callbacks.telemetry import attributes
-from callbacks.telemetry.attributes import Attributes, exportable
-from callbacks.telemetry.metrics import Metrics
-from graphflow import to_display_json
 from graphflow.base.redaction import traceback_text
 from graphflow.runtime.observe.callbacks import StepInfo
+from graphflow.telemetry import attributes
+from graphflow.telemetry.attributes import Attributes, exportable
+from graphflow.telemetry.endings import StepEnding, enclosing_agent
+from graphflow.telemetry.metrics import Metrics
+from graphflow.values.display import to_display_json
 
 _CURRENT_STEP = context.create_key("graphflow-step")
 # Not the global propagator: that would also put baggage, which may be private, in the journal.

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from opentelemetry.metrics import Histogram, MeterProvider, get_meter
 
-from callbacks.telemetry.attributes import Attributes
+from graphflow.telemetry.attributes import Attributes
 
 # Ids and addresses stay out: each value of a label is a time series.
 _LABELS = (

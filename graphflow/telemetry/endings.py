@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from graphflow import Message, Usage, to_display_json
 from graphflow.journal.failures.describing import summary_of
 from graphflow.journal.interrupts import Interrupt
+from graphflow.messages.message import Message
+from graphflow.messages.usage import Usage
 from graphflow.runtime.observe.callbacks import CallbackHandler, StepInfo
+from graphflow.values.display import to_display_json
 
 
 def enclosing_agent(info: StepInfo) -> StepInfo | None:

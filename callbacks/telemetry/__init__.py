@@ -1,1 +1,0 @@
-"""Runs as OpenTelemetry spans and metrics, by the GenAI semantic conventions."""
