@@ -39,6 +39,20 @@ def find_binaries():
     return Path(initdb).resolve().parent
 
 
+def find_binaries_with_pgvector():
+    """Debian 12 has no pgvector, so `.ci/run` installs conda-forge's, with a server of its own."""
+    own = Path(__file__).parents[1] / ".venv/pgvector/bin"
+    binaries = own.resolve() if own.exists() else find_binaries()
+    shared = subprocess.check_output([binaries / "pg_config", "--sharedir"], text=True).strip()
+    if not Path(shared, "extension/vector.control").exists():
+        pytest.fail(
+            "These tests need pgvector. Add it to your PostgreSQL, or run: "
+            "micromamba create -p ./.venv/pgvector -c conda-forge postgresql pgvector",
+            pytrace=False,
+        )
+    return binaries
+
+
 def server_account():
     """PostgreSQL refuses to run as root."""
     if os.geteuid() != 0:
@@ -62,8 +76,8 @@ def free_port():
 
 
 class PostgresServer:
-    def __init__(self, password=None):
-        self.binaries = find_binaries()
+    def __init__(self, password=None, binaries=None):
+        self.binaries = binaries or find_binaries()
         self.account = server_account()
         self.folder = Path(tempfile.mkdtemp(prefix="graphflow-postgres-"))
         self.data = self.folder / "data"
@@ -79,7 +93,7 @@ class PostgresServer:
 
     def new_standby(self):
         """Start a server that follows this one. The caller removes it."""
-        standby = PostgresServer(self.password)
+        standby = PostgresServer(self.password, self.binaries)
         give_to_server(standby.folder)
         options = "--write-recovery-conf --checkpoint=fast --no-sync"
         standby._run("pg_basebackup", f"--dbname={self.url}", *options.split())
@@ -194,7 +208,22 @@ def shared_pooler():
 @functools.cache
 def shared_server():
     """One a process: pytest would run a session fixture once for each module that imports it."""
-    server = PostgresServer()
+    return started(PostgresServer())
+
+
+@functools.cache
+def pgvector_server():
+    return started(PostgresServer(binaries=find_binaries_with_pgvector()))
+
+
+@functools.cache
+def pgvector_pooler():
+    pooler = Pooler(pgvector_server(), pool_size=3)
+    atexit.register(pooler.close)
+    return pooler
+
+
+def started(server):
     atexit.register(server.remove)
     server.create()
     server.start()

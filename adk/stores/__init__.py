@@ -16,11 +16,15 @@ from adk.stores.store import (
 from graphflow.base.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from adk.stores.postgres.index.index import PostgresIndex
     from adk.stores.postgres.store import PostgresStore
     from adk.stores.sqlite.store import SQLiteStore
 else:
     __getattr__, __dir__ = lazy_exports(
-        __name__, PostgresStore="postgres.store", SQLiteStore="sqlite.store"
+        __name__,
+        PostgresIndex="postgres.index.index",
+        PostgresStore="postgres.store",
+        SQLiteStore="sqlite.store",
     )
 
 __all__ = [
@@ -29,6 +33,7 @@ __all__ = [
     "Item",
     "Lease",
     "MemoryStore",
+    "PostgresIndex",
     "PostgresStore",
     "RunFilter",
     "RunInfo",

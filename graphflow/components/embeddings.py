@@ -20,6 +20,7 @@ class Embeddings:
                 f"embedder= needs a method embed(texts), which a {type(embedder).__name__} lacks."
             )
         self._embedder, self._dimensions = embedder, 0
+        self.has_embedder = embedder is not None
         name = str(getattr(embedder, "name", "unnamed"))
         self.label = "no embedder" if embedder is None else f"the embedder {name!r}"
         """Names the embedder in errors. An index stores this text, so it must not be reworded."""

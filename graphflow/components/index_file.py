@@ -1,5 +1,6 @@
 """The SQLite file of a `DocumentIndex`."""
 
+import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -52,7 +53,10 @@ class IndexFile:
                     raise self._wrong_file(
                         f"was built with an embedder whose vectors do not have {size} numbers"
                     )
-            database.executemany("REPLACE INTO documents VALUES (NULL, ?, ?, ?)", rows)
+            database.executemany(
+                "REPLACE INTO documents VALUES (NULL, ?, ?, ?)",
+                ((_dump_id(id), document, vector) for id, document, vector in rows),
+            )
         return True
 
     def read_new(self) -> list[IndexRow]:
@@ -66,7 +70,7 @@ class IndexFile:
             query = "SELECT * FROM documents WHERE seq > ? ORDER BY seq"
             found = database.execute(query, [self._last_seq]).fetchall()
         self._last_seq = found[-1][0] if found else self._last_seq
-        return [IndexRow(*row[1:]) for row in found]
+        return [IndexRow(_load_id(id), document, vector) for _, id, document, vector in found]
 
     @contextmanager
     def _transaction(self, mode: str) -> Iterator[sqlite3.Connection]:
@@ -99,3 +103,12 @@ class IndexFile:
 
     def _wrong_file(self, reason: str) -> StoreError:
         return StoreError(f"{str(self._path)!r} {reason}. Give this index a file of its own.")
+
+
+def _dump_id(id: str) -> str | bytes:
+    """SQLite's text takes no lone surrogate, which the name of a file may have."""
+    return id.encode(errors="surrogatepass") if re.search("[\ud800-\udfff]", id) else id
+
+
+def _load_id(stored: str | bytes) -> str:
+    return stored if isinstance(stored, str) else stored.decode(errors="surrogatepass")

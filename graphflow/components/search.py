@@ -1,7 +1,8 @@
 """Ranking texts for a query, by keywords (BM25) and, given an embedder, by meaning.
 
 `DocumentIndex` and `ToolIndex` both use it. The vectors are in `vectors.py`, which needs numpy and
-so loads on first use.
+so loads on first use. A `PostgresIndex` stores the `terms` of its documents, so a change to them
+needs a new format of that index.
 """
 
 import heapq
@@ -12,8 +13,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
 from functools import lru_cache
 from importlib.util import find_spec
-from itertools import islice, pairwise
-from typing import TYPE_CHECKING
+from itertools import pairwise
+from typing import TYPE_CHECKING, TypeVar
 
 from graphflow.base.embedder import Embedder
 from graphflow.components.embeddings import Embeddings
@@ -23,6 +24,7 @@ from graphflow.errors import DefinitionError
 if TYPE_CHECKING:
     from graphflow.components.vectors import VectorIndex
 
+K = TypeVar("K")
 
 _DEPTH = 50
 _KEYWORD_WEIGHT = 0.5
@@ -133,21 +135,21 @@ def hybrid_depth(limit: int) -> int:
     return max(limit, _DEPTH)
 
 
-def fuse_hybrid(by_meaning: Iterable[str], by_words: Iterable[str], limit: int) -> dict[str, float]:
+def fuse_hybrid(by_meaning: Iterable[K], by_words: Iterable[K], limit: int) -> dict[K, float]:
     """The scores of the best keys of both rankings together, best first."""
     fused = fuse_rankings([(by_meaning, 1.0), (by_words, _KEYWORD_WEIGHT)], damping=_DAMPING)
-    return dict(islice(fused.items(), limit))
+    return dict([*fused.items()][:limit])
 
 
 def fuse_rankings(
-    rankings: Iterable[tuple[Iterable[str], float]], *, damping: int = 60
-) -> dict[str, float]:
+    rankings: Iterable[tuple[Iterable[K], float]], *, damping: int = 60
+) -> dict[K, float]:
     """Reciprocal rank fusion of (keys, weight) pairs: the scores, best first.
 
     The lower `damping` is, the more a top place in one ranking outweighs middling places in all.
     Of equal scores, the one met first wins.
     """
-    scores: defaultdict[str, float] = defaultdict(float)
+    scores: defaultdict[K, float] = defaultdict(float)
     for keys, weight in rankings:
         for place, key in enumerate(dict.fromkeys(keys)):
             scores[key] += weight / (damping + place)

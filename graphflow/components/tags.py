@@ -8,14 +8,18 @@ change.
 import hashlib
 from collections.abc import Iterable, Mapping, Set
 from contextlib import suppress
+from dataclasses import fields, is_dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from fractions import Fraction
 from numbers import Integral, Real
 from typing import Any
 
+from pydantic import BaseModel
+
 from graphflow.errors import UnstorableValueError
 from graphflow.messages.document import Document, origins_of
+from graphflow.values.classes import name_of
 from graphflow.values.codec import codec_for
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -72,6 +76,11 @@ def _normal(value: Any) -> object:
             return "dict", *sorted(ascii(_normal(pair)) for pair in value.items())
         case datetime() if value.utcoffset() is not None:
             return "instant", str(value - _EPOCH)
+        case BaseModel():
+            return "record", name_of(type(value)), _normal(dict(value))
+        case _ if is_dataclass(value) and not isinstance(value, type):
+            compared = {f.name: getattr(value, f.name) for f in fields(value) if f.compare}
+            return "record", name_of(type(value)), _normal(compared)
     try:
         return "object", _normal(codec_for(Any).dump(value))
     except UnstorableValueError:  # It is a filter's value, which no stored document can have.

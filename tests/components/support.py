@@ -1,4 +1,10 @@
+import functools
+import hashlib
+
+from adk import stores
 from callbacks import CallbackHandler
+from graphflow.components import DocumentIndex
+from tests import services
 
 TOPICS = [("cat", "kitten", "feline"), ("car", "vehicle", "truck"), ("rain", "weather", "umbrella")]
 
@@ -26,6 +32,21 @@ class Trace(CallbackHandler):
 
     def on_error(self, info, error, token):
         self.failed.append(info.address.partition("/")[2])
+
+
+@functools.cache
+def index_store(kind):
+    server = services.pgvector_pooler() if kind == "pgbouncer" else services.pgvector_server()
+    return stores.PostgresStore(server.url, schema=services.new_schema())
+
+
+def open_index(kind, folder, name, embedder=None):
+    """The index of this name for the test that owns `folder`."""
+    if kind in ("memory", "file"):
+        path = folder / "new folder" / name if kind == "file" else None
+        return DocumentIndex(path, embedder=embedder)
+    unique = hashlib.sha256(bytes(folder / name)).hexdigest()[:20]
+    return stores.PostgresIndex(index_store(kind), unique, embedder=embedder)
 
 
 def ids(documents):

@@ -3,6 +3,11 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from datetime import UTC, date, datetime, timedelta, timezone
+from decimal import Decimal
+from enum import StrEnum
+from itertools import count
+from pathlib import Path
 
 import anyio
 import pytest
@@ -15,13 +20,15 @@ from graphflow import (
     Context,
     DefinitionError,
     InvalidValueError,
+    Message,
     UnstorableValueError,
     UsageError,
 )
 from graphflow.components import Document, DocumentIndex, TextSplitter
 from graphflow.providers import OpenAIEmbedder
-from tests.components.support import TopicEmbedder, ids
+from tests.components.support import TopicEmbedder, ids, open_index
 from tests.fake_endpoint import FakeEndpoint, json_reply
+from tests.released import start_released
 
 DOCUMENTS = [
     Document("A cat sleeps in the sun.", id="cat", metadata={"shelf": 1}),
@@ -43,13 +50,23 @@ class Constant:
         return self.vectors
 
 
-@pytest.fixture(params=["memory", "file"])
-def path(request, tmp_path):
-    return tmp_path / "new folder/index.db" if request.param == "file" else None
+ON_SERVERS = [pytest.param(kind, marks=pytest.mark.services) for kind in ("postgres", "pgbouncer")]
 
 
-async def filled(path=None, embedder=None):
-    index = DocumentIndex(path, embedder=embedder)
+@pytest.fixture(params=["memory", "file", *ON_SERVERS])
+def new_index(request, tmp_path):
+    """Makes an empty index of each kind."""
+    names = (f"i{number}" for number in count())
+    return lambda embedder=None: open_index(request.param, tmp_path, next(names), embedder)
+
+
+@pytest.fixture(params=["file", *ON_SERVERS])
+def reopen(request, tmp_path):
+    """Opens the same index again and again, for each kind that can be shared."""
+    return lambda embedder=None: open_index(request.param, tmp_path, "shared", embedder)
+
+
+async def filled(index):
     assert await index.add(DOCUMENTS) == ids(DOCUMENTS)
     return index
 
@@ -68,12 +85,12 @@ async def filled(path=None, embedder=None):
         ("", []),
     ],
 )
-async def test_keywords(query, found):
-    assert ids(await (await filled()).search(query)) == found
+async def test_keywords(new_index, query, found):
+    assert ids(await (await filled(new_index())).search(query)) == found
 
 
-async def test_rare_words_count_more_and_scores_fall():
-    index = DocumentIndex()
+async def test_rare_words_count_more_and_scores_fall(new_index):
+    index = new_index()
     texts = ["red apple", "red pear", "red plum", "green kiwi"]
     await index.add([Document(text, id=text) for text in texts])
     found = await index.search("red kiwi", top_k=2)
@@ -81,8 +98,8 @@ async def test_rare_words_count_more_and_scores_fall():
     assert found[0].score > found[1].score > 0
 
 
-async def test_hybrid_finds_by_meaning_and_by_exact_words(path):
-    index = await filled(path, TopicEmbedder())
+async def test_hybrid_finds_by_meaning_and_by_exact_words(new_index):
+    index = await filled(new_index(TopicEmbedder()))
     assert ids(await index.search("kitten")) == ["cat"]
     assert ids(await index.search("kitten 4471")) == ["cat", "car"]
     assert ids(await index.search("kitten feline truck")) == ["cat", "car"]
@@ -90,15 +107,15 @@ async def test_hybrid_finds_by_meaning_and_by_exact_words(path):
     assert await index.search(" ") == []
 
 
-async def test_a_filter_applies_before_the_limit():
-    index = await filled(embedder=TopicEmbedder())
+async def test_a_filter_applies_before_the_limit(new_index):
+    index = await filled(new_index(TopicEmbedder()))
     assert ids(await index.search("cat sleeps truck", top_k=1, where={"shelf": 2})) == ["car"]
     assert await index.search("cat", where={"shelf": 1, "owner": None}) == []
 
 
-async def test_replacing_and_deleting(path):
+async def test_replacing_and_deleting(new_index):
     embedder = TopicEmbedder()
-    index = await filled(path, embedder)
+    index = await filled(new_index(embedder))
     await index.add([Document("Take an umbrella.", id="cat")])
     await index.delete(["car", "unknown"])
     assert await index.search("cat sleeps, truck tyres") == []
@@ -110,8 +127,8 @@ async def test_replacing_and_deleting(path):
     assert await index.get(["new", *ids(DOCUMENTS)]) == [Document("New.", id="new"), moved]
 
 
-async def test_callers_cannot_change_what_is_stored():
-    index, tags = DocumentIndex(), ["a"]
+async def test_callers_cannot_change_what_is_stored(new_index):
+    index, tags = new_index(), ["a"]
     await index.add([Document("x", id="x", metadata={"tags": tags})])
     tags.append("b")
     (await index.get(["x"]))[0].metadata["tags"].append("c")
@@ -126,35 +143,35 @@ async def test_callers_cannot_change_what_is_stored():
         (Document("x", metadata={"client": object()}), UnstorableValueError),
     ],
 )
-async def test_a_refused_batch_changes_nothing(path, bad, error):
-    index = await filled(path)
+async def test_a_refused_batch_changes_nothing(new_index, bad, error):
+    index = await filled(new_index())
     with pytest.raises(error):
         await index.replace_all([Document("new", id="new"), bad])
     assert await index.get(["new", *ids(DOCUMENTS)]) == DOCUMENTS
 
 
-async def test_bad_arguments():
-    index = await filled()
-    for call in (index.get("cat"), index.delete("cat"), index.search(None)):
+async def test_bad_arguments(new_index):
+    index = await filled(new_index())
+    for call in (index.get("cat"), index.delete("cat"), index.delete([1]), index.search(None)):
         with pytest.raises(InvalidValueError):
             await call
     with pytest.raises(DefinitionError, match="top_k"):
         await index.search("cat", top_k=0)
     with pytest.raises(DefinitionError, match="embed"):
-        DocumentIndex(embedder="a-model-name")
+        new_index("a-model-name")
 
 
 @pytest.mark.parametrize("vectors", [[[1]], [[1], [1, 2]], [[1], []], [[1], [float("nan")]]])
-async def test_a_faulty_embedder_is_caught(vectors):
-    index = DocumentIndex(embedder=Constant(vectors))
+async def test_a_faulty_embedder_is_caught(new_index, vectors):
+    index = new_index(Constant(vectors))
     with pytest.raises(InvalidValueError):
         await index.add(DOCUMENTS[:2])
     assert await index.get(["cat"]) == []
 
 
-async def test_a_file_keeps_the_vectors_and_shows_others_writes(tmp_path):
-    first = await filled(tmp_path / "i.db", TopicEmbedder())
-    second = await filled(tmp_path / "i.db", embedder := TopicEmbedder())
+async def test_a_shared_index_keeps_the_vectors_and_shows_others_writes(reopen):
+    first = await filled(reopen(TopicEmbedder()))
+    second = await filled(reopen(embedder := TopicEmbedder()))
     assert await second.search("kitten") == await first.search("kitten") != []
     assert embedder.texts == ["kitten"]
     await first.delete(["cat"])
@@ -162,7 +179,7 @@ async def test_a_file_keeps_the_vectors_and_shows_others_writes(tmp_path):
 
 
 async def test_another_process_writes_and_loads_nothing_heavy(tmp_path):
-    index = await filled(tmp_path / "i.db")
+    index = await filled(DocumentIndex(tmp_path / "i.db"))
     code = (
         "import sys, anyio; from graphflow.components import *;"
         "assert 'snowballstemmer' not in sys.modules;"
@@ -173,8 +190,8 @@ async def test_another_process_writes_and_loads_nothing_heavy(tmp_path):
     assert ids(await index.search("giraffes")) == ["g"]
 
 
-async def test_writers_side_by_side_lose_nothing(tmp_path):
-    indexes = [DocumentIndex(tmp_path / "i.db") for _ in range(3)]
+async def test_writers_side_by_side_lose_nothing(reopen):
+    indexes = [reopen() for _ in range(3)]
     async with anyio.create_task_group() as group:
         for number in range(12):
             group.start_soon(indexes[number % 3].add, [Document("word", id=str(number))])
@@ -183,9 +200,9 @@ async def test_writers_side_by_side_lose_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("other", [None, TopicEmbedder("other"), Constant([[1, 2]])])
-async def test_a_file_refuses_another_embedder(tmp_path, other):
-    await filled(tmp_path / "i.db", TopicEmbedder())
-    index = DocumentIndex(tmp_path / "i.db", embedder=other)
+async def test_a_shared_index_refuses_another_embedder(reopen, other):
+    await filled(reopen(TopicEmbedder()))
+    index = reopen(other)
     for call in (index.search("cat"), index.search("cat"), index.add([Document("new")])):
         with pytest.raises((StoreError, InvalidValueError), match=r"embedder|embedding model"):
             await call
@@ -208,7 +225,7 @@ async def test_with_an_embedder_over_http():
         return json_reply({"data": [{"index": n, "embedding": v} for n, v in enumerate(vectors)]})
 
     with FakeEndpoint(default=embeddings) as server:
-        index = await filled(embedder=OpenAIEmbedder("e", base_url=server.base_url))
+        index = await filled(DocumentIndex(embedder=OpenAIEmbedder("e", base_url=server.base_url)))
         assert ids(await index.search("pet")) == ["cat"]
     assert len(server.requests) == 2
 
@@ -239,41 +256,41 @@ async def texts_in(index):
     return sorted(hit.text for hit in await index.search("word", top_k=99))
 
 
-async def test_indexing_again_removes_the_old_chunks_and_no_others(path):
-    index = DocumentIndex(path)
+async def test_indexing_again_removes_the_old_chunks_and_no_others(new_index):
+    index = new_index()
     summary = Document("word own", metadata={"parent_id": "policy"})
     await index.add([*cut("word one. word two. word six."), *cut("word ten.", "policy#7"), summary])
     await index.add(cut("word one."))
     assert await texts_in(index) == ["word one.", "word own", "word ten."]
 
 
-async def test_a_documents_chunks_may_come_one_by_one_in_any_order(path):
-    index = DocumentIndex(path)
+async def test_a_documents_chunks_may_come_one_by_one_in_any_order(new_index):
+    index = new_index()
     await index.add(cut("word old. " * 5))
     for chunk in reversed(cut("word one. word two. word six.")):
         await index.add([chunk])
     assert await texts_in(index) == ["word one.", "word six.", "word two."]
 
 
-async def test_chunks_of_chunks_are_removed_too():
-    index = DocumentIndex()
+async def test_chunks_of_chunks_are_removed_too(new_index):
+    index = new_index()
     for text in ("word one. word two.", "word one."):
         await index.add(TextSplitter(size=5)(cut(text)))
     assert await texts_in(index) == ["word"]
 
 
-async def test_chunks_without_a_version_are_replaced_too(tmp_path):
+async def test_chunks_without_a_version_are_replaced_too(reopen):
     old = [Document("word old", id=f"policy#{n}", metadata={"parent_id": "policy"}) for n in (1, 2)]
     for chunk in old:
-        await DocumentIndex(tmp_path / "i.db").add([chunk])
-    index = DocumentIndex(tmp_path / "i.db")
+        await reopen().add([chunk])
+    index = reopen()
     assert await index.get(ids(old)) == old
     await index.add(cut("word new."))
-    assert await texts_in(DocumentIndex(tmp_path / "i.db")) == ["word new."]
+    assert await texts_in(reopen()) == ["word new."]
 
 
-async def test_deleting_by_metadata(path):
-    index = await filled(path)
+async def test_deleting_by_metadata(new_index):
+    index = await filled(new_index())
     for nothing in ({}, {"where": {}}, {"where": "shelf"}, {"ids": {"shelf": 2}}):
         with pytest.raises(InvalidValueError, match="where="):
             await index.delete(**nothing)
@@ -284,8 +301,86 @@ async def test_deleting_by_metadata(path):
     assert ids(await index.get(["cat", "car", "refund"])) == ["cat"]
 
 
-def process(store, how):
-    index, other = DocumentIndex(), DocumentIndex()
+ODD = [
+    "a\0b",
+    "half \ud83d",
+    "'; DROP TABLE x; --",
+    "a & !b | c:* <-> 'd' \\",
+    "%s {0} :x",
+    "é" * 5000,
+]
+
+
+async def test_odd_text_stays_text(new_index):
+    index = new_index(TopicEmbedder("odd \0 '"))
+    documents = [
+        Document(f"{text} {n}", id=text, metadata={text: text}) for n, text in enumerate(ODD)
+    ]
+    documents.append(Document("other", id=ODD[-1] + "!"))
+    await index.add(documents)
+    assert await index.get(ids(documents)) == documents
+    for document in documents[:-1]:
+        assert ids(await index.search(document.text, top_k=1)) == [document.id]
+        assert ids(await index.search("0 1 2 3 4 5", where=document.metadata)) == [document.id]
+        await index.delete(where=document.metadata)
+    assert await index.get(ids(documents)) == documents[-1:]
+
+
+class Lang(StrEnum):
+    EN = "en"
+
+
+async def test_a_filter_compares_as_python_does(new_index):
+    noon = datetime(2026, 1, 1, 12, tzinfo=UTC)
+    stored = [1, 1.0, True, "1", 0.1, Decimal("0.1"), 0.5, None, "en", "None", b"en", float("inf")]
+    stored += [[1, 2], [2, 1], [1], (1, 2), {1, 2}, {"a": 1, "b": 2}, {"a": 1}, [], {}, 2**70]
+    stored += [noon, noon.replace(tzinfo=None), date(2026, 1, 1), "2026-01-01"]
+    stored += [Document("a", id="a", score=1.0), Document("a", id="a"), Message.user("a")]
+    wanted = [Lang.EN, Decimal("0.50"), {"b": 2.0, "a": 1}, frozenset([2, 1]), Path("en")]
+    wanted += [
+        noon.astimezone(timezone(timedelta(hours=2))),
+        2**70 + 1,
+        Document("a", id="a", score=1),
+    ]
+    index = new_index()
+    documents = [Document("x", id=f"{n:02}", metadata={"k": v}) for n, v in enumerate(stored)]
+    await index.add([*documents, Document("x")])
+    for value in stored + wanted:
+        equal = [document for document in documents if document.metadata["k"] == value]
+        assert ids(await index.search("x", top_k=99, where={"k": value})) == ids(equal), value
+
+
+class Angles:
+    """The text "7" points seven steps away from "start"."""
+
+    def __init__(self, dimensions):
+        self.padding = [0.0] * (dimensions - 2)
+
+    async def embed(self, texts):
+        return [[50, 0 if text == "start" else int(text), *self.padding] for text in texts]
+
+
+@pytest.mark.parametrize("dimensions", [2, 4096])
+async def test_a_filter_finds_its_nearest_however_many_others_are_nearer(new_index, dimensions):
+    index = new_index(Angles(dimensions))
+    await index.add([Document(str(n), id=str(n), metadata={"far": n > 110}) for n in range(120)])
+    assert ids(await index.search("start", top_k=3)) == ["0", "1", "2"]
+    assert ids(await index.search("start", top_k=3, where={"far": True})) == ["111", "112", "113"]
+    assert len(await index.search("start", top_k=10**30)) == 120
+
+
+async def test_a_file_of_the_release_opens(tmp_path):
+    with start_released("tests.components.released_index", tmp_path / "i.db") as writer:
+        assert writer.wait() == 0
+    index = DocumentIndex(tmp_path / "i.db", embedder=(embedder := TopicEmbedder()))
+    (hit,) = await index.search("kitten", where={"pages": [1, 2]})
+    assert (hit.id, hit.text, embedder.texts) == ("pets#1", "A cat.", ["kitten"])
+    await index.add(cut("Rain.", "pets"))
+    assert [chunk.text for chunk in await index.get(["pets#1", "pets#2", "gone"])] == ["Rain."]
+
+
+def process(store, how, new_index=None):
+    index, other = new_index() if new_index else DocumentIndex(), DocumentIndex()
 
     async def ingest() -> None:
         await index.add(DOCUMENTS)
@@ -324,6 +419,15 @@ async def test_a_resume_refuses_an_index_that_lost_its_documents_until_it_is_fil
     assert (await runner.resume("a")).output == ["cat"]
 
 
+@pytest.mark.parametrize("how", ["method", "step"])
+async def test_a_resume_elsewhere_goes_on_with_a_shared_index(reopen, how):
+    store = MemoryStore()
+    (interrupt,) = (await process(store, how, reopen)[0].run(checkpoint_id="a")).interrupts
+    gc.collect()
+    runner, _ = process(store, how, reopen)
+    assert (await runner.resume("a", {interrupt.id: True})).output == ["cat"]
+
+
 @pytest.mark.parametrize("how", ["method", "outside of steps"])
 async def test_a_resume_goes_on_with_an_index_that_is_whole(how):
     runner, _ = process(store := MemoryStore(), how)
@@ -355,10 +459,10 @@ async def test_a_resume_goes_on_with_an_index_that_is_whole(how):
         ("ཆུ", "ཆ", False),
     ],
 )
-async def test_marks_count_only_where_they_make_another_letter(text, query, is_found):
+async def test_marks_count_only_where_they_make_another_letter(new_index, text, query, is_found):
+    index = new_index()
     for stored, typed in ((text, query), (query, text)):
-        index = DocumentIndex()
-        await index.add([Document(stored)])
+        await index.replace_all([Document(stored)])
         assert bool(await index.search(typed)) == is_found
 
 

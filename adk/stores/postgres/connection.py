@@ -57,7 +57,7 @@ class PostgresConnection:
         """
         with self._abort_lock:
             job = self._current_job
-            if self._open and job and job.created_at <= timed_out.created_at:
+            if self._open and job and job.timed_from <= timed_out.timed_from:
                 self._open.shut_down()
 
     def close(self) -> None:
@@ -78,7 +78,7 @@ class PostgresConnection:
                         opened.run(partial(PostgresStatements.mark_crashed, leases=leases))
                         self._abandoned.difference_update(leases)
                 try:
-                    job.result = opened.run(job.work)
+                    job.result = opened.run(job.work, snapshot=job.reads_snapshot)
                     return
                 except psycopg.errors.ReadOnlySqlTransaction:
                     # Nothing was written, and after a failover a new connection may fare better.
@@ -95,7 +95,7 @@ class PostgresConnection:
         self.close()
         # The jobs that were already waiting when an attempt began share its failure. Otherwise
         # each would wait for an unreachable server in turn.
-        if self._connect_error and job.created_at < self._connect_started_at:
+        if self._connect_error and job.timed_from < self._connect_started_at:
             raise self._connect_error.with_traceback(None)
         self._connect_error, self._connect_started_at = None, time.monotonic()
         try:
@@ -124,12 +124,12 @@ class _OpenConnection:
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._socket, selectors.EVENT_READ)
 
-    def run(self, work: Callable[[PostgresStatements], T]) -> T:
+    def run(self, work: Callable[[PostgresStatements], T], *, snapshot: bool = False) -> T:
         """Do a job's work."""
         while True:
             # Two writes may lock shared blobs in different orders. The server then undoes one of
             # them whole and lets the other finish, so it is safe to run again.
-            with suppress(psycopg.errors.DeadlockDetected), self.session.job():
+            with suppress(psycopg.errors.DeadlockDetected), self.session.job(snapshot=snapshot):
                 return work(self._statements)
 
     def is_lost(self) -> bool:

@@ -33,6 +33,7 @@ class PostgresDatabase:
         self._pool = ConnectionPool(new_connection, pool_size)
         # Renewals have their own connection, so that a backlog of writes lets no lease expire.
         self._renewal_pool = ConnectionPool(new_connection)
+        self._index_pool = ConnectionPool(new_connection, pool_size)
 
     async def fetch(
         self, sql: str, /, *, key: str | None = None, lock: str | None = None, **values: object
@@ -70,12 +71,16 @@ class PostgresDatabase:
         """Wait for the calls in progress, and close the connections. A later call opens them."""
         self._pool.close()
         self._renewal_pool.close()
+        self._index_pool.close()
 
     async def run(self, job: Job[PostgresStatements, T]) -> T:
         """Submit a job, and return its result or raise its error, within the store's timeout."""
         pool, timeout = self._pool_for(job), self._settings.timeout
-        with anyio.move_on_after(timeout):
-            return await pool.run(job)
+        timed_from, done = 0.0, pool.start(job)
+        while timed_from < (timed_from := job.timed_from):  # A long job restarts its timeout.
+            with anyio.move_on_after(timeout):
+                await done.wait()
+                return job.outcome()
         for connection in pool.connections():
             connection.abort_if_overdue(job)
         raise self.error(
@@ -88,4 +93,6 @@ class PostgresDatabase:
         self._pool_for(job).submit(job)
 
     def _pool_for(self, job: Job[PostgresStatements, Any]) -> ConnectionPool[PostgresConnection]:
+        if job.for_index:
+            return self._index_pool
         return self._renewal_pool if job.lease_to_renew else self._pool

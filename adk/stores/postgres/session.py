@@ -27,7 +27,7 @@ class Session:
         self._is_shared = False
         self._stand_ins = b""
         """What makes the views through which a shared session reads format 1, if it has to."""
-        self._begin = b"BEGIN ISOLATION LEVEL READ COMMITTED; " + self._configure(locally=True)
+        self._configure_locally = self._configure(locally=True)
 
     def set_up(self, *, migrates: bool) -> None:
         """Refuse a standby, and make or check the store's tables."""
@@ -49,13 +49,14 @@ class Session:
                 self._db.execute(views)
 
     @contextmanager
-    def job(self) -> Iterator[None]:
-        """Let the block's statements see the store's settings."""
-        if not self._is_shared:
+    def job(self, *, snapshot: bool = False) -> Iterator[None]:
+        """Let the block's statements see the store's settings and, if asked, one snapshot."""
+        if not (self._is_shared or snapshot):
             yield
             return
         try:
-            self._apply(self._begin)
+            level = b"REPEATABLE READ" if snapshot else b"READ COMMITTED"
+            self._apply(b"BEGIN ISOLATION LEVEL %b; %b" % (level, self._configure_locally))
             if self._stand_ins:
                 self._db.execute(self._stand_ins)
             yield

@@ -127,6 +127,11 @@ class PostgresStatements(Statements):
         self._db, self._schema = db, settings.schema
         self._lease = timedelta(seconds=settings.lease)
 
+    @property
+    def connection(self) -> DriverConnection:
+        """The driver's connection, for a job that brings statements of its own."""
+        return self._db
+
     def create(
         self, lease: Lease, run: RunInfo, records: Sequence[bytes], exclusive: bool, blobs: Blobs
     ) -> None:

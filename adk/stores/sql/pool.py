@@ -22,7 +22,6 @@ from anyio.lowlevel import current_token
 
 from adk.stores.sql.job import Job
 from adk.stores.sql.statements import Statements
-from graphflow.errors import StoreError
 
 T = TypeVar("T")
 
@@ -72,15 +71,14 @@ class ConnectionPool(Generic[C]):
 
     async def run(self, job: Job[Any, T]) -> T:
         """Submit a job, and return its result or raise its error."""
+        await self.start(job).wait()
+        return job.outcome()
+
+    def start(self, job: Job[Any, Any]) -> anyio.Event:
+        """Submit a job, and return an event that is set once it has finished."""
         done = anyio.Event()
         self._put(_QueuedJob(job, current_token().native_token, done))
-        await done.wait()
-        if isinstance(job.error, StoreError):
-            # A whole batch may share one error. Each caller gets a copy to add its notes to.
-            raise StoreError(*job.error.args) from job.error.__cause__
-        if job.error:
-            raise job.error
-        return job.result
+        return done
 
     def submit(self, job: Job[Any, Any]) -> None:
         """Submit a job without waiting for it."""

@@ -1,0 +1,1 @@
+"""A document index in a PostgreSQL store."""
