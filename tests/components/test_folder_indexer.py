@@ -9,7 +9,7 @@ from adk import MemoryStore, Runner
 from graphflow import Chain, DefinitionError
 from graphflow.components import Document, DocumentIndex, FolderIndexer, LoadError
 from tests.components.samples import pdf
-from tests.components.support import TopicEmbedder
+from tests.components.support import TopicEmbedder, open_index
 
 
 @pytest.fixture
@@ -27,12 +27,13 @@ async def contents(index):
     return sorted(document.text for document in await index.get(await index.ids()))
 
 
-async def test_edited_emptied_and_deleted_files(notes):
+@pytest.mark.parametrize("kind", ["file", pytest.param("postgres", marks=pytest.mark.services)])
+async def test_edited_emptied_and_deleted_files(notes, tmp_path, kind):
     embedder = TopicEmbedder()
 
     async def index_again():
         embedder.texts.clear()
-        index = DocumentIndex("notes.db", embedder=embedder)
+        index = open_index(kind, tmp_path, "notes", embedder)
         return await FolderIndexer(index)(notes), await contents(index)
 
     report, first = await index_again()
