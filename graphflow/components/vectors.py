@@ -32,13 +32,13 @@ class VectorIndex:
             return []
         keys, matrix = self._table or self._stack()
         cosines = matrix @ _unit(query)
-        best: list[str] = []
-        for row in numpy.argsort(-cosines, kind="stable").tolist():
-            if len(best) == limit or cosines[row] <= minimum:
-                break
-            if among is None or keys[row] in among:
-                best.append(keys[row])
-        return best
+        is_candidate = cosines > minimum
+        if among is not None:
+            is_candidate &= numpy.fromiter((key in among for key in keys), bool, len(keys))
+        rows = numpy.flatnonzero(is_candidate)
+        if len(rows) > limit:  # Only the best are sorted, along with any that tie with the last.
+            rows = rows[cosines[rows] >= numpy.partition(cosines[rows], -limit)[-limit]]
+        return [keys[row] for row in rows[numpy.argsort(-cosines[rows], kind="stable")][:limit]]
 
     def _stack(self) -> tuple[list[str], Vector]:
         keys = sorted(self._vectors)  # So that ties do not depend on the order of adding.

@@ -4,8 +4,8 @@ Both rankings are exact. The one by words is BM25, since `ts_rank` does not know
 The one by meaning compares every vector, since pgvector's indexes miss some of the nearest, above
 all under a filter, and take no vector of more than 2,000 numbers.
 
-Keys are collected with `ANY(ARRAY(...))` and not joined. The planner has no statistics just after a
-large write, and might then choose a join that takes quadratic time.
+A score is a subquery for each key, and no statement has a join. The planner has no statistics just
+after a large write, and might then choose a join that takes quadratic time.
 """
 
 import json
@@ -25,19 +25,15 @@ from graphflow.components.search import (
 )
 
 _TAGGED = "SELECT key FROM {documents} WHERE tags @> %b"
-_HOLDING = "SELECT key FROM {terms} WHERE terms @@ ANY(%b::text[]::tsquery[])"
+_HOLDING = "SELECT DISTINCT key FROM {terms} WHERE terms @@ ANY(%b::text[]::tsquery[])"
 # Marking the query's terms and keeping only those is much faster than to unnest all the terms.
-_SCORES = """
-SELECT key, sum(
-    (%b::jsonb -> lexeme)::float8 * positions[1] / (positions[1] + %b + %b * length)
-) AS score
+_BM25 = """
+SELECT sum((%b::jsonb -> lexeme)::float8 * positions[1] / (positions[1] + %b + %b * length))
 FROM {terms}, unnest(ts_filter(setweight(terms, 'A', %b::text[]), ARRAY['a']::"char"[]))
+WHERE key = found.key
 """
 # The cosine with a vector of zeros is NaN, which would sort above all numbers.
-_COSINES = """
-SELECT key, coalesce(nullif(1 - cosine_distance(vector, %b::float8[]::vector), 'NaN'), 0) AS cosine
-FROM {vectors}
-"""
+_COSINE = "coalesce(nullif(1 - cosine_distance(vector, %b::float8[]::vector), 'NaN'), 0)"
 
 
 def read(tables: Tables, keys: Iterable[bytes]) -> dict[bytes, IndexRow]:
@@ -75,12 +71,11 @@ def search(tables: Tables, query: Query) -> list[tuple[IndexRow, float]]:
 
 
 def _by_meaning(tables: Tables, query: Query) -> list[bytes]:
-    statement, values = _COSINES, list[object]([[*query.vector]])
+    cosine, keys = _COSINE, "SELECT * FROM {vectors}"
     if query.tags:
-        statement += f"WHERE key = ANY(ARRAY({_TAGGED}))"
-        values.append([*query.tags])
-    nearest = tables.execute(f"{statement} ORDER BY 2 DESC, key LIMIT %b", *values, query.limit)
-    return [key for key, cosine in nearest if cosine > query.min_similarity]
+        cosine, keys = f"SELECT {_COSINE} FROM {{vectors}} WHERE key = found.key", _TAGGED
+    nearest = _best(tables, cosine, keys, [[*query.vector], *_filter(query)], query.limit)
+    return [key for key, cosine in nearest.items() if cosine > query.min_similarity]
 
 
 def _by_words(tables: Tables, info: Info, query: Query) -> dict[bytes, float]:
@@ -98,21 +93,11 @@ def _by_words(tables: Tables, info: Info, query: Query) -> dict[bytes, float]:
         return {}
 
     def best_holders_of(terms: Sequence[str]) -> dict[bytes, float]:
-        keys, values = _HOLDING, [[f"'{term}'" for term in terms]]
-        if query.tags:
-            keys += f" INTERSECT {_TAGGED}"
-            values.append([*query.tags])
-        statement = f"{_SCORES} WHERE key = ANY(ARRAY({keys})) GROUP BY key"
-        return dict(
-            tables.execute(
-                f"{statement} ORDER BY score DESC, key LIMIT %b",
-                json.dumps(weights, ensure_ascii=False),
-                *length_penalty(info.documents, info.total_length),
-                [*weights],
-                *values,
-                query.limit,
-            )
-        )
+        keys = f"{_HOLDING} INTERSECT {_TAGGED}" if query.tags else _HOLDING
+        penalty = length_penalty(info.documents, info.total_length)
+        scoring = json.dumps(weights, ensure_ascii=False), *penalty, [*weights]
+        quoted = [f"'{term}'" for term in terms]
+        return _best(tables, _BM25, keys, [*scoring, quoted, *_filter(query)], query.limit)
 
     found = accumulate(holders[term] for term in rarest_first)
     tried = 1 + sum(count < query.limit for count in found)
@@ -123,6 +108,20 @@ def _by_words(tables: Tables, info: Info, query: Query) -> dict[bytes, float]:
     without = (total - first for first in accumulate(weights[term] for term in rarest_first))
     enough = min(1 + sum(most > needed for most in without), len(rarest_first))
     return best if enough <= tried else best_holders_of(rarest_first[:enough])
+
+
+def _best(
+    tables: Tables, score: str, keys: str, values: Sequence[object], limit: int
+) -> dict[bytes, float]:
+    """The best of the keys that the query `keys` finds. `score` is NULL for one that has none."""
+    ranked = f"SELECT key, ({score}) FROM ({keys}) AS found ORDER BY 2 DESC NULLS LAST, key"
+    rows = tables.execute(f"{ranked} LIMIT %b", *values, limit)
+    return {key: value for key, value in rows if value is not None}
+
+
+def _filter(query: Query) -> list[object]:
+    """The parameter of `_TAGGED`, if the query has a filter."""
+    return [[*query.tags]] if query.tags else []
 
 
 def _from_pgvector(data: bytes | None) -> bytes:

@@ -60,9 +60,10 @@ CREATE TABLE {vectors} (key bytea PRIMARY KEY, vector vector NOT NULL)
 WITH (toast_tuple_target = 8160)
 """
 
-# pgvector may be in any schema. Compiling a query to machine code takes longer than it saves here.
+# pgvector may be in any schema. Compiling a query to machine code takes longer than it saves here,
+# and the planner underrates what it costs to match a `tsvector` without its index.
 _CONFIGURE = """
-SELECT set_config('jit', 'off', true), (
+SELECT set_config('jit', 'off', true), set_config('enable_seqscan', 'off', true), (
     SELECT set_config(
         'search_path', current_setting('search_path') || ', ' || extnamespace::regnamespace, true
     ) FROM pg_extension WHERE extname = 'vector'
@@ -96,7 +97,7 @@ class Tables:
 
     def configure(self) -> bool:
         """Apply the settings for the present transaction, and say whether pgvector is there."""
-        return self.execute(_CONFIGURE)[0][1] is not None
+        return self.execute(_CONFIGURE)[0][-1] is not None
 
     def create(self) -> None:
         """Make what is missing. One process does, if several try."""
