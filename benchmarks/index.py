@@ -133,6 +133,10 @@ async def measure(kind, size, stack):
     async with timed("index one edited file", REPEATS):
         for edit in edits:
             await index.add(edit)
+    async with timed("delete one, then search", REPEATS):
+        for number, query in enumerate(queries, REPEATS):
+            await index.delete(where={"parent_id": f"{number}.md"})
+            await index.search(query)
     async with timed("delete one file", REPEATS):
         for number in range(REPEATS):
             await index.delete(where={"parent_id": f"{number}.md"})
@@ -175,6 +179,7 @@ if __name__ == "__main__":
     parser.add_argument("sizes", nargs="*", type=int, default=[10_000, 100_000])
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
     options = parser.parse_args()
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # numpy's idle threads would count as CPU time.
     for kind, size in itertools.product(options.kinds, options.sizes):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             process.submit(run, kind, size).result()

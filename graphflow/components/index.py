@@ -21,7 +21,7 @@ from graphflow.components.index_storage import (
 from graphflow.components.local_storage import LocalStorage
 from graphflow.components.search import TextIndex
 from graphflow.components.tags import metadata_tags, version_tags
-from graphflow.errors import InvalidValueError, UsageError
+from graphflow.errors import DefinitionError, InvalidValueError, UsageError
 from graphflow.messages.document import Document, as_documents
 from graphflow.runtime.core.volatile import VolatileWrites
 from graphflow.runtime.signals import Abort
@@ -44,6 +44,11 @@ class DocumentIndex:
     _volatile: VolatileWrites | None = None
 
     def __init__(self, path: str | Path | None = None, *, embedder: Embedder | None = None) -> None:
+        if isinstance(path, str) and path.startswith(("postgres://", "postgresql://")):
+            raise DefinitionError(  # As a path, it would make a folder named for its password.
+                "A DocumentIndex takes the path of a file. For PostgreSQL, write "
+                "PostgresIndex(PostgresStore(url)), with both from adk.stores."
+            )
         self._embeddings = Embeddings(embedder)
         file = None if path is None else IndexFile(Path(path), self._embeddings.label)
         self._storage: IndexStorage = LocalStorage(TextIndex(embedder), file)

@@ -208,6 +208,12 @@ async def test_a_shared_index_refuses_another_embedder(reopen, other):
             await call
 
 
+def test_a_databases_url_is_not_taken_for_a_path():
+    with pytest.raises(DefinitionError, match="PostgresIndex") as caught:
+        DocumentIndex("postgresql://tester:hunter2@127.0.0.1/postgres")
+    assert "hunter2" not in str(caught.value)
+
+
 async def test_a_foreign_file_is_left_alone(tmp_path):
     (tmp_path / "notes").write_text("Not a database. " * 20)
     with closing(sqlite3.connect(tmp_path / "app.db")) as database:

@@ -96,8 +96,8 @@ def _by_words(tables: Tables, info: Info, query: Query) -> dict[bytes, float]:
         keys = f"{_HOLDING} INTERSECT {_TAGGED}" if query.tags else _HOLDING
         penalty = length_penalty(info.documents, info.total_length)
         scoring = json.dumps(weights, ensure_ascii=False), *penalty, [*weights]
-        quoted = [f"'{term}'" for term in terms]
-        return _best(tables, _BM25, keys, [*scoring, quoted, *_filter(query)], query.limit)
+        any_of = [" | ".join(f"'{term}'" for term in batch) for batch in batches(terms)]
+        return _best(tables, _BM25, keys, [*scoring, any_of, *_filter(query)], query.limit)
 
     found = accumulate(holders[term] for term in rarest_first)
     tried = 1 + sum(count < query.limit for count in found)
