@@ -43,6 +43,8 @@ class Turn:
     """That of its entry."""
     run: str
     """The run's key."""
+    checkpoint_id: str | None
+    """The run's id. Format 1 did not store it."""
     is_stopped: bool
     messages: list[Message]
     context: Splice | None
@@ -156,6 +158,7 @@ class Conversation:
         turn = Turn(
             index=index,
             run=entry.get("run", ""),
+            checkpoint_id=None,
             is_stopped="stopped" in entry,
             messages=MESSAGES_CODEC.load(entry["messages"]),
             context=SPLICE_CODEC.load(entry["context"]) if is_condensed else None,
@@ -185,7 +188,7 @@ class Conversation:
 
     def _rewind(self, index: int, count: int) -> None:
         """Keep the turns before the one at `index`, and the first `count` of its messages."""
-        turns = [turn for turn in self.turns if turn.index <= index]
+        turns = [turn for turn in self.turns if (turn.index, 0) < (index, count)]
         if turns and turns[-1].index == index:
             messages = turns[-1].messages[:count]
             has_acted = any(message.role == "tool" for message in messages)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from datetime import datetime
+from typing import NamedTuple
 
 from adk.errors import CheckpointNotFoundError, RunConflictError
 from adk.report import without_unchecked
@@ -17,8 +18,21 @@ from graphflow.messages.message import Message
 from graphflow.messages.private import without_private
 
 
+class SaidInTurn(NamedTuple):
+    """What one run has added to its conversation, or has so far."""
+
+    checkpoint_id: str | None
+    is_stopped: bool
+    messages: list[Message]
+
+
 async def read_transcript(store: Store, id: str) -> list[Message]:
-    """All that has been said, in the turns that have ended and then in those that are open."""
+    """All that has been said."""
+    return [message for turn in await read_turns(store, id) for message in turn.messages]
+
+
+async def read_turns(store: Store, id: str) -> list[SaidInTurn]:
+    """The turns that have ended, and then those that are open."""
     logs: dict[str, RunLog] = {}
     # Runs are read before entries, so a turn that ends in between is in one or the other.
     for run in await store.find(statuses=UNFINISHED, conversation_id=id, order="oldest"):
@@ -27,14 +41,14 @@ async def read_transcript(store: Store, id: str) -> list[Message]:
         except CheckpointNotFoundError:
             continue
         logs[log.start["key"]] = log
-    messages: list[Message] = []
+    turns = []
     for turn in (await Conversation.read(store, id, whole=True)).turns:
         if not (turn.is_stopped and turn.run in logs):  # Or else it has been resumed.
-            messages += turn.messages
+            turns.append(SaidInTurn(turn.checkpoint_id, turn.is_stopped, _shown(turn.messages)))
             logs.pop(turn.run, None)
     for log in logs.values():
-        messages += turn_so_far(log, is_over=False)
-    return _shown(messages)
+        turns.append(SaidInTurn(log.checkpoint_id, False, _shown(turn_so_far(log, is_over=False))))
+    return turns
 
 
 async def rewind(store: Store, id: str, to: str, now: datetime) -> list[Message]:

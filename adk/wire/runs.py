@@ -106,13 +106,13 @@ def new_run_id() -> str:
 def page_of(found: Sequence[RunInfo], limit: int) -> RunPageJson:
     """A page of `limit` runs. One more among those `found` shows that there is a next page."""
     next_cursor = found[limit - 1].cursor if len(found) > limit else None
-    return RunPageJson(list(map(_summary, found[:limit])), next_cursor)
+    return RunPageJson(list(map(summary_of, found[:limit])), next_cursor)
 
 
 def run_of(info: RunInfo, log: RunLog) -> RunJson:
     """A run from its journal alone, for a reader who does not have its code."""
     return RunJson(
-        **vars(_summary(info)),
+        **vars(summary_of(info)),
         input=log.shown_input,
         output=log.shown_output if info.status == "completed" else None,
         stop_reason=log.stop_reason(info.status),
@@ -135,7 +135,7 @@ def run_at(outcome: Outcome[Any]) -> RunJson:
     """What `typed_run_of` would have given when a handle stopped following the run."""
     info, result = outcome.info, outcome.result
     return RunJson(
-        **vars(_summary(info)),
+        **vars(summary_of(info)),
         input=outcome.shown_input,
         output=to_display_json(result.output),
         stop_reason=result.stop_reason,
@@ -172,7 +172,8 @@ def interrupt_json(run: RunInfo | RunSummaryJson, interrupt: Interrupt) -> Inter
     )
 
 
-def _summary(run: RunInfo) -> RunSummaryJson:
+def summary_of(run: RunInfo) -> RunSummaryJson:
+    """A run in a list."""
     return RunSummaryJson(
         checkpoint_id=run.checkpoint_id,
         target=run.target,

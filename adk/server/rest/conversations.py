@@ -1,4 +1,4 @@
-"""Routes that list, read, rewind and erase conversations."""
+"""Routes that list, read, continue, rewind and erase conversations."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -6,12 +6,22 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query
 from pydantic import BaseModel
 
-from adk.server.http.dependencies import PathPart, ViewDep
-from adk.server.rest.listings import CommonFilter
+from adk.server.http.dependencies import PathPart, StaffService, ViewDep
+from adk.server.rest.listings import CommonFilter, Paging
+from adk.server.service.turns import TurnPageJson, Turns
 from adk.server.service.view import ConversationPageJson
+from adk.wire.runs import RunJson
 from graphflow.values.display import to_display_json
 
 router = APIRouter()
+
+
+class NewTurnJson(BaseModel, extra="forbid"):
+    """A turn's input. Its target is by default that of the conversation's latest run."""
+
+    input: Any = None
+    target: str | None = None
+    if_paused: Literal["raise", "cancel"] = "raise"
 
 
 class RewindJson(BaseModel, extra="forbid"):
@@ -40,6 +50,26 @@ async def list_conversations(
 async def list_messages(view: ViewDep, conversation_id: PathPart) -> ConversationJson:
     """A conversation's messages, oldest first. One that is new has none."""
     return ConversationJson(to_display_json(await view.messages(conversation_id)))
+
+
+@router.get("/conversations/{conversation_id}/turns")
+async def list_turns(
+    service: StaffService,
+    view: ViewDep,
+    conversation_id: PathPart,
+    query: Annotated[Paging, Query()],
+) -> TurnPageJson:
+    """A page of a conversation's turns, each with its run and its messages."""
+    return await Turns(service, view).page(conversation_id, query.limit, query.cursor)
+
+
+@router.post("/conversations/{conversation_id}/turns", status_code=201)
+async def add_turn(
+    service: StaffService, view: ViewDep, conversation_id: PathPart, turn: NewTurnJson
+) -> RunJson:
+    """Go on with a conversation. The run is its user's, who can follow it and answer it."""
+    turns = Turns(service, view)
+    return await view.run(await turns.add(conversation_id, turn.input, turn.target, turn.if_paused))
 
 
 @router.post("/conversations/{conversation_id}/rewind")

@@ -12,6 +12,7 @@ from adk.runner.options import IfPaused, When
 from adk.server.errors import ApiError
 from adk.server.http.dependencies import STREAM_SLOT, PathPart, RunDep, StaffService, ViewDep
 from adk.server.http.responses import EVENT_STREAM, event_stream, sse_message
+from adk.server.service.comparison import ComparisonJson, compare
 from adk.server.service.service import MAX_WAIT, StreamEnd
 from adk.server.service.view import FoundRun, View
 from adk.wire.runs import RunJson
@@ -168,6 +169,19 @@ async def fork_run(service: StaffService, run: RunDep, fork: ForkJson | None = N
     """Copy a run. Resume the copy to go on from there."""
     fork = fork or ForkJson()
     return await service.run(run.target, await service.fork(*run, fork.new_id, fork.at))
+
+
+@router.get("/runs/{checkpoint_id}/comparison")
+async def compare_runs(
+    service: StaffService,
+    view: ViewDep,
+    run: RunDep,
+    to: str,
+    offset: Annotated[int, Query(ge=0)] = 0,
+    limit: Annotated[int, Query(ge=1, le=200)] = 50,
+) -> ComparisonJson:
+    """This run on the left and the run `to` on the right, with what differs marked."""
+    return await compare(service, run, await view.find(to), offset, limit)
 
 
 @router.get(

@@ -192,19 +192,20 @@ class View:
             limit=limit + 1,
             cursor=cursor,
         )
-        page = [
-            ConversationSummaryJson(
-                conversation_id=self.caller.shown_id(conversation.conversation_id),
-                user=conversation.user,
-                targets=sorted(conversation.targets & self.targets.keys()),
-                created_at=conversation.created_at,
-                updated_at=conversation.updated_at,
-            )
-            for conversation in found[:limit]
-        ]
+        page = [self.conversation_summary(conversation) for conversation in found[:limit]]
         return ConversationPageJson(page, found[limit - 1].cursor if len(found) > limit else None)
 
     # Reading.
+
+    def conversation_summary(self, conversation: ConversationInfo) -> ConversationSummaryJson:
+        """A conversation in a list."""
+        return ConversationSummaryJson(
+            conversation_id=self.caller.shown_id(conversation.conversation_id),
+            user=conversation.user,
+            targets=sorted(conversation.targets & self.targets.keys()),
+            created_at=conversation.created_at,
+            updated_at=conversation.updated_at,
+        )
 
     async def messages(self, conversation_id: str) -> list[Message]:
         """The messages of the conversation that the caller knows by this id. A new one has none."""
@@ -281,7 +282,6 @@ class View:
         conversation_id: str | None = None,
         if_paused: IfPaused = "raise",
         session: Mapping[str, Any] | None = None,
-        user: str | None = None,
         labels: Mapping[str, str] | None = None,
         client_session: Mapping[str, Any] | None = None,
         frontend_tools: Sequence[FrontendTool] = (),
@@ -291,7 +291,7 @@ class View:
         `client_session` is for session values whose keys say that a client has chosen them.
         """
         caller = self.caller
-        if session or labels or user is not None:
+        if session or labels:
             self._require_staff("set a run's session or labels")
         if not caller.is_staff:
             for_users.check_input(value)
@@ -307,7 +307,7 @@ class View:
             if_paused=if_paused,
             session={**(session or {}), **(client_session or {})},
             options=[FrontendTools(list(frontend_tools))] if frontend_tools else (),
-            user=caller.user if user is None else user,
+            user=caller.user,
             labels=labels or caller.labels,
         )
         return FoundRun(target, id), is_new

@@ -2,6 +2,9 @@
 
 import { get, remove } from "./lib/api.js";
 import { poll } from "./lib/poll.js";
+import { compareView } from "./views/compare.js";
+import { conversationView } from "./views/conversation.js";
+import { conversationsView } from "./views/conversations.js";
 import { inboxView } from "./views/inbox.js";
 import { runView } from "./views/run.js";
 import { runsView } from "./views/runs.js";
@@ -26,14 +29,23 @@ function show(view) {
 
 function route() {
   if (!targets) return;
-  const [path, query] = location.hash.slice(1).split("?");
+  const [, path, query] = location.hash.match(/^#?\/?([^?]*)(.*)/);
   const options = new URLSearchParams(query);
-  const inInbox = path === "/inbox";
-  element("to-inbox").ariaCurrent = inInbox ? "page" : null;
-  element("to-runs").ariaCurrent = inInbox ? null : "page";
-  if (inInbox) show(inboxView);
-  else if (path === "/run") show((signal) => runView(options.get("id") ?? "", targets, signal));
-  else show((signal) => runsView(options.get("status"), signal));
+  const id = options.get("id") ?? "";
+  // For each path, the section that it is in, and its view.
+  const pages = new Map([
+    ["runs", ["runs", (signal) => runsView(options, targets, signal)]],
+    ["run", ["runs", (signal) => runView(id, targets, signal)]],
+    ["compare", ["runs", (signal) => compareView(options, signal)]],
+    ["conversations", ["conversations", (signal) => conversationsView(options, targets, signal)]],
+    ["conversation", ["conversations", (signal) => conversationView(id, signal)]],
+    ["inbox", ["inbox", inboxView]],
+  ]);
+  const [section, view] = pages.get(path) ?? pages.get("runs");
+  for (const link of document.querySelectorAll(".top nav a")) {
+    link.ariaCurrent = link.id === `to-${section}` ? "page" : null;
+  }
+  show(view);
 }
 
 async function enter() {

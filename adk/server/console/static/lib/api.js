@@ -22,6 +22,14 @@ export const isRecord = (value) =>
 
 export const runPath = (id, ...rest) => ["runs", id, ...rest].map(encodeURIComponent).join("/");
 
+/** A query string. A null is left out, and an array repeats its name. */
+export function queryOf(query) {
+  const pairs = Object.entries(query).flatMap(([name, given]) =>
+    [given ?? []].flat().map((value) => [name, value]),
+  );
+  return new URLSearchParams(pairs);
+}
+
 export const get = (path, query) => request("GET", path, query);
 export const post = (path, body, query) => request("POST", path, query, body);
 export const remove = (path) => request("DELETE", path);
@@ -39,13 +47,12 @@ export async function gather(path, query, wanted) {
 }
 
 async function request(method, path, query = {}, body = undefined) {
-  const given = Object.entries(query).filter(([, value]) => value != null);
   const options = { method };
   if (body !== undefined) {
     options.headers = { "Content-Type": "application/json" };
     options.body = JSON.stringify(body);
   }
-  const response = await fetch(`${path}?${new URLSearchParams(given)}`, options).catch(() => {
+  const response = await fetch(`${path}?${queryOf(query)}`, options).catch(() => {
     throw new ApiError("The server cannot be reached.", 0);
   });
   if (response.ok) return parse(await response.text());

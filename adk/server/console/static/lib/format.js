@@ -68,8 +68,14 @@ function citation({ url = "", title, file_id }) {
   return h("div", {}, /^https?:\/\//i.test(url) ? h("a", link, label) : label);
 }
 
+/** The sources that a message cites, each once. */
+export function sources({ citations }) {
+  const cited = (citations ?? []).map((source) => [source.url || source.file_id, source]);
+  return [...new Map(cited).values()].map(citation);
+}
+
 /** Only an image that the message itself holds is drawn, so nothing is fetched. */
-function attachment({ url, name, media_type }) {
+export function attachment({ url, name, media_type }) {
   const label = visible(String(name || media_type));
   return /^data:image\/(png|jpeg|gif|webp);/.test(url)
     ? h("img", { src: url, alt: label })
@@ -81,11 +87,10 @@ export function content(value) {
   if (Array.isArray(value) && value.length === 1 && isMessage(value[0])) return content(value[0]);
   if (!isMessage(value)) return block(value);
   const calls = [...(value.hosted_calls ?? []), ...(value.tool_calls ?? [])].map((call) =>
-    block(`${call.name}(${call.unparsed ?? JSON.stringify(call.arguments ?? {})})`),
+    block(`${call.name}(${call.unparsed || JSON.stringify(call.arguments ?? {})})`),
   );
-  const cited = (value.citations ?? []).map((source) => [source.url || source.file_id, source]);
-  const sources = [...new Map(cited).values()].map(citation);
   const files = [value.attachments].flat().filter(isRecord).map(attachment);
   const whole = h("details", {}, h("summary", {}, "The whole message"), block(value));
-  return h("div.message", {}, value.text ? block(value.text) : null, files, sources, calls, whole);
+  const words = value.text ? block(value.text) : null;
+  return h("div.message", {}, words, files, sources(value), calls, whole);
 }

@@ -4,7 +4,9 @@ import { announce, badge, empty, form, h, panel, redraw, statusName, title } fro
 import { content, count, duration, facts, failure, inAndOut, moment } from "../lib/format.js";
 import { visible } from "../lib/format.js";
 import { poll, refreshAll } from "../lib/poll.js";
+import { feedbackPanel } from "../run/feedback.js";
 import { graphPanel } from "../run/graph.js";
+import { relatedPanel } from "../run/related.js";
 import { repliesPanel } from "../run/replies.js";
 import { stepPanel } from "../run/step.js";
 import { Steps } from "../run/steps.js";
@@ -16,14 +18,15 @@ export function runView(id, targets, signal) {
   const outcome = h("div.ends");
   const steps = new Steps(id);
   const interrupts = interruptList();
+  const related = relatedPanel(id, signal);
   const replies = repliesPanel(id, signal);
   const step = stepPanel(id);
   const timeline = timelinePanel(step.show);
   const graph = graphPanel(timeline.narrowTo);
   const totals = totalsPanel(timeline.narrowTo);
   const work = h("div.columns", {}, timeline.node, step.node, totals.node);
-  const parts = [summary, interrupts.node, outcome, replies.node, graph.node, work];
-  const body = h("div.stack", { hidden: true }, parts);
+  const parts = [summary, related.node, interrupts.node, outcome, replies.node];
+  const body = h("div.stack", { hidden: true }, parts, feedbackPanel(id, signal), graph.node, work);
   const missing = h("div.panel", { hidden: true }, empty("There is no such run", "Check the id."));
   let drawn = null;
 
@@ -45,6 +48,7 @@ export function runView(id, targets, signal) {
     redraw(status, run.status, () => badge(run.status));
     redraw(actions, [run.status, run.interrupts.length], () => actionsOf(run));
     redraw(outcome, [run.status, run.output, run.error], () => outcomeOf(run));
+    related.show(run);
     interrupts.show(run.interrupts);
     replies.listen(running);
     if (running || JSON.stringify(run) !== JSON.stringify(drawn)) {
@@ -68,14 +72,12 @@ const figures = (run, tree) =>
   facts(
     [
       ["Target", run.target],
-      ["User", run.user && visible(run.user)],
       ["Started", moment(run.created_at)],
       ["Working time", duration(tree.working)],
       ["Steps", count(tree.rows.length - 1)],
       ["Tokens", inAndOut(run.usage)],
       ["Retries", tree.retries > 0 && count(tree.retries)],
       ["Stop reason", run.stop_reason !== run.status && run.stop_reason],
-      ["Conversation", run.conversation_id && visible(run.conversation_id)],
     ],
     "figures",
   );

@@ -1,0 +1,66 @@
+// The replies that are being written in an open turn, until the turn itself has them.
+
+import { isWithin } from "../lib/address.js";
+import { runPath } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { visible } from "../lib/format.js";
+import { refreshAll } from "../lib/poll.js";
+
+export function draftsOf(signal) {
+  const node = h("div.turn.drafts");
+  const drafts = new Map();
+  let [runId, source, after, stored] = [null, null, 0, new Set()];
+
+  function drop(isOver) {
+    for (const [id, draft] of drafts) {
+      if (isOver(id, draft)) drafts.delete(id) && draft.node.remove();
+    }
+  }
+
+  function write(id, address, text) {
+    if (!drafts.has(id)) {
+      drop((_, draft) => draft.isWhole || draft.address === address);
+      const box = h("pre.value.prose");
+      const bubble = h("div.said", { "data-role": "assistant" }, h("small", {}, "writing…"), box);
+      drafts.set(id, { address, box, node: node.appendChild(bubble) });
+    }
+    drafts.get(id).box.append(visible(text));
+  }
+
+  function onEvent({ kind, seq, address, attempt_id: id, text }) {
+    after = seq ?? after;
+    if (kind === "text_delta" && !stored.has(id)) write(id, address, text);
+    if (kind === "attempt_discarded") drop((other) => other === id);
+    if (kind === "step_failed") drop((_, draft) => isWithin(draft.address, address));
+    if (kind === "step_finished") {
+      for (const draft of drafts.values()) draft.isWhole ||= isWithin(draft.address, address);
+    }
+    if (kind === "end") {
+      stop();
+      refreshAll();
+    }
+  }
+
+  function stop() {
+    source?.close();
+    source = null;
+  }
+
+  function show(turn) {
+    const id = turn?.run.checkpoint_id;
+    const isRunning = turn?.run.status === "running";
+    if (id !== runId || !isRunning) drop(() => true);
+    if (id !== runId || !isRunning || source?.readyState === EventSource.CLOSED) stop();
+    if (id !== runId) [runId, after] = [id, 0];
+    stored = new Set(turn?.messages.map((message) => message.id));
+    drop((id) => stored.has(id));
+    if (isRunning && !source) {
+      source = new EventSource(`${runPath(id, "events")}?after=${after}`);
+      source.onmessage = (message) => onEvent(JSON.parse(message.data));
+    }
+  }
+
+  signal.addEventListener("abort", stop);
+  document.addEventListener("visibilitychange", stop, { signal });
+  return { node, show };
+}

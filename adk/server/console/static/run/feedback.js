@@ -1,0 +1,60 @@
+// What people think of a run, and a form for staff to say so too.
+
+import { get, post, runPath } from "../lib/api.js";
+import { announce, form, h, newId, panel, redraw } from "../lib/dom.js";
+import { count, moment, visible } from "../lib/format.js";
+import { poll } from "../lib/poll.js";
+
+/** The label in which the server keeps the rating of a run's lowest score. */
+export const RATING_LABEL = "graphflow.feedback";
+export const RATINGS = ["negative", "neutral", "positive"];
+const SCORES = { Positive: 1, Neutral: 0.5, Negative: 0 };
+
+export const rating = (name) => name && h("span.badge", { "data-rating": name }, visible(name));
+
+const ratingOf = (score) => RATINGS[Math.sign(score - 0.5) + 1];
+
+export function feedbackPanel(runId, signal) {
+  const path = runPath(runId, "feedback");
+  const given = h("div.inside");
+  const comment = h("textarea", { id: newId(), maxlength: 10_000 });
+
+  async function give(pressed) {
+    if (!pressed) throw new Error("Choose a score.");
+    await post(path, { score: Number(pressed.value), comment: comment.value });
+    comment.value = "";
+    toggle();
+    announce("The feedback was saved.");
+  }
+
+  const entry = ({ score, comment: words, actor, updated_at: time }) =>
+    h(
+      "div",
+      {},
+      rating(ratingOf(score)),
+      h("small", {}, ` Score ${count(score)} · ${visible(actor ?? "the user")} · `, moment(time)),
+      words ? h("p", {}, visible(words)) : null,
+    );
+  const field = h("div.field", {}, h("label", { for: comment.id }, "Comment (optional)"), comment);
+  const buttons = Object.entries(SCORES).map(([name, value]) => h("button", { value }, name));
+  const entering = h("div.inside", { hidden: true }, form(give, field, ...buttons));
+  const opener = h("button.quiet", { onclick: toggle, "aria-expanded": "false" }, "Give feedback");
+
+  function toggle() {
+    entering.hidden = !entering.hidden;
+    opener.ariaExpanded = String(!entering.hidden);
+    (entering.hidden ? opener : comment).focus();
+  }
+
+  poll(signal, async () => {
+    const { feedback } = await get(path).catch((error) => {
+      if (![404, 422].includes(error.status)) throw error;
+      return { feedback: [] }; // The page itself says that there is no such run.
+    });
+    redraw(given, feedback, () => feedback.map(entry));
+    return 5000;
+  });
+  const node = panel("Feedback", opener, given, entering);
+  node.classList.add("feedback");
+  return node;
+}
