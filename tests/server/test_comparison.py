@@ -7,7 +7,8 @@ from adk import ChatModelAgent, MemoryStore, Runner
 from adk.server.service.text_diff import marked
 from graphflow import Attachment, Message, Usage, tool
 from graphflow.testing import ScriptedModel, tool_call
-from tests.server.support import answer, desk, get, post, refusal, serving
+from tests.server.support import answer, desk, echo, get, post, refusal, serving
+from tests.server.test_odd_values import ODD
 
 
 @tool
@@ -74,6 +75,23 @@ async def test_two_files_of_one_name_differ_and_so_does_the_end_of_a_long_text()
     for name, item in (("Input", comparison), ("Messages", comparison["steps"][0])):
         left, right = differences(item["parts"])[name]
         assert (left[0], right[0], len(left)) == ("a", "b", 2)
+
+
+async def test_odd_values_and_data_that_looks_like_a_message_are_compared():
+    lookalikes = [
+        {"role": "user", "name": "Ann"},
+        {"role": "user", "name": "Bob"},
+        {"role": "user", "text": "Hi", "age": 7},
+        {"role": "user", "text": "Hi", "age": 8},
+        {"role": "user", "attachments": ["a.png"]},
+    ]
+    runner, values = Runner(echo), [*ODD.values(), *lookalikes]
+    for number, value in enumerate(values):
+        await runner.run(value, checkpoint_id=str(number))
+    async with serving(echo, store=runner.store) as client:
+        for number in range(1, len(values)):
+            comparison = await get(client, f"/runs/{number}/comparison", to=number - 1)
+            assert differences(comparison["parts"]).keys() == {"Input", "Output"}
 
 
 async def test_a_fork_is_compared_by_its_answers():

@@ -9,7 +9,7 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple, Self
 
 import anyio.to_thread
@@ -22,13 +22,13 @@ from adk.wire.runs import RunJson
 from adk.wire.steps import StepJson, steps_of
 from graphflow.journal.address import is_root, unnumbered, without_root
 from graphflow.journal.log import RunLog
-from graphflow.journal.requests import RecordedRequest, model_calls_in
+from graphflow.journal.requests import MESSAGE_CODEC, RecordedRequest, model_calls_in
 from graphflow.journal.steps import StepRecord
 from graphflow.messages.message import Message
 from graphflow.models.spending import counters_of, total_of
 from graphflow.values.display import to_display_json
 
-_ROLES = ("system", "user", "assistant", "tool")
+_CONTENT = {"text", "attachments", "tool_calls", "tool_call_id", "finish_reason"}
 _INPUT_NAMES = {"result": "Arguments", "tool": "Arguments"}
 _OUTPUT_NAMES = {"reply": "Reply", "model": "Reply", "approval": "Answer", "input": "Answer"}
 
@@ -196,7 +196,7 @@ def _request_texts(request: RecordedRequest, earlier: RecordedRequest | None) ->
     messages = _after_instruction(request)
     repeated = shared_length(messages, _after_instruction(earlier) if earlier else ())
     said = [f"({repeated} as in the last request, and then:)"] if repeated else []
-    said += [f"{new.role}: {_text(to_display_json(new))}" for new in messages[repeated:]]
+    said += map(_with_role, to_display_json(messages[repeated:]))
     tools = (
         f"{tool.name}: {tool.description}\n{json.dumps(tool.parameters, ensure_ascii=False)}"
         for tool in request.tools
@@ -222,13 +222,23 @@ def _text(value: Any) -> str:
     if _is_message(value):
         return "\n".join(_lines_of(value))
     if isinstance(value, list) and value and all(map(_is_message, value)):
-        return "\n".join(f"{message['role']}: {_text(message)}" for message in value)
+        return "\n".join(map(_with_role, value))
     return value if isinstance(value, str) else _as_json(value, indent=2)
 
 
+def _with_role(message: Mapping[str, Any]) -> str:
+    return f"{message['role']}: " + "\n".join(_lines_of(message))
+
+
 def _is_message(value: Any) -> bool:
-    fields = Message.__dataclass_fields__.keys()
-    return isinstance(value, dict) and value.get("role") in _ROLES and value.keys() <= fields
+    """Other data may have a role and a name too, so it has to have content and load as one."""
+    if not (isinstance(value, dict) and "role" in value and value.keys() & _CONTENT):
+        return False
+    try:
+        MESSAGE_CODEC.load(value)
+    except ValueError:
+        return False
+    return value.keys() <= {field.name for field in fields(Message)}
 
 
 def _lines_of(message: Mapping[str, Any]) -> Iterator[str]:
