@@ -12,9 +12,18 @@ def system_clock() -> datetime:
     return datetime.now(UTC)
 
 
+def in_millis(clock: Clock) -> Callable[[], int]:
+    """The same clock in milliseconds. Every step asks, so the real clock makes no datetime."""
+    return _system_millis if clock is system_clock else lambda: to_millis(clock())
+
+
+def _system_millis() -> int:
+    return time.time_ns() // 10**6
+
+
 def now_millis(clock: Clock) -> int:
-    """A clock's time in milliseconds. Every step asks, so the real clock makes no datetime."""
-    return time.time_ns() // 10**6 if clock is system_clock else to_millis(clock())
+    """A clock's time in milliseconds."""
+    return in_millis(clock)()
 
 
 def to_millis(moment: datetime) -> int:

@@ -1,9 +1,12 @@
 """The bytes of a stored item: a checksum, then JSON. See docs/storage-format.md."""
 
 import json
+import sys
 import zlib
 from collections.abc import Mapping
 from typing import Any
+
+import pydantic_core
 
 from graphflow.errors import StoreError, UnstorableValueError
 from graphflow.journal.blobs import MIN_BLOB_LENGTH, LongTexts, detach_blobs
@@ -14,6 +17,7 @@ MAX_RECORD_BYTES = 64 * 1024 * 1024
 """The limit for an item without its blobs, and for each blob."""
 MAX_BLOB_BYTES = 384 * 1024 * 1024
 """The limit for all the blobs of an item. PostgreSQL takes at most 1 GB in one statement."""
+_MAX_DIGITS = sys.int_info.default_max_str_digits
 
 
 def encode(
@@ -30,9 +34,21 @@ def encode(
 def to_json(item: Mapping[str, Any]) -> bytes:
     """The first half of `encode`, for a caller that chooses the shortest of several forms."""
     try:
+        body = pydantic_core.to_json(item)
+        if len(body) < _MAX_DIGITS or not _may_hold_huge_integer(body):
+            return body
+    except ValueError:
+        pass  # The slower encoder also takes half a surrogate pair, and any depth.
+    try:
         return to_text(item).encode("utf-8", "surrogatepass")
     except ValueError:
         raise _too_large(item, "holds an integer with more digits than Python writes") from None
+
+
+def _may_hold_huge_integer(body: bytes) -> bool:
+    """Pydantic writes one that `json.loads` refuses. Its digits fill one of these blocks."""
+    size = _MAX_DIGITS // 2
+    return any(body[at : at + size].isdigit() for at in range(0, len(body), size))
 
 
 def frame(

@@ -116,9 +116,9 @@ class Journal:
         if len(body) > _WORTH_A_DELTA and record["type"] == "done":
             # The delta is chosen first, or each state of a growing text would be a new blob.
             shortest: Mapping[str, Any] = record
-            header = {key: field for key, field in record.items() if key != "value"}
-            for base, old in self._bases.candidates(record["address"]).items():
-                as_delta = {**header, "base": base, "delta": diff(old["value"], record["value"])}
+            for base, old in self._bases.candidates(record).items():
+                as_delta = {**record, "base": base, "delta": diff(old["value"], record["value"])}
+                del as_delta["value"]
                 if "shown" in record:
                     as_delta["shown"] = diff(old.get("shown"), record["shown"])
                 if len(delta_body := to_json(as_delta)) < len(body):
@@ -185,6 +185,8 @@ class _DeltaBases:
         self._by_step[unnumbered(address)] = self._by_parent[parent_of(address)] = base
         self._by_parent.pop(address, None)
 
-    def candidates(self, address: str) -> dict[int, DoneRecord]:
-        bases = self._last, self._by_step.get(unnumbered(address)), self._by_parent.get(address)
-        return dict(filter(None, bases))
+    def candidates(self, record: DoneRecord) -> dict[int, DoneRecord]:
+        child = self._by_parent.get(address := record["address"])
+        if record["kind"] == "reply":  # What a model says is new.
+            return dict([child]) if child else {}
+        return dict(filter(None, (self._last, self._by_step.get(unnumbered(address)), child)))

@@ -12,7 +12,7 @@ from graphflow.tools.json_schema import ToolJsonSchema, add_description, as_vali
 from graphflow.tools.json_text import validate_leniently, with_json_text_read
 from graphflow.tools.shown import as_shown, with_schema_defaults
 from graphflow.typecheck import type_adapter, unresolved_in
-from graphflow.values.parts import holds, secret_classes
+from graphflow.values.parts import SCALARS, holds, secret_classes
 from graphflow.values.schema import schema_violation
 
 _HINTS = {
@@ -84,7 +84,9 @@ class SignatureParameters:
     def _validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         validator = self._model.__pydantic_validator__
         # Code may pass a secret, and JSON would turn it into asterisks.
-        if holds(arguments, secret_classes()):
+        if not SCALARS.issuperset(map(type, arguments.values())) and holds(
+            arguments, secret_classes()
+        ):
             values = vars(validator.validate_python(arguments))
         else:
             values = vars(validator.validate_json(to_json(arguments)))

@@ -2,7 +2,8 @@
 
 - Direct writers store common values without the trial load by which the codec proves that a value
   comes back. They cover only types that no user's validator or serializer can be attached to:
-  JSON's own, and Graphflow's dataclasses. For any other value they raise `NotDirect`.
+  JSON's own, and Graphflow's dataclasses. For any other value they raise `NotDirect`. Unlike
+  pydantic, they leave out a usage's counters that are 0.
 - Native types load from Python data, without a detour through JSON text. The loaded value shares
   its strings with the data, which keeps the update of a large state cheap.
 - `quick_init` speeds up the frozen dataclasses that are made once for every streamed token or turn.
@@ -30,37 +31,36 @@ _RESERVED_KEYS = frozenset({"$", SET, TIME})
 _WRITER_BY_CLASS: dict[type, Writer] = {}
 _ALWAYS_WRITTEN = object()
 """Stands for the default of a field that is never left out."""
+# A writer is generated, as a dataclass's methods are, since a loop over fields takes twice as long.
+_WRITER_START = """
+def write(record):
+    if type(record) is not cls:
+        raise NotDirect
+    data = {}
+"""
+_WRITER_FIELD = """
+    if (value := record.{name}) is not default_{name}:
+        if value:
+            data["{name}"] = write_{name}(value)
+        elif type(value) is not type(default_{name}):
+            raise NotDirect
+"""
 
 
 class NotDirect(Exception):
     """A direct writer cannot vouch for this value, so the codec must take the general way."""
 
 
-def write_directly(cls: type, *, sparse: bool) -> None:
-    """Make a writer for one of our dataclasses. A `sparse` one leaves its empty fields out."""
-    plan = [
-        (
-            field.name,
-            _empty_default(field) if sparse else _ALWAYS_WRITTEN,
-            writer_for(field.type) or _refuse,
-        )
-        for field in dataclasses.fields(cls)
-    ]
-
-    def write(record: Any) -> Data:
-        if type(record) is not cls:
-            raise NotDirect
-        data = {}
-        for name, default, write_field in plan:
-            if (value := getattr(record, name)) is default:
-                continue
-            if value or not sparse:
-                data[name] = write_field(value)
-            elif type(value) is not type(default):
-                raise NotDirect
-        return data
-
-    _WRITER_BY_CLASS[cls] = write
+def write_directly(cls: type) -> None:
+    """Make a writer for one of our dataclasses. It leaves out fields that have an empty default."""
+    names: dict[str, Any] = {"cls": cls, "NotDirect": NotDirect}
+    source = _WRITER_START
+    for field in dataclasses.fields(cls):
+        names[f"default_{field.name}"] = _empty_default(field)
+        names[f"write_{field.name}"] = writer_for(field.type) or _refuse
+        source += _WRITER_FIELD.format(name=field.name)
+    exec(f"{source}    return data", names)
+    _WRITER_BY_CLASS[cls] = names["write"]
 
 
 def writer_for(declared: Any) -> Writer | None:

@@ -31,6 +31,14 @@ MESSAGES = st.builds(
 SPANS = st.tuples(st.integers(), st.integers())
 
 
+def without_zeros(data):
+    """As text. Only a direct writer leaves out the counters of a usage that are 0."""
+    for message in data if isinstance(data, list) else [data]:
+        if isinstance(message, dict) and "role" in message and "usage" in message:
+            message["usage"] = {name: count for name, count in message["usage"].items() if count}
+    return repr(data)
+
+
 @given(
     st.tuples(st.just(Message), MESSAGES)
     | st.tuples(st.just(list[Any]), st.lists(JSON))
@@ -39,7 +47,7 @@ SPANS = st.tuples(st.integers(), st.integers())
 def test_a_direct_writer_stores_what_pydantic_does(typed):
     declared, value = typed
     quick, general = codec_for(declared), codec_for(Annotated[declared, "has no writer"])
-    assert repr(quick.dump(value)) == repr(general.dump(value))
+    assert without_zeros(quick.dump(value)) == without_zeros(general.dump(value))
     assert repr(quick.load(quick.dump(value))) == repr(value)
 
 

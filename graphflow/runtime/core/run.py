@@ -9,7 +9,7 @@ from typing import Any
 import anyio
 import anyio.lowlevel
 
-from graphflow.base.clock import Clock, now_millis, system_clock
+from graphflow.base.clock import Clock, in_millis, system_clock
 from graphflow.journal.address import path_beneath
 from graphflow.journal.cells import CellHistory
 from graphflow.messages.message import Message
@@ -34,6 +34,8 @@ class Run:
         check: ReplayCheck | None = None,
     ) -> None:
         self.deps, self.clock = deps, clock
+        self.now = in_millis(clock)
+        """Gives the time as records hold it."""
         self.durability, self.events, self.check = durability, events, check
         self.stop = durability.stop if durability else NO_STOP
         self.cells = durability.restored.cells if durability else CellHistory()
@@ -82,10 +84,6 @@ class Run:
     def cell_locks(self) -> Mapping[str, anyio.Lock]:
         """A lock for each cell, by its key."""
         return defaultdict(lambda: anyio.Lock(fast_acquire=True))
-
-    def now(self) -> int:
-        """The time as records hold it."""
-        return now_millis(self.clock)
 
     async def settle_outcomes(self, step: str, failure: Exception | None = None) -> None:
         """Pause unless each unknown outcome beneath the step at this address has its answer.
