@@ -59,7 +59,7 @@ class Server:
         if any(isinstance(target, Runner) for target in targets):
             raise DefinitionError("Give the Server the Runner's target, and its store as store=.")
         store = PrivateStore() if store is None else store
-        self._access = Access(token, auth, allowed_hosts, allowed_origins)
+        self._access = Access(token, auth, allowed_hosts, allowed_origins, store)
         self._service = Service(
             [ServedTarget(target, runner(target, store=store)) for target in targets],
             deps=deps,

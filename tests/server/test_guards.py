@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
-from adk import MemoryStore, StoreError
+from adk import MemoryStore, SQLiteStore, StoreError
 from adk.server import Server
 from adk.temporal import TemporalError
 from graphflow import DefinitionError
@@ -112,11 +112,32 @@ async def test_a_browser_signs_in_with_a_cookie_that_runs_out(monkeypatch):
         await client.delete("/sign-in")
         assert (await client.get("/runs")).status_code == 401
 
+        cookie = (await client.post("/sign-in", json={"token": TOKEN})).headers["set-cookie"]
         pair = cookie.partition(";")[0]
         assert await statuses(client, "Cookie", [pair, pair.replace("=", "=9")]) == [200, 401]
         tomorrow = time.time() + 24 * 3600
         monkeypatch.setattr(time, "time", lambda: tomorrow)
         assert await statuses(client, "Cookie", [pair]) == [401]
+
+
+async def test_a_session_holds_and_ends_on_every_server_of_the_store(tmp_path):
+    async def sign_in(client):
+        reply = await client.post("/sign-in", json={"token": TOKEN})
+        return reply.headers["set-cookie"].partition(";")[0]
+
+    def server(token=TOKEN):
+        return serving(echo, token=token, store=SQLiteStore(tmp_path / "runs.db"))
+
+    async with server() as one, server() as other:
+        cookies = [await sign_in(one), await sign_in(one), await sign_in(other)]
+        assert await statuses(other, "Cookie", cookies) == [401, 200, 200]
+        await one.delete("/sign-in")
+        assert await statuses(other, "Cookie", cookies) == [401, 401, 200]
+    async with server() as restarted, serving(echo, token=TOKEN) as in_memory:
+        assert await statuses(restarted, "Cookie", cookies) == [401, 401, 200]
+        assert await statuses(in_memory, "Cookie", cookies) == [401, 401, 401]
+    async with server("a-new-token") as renewed:
+        assert await statuses(renewed, "Cookie", cookies) == [401, 401, 401]
 
 
 async def test_an_auth_hook_decides_and_can_read_the_body():

@@ -2,21 +2,21 @@
 
 import hmac
 import re
-import time
 from collections.abc import Awaitable, Callable, Collection
 from ipaddress import IPv4Address, IPv6Address, ip_address
 
 from starlette.requests import Request
 
 from adk.server.errors import ApiError
+from adk.server.http.sessions import Sessions
 from adk.server.service.callers import Caller, Staff, User
+from adk.stores.store import Store
 from graphflow.base.concurrency import maybe_await
 from graphflow.errors import DefinitionError
 
 AuthResult = str | User | Staff | bool | None
 Auth = Callable[[Request], AuthResult | Awaitable[AuthResult]]
 
-SESSION_SECONDS = 12 * 3600
 _HOST = re.compile(r"(?:\[(?P<ipv6>[0-9a-f:.]+)\]|(?P<name>[a-z0-9_.-]+))(?::[0-9]+)?")
 _ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[^/*\s]+")
 _PROXY_HEADERS = ("forwarded", "x-forwarded-", "x-real-ip", "via")
@@ -32,6 +32,7 @@ class Access:
         auth: Auth | None,
         hosts: Collection[str],
         origins: Collection[str],
+        store: Store,
     ) -> None:
         self.token, self._auth = None if token is None else token.strip(), auth
         if self.token is not None and not _TOKEN.fullmatch(self.token):
@@ -50,8 +51,7 @@ class Access:
         if not all(map(_ORIGIN.fullmatch, self.origins)):
             raise DefinitionError('allowed_origins= takes origins such as "https://example.com".')
         self.guarded = token is not None or auth is not None
-        # Browsers share cookies between ports, so the cookie's name depends on the token.
-        self.cookie_name = f"graphflow_{self._sign('name')[:8]}"
+        self.sessions = Sessions(store, self.token or "")
 
     def check_source(self, request: Request) -> None:
         """Refuse other machines if nothing guards the server, and other sites' pages always."""
@@ -77,26 +77,14 @@ class Access:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and self.is_token(given):
             return Caller()
-        if self._is_session(request.cookies.get(self.cookie_name, "")):
+        cookie = request.cookies.get(self.sessions.cookie_name)
+        if self.token is not None and cookie and await self.sessions.is_open(cookie):
             return Caller()
         return Caller.of(await maybe_await(self._auth(request))) if self._auth else None
 
     def is_token(self, given: str) -> bool:
         """Whether this is the server's token."""
         return self.token is not None and _same(given.strip(), self.token)
-
-    def new_session(self) -> str:
-        """A cookie's value. It expires, and does not reveal the token."""
-        until = str(int(time.time()) + SESSION_SECONDS)
-        return f"{until}.{self._sign(until)}"
-
-    def _is_session(self, value: str) -> bool:
-        until, _, signature = value.partition(".")
-        signed = self.token is not None and _same(signature, self._sign(until))
-        return signed and until.isdecimal() and int(until) > time.time()
-
-    def _sign(self, text: str) -> str:
-        return hmac.new((self.token or "").encode(), text.encode(), "sha256").hexdigest()
 
     def _is_allowed_host(self, name: str | None) -> bool:
         if name is None:

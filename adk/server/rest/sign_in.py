@@ -7,8 +7,8 @@ from urllib.parse import quote
 from fastapi import APIRouter, Request, Response
 
 from adk.server.errors import ApiError
-from adk.server.http.access import SESSION_SECONDS
 from adk.server.http.dependencies import AccessDep
+from adk.server.http.sessions import SESSION_SECONDS, Sessions
 
 router = APIRouter()
 
@@ -57,18 +57,23 @@ async def sign_in(
     """Exchange the token for a cookie, which `EventSource` sends too."""
     if not access.is_token(body.token):
         raise ApiError(401, "Unauthorized", "That is not this server's token.")
-    cookie = access.new_session()
-    response.set_cookie(
-        access.cookie_name, cookie, max_age=SESSION_SECONDS, **_cookie_options(request)
-    )
+    await _close_session(request, access.sessions)  # Or signing out would end only the new one.
+    name, cookie = access.sessions.cookie_name, await access.sessions.open()
+    response.set_cookie(name, cookie, max_age=SESSION_SECONDS, **_cookie_options(request))
     return SignInStateJson(signed_in=True, takes_token=True, staff=True)
 
 
 @router.delete("/sign-in")
 async def sign_out(request: Request, response: Response, access: AccessDep) -> SignInStateJson:
-    """Clear the cookie."""
-    response.delete_cookie(access.cookie_name, **_cookie_options(request))
+    """End the cookie's session, on every server of the store."""
+    await _close_session(request, access.sessions)
+    response.delete_cookie(access.sessions.cookie_name, **_cookie_options(request))
     return SignInStateJson(not access.guarded, access.token is not None, not access.guarded)
+
+
+async def _close_session(request: Request, sessions: Sessions) -> None:
+    if cookie := request.cookies.get(sessions.cookie_name):
+        await sessions.close(cookie)
 
 
 def _cookie_options(request: Request) -> dict[str, Any]:
