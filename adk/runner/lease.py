@@ -24,6 +24,7 @@ from adk.errors import CheckpointNotFoundError, RunConflictError
 from adk.runner.conversation import Conversation
 from adk.runner.entries import own_entries, stopped_entry
 from adk.runner.items import copy_offloaded
+from adk.runner.unsettled import add_unsettled, is_unsettled, remove_unsettled
 from adk.stores.store import UNFINISHED, Ending, Lease, RunInfo, Status, Store
 from graphflow.base.clock import Clock, from_millis, now_millis, to_millis
 from graphflow.errors import StoreError
@@ -50,6 +51,7 @@ class Claim:
     def __init__(self, store: Store, lease: Lease, before: RunInfo, log: RunLog) -> None:
         self.store, self.lease, self.before, self.log = store, lease, before, log
         self.journal = Journal(log, partial(_append, store, lease))
+        self._was_unsettled = before.status in STOPPED and is_unsettled(log)
         if before.status == "crashed":  # Once the journal goes on, nothing else would tell.
             for record in cut_off_steps(log.records):
                 self.journal.append(record)
@@ -114,6 +116,8 @@ class Claim:
         target: str | None = None,
     ) -> None:
         journal = self.journal
+        if status in STOPPED or self._was_unsettled:
+            await self._index_outcomes(status)
         if self.log.end and "usage" in self.log.end:
             fields.setdefault("usage", self.log.end["usage"])
         journal.append_end(status, at, fields)
@@ -151,6 +155,17 @@ class Claim:
         pending = journal.committed, journal.pending, journal.new_blobs()
         await _put_back(self.store, self.lease, crashed, None, *pending)
 
+    async def _index_outcomes(self, status: Status) -> None:
+        try:
+            with anyio.CancelScope(shield=True):
+                if status in STOPPED and is_unsettled(await self._log_so_far()):
+                    await add_unsettled(self.store, self.lease)
+                elif self._was_unsettled:
+                    await remove_unsettled(self.store, self.lease)
+        except StoreError:
+            await self.abandon()  # Whoever ends the run later does this.
+            raise
+
     async def _encoded_entry(self, completed: ConversationEntry | None, end: EndFields) -> bytes:
         """The run's entry, which takes the place of any that it has left before."""
         try:
@@ -164,14 +179,18 @@ class Claim:
         return encode(entry, blobs=self.journal.pending_blobs)
 
     async def _stopped_entry(self, end: EndFields) -> ConversationEntry:
+        log = await self._log_so_far()
+        conversation = await Conversation.of(self.store, log)
+        if log.joined is None:  # It crashed before its first commit.
+            self.journal.append(conversation.joined_record)
+        return await stopped_entry(self.store, log, conversation, end)
+
+    async def _log_so_far(self) -> RunLog:
+        """The journal with the records that are still pending."""
         id, journal = self.lease.checkpoint_id, self.journal
         stored = (await self.store.read(id))[: journal.committed]
         blobs = await self.store.blobs(digests) if (digests := digests_in(stored)) else {}
-        log = RunLog(id, [*stored, *journal.pending], blobs | journal.pending_blobs)
-        conversation = await Conversation.of(self.store, log)
-        if log.joined is None:  # It crashed before its first commit.
-            journal.append(conversation.joined_record)
-        return await stopped_entry(self.store, log, conversation, end)
+        return RunLog(id, [*stored, *journal.pending], blobs | journal.pending_blobs)
 
 
 def new_run(id: str, target: str, now: datetime, conversation_id: str | None = None) -> RunInfo:
