@@ -21,7 +21,7 @@ from adk.server.mcp import endpoint as mcp
 from adk.server.mcp.tools import TargetTools
 from adk.server.rest import conversations, listings, runs, sign_in, steps, users
 from adk.server.service.service import Service
-from adk.wire.refusals import MismatchJson
+from adk.wire.refusals import InvalidJson, MismatchJson
 from adk.wire.runs import ErrorJson
 from graphflow.values.delta import to_text
 
@@ -30,7 +30,7 @@ from graphflow.values.delta import to_text
 class RefusedJson:
     """The request could not be met."""
 
-    error: MismatchJson | ErrorJson
+    error: MismatchJson | InvalidJson | ErrorJson
 
 
 _description = APIRouter()

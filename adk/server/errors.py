@@ -10,7 +10,7 @@ from adk.errors import (
     RunConflictError,
     TemporalError,
 )
-from adk.wire.refusals import message_of, mismatch_of
+from adk.wire.refusals import message_of, mismatch_of, with_problems
 from adk.wire.runs import ErrorJson
 from graphflow.errors import (
     CheckpointMismatchError,
@@ -57,6 +57,8 @@ class ApiError(Exception):
                 refusal = cls(status, kind.__name__, message_of(error, _as_field))
                 if isinstance(error, CheckpointMismatchError):
                     refusal.error = mismatch_of(error, _as_field)
+                elif status == 422:
+                    refusal.error = with_problems(refusal.error)
                 return refusal
         logger.error("A request failed", exc_info=error)
         if isinstance(error, TemporalError):

@@ -5,6 +5,7 @@ megabyte takes seconds and a gigabyte. The validators here stop at their first e
 """
 
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from itertools import islice
@@ -28,6 +29,7 @@ _COLLECTIONS = (
     "ordered-dict",
     "counter",
 )
+_PATH = r"[^\s:;\[]+(?:\[[^:;]*\][^\s:;\[]*)?"  # A union's member may have spaces in brackets.
 NOT_SCHEMAS = ("default", "metadata", "serialization", "expected", "members", "config")
 """The keys of a core schema whose values are data."""
 
@@ -104,6 +106,15 @@ def explain(error: Exception) -> str:
         return str(error)
     details = error.errors(include_url=False, include_context=False, include_input=False)
     return "; ".join(_located(detail["loc"], detail["msg"]) for detail in details[:_MAX_ERRORS])
+
+
+def reasons_in(explained: str) -> Iterator[tuple[list[str], str]]:
+    """The path and the message of each error in a line that `explain` has written."""
+    for part in re.split(rf"; (?={_PATH}: )", explained):
+        located = re.match(rf"({_PATH}): ", part)
+        message = part[located.end() :] if located else part
+        path = located[1].split(".") if located else []
+        yield path, message.removeprefix("Value error, ").removeprefix("Assertion failed, ")
 
 
 def _located(path: Any, message: str) -> str:

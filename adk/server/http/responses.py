@@ -3,6 +3,7 @@
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing
+from dataclasses import asdict
 from typing import Any, TypeVar
 
 from sse_starlette import EventSourceResponse
@@ -32,7 +33,7 @@ class EscapingJSONResponse(JSONResponse):
 def error_response(error: ApiError) -> Response:
     """The response to a request that cannot be met."""
     return EscapingJSONResponse(
-        {"error": vars(error.error)}, error.status, _HEADERS.get(error.status)
+        {"error": asdict(error.error)}, error.status, _HEADERS.get(error.status)
     )
 
 
