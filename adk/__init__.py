@@ -40,12 +40,17 @@ from graphflow.tools.answers import ApprovalRequest, Completed, Edit, Reject, Re
 if TYPE_CHECKING:
     from adk.agents.output import exit_tool
     from adk.deep_agent import DeepAgent
+    from adk.runner.differences import CallDifference, Rehearsal
+    from adk.runner.recording import Recording
     from adk.stores.sqlite.store import SQLiteStore
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         exit_tool="agents.output",
         DeepAgent="deep_agent",
+        CallDifference="runner.differences",
+        Rehearsal="runner.differences",
+        Recording="runner.recording",
         SQLiteStore="stores.sqlite.store",
     )
 
@@ -53,6 +58,7 @@ __all__ = [
     "Agent",
     "AgentState",
     "ApprovalRequest",
+    "CallDifference",
     "ChatModelAgent",
     "CheckResult",
     "CheckpointExistsError",
@@ -76,6 +82,8 @@ __all__ = [
     "ModelCall",
     "OutputType",
     "RecordedRequest",
+    "Recording",
+    "Rehearsal",
     "Reject",
     "Rerun",
     "RunConflictError",

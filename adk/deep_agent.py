@@ -15,6 +15,7 @@ from graphflow.errors import DefinitionError
 from graphflow.models.chat_model import ChatModel
 from graphflow.models.hosted_tools import HostedTool
 from graphflow.runtime.user_code.context import Context
+from graphflow.runtime.user_code.pure import pure
 from graphflow.tools.tool import Tool
 
 GENERAL = "general"
@@ -117,7 +118,7 @@ class _Lead(Handler):
 
         if agents:
             task.__annotations__["agent"] = Literal[*self._agents]
-            self.tools = (_TaskTool(fn=task, description=TASK),)
+            self.tools = (_TaskTool(fn=pure(task), description=TASK),)
 
     async def before_agent(self, ctx: Context, state: AgentState) -> None:
         lines = [PERSEVERE(), PLAN() if self._plans else "", DELEGATE() if self._agents else ""]

@@ -21,6 +21,7 @@ from graphflow.messages.usage import Usage
 from graphflow.runtime.core.items import MemoryEntry
 from graphflow.runtime.user_code.context import Context
 from graphflow.runtime.user_code.functions import step_name
+from graphflow.runtime.user_code.pure import pure
 from graphflow.runtime.works.retries import RetryPolicy, retry_delay, server_delay
 from graphflow.tools.errors import ToolArgumentsError, ToolError
 from graphflow.tools.tool import Tool, tool, tools_by_name
@@ -94,6 +95,7 @@ __all__ = [
     "concat_messages",
     "decode_text",
     "for_each",
+    "pure",
     "read_file_bytes",
     "register_type",
     "retry_delay",

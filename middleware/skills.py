@@ -12,7 +12,7 @@ from pathlib import Path
 
 from adk import AgentState, Handler
 from adk.toolkits import TextFolder
-from graphflow import Context, DefinitionError, Message, Phrase, Tool, ToolError
+from graphflow import Context, DefinitionError, Message, Phrase, Tool, ToolError, pure
 from middleware.support.window import PIN_KEY, PINNED
 
 MAX_GROUP_FOLDERS = 2000
@@ -93,6 +93,7 @@ class Skills(Handler):
         listed = (f"- {skill.name}: {skill.description}" for skill in self._skills.values())
         state.add_instruction("\n".join([INSTRUCTION(), *listed]))
 
+    @pure
     def _load(self, name: str, file: str = "") -> Message | str:
         if (skill := self._skills.get(_key(name))) is None:
             known = ", ".join(other.name for other in self._skills.values())

@@ -18,6 +18,7 @@ from graphflow import (
     Tool,
     ToolArgumentsError,
     ToolError,
+    pure,
     to_model_text,
     tools_by_name,
 )
@@ -120,6 +121,7 @@ class ToolSearch(Handler):
             request.data[NAME] = dict.fromkeys(names, False) | request.data.get(NAME, {})
         return result
 
+    @pure
     async def _answer(
         self, query: str, max_results: Annotated[int, Field(ge=1, le=50)] = 5
     ) -> Message:

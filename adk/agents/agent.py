@@ -31,6 +31,7 @@ from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.signals import Abort
 from graphflow.runtime.user_code.context import Context
 from graphflow.runtime.user_code.functions import FunctionWork
+from graphflow.runtime.user_code.pure import pure
 from graphflow.runtime.works.cells import SESSION, UpdateWork
 from graphflow.tools.tool import DelegatingTool, Tool, ToolOptions
 
@@ -115,7 +116,7 @@ class Agent(Component[Prompt, Out_co], Generic[Out_co]):
         return DelegatingTool(
             self.__work__(),
             typed,
-            fn=ask_typed if typed else ask,
+            fn=pure(ask_typed) if typed else pure(ask),
             name=name,
             description=self.description if description is None else description,
             **options,
@@ -224,7 +225,7 @@ class _CustomWork(AgentWork):
         super().__init__(agent)
         self._run = FunctionWork(agent.run, "agent", context=True)
         self.output_type, self.state_type = self._run.output_type, self._run.state_type
-        self.deps_types = self._run.deps_types
+        self.deps_types, self.fn = self._run.deps_types, agent.run
 
     async def answer(self, step: Step, earlier: History, given: list[Message]) -> Any:
         output = self._run.value_of(await self._run.perform(step, [*earlier, *given]))

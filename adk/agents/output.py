@@ -10,6 +10,7 @@ from graphflow.errors import InvalidValueError
 from graphflow.messages.message import Message, ToolCall
 from graphflow.messages.text import to_model_text
 from graphflow.models.answer_tool import FINAL_ANSWER
+from graphflow.runtime.user_code.pure import pure
 from graphflow.tools.errors import ToolError
 from graphflow.tools.results import error_message
 from graphflow.tools.tool import Tool
@@ -61,6 +62,7 @@ def output_text(output: Any) -> str:
         return to_model_text(to_display_json(output))
 
 
+@pure
 def _exit(result: str) -> str:
     return result
 

@@ -5,6 +5,7 @@ to `register_type`. Any other may hold a secret, and could not be loaded without
 name. Of those only the class's name is stored, so that a resume which lacks them is noticed.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -85,6 +86,17 @@ def restore_options(
     for path, option in (*restored, *_with_paths(given)):
         by_path.setdefault(path, []).append(option)
     return CallOptions(by_path, stored_form(by_path))
+
+
+def with_stored(
+    stored: Iterable[StoredOption], work: Work[Any, Any], given: ByNodePath[Any] | None
+) -> dict[str, list[Any]]:
+    """The given options, after those of the stored ones that still load and have their node."""
+    paths, by_path = {"", *node_paths(work)}, defaultdict(list)
+    for path, option in [*((one["path"], _load(one)) for one in stored), *_with_paths(given)]:
+        if path in paths and option is not None:
+            by_path[path].append(option)
+    return dict(by_path)
 
 
 def options_address(log: RunLog) -> str:

@@ -1,6 +1,6 @@
 """The options of starting and resuming a run."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypedDict, get_args
 
 from adk.report import SafePoint
@@ -8,8 +8,10 @@ from adk.stores.errors import check_labels
 from graphflow.base.validate import Duration, checked_id, positive_seconds
 from graphflow.errors import InvalidValueError
 from graphflow.journal.records import Choice, OnChanged
+from graphflow.models.costs import Price
 from graphflow.runtime.core.root import ByNodePath
 from graphflow.runtime.observe.callbacks import CallbackHandler
+from graphflow.tools.tool import Tool
 
 When = Literal["now", SafePoint]
 """Where a cancel stops a run."""
@@ -59,6 +61,22 @@ class ResumeOptions(RunOptions, total=False):
     on_changed: OnChanged | None
     """What to do with the steps that CheckpointMismatchError has named: "keep" takes the stored
     result, and "new" runs the step anew. Give one word for all, or a dict of words by address."""
+
+
+class RehearseOptions(TypedDict, total=False):
+    """The options of a rehearsal. Its `options` are added to those that were recorded."""
+
+    live: Iterable[str | Tool | Callable[..., Any]]
+    """The tools and steps that run for real where a call was not recorded, and the nodes that
+    always do."""
+    on_changed: Literal["keep"] | None
+    """With "keep", a call with other arguments than were recorded gets the recorded result."""
+    prices: Mapping[str, Price] | None
+    """By the models' names. They take precedence over list prices."""
+    deps: Any
+    callbacks: ByNodePath[CallbackHandler]
+    options: ByNodePath[Any]
+    timeout: Duration | None
 
 
 def check_options(given: Mapping[str, Any], kind: Any) -> None:

@@ -3,14 +3,14 @@
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import partial
-from typing import Any, Generic, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Unpack, overload
 
 from adk.runner.check import CheckResult, check_replay
 from adk.runner.client import RunClient, is_store, missing_methods
 from adk.runner.executor import Executor
 from adk.runner.local import LocalExecutor
 from adk.runner.opener import RunOpener
-from adk.runner.options import ResumeOptions, RunOptions, StartOptions
+from adk.runner.options import RehearseOptions, ResumeOptions, RunOptions, StartOptions
 from adk.runner.result import Out_co, RunResult
 from adk.runner.segment import PLAIN_CALL, Host, Segment
 from adk.runner.stream import RunStream, streaming
@@ -23,9 +23,14 @@ from graphflow.base.concurrency import run_blocking
 from graphflow.base.validate import Duration, checked_id
 from graphflow.errors import DefinitionError
 from graphflow.journal.log import RunLog
+from graphflow.models.costs import Price
 from graphflow.runtime.core.component import Component
 from graphflow.runtime.core.root import ByNodePath
 from graphflow.runtime.observe.callbacks import CallbackHandler
+
+if TYPE_CHECKING:
+    from adk.runner.differences import Rehearsal
+    from adk.runner.recording import Recording
 
 AnswersById = Mapping[str, Any] | None
 
@@ -105,6 +110,29 @@ class BaseRunner(RunClient, Generic[Out_co]):
         log = await RunLog.read(self.store, checked_id(checkpoint_id))
         given = {"deps": deps, "options": options}
         return await check_replay(self.store, self.target, log, self.clock, given, rerun=rerun)
+
+    async def recording(
+        self, checkpoint_id: str, *, prices: Mapping[str, Price] | None = None
+    ) -> "Recording":
+        """A run as plain data, which `rehearse` needs no store for."""
+        from adk.runner.recorder import record  # Most programs never rehearse.
+
+        return await record(self.store, checked_id(checkpoint_id), Price.table(prices))
+
+    async def rehearse(
+        self, run: "str | Recording", /, **options: Unpack[RehearseOptions]
+    ) -> "Rehearsal[Out_co]":
+        """Run a stored run's input through today's code and models, and say what differs.
+
+        Tools, steps, nodes and interrupts get their recorded results, so nothing has an effect,
+        and nothing is stored. It runs in this process, and a failure is returned and not raised.
+        """
+        from adk.runner.recording import Recording
+        from adk.runner.rehearsal import rehearse
+
+        if not isinstance(run, Recording):
+            run = await self.recording(run, prices=options.get("prices"))
+        return await rehearse(self.target, run, self.clock, options)
 
     def worker(
         self,

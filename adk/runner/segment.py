@@ -54,7 +54,7 @@ from graphflow.messages.message import Message
 from graphflow.messages.usage import Usage, counts_of
 from graphflow.runtime.core.answers import Answers, AnswerSet
 from graphflow.runtime.core.durability import Durability, SharedLimits
-from graphflow.runtime.core.run import Run
+from graphflow.runtime.core.run import Playback, Run
 from graphflow.runtime.core.scope import Placement
 from graphflow.runtime.observe.events import OutputChunk, RunInterrupted
 from graphflow.runtime.observe.feed import EventFeed
@@ -74,6 +74,8 @@ class Host(NamedTuple):
     """On Temporal, makes the limits that all workers share. Their slots end with the lease."""
     placement: Callable[[LeaseKeeper], Placement] | None = None
     """On Temporal, makes the object that runs steps in other pools."""
+    playback: Playback | None = None
+    """For a rehearsal."""
 
 
 PLAIN_CALL = Host()
@@ -103,7 +105,7 @@ class Segment:
         self._clock, self.options, self.events = clock, options, host.events
         self.checkpoint_id, log = claim.lease.checkpoint_id, claim.log
         self.keeper = LeaseKeeper(claim.store, claim.lease, max(log.inbox_offset, overruled))
-        self._in_worker = host.is_worker
+        self._in_worker, self._playback = host.is_worker, host.playback
         self._limits = host.limits(self.keeper) if host.limits else None
         self._placement = host.placement(self.keeper) if host.placement else None
         # A queued run holds the answers and the timeout of the resume that queued it.
@@ -190,7 +192,11 @@ class Segment:
             refuse_repeat=partial(refuse_repeat, self.claim, self._conversation, self._clock),
         )
         self._run = Run(
-            self.options.get("deps"), self._clock, durability=self._durability, events=self.events
+            self.options.get("deps"),
+            self._clock,
+            durability=self._durability,
+            events=self.events,
+            playback=self._playback,
         )
         self._root = root = first_step(
             self._run,

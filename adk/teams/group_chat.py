@@ -15,6 +15,7 @@ from graphflow.base.concurrency import maybe_await
 from graphflow.base.language import Phrase
 from graphflow.errors import DefinitionError
 from graphflow.models.chat_model import ChatModel
+from graphflow.runtime.user_code.pure import pure
 
 Choose = Callable[[Sequence[TeamMessage]], str | Awaitable[str]]
 
@@ -124,6 +125,7 @@ class GroupChat(RoundsTeam):
             return (await team_run.hub.send(NEXT_SPEAKER, WHO_IS_NEXT())).text
         return await team_run.ctx.step(NEXT_SPEAKER, self._choose, team_run)
 
+    @pure
     async def _choose(self, team_run: TeamRun) -> str:
         assert callable(self._speaker)
         chosen = await maybe_await(self._speaker(tuple(team_run.published)))

@@ -23,6 +23,7 @@ from graphflow.base.validate import check_counts
 from graphflow.errors import DefinitionError
 from graphflow.messages.message import Message
 from graphflow.messages.private import without_private
+from graphflow.runtime.user_code.pure import pure
 from graphflow.tools.tool import Tool
 
 TRANSFER = Phrase(
@@ -165,5 +166,6 @@ def _handoff_tool(name: str, about: str) -> Tool:
     return Tool(fn=_note, name=name, description=description, return_directly=True, inline=True)
 
 
+@pure
 def _note(note: str = "") -> str:
     return note

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from graphflow.base.language import Phrase
 from graphflow.runtime.user_code.context import Context
+from graphflow.runtime.user_code.pure import pure
 from graphflow.tools.errors import ToolError
 from graphflow.tools.tool import Tool
 
@@ -19,6 +20,7 @@ NEEDS_CHOICES = Phrase(
 )
 
 
+@pure
 async def _ask(
     ctx: Context,
     question: str,

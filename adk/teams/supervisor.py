@@ -28,6 +28,7 @@ from graphflow.runtime.core.scope import Cell
 from graphflow.runtime.core.step import Step
 from graphflow.runtime.signals import Abort
 from graphflow.runtime.user_code.context import Context
+from graphflow.runtime.user_code.pure import pure
 from graphflow.tools.tool import DelegatingTool, Tool
 
 YOU_LEAD = Phrase(
@@ -107,7 +108,7 @@ def _member_tool(agent: Agent[Any], name: str, description: str) -> Tool:
         return await _MemberCall(ctx, agent, request).run()
 
     ask.__annotations__["return"] = agent.__work__().output_type
-    return DelegatingTool(agent.__work__(), fn=ask, name=name, description=description)
+    return DelegatingTool(agent.__work__(), fn=pure(ask), name=name, description=description)
 
 
 class _MemberCall:

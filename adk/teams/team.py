@@ -38,6 +38,7 @@ from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.user_code.context import Context
 from graphflow.runtime.user_code.functions import new_context
 from graphflow.runtime.user_code.guard import ReplayGuard
+from graphflow.runtime.user_code.pure import pure
 from graphflow.tools.answers import Reject
 
 GUARDRAIL = "guardrail"
@@ -309,6 +310,7 @@ class RoundsTeam(Team[Any]):
         return (chosen or team_run.published)[-1].payload
 
     async def _is_over(self, team_run: TeamRun) -> bool:
+        @pure
         async def decide() -> bool:
             return bool(self._until and await maybe_await(self._until(tuple(team_run.published))))
 

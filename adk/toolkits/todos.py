@@ -12,6 +12,7 @@ from adk.agents.handlers.handler import Handler
 from adk.shared_data import SharedData
 from graphflow.base.language import Phrase
 from graphflow.runtime.user_code.context import Context
+from graphflow.runtime.user_code.pure import pure
 from graphflow.tools.errors import ToolError
 from graphflow.tools.tool import Tool
 from graphflow.values.classes import register_own_types
@@ -74,6 +75,7 @@ class Todos(Handler):
         return await ctx.step("read_todos", _read_todos)
 
 
+@pure
 def _read_todos(ctx: Context) -> list[Todo]:
     return [
         Todo(id, item["content"], item["status"], tuple(item["depends_on"]))
@@ -81,6 +83,7 @@ def _read_todos(ctx: Context) -> list[Todo]:
     ]
 
 
+@pure
 async def _write_todos(
     ctx: Context, todos: Annotated[list[_Item], Field(max_length=MAX_TODOS)]
 ) -> str:

@@ -9,6 +9,7 @@ from graphflow.errors import DefinitionError
 from graphflow.models.structured_output import StructuredOutput, TypedArguments
 from graphflow.runtime.core.component import Component
 from graphflow.runtime.user_code.context import Context
+from graphflow.runtime.user_code.pure import pure
 from graphflow.tools.tool import Tool, TypedTool
 from graphflow.typecheck import fields_of, substitute
 
@@ -37,7 +38,7 @@ def tool_of(
         fn.__annotations__["input"] = input_type
     else:
         record.schema = {key: value for key, value in record.schema.items() if key != "title"}
-    return TypedTool(record, fn=fn, name=name, description=description, **options)
+    return TypedTool(record, fn=pure(fn), name=name, description=description, **options)
 
 
 def _record_arguments(tool: str, input_type: Any) -> TypedArguments[Any] | None:

@@ -7,7 +7,7 @@ Users' names are escaped, so they can collide with neither those nor each other.
 
 import hashlib
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterator
 
 # The names of steps that the runtime adds. They are stored, so they must never change.
 STATE = ":state"
@@ -61,6 +61,13 @@ def step_key(run_key: str, address: str) -> str:
 def parent_of(address: str) -> str:
     """The address of a step's parent. The root step's is empty."""
     return address.rpartition("/")[0]
+
+
+def lineage_of(address: str) -> Iterator[str]:
+    """An address and those above it, the nearest first."""
+    while address:
+        yield address
+        address = parent_of(address)
 
 
 def leaf_of(address: str) -> str:

@@ -13,6 +13,7 @@ from pydantic_core import to_json
 from graphflow.base.language import Phrase
 from graphflow.messages.message import Message
 from graphflow.models.structured_output import StructuredOutput, TypedArguments
+from graphflow.runtime.user_code.pure import pure
 from graphflow.tools.tool import TypedTool
 
 FINAL_ANSWER = "final_answer"
@@ -33,7 +34,7 @@ class AnswerTool(TypedTool):
             answer,
             name=FINAL_ANSWER,
             description=_GIVE_THE_ANSWER,
-            fn=lambda **arguments: answer.to_text(arguments),
+            fn=pure(lambda **arguments: answer.to_text(arguments)),
             return_directly=True,
             inline=True,
         )

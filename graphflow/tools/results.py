@@ -86,15 +86,15 @@ class ToolMessageWork(Work[Mapping[str, Any], Message]):
     codec = codec_for(Message)  # Shared, since each call makes a new work.
 
     def __init__(self, tool: Tool, call: ToolCall) -> None:
-        self._work, self._call, self.name = tool.__work__(), call, tool.name
-        self.details = {**self._work.details, "call_id": call.id}
+        self.execution, self.call, self.name = tool.__work__(), call, tool.name
+        self.details = {**self.execution.details, "call_id": call.id}
 
     async def perform(self, step: Step, arguments: Mapping[str, Any], /) -> Message:
-        if self._work.streams and step.run.events is not None:
+        if self.execution.streams and step.run.events is not None:
             step.stream_to(Pipe(keep=True, on_chunk=partial(self._emit, step)))
-        result = await self._work.perform(step, arguments)
+        result = await self.execution.perform(step, arguments)
         value = result.chunks if type(result) is Chunks else result
-        message = result_message(self._call, value, has_acted=step.address in step.run.effects)
+        message = result_message(self.call, value, has_acted=step.address in step.run.effects)
         if edit := step.attached(Edit):
             note = wording.EDITED(arguments=to_model_text(edit.arguments))
             metadata = {**message.metadata, wording.EDIT_NOTE: note}
@@ -102,11 +102,11 @@ class ToolMessageWork(Work[Mapping[str, Any], Message]):
         return message
 
     def preflight(self, step: Step, arguments: Any) -> None:
-        self._work.preflight(step, arguments)
+        self.execution.preflight(step, arguments)
 
     def _emit(self, step: Step, chunk: Any) -> None:
         if step.run.events is not None and not step.replay.is_replaying:
-            step.run.events.emit(ToolChunk, step.address, self._call.id, chunk)
+            step.run.events.emit(ToolChunk, step.address, self.call.id, chunk)
 
 
 def expect_tool_unasked(step: Step, call: ToolCall) -> None:

@@ -16,9 +16,10 @@ from adk.toolkits.files.folder import (
     within,
 )
 from adk.toolkits.files.text import difference
-from adk.toolkits.files.toolkit import FileTools
+from adk.toolkits.files.toolkit import F, FileTools
 from graphflow.errors import DefinitionError
 from graphflow.runtime.user_code.context import Context
+from graphflow.runtime.user_code.pure import pure
 from graphflow.tools.errors import ToolError
 from graphflow.tools.execution import Approval
 
@@ -72,6 +73,9 @@ class MemoryFiles(FileTools):
 
     def _clean(self, path: str) -> str:
         return composed(clean(path))
+
+    def _marked(self, fn: F) -> F:
+        return pure(fn)
 
     def _folder(self, ctx: Context) -> "_MemoryFolder":
         return _MemoryFolder(self._changed.read(ctx), self._initial)

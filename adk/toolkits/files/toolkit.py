@@ -1,8 +1,9 @@
 """The six file tools, over any folder."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
 
@@ -17,6 +18,7 @@ from graphflow.tools.errors import ToolError
 from graphflow.tools.execution import Approval
 from graphflow.tools.tool import Tool
 
+F = TypeVar("F", bound=Callable[..., Any])
 Positive = Annotated[int, Field(ge=1)]
 Pattern = Annotated[str, Field(max_length=2000)]
 
@@ -31,16 +33,19 @@ class FileTools(Handler, ABC):
         self._max_bytes, self._max_chars = max_bytes, max_chars
         # A change is safe to repeat after a crash, so it needs no unknown-outcome interrupt.
         changing = partial(Tool, approval=approval, idempotent=True)
+        mark = self._marked
         self.tools = [
-            Tool(fn=self._ls, name="ls", description=wording.LS),
-            Tool(fn=self._read_file, name="read_file", description=wording.READ_FILE),
-            Tool(fn=self._glob, name="glob", description=wording.GLOB),
-            Tool(fn=self._grep, name="grep", description=wording.GREP),
+            Tool(fn=mark(self._ls), name="ls", description=wording.LS),
+            Tool(fn=mark(self._read_file), name="read_file", description=wording.READ_FILE),
+            Tool(fn=mark(self._glob), name="glob", description=wording.GLOB),
+            Tool(fn=mark(self._grep), name="grep", description=wording.GREP),
         ]
         if not read_only:
             self.tools += [
-                changing(fn=self._write_file, name="write_file", description=wording.WRITE_FILE),
-                changing(fn=self._edit_file, name="edit_file", description=wording.EDIT_FILE),
+                changing(
+                    fn=mark(self._write_file), name="write_file", description=wording.WRITE_FILE
+                ),
+                changing(fn=mark(self._edit_file), name="edit_file", description=wording.EDIT_FILE),
             ]
 
     async def read(self, ctx: Context, path: str) -> str:
@@ -49,7 +54,7 @@ class FileTools(Handler, ABC):
         def read(path: str) -> str:
             return self._folder(ctx).read(self._clean(path))
 
-        return await ctx.step("read_file", read, path)
+        return await ctx.step("read_file", self._marked(read), path)
 
     async def write(self, ctx: Context, path: str, text: str) -> None:
         """Make this the file's exact text, as a step. Raises StepError."""
@@ -57,7 +62,7 @@ class FileTools(Handler, ABC):
         async def write(ctx: Context, path: str) -> None:
             await self._change(ctx, self._clean(path), lambda old: text)
 
-        await ctx.step("write_file", write, path)
+        await ctx.step("write_file", self._marked(write), path)
 
     @abstractmethod
     def _folder(self, ctx: Context) -> Folder:
@@ -66,6 +71,10 @@ class FileTools(Handler, ABC):
     @abstractmethod
     async def _change(self, ctx: Context, path: str, change: FileChange) -> None:
         """Change a file once, however often this step is cut off and runs again."""
+
+    def _marked(self, fn: F) -> F:
+        """A function of these tools, marked as pure if the files exist only within the run."""
+        return fn
 
     def _clean(self, path: str) -> str:
         return clean(path)

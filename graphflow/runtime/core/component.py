@@ -59,6 +59,13 @@ class WrapperWork(Work[Any, Any]):
         self.inner.restore_moved(step, value, moved)
 
 
+def unwrapped(work: Work[Any, Any]) -> Work[Any, Any]:
+    """A work without its policies and other wrappers."""
+    while isinstance(work, WrapperWork):
+        work = work.inner
+    return work
+
+
 def all_parts(work: Work[Any, Any], prefix: str = "") -> Iterator[tuple[str, Work[Any, Any]]]:
     """Yield the path and the work of each node, nested ones too."""
     for name, part in work.parts():

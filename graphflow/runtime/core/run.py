@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import anyio
 import anyio.lowlevel
@@ -21,6 +21,16 @@ from graphflow.runtime.observe.feed import EventFeed
 from graphflow.runtime.signals import Paused
 
 
+class Playback(Protocol):
+    """Makes a run a rehearsal, whose steps with effects get their results from a recording."""
+
+    def perform(self, step: Any, value: Any) -> Awaitable[Any]:
+        """Take the place of a Step's `work.perform`."""
+
+    def salt_at(self, address: str) -> str:
+        """What the recorded digests of a step's children are salted with."""
+
+
 class Run:
     """One pass over a run's code, from its root step until that returns, fails or pauses."""
 
@@ -32,8 +42,9 @@ class Run:
         durability: Durability | None = None,
         events: EventFeed | None = None,
         check: ReplayCheck | None = None,
+        playback: Playback | None = None,
     ) -> None:
-        self.deps, self.clock = deps, clock
+        self.deps, self.clock, self.playback = deps, clock, playback
         self.now = in_millis(clock)
         """Gives the time as records hold it."""
         self.durability, self.events, self.check = durability, events, check

@@ -1,7 +1,7 @@
 """What a work declares about itself, which can be read without running a step."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal, Self, Union
 
@@ -34,6 +34,8 @@ class WorkSpec:
     """The user chose its name. A default one is shared by other applications' works."""
     details: Mapping[str, Any] = {}
     """Facts for callbacks, such as a model's provider."""
+    fn: Callable[..., Any] | None = None
+    """The user's function that it consists of, if any. A rehearsal may not run that."""
 
     input_type: Any = Any
     output_type: Any = Any

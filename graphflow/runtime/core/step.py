@@ -137,6 +137,8 @@ class Step:
     """The version of the cells after the last update in or beneath it."""
     began: int | None = None
     """When it began, while it is under way and is to have a record."""
+    digest: str | None = None
+    """Of its input, if users' code has started it."""
     is_queued = False
     """It waits for a slot, a thread or its next attempt, so its own code is not running."""
     _attempts: Attempts | None = None
@@ -203,7 +205,10 @@ class Step:
             if self._identity is not None and work.reaches_context:
                 await self._commit_start()
             try:
-                result = await work.perform(self, value)
+                if run.playback is None:
+                    result = await work.perform(self, value)
+                else:
+                    result = await run.playback.perform(self, value)
             except Exception as error:
                 await run.settle_outcomes(self.address, error)
                 raise
@@ -355,6 +360,8 @@ class Step:
             return None
         run = self.run
         salt = run.durability.salt if run.durability else ""
+        if run.playback is not None:
+            salt = run.playback.salt_at(self.address)
         if self._known_forms is None:
             self._known_forms = {}
         names, blanks = run.shared.paths, self.scope.keys_in_use
@@ -377,6 +384,7 @@ class Step:
 
     def bind_input(self, identity: Identity) -> None:
         """Record, with the step's first record, which input it belongs to."""
+        self.digest = identity.get("digest")
         if self.replay.node.digest is None and identity:
             self._identity = identity
         elif identity.get("key_order") not in (None, self.replay.node.key_order):

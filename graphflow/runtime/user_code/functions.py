@@ -146,6 +146,7 @@ def is_required(parameter: inspect.Parameter) -> bool:
 class FunctionWork(Work[Any, Any]):
     """Calls a user's function with the step's input."""
 
+    fn: Callable[..., Any]
     records_a_childs_result = True
     strict = True
     """The function has to start the steps that the journal has, in their order."""

@@ -24,7 +24,9 @@ def _memories_in(run: Run) -> Memories:
     return run.items.memories_of(run.user)
 
 
-class _MemoryWork(Work[_Call, Any]):
+class MemoryWork(Work[_Call, Any]):
+    """A read or a write of the user's memories."""
+
     kind = "step"
     reaches_context = False
 
@@ -37,9 +39,9 @@ class _MemoryWork(Work[_Call, Any]):
         return None if self.output_type is None else result
 
 
-_PUT, _DELETE = _MemoryWork("memory_put"), _MemoryWork("memory_delete")
-_GET = _MemoryWork("memory_get", MemoryEntry | None)
-_SEARCH = _MemoryWork("memory_search", list[MemoryEntry])
+_PUT, _DELETE = MemoryWork("memory_put"), MemoryWork("memory_delete")
+_GET = MemoryWork("memory_get", MemoryEntry | None)
+_SEARCH = MemoryWork("memory_search", list[MemoryEntry])
 
 
 class RunMemory:
@@ -81,6 +83,6 @@ class RunMemory:
         """Forget the entry under a key, if there is one."""
         await self._step(_DELETE, lambda kept: kept.delete(key), key)
 
-    async def _step(self, work: _MemoryWork, call: _Call, *data: str) -> Any:
+    async def _step(self, work: MemoryWork, call: _Call, *data: str) -> Any:
         given = self._inputs().of_question(data)
         return await self._guard.start(work.name, work, call, given)

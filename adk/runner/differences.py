@@ -1,0 +1,128 @@
+"""What a rehearsal came to, and how that differs from its recording."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal
+
+from adk.runner.recording import Recording, comparable
+from adk.runner.result import Out_co, RunResult
+from adk.stores.store import Status
+from graphflow.base.hints import listed
+from graphflow.messages.usage import Usage
+from graphflow.values.display import to_display_json
+
+Handling = Literal["skipped", "ran", "kept"]
+_HANDLING = {"skipped": "not run", "ran": "ran", "kept": "given the recorded result"}
+_MAX_SHOWN = 200  # characters
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CallDifference:
+    """A call that only the rehearsal made, only the recorded run, or each with other arguments."""
+
+    change: Literal["added", "missing", "changed"]
+    kind: str
+    name: str
+    address: str
+    before: Any = None
+    """The recorded arguments of a model's tool call, or what an interrupt showed."""
+    after: Any = None
+    """Those in the rehearsal."""
+    handling: Handling | None = None
+    """What the rehearsal did with its call. None for one that is missing."""
+
+    def __str__(self) -> str:
+        shown = [_brief(part) for part in (self.before, self.after) if part is not None]
+        text = f"{self.change} {self.kind} {self.name} {' -> '.join(shown)}".rstrip()
+        return f"{text} ({_HANDLING[self.handling]})" if self.handling else text
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Rehearsal(Generic[Out_co]):
+    """A recorded run's input, run through today's code. Its `str()` says what differs."""
+
+    recording: Recording = field(repr=False)
+    """The run that it is compared with."""
+    result: RunResult[Out_co]
+    """Its id is only for spans and logs. No store has that run."""
+    cost: float | None
+    """In US dollars, or None if a model has no price."""
+    differences: tuple[CallDifference, ...]
+    stopped_at: str | None = None
+    """The address of a step at which it had to stop, since that was not recorded."""
+    not_tried: tuple[str, ...] = ()
+    """The nodes, and the calls that ask a model, whose recorded results stood in for their code."""
+    tokens_not_tried: int = 0
+    """The part of the recording's tokens that those spent."""
+
+    @property
+    def status(self) -> Status:
+        """It is "completed", "failed", or "interrupted" if it paused or had to stop."""
+        return self.result.status
+
+    @property
+    def output(self) -> Out_co:
+        """None unless it has completed."""
+        return self.result.output
+
+    @property
+    def usage(self) -> Usage:
+        """The tokens that the rehearsal spent."""
+        return self.result.usage
+
+    @property
+    def output_changed(self) -> bool:
+        """Whether the output differs in more than its messages' ids and token counts."""
+        return comparable(self.recording.output) != comparable(to_display_json(self.output))
+
+    @property
+    def unrecorded(self) -> tuple[CallDifference, ...]:
+        """The calls that were neither recorded nor run, so the output may not be the real one."""
+        return tuple(call for call in self.differences if call.handling in ("skipped", "kept"))
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines())
+
+    def _lines(self) -> Iterator[str]:
+        old = self.recording
+        yield f"status: {_compared(old.status, self.status)}"
+        if (error := self.result.error) is not None:
+            yield f"error: {error.type_name}: {error.message}"
+        yield "calls:" if self.differences else "calls: the same"
+        yield from (f"  {difference}" for difference in self.differences)
+        if self.output_changed:
+            yield "output:"
+            yield f"  was: {_as_json(old.output)}"
+            yield f"  now: {_as_json(to_display_json(self.output))}"
+        else:
+            yield "output: the same"
+        if old.usage.total_tokens or self.usage.total_tokens:
+            yield f"tokens: {_compared(old.usage.total_tokens, self.usage.total_tokens)}"
+        if old.cost or self.cost:
+            costs = (
+                "unknown" if cost is None else f"${cost:.6f}" for cost in (old.cost, self.cost)
+            )
+            yield f"cost: {_compared(*costs)}"
+        if self.not_tried:
+            spent = f" ({self.tokens_not_tried} recorded tokens)" if self.tokens_not_tried else ""
+            yield f"Not tried: {listed(self.not_tried)}{spent}. Only @pure code runs again."
+        if self.stopped_at:
+            yield (
+                f"Stopped at {self.stopped_at!r}, which was not recorded. Mark it @pure if it has "
+                'no effects, name it in live= to run it, or pass on_changed="keep".'
+            )
+
+
+def _compared(before: object, after: object) -> str:
+    return str(after) if before == after else f"{before} -> {after}"
+
+
+def _as_json(data: Any) -> str:
+    is_reply = isinstance(data, dict) and "role" in data and not data.get("tool_calls")
+    return json.dumps(data.get("text", data) if is_reply else data, ensure_ascii=False)
+
+
+def _brief(data: Any) -> str:
+    text = json.dumps(data, ensure_ascii=False)
+    return text if len(text) <= _MAX_SHOWN else f"{text[:_MAX_SHOWN]}..."

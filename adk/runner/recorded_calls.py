@@ -1,0 +1,107 @@
+"""Finding the recorded call that a step of a rehearsal is to get."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from typing import Any
+
+from adk.runner.recording import INTERRUPTS, RecordedCall, comparable
+from graphflow.journal.address import nearest_in, parent_of, unnumbered, without_root
+from graphflow.runtime.core.step import Step
+from graphflow.tools.errors import ToolArgumentsError
+from graphflow.tools.execution import ToolExecutionWork
+from graphflow.values.display import to_display_json
+
+
+class RecordedCalls:
+    """The recorded calls. Each goes to one step, and again to a retry of that step."""
+
+    def __init__(self, calls: Iterable[RecordedCall]) -> None:
+        self._groups: dict[str, list[RecordedCall]] = defaultdict(list)
+        for call in calls:
+            self._groups[group_of(call.kind, call.name, call.arguments, call.address)].append(call)
+        self._by_key: dict[tuple[str, object], dict[str, list[RecordedCall]]] = {}
+        self._taken: dict[int, str] = {}
+        """By a call's id, the address of the step that has it."""
+        self._kept: set[int] = set()
+
+    def __contains__(self, path: str) -> bool:
+        return bool(self._groups.get(path))
+
+    def take_tool_call(
+        self, step: Step, name: str, arguments: Any, tool: ToolExecutionWork | None
+    ) -> RecordedCall | None:
+        """A model's call with these arguments, once `tool` has validated both."""
+        return self.take(step, group_of("tool", name, {}, ""), _validated(arguments, tool), tool)
+
+    def take(
+        self, step: Step, group: str, key: str, tool: ToolExecutionWork | None = None
+    ) -> RecordedCall | None:
+        """The first free call of a group that has this key, preferring those of the same agent."""
+        if (index := self._by_key.get((group, tool))) is None:
+            index = self._by_key[group, tool] = defaultdict(list)
+            for call in self._groups[group]:
+                index[_key_of(call, tool)].append(call)
+        taken, path = self._taken, path_of(step.address).removesuffix("/run")
+        free = [call for call in index[key] if taken.get(id(call), step.address) == step.address]
+        if not free:
+            return None
+        place = without_root(step.address)
+        call = min(
+            free, key=lambda c: (without_root(c.address) != place, path_of(c.address) != path)
+        )
+        taken[id(call)] = step.address
+        return call
+
+    def alike(self, group: str) -> RecordedCall | None:
+        """The next call of a group that no step has got, whatever its input."""
+        for call in self._groups[group]:
+            if id(call) not in self._taken and id(call) not in self._kept:
+                self._kept.add(id(call))
+                return call
+        return None
+
+    def left(
+        self, served: Iterable[RecordedCall], tried: Collection[str]
+    ) -> dict[str, list[RecordedCall]]:
+        """By group, the calls that were not made, without those within a call that did not run."""
+        untaken = {
+            group: [call for call in calls if id(call) not in self._taken and call.kind != "timer"]
+            for group, calls in self._groups.items()
+            if group not in tried
+        }
+        closed = {call.address for calls in (served, *untaken.values()) for call in calls}
+        return defaultdict(
+            list,
+            {
+                group: [c for c in calls if not nearest_in(closed, parent_of(c.address))]
+                for group, calls in untaken.items()
+            },
+        )
+
+
+def path_of(address: str) -> str:
+    """What a step has in common with the others that the same code starts."""
+    return unnumbered(without_root(address))
+
+
+def group_of(kind: str, name: str, arguments: Any, address: str) -> str:
+    """Calls that differ only in their input. A model's tool calls go by name, others by path."""
+    if kind == "tool" and arguments is not None:
+        return f"/{name}"
+    return "/:approval" if kind == "approval" else path_of(address)
+
+
+def _key_of(call: RecordedCall, tool: ToolExecutionWork | None) -> str:
+    if call.kind in INTERRUPTS or call.arguments is not None:
+        return _validated(call.arguments, tool)
+    if call.fingerprint is not None:
+        return str(call.fingerprint)
+    return call.digest or f"{without_root(call.address)} {call.state or ''}"
+
+
+def _validated(arguments: Any, tool: ToolExecutionWork | None) -> str:
+    if tool is not None and not isinstance(arguments, str):
+        with suppress(ToolArgumentsError):
+            arguments = tool.shown(arguments)
+    return comparable(to_display_json(arguments))
