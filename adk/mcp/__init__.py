@@ -1,7 +1,17 @@
-"""Tools from Model Context Protocol servers."""
+"""Tools, resources and prompts from Model Context Protocol servers."""
 
 from adk.mcp.client import MCPClient
 from adk.mcp.errors import MCPConnectionError, MCPNoReplyError
+from adk.mcp.exchange import MCPProgress
+from adk.mcp.listings import MCPPrompt, MCPResource
 from adk.mcp.tools import MCPTool
 
-__all__ = ["MCPClient", "MCPConnectionError", "MCPNoReplyError", "MCPTool"]
+__all__ = [
+    "MCPClient",
+    "MCPConnectionError",
+    "MCPNoReplyError",
+    "MCPProgress",
+    "MCPPrompt",
+    "MCPResource",
+    "MCPTool",
+]

@@ -7,12 +7,17 @@ from typing import TYPE_CHECKING, Self, Unpack, cast
 
 from pydantic import SecretStr
 
+from adk.mcp.exchange import CALL_TIMEOUT
+from adk.mcp.listings import MCPPrompt, MCPResource
 from adk.mcp.tools import MCPApproval, MCPTool, make_tools
 from graphflow.base.validate import Duration, positive_seconds
 from graphflow.errors import DefinitionError
+from graphflow.messages.document import Document
+from graphflow.messages.message import Message
+from graphflow.runtime.user_code.context import Context
 from graphflow.runtime.works.policies import Policies
 from graphflow.tools.execution import Approver
-from graphflow.tools.tool import ToolOptions
+from graphflow.tools.tool import Tool, ToolOptions
 
 if TYPE_CHECKING:
     import httpx2
@@ -20,7 +25,6 @@ if TYPE_CHECKING:
     from adk.mcp.transports import HttpTransport, StdioTransport
 
 CONNECT_TIMEOUT = 60
-CALL_TIMEOUT = 300
 
 
 class SharedOptions(Policies, total=False):
@@ -40,9 +44,14 @@ class MCPClient:
     """
 
     def __init__(
-        self, name: str, transport: "StdioTransport | HttpTransport", connect_timeout: Duration
+        self,
+        name: str,
+        transport: "StdioTransport | HttpTransport",
+        connect_timeout: Duration,
+        elicitation: bool,
     ) -> None:
         from adk.mcp.connection import MCPConnection
+        from adk.mcp.resources import ServerContent
 
         if not isinstance(name, str) or not (
             name.isascii() and name.replace("-", "_").isidentifier()
@@ -53,8 +62,9 @@ class MCPClient:
             )
         self.name = name
         self._connection = MCPConnection(
-            name, transport, positive_seconds(connect_timeout, "connect_timeout=")
+            name, transport, positive_seconds(connect_timeout, "connect_timeout="), elicitation
         )
+        self._content = ServerContent(self._connection)
 
     @classmethod
     def stdio(
@@ -65,6 +75,7 @@ class MCPClient:
         env: Mapping[str, str | SecretStr] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         connect_timeout: Duration = CONNECT_TIMEOUT,
+        elicitation: bool = True,
     ) -> Self:
         """A server that runs as a child process.
 
@@ -74,11 +85,12 @@ class MCPClient:
             env: Its environment variables. It inherits only a few of ours, such as PATH and HOME.
             cwd: Its working directory.
             connect_timeout: How long it may take to start, and to list its tools.
+            elicitation: Whether it may ask for input, which pauses the run.
         """
         _require_sdk()
         from adk.mcp.transports import StdioTransport
 
-        return cls(name, StdioTransport(command, env or {}, cwd), connect_timeout)
+        return cls(name, StdioTransport(command, env or {}, cwd), connect_timeout, elicitation)
 
     @classmethod
     def http(
@@ -89,6 +101,7 @@ class MCPClient:
         headers: Mapping[str, str | SecretStr] | None = None,
         auth: "httpx2.Auth | None" = None,
         connect_timeout: Duration = CONNECT_TIMEOUT,
+        elicitation: bool = True,
     ) -> Self:
         """A server that speaks streamable HTTP.
 
@@ -98,11 +111,12 @@ class MCPClient:
             headers: Sent with every request.
             auth: For credentials that change, such as OAuth's.
             connect_timeout: How long it may take to answer, and to list its tools.
+            elicitation: Whether it may ask for input, which pauses the run.
         """
         _require_sdk()
         from adk.mcp.transports import HttpTransport
 
-        return cls(name, HttpTransport(url, headers or {}, auth), connect_timeout)
+        return cls(name, HttpTransport(url, headers or {}, auth), connect_timeout, elicitation)
 
     async def tools(
         self,
@@ -127,7 +141,7 @@ class MCPClient:
         """
         return make_tools(
             self._connection,
-            await self._connection.list_tools(),
+            await self._connection.listed("tools"),
             include=include,
             exclude=exclude,
             prefix=f"{self.name}_" if prefix is None else prefix,
@@ -135,6 +149,42 @@ class MCPClient:
             options=cast(ToolOptions, {"timeout": CALL_TIMEOUT, **options}),
             overrides=overrides or {},
         )
+
+    async def resources(self) -> list[MCPResource]:
+        """Ask the server for its resources, and then for its templates."""
+        return await self._content.resources()
+
+    async def read(
+        self, uri: str, variables: Mapping[str, str] | None = None, *, ctx: Context | None = None
+    ) -> list[Document]:
+        """Read a resource, with a document for each of its parts. Raises ToolError.
+
+        Args:
+            uri: The resource's URI, or a template.
+            variables: The template's values, which are escaped as it says.
+            ctx: Makes the read a step of that run, so that the server may ask for input.
+        """
+        if variables is not None:
+            uri = self._content.expand(uri, variables)
+        if ctx is None:
+            return await self._content.documents(None, uri)
+        return await ctx.step(f"{self.name}_read", self._read, uri)
+
+    async def prompts(self) -> list[MCPPrompt]:
+        """Ask the server for its prompts."""
+        return await self._content.prompts()
+
+    async def prompt(
+        self, name: str, arguments: Mapping[str, str] | None = None, *, ctx: Context | None = None
+    ) -> list[Message]:
+        """Have the server fill in a prompt. `ctx` is as for `read`. Raises ToolError."""
+        if ctx is None:
+            return await self._content.messages(None, name, arguments or {})
+        return await ctx.step(f"{self.name}_prompt", self._prompt, name, dict(arguments or {}))
+
+    def resource_tools(self, **options: Unpack[ToolOptions]) -> list[Tool]:
+        """Two tools, with these options of `@tool`, that let a model find and read resources."""
+        return self._content.tools(options)
 
     async def aclose(self) -> None:
         """Disconnect, and wait until a child process is gone. Calls under way fail."""
@@ -149,6 +199,12 @@ class MCPClient:
 
     def __repr__(self) -> str:
         return f"MCPClient({self.name!r})"
+
+    async def _read(self, ctx: Context, uri: str) -> list[Document]:
+        return await self._content.documents(ctx, uri)
+
+    async def _prompt(self, ctx: Context, name: str, arguments: dict[str, str]) -> list[Message]:
+        return await self._content.messages(ctx, name, arguments)
 
 
 def _require_sdk() -> None:

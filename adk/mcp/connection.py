@@ -6,9 +6,10 @@ So each session runs in a thread with its own loop, and a task on any loop can u
 
 import atexit
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import CancelledError, Future
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import anyio
@@ -21,16 +22,18 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
+from adk.mcp.calls import Calls
 from adk.mcp.errors import MCPConnectionError, MCPNoReplyError
-from adk.mcp.results import as_message
+from adk.mcp.exchange import MCPProgress, Request
+from adk.mcp.requests import MAX_LISTED, list_pages
 from adk.mcp.transports import HttpTransport, RequestRejectedError, StdioTransport, Streams
 from graphflow.base.language import Phrase
-from graphflow.messages.message import Message
 from graphflow.tools import wording
 from graphflow.tools.errors import ToolArgumentsError, ToolError
 from graphflow.values.schema import explain
 
 T = TypeVar("T")
+OnProgress = Callable[[MCPProgress], Awaitable[None]]
 
 
 _UNREADABLE = Phrase(
@@ -40,7 +43,6 @@ _UNREADABLE = Phrase(
 _FAILED_BEFORE_RUNNING = (httpx2.ConnectError, httpx2.ConnectTimeout, RequestRejectedError)
 
 
-MAX_TOOLS = 10_000
 FROZEN_SECONDS = 60.0
 """How long a server that has let a request time out may ignore a new one, with no other to do."""
 
@@ -85,7 +87,8 @@ class MCPErrorFactory:
             error.__cause__, _FAILED_BEFORE_RUNNING
         ):
             return self.handshake_failed(error)
-        if isinstance(error, ConnectionClosedError | CancelledError):
+        # A RuntimeError says that the session's thread has ended.
+        if isinstance(error, ConnectionClosedError | CancelledError | RuntimeError):
             return MCPNoReplyError(self._server)
         reason = self._reason(error)
         if not isinstance(error, MCPError):
@@ -113,8 +116,13 @@ class SessionThread:
     _failure: Exception | None = None
 
     def __init__(
-        self, transport: StdioTransport | HttpTransport, errors: MCPErrorFactory, timeout: float
+        self,
+        transport: StdioTransport | HttpTransport,
+        errors: MCPErrorFactory,
+        timeout: float,
+        make_calls: Callable[[], Calls],
     ) -> None:
+        self._make_calls = make_calls
         self._transport, self._errors, self._timeout = transport, errors, timeout
         started: Future[BlockingPortal] = Future()
         self._thread = threading.Thread(
@@ -140,9 +148,8 @@ class SessionThread:
         if self._failure is not None:
             raise self._errors.handshake_failed(self._failure)
 
-    async def request(self, request: Callable[[Client], Awaitable[T]]) -> T:
-        """Send a request. Cancelling this tells the server to stop."""
-        sent = False
+    async def request(self, request: Callable[[Client], Awaitable[T]], *, sent: bool = False) -> T:
+        """Send a request, or wait for one that was `sent`. A cancel tells the server to stop."""
 
         async def send() -> T:
             nonlocal sent
@@ -165,6 +172,25 @@ class SessionThread:
         # Raised outside `except`, so that the SDK's error, which may hold a secret, is not chained.
         raise failure
 
+    async def follow(
+        self, id: str, begin: Callable[[Client], Awaitable[Any]], on_progress: OnProgress
+    ) -> Any:
+        """Start a call or let it go on, and pass on its progress until it ends or asks."""
+        try:
+            update = await self.request(begin)
+            while isinstance(update, MCPProgress):
+                await on_progress(update)
+                update = await self.request(lambda _: self.calls.next_update(id), sent=True)
+        except BaseException:
+            self.cancel(id)
+            raise
+        return update
+
+    def cancel(self, id: str) -> None:
+        """Tell the server to stop a call, if this session has it."""
+        with suppress(RuntimeError):  # The thread has ended, and its calls with it.
+            self._portal.start_task_soon(self.calls.cancel, id)
+
     async def aclose(self) -> None:
         """End the session, and wait until its process and connections are gone."""
         self.retired = True
@@ -179,14 +205,20 @@ class SessionThread:
         atexit.unregister(self._end)
 
     async def _run(self, started: "Future[BlockingPortal]") -> None:
-        self._ready = anyio.Event()
+        self._ready, self.calls = anyio.Event(), self._make_calls()
         async with BlockingPortal() as portal:
             started.set_result(portal)
             try:
                 with anyio.fail_after(self._timeout) as handshake:
                     # A result that breaks its schema must not become an error: the tool has run.
-                    client = Client(self._open_transport(), cache=None, validate_tool_results=False)
-                    async with client as self._client, anyio.create_task_group() as self._probes:
+                    client = Client(
+                        self._open_transport(),
+                        cache=None,
+                        validate_tool_results=False,
+                        elicitation_callback=self.calls.on_elicit if self.calls.may_ask else None,
+                    )
+                    async with client as self._client, anyio.create_task_group() as self._tasks:
+                        self.calls.run_in(self._tasks)
                         handshake.deadline = float("inf")
                         self._ready.set()
                         await anyio.sleep_forever()
@@ -199,7 +231,7 @@ class SessionThread:
         if self._is_in_doubt and self._ready.is_set() and not self.retired:
             # The probe has a task of its own, so that it outlasts callers with short timeouts.
             self._is_in_doubt, self._ready = False, anyio.Event()
-            self._probes.start_soon(self._probe)
+            self._tasks.start_soon(self._probe)
         await self._ready.wait()
 
     async def _probe(self) -> None:
@@ -237,6 +269,7 @@ class SessionThread:
         async def relay(source: Any) -> None:
             with forward, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
                 async for message in source:
+                    self.calls.note_origin(message, getattr(source, "last_context", None))
                     await forward.send(message)
                 self.retired = True
 
@@ -251,8 +284,9 @@ class MCPConnection:
     """Sends requests over the current session. Any task, event loop or thread may use it."""
 
     def __init__(
-        self, server: str, transport: StdioTransport | HttpTransport, timeout: float
+        self, server: str, transport: StdioTransport | HttpTransport, timeout: float, may_ask: bool
     ) -> None:
+        self._make_calls = partial(Calls, server, may_ask=may_ask)
         self.server, self.secrets = server, transport.secrets
         self._transport, self._timeout = transport, timeout
         self._errors = MCPErrorFactory(server, transport)
@@ -274,51 +308,58 @@ class MCPConnection:
         if session is not None:
             await session.aclose()
 
-    async def list_tools(self) -> list[mcp_types.Tool]:
-        """Every page of the server's tools."""
+    async def listed(self, what: str) -> list[Any]:
+        """Every page of the server's "tools", "resources", "resource_templates" or "prompts"."""
+        read_pages = partial(self._read_pages, what)
         try:
-            return await self._request(self._read_pages)
+            return await self._in_session(lambda session: session.request(read_pages))
         except MCPConnectionError:
             raise
         except MCPNoReplyError as error:
             reason = error.reason or "the connection broke"
         except ToolError as error:
             reason = str(error)
-        raise MCPConnectionError(self.server, f"it did not list its tools ({reason}).")
+        raise MCPConnectionError(self.server, f"it did not list its {what} ({reason}).")
 
-    async def call(self, name: str, arguments: Mapping[str, Any]) -> Message:
-        """Run a tool. Raises ToolError."""
+    async def send(self, id: str, request: Request, on_progress: OnProgress) -> Any:
+        """Start a call. Return its result, or the `Asked` at which it stops. Raises ToolError."""
         try:
-            to_json(arguments)  # If the SDK failed to write them, the whole session would end.
+            to_json(request.arguments)  # If the SDK failed to write them, the session would end.
         except PydanticSerializationError as error:
-            raise ToolArgumentsError(wording.BAD_ARGUMENTS(name=name, reason=error)) from None
-        result = await self._request(lambda client: client.call_tool(name, dict(arguments)))
-        return as_message(result, self.secrets)
+            reason = wording.BAD_ARGUMENTS(name=request.name, reason=error)
+            raise ToolArgumentsError(reason) from None
+        return await self._in_session(
+            lambda session: session.follow(
+                id, partial(session.calls.start, id, request), on_progress
+            )
+        )
 
-    async def _read_pages(self, client: Client) -> list[mcp_types.Tool]:
-        tools: dict[str, mcp_types.Tool] = {}
-        cursor: str | None = None
-        asked = set()
+    async def answer(self, held: str, id: str, response: Any, on_progress: OnProgress) -> Any:
+        """Let the call that is `held` go on under a new id, and return what `send` would."""
+        session = await self._connected()
+        return await session.follow(
+            id, lambda _: session.calls.answer(held, id, response), on_progress
+        )
+
+    def cancel(self, id: str) -> None:
+        """Give up a call that is held."""
+        if (session := self._session) is not None:
+            session.cancel(id)
+
+    async def _read_pages(self, what: str, client: Client) -> Any:
         with anyio.move_on_after(self._timeout):
-            # None asks for the first page, and is also the last page's next cursor. So this ends
-            # after the last page, and also if a server repeats a cursor.
-            while cursor not in asked and len(tools) <= MAX_TOOLS:
-                asked.add(cursor)
-                page = await client.list_tools(cursor=cursor)
-                tools.update((tool.name, tool) for tool in page.tools)
-                cursor = page.next_cursor
-            if len(tools) <= MAX_TOOLS:
-                return list(tools.values())
-            raise MCPConnectionError(self.server, f"it lists more than {MAX_TOOLS:,} tools.")
-        raise self._errors.too_slow("list its tools")
+            if len(found := await list_pages(client, what)) <= MAX_LISTED:
+                return found
+            raise MCPConnectionError(self.server, f"it lists more than {MAX_LISTED:,} {what}.")
+        raise self._errors.too_slow(f"list its {what}")
 
-    async def _request(self, request: Callable[[Client], Awaitable[T]]) -> T:
+    async def _in_session(self, use: Callable[[SessionThread], Awaitable[T]]) -> T:
         session = await self._connected()
         try:
-            return await session.request(request)
+            return await use(session)
         except SessionExpiredError:  # The request did not run, so it is safe to send again.
             session.retired = True
-        return await (await self._connected()).request(request)
+        return await use(await self._connected())
 
     async def _connected(self) -> SessionThread:
         while (session := self._acquire()) is None:
@@ -337,7 +378,9 @@ class MCPConnection:
             if self._closed:
                 raise self._errors.closed()
             if self._session is None:
-                self._session = SessionThread(self._transport, self._errors, self._timeout)
+                self._session = SessionThread(
+                    self._transport, self._errors, self._timeout, self._make_calls
+                )
                 self._users = 0
             elif not self._session.usable:
                 return None

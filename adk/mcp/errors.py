@@ -1,7 +1,7 @@
-"""Why an MCP server gave no result. The two errors differ in whether the tool may have run."""
+"""Why an MCP server gave no result. The errors differ in whether the tool may have run."""
 
 from graphflow.base.language import Phrase
-from graphflow.tools.errors import ToolError
+from graphflow.tools.errors import ToolError, UncertainToolError
 
 _UNAVAILABLE = Phrase(
     "the MCP server {server!r} is not available: {reason}",
@@ -11,6 +11,11 @@ _NO_REPLY = Phrase(
     "the connection to the MCP server {server!r} broke before it replied, so the tool may or may "
     "not have run.",
     "与 MCP 服务器 {server!r} 的连接在其回复前中断，工具可能已执行，也可能未执行。",
+)
+_LOST = Phrase(
+    "the MCP server {server!r} asked for input, and that call cannot go on: {reason} What it did "
+    "before it asked is unknown.",
+    "MCP 服务器 {server!r} 请求了输入，但该调用无法继续：{reason} 它在请求之前做了什么未知。",
 )
 
 
@@ -37,3 +42,15 @@ class MCPNoReplyError(ToolError, TimeoutError):
 
     def __str__(self) -> str:
         return self.reason or _NO_REPLY(server=self.server)
+
+
+class CallLostError(UncertainToolError):
+    """A call that has asked for input cannot take its answer. It can only start over."""
+
+    def __init__(self, server: str, reason: str) -> None:
+        super().__init__(server, reason)
+        self.server = server
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return _LOST(server=self.server, reason=f"{self.reason.rstrip('.')}.")

@@ -41,7 +41,7 @@ def as_message(result: types.CallToolResult, secrets: ServerSecrets) -> Message:
     A result that reports an error is raised. Many servers report any exception in that way, such as
     a read timeout after a payment has gone out, so it does not show that the call had no effect.
     """
-    parts = [_part(block) for block in result.content]
+    parts = [part_of(block) for block in result.content]
     texts = [part for part in parts if isinstance(part, str)]
     files = [part for part in parts if isinstance(part, Attachment)]
     structured = result.structured_content
@@ -66,7 +66,8 @@ def as_message(result: types.CallToolResult, secrets: ServerSecrets) -> Message:
     return Message("tool", text, attachments=tuple(files), metadata=metadata)
 
 
-def _part(block: types.ContentBlock) -> str | Attachment:
+def part_of(block: types.ContentBlock) -> str | Attachment:
+    """A block as text, or as a file that providers accept."""
     if isinstance(block, types.TextContent):
         return block.text
     if isinstance(block, types.ImageContent | types.AudioContent):
@@ -80,11 +81,16 @@ def _part(block: types.ContentBlock) -> str | Attachment:
     return _file(resource.blob, resource.mime_type or "application/octet-stream")
 
 
+def is_text(media_type: str) -> bool:
+    """Whether data of this type is to be read as text."""
+    return media_type.startswith("text/") or media_type == "application/json"
+
+
 def _file(data: str, declared_type: str) -> str | Attachment:
     media_type = declared_type.partition(";")[0].strip().lower()
     with suppress(ValueError):
         content = b64decode("".join(data.split()), validate=True)
-        if media_type.startswith("text/") or media_type == "application/json":
+        if is_text(media_type):
             return decode_text(content).text
         if media_type in _SUPPORTED_MEDIA_TYPES and content:
             return Attachment.from_bytes(content, media_type=media_type)

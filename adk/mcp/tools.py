@@ -1,19 +1,18 @@
-"""An MCP server's tools as Tools, with names and schemas that every provider accepts."""
+"""An MCP server's tools as Tools, with names that every provider accepts."""
 
-import copy
-import json
 import logging
 import re
-from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from functools import partial
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
+from adk.mcp.exchange import Request, exchange
+from adk.mcp.schemas import InvalidSchemaError, repaired_schema, schema_for_model
 from graphflow.base.hints import suggest
-from graphflow.base.language import Phrase
 from graphflow.errors import DefinitionError
 from graphflow.messages.message import Message
-from graphflow.tools.json_schema import as_valid_json
+from graphflow.runtime.user_code.context import Context
 from graphflow.tools.tool import Tool, ToolOptions
 
 if TYPE_CHECKING:
@@ -27,14 +26,6 @@ MCPApproval = bool | Collection[str] | Callable[[str, dict[str, Any]], bool | Aw
 
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
 _MAX_NAME = 64
-Schema = dict[str, Any]
-
-_BRANCHES = ("allOf", "anyOf", "oneOf")
-_REFUSED_AT_THE_TOP = (*_BRANCHES, "not", "enum", "const", "$ref")
-_RULES = Phrase(
-    "The arguments must also fit this JSON Schema: {schema}",
-    "参数还必须符合以下 JSON Schema：{schema}",
-)
 
 
 class MCPTool(Tool):
@@ -46,16 +37,19 @@ class MCPTool(Tool):
     def __init__(
         self, connection: "MCPConnection", listed: "mcp_types.Tool", name: str, options: ToolOptions
     ) -> None:
+        from adk.mcp.results import as_message
+
         # `str` is in the return type so that a person can answer an unknown outcome with
         # Completed("It was sent.").
-        async def call(**arguments: Any) -> Message | str:
-            return await connection.call(listed.name, arguments)
+        async def call(ctx: Context, /, **arguments: Any) -> Message | str:
+            request = Request("tools/call", listed.name, arguments)
+            return as_message(await exchange(ctx, connection, request), connection.secrets)
 
         if listed.execution is not None and listed.execution.task_support == "required":
             raise UnusableToolError("runs only as a task, which this client cannot start")
         redact = connection.secrets.redact_data
-        schema = _repaired_schema(redact(listed.input_schema))
-        shown, rules = _schema_for_model(schema)
+        schema = repaired_schema(redact(listed.input_schema))
+        shown, rules = schema_for_model(schema)
         description = f"{redact(listed.description or listed.title or '')}\n\n{rules}".strip()
         if _declares_side_effects(listed.annotations):
             options = {"idempotent": False, **options}
@@ -104,7 +98,7 @@ def make_tools(
         own.update(overrides.get(listed.name, {}))
         try:
             tools[name] = MCPTool(connection, listed, name, own)
-        except UnusableToolError as error:
+        except (UnusableToolError, InvalidSchemaError) as error:
             problem = f"The tool {listed.name!r} of the MCP server {connection.server!r} {error}"
             if chosen is not None:
                 raise DefinitionError(f"{problem}. Take it out of include=.") from None
@@ -145,93 +139,3 @@ def _declares_side_effects(hints: "mcp_types.ToolAnnotations | None") -> bool:
 
 class UnusableToolError(ValueError):
     """No call of a tool could succeed. The message goes on from the tool's name."""
-
-
-class InvalidSchemaError(UnusableToolError):
-    """A tool's input schema is not a valid JSON Schema."""
-
-    def __init__(self, reason: str) -> None:
-        super().__init__(f"has a schema that is not valid ({reason})")
-
-
-def _repaired_schema(schema: Schema) -> Schema:
-    """A copy of a server's schema to check arguments against. Raises InvalidSchemaError."""
-    from jsonschema import Draft202012Validator, SchemaError
-    from jsonschema.validators import validator_for
-
-    schema = copy.deepcopy(schema)
-    try:
-        for part in _subschemas(schema):
-            _repair(part)
-        validator_for(schema, default=Draft202012Validator).check_schema(schema)
-    except SchemaError as error:
-        raise InvalidSchemaError(f"{error.json_path}: {error.message[:200]}") from None
-    except (AttributeError, TypeError, RecursionError):
-        raise InvalidSchemaError("it has not the shape of a JSON Schema") from None
-    return as_valid_json(schema)
-
-
-def _schema_for_model(schema: Schema) -> tuple[Schema, str]:
-    """The schema to show a model, and a text for the tool's description.
-
-    Providers refuse `anyOf` and the like at the top of a schema, and one refused schema fails the
-    whole request. So the branches' properties are merged into a plain object schema, and the text
-    states the rules that were taken out.
-    """
-    rules = {key: schema[key] for key in _REFUSED_AT_THE_TOP if key in schema}
-    plain = {key: value for key, value in schema.items() if key not in (*rules, "$schema")}
-    options: dict[str, list[Any]] = {}
-    for branch in _branches(schema, schema, set()):
-        for name, option in branch.get("properties", {}).items():
-            if option not in options.setdefault(name, []):
-                options[name].append(option)
-    lifted = {
-        name: choices[0] if len(choices) == 1 else {"anyOf": choices}
-        for name, choices in options.items()
-    }
-    plain |= {"type": "object", "properties": lifted | plain.get("properties", {})}
-    return plain, _RULES(schema=json.dumps(rules, ensure_ascii=False)) if rules else ""
-
-
-def _subschemas(schema: Schema) -> Iterator[Schema]:
-    from referencing.jsonschema import DRAFT202012, specification_with
-
-    dialect = specification_with(schema.get("$schema", ""), default=DRAFT202012)
-    waiting: list[Any] = [schema]
-    while waiting:
-        if isinstance(part := waiting.pop(), dict):
-            yield part
-            waiting.extend(dialect.subresources_of(part))
-
-
-def _repair(part: Schema) -> None:
-    """Add the `items` that providers demand of an array, and drop a pattern that Python refuses."""
-    kind = part.get("type")
-    if "array" in (kind if isinstance(kind, list) else [kind]) and "unevaluatedItems" not in part:
-        part.setdefault("items", {})
-    try:
-        re.compile(part.get("pattern", ""))
-    except re.error:  # It is in JavaScript's dialect. The server still checks it.
-        del part["pattern"]
-
-
-def _branches(part: Any, root: Schema, seen: set[int]) -> Iterator[Schema]:
-    """The schemas that describe the arguments object itself."""
-    if isinstance(part, dict) and id(part) not in seen:
-        seen.add(id(part))
-        yield part
-        further = [branch for key in _BRANCHES for branch in part.get(key, ())]
-        for branch in (*further, _resolve_reference(part.get("$ref", "#"), root)):
-            yield from _branches(branch, root, seen)
-
-
-def _resolve_reference(reference: str, root: Schema) -> Any:
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
-    from referencing.jsonschema import DRAFT202012
-
-    resolver = Registry().resolver_with_root(DRAFT202012.create_resource(root))
-    try:
-        return resolver.lookup(reference).contents
-    except Unresolvable:
-        return None

@@ -92,9 +92,11 @@ class HttpTransport:
         """Open a connection pool, and end the server's session on the way out."""
         # No read timeout: a tool may stay silent until its own `timeout=` ends the call.
         timeout = httpx2.Timeout(None, connect=30)
+        # Nor a limit on connections, which the held calls of paused runs could use up.
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
         settings = {"headers": self._headers, "auth": self._auth, "timeout": timeout}
         async with (
-            _StatusCheckingClient(self.secrets, **settings) as http,
+            _StatusCheckingClient(self.secrets, limits=limits, **settings) as http,
             streamable_http_client(
                 self._url,
                 http_client=http,

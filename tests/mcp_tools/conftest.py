@@ -2,11 +2,13 @@
 
 import socket
 import subprocess
+import sys
 
 import anyio
 import pytest
 
 from adk.mcp import MCPClient
+from tests.mcp_tools import travel
 from tests.mcp_tools.support import SERVER, TOKEN, call, tools_of
 
 
@@ -60,3 +62,28 @@ async def offer(shop):
 @pytest.fixture
 async def tools(client):
     return await tools_of(client)
+
+
+@pytest.fixture(scope="session")
+def travel_origin():
+    with travel.over_http() as origin:
+        yield origin
+
+
+@pytest.fixture(scope="session")
+def agencies(travel_origin):
+    headers = {"Authorization": f"Bearer {travel.TOKEN}"}
+    command, env = [sys.executable, travel.__file__], {"TOKEN": travel.TOKEN}
+    clients = {
+        "http": MCPClient.http("travel", f"{travel_origin}/mcp", headers=headers),
+        "old http": MCPClient.http("travel", f"{travel_origin}/old/mcp", headers=headers),
+        "old stdio": MCPClient.stdio("travel", command, env=env),
+    }
+    yield clients
+    for client in clients.values():
+        anyio.run(client.aclose)
+
+
+@pytest.fixture(params=["http", "old http", "old stdio"])
+def agency(request, agencies):
+    return agencies[request.param]

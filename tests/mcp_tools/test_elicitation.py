@@ -1,0 +1,241 @@
+import json
+import subprocess
+import sys
+import time
+
+import pytest
+
+from adk import ChatModelAgent, InvalidAnswerError, Rerun, Runner, SQLiteStore
+from adk.mcp import MCPClient, MCPProgress
+from graphflow import RetryPolicy
+from graphflow.testing import ScriptedModel, tool_call
+from tests.mcp_tools import travel
+from tests.mcp_tools.support import call, holds, tools_of, until
+from tests.server.support import answer, post, serving
+
+YES = {"sure": True}
+
+
+def only(*names):
+    return pytest.mark.parametrize("agency", names, indirect=True)
+
+
+async def agent_for(client, *calls, **options):
+    calls = [tool_call(f"travel_{name}", arguments) for name, arguments in calls]
+    model = ScriptedModel([calls, "Done."])
+    return ChatModelAgent(name="clerk", model=model, tools=await client.tools(**options))
+
+
+async def start(client, *calls, store=None, **options):
+    runner = Runner(await agent_for(client, *calls, **options), store=store)
+    return runner, await runner.run("Go", checkpoint_id="r")
+
+
+async def reply(runner, paused, value):
+    [interrupt] = paused.interrupts
+    return await runner.resume(paused.checkpoint_id, {interrupt.id: value})
+
+
+def results_in(result):
+    return [message.text for message in result.messages if message.role == "tool"]
+
+
+def asked_in(result):
+    return [i.info["message"] if i.kind == "input" else i.kind for i in result.interrupts]
+
+
+async def lose_the_call(client, monkeypatch):
+    """Reconnect as a new process would, so late that the server's state has expired."""
+    await client.aclose()
+    await client.__aenter__()
+    later = type("Clock", (), {"time": staticmethod(lambda: time.time() + 3600)})
+    monkeypatch.setattr("mcp.server.request_state.time", later)
+
+
+async def test_forms_in_a_row_are_interrupts_with_the_servers_schema(agency, tmp_path):
+    trip = tmp_path / "trip"
+    options = {"idempotent": False, "retry": RetryPolicy(max_retries=1)}
+    runner, paused = await start(agency, ("book", {"trip": str(trip)}), **options)
+    [first] = paused.interrupts
+    assert first.info == {"server": "travel", "message": "Which seat for 90?"}
+    assert first.for_user
+    assert first.answer_schema["anyOf"][0]["properties"]["row"]["minimum"] == 1
+    for wrong, reason in [({"row": 0}, "minimum"), ({"row": 1, "mael": "x"}, "mael"), ({}, "row")]:
+        with pytest.raises(InvalidAnswerError, match=reason):
+            await reply(runner, paused, wrong)
+    await runner.check("r", rerun=True)
+    paused = await reply(runner, paused, {"row": 4})
+    assert asked_in(paused) == ["Are you sure?"]
+    assert results_in(await reply(runner, paused, YES)) == ["row 4, meal none"]
+    assert trip.read_text() == "booked\n"
+
+
+@only("http", "old stdio")
+@pytest.mark.parametrize("word", ["decline", "cancel"])
+async def test_a_form_can_be_declined_or_cancelled(agency, word, tmp_path):
+    runner, paused = await start(agency, ("book", {"trip": str(tmp_path / "trip")}))
+    assert results_in(await reply(runner, paused, word)) == [word]
+
+
+@only("http", "old stdio")
+async def test_a_page_to_visit_is_shown_without_credentials(agency, tmp_path):
+    runner, paused = await start(agency, ("visit", {}), store=SQLiteStore(tmp_path / "runs.db"))
+    [interrupt] = paused.interrupts
+    assert interrupt.info == {"server": "travel", "message": "Sign in, ***.", "url": travel.PAGE}
+    assert results_in(await reply(runner, paused, "accept")) == ["accept"]
+    stored = b"".join(file.read_bytes() for file in tmp_path.glob("runs.db*") if file.is_file())
+    assert b"Sign in" in stored
+    assert travel.TOKEN.encode() not in stored
+
+    _, result = await start(agency, ("visit", {"url": "javascript:alert(1)"}))
+    assert "not that of a web page" in results_in(result)[0]
+
+
+@only("old stdio")
+async def test_a_call_that_is_refused_until_a_page_is_visited_is_sent_again(agency, tmp_path):
+    balance = ("balance", {"login": str(tmp_path / "login")})
+    runner, paused = await start(agency, balance, idempotent=False)
+    assert "chose not to" in results_in(await reply(runner, paused, "decline"))[0]
+
+    runner, paused = await start(agency, balance, idempotent=False)
+    paused = await reply(runner, paused, "accept")
+    assert asked_in(paused) == ["Sign in."]
+    (tmp_path / "login").touch()
+    assert results_in(await reply(runner, paused, "accept")) == ["7"]
+
+
+async def test_calls_side_by_side_get_their_own_answers(agency):
+    rows = {"Row for Ann?": 1, "Row for Bob?": 2}
+    calls = [("seat_for", {"name": name, "among": 2}) for name in ("Ann", "Bob")]
+    runner, paused = await start(agency, ("linger", {}), *calls)
+    answers = {i.id: {"row": rows[i.info["message"]]} for i in paused.interrupts}
+    assert results_in(await runner.resume("r", answers)) == ["done", "Ann in 1", "Bob in 2"]
+
+
+@only("http", "old http")
+async def test_a_lost_call_starts_over_with_the_answers_that_still_apply(
+    agency, tmp_path, monkeypatch
+):
+    same, dearer = tmp_path / "same", tmp_path / "dearer"
+    runs = [await start(agency, ("book", {"trip": str(trip)})) for trip in (same, dearer)]
+    runs = [(runner, await reply(runner, paused, {"row": 4})) for runner, paused in runs]
+    await lose_the_call(agency, monkeypatch)
+    assert results_in(await reply(*runs[0], YES)) == ["row 4, meal none"]
+
+    dearer.with_suffix(".price").write_text("900")
+    runner, paused = runs[1]
+    paused = await reply(runner, paused, YES)
+    assert asked_in(paused) == ["Which seat for 900?"]
+    assert asked_in(await reply(runner, paused, {"row": 4})) == ["Are you sure?"]
+    assert not dearer.exists()
+
+
+async def test_a_call_that_has_acted_goes_on_where_it_asked(agency, tmp_path):
+    log = tmp_path / "log"
+    runner, paused = await start(agency, ("pay", {"log": str(log)}), approval=["pay"])
+    paused = await reply(runner, paused, True)
+    assert results_in(await reply(runner, paused, YES)) == ["accept"]
+    assert log.read_text() == "charged\n"
+
+
+@only("http", "old http")
+async def test_a_tool_that_must_not_repeat_starts_over_only_on_request(
+    agency, tmp_path, monkeypatch
+):
+    log = tmp_path / "log"
+    options = {"idempotent": False, "retry": RetryPolicy(max_retries=2)}
+    runner, paused = await start(agency, ("pay", {"log": str(log)}), **options)
+    await lose_the_call(agency, monkeypatch)
+    paused = await reply(runner, paused, YES)
+    assert asked_in(paused) == asked_in(await runner.resume("r")) == ["unknown_outcome"]
+    assert log.read_text() == "charged\n"
+    assert results_in(await reply(runner, paused, Rerun())) == ["accept"]
+    assert log.read_text() == "charged\n" * 2
+
+
+@only("old stdio")
+@pytest.mark.parametrize(("patience", "hold"), [(0.05, 60), (60, 0.05)])
+async def test_a_call_that_either_side_has_given_up_has_an_unknown_outcome(
+    agency, patience, hold, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("adk.mcp.calls.HOLD_SECONDS", hold)
+    log = tmp_path / "log"
+    pay = ("pay", {"log": str(log), "patience": patience})
+    runner, paused = await start(agency, pay, idempotent=False)
+    await until(holds(tmp_path / "log.end", "ended\n"))
+    await agency.prompts()  # By its reply, all that the server sent before has come.
+    if asked_in(paused) == ["Receipt?"]:  # Under load, the server may give up before it is shown.
+        paused = await reply(runner, paused, YES)
+    assert asked_in(paused) == ["unknown_outcome"]
+    assert log.read_text() == "charged\n"
+
+
+@only("old stdio")
+async def test_a_fork_leaves_the_held_call_to_its_original(agency, tmp_path):
+    log = tmp_path / "log"
+    runner, paused = await start(agency, ("pay", {"log": str(log)}), idempotent=False)
+    fork = await runner.resume(await runner.fork("r"))
+    assert asked_in(await reply(runner, fork, "decline")) == ["unknown_outcome"]
+    assert results_in(await reply(runner, paused, YES)) == ["accept"]
+    assert log.read_text() == "charged\n"
+
+
+@only("old http")
+async def test_a_user_answers_through_the_server(agency, tmp_path):
+    agent = await agent_for(agency, ("book", {"trip": str(tmp_path / "trip")}))
+    async with serving(agent, auth=lambda request: "ann") as client:
+        run = await post(client, "/targets/clerk/runs", {"input": "Go"})
+        assert run["interrupts"][0]["info"]["message"] == "Which seat for 90?"
+        run = await answer(client, await answer(client, run, {"row": 2}), YES)
+    assert run["status"] == "completed"
+    assert (tmp_path / "trip").read_text() == "booked\n"
+
+
+APP = """
+import asyncio, sys
+from adk import ChatModelAgent
+from adk.mcp import MCPClient
+from graphflow.testing import ScriptedModel, tool_call
+
+client = MCPClient.stdio("travel", [sys.executable, {server!r}], env={{"PROTOCOL": {protocol!r}}})
+model = ScriptedModel([tool_call("travel_book", {{"trip": "trip"}}), "Done."])
+clerk = ChatModelAgent(name="clerk", model=model, tools=asyncio.run(client.tools()))
+"""
+
+
+@pytest.mark.services
+@pytest.mark.parametrize("protocol", ["old", "new"])
+def test_each_answer_may_come_from_a_new_process_of_the_command(protocol, tmp_path):
+    (tmp_path / "app.py").write_text(APP.format(server=travel.__file__, protocol=protocol))
+
+    def command(*words):
+        line = [sys.executable, "-m", "adk.cli", *words]
+        done = subprocess.run(line, cwd=tmp_path, input="", text=True, capture_output=True)
+        return done.stdout + done.stderr
+
+    assert "Which seat for 90?" in command("run", "app:clerk", "Go", "--id", "r")
+    assert "Are you sure?" in command("resume", "app:clerk", "r", "--answer", '{"row": 3}')
+    assert "Done." in command("resume", "app:clerk", "r", "--answer", json.dumps(YES))
+    assert (tmp_path / "trip").read_text() == "booked\n"
+
+
+async def test_elicitation_can_be_turned_off(agencies, travel_origin):
+    assert (await call((await tools_of(agencies["http"]))["can_ask"])).text == "true"
+    async with MCPClient.http("travel", f"{travel_origin}/mcp", elicitation=False) as client:
+        tools = await tools_of(client)
+        assert (await call(tools["can_ask"])).text == "false"
+    async with client:  # This session has not seen which arguments go in headers.
+        assert (await call(tools["region"], name="north")).text == "north"
+
+
+async def test_progress_becomes_events_of_its_own_call(agency):
+    agent = await agent_for(agency, ("export", {"name": "a"}), ("export", {"name": "b"}))
+    async with Runner(agent).stream("Go") as stream:
+        events = [event async for event in stream]
+    for called in (event for event in events if event.kind == "tool_call"):
+        own = [
+            e.value for e in events if e.kind == "custom" and e.address == f"{called.address}/run"
+        ]
+        message = f"{called.call.arguments['name']} ***"
+        assert own == [MCPProgress("travel", done, 2, message) for done in (1, 2)]
+    assert sum(event.kind == "custom" for event in events) == 4
