@@ -92,7 +92,7 @@ class _Round:
 
 
 class _RoundWork(Work[_Round, _Round]):
-    kind = "result"
+    kind = "step"
     output_type = _Round
     observed = False
     reaches_context = False

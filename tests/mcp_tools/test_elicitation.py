@@ -106,7 +106,7 @@ async def test_a_call_that_is_refused_until_a_page_is_visited_is_sent_again(agen
 
 async def test_calls_side_by_side_get_their_own_answers(agency):
     rows = {"Row for Ann?": 1, "Row for Bob?": 2}
-    calls = [("seat_for", {"name": name, "among": 2}) for name in ("Ann", "Bob")]
+    calls = [("seat_for", {"name": name, "pair": str(id(agency))}) for name in ("Ann", "Bob")]
     runner, paused = await start(agency, ("linger", {}), *calls)
     answers = {i.id: {"row": rows[i.info["message"]]} for i in paused.interrupts}
     assert results_in(await runner.resume("r", answers)) == ["done", "Ann in 1", "Bob in 2"]
@@ -174,7 +174,8 @@ async def test_a_call_that_either_side_has_given_up_has_an_unknown_outcome(
 async def test_a_fork_leaves_the_held_call_to_its_original(agency, tmp_path):
     log = tmp_path / "log"
     runner, paused = await start(agency, ("pay", {"log": str(log)}), idempotent=False)
-    fork = await runner.resume(await runner.fork("r"))
+    await runner.fork("r", "copy")
+    fork = await runner.resume("copy")
     assert asked_in(await reply(runner, fork, "decline")) == ["unknown_outcome"]
     assert results_in(await reply(runner, paused, YES)) == ["accept"]
     assert log.read_text() == "charged\n"
@@ -184,7 +185,7 @@ async def test_a_fork_leaves_the_held_call_to_its_original(agency, tmp_path):
 async def test_a_user_answers_through_the_server(agency, tmp_path):
     agent = await agent_for(agency, ("book", {"trip": str(tmp_path / "trip")}))
     async with serving(agent, auth=lambda request: "ann") as client:
-        run = await post(client, "/targets/clerk/runs", {"input": "Go"})
+        run = await post(client, "/runs", {"target": "clerk", "input": "Go"})
         assert run["interrupts"][0]["info"]["message"] == "Which seat for 90?"
         run = await answer(client, await answer(client, run, {"row": 2}), YES)
     assert run["status"] == "completed"

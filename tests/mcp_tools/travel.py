@@ -66,17 +66,16 @@ def book(
     return f"row {seat.data.row}, meal {seat.data.meal}"
 
 
-async def meeting(name: str, among: int):
-    """Asks only once that many calls are under way."""
-    arrivals[among].append(name)
-    while len(arrivals[among]) < among:
+async def meeting(name: str, pair: str):
+    """Asks only once both calls of the pair are under way."""
+    arrivals[pair].append(name)
+    while len(arrivals[pair]) < 2:
         await anyio.sleep(0.005)
     return Elicit(f"Row for {name}?", Seat)
 
 
 @server.tool()
-def seat_for(name: str, among: int, seat: Annotated[Seat, Resolve(meeting)]) -> str:
-    arrivals.clear()
+def seat_for(name: str, pair: str, seat: Annotated[Seat, Resolve(meeting)]) -> str:
     return f"{name} in {seat.row}"
 
 
