@@ -129,7 +129,17 @@ def as_input(text: str | None, declared: Any, *, is_json: bool = False) -> Any:
 
 def as_answer(text: str, schema: Mapping[str, Any] | None) -> Any:
     """An answer: the text itself if the interrupt asks for text, and else that text as JSON."""
+    if (word := text.strip().lower()) in words_beside_form(schema or {}):
+        return word
     return text if asks_for_text(schema or {}) else as_json(text)
+
+
+def words_beside_form(schema: Mapping[str, Any]) -> Sequence[str]:
+    """The words that an interrupt takes in place of its fields, such as "decline"."""
+    match schema.get("anyOf"):
+        case [{"properties": _}, {"type": "string", "enum": list(words)}]:
+            return words
+    return ()
 
 
 def as_json(text: str) -> Any:

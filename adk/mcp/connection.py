@@ -346,7 +346,7 @@ class MCPConnection:
         if (session := self._session) is not None:
             session.cancel(id)
 
-    async def _read_pages(self, what: str, client: Client) -> Any:
+    async def _read_pages(self, what: str, client: Client) -> list[Any]:
         with anyio.move_on_after(self._timeout):
             if len(found := await list_pages(client, what)) <= MAX_LISTED:
                 return found

@@ -1,11 +1,13 @@
-import json
+import os
 import subprocess
 import sys
 import time
+from unittest.mock import Mock
 
 import pytest
 
 from adk import ChatModelAgent, InvalidAnswerError, Rerun, Runner, SQLiteStore
+from adk.cli.terminal import prompts
 from adk.mcp import MCPClient, MCPProgress
 from graphflow import RetryPolicy
 from graphflow.testing import ScriptedModel, tool_call
@@ -50,6 +52,16 @@ async def lose_the_call(client, monkeypatch):
     await client.__aenter__()
     later = type("Clock", (), {"time": staticmethod(lambda: time.time() + 3600)})
     monkeypatch.setattr("mcp.server.request_state.time", later)
+
+
+async def test_calls_side_by_side_get_their_own_answers(agency):
+    await agency.aclose()  # In a session that has been asked before, calls would take turns.
+    await agency.__aenter__()
+    rows = {"Row for Ann?": 1, "Row for Bob?": 2}
+    calls = [("seat_for", {"name": name, "pair": str(id(agency))}) for name in ("Ann", "Bob")]
+    runner, paused = await start(agency, ("linger", {}), *calls)
+    answers = {i.id: {"row": rows[i.info["message"]]} for i in paused.interrupts}
+    assert results_in(await runner.resume("r", answers)) == ["done", "Ann in 1", "Bob in 2"]
 
 
 async def test_forms_in_a_row_are_interrupts_with_the_servers_schema(agency, tmp_path):
@@ -102,14 +114,6 @@ async def test_a_call_that_is_refused_until_a_page_is_visited_is_sent_again(agen
     assert asked_in(paused) == ["Sign in."]
     (tmp_path / "login").touch()
     assert results_in(await reply(runner, paused, "accept")) == ["7"]
-
-
-async def test_calls_side_by_side_get_their_own_answers(agency):
-    rows = {"Row for Ann?": 1, "Row for Bob?": 2}
-    calls = [("seat_for", {"name": name, "pair": str(id(agency))}) for name in ("Ann", "Bob")]
-    runner, paused = await start(agency, ("linger", {}), *calls)
-    answers = {i.id: {"row": rows[i.info["message"]]} for i in paused.interrupts}
-    assert results_in(await runner.resume("r", answers)) == ["done", "Ann in 1", "Bob in 2"]
 
 
 @only("http", "old http")
@@ -193,31 +197,43 @@ async def test_a_user_answers_through_the_server(agency, tmp_path):
 
 
 APP = """
-import asyncio, sys
+import asyncio, os, sys
 from adk import ChatModelAgent
+from adk.cli.terminal import prompts
 from adk.mcp import MCPClient
 from graphflow.testing import ScriptedModel, tool_call
 
-client = MCPClient.stdio("travel", [sys.executable, {server!r}], env={{"PROTOCOL": {protocol!r}}})
-model = ScriptedModel([tool_call("travel_book", {{"trip": "trip"}}), "Done."])
-clerk = ChatModelAgent(name="clerk", model=model, tools=asyncio.run(client.tools()))
+env = {{"PROTOCOL": os.environ["PROTOCOL"]}}
+client = MCPClient.stdio("travel", [sys.executable, {server!r}], env=env)
+tools = asyncio.run(client.tools(return_directly=True))
+model = ScriptedModel([tool_call("travel_book", {{"trip": "trip"}})])
+clerk = ChatModelAgent(name="clerk", model=model, tools=tools)
 """
 
 
 @pytest.mark.services
 @pytest.mark.parametrize("protocol", ["old", "new"])
 def test_each_answer_may_come_from_a_new_process_of_the_command(protocol, tmp_path):
-    (tmp_path / "app.py").write_text(APP.format(server=travel.__file__, protocol=protocol))
+    (tmp_path / "app.py").write_text(APP.format(server=travel.__file__))
 
     def command(*words):
-        line = [sys.executable, "-m", "adk.cli", *words]
-        done = subprocess.run(line, cwd=tmp_path, input="", text=True, capture_output=True)
+        line, env = [sys.executable, "-m", "adk.cli", *words], {**os.environ, "PROTOCOL": protocol}
+        done = subprocess.run(line, cwd=tmp_path, env=env, input="", text=True, capture_output=True)
         return done.stdout + done.stderr
 
+    resume = ("resume", "app:clerk", "r", "--answer")
     assert "Which seat for 90?" in command("run", "app:clerk", "Go", "--id", "r")
-    assert "Are you sure?" in command("resume", "app:clerk", "r", "--answer", '{"row": 3}')
-    assert "Done." in command("resume", "app:clerk", "r", "--answer", json.dumps(YES))
+    assert "Are you sure?" in command(*resume, '{"row": 3}')
+    assert "row 3, meal none" in command(*resume, '{"sure": true}')
     assert (tmp_path / "trip").read_text() == "booked\n"
+
+
+@only("http")
+async def test_the_command_asks_for_the_fields_or_a_word(agency, tmp_path):
+    _, paused = await start(agency, ("book", {"trip": str(tmp_path / "trip")}))
+    screen = Mock(**{"ask.side_effect": ['{"row": 0}', " Decline"]})
+    assert prompts.ask(screen, paused.interrupts[0]) == "decline"
+    screen.ask.assert_called_with("JSON with row, meal, or decline, or cancel: ")
 
 
 async def test_elicitation_can_be_turned_off(agencies, travel_origin):

@@ -6,7 +6,7 @@ from typing import Any
 
 from adk.cli.exits import CommandError
 from adk.cli.terminal.screen import Screen, as_text, to_json
-from adk.cli.values import as_answer, as_json, asks_for_text, resolve
+from adk.cli.values import as_answer, as_json, asks_for_text, resolve, words_beside_form
 from adk.wire.runs import InterruptJson
 from graphflow.journal.address import AFTER, BEFORE, unnumbered
 from graphflow.values.schema import schema_violation
@@ -97,6 +97,9 @@ def _input(ask: Callable[[str], str], schema: Mapping[str, Any]) -> Any:
     shape = resolve(schema)
     if choices := shape.get("enum"):
         wanted = f"One of {', '.join(map(as_text, choices))}"
+    elif words := words_beside_form(schema):
+        names = ", ".join(schema["anyOf"][0]["properties"])
+        wanted = ", or ".join([f"JSON with {names}" if names else "{}", *words])
     elif fields := shape.get("properties"):
         wanted = f"JSON with {', '.join(fields)}"
     else:

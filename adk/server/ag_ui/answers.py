@@ -113,6 +113,8 @@ def _wording(interrupt: InterruptJson) -> str | None:
     match interrupt.kind, interrupt.info:
         case _, str(text):
             return text
+        case "input", {"server": str(server), "message": str(text), **rest}:  # An MCP server asks.
+            return f"{server}: {text} {rest.get('url', '')}".strip()
         case "approval", {"tool": name, "arguments": arguments}:
             return f"Allow {name} to run with {to_text(arguments)}?"
         case "unknown_outcome", {"tool": name}:

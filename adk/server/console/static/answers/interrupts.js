@@ -139,6 +139,14 @@ function input({ address, info, answer_schema: schema }, answer) {
   if (/:(before|after)(#\d+)?$/.test(address)) return atNode(info, answer);
   const fixed = { boolean: { Yes: true, No: false }, null: { "Go on": null } }[schema.type];
   const option = ([name, value]) => ({ name, send: () => answer(value) });
+  const [fields, words, ...others] = schema.anyOf ?? [];
+  if (fields?.properties && words?.type === "string" && words.enum && !others.length) {
+    // A form that may also be refused with a word, as an MCP server's may.
+    const filled = field(fields, { label: "Answer", root: schema });
+    const send = { name: "Answer…", field: filled, verb: "Send", send: () => answer(filled.read()) };
+    const refusals = words.enum.map((word) => option([visible(word), word]));
+    return ["An answer is needed", details(info), choices([send, ...refusals])];
+  }
   const reply = fixed ? choices(Object.entries(fixed).map(option)) : ask(schema, "Answer", answer);
   return ["An answer is needed", details(info), reply];
 }
