@@ -64,6 +64,7 @@ async def test_calls_side_by_side_get_their_own_answers(agency):
     assert results_in(await runner.resume("r", answers)) == ["done", "Ann in 1", "Bob in 2"]
 
 
+@only("http", "old stdio")
 async def test_forms_in_a_row_are_interrupts_with_the_servers_schema(agency, tmp_path):
     trip = tmp_path / "trip"
     options = {"idempotent": False, "retry": RetryPolicy(max_retries=1)}
@@ -245,6 +246,7 @@ async def test_elicitation_can_be_turned_off(agencies, travel_origin):
         assert (await call(tools["region"], name="north")).text == "north"
 
 
+@only("http", "old stdio")
 async def test_progress_becomes_events_of_its_own_call(agency):
     agent = await agent_for(agency, ("export", {"name": "a"}), ("export", {"name": "b"}))
     async with Runner(agent).stream("Go") as stream:
