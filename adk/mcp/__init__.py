@@ -1,9 +1,8 @@
 """Tools, resources and prompts from Model Context Protocol servers."""
 
 from adk.mcp.client import MCPClient
+from adk.mcp.data import MCPProgress, MCPPrompt, MCPResource
 from adk.mcp.errors import MCPConnectionError, MCPNoReplyError
-from adk.mcp.exchange import MCPProgress
-from adk.mcp.listings import MCPPrompt, MCPResource
 from adk.mcp.tools import MCPTool
 
 __all__ = [

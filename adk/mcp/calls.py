@@ -22,8 +22,8 @@ from anyio.abc import TaskGroup
 from mcp import Client
 from mcp.shared.exceptions import ConnectionClosedError
 
-from adk.mcp.errors import CallLostError
-from adk.mcp.exchange import Asked, MCPProgress, Request
+from adk.mcp.data import Asked, MCPProgress, Request
+from adk.mcp.errors import CallLostError, ElicitationError
 from adk.mcp.requests import as_data, send
 
 HOLD_SECONDS = 3600.0
@@ -162,6 +162,8 @@ class Calls:
         try:
             with call.scope:
                 call.outcome = await send(client, self._server, request, report)
+            if isinstance(call.outcome, Asked) and call.outcome.elicitations and not self.may_ask:
+                raise ElicitationError(self._server, "its client has elicitation=False")
         except Exception as error:
             call.outcome = error
         finally:

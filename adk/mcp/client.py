@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Self, Unpack, cast
 
 from pydantic import SecretStr
 
-from adk.mcp.exchange import CALL_TIMEOUT
-from adk.mcp.listings import MCPPrompt, MCPResource
+from adk.mcp.data import CALL_TIMEOUT, MCPPrompt, MCPResource
 from adk.mcp.tools import MCPApproval, MCPTool, make_tools
 from graphflow.base.validate import Duration, positive_seconds
 from graphflow.errors import DefinitionError

@@ -23,8 +23,8 @@ from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
 from adk.mcp.calls import Calls
+from adk.mcp.data import MCPProgress, Request
 from adk.mcp.errors import MCPConnectionError, MCPNoReplyError
-from adk.mcp.exchange import MCPProgress, Request
 from adk.mcp.requests import MAX_LISTED, list_pages
 from adk.mcp.transports import HttpTransport, RequestRejectedError, StdioTransport, Streams
 from graphflow.base.language import Phrase

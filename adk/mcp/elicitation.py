@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from adk.mcp.errors import CallLostError
+from adk.mcp.errors import ElicitationError
 from adk.mcp.schemas import InvalidSchemaError, Schema, repaired_schema
 from graphflow.runtime.user_code.context import Context
 from graphflow.runtime.works.interrupts import InterruptWork
@@ -26,12 +26,12 @@ async def ask(ctx: Context, server: str, elicitation: dict[str, Any]) -> dict[st
 
 
 def answer_schema(server: str, elicitation: dict[str, Any]) -> Schema:
-    """The answers that an elicitation takes. Raises CallLostError if nobody can be asked it."""
+    """The answers that an elicitation takes. Raises ElicitationError if nobody can be asked it."""
     if "url" not in elicitation:
         form = _form(server, elicitation["requested_schema"])
         return {"anyOf": [form, _one_of("decline", "cancel")]}
     if not elicitation["url"].lower().startswith(("https://", "http://")):  # It becomes a link.
-        raise CallLostError(server, "its URL is not that of a web page")
+        raise ElicitationError(server, "its URL is not that of a web page")
     return _one_of("accept", "decline", "cancel")
 
 
@@ -59,5 +59,5 @@ def _form(server: str, requested: Schema) -> Schema:
     try:
         form = repaired_schema(requested)
     except InvalidSchemaError as error:
-        raise CallLostError(server, f"its form {error}") from None
+        raise ElicitationError(server, f"its form {error}") from None
     return {"properties": {}, "additionalProperties": False, **form, "type": "object"}

@@ -44,8 +44,8 @@ class MCPNoReplyError(ToolError, TimeoutError):
         return self.reason or _NO_REPLY(server=self.server)
 
 
-class CallLostError(UncertainToolError):
-    """A call that has asked for input cannot take its answer. It can only start over."""
+class ElicitationError(UncertainToolError):
+    """A call has asked for input, and cannot be given any."""
 
     def __init__(self, server: str, reason: str) -> None:
         super().__init__(server, reason)
@@ -54,3 +54,7 @@ class CallLostError(UncertainToolError):
 
     def __str__(self) -> str:
         return _LOST(server=self.server, reason=f"{self.reason.rstrip('.')}.")
+
+
+class CallLostError(ElicitationError):
+    """The call cannot take its answer, but might if it started over."""

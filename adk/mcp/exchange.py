@@ -12,14 +12,14 @@ starts it over.
 
 import os
 from collections import deque
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import anyio
 
+from adk.mcp.data import Asked, MCPProgress, Request, Responses
 from adk.mcp.elicitation import answer_schema, ask
-from adk.mcp.errors import CallLostError
+from adk.mcp.errors import CallLostError, ElicitationError
 from graphflow.base.language import Phrase
 from graphflow.errors import UsageError
 from graphflow.journal.address import ATTEMPT, FALLBACK, UNKNOWN_OUTCOME, leaf_of, numbered
@@ -31,7 +31,6 @@ from graphflow.tools.errors import ToolError
 if TYPE_CHECKING:
     from adk.mcp.connection import MCPConnection
 
-CALL_TIMEOUT = 300
 MAX_ROUNDS = 100
 _POLL_SECONDS = 0.25
 _ROUND = ":mcp-round"
@@ -39,45 +38,6 @@ _PAGE_REFUSED = Phrase(
     "the MCP server {server!r} needs the user to visit a page first, and the user chose not to.",
     "MCP 服务器 {server!r} 需要用户先访问一个页面，但用户未同意。",
 )
-
-Responses = dict[str, dict[str, Any]]
-
-
-@dataclass(frozen=True, slots=True)
-class MCPProgress:
-    """How far a server has come with a call. It is the value of a `custom` event."""
-
-    server: str
-    progress: float
-    total: float | None
-    message: str
-
-
-@dataclass(frozen=True, slots=True)
-class Request:
-    """A call of a tool, a read of a resource or a request for a prompt."""
-
-    method: Literal["tools/call", "resources/read", "prompts/get"]
-    name: str
-    arguments: Mapping[str, Any] = field(default_factory=dict)
-    responses: Responses = field(default_factory=dict)
-    state: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Asked:
-    """What a server wants to know before it gives a result."""
-
-    call: Literal["returned", "held", "refused", "lost"]
-    """What has become of the call.
-
-    - "returned": it is to be sent again with the responses and the `state`, as from 2026-07-28.
-    - "held": it is still open, as in earlier protocols.
-    - "refused": it is to be sent again as it was, once a person has visited some pages.
-    - "lost": it cannot go on from the journal, since its `state` holds a credential.
-    """
-    elicitations: dict[str, dict[str, Any]]
-    state: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,7 +101,7 @@ class _Exchange:
                 await self._answer(reply)
                 if not reply.asked.elicitations:  # The server is busy, and wants to be asked again.
                     await anyio.sleep(_POLL_SECONDS)
-            raise CallLostError(self._server, f"it gave no result in {MAX_ROUNDS} rounds")
+            raise ElicitationError(self._server, f"it gave no result in {MAX_ROUNDS} rounds")
         except BaseException as error:
             if self._last is not None and not isinstance(error, Paused):
                 self._connection.cancel(self._own(self._last.id))
@@ -193,11 +153,12 @@ class _Exchange:
         try:
             return await self._send(last)
         except ToolError as error:
-            if not may_repeat and last is not None and type(error) is not CallLostError:
+            if not may_repeat and last is not None and not isinstance(error, ElicitationError):
                 # "No tool ran" holds for this round, but not for those before it.
                 raise CallLostError(self._server, str(error)) from None
+            # A plain ToolError is a refusal of the request, as when its state has expired.
             is_state_refused = last is not None and type(error) is ToolError
-            is_lost = is_state_refused or type(error) is CallLostError
+            is_lost = is_state_refused or isinstance(error, CallLostError)
             if not (may_repeat and may_start_over and is_lost):
                 raise
         return await self._send(None)

@@ -8,8 +8,8 @@ from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import MCPError, UrlElicitationRequiredError
 from pydantic import TypeAdapter
 
-from adk.mcp.errors import CallLostError
-from adk.mcp.exchange import Asked, Request
+from adk.mcp.data import Asked, Request
+from adk.mcp.errors import ElicitationError
 
 MAX_LISTED = 10_000
 
@@ -52,7 +52,7 @@ async def send(client: Client, server: str, request: Request, progress: Progress
         return result
     wanted = result.input_requests or {}
     if others := {part.method for part in wanted.values()} - {"elicitation/create"}:
-        raise CallLostError(server, f"this client does not answer {min(others)}")
+        raise ElicitationError(server, f"this client does not answer {min(others)}")
     elicitations = {key: as_data(part.params) for key, part in wanted.items()}
     return Asked("returned", elicitations, result.request_state)
 

@@ -10,9 +10,9 @@ import mcp_types as types
 from mcp.shared.uri_template import InvalidUriTemplate, UriTemplate
 
 from adk.mcp.connection import MCPConnection
+from adk.mcp.data import CALL_TIMEOUT, MCPPrompt, MCPResource, Request
 from adk.mcp.errors import MCPConnectionError, MCPNoReplyError
-from adk.mcp.exchange import CALL_TIMEOUT, Request, exchange
-from adk.mcp.listings import MCPPrompt, MCPResource
+from adk.mcp.exchange import exchange
 from adk.mcp.results import MAX_RESULT_SIZE, as_message, is_text, part_of
 from adk.mcp.tools import safe_name
 from graphflow.base.language import Phrase

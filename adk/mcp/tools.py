@@ -7,7 +7,8 @@ from functools import partial
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
-from adk.mcp.exchange import Request, exchange
+from adk.mcp.data import Request
+from adk.mcp.exchange import exchange
 from adk.mcp.schemas import InvalidSchemaError, repaired_schema, schema_for_model
 from graphflow.base.hints import suggest
 from graphflow.errors import DefinitionError

@@ -4,9 +4,11 @@ import pytest
 from playwright.sync_api import expect
 from pydantic import Field
 
+from adk.mcp import MCPClient
 from adk.server import Server
 from graphflow import Context, tool
 from tests.console.targets import LONG_ID, support
+from tests.mcp_tools import travel
 
 pytestmark = pytest.mark.services
 
@@ -91,6 +93,26 @@ def test_the_manuals_chat_page_works(open_console, world):
     page.evaluate(f"async () => {{ {script} }}")
     expect(page.locator("body")).to_contain_text("Refunded 900. Refund A1")
     assert len(world.refunds) == 1
+
+
+def test_an_mcp_servers_form_is_filled_in_or_declined(open_console, tmp_path):
+    with travel.over_http() as origin:
+        client = MCPClient.http("travel", f"{origin}/mcp")
+
+        async def book(ctx: Context) -> str:
+            [remote] = await client.tools(include=["book"])
+            return (await ctx.call(remote, {"trip": str(tmp_path / "trip")})).text
+
+        console = open_console(Server(book, drain=0).serve)
+        console.start("book")
+        console.open_run()
+        console.button("Answer…").click()
+        console.page.get_by_label("row").fill("4")
+        console.button("Send").click()
+        expect(console.page.get_by_role("article")).to_contain_text("Are you sure?")
+        console.button("decline").click()
+        expect(console.page.get_by_role("article")).to_have_count(0)
+        assert "decline" in console.api.get("runs/r?wait=100").json()["error"]["message"]
 
 
 def test_an_unknown_outcome_is_settled(console, inbox):

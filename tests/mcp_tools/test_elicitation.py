@@ -9,7 +9,7 @@ import pytest
 from adk import ChatModelAgent, InvalidAnswerError, Rerun, Runner, SQLiteStore
 from adk.cli.terminal import prompts
 from adk.mcp import MCPClient, MCPProgress
-from graphflow import RetryPolicy
+from graphflow import RetryPolicy, ToolError
 from graphflow.testing import ScriptedModel, tool_call
 from tests.mcp_tools import travel
 from tests.mcp_tools.support import call, holds, tools_of, until
@@ -242,6 +242,8 @@ async def test_elicitation_can_be_turned_off(agencies, travel_origin):
     async with MCPClient.http("travel", f"{travel_origin}/mcp", elicitation=False) as client:
         tools = await tools_of(client)
         assert (await call(tools["can_ask"])).text == "false"
+        with pytest.raises(ToolError, match="elicitation=False"):
+            await call(tools["balance"], login="nowhere")
     async with client:  # This session has not seen which arguments go in headers.
         assert (await call(tools["region"], name="north")).text == "north"
 

@@ -11,6 +11,7 @@ from collections import defaultdict
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
+from unittest.mock import patch
 
 import anyio
 import mcp_types as types
@@ -26,7 +27,8 @@ from starlette.responses import Response
 
 TOKEN = "tok-91c7be05aa"
 PAGE = "https://bank.example/sign-in"
-server = MCPServer("travel", log_level="CRITICAL")
+with patch("logging.basicConfig"):  # Or it would set the level for all tests in this process.
+    server = MCPServer("travel")
 arrivals = defaultdict(list)
 
 
