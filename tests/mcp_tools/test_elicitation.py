@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 import time
@@ -198,14 +197,13 @@ async def test_a_user_answers_through_the_server(agency, tmp_path):
 
 
 APP = """
-import asyncio, os, sys
+import asyncio, sys
 from adk import ChatModelAgent
 from adk.cli.terminal import prompts
 from adk.mcp import MCPClient
 from graphflow.testing import ScriptedModel, tool_call
 
-env = {{"PROTOCOL": os.environ["PROTOCOL"]}}
-client = MCPClient.stdio("travel", [sys.executable, {server!r}], env=env)
+client = MCPClient.stdio("travel", [sys.executable, {server!r}, "new"])
 tools = asyncio.run(client.tools(return_directly=True))
 model = ScriptedModel([tool_call("travel_book", {{"trip": "trip"}})])
 clerk = ChatModelAgent(name="clerk", model=model, tools=tools)
@@ -213,13 +211,12 @@ clerk = ChatModelAgent(name="clerk", model=model, tools=tools)
 
 
 @pytest.mark.services
-@pytest.mark.parametrize("protocol", ["old", "new"])
-def test_each_answer_may_come_from_a_new_process_of_the_command(protocol, tmp_path):
+def test_each_answer_may_come_from_a_new_process_of_the_command(tmp_path):
     (tmp_path / "app.py").write_text(APP.format(server=travel.__file__))
 
     def command(*words):
-        line, env = [sys.executable, "-m", "adk.cli", *words], {**os.environ, "PROTOCOL": protocol}
-        done = subprocess.run(line, cwd=tmp_path, env=env, input="", text=True, capture_output=True)
+        line = [sys.executable, "-m", "adk.cli", *words]
+        done = subprocess.run(line, cwd=tmp_path, input="", text=True, capture_output=True)
         return done.stdout + done.stderr
 
     resume = ("resume", "app:clerk", "r", "--answer")

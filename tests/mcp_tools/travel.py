@@ -1,11 +1,12 @@
 """An MCP server that asks for input, reports progress, and has resources and prompts.
 
-As a program it speaks stdio, in the protocol with sessions. `over_http` serves it from a thread,
-where /old/mcp speaks only that protocol.
+As a program it speaks stdio, in the protocol with sessions unless it is given "new". `over_http`
+serves it from a thread, where /old/mcp speaks only that protocol.
 """
 
 import os
 import socket
+import sys
 import threading
 from collections import defaultdict
 from contextlib import contextmanager
@@ -205,7 +206,7 @@ def over_http():
 
 
 if __name__ == "__main__":
-    if os.environ.get("PROTOCOL") == "new":
+    if sys.argv[1:] == ["new"]:
         server.run()
     else:
         anyio.run(over_stdio)
