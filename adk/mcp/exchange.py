@@ -27,13 +27,13 @@ from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.signals import Paused
 from graphflow.runtime.user_code.context import Context
 from graphflow.tools.errors import ToolError
+from graphflow.tools.stored_outcomes import MCP_ROUND
 
 if TYPE_CHECKING:
     from adk.mcp.connection import MCPConnection
 
 MAX_ROUNDS = 100
 _POLL_SECONDS = 0.25
-_ROUND = ":mcp-round"
 _PAGE_REFUSED = Phrase(
     "the MCP server {server!r} needs the user to visit a page first, and the user chose not to.",
     "MCP 服务器 {server!r} 需要用户先访问一个页面，但用户未同意。",
@@ -109,8 +109,8 @@ class _Exchange:
 
     async def _replay(self) -> None:
         step = self._step
-        while step and step.replay.has_finished(numbered(_ROUND, step.count(_ROUND) + 1)):
-            self._last = round = await step.child(_ROUND, _ROUND_WORK).execute(None)
+        while step and step.replay.has_finished(numbered(MCP_ROUND, step.count(MCP_ROUND) + 1)):
+            self._last = round = await step.child(MCP_ROUND, _ROUND_WORK).execute(None)
             await self._answer(round)
 
     async def _store(self, round: _Round) -> None:
@@ -120,7 +120,7 @@ class _Exchange:
         if self._redact(asked.state) != asked.state:
             asked = replace(asked, call="lost", state=None)
         if self._step is not None:
-            await self._step.child(_ROUND, _ROUND_WORK).execute(replace(round, asked=asked))
+            await self._step.child(MCP_ROUND, _ROUND_WORK).execute(replace(round, asked=asked))
 
     async def _answer(self, round: _Round) -> None:
         if round.is_first:

@@ -18,6 +18,9 @@ from graphflow.journal.records import StartedFields
 from graphflow.journal.replay_tree import ReplayNode
 from graphflow.tools.answers import ApprovalRequest
 
+MCP_ROUND = ":mcp-round"
+"""The step that holds what an MCP server has asked in the middle of a call."""
+
 
 class OpenOutcome(NamedTuple):
     """A stored call that may have taken effect, and has no answer."""
@@ -29,12 +32,19 @@ class OpenOutcome(NamedTuple):
 
 
 def open_outcomes(address: str, node: ReplayNode) -> Iterator[OpenOutcome]:
-    """The unanswered outcomes at or beneath a stored step."""
-    return (open_outcome(*call) for call in unsettled_calls(address, node))
+    """The unanswered outcomes at or beneath a stored step that will never go on.
+
+    A call that is paused for an MCP server counts too, since that may have acted before it asked.
+    """
+    for at, tool in _unfinished_calls(address, node):
+        last = _attempts_and_interrupts(tool)[-1]
+        is_left_midway = unnumbered(last) == ATTEMPT and MCP_ROUND in tool.children
+        if is_left_midway or not tool.children[last].outcome:
+            yield open_outcome(at, tool)
 
 
 def open_outcome(address: str, tool: ReplayNode) -> OpenOutcome:
-    """The outcome of one of the `unsettled_calls`."""
+    """The outcome of a call's last attempt."""
     leaves = _attempts_and_interrupts(tool)
     if unnumbered(leaf := leaves[-1]) == ATTEMPT:
         earlier = sum(unnumbered(other) == UNKNOWN_OUTCOME for other in leaves)
@@ -47,13 +57,9 @@ def open_outcome(address: str, tool: ReplayNode) -> OpenOutcome:
 
 def unsettled_calls(address: str, node: ReplayNode) -> Iterator[tuple[str, ReplayNode]]:
     """The stored calls at or beneath a step whose last attempt is neither closed nor answered."""
-    if node.outcome is not None or node.is_given_up or node.set_aside:
-        return
-    if ATTEMPT in node.children and not node.children[_attempts_and_interrupts(node)[-1]].outcome:
-        yield address, node
-    for leaf, child in node.children.items():
-        if child.outcome is None:
-            yield from unsettled_calls(f"{address}/{leaf}", child)
+    for at, tool in _unfinished_calls(address, node):
+        if not tool.children[_attempts_and_interrupts(tool)[-1]].outcome:
+            yield at, tool
 
 
 def stored_effects(address: str, node: ReplayNode) -> Iterator[str]:
@@ -74,6 +80,16 @@ def tool_name_at(address: str) -> str:
 def markers_of(tool: ReplayNode) -> list[ReplayNode]:
     """The markers of a call's attempts, in order."""
     return [node for leaf, node in tool.children.items() if unnumbered(leaf) == ATTEMPT]
+
+
+def _unfinished_calls(address: str, node: ReplayNode) -> Iterator[tuple[str, ReplayNode]]:
+    if node.outcome is not None or node.is_given_up or node.set_aside:
+        return
+    if ATTEMPT in node.children:
+        yield address, node
+    for leaf, child in node.children.items():
+        if child.outcome is None:
+            yield from _unfinished_calls(f"{address}/{leaf}", child)
 
 
 def _attempts_and_interrupts(tool: ReplayNode) -> list[str]:

@@ -174,6 +174,22 @@ async def test_a_call_that_either_side_has_given_up_has_an_unknown_outcome(
     assert log.read_text() == "charged\n"
 
 
+@only("http")
+async def test_a_later_turn_does_not_repeat_a_call_that_was_left_midway(agency, tmp_path):
+    log = tmp_path / "log"
+    pay = [tool_call("travel_pay", {"log": str(log)}) for _ in range(3)]
+    model = ScriptedModel([pay[0], pay[1], "I cannot.", pay[2]])
+    runner = Runner(ChatModelAgent(model=model, tools=await agency.tools(idempotent=False)))
+    await runner.run("Pay", checkpoint_id="r", conversation_id="c")
+    await runner.cancel("r")
+    assert "was not made" in results_in(await runner.run("Again", conversation_id="c"))[-1]
+    assert log.read_text() == "charged\n"
+
+    [stopped] = await runner.list_runs(status="cancelled")
+    await reply(runner, stopped, Rerun())
+    assert asked_in(await runner.run("Now", conversation_id="c")) == ["Receipt?"]
+
+
 @only("old stdio")
 async def test_a_fork_leaves_the_held_call_to_its_original(agency, tmp_path):
     log = tmp_path / "log"
