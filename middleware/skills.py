@@ -20,6 +20,7 @@ _MAX_ECHOED_NAME = 64
 _MAX_LISTING_LENGTH = 2000
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*(\n(?:.*\n)*?)---[ \t]*$", re.MULTILINE)
 _FIELD = re.compile(r"^([\w-]+)[ \t]*:(.*(?:\n(?![\w-]+[ \t]*:|#).*)*)", re.MULTILINE)
+_NO = ("", "false", "no", "off", "0")
 _log = logging.getLogger("graphflow.skills")
 
 INSTRUCTION = Phrase(
@@ -46,6 +47,7 @@ class _Skill:
     description: str
     folder: TextFolder
     file: str
+    is_for_model: bool
 
     @property
     def path(self) -> Path:
@@ -55,7 +57,8 @@ class _Skill:
 class Skills(Handler):
     """Tells the model each skill's name and description, and gives it `skill(name, file="")`.
 
-    A skill that cannot be read is skipped, with a warning. One that is loaded is pinned.
+    A skill that cannot be read is skipped, with a warning. One that is loaded is pinned. One
+    with `disable-model-invocation: true` is neither listed nor loaded.
 
     Args:
         folders: Each has a SKILL.md, or holds folders that have, at any depth. They are scanned
@@ -87,11 +90,14 @@ class Skills(Handler):
             raise DefinitionError("\n".join(["No skill can be read.", *skipped]))
         for reason in skipped:
             _log.warning("%s", reason)
-        self.tools = (Tool(fn=self._load, name="skill", description=DESCRIPTION),)
+        # Only now, or a later skill of the same name would take a hidden one's place.
+        self._skills = {key: skill for key, skill in self._skills.items() if skill.is_for_model}
+        if self._skills:
+            self.tools = (Tool(fn=self._load, name="skill", description=DESCRIPTION),)
 
     async def before_agent(self, ctx: Context, state: AgentState) -> None:
-        listed = (f"- {skill.name}: {skill.description}" for skill in self._skills.values())
-        state.add_instruction("\n".join([INSTRUCTION(), *listed]))
+        if listed := [f"- {skill.name}: {skill.description}" for skill in self._skills.values()]:
+            state.add_instruction("\n".join([INSTRUCTION(), *listed]))
 
     @pure
     def _load(self, name: str, file: str = "") -> Message | str:
@@ -151,7 +157,8 @@ def _skill(folder: TextFolder, file: str) -> _Skill | str:
             f"{folder.root / file} is not a valid skill: it has to start with front matter, "
             "between two lines of ---, that has `description:` and a text."
         )
-    return _Skill(fields.get("name") or folder.root.name, description, folder, file)
+    is_for_model = fields.get("disable-model-invocation", "").lower() in _NO
+    return _Skill(fields.get("name") or folder.root.name, description, folder, file, is_for_model)
 
 
 def _fields(front_matter: str) -> dict[str, str]:

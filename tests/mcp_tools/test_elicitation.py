@@ -185,8 +185,7 @@ async def test_a_later_turn_does_not_repeat_a_call_that_was_left_midway(agency, 
     assert "was not made" in results_in(await runner.run("Again", conversation_id="c"))[-1]
     assert log.read_text() == "charged\n"
 
-    [stopped] = await runner.list_runs(status="cancelled")
-    await reply(runner, stopped, Rerun())
+    await reply(runner, await runner.read("r"), Rerun())
     assert asked_in(await runner.run("Now", conversation_id="c")) == ["Receipt?"]
 
 

@@ -61,6 +61,17 @@ async def test_a_skills_own_files_can_be_read_and_no_others(tmp_path):
     assert all(text.endswith("leads out of the workspace.") for text in refused)
 
 
+@pytest.mark.parametrize("value", ["true", "True  # Only by hand.", '"yes"'])
+async def test_a_skill_that_is_not_for_the_model_is_neither_listed_nor_loaded(tmp_path, value):
+    text = "---\ndescription: Do it.\ndisable-model-invocation: {}\n---\nSteps."
+    files = {"a/deploy": value, "b/deploy": "false", "b/tea": "false"}
+    save(tmp_path, {f"{name}/SKILL.md": text.format(flag) for name, flag in files.items()})
+    skills = Skills(tmp_path / "a", tmp_path / "b")
+    assert (await instruction_with(skills)).endswith("follow it:\n- tea: Do it.")
+    assert (await use(skills, skill("deploy")))[0].endswith("The skills are: tea.")
+    assert await instruction_with(Skills(tmp_path / "a"), instruction="Hi.") == "Hi."
+
+
 async def test_several_folders_and_a_name_from_the_folder(tmp_path):
     save(tmp_path, {"a/tea/SKILL.md": TEA, "b/coffee/SKILL.md": "---\nDescription: no\n---"})
     skills = Skills(tmp_path / "a", tmp_path / "b/coffee", tmp_path / "a/tea")
