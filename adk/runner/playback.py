@@ -67,6 +67,11 @@ class Playback:
         self._salts = {without_root(at): salt for at, salt in recording.salts.items()}
         self._durable = {without_root(address) for address in recording.durable}
         self._durable_paths = set(map(unnumbered, self._durable))
+        self._awaiting_approval = {
+            parent_of(call.address).removesuffix("/run")
+            for call in recording.calls
+            if call.kind == "approval" and call.status == "unfinished"
+        }
         self._requested: dict[str, ToolCall] = {}
         """By its step's address, each call that an agent's model has made."""
         self._reached_tool: set[str] = set()
@@ -96,6 +101,8 @@ class Playback:
         elif isinstance(work, MemoryWork) or not self._may_run(step):
             result = await self._function(step, value)
         else:
+            if work.kind == "tool" and work.fn is None:  # A ToolsNode has no such tool.
+                self._compare(step, work.name, value)
             self._tried.add(path_of(step.address))
             result = await step.work.perform(step, value)
         self._provenance.note_result(step, result, self._served.get(step.address))
@@ -141,12 +148,15 @@ class Playback:
         self._requested[step.address] = requested
         result = await step.work.perform(step, requested)
         if step.address not in self._reached_tool:
-            name, arguments = requested.name, requested.unparsed or requested.arguments
-            if call := self._calls.take_tool_call(step, name, arguments, None):
-                self._served[step.address] = call
-            else:
-                self._note_new(step, "tool", name, arguments, None)
+            self._compare(step, requested.name, requested.unparsed or requested.arguments)
         return result
+
+    def _compare(self, step: Step, name: str, arguments: Any) -> None:
+        """Take in a model's call that reaches no tool."""
+        if call := self._calls.take_tool_call(step, name, arguments, None):
+            self._served[step.address] = call
+        else:
+            self._note_new(step, "tool", name, arguments, None)
 
     async def _tool_call(self, step: Step, work: ToolMessageWork, given: Any) -> Any:
         """A model's call of a tool. It is matched by what the model gave, as it was recorded."""
@@ -168,7 +178,9 @@ class Playback:
             if call is None:
                 raise ToolError(NOT_RECORDED(name=work.name))
         if call.status == "unfinished":
-            await self._pause(step, call, ApprovalRequest(work.name, tool.shown(given)))
+            is_asked = call.address in self._awaiting_approval
+            request = ApprovalRequest(work.name, tool.shown(given)) if is_asked else None
+            await self._pause(step, call, request)
         message: Message = self._serve(step, call)
         before_reason = wording.ERROR(message="")
         if message.is_error and message.text.startswith(before_reason):
@@ -209,12 +221,15 @@ class Playback:
         """A step, a node, a memory's read or write, or a tool that code has called."""
         work, name = step.work, unnumbered(leaf_of(step.address))
         group = group_of(work.kind, name, None, step.address)
-        is_live = not {name, work.name}.isdisjoint(self._live) or (
-            (work.kind != "tool" or is_fallback(step.address)) and self._is_live_tool(step.parent)
-        )
-        call = None
+        may_act = not isinstance(work, MemoryWork)
+        is_part = work.kind != "tool" or is_fallback(step.address)
+        if may_act and is_part and self._is_live_tool(step.parent):
+            # A real call must not build on what another call's steps gave, such as a new id.
+            self._tried.add(group)
+            return await work.perform(step, value)
+        call, is_live = None, may_act and not {name, work.name}.isdisjoint(self._live)
         if is_live and work.kind == "node":
-            self._tried.add(path_of(step.address))
+            self._tried.add(group)
         elif (call := await self._find(step, group, value)) is None:
             if self._keeps and not is_live:
                 call = self._calls.alike(group)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 from adk.runner.recording import INTERRUPTS, RecordedCall, comparable
@@ -20,9 +21,11 @@ class RecordedCalls:
         self._groups: dict[str, list[RecordedCall]] = defaultdict(list)
         for call in calls:
             self._groups[group_of(call.kind, call.name, call.arguments, call.address)].append(call)
-        self._by_key: dict[tuple[str, object], dict[str, list[RecordedCall]]] = {}
-        self._taken: dict[int, str] = {}
-        """By a call's id, the address of the step that has it."""
+        self._free: dict[tuple[str, object], dict[str, dict[str, list[RecordedCall]]]] = {}
+        """By group and validating tool, then by key, and then by address."""
+        self._given: dict[tuple[str, str], RecordedCall] = {}
+        """By a step's address and a key."""
+        self._taken: set[int] = set()
         self._kept: set[int] = set()
 
     def __contains__(self, path: str) -> bool:
@@ -38,20 +41,23 @@ class RecordedCalls:
         self, step: Step, group: str, key: str, tool: ToolExecutionWork | None = None
     ) -> RecordedCall | None:
         """The first free call of a group that has this key, preferring those of the same agent."""
-        if (index := self._by_key.get((group, tool))) is None:
-            index = self._by_key[group, tool] = defaultdict(list)
+        if (call := self._given.get((step.address, key))) is not None:
+            return call
+        if (index := self._free.get((group, tool))) is None:
+            index = self._free[group, tool] = defaultdict(dict)
             for call in self._groups[group]:
-                index[_key_of(call, tool)].append(call)
-        taken, path = self._taken, path_of(step.address).removesuffix("/run")
-        free = [call for call in index[key] if taken.get(id(call), step.address) == step.address]
-        if not free:
-            return None
-        place = without_root(step.address)
-        call = min(
-            free, key=lambda c: (without_root(c.address) != place, path_of(c.address) != path)
-        )
-        taken[id(call)] = step.address
-        return call
+                index[_key_of(call, tool)].setdefault(without_root(call.address), []).append(call)
+        places, own = index[key], without_root(step.address).removesuffix("/run" if tool else "")
+        same_path = (place for place in places if unnumbered(place) == unnumbered(own))
+        for place in chain([own], same_path, places):
+            for call in places.get(place, ()):
+                if id(call) not in self._taken:
+                    self._taken.add(id(call))
+                    self._given[step.address, key] = call
+                    if call is places[place][-1]:
+                        del places[place]
+                    return call
+        return None
 
     def alike(self, group: str) -> RecordedCall | None:
         """The next call of a group that no step has got, whatever its input."""

@@ -195,6 +195,20 @@ async def test_a_live_tool_runs_only_for_new_calls(shop, effects):
     assert (changes(rehearsal), rehearsal.unrecorded) == ([("added", "search", "ran")], ())
 
 
+async def test_a_live_call_takes_its_own_steps_anew(shop, effects):
+    def new_id() -> int:
+        effects.append("id")
+        return len(effects)
+
+    async def book(ctx: Context, room: str) -> str:
+        return f"{room} {await ctx.step('id', new_id)}"
+
+    await shop(tool_call("book", {"room": "a"}), "ok", tools=[book]).run("Go", checkpoint_id="a")
+    new = shop(tool_call("book", {"room": "b"}), "ok", tools=[book])
+    assert changes(await new.rehearse("a", live=[book])) == [("changed", "book", "ran")]
+    assert results(new) == ["b 2"]
+
+
 async def test_bad_options_are_refused_before_a_model_is_asked(shop):
     await shop("ok").run("Go", checkpoint_id="a")
     new = shop("ok")

@@ -264,11 +264,12 @@ async def test_a_served_node_updates_the_state_and_one_that_reads_it_notices_a_c
 
 async def test_a_tools_node_serves_its_calls():
     def graph(*texts):
-        model = ScriptedModel([[tool_call("save", {"text": text}) for text in texts]])
+        calls = [tool_call("save", {"text": text}) for text in texts]
+        model = ScriptedModel([[*calls, tool_call("nonesuch")]])
         return Chain(str).then(model).then(ToolsNode([save])).compile()
 
     rehearsal = await Runner(graph("c", "a")).rehearse(await recorded(graph("a", "b")))
-    assert [said.is_error or said.text for said in rehearsal.output] == [True, "saved a"]
+    assert [said.is_error or said.text for said in rehearsal.output] == [True, "saved a", True]
     assert changes(rehearsal) == ['changed tool save {"text": "b"} -> {"text": "c"} (not run)']
     assert effects == []
 
