@@ -3,6 +3,7 @@
 import functools
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import anyio
 import pytest
@@ -303,3 +304,17 @@ async def test_a_nodes_interrupt_gets_its_recorded_edit(store):
     await runner.resume("a", {paused.interrupts[0].id: {"value": "edited"}})
     rehearsal = await runner.rehearse("a")
     assert (rehearsal.output, changes(rehearsal), effects) == ("saved edited", [], ["edited"])
+
+
+async def shipping(ctx: Context, item: str) -> str:
+    saved = await ctx.step("save", save, item)
+    model = ScriptedModel([tool_call("save", {"text": saved}), "sent"])
+    clerk = ChatModelAgent(model=model, tools=[save])
+    return await ctx.call(Chain(str).then(clerk).then(save).compile(), saved)
+
+
+async def test_a_recording_of_version_1_keeps_working():
+    """Users commit recordings, so this file must never be replaced."""
+    text = (Path(__file__).parents[1] / "data/recording-1.json").read_text()
+    rehearsal = await Runner(shipping).rehearse(Recording.model_validate_json(text))
+    assert (rehearsal.output, changes(rehearsal), effects) == ("saved sent", [], [])
