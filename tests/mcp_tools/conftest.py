@@ -84,6 +84,6 @@ def agencies(travel_origin):
         anyio.run(client.aclose)
 
 
-@pytest.fixture(params=["http", "old http", "old stdio"])
+@pytest.fixture(params=["http", "old http", pytest.param("old stdio", marks=pytest.mark.services)])
 def agency(request, agencies):
     return agencies[request.param]

@@ -63,7 +63,6 @@ async def test_calls_side_by_side_get_their_own_answers(agency):
     assert results_in(await runner.resume("r", answers)) == ["done", "Ann in 1", "Bob in 2"]
 
 
-@only("http", "old stdio")
 async def test_forms_in_a_row_are_interrupts_with_the_servers_schema(agency, tmp_path):
     trip = tmp_path / "trip"
     options = {"idempotent": False, "retry": RetryPolicy(max_retries=1)}
@@ -82,14 +81,12 @@ async def test_forms_in_a_row_are_interrupts_with_the_servers_schema(agency, tmp
     assert trip.read_text() == "booked\n"
 
 
-@only("http", "old stdio")
 @pytest.mark.parametrize("word", ["decline", "cancel"])
 async def test_a_form_can_be_declined_or_cancelled(agency, word, tmp_path):
     runner, paused = await start(agency, ("book", {"trip": str(tmp_path / "trip")}))
     assert results_in(await reply(runner, paused, word)) == [word]
 
 
-@only("http", "old stdio")
 async def test_a_page_to_visit_is_shown_without_credentials(agency, tmp_path):
     runner, paused = await start(agency, ("visit", {}), store=SQLiteStore(tmp_path / "runs.db"))
     [interrupt] = paused.interrupts
@@ -103,7 +100,7 @@ async def test_a_page_to_visit_is_shown_without_credentials(agency, tmp_path):
     assert "not that of a web page" in results_in(result)[0]
 
 
-@only("old stdio")
+@only("old http")
 async def test_a_call_that_is_refused_until_a_page_is_visited_is_sent_again(agency, tmp_path):
     balance = ("balance", {"login": str(tmp_path / "login")})
     runner, paused = await start(agency, balance, idempotent=False)
@@ -157,7 +154,7 @@ async def test_a_tool_that_must_not_repeat_starts_over_only_on_request(
     assert log.read_text() == "charged\n" * 2
 
 
-@only("old stdio")
+@only("old http")
 @pytest.mark.parametrize(("patience", "hold"), [(0.05, 60), (60, 0.05)])
 async def test_a_call_that_either_side_has_given_up_has_an_unknown_outcome(
     agency, patience, hold, tmp_path, monkeypatch
@@ -189,7 +186,7 @@ async def test_a_later_turn_does_not_repeat_a_call_that_was_left_midway(agency, 
     assert asked_in(await runner.run("Now", conversation_id="c")) == ["Receipt?"]
 
 
-@only("old stdio")
+@only("old http")
 async def test_a_fork_leaves_the_held_call_to_its_original(agency, tmp_path):
     log = tmp_path / "log"
     runner, paused = await start(agency, ("pay", {"log": str(log)}), idempotent=False)
@@ -260,7 +257,6 @@ async def test_elicitation_can_be_turned_off(agencies, travel_origin):
         assert (await call(tools["region"], name="north")).text == "north"
 
 
-@only("http", "old stdio")
 async def test_progress_becomes_events_of_its_own_call(agency):
     agent = await agent_for(agency, ("export", {"name": "a"}), ("export", {"name": "b"}))
     async with Runner(agent).stream("Go") as stream:

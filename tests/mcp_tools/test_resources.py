@@ -8,11 +8,6 @@ from graphflow.testing import ScriptedModel, tool_call
 from tests.mcp_tools.travel import PAGE, TOKEN
 
 
-@pytest.fixture(params=["http", "old stdio"])
-def agency(request, agencies):
-    return agencies[request.param]
-
-
 async def test_resources_are_listed_and_read_as_documents(agency):
     bags, *others = await agency.resources()
     assert bags == MCPResource(
