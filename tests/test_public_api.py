@@ -18,6 +18,7 @@ MODULES = [
     "graphflow.providers",
     "graphflow.testing",
     "adk",
+    "adk.evals",
     "adk.mcp",
     "adk.server",
     "adk.stores",

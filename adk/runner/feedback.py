@@ -58,7 +58,7 @@ async def write_feedback(store: Store, checkpoint_id: str, feedback: Feedback) -
     )
     # Another person may rate the run meanwhile. Whoever writes the label last sees both scores.
     written = None
-    while (rating := _rating(await read_feedback(store, checkpoint_id, now))) != written:
+    while (rating := rating_of(await read_feedback(store, checkpoint_id, now))) != written:
         await store.set_labels(checkpoint_id, {RATING_LABEL: rating})
         written = rating
 
@@ -69,6 +69,12 @@ async def read_feedback(store: Store, checkpoint_id: str, now: datetime) -> list
     if not items:
         await store.info(checkpoint_id)  # It raises for an unknown run.
     return [_feedback_in(item) for item in items]
+
+
+def rating_of(feedback: list[Feedback]) -> Rating:
+    """The rating of a run that has this feedback."""
+    lowest = min(given.score for given in feedback)
+    return "negative" if lowest < 0.5 else "positive" if lowest > 0.5 else "neutral"
 
 
 def with_rating(
@@ -100,11 +106,6 @@ def _check(feedback: Feedback) -> None:
         raise InvalidValueError(f"A comment is text of at most {MAX_COMMENT_LENGTH:,} characters.")
     if feedback.actor is not None:
         checked_id(feedback.actor, "actor")
-
-
-def _rating(feedback: list[Feedback]) -> Rating:
-    lowest = min(given.score for given in feedback)
-    return "negative" if lowest < 0.5 else "positive" if lowest > 0.5 else "neutral"
 
 
 def _feedback_in(item: Item) -> Feedback:

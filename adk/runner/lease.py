@@ -23,6 +23,7 @@ import anyio
 from adk.errors import CheckpointNotFoundError, RunConflictError
 from adk.runner.conversation import Conversation
 from adk.runner.entries import own_entries, stopped_entry
+from adk.runner.feedback import without_rating
 from adk.runner.items import copy_offloaded
 from adk.runner.unsettled import add_unsettled, is_unsettled, remove_unsettled
 from adk.stores.store import UNFINISHED, Ending, Lease, RunInfo, Status, Store
@@ -249,7 +250,7 @@ async def store_fork(
     fork = replace(
         fork,
         user=origin.user,
-        labels=origin.labels,
+        labels=without_rating(origin.labels),
         origin_id=origin.checkpoint_id,
         origin_conversation_id=origin.conversation_id or origin.origin_conversation_id,
     )

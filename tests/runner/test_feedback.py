@@ -37,6 +37,8 @@ async def test_runs_are_found_by_their_lowest_score(make_runner, clock):
     assert (await found(runner, "neutral"), await found(runner, "positive")) == (["b"], [])
 
     await runner.give_feedback("a", 0.75, actor="sam")
+    await runner.fork("a", "copy")
+    assert await runner.feedback("copy") == []
     assert (await found(runner, "positive"), await found(runner, "negative")) == (["a"], ["c"])
 
 

@@ -15,7 +15,7 @@ _KEPT = ("README.md", ".gitignore")
 
 
 def new(args: Namespace, screen: Screen) -> Exit:
-    """Make a project with an agent and a test. Both work offline."""
+    """Make a project with an agent, a test and a case for `eval`. All work offline."""
     folder: Path = args.folder
     sources = _example_files(args.example) if args.example else _scaffold_files()
     sources[".gitignore"] = _SCAFFOLD / "gitignore.txt"
@@ -38,7 +38,8 @@ def new(args: Namespace, screen: Screen) -> Exit:
 
 
 def _scaffold_files() -> dict[str, Path]:
-    return {name: _SCAFFOLD / f"{name}.txt" for name in ("app.py", "test_app.py", "README.md")}
+    names = "app.py", "test_app.py", "cases.yaml", "README.md"
+    return {name: _SCAFFOLD / f"{name}.txt" for name in names}
 
 
 def _example_files(name: str) -> dict[str, Path]:

@@ -57,7 +57,7 @@ class RunDriver:
         self._runner, self._args, self._screen = runner, args, screen
         self._options: RunOptions = {"deps": deps, "wait": args.wait, "timeout": args.timeout}
         if args.model is not None:
-            self._options["options"] = [_model_named(args.model)]
+            self._options["options"] = [model_named(args.model)]
         self._may_ask = sys.stdin.isatty() and not args.no_input
         self._progress = ProgressView(screen)
 
@@ -170,7 +170,8 @@ class RunDriver:
         self._screen.note(f"  graphflow resume {shlex.join(words)}")
 
 
-def _model_named(text: str) -> ChatModel:
+def model_named(text: str) -> ChatModel:
+    """The model that `--model` names."""
     from graphflow.providers import model_from  # Most commands need no provider.
 
     try:

@@ -19,20 +19,20 @@ class GivenFeedbackJson(BaseModel, extra="forbid"):
 
 
 @dataclass
-class FeedbackJson:
+class RunFeedbackJson:
     """What people think of a run. A user sees only their own feedback."""
 
     feedback: list[Feedback]
 
 
 @router.get("/runs/{checkpoint_id}/feedback")
-async def get_feedback(view: ViewDep, run: RunDep) -> FeedbackJson:
+async def get_feedback(view: ViewDep, run: RunDep) -> RunFeedbackJson:
     """The feedback on a run."""
-    return FeedbackJson(await view.feedback(run))
+    return RunFeedbackJson(await view.feedback(run))
 
 
 @router.post("/runs/{checkpoint_id}/feedback")
-async def give_feedback(view: ViewDep, run: RunDep, given: GivenFeedbackJson) -> FeedbackJson:
+async def give_feedback(view: ViewDep, run: RunDep, given: GivenFeedbackJson) -> RunFeedbackJson:
     """Store the caller's feedback on a run, in place of their earlier one."""
     await view.give_feedback(run, given.score, given.comment)
-    return FeedbackJson(await view.feedback(run))
+    return RunFeedbackJson(await view.feedback(run))

@@ -1,0 +1,236 @@
+"""Evaluating cases: each is a rehearsal, whose output and spans go to its evaluators."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Unpack
+
+import anyio
+from opentelemetry.metrics import NoOpMeterProvider
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON
+from pydantic_evals import Case, CaseLifecycle
+from pydantic_evals.evaluators import (
+    EqualsExpected,
+    Evaluator,
+    EvaluatorContext,
+    FunctionEvaluator,
+    ReportEvaluatorContext,
+)
+from pydantic_evals.otel import SpanTree
+from pydantic_evals.reporting import EvaluationReport, ReportCase, ReportCaseFailure
+
+from adk.evals.running.loading import Cases
+from adk.evals.running.recordings import recording_for
+from adk.evals.saving import SPAN_PREFIX, shown_output
+from adk.runner.differences import Rehearsal
+from adk.runner.options import RehearseOptions, check_options
+from adk.runner.recording import Recording
+from adk.runner.runner import BaseRunner
+from graphflow.base.concurrency import task_group
+from graphflow.base.validate import check_counts
+from graphflow.errors import GraphflowError, InvalidValueError, UsageError
+from graphflow.telemetry.handler import OpenTelemetryHandler
+from graphflow.values.display import to_display_json
+
+Report = EvaluationReport[Any, Any, Any]
+CaseResult = ReportCase[Any, Any, Any] | ReportCaseFailure[Any, Any, Any]
+DIFFERENCES = "rehearsal"
+"""The attribute of a case's result that says what differs from its recording."""
+
+
+class RehearsalError(GraphflowError):
+    """A case's rehearsal has failed or stopped short, so there is nothing to evaluate."""
+
+
+async def evaluate(
+    runner: BaseRunner[Any],
+    cases: Cases,
+    *,
+    concurrency: int = 8,
+    **options: Unpack[RehearseOptions],
+) -> Report:
+    """Rehearse each case with the runner's target, and return pydantic-evals' report.
+
+    Nothing has an effect, apart from what is named in `live`. The store is not used.
+    """
+    return await run_trials(cases, trials_of(runner, cases, options), Trial.run, concurrency)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One case, which has been checked and is ready to run."""
+
+    name: str
+    case: Case[Any, Any, Any]
+    recording: Recording
+    runner: BaseRunner[Any]
+    options: RehearseOptions
+
+    async def run(self) -> CaseResult:
+        """Rehearse the case and evaluate it. The result leaves out the recording."""
+        observer = _Observer(self)
+        alone = Cases(name=self.name, cases=[self.case])
+        report = await alone.evaluate(
+            observer.rehearse, progress=False, lifecycle=lambda _: observer
+        )
+        results: list[CaseResult] = [*report.cases, *report.failures]
+        [result] = results
+        if isinstance(result.metadata, dict):
+            result.metadata = {k: part for k, part in result.metadata.items() if k != "recording"}
+        return result
+
+
+def trials_of(runner: BaseRunner[Any], cases: Cases, options: RehearseOptions) -> list[Trial]:
+    """Check all the cases, before any is paid for."""
+    check_options(options, RehearseOptions)
+    if not cases.cases:
+        raise InvalidValueError(f"There are no cases in {cases.name!r}.")
+    trials = []
+    for case in cases.cases:
+        # Not by its position, which would give it another's baseline after an insertion.
+        name = case.name or " ".join(str(case.inputs).split())[:60] or "(empty)"
+        try:
+            recording = recording_for(case, runner.target)
+            _check_expected(case, runner)
+        except InvalidValueError as error:
+            raise InvalidValueError(f"Case {name!r}: {error}") from None
+        evaluators = [*case.evaluators, *cases.evaluators]
+        if case.expected_output is not None and not any(map(_may_read_expected, evaluators)):
+            evaluators.append(EqualsExpected())  # Otherwise nothing would ever compare it.
+        complete = Case(
+            name=name,
+            inputs=case.inputs,
+            metadata=case.metadata,
+            expected_output=case.expected_output,
+            evaluators=tuple(evaluators),
+        )
+        trials.append(Trial(name, complete, recording, runner, options))
+    [(name, count)] = Counter(trial.name for trial in trials).most_common(1)
+    if count > 1:
+        raise InvalidValueError(f"Two cases are called {name!r}. Give each a name of its own.")
+    # `live` is for all the cases, so it may name a step that only one of them has recorded.
+    known = {call.name for trial in trials for call in trial.recording.calls}
+    known = known.union(*(trial.recording.tools for trial in trials))
+    if runner.target.work.kind == "function":  # Only running it would show its steps.
+        known |= {name for name in options.get("live", ()) if isinstance(name, str)}
+    return [
+        replace(trial, recording=trial.recording.model_copy(update={"tools": sorted(known)}))
+        for trial in trials
+    ]
+
+
+async def run_trials(
+    cases: Cases,
+    trials: list[Trial],
+    run: Callable[[Trial], Awaitable[CaseResult]],
+    concurrency: int,
+) -> Report:
+    """Get the results side by side, and make one report of them."""
+    check_counts(concurrency=concurrency)
+    results: dict[str, CaseResult] = {}
+    slots = anyio.Semaphore(concurrency)
+
+    async def run_one(trial: Trial) -> None:
+        async with slots:
+            results[trial.name] = await run(trial)
+
+    async with task_group() as group:
+        for trial in trials:
+            group.start_soon(run_one, trial)
+    ordered = [results[trial.name] for trial in trials]
+    report = Report(
+        name=trials[0].runner.target.name,
+        dataset_name=cases.name,
+        cases=[result for result in ordered if isinstance(result, ReportCase)],
+        failures=[result for result in ordered if isinstance(result, ReportCaseFailure)],
+    )
+    context = ReportEvaluatorContext(name=report.name, report=report, experiment_metadata=None)
+    for evaluator in cases.report_evaluators:
+        analyses = await evaluator.evaluate_async(context)
+        report.analyses += analyses if isinstance(analyses, list) else [analyses]
+    return report
+
+
+def _may_read_expected(evaluator: Evaluator[Any, Any, Any]) -> bool:
+    is_stock = type(evaluator).__module__.startswith("pydantic_evals.")
+    if not is_stock or isinstance(evaluator, EqualsExpected | FunctionEvaluator):
+        return True
+    return bool(getattr(evaluator, "include_expected_output", False))
+
+
+def _check_expected(case: Case[Any, Any, Any], runner: BaseRunner[Any]) -> None:
+    """YAML reads an unquoted `no` or `42` as a value that no text equals."""
+    if runner.target.work.output_type is str and not isinstance(case.expected_output, str | None):
+        raise InvalidValueError(
+            f"The output is text, but expected_output is {case.expected_output!r:.80}. "
+            "Put it in quotes."
+        )
+
+
+class _Observer(CaseLifecycle[Any, Any, Any]):
+    """Rehearses one case, and hands its spans and its usage to the evaluators.
+
+    The spans have a provider of their own. With the global one they would be exported with all
+    their content, and be counted twice if the application traces its runs too.
+    """
+
+    _rehearsal: Rehearsal[Any]
+
+    def __init__(self, trial: Trial) -> None:
+        super().__init__(trial.case)
+        self._trial, self._spans = trial, InMemorySpanExporter()
+        self._provider = TracerProvider(sampler=ALWAYS_ON, shutdown_on_exit=False)
+        self._provider.add_span_processor(SimpleSpanProcessor(self._spans))
+
+    async def rehearse(self, inputs: Any) -> Any:
+        trial = self._trial
+        handler = OpenTelemetryHandler(
+            tracer_provider=self._provider, meter_provider=NoOpMeterProvider(), capture_content=True
+        )
+        options = trial.options.copy()
+        given = options.get("callbacks") or ()
+        by_path = given if isinstance(given, Mapping) else {"": given}
+        options["callbacks"] = {**by_path, "": [handler, *by_path.get("", ())]}
+        with self._provider.get_tracer("graphflow").start_as_current_span("rehearsal") as span:
+            if not span.is_recording():
+                raise UsageError("Evaluators read spans. Unset OTEL_SDK_DISABLED for evals.")
+            rehearsal = self._rehearsal = await trial.runner.rehearse(trial.recording, **options)
+            _check_ending(rehearsal)
+            same_calls = not rehearsal.differences
+            facts = {
+                "completed": rehearsal.status == "completed",
+                "same_calls": same_calls and rehearsal.status == trial.recording.status,
+                "repeated": same_calls and not rehearsal.output_changed,
+            }
+            span.set_attributes({SPAN_PREFIX + name: fact for name, fact in facts.items()})
+        return shown_output(to_display_json(rehearsal.output))
+
+    async def prepare_context(
+        self, ctx: EvaluatorContext[Any, Any, Any]
+    ) -> EvaluatorContext[Any, Any, Any]:
+        rehearsal, tree = self._rehearsal, SpanTree()
+        tree.add_readable_spans(list(self._spans.get_finished_spans()))
+        requests = tree.find({"has_attributes": {"gen_ai.operation.name": "chat"}})
+        spent = {
+            "input_tokens": rehearsal.usage.input_tokens,
+            "output_tokens": rehearsal.usage.output_tokens,
+            "cost": rehearsal.cost,
+        }
+        ctx.metrics.update({name: n for name, n in spent.items() if n}, requests=len(requests))
+        if rehearsal.recording.checkpoint_id:
+            ctx.attributes[DIFFERENCES] = str(rehearsal)
+        elif rehearsal.unrecorded:
+            ctx.attributes[DIFFERENCES] = "\n".join(map(str, rehearsal.unrecorded))
+        return replace(ctx, _span_tree=tree)
+
+
+def _check_ending(rehearsal: Rehearsal[Any]) -> None:
+    """A pause is a result only if the recorded run, too, had not completed."""
+    if rehearsal.status == "completed":
+        return
+    may_pause = rehearsal.recording.status != "completed" and not rehearsal.stopped_at
+    if not (may_pause and rehearsal.status == "interrupted"):
+        raise RehearsalError(f"The rehearsal did not complete.\n{rehearsal}")

@@ -1,0 +1,74 @@
+"""From a stored run to a case, in the form that pydantic-evals reads."""
+
+import json
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from adk.errors import RunConflictError
+from adk.evals.files import add_case
+from adk.runner.client import RunClient
+from adk.runner.feedback import rating_of
+from adk.runner.recorder import record
+from adk.runner.recording import Recording
+from graphflow.base.validate import checked_id
+from graphflow.values.delta import Data
+from graphflow.values.display import untagged
+
+SPAN_PREFIX = "graphflow.rehearsal."
+"""Of the attributes in which a case's outermost span says how the rehearsal compares."""
+
+
+async def save_case(
+    runner: RunClient, checkpoint_id: str, path: str | PathLike[str], *, name: str | None = None
+) -> None:
+    """Add a stored run, with its recording, to a YAML or JSON file of cases, or make that file.
+
+    The case is named after the run, unless you give a `name`.
+    """
+    add_case(Path(path), await case_of(runner, checkpoint_id, name))
+
+
+async def case_of(runner: RunClient, checkpoint_id: str, name: str | None = None) -> dict[str, Any]:
+    """A stored run as a case. A good run is to be repeated, and a bad one is not."""
+    recording = await record(runner.store, checked_id(checkpoint_id), {})
+    if recording.status in ("queued", "running"):
+        raise RunConflictError(
+            f"Run {checkpoint_id!r} is {recording.status}. Save it once it stops."
+        )
+    feedback = await runner.feedback(checkpoint_id)
+    case: dict[str, Any] = {"name": name or checkpoint_id, "inputs": shown_input(recording)}
+    if recording.status not in ("completed", "interrupted"):
+        case["evaluators"] = [_expect("completes", completed=True)]
+    elif feedback and rating_of(feedback) == "negative":
+        case["evaluators"] = [_expect("not_repeated", repeated=False)]
+    else:
+        output = shown_output(recording.output)
+        case["evaluators"] = [_expect("same_calls", same_calls=True)]
+        # A model words its answer anew each time.
+        has_model = recording.kind == "agent" or recording.usage.total_tokens
+        if isinstance(output, int) or (output is not None and not has_model):
+            case["expected_output"] = output
+            case["evaluators"].append("EqualsExpected")
+    said = [{"score": given.score, "comment": given.comment} for given in feedback]
+    case["metadata"] = {"feedback": said} if said else {}
+    case["metadata"]["recording"] = recording.model_dump()
+    plain: dict[str, Any] = json.loads(json.dumps(case))  # No tuples, and no shared parts.
+    return plain
+
+
+def shown_input(recording: Recording) -> Data:
+    """A recorded input as a person would type it."""
+    return untagged(recording.input)
+
+
+def shown_output(data: Data) -> Data:
+    """An output's JSON data as evaluators get it: a model's reply is its text."""
+    if isinstance(data, dict) and data.get("role") == "assistant" and not data.get("tool_calls"):
+        return data.get("text", data)
+    return data
+
+
+def _expect(name: str, **facts: bool) -> dict[str, Any]:
+    query = {"has_attributes": {SPAN_PREFIX + fact: value for fact, value in facts.items()}}
+    return {"HasMatchingSpan": {"evaluation_name": name, "query": query}}
