@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import anyio
 
@@ -133,7 +133,8 @@ class ModelStepWork(Work[ModelRequest, Message]):
             if self._wrappers or self._attempts > 1:
                 reply = await make_attempt(parent, step, request, self._series)
             else:  # The only attempt needs no record besides its parent's.
-                parent.note_request(as_sent(request.model, request, self._series))
+                sent = as_sent(request.model, request, self._series)
+                parent.note_request(work.attempt.track(sent))
                 reply = await step.execute(request)
         except Exception as error:
             self._discard([work.attempt])
@@ -248,6 +249,7 @@ async def make_attempt(
 ) -> Message:
     """Execute the step of an attempt, and record that as one of its parent's attempts."""
     began, sent = parent.run.now(), as_sent(request.model, request, series)
+    cast(AttemptWork, attempt.work).attempt.track(sent)
     try:
         reply: Message = await attempt.execute(request)
     except BaseException as error:

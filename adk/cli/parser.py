@@ -100,7 +100,9 @@ def _add_runs(group: "_SubParsersAction[ArgumentParser]") -> None:
     option("--feedback", choices=get_args(Rating), help="lowest score: below, at or above 0.5")
     option("--status", action="append", choices=get_args(Status), help="may repeat")
     _paging(listing)
-    _add(group, "show", runs.show, _id, store, _json)
+    option = _add(group, "show", runs.show, _id, store, _json).add_argument
+    option("--step", metavar="STEP", help="the address of a step to show in full")
+    option("--attempt", type=between(1, 10**6), metavar="N", help="whose request to show")
     option = _add(group, "fork", runs.fork, _id, store).add_argument
     _optional(option("new_id", metavar="[NEW_ID]", type=identifier, help="default: a new one"))
     option("--at", metavar="STEP", help="the address of the first step to run again")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from graphflow.journal.address import is_within
+from graphflow.journal.address import nearest_in
 from graphflow.journal.log import RunLog
 from graphflow.runtime.observe.events import (
     AttemptDiscarded,
@@ -41,5 +41,5 @@ def discard_cut_off(feed: EventFeed, earlier: Iterable[Event], log: RunLog) -> N
     # A child run stores its own replies, and discards its own.
     done = log.returned_addresses() | log.placed_addresses()
     for id, address in attempts.items():
-        if address not in done and not any(is_within(address, step) for step in done):
+        if not nearest_in(done, address):
             feed.emit(AttemptDiscarded, address, id)

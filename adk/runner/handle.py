@@ -64,7 +64,7 @@ class RunHandle(Generic[Out_co]):
 
     def __init__(self, checkpoint_id: str, opener: RunOpener, open_reader: OpenReader) -> None:
         self.checkpoint_id = checkpoint_id
-        self._opener, self._open_reader = opener, open_reader
+        self._opener, self.open_reader = opener, open_reader
         self._cached: tuple[object, Outcome[Out_co]] | None = None
         """The state that the run was last seen in, and what was stored then. It saves reads."""
 
@@ -81,7 +81,7 @@ class RunHandle(Generic[Out_co]):
 
     async def follow(self, *, after: int = 0) -> AsyncGenerator[Event | Outcome[Out_co], None]:
         """Yield what `events` does, and then the outcome that those events led to."""
-        reader = self._open_reader(after)
+        reader = self.open_reader(after)
         while not isinstance(news := await self._next(reader), Outcome):
             for event in news:
                 yield event
@@ -89,7 +89,7 @@ class RunHandle(Generic[Out_co]):
 
     async def result(self) -> RunResult[Out_co]:
         """Wait until the run completes, is cancelled or needs an answer. A failure raises."""
-        reader = self._open_reader(math.inf)
+        reader = self.open_reader(math.inf)
         while not isinstance(news := await self._next(reader), Outcome):
             pass
         if news.error is not None:

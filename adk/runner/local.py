@@ -2,8 +2,6 @@
 
 import logging
 import math
-from bisect import bisect_right
-from collections import deque
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,6 +12,7 @@ import anyio
 from adk.errors import CheckpointNotFoundError, RunConflictError
 from adk.runner.cut_off import discard_cut_off
 from adk.runner.erasure import deleted_among
+from adk.runner.event_log import EventLog, EventLogReader, KeptLogs
 from adk.runner.handle import OpenReader
 from adk.runner.keeper import POLL_SECONDS
 from adk.runner.opener import RunOpener
@@ -22,16 +21,10 @@ from adk.runner.result import RunResult
 from adk.runner.segment import Host, Segment
 from adk.runner.worker import Dispatcher, WorkerSetup
 from graphflow.base.backoff import backoff
-from graphflow.base.concurrency import Notifier
 from graphflow.errors import CheckpointMismatchError, InvalidAnswerError, StoreError
-from graphflow.runtime.observe.events import Event
-from graphflow.runtime.observe.feed import EventFeed
 
 logger = logging.getLogger("graphflow")
 
-MAX_EVENTS = 100_000
-"""How many of a run's latest events a worker keeps, at least."""
-_KEPT_RUNS = 100
 _LONGEST_BACKOFF = 300  # seconds
 
 
@@ -55,85 +48,6 @@ class LocalExecutor:
         return LocalDispatcher(self.opener, setup)
 
 
-class EventLog:
-    """What one worker knows of one run. It serves any number of readers, and never holds it up."""
-
-    def __init__(self) -> None:
-        self._events: list[Event] = []
-        self.changed = Notifier()
-        self.segment: Segment | None = None
-        """The one that is running here."""
-        self.segments_begun = 0
-        self.failure: Exception | None = None
-        """What the last try at the run raised."""
-        # The feed holds the list and not this log, so that a log is freed as soon as it is dropped.
-        self.feed = EventFeed(partial(_append_event, self._events, self.changed))
-
-    def after(self, seq: float) -> list[Event]:
-        """The events that follow the one with this number."""
-        return self._events[bisect_right(self._events, seq, key=lambda event: event.seq) :]
-
-    def begin(self, segment: Segment) -> None:
-        """Note that a segment is about to run."""
-        self.segment, self.failure = segment, None
-        self.segments_begun += 1
-
-    def fail(self, error: Exception) -> None:
-        """Note what a segment, or the try to open one, has raised."""
-        self.failure = error
-
-    def clear(self) -> None:
-        """Drop all that the run has said, since it has been deleted."""
-        self._events.clear()
-        self.failure = None
-
-    def end(self, segment: Segment) -> None:
-        """Note that a segment is over. It released its run earlier, so the next may have begun."""
-        if self.segment is segment:
-            self.segment = None
-        self.changed.notify()
-
-
-def _append_event(events: list[Event], changed: Notifier, event: Event) -> None:
-    events.append(event)
-    if len(events) >= 2 * MAX_EVENTS:
-        del events[:MAX_EVENTS]
-    changed.notify()
-
-
-class EventLogReader:
-    """The `EventReader` of a run that this worker may be driving."""
-
-    def __init__(self, log: EventLog, after: float) -> None:
-        self._log, self._seq = log, after
-
-    @property
-    def expects_more(self) -> bool:
-        return self._log.segment is not None
-
-    @property
-    def version(self) -> int:
-        return self._log.segments_begun
-
-    @property
-    def blocker(self) -> Exception | None:
-        failure = self._log.failure
-        return failure if isinstance(failure, CheckpointMismatchError) else None
-
-    async def read(self, *, wait: bool) -> list[Event] | None:
-        if events := self._log.after(self._seq):
-            self._seq = events[-1].seq
-            return events
-        if wait:  # While the run is not running here, another process may be driving it.
-            with anyio.move_on_after(None if self.expects_more else POLL_SECONDS):
-                await self._log.changed.wait()
-        return None
-
-    def error_for(self, result: RunResult[object]) -> Exception | None:
-        failure = self._log.failure  # An exception may be falsy, as one with a length is.
-        return result.error if result.error is None or failure is None else failure
-
-
 class _Backoff(NamedTuple):
     """When to try again at a run that failed on this worker, and that the store lists as due."""
 
@@ -147,7 +61,7 @@ class LocalDispatcher:
     def __init__(self, opener: RunOpener, setup: WorkerSetup) -> None:
         self._opener, self._setup, self._segments = opener, setup, setup.segments
         self._logs: WeakValueDictionary[str, EventLog] = WeakValueDictionary()
-        self._kept_logs: deque[EventLog] = deque(maxlen=_KEPT_RUNS)
+        self._kept_logs = KeptLogs()
         self._backoffs: dict[str, _Backoff] = {}
 
     async def start(self, value: Any, options: StartOptions) -> str:
@@ -172,7 +86,7 @@ class LocalDispatcher:
         if not isinstance(opened, Segment):
             return
         log.feed.skip_to(opened.first_seq())
-        if opened.claim.before.status == "crashed":
+        if opened.claim.before.status != "interrupted":  # A pause discards its own attempts.
             discard_cut_off(log.feed, log.after(0), opened.claim.log)
         await self._launch(opened, log)
         while not opened.answers.are_stored and opened in self._segments:
@@ -184,7 +98,8 @@ class LocalDispatcher:
         return partial(EventLogReader, self._log_of(checkpoint_id))
 
     def keep_events(self, runs: int) -> None:
-        self._kept_logs = deque(self._kept_logs, maxlen=runs)
+        self._kept_logs.max_count = runs
+        self._kept_logs.trim()
 
     async def forget_deleted(self) -> None:
         for checkpoint_id in await deleted_among(self._opener.client.store, self._logs):
@@ -228,7 +143,7 @@ class LocalDispatcher:
             self._note_failure(segment.checkpoint_id, log, error, isinstance(error, StoreError))
         finally:
             self._segments.remove(segment)
-            self._kept_logs.append(log)
+            self._kept_logs.keep(log)
             log.end(segment)
             segment.answers.stored.notify()
 

@@ -64,14 +64,19 @@ def compile_blueprint(blueprint: Blueprint, settings: CompileOptions) -> GraphWo
     streamed = {
         demands.of_output[node.index] for node in nodes if node.action and node.action.work.streams
     }
+    streams_inside = any("chunks" in demand for demand in streamed)
     plan = GraphPlan(
         nodes,
         PlanEdge("", START, 0, False, False, False, lowered[START].stages),
         structure.shape,
         settings.max_steps,
-        streams_inside=any("chunks" in demand for demand in streamed),
+        streams_inside=streams_inside,
         checks_whole_output=has_typed_dict(nodes[END].output_type)
         and any(edge.checked for edge in lowered[END].edges.values()),
+        is_chain=not (structure.shape.merges or streams_inside)
+        and not any(demands.joined[node.index] for node in nodes)
+        and not any(vertex.before or vertex.after for vertex in structure.vertices)
+        and all(node.takes_whole and node.gives_whole and node.inputs is None for node in nodes),
     )
     subject = f"{blueprint.name!r} cannot take this input"
     graph = GraphWork(

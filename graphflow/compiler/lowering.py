@@ -85,6 +85,10 @@ class NodeLowering:
         """The finished node, given the edges and branches that leave it."""
         vertex = self._vertex
         loop = self._context.structure.shape.loop_of(vertex.index)
+        takes_whole = self._parts.input_key is None and not any(
+            given.source is None or given.origin != "" or given.target
+            for given in vertex.inputs or ()
+        )
         return PlanNode(
             vertex.index,
             vertex.name,
@@ -96,6 +100,8 @@ class NodeLowering:
             edges,
             branches,
             self._inputs,
+            takes_whole,
+            self._parts.output_key is None,
         )
 
     def _arrivals(self) -> list[tuple[Sequence[int], TypeFlow]]:

@@ -1,7 +1,7 @@
 """Reading a stored run. The Runner, the server, the command and Temporal all go through here."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Protocol, Self, cast
 
@@ -32,18 +32,19 @@ from graphflow.journal.records import (
 from graphflow.journal.replay_tree import ReplayNode, address_of, build_tree
 from graphflow.journal.requests import RequestReader
 from graphflow.journal.shown import shown_in
-from graphflow.journal.steps import StepRecord, cut_off_steps, steps_in
+from graphflow.journal.steps import StepReader, StepRecord, cut_off_steps
 from graphflow.messages.message import Message
 from graphflow.messages.usage import Usage
 from graphflow.values.delta import Data, Delta, patch
+from graphflow.values.display import untagged
 from graphflow.values.loaded import HiddenByShape
 
 
 class JournalSource(BlobSource, Protocol):
     """Something that holds journals, such as a store."""
 
-    async def read(self, checkpoint_id: str) -> list[bytes]:
-        """Return a run's journal."""
+    async def read(self, checkpoint_id: str, start: int = 0) -> list[bytes]:
+        """Return a run's journal from position `start` on."""
 
 
 class RunLog:
@@ -53,11 +54,16 @@ class RunLog:
     """
 
     def __init__(
-        self, checkpoint_id: str, raw: Sequence[bytes], blobs: Blobs | None = None
+        self,
+        checkpoint_id: str,
+        raw: Sequence[bytes],
+        blobs: Blobs | None = None,
+        decoded: Sequence[Record] = (),
     ) -> None:
+        """`decoded` are the first of the records, from an earlier reading. They need no blobs."""
         self.checkpoint_id, self.raw = checkpoint_id, raw
         self.texts = LongTexts(blobs)
-        self.records: list[Record] = _decode_all(checkpoint_id, raw, self.texts)
+        self.records: list[Record] = _decode_all(checkpoint_id, raw, self.texts, decoded)
         if not self.records or (start := self.records[0])["type"] != "start":
             raise StoreError(f"Run {checkpoint_id!r} has lost its first record. Restore a backup.")
         self.start: StartRecord = start
@@ -72,6 +78,24 @@ class RunLog:
         """Decode records that have been read already, and fetch the blobs that they refer to."""
         raw, blobs = await with_blobs(source, raw, partial(source.read, checkpoint_id))
         return cls(checkpoint_id, raw, blobs)
+
+    async def caught_up(self, source: JournalSource) -> Self | None:
+        """This log with the records that were stored since, to show and not to continue.
+
+        It is None if the run has been replaced by another with its id.
+        """
+        id, last = self.checkpoint_id, len(self.raw) - 1
+        read = partial(source.read, id, last)
+        if (tail := await read())[:1] != [self.raw[last]]:
+            return None
+        if len(tail) == 1:
+            return self
+
+        async def read_new() -> list[bytes]:
+            return (await read())[1:]
+
+        new, blobs = await with_blobs(source, tail[1:], read_new)
+        return type(self)(id, [*self.raw, *new], blobs, self.records)
 
     # Where the run stands.
 
@@ -146,12 +170,16 @@ class RunLog:
     @property
     def shown_input(self) -> Data:
         """The run's input, without what its type hides."""
-        return self._for_clients(shown_in(self.start, "input"))
+        return self.shown(self.start, "input")
 
     @property
     def shown_output(self) -> Data:
         """What the target returned, without what its type hides. None until it has."""
-        return None if (done := self.output) is None else self._for_clients(shown_in(done, "value"))
+        return None if (done := self.output) is None else self.shown(done, "value")
+
+    def shown(self, record: Mapping[str, Any], field: str) -> Data:
+        """A record's "input", "value" or "info", without what its type hides."""
+        return self._for_clients(shown_in(record, field))
 
     @cached_property
     def _for_clients(self) -> Callable[[Data], Data]:
@@ -296,26 +324,18 @@ class RunLog:
         return {parent_of(address) for address in addresses if leaf_of(address) == PLACED}
 
     def steps(
-        self,
-        *,
-        crashed: bool = False,
-        conversation: Callable[[], Sequence[Message]] = tuple,
-        for_clients: bool = False,
+        self, *, crashed: bool = False, conversation: Callable[[], Sequence[Message]] = tuple
     ) -> list[StepRecord]:
         """The steps in the order of their ends, and open interrupts where they opened.
 
         Args:
             crashed: The run's status in the store is "crashed".
             conversation: Gives the messages that the run started from, once a request needs them.
-            for_clients: Leave out what the values' types hide.
         """
-        records = [*self.records, *cut_off_steps(self.records)] if crashed else self.records
-        read_request = RequestReader(records, conversation).read
-        steps = steps_in(records, self.open_interrupts, read_request, for_clients=for_clients)
-        if not for_clients or self.start["format"] > 1:
-            return steps
-        shown = self._for_clients
-        return [replace(step, value=shown(step.value), info=shown(step.info)) for step in steps]
+        reader, read_request = StepReader(), RequestReader(self.records, conversation).read
+        reader.read([*self.records, *cut_off_steps(self.records)] if crashed else self.records)
+        addresses = reader.addresses(self.open_interrupts)
+        return [reader.step(address, _whole_in, read_request) for address in addresses]
 
     # What the next owner needs in order to go on.
 
@@ -425,11 +445,20 @@ class RestoredState:
     """By an interrupt's address, those that it has left for a later one."""
 
 
-def _decode_all(checkpoint_id: str, raw: Sequence[bytes], texts: LongTexts) -> list[Record]:
+def _whole_in(record: Any, field: str) -> Any:
+    return untagged(record.get(field))
+
+
+def _decode_all(
+    checkpoint_id: str, raw: Sequence[bytes], texts: LongTexts, decoded: Sequence[Record]
+) -> list[Record]:
     """Decode a journal, and give each record that was stored as a delta its whole value."""
-    records: list[Any] = []
+    records: list[Any] = [*decoded]
     id_lists = IdLists()
-    for position, stored in enumerate(raw):
+    for record in records:
+        if record["type"] in IdLists.FIELDS:
+            id_lists.note(record)
+    for position, stored in enumerate(raw[len(records) :], len(records)):
         where = f"Record {position} of run {checkpoint_id!r}"
         record = decode(stored, position, where=where, texts=texts)
         if "base" in record:

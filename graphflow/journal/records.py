@@ -90,6 +90,11 @@ class Identity(TypedDict, total=False):
     record has it too, if the step was resumed with another order."""
 
 
+Source = str | list[str]
+"""The step of the same graph whose result is a step's input, or those whose results it is made of.
+Each is the last part of an address, and is empty for the graph's own input."""
+
+
 class Annotations(Identity, Shown, total=False):
     """Facts that only some steps' records have."""
 
@@ -100,6 +105,8 @@ class Annotations(Identity, Shown, total=False):
     """The version of the cells that the step's snapshots show."""
     gated: bool
     """The graph has a static interrupt after this node."""
+    source: Source | None
+    """For a graph's step. None says that each step of the graph gets the last one's result."""
     actor: str
     """Who answered the interrupt."""
     answered: str
@@ -320,7 +327,8 @@ class UnfinishedRecord(AttemptFields):
     type: Literal["unfinished"]
     kind: str
     attempts: NotRequired[bool]
-    """As in a "done" record."""
+    source: NotRequired[Source | None]
+    """These two are as in a "done" record."""
 
 
 ShownRecord = SentRecord | AttemptRecord | UnfinishedRecord

@@ -1,6 +1,6 @@
 """A stored run's steps as people see them: finished, waiting, failed and cut off."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import InitVar, dataclass
 from datetime import datetime, timedelta
@@ -13,9 +13,8 @@ from graphflow.journal.address import nearest_in, parent_of
 from graphflow.journal.records import AskedRecord, Record, UnfinishedRecord
 from graphflow.journal.replay_tree import address_of
 from graphflow.journal.requests import RecordedRequest
-from graphflow.journal.shown import shown_in
+from graphflow.journal.sources import SourceReader
 from graphflow.messages.usage import Usage
-from graphflow.values.display import untagged
 
 AttemptStatus = Literal["completed", "failed", "cancelled", "crashed"]
 
@@ -99,69 +98,125 @@ def cut_off_steps(records: Sequence[Record]) -> list[UnfinishedRecord]:
     return list(found.values())
 
 
-def steps_in(
-    records: Sequence[Record],
-    open_ids: Collection[str],
-    read_request: Callable[[int], RecordedRequest],
-    *,
-    for_clients: bool,
-) -> list[StepRecord]:
-    """The steps in the order of their ends, and open interrupts where they opened."""
-    asked: dict[str, AskedRecord] = {}
-    latest: dict[str, Any] = {}
-    attempts: dict[str, list[StepAttempt]] = defaultdict(list)
-    unfinished: dict[str, UnfinishedRecord] = {}
-    marked: dict[str, tuple[str, int]] = {}
-    """For a call of a tool that must not repeat: its step, and how many attempts it had before."""
-    record: Any
-    for position, record in enumerate(records):
+class StepReader:
+    """Finds the steps in a journal that may grow. It looks at each record once."""
+
+    def __init__(self) -> None:
+        self.length = 0
+        """How many records it has read."""
+        self.positions: dict[str, int] = {}
+        """By each step's address, the position of its latest record, in that order."""
+        self.unsettled: dict[str, Any] = {}
+        """The records of the steps that have no outcome: unfinished ones, and interrupts."""
+        self.sources = SourceReader()
+        self.retries: Counter[str] = Counter()
+        """How many of a step's attempts followed one that had not ended the step."""
+        self._latest: dict[str, Any] = {}
+        self._asked: dict[str, AskedRecord] = {}
+        self._attempts: dict[str, list[tuple[int, Any]]] = defaultdict(list)
+        self._tried: set[str] = set()
+        """The steps that have had an attempt, and have not ended since."""
+        self._unfinished: dict[str, UnfinishedRecord] = {}
+        self._marked: dict[str, tuple[str, int]] = {}
+        """For a call of a tool that must not repeat: its step, and its attempts before that."""
+
+    def read(self, records: Sequence[Record]) -> None:
+        """Take in the records after those that it has read."""
+        for position in range(self.length, len(records)):
+            self._read(position, records[position])
+        self.length = len(records)
+
+    def addresses(self, open_ids: Collection[str]) -> list[str]:
+        """The steps in the order of their ends, and open interrupts where they opened."""
+        closed = self.closed(open_ids)
+        return [at for at in self.positions if at not in closed] if closed else [*self.positions]
+
+    def closed(self, open_ids: Collection[str]) -> set[str]:
+        """The interrupts that have no answer and take none, and so are not listed."""
+        return {
+            address
+            for address, record in self.unsettled.items()
+            if record["type"] == "asked" and record["id"] not in open_ids
+        }
+
+    def record_of(self, address: str) -> Any:
+        """A step's latest record."""
+        return self._latest[address]
+
+    def attempt_positions(self, address: str) -> list[int]:
+        """Where the records of a step's attempts are."""
+        return [position for position, _ in self._attempts.get(address, ())]
+
+    def step(
+        self,
+        address: str,
+        read_value: Callable[[Any, str], Any],
+        read_request: Callable[[int], RecordedRequest],
+    ) -> StepRecord:
+        """One step. `read_value` gives a field of a record."""
+        attempts = [
+            _attempt(record, partial(read_request, position) if "request" in record else None)
+            for position, record in self._attempts.get(address, ())
+        ]
+        record, asked = self._latest[address], self._asked.get(address)
+        return _step_record(address, record, asked, attempts, read_value)
+
+    def _read(self, position: int, record: Any) -> None:
         type, address = record["type"], address_of(record) or record.get("step", "")
-        if unfinished and type in ("done", "asked") and record["kind"] != "unknown_outcome":
-            _drop_resumed(parent_of(address), unfinished, latest)
+        if self._unfinished and type in ("done", "asked") and record["kind"] != "unknown_outcome":
+            self._drop_resumed(parent_of(address))
         if type == "done" and record["kind"] == "attempt":
-            continue  # It is only the runtime's marker.
+            return  # It is only the runtime's marker.
         is_attempt = type in ("done", "unfinished") and not record.get("attempts")
-        if type == "attempt" or (is_attempt and address not in asked):
-            read = partial(read_request, position) if "request" in record else None
-            attempts[address].append(_attempt(record, read))
-        if type == "started" and "step" in record:
-            marked[parent_of(address)] = record["step"], len(attempts[record["step"]])
+        if type == "attempt" or (is_attempt and address not in self._asked):
+            self._attempts[address].append((position, record))
+            if address in self._tried:
+                self.retries[address] += 1
+        if type == "attempt":
+            self._tried.add(address)
+        elif type == "started" and "step" in record:
+            self._marked[parent_of(address)] = record["step"], len(self._attempts[record["step"]])
         elif type == "asked":
-            asked[address] = record
-            if record["kind"] == "unknown_outcome" and parent_of(address) in marked:
-                step, earlier = marked[parent_of(address)]
-                # The call is not listed until it ends, and whoever answers needs its exception.
-                if attempts[step][earlier:] and (error := attempts[step][-1].error):
-                    record = {**record, "error": (error.type_name, error.message)}
-            if record["id"] in open_ids:
-                latest[address] = record
-        elif type == "done" or type == "failed":
-            if (last := unfinished.pop(address, None)) is not None:
-                del latest[address]
-                if type == "failed":  # The "unfinished" record has the real times.
-                    record = {**record, "at": last["at"], "ms": last.get("ms", 0)}
-            latest[address] = record
+            self._asked[address] = record
+            self._list(address, position, self._with_cause(address, record))
         elif type == "skipped" and "reason" in record:
-            latest[f"{address}/:skipped-{record['letter']}"] = {
-                **record,
-                "type": "failed",
-                "kind": "event",
-                "error": ("InvalidAnswerError", record["reason"]),
-            }
-        elif type == "unfinished" and address not in asked:
-            latest.pop(address, None)
-            latest[address] = unfinished[address] = record
-    read_value = shown_in if for_clients else _whole_in
-    return [
-        _step_record(address, record, asked.get(address), attempts.get(address, ()), read_value)
-        for address, record in latest.items()
-    ]
+            error = "InvalidAnswerError", record["reason"]
+            skipped = {**record, "type": "failed", "kind": "event", "error": error}
+            self._list(f"{address}/:skipped-{record['letter']}", position, skipped)
+        elif type in ("done", "failed") or (type == "unfinished" and address not in self._asked):
+            last = self._unfinished.pop(address, None)
+            if type == "unfinished":
+                self._unfinished[address] = record
+            elif type == "failed" and last is not None:  # That record has the real times.
+                record = {**record, "at": last["at"], "ms": last.get("ms", 0)}
+            self._tried.discard(address)
+            self.sources.read(address, record)
+            self._list(address, position, record)
 
+    def _with_cause(self, address: str, asked: Any) -> Any:
+        """A call is not listed until it ends, and whoever says its outcome needs its exception."""
+        if asked["kind"] == "unknown_outcome" and parent_of(address) in self._marked:
+            step, earlier = self._marked[parent_of(address)]
+            if (attempts := self._attempts[step][earlier:]) and "error" in attempts[-1][1]:
+                return {**asked, "error": attempts[-1][1]["error"]}
+        return asked
 
-def _drop_resumed(address: str, unfinished: dict[str, Any], latest: dict[str, Any]) -> None:
-    """A step beneath which the run has gone on is under way again, and is listed once it ends."""
-    while address := nearest_in(unfinished, address):
-        del unfinished[address], latest[address]
+    def _list(self, address: str, position: int, record: Any) -> None:
+        self._unlist(address)
+        self._latest[address], self.positions[address] = record, position
+        if record["type"] in ("asked", "unfinished"):
+            self.unsettled[address] = record
+
+    def _unlist(self, address: str) -> None:
+        if address in self._latest:
+            del self._latest[address], self.positions[address]
+            self.unsettled.pop(address, None)
+
+    def _drop_resumed(self, address: str) -> None:
+        """A step beneath which the run has gone on is under way again, and is listed at its end."""
+        while address := nearest_in(self._unfinished, address):
+            del self._unfinished[address]
+            self._unlist(address)
 
 
 def _attempt(record: Any, read_request: Callable[[], RecordedRequest] | None) -> StepAttempt:
@@ -198,10 +253,6 @@ def _step_record(
 
 
 _STATUSES: dict[str, Any] = {"done": "completed", "failed": "failed", "asked": "waiting"}
-
-
-def _whole_in(record: Any, field: str) -> Any:
-    return untagged(record.get(field))
 
 
 def _finished_at(record: Any) -> datetime | None:

@@ -253,6 +253,7 @@ class ModelAttempt:
     """
 
     _calls: CallAssembler | None = None
+    _sent: SentRequest | None = None
 
     def __init__(self, typed: TypedReply | None = None, *, silent: bool = False) -> None:
         self.id, self.typed, self._silent = new_id(), typed, silent
@@ -264,6 +265,11 @@ class ModelAttempt:
     def has_streamed_calls(self) -> bool:
         """Whether clients were sent pieces of tool calls."""
         return self._calls is not None
+
+    def track(self, sent: SentRequest) -> SentRequest:
+        """Keep a request that is to be stored the same as the one that this attempt sends."""
+        self._sent = sent
+        return sent
 
     async def make(self, step: Step, model: ChatModel, request: ModelRequest) -> Message:
         """Ask the model. The reply is streamed if anything is there to read it."""
@@ -323,6 +329,7 @@ class ModelAttempt:
         if constrained is None:
             return await self._ask(step, model, request)
         typed.in_schema_mode = True
+        self._note_sent(model, constrained, request.options)
         try:
             return await self._ask(step, model, constrained)
         except BadRequestError as error:
@@ -330,9 +337,15 @@ class ModelAttempt:
             if self._chunks or isinstance(error, ContextTooLongError):
                 raise
         typed.in_schema_mode = False
+        self._note_sent(model, request, request.options)
         reply = await self._ask(step, model, request)
         refused.add(key)  # Only now is it known that the mode was the cause.
         return reply
+
+    def _note_sent(self, model: ChatModel, request: ModelRequest, given: ModelOptions) -> None:
+        if self._sent is not None:
+            now = as_sent(model, request)
+            self._sent.messages, self._sent.setup = now.messages, (*now.setup, given)
 
     async def _stream(
         self, step: Step, model: ChatModel, request: ModelRequest
@@ -436,8 +449,8 @@ class ModelCallWork(ModelWork):
         if step.scope.options:
             model = model_at(step, model)
             request = replace(request, options=options_at(step, request.options))
-        step.note_request(as_sent(model, request))
         attempt = ModelAttempt(self._typed)
+        step.note_request(attempt.track(as_sent(model, request)))
         try:
             reply = await attempt.make(step, model, request)
             refuse_cut_off(reply, model.name)

@@ -28,7 +28,7 @@ class TypedCallWork(Work[Any, Any]):
         max_output_retries: int,
     ) -> None:
         check_counts(0, max_output_retries=max_output_retries)
-        self._call, self._limit, self.output_type = call, max_output_retries, output_type
+        self.call, self._limit, self.output_type = call, max_output_retries, output_type
         self._output = StructuredOutput.storable(output_type, "output_type")
 
     async def perform(self, step: Step, prompt: Any, /) -> Any:
@@ -38,7 +38,7 @@ class TypedCallWork(Work[Any, Any]):
         retries = OutputRetries(self._limit, f"The model of {step.address!r}")
         while True:
             typed = None if self.output_type is str else TypedReply(step, self._output)
-            call = step.child("model", self._call(typed))
+            call = step.child("model", self.call(typed))
             is_new = call.replay.outcome is None
             reply = await call.execute(messages)
             accepted = None

@@ -46,6 +46,7 @@ from graphflow.runtime.works.siblings import Siblings
 from graphflow.scheduler.consumers import check_consumers, record_consumers
 from graphflow.scheduler.plan import GraphPlan, PlanBranch, PlanEdge, PlanNode
 from graphflow.scheduler.readiness import Mailbox, ReadinessTracker
+from graphflow.scheduler.sources import SourceTracker
 from graphflow.shape import Shape
 from graphflow.shape.wiring import END
 from graphflow.values.copying import IMMUTABLE, copy_data
@@ -66,6 +67,8 @@ class GraphExecution:
     def __init__(self, plan: GraphPlan, step: Step) -> None:
         self.step = step
         self.saved_outputs: dict[str, Any] = {}
+        is_stored = step.run.durability is not None
+        self.sources = SourceTracker(is_chain=plan.is_chain) if is_stored else None
         self._plan = plan
         # With no merge there is no fork, so there is one value, which never has to wait.
         self._tracker = ReadinessTracker(plan.shape) if plan.shape.merges else None
@@ -74,7 +77,7 @@ class GraphExecution:
         self._producers: dict[Pipe, Step] = {}
         self._unsettled: UnsettledStreams | None = None
         self._pauses: list[Paused] = []
-        is_stored_fork = self._tracker is not None and step.run.durability is not None
+        is_stored_fork = self._tracker is not None and is_stored
         self._nodes = _RunningNodes(self._producers) if is_stored_fork else None
 
     @property
@@ -170,6 +173,8 @@ class GraphExecution:
             if self._unsettled is not None and node.index != END:
                 for stream in self._unsettled.blocking(edge, value):
                     await self.settle(stream)
+            if self.sources is not None:
+                _note_arrival(self.sources, node, edge, value)
             for stage in edge.stages:
                 value = await stage.run(self, value)
             if node.index == END:
@@ -368,6 +373,16 @@ class UnsettledStreams:
                 pipes |= new
                 pending += [self._producers[pipe].upstream for pipe in new & self._producers.keys()]
         return pipes
+
+
+def _note_arrival(sources: SourceTracker, node: PlanNode, edge: PlanEdge, value: Any) -> None:
+    if node.inputs is not None:
+        senders, is_whole = [given.source for given in node.inputs], node.takes_whole
+    elif edge.joins:
+        senders, is_whole = list(value), False
+    else:
+        senders, is_whole = [edge.source], node.takes_whole
+    sources.arrive(node.name, senders, takes_whole=is_whole, gives_whole=node.gives_whole)
 
 
 def _pass_on_cut(source: Stream, pipe: Pipe) -> None:

@@ -90,6 +90,8 @@ class InterruptStage:
             step = graph.child(self.name, _NodeInterruptWork(editable))
         if "value" not in answer:
             return value
+        if context.sources is not None:
+            context.sources.note_edit(self.node, apply)
         if isinstance(value, Stream):
             value.close()
         return as_stream(Chunks(new)) if editable.is_in_chunks else new

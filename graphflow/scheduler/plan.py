@@ -68,6 +68,10 @@ class PlanNode:
     branches: Sequence[PlanBranch]
     inputs: Sequence[InputSummary] | None
     """In a Workflow, where its data comes from. Its edges then only say when it runs."""
+    takes_whole: bool
+    """Its input is a lone source's value as it is: no key or field is picked or filled."""
+    gives_whole: bool
+    """It has no `output_key`."""
 
 
 @dataclass(eq=False, frozen=True, slots=True, repr=False)
@@ -83,3 +87,5 @@ class GraphPlan:
     """Some node reads another's chunks as they come."""
     checks_whole_output: bool
     """The output's type cannot be checked chunk by chunk, so its chunks are kept and joined."""
+    is_chain: bool
+    """Its nodes run one at a time, and each gets the last one's result as it is."""

@@ -11,6 +11,7 @@ from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.observe.callbacks import CallbackHandler
 from graphflow.runtime.streams.pipe import Pipe
 from graphflow.runtime.streams.readers import Stream
+from graphflow.scheduler.sources import SourceTracker
 
 Demand = frozenset[Literal["chunks", "whole", "output"]]
 """How a value's consumers take it: chunk by chunk, whole, or as the graph's output. Whether that
@@ -28,6 +29,8 @@ class StageContext(Protocol):
     """The graph's own step, which is the parent of its nodes' steps."""
     saved_outputs: dict[str, Any]
     """The outputs that Workflow nodes will read later, by their nodes' names."""
+    sources: SourceTracker | None
+    """Set for as long as the steps' records have to say where their inputs came from."""
 
     @property
     def needs_whole_output(self) -> bool:
@@ -90,6 +93,8 @@ class StepStage:
         step = context.step.child(self.name, work)
         if step.replay.node.consumers:
             context.check_consumers(step)
+        if context.sources is not None and not context.sources.note(step):
+            context.sources = None
         if self._observers:
             step.extend_scope(self._observers)
         if self._interrupts_after:

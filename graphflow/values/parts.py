@@ -7,6 +7,7 @@ from datetime import datetime, time, timezone
 from decimal import Decimal
 from functools import cache, lru_cache, partial
 from operator import attrgetter, eq, is_
+from sys import getsizeof
 from typing import Any, get_args
 from zoneinfo import ZoneInfo
 
@@ -180,6 +181,14 @@ def walk(value: Any) -> Iterator[Any]:
             yield part
             if not SCALARS.issuperset(map(type, parts := parts_of(part))):
                 pending += parts
+
+
+def size_of(value: Any) -> int:
+    """Roughly how many bytes of memory a value and its parts take."""
+    if type(value) in SCALARS:
+        return getsizeof(value)
+    containers = [(part, parts_of(part)) for part in walk(value)]
+    return sum(getsizeof(whole) + sum(map(getsizeof, parts)) for whole, parts in containers)
 
 
 def holds(value: Any, classes: tuple[type, ...]) -> bool:

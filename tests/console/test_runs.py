@@ -189,7 +189,7 @@ def test_a_taken_id_is_refused_and_the_input_kept(console):
 def test_a_run_of_5000_steps_opens_page_by_page_and_draws_only_what_is_in_sight(console):
     page, held = console.page, []
     console.start("loop", 0)
-    page.route(re.compile("offset=1000"), lambda route: held.append(route), times=1)
+    page.route(re.compile("steps.after=[1-9]"), lambda route: held.append(route), times=1)
     console.open_run()
     console.step("count #2 node").click()  # It works while most of the steps have yet to come.
     expect(console.panel("Step")).to_contain_text("loop/count#2")

@@ -69,6 +69,7 @@ ROUTES = {
     f"GET {ONE_RUN}/steps": Route("staff"),
     f"GET {ONE_RUN}/step": Route("staff", query="address=desk/model"),
     f"GET {ONE_RUN}/comparison": Route("staff", query=f"to={RUN}"),
+    f"POST {ONE_RUN}/step/try": Route("staff", {"address": "desk/model", "instruction": "Hi"}),
     f"GET {ONE_RUN}/nodes": Route("staff"),
     "GET /interrupts": Route("users", shows_own=True),
     "GET /conversations": Route("users", shows_own=True),

@@ -30,9 +30,9 @@ async def test_an_agents_steps_have_inputs_outputs_and_tokens():
     async with serving(desk(), store=store) as client:
         steps = (await get(client, "/runs/r/steps"))["steps"]
     assert columns(steps[::2], "input", "retries") == [
-        (None, None),
-        ({"order_id": "A1", "cents": 900}, None),
-        ("Refund A1", None),
+        (reply["input"], 0),
+        ({"order_id": "A1", "cents": 900}, 0),
+        ("Refund A1", 0),
     ]
 
 
@@ -103,9 +103,9 @@ async def test_a_journal_is_read_again_only_once_it_may_have_changed():
     class Counting(MemoryStore):
         reads = 0
 
-        async def read(self, checkpoint_id):
+        async def read(self, checkpoint_id, start=0):
             self.reads += 1
-            return await super().read(checkpoint_id)
+            return await super().read(checkpoint_id, start)
 
     store = Counting()
     async with serving(ask, store=store) as client:
@@ -161,7 +161,7 @@ async def test_failures_and_attempts_are_there_after_a_restart():
         steps = (await get(client, "/runs/r/steps"))["steps"]
     assert columns(steps, "address", "status", "retries") == [
         ("c/down", "failed", 2),
-        ("c", "failed", None),
+        ("c", "failed", 0),
     ]
     error = {"type_name": "OSError", "message": "down"}
     assert columns(steps[0]["attempts"], "status", "error") == [("failed", error)] * 3

@@ -9,12 +9,16 @@ from adk.cli.backend import open_client
 from adk.cli.exits import CommandError, Exit
 from adk.cli.terminal.prompts import describe, local_time
 from adk.cli.terminal.screen import Screen, brief
+from adk.cli.terminal.step import sections_of
 from adk.cli.values import as_json
+from adk.stores.store import Store
+from adk.wire.requests import read_request
 from adk.wire.runs import new_run_id, page_of, run_of
-from adk.wire.steps import AttemptJson, StepJson, steps_of
+from adk.wire.steps import AttemptJson, StepJson, StoredSteps, steps_of
 from graphflow.errors import InvalidValueError
 from graphflow.journal.log import RunLog
 
+_STEP_COLUMNS = "STEP", "KIND", "TIME", "TOKENS", "RESULT"
 _KINDS = {"reply": "model", "result": "tool"}
 
 
@@ -52,10 +56,15 @@ async def list_runs(args: Namespace, screen: Screen) -> Exit:
 
 
 async def show(args: Namespace, screen: Screen) -> Exit:
-    """Show a run's steps, open interrupts and feedback."""
+    """Show a run's steps, open interrupts and feedback, or one step in full."""
+    if args.attempt is not None and args.step is None:
+        raise CommandError("--attempt needs --step, which says whose attempt it is.")
     async with open_client(args) as client:
         info = await client.store.info(args.id)
         log = await RunLog.read(client.store, args.id)
+        if args.step is not None:
+            await _show_step(client.store, StoredSteps(log, info.status), args, screen)
+            return Exit.OK
         feedback = await client.feedback(args.id)
     run, steps = run_of(info, log), list(steps_of(log, info.status))
     if args.json:
@@ -70,7 +79,7 @@ async def show(args: Namespace, screen: Screen) -> Exit:
     )
     screen.table(("ID", "TARGET", "STATUS", "STARTED", "INPUT"), [facts])
     screen.result("")
-    screen.table(("STEP", "KIND", "TIME", "TOKENS", "RESULT"), chain(*map(_rows, steps)))
+    screen.table(_STEP_COLUMNS, chain(*map(_rows, steps)))
     if run.interrupts:
         screen.result("")
         rows = [(interrupt.id, describe(interrupt)) for interrupt in run.interrupts]
@@ -135,6 +144,24 @@ async def prune(args: Namespace, screen: Screen) -> Exit:
         count = await client.prune(older_than=args.older_than)
     screen.result(f"Deleted {count} run{'s' * (count != 1)}.")
     return Exit.OK
+
+
+async def _show_step(store: Store, steps: StoredSteps, args: Namespace, screen: Screen) -> None:
+    if args.step not in steps.addresses():
+        raise CommandError(
+            f"Run {args.id!r} has no step at {args.step!r}. Leave out --step to list them."
+        )
+    step = steps.step(args.step)
+    if (position := steps.request_position(args.step, args.attempt)) is not None:
+        step.request = await read_request(store, steps.log, position, is_attempt=bool(args.attempt))
+    elif args.attempt is not None:
+        raise CommandError(f"Attempt {args.attempt} of {args.step!r} has no request to a model.")
+    if args.json:
+        screen.json(step)
+        return
+    screen.table(_STEP_COLUMNS, _rows(step))
+    for section in sections_of(step):
+        screen.result(f"\n{section}")
 
 
 def _rows(step: StepJson) -> Iterator[tuple[str, ...]]:

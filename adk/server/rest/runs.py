@@ -1,7 +1,7 @@
 """Routes that start, read, follow and control one run."""
 
-from collections.abc import AsyncIterator
-from contextlib import nullcontext
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, nullcontext
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -195,9 +195,20 @@ async def stream_events(
     run: RunDep,
     after: Annotated[int, Query(ge=0)] = 0,
     last_event_id: Annotated[int | None, Header(ge=0)] = None,
+    kind: Annotated[list[str] | None, Query(description="Send only events of these kinds.")] = None,
 ) -> Response:
     """The events after the given one. The last, of the kind "end", has the run as it then is."""
-    return event_stream(view.follow(run, last_event_id or after), _message)
+    items = view.follow(run, last_event_id or after)
+    return event_stream(_of_kinds(items, kind) if kind else items, _message)
+
+
+async def _of_kinds(
+    items: AsyncGenerator[Event | StreamEnd, None], kinds: list[str]
+) -> AsyncGenerator[Event | StreamEnd, None]:
+    async with aclosing(items):
+        async for item in items:
+            if isinstance(item, StreamEnd) or item.kind in kinds:
+                yield item
 
 
 def _message(item: Event | StreamEnd) -> bytes:

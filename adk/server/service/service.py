@@ -21,12 +21,11 @@ from anyio.abc import TaskStatus
 from adk.agents.frontend import FrontendTool
 from adk.errors import CheckpointExistsError, CheckpointNotFoundError
 from adk.runner.client import RunClient
-from adk.runner.erasure import deleted_among, watch_erasures
+from adk.runner.erasure import watch_erasures
 from adk.runner.handle import Outcome, RunHandle
 from adk.runner.options import StartOptions
 from adk.server.errors import ApiError
 from adk.server.service.callers import Caller
-from adk.server.service.live_steps import LiveSteps
 from adk.server.service.snapshots import SnapshotCache
 from adk.server.service.target import ServedTarget
 from adk.server.service.timeline import Timeline
@@ -93,9 +92,9 @@ class Service:
         tools_by_name(tool.as_tool() for tool in frontend_tools)  # It checks the names.
         self.frontend_tools = {tool.name: tool for tool in frontend_tools}
         self.targets = dict(zip(names, targets, strict=True))
-        self._live_steps, self._snapshots = LiveSteps(), SnapshotCache()
+        self._snapshots = SnapshotCache()
         self.client: RunClient = targets[0].runner
-        self._deps, self._callbacks = deps, checked_callbacks(callbacks)
+        self.deps, self._callbacks = deps, checked_callbacks(callbacks)
         self._drain = checked_seconds(drain, "drain=")
         self._concurrency, self._max_streams = concurrency, max_streams
         self._user_share = user_share
@@ -112,8 +111,8 @@ class Service:
 
         async def work(target: ServedTarget, task_status: TaskStatus[None]) -> None:
             async with target.runner.worker(
-                deps=self._deps,
-                callbacks=[self._live_steps, *self._callbacks],
+                deps=self.deps,
+                callbacks=self._callbacks,
                 concurrency=self._concurrency,
                 drain=self._drain,
             ) as target.worker:
@@ -126,16 +125,10 @@ class Service:
                 await group.start(work, target)
             async with task_group() as watching:
                 store, clock = self.client.store, self.client.clock
-                watching.start_soon(watch_erasures, store, clock, self._forget_deleted)
+                watching.start_soon(watch_erasures, store, clock, self._snapshots.clear)
                 yield
                 watching.cancel_scope.cancel()
             closing.set()
-
-    async def _forget_deleted(self) -> None:
-        cached = {*self._live_steps.run_ids(), *self._snapshots.run_ids()}
-        for id in await deleted_among(self.client.store, cached):
-            self._live_steps.forget(id)
-            self._snapshots.forget(id)
 
     def target(self, name: str | None) -> ServedTarget:
         """The target of this name, or the only one."""
@@ -150,7 +143,8 @@ class Service:
 
     async def log(self, target: ServedTarget, id: str) -> RunLog:
         """A run's journal."""
-        return (await self._snapshots.read(target.runner, id)).log
+        async with self._snapshots.read(target, id) as snapshot:
+            return snapshot.log
 
     async def is_child(self, run: RunInfo) -> bool:
         """Whether a run does one step of another. Its id spares most runs a look at the journal."""
@@ -159,12 +153,13 @@ class Service:
 
     async def run(self, target: ServedTarget, id: str) -> RunJson:
         """A run's status, result and open interrupts."""
-        return await (await self._snapshots.read(target.runner, id)).run()
+        async with self._snapshots.read(target, id) as snapshot:
+            return await snapshot.run()
 
     async def timeline(self, target: ServedTarget, id: str) -> Timeline:
         """A run's steps."""
-        snapshot = await self._snapshots.read(target.runner, id)
-        return Timeline(snapshot.steps, self._live_steps.of(id))
+        async with self._snapshots.read(target, id) as snapshot:
+            return await snapshot.timeline()
 
     async def check_same_input(self, target: ServedTarget, id: str, data: Any) -> None:
         """Refuse a repeated start whose input, as JSON data, is not the one that the run has."""
@@ -193,7 +188,6 @@ class Service:
             try:
                 other = await self.client.store.info(id)
             except CheckpointNotFoundError:
-                self._live_steps.forget(id)  # A deleted run may have had this id.
                 with suppress(CheckpointExistsError):
                     async with self._run_slot(id, options.get("user")):
                         await target.worker.start(value, **options)
@@ -227,7 +221,6 @@ class Service:
         """Copy a run, and return the copy's id."""
         new_id = new_run_id() if new_id is None else new_id
         await target.runner.fork(id, new_id, at=at)
-        self._live_steps.forget(new_id)
         return new_id
 
     async def handle(self, target: ServedTarget, id: str) -> RunHandle[Any]:

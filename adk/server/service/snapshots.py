@@ -1,61 +1,111 @@
 """A cache of parsed journals, since clients poll a run and fetch its steps page by page."""
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from sys import getsizeof
 from typing import Any
+from weakref import WeakValueDictionary
 
-from adk.runner.runner import Runner
-from adk.server.service.lru import LruCache
+import anyio
+
+from adk.runner.recent import RecentValues
+from adk.server.service.target import ServedTarget
+from adk.server.service.timeline import NodeTotals, Timeline
+from adk.server.service.under_way import StepsUnderWay
 from adk.stores.store import RunInfo
 from adk.wire.runs import RunJson, typed_run_of
-from adk.wire.steps import StepJson, steps_of
+from adk.wire.steps import StoredSteps
+from graphflow.journal.blobs import has_blobs
 from graphflow.journal.log import RunLog
+from graphflow.values.parts import size_of
 
-MAX_SNAPSHOTS = 16
+MAX_SNAPSHOTS = 32
+MAX_SNAPSHOT_BYTES = 64 * 1024 * 1024
+_RECORD_BYTES = 1500
+"""Roughly what a decoded record and its step take, besides thrice its length."""
 
 
 class RunSnapshot:
-    """A run as it was when its journal was read. Each view of it is computed once."""
+    """A run as it was when its journal was last read."""
 
-    def __init__(self, runner: Runner[Any], info: RunInfo, log: RunLog) -> None:
-        self._runner, self.info, self.log = runner, info, log
+    def __init__(self, target: ServedTarget, info: RunInfo, log: RunLog) -> None:
+        self._target, self.info, self.log = target, info, log
+        self.size = _size_from(log, 0)
         self._run: RunJson | None = None
+        self._steps: tuple[StoredSteps, NodeTotals] | None = None
+        self._under_way: StepsUnderWay | None = None
+
+    def advance(self, info: RunInfo, log: RunLog) -> None:
+        """Take in how the same run stands now."""
+        if info == self.info and log is self.log:
+            return
+        if log is not self.log:
+            self.size += _size_from(log, self.log.length)
+        if "crashed" in (info.status, self.info.status):
+            self._steps = None  # Its cut-off steps are listed without having records.
+        if info.status != "running":
+            self._under_way = None
+        self.info, self.log, self._run = info, log, None
 
     async def run(self) -> RunJson:
         """Its status, result and open interrupts."""
         if self._run is None:
-            self._run = await typed_run_of(self._runner, self.info, self.log)
+            self._run = await typed_run_of(self._target.runner, self.info, self.log)
         return self._run
 
-    @cached_property
-    def steps(self) -> list[StepJson]:
-        """Its stored steps."""
-        return list(steps_of(self.log, self.info.status))
+    async def timeline(self) -> Timeline:
+        """Its steps."""
+        if self.info.status == "running":
+            if self._under_way is None:
+                handle = self._target.worker.handle(self.info.checkpoint_id)
+                self._under_way = StepsUnderWay(handle.open_reader(0))
+            await self._under_way.catch_up()
+        if self._steps is None:
+            self._steps = StoredSteps(self.log, self.info.status), NodeTotals()
+        elif self._steps[0].log is not self.log:
+            self._steps[0].catch_up(self.log)
+        return Timeline(*self._steps, self._under_way.steps() if self._under_way else [])
 
 
 class SnapshotCache:
-    """Reads a journal again only if it may have grown, and parses it again only if it has."""
+    """Reads only the records that are new, and only if there may be any."""
 
     def __init__(self) -> None:
-        self._snapshots = LruCache[RunSnapshot](MAX_SNAPSHOTS)
+        self._snapshots = RecentValues[RunSnapshot](MAX_SNAPSHOTS, MAX_SNAPSHOT_BYTES)
+        self._locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
 
-    def run_ids(self) -> Iterator[str]:
-        """The runs that it has snapshots of."""
-        return iter(self._snapshots)
+    async def clear(self) -> None:
+        """Drop all that it has, since some of that may have been erased."""
+        self._snapshots.clear()
 
-    def forget(self, id: str) -> None:
-        """Drop a run's snapshot."""
-        self._snapshots.discard(id)
+    @asynccontextmanager
+    async def read(self, target: ServedTarget, id: str) -> AsyncIterator[RunSnapshot]:
+        """A run as it is now. No other request advances it before the block ends."""
+        store = target.runner.store
+        async with self._locks.setdefault(id, anyio.Lock(fast_acquire=True)):
+            info, snapshot, log = await store.info(id), self._snapshots.get(store, id), None
+            if snapshot is not None and snapshot.info.created_at == info.created_at:
+                # Only a run's owner writes its journal, and a claim or a release changes its info.
+                is_same = snapshot.info == info and info.status not in ("running", "crashed")
+                log = snapshot.log if is_same else await snapshot.log.caught_up(store)
+            if snapshot is None or log is None:
+                snapshot = RunSnapshot(target, info, await RunLog.read(store, id))
+            else:
+                snapshot.advance(info, log)
+            self._snapshots.keep(store, id, snapshot, snapshot.size)
+            yield snapshot
 
-    async def read(self, runner: Runner[Any], id: str) -> RunSnapshot:
-        """A run as it is now."""
-        info, snapshot = await runner.store.info(id), self._snapshots.get(id)
-        if snapshot is not None and snapshot.info != info:
-            snapshot = None
-        # Only a run's owner writes its journal, and claiming or releasing a run changes its info.
-        if snapshot is None or info.status in ("running", "crashed"):
-            raw = await runner.store.read(id)
-            if snapshot is None or snapshot.log.raw != raw:
-                snapshot = RunSnapshot(runner, info, await RunLog.of(runner.store, id, raw))
-        self._snapshots.put(id, snapshot)
-        return snapshot
+
+def _size_from(log: RunLog, start: int) -> int:
+    """Roughly the memory that the records take from a position on."""
+    size = 0
+    record: Any
+    for raw, record in zip(log.raw[start:], log.records[start:], strict=True):
+        size += _RECORD_BYTES + 3 * len(raw)
+        if has_blobs(raw):
+            size += size_of(record)
+        elif "base" in record:  # It shares most of its parts with the earlier value.
+            value = record["value"]
+            fields = value.values() if isinstance(value, dict) else ()
+            size += getsizeof(value) + sum(map(getsizeof, fields))
+    return size

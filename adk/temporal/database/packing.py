@@ -31,7 +31,7 @@ def pack(event: Event) -> list[Data]:
 def unpack(packed: list[Any]) -> Event:
     """The event that `pack` was given, with any value of a user's in its JSON form."""
     kind, *values = packed
-    pairs = zip(_codecs(kind), values, strict=True)
+    pairs = zip(_codecs(kind), values, strict=False)  # A later field has a default.
     event: Event = _CLASSES[kind](*(_load(codec, data) for (_, codec), data in pairs))
     return event
 

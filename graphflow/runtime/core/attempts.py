@@ -8,6 +8,7 @@ import asyncio
 from typing import Any
 
 from graphflow.journal.failures.describing import MAX_LISTED_MESSAGE, summary_of
+from graphflow.journal.records import Annotations
 from graphflow.journal.request_writer import SentRequest
 from graphflow.messages.usage import Usage, counts_of
 from graphflow.runtime.core.run import Run
@@ -66,11 +67,14 @@ class Attempts:
         error: BaseException,
         usage: Usage | None,
         request: SentRequest | None,
+        annotations: Annotations,
     ) -> None:
         """Record that the step failed or was cancelled."""
         self.flush()
         if (record := self._record("unfinished", began, error, usage)) is not None:
             record["kind"] = kind
+            if "source" in annotations:
+                record["source"] = annotations["source"]
             if self.are_recorded:
                 record["attempts"] = True
             self._append(record, request)

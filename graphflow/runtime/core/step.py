@@ -758,7 +758,9 @@ class Step:
 
     def _fail(self, error: BaseException) -> None:
         if self.began is not None:
-            self.attempts.end_step(self.work.kind, self.began, error, self.usage, self._request)
+            self.attempts.end_step(
+                self.work.kind, self.began, error, self.usage, self._request, self._annotations
+            )
         if self._borrowed is not None:
             self._note_chunks_read(*self._borrowed)
         if isinstance(error, Paused):

@@ -1,13 +1,15 @@
 """What a streamed run reports as it goes."""
 
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, ClassVar, Literal
 
+from graphflow.base.clock import system_clock
 from graphflow.journal.interrupts import Interrupt
 from graphflow.messages.message import Citation, HostedResult, Message, ToolCall
 from graphflow.values.delta import to_text
-from graphflow.values.display import to_display_json
+from graphflow.values.display import DISPLAYED, to_display_json
 from graphflow.values.fast import quick_init
 
 
@@ -31,6 +33,9 @@ class StepStarted(_BaseEvent):
     kind: ClassVar[Literal["step_started"]] = "step_started"
     name: str
     step_kind: str
+    at: datetime = field(
+        default_factory=system_clock, compare=False, repr=False, metadata=DISPLAYED
+    )
 
 
 @dataclass(frozen=True, slots=True)

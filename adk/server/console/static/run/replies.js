@@ -1,10 +1,13 @@
-// The models' replies, as they stream.
+// What the models are writing, as it streams: text, tool calls and typed answers.
 
-import { runPath } from "../lib/api.js";
+import { stepName, withoutRoot } from "../lib/address.js";
+import { parse, runPath } from "../lib/api.js";
 import { h, panel } from "../lib/dom.js";
-import { visible } from "../lib/format.js";
+import { asText } from "../lib/format.js";
 
 const KEPT = 3; // replies
+const DELTAS = ["text_delta", "tool_call_delta", "output_delta"];
+const KINDS = [...DELTAS, "attempt_discarded"].map((kind) => `kind=${kind}`).join("&");
 
 export function repliesPanel(runId, signal) {
   const inside = h("div.inside");
@@ -14,17 +17,18 @@ export function repliesPanel(runId, signal) {
   node.hidden = true;
 
   function drop(id) {
-    replies.get(id)?.remove();
+    replies.get(id)?.node.remove();
     replies.delete(id);
   }
 
-  function onEvent({ kind, seq, attempt_id: id, text }) {
-    after = seq ?? after;
+  function onEvent(event) {
+    const { kind, attempt_id: id } = event;
+    after = event.seq ?? after;
     if (kind === "end") stop();
     if (kind === "attempt_discarded") drop(id);
-    if (kind === "text_delta") {
-      if (!replies.has(id)) replies.set(id, inside.appendChild(h("pre.value.prose")));
-      replies.get(id).append(visible(text));
+    if (DELTAS.includes(kind)) {
+      if (!replies.has(id)) inside.append(replies.set(id, new Reply(event.address)).get(id).node);
+      replies.get(id).add(event);
       if (replies.size > KEPT) drop(replies.keys().next().value);
     }
     node.hidden = !replies.size;
@@ -37,11 +41,13 @@ export function repliesPanel(runId, signal) {
 
   function listen(running) {
     if (!running || source?.readyState === EventSource.CLOSED) stop();
+    // The timeline has the replies that were stored. A resume asks again for any other.
+    if (!running) [...replies.keys()].forEach(drop);
     if (running && !source) {
-      source = new EventSource(`${runPath(runId, "events")}?after=${after}`);
-      source.onmessage = (message) => onEvent(JSON.parse(message.data));
+      source = new EventSource(`${runPath(runId, "events")}?after=${after}&${KINDS}`);
+      source.onmessage = (message) => onEvent(parse(message.data));
     }
-    node.hidden = !running || !replies.size;
+    node.hidden = !replies.size;
   }
 
   signal.addEventListener("abort", stop);
@@ -49,4 +55,51 @@ export function repliesPanel(runId, signal) {
   // gives its stream up.
   document.addEventListener("visibilitychange", stop, { signal });
   return { node, listen };
+}
+
+/** One attempt's pieces. It is drawn once a frame, however fast they come. */
+class Reply {
+  #boxes = new Map();
+  #values = new Map();
+  #isDrawn = true;
+
+  constructor(address) {
+    const step = stepName(withoutRoot(address).replace(/\/attempt(#\d+)?$/, ""));
+    this.node = h("div.message", {}, h("small", {}, step));
+  }
+
+  add(event) {
+    const key = event.index ?? event.kind;
+    const soFar = this.#values.get(key);
+    if (event.kind === "output_delta") this.#values.set(key, applied(event, soFar));
+    else this.#values.set(key, (soFar ?? (event.name ? `${event.name} ` : "")) + event.text);
+    if (this.#isDrawn) requestAnimationFrame(() => this.#draw());
+    this.#isDrawn = false;
+  }
+
+  #draw() {
+    this.#isDrawn = true;
+    for (const [key, value] of this.#values) {
+      const tag = key === "text_delta" ? "pre.value.prose" : "pre.value";
+      const box = this.#boxes.get(key) ?? this.node.appendChild(h(tag, { tabindex: 0 }));
+      this.#boxes.set(key, box);
+      const follows = box.scrollTop + box.clientHeight >= box.scrollHeight - 4;
+      box.textContent = asText(value);
+      if (follows) box.scrollTop = box.scrollHeight; // Unless the reader has scrolled up.
+    }
+  }
+}
+
+/** The partial value after one change. A model chooses the keys, so none may reach a prototype. */
+function applied({ path, value, append }, partial) {
+  const root = [partial];
+  const keys = [0, ...path];
+  const last = keys.pop();
+  const own = (parent, key) => (Object.hasOwn(parent, key) ? parent[key] : undefined);
+  const parent = keys.reduce((outer, key) => own(outer ?? {}, key), root);
+  if (parent == null) return partial; // The first events of a very long run are not kept.
+  const now = append ? (own(parent, last) ?? "") + value : value;
+  const attributes = { value: now, writable: true, enumerable: true, configurable: true };
+  Object.defineProperty(parent, last, attributes);
+  return root[0];
 }

@@ -7,6 +7,7 @@ const PAGE = 1000;
 const INTERRUPT_KINDS = ["input", "approval", "unknown_outcome", "timer", "event"];
 const KIND_NAMES = { reply: "model", result: "tool", unknown_outcome: "outcome" };
 const SLOW = { ms: 100, timesTheOthers: 3 };
+const MIN_OWN_MS = 50; // A shorter gap between a step's children is the cost of storing them.
 const BUSY_COUNT = 10;
 
 export const kindName = (kind) => KIND_NAMES[kind] ?? kind;
@@ -14,7 +15,9 @@ export const isBusy = (totals) => totals.count >= BUSY_COUNT;
 
 export class Steps {
   #id;
-  #stored = [];
+  #after = 0;
+  #stored = new Map();
+  #unsettled = new Set();
   #running = [];
 
   constructor(id) {
@@ -23,23 +26,24 @@ export class Steps {
 
   /** Fetch what is new. `onPage` is called after each page. */
   async fetch(onPage, signal) {
-    // A step with no result may have changed or moved, so fetch from the first such step.
-    let offset = this.#stored.findIndex((step) => step.status !== "completed");
-    if (offset < 0) offset = this.#stored.length;
-    let total = null;
+    let [page, left] = [null, null];
     do {
-      const page = await get(runPath(this.#id, "steps"), { offset, limit: PAGE });
-      this.#stored.splice(offset, Infinity, ...page.steps);
-      this.#running = page.running;
-      offset += PAGE;
-      total ??= page.total; // A run may grow faster than its pages are read.
+      page = await get(runPath(this.#id, "steps"), { after: this.#after, limit: PAGE });
+      // A step with no outcome stays for as long as the server lists it.
+      const unsettled = new Set(page.unsettled);
+      for (const address of this.#unsettled) {
+        if (!unsettled.has(address)) this.#stored.delete(address);
+      }
+      for (const step of page.steps) this.#stored.set(step.address, step);
+      [this.#after, this.#unsettled, this.#running] = [page.next_after, unsettled, page.running];
+      left = (left ?? page.total) - PAGE; // A run may grow faster than its pages are read.
       onPage();
-    } while (offset < total && !signal.aborted);
+    } while (page.has_more && left > 0 && !signal.aborted);
   }
 
   /** A row for each step, parents first, and figures for the whole run. */
   tree(run) {
-    const steps = [...this.#stored, ...(run.status === "running" ? this.#running : [])];
+    const steps = [...this.#stored.values(), ...(run.status === "running" ? this.#running : [])];
     const address = steps.length ? rootOf(steps[0].address) : run.target;
     // The run's own step is stored only once it has ended.
     const { status, input, created_at: started_at } = run;
@@ -49,13 +53,12 @@ export class Steps {
     for (const row of rows.values()) if (row !== root) attachToParent(row, rows);
     coverChildren(root);
     const ordered = [...inOrder(root, 0)];
+    const working = ordered.filter((row) => row.work);
+    for (const row of working) row.own = row.hasWorkBelow ? ownTime(row) : row.ms;
     // A step that fell back has spent time of its own, on the attempts that failed.
-    const leaves = ordered.filter((row) => row.work && (!row.hasWorkBelow || row.step.fell_back));
+    const leaves = working.filter((row) => !row.hasWorkBelow || row.own || row.step.fell_back);
     markSlow(leaves);
-    const finished = ordered.filter(
-      (row) => row.work && row.hasWorkBelow && row.status === "completed",
-    );
-    const clock = workingClock([...leaves, ...finished].map((row) => row.work));
+    const clock = workingClock(working.map((row) => row.work));
     for (const row of ordered) {
       [row.from, row.to] = [clock(row.start), clock(row.end)];
       if (row.hasWorkBelow) row.ms = row.to - row.from;
@@ -71,7 +74,9 @@ export class Steps {
 
 function rowOf(step) {
   const start = Date.parse(step.started_at);
-  const soFar = step.status === "running" ? Math.max(Date.now() - start, 0) : null;
+  // The row that stands in for a run's own step begins with the run, which may have paused since.
+  const isTiming = step.status === "running" && step.kind !== "run";
+  const soFar = isTiming ? Math.max(Date.now() - start, 0) : null;
   const ms = step.duration_ms ?? soFar;
   const end = start + (ms ?? 0);
   return {
@@ -113,11 +118,22 @@ function coverChildren(row) {
   row.children.sort((a, b) => a.start - b.start);
 }
 
+/** The time in which a step worked, and none of its children did. A graph only waits for nodes. */
+function ownTime({ step, work, children }) {
+  let [own, reached] = [0, work.start];
+  for (const { start, end } of [...children, { start: work.end, end: work.end }]) {
+    const gap = Math.min(start, work.end) - reached;
+    if (gap >= MIN_OWN_MS) own += gap;
+    reached = Math.max(reached, end);
+  }
+  return step.kind === "graph" ? 0 : own;
+}
+
 function markSlow(leaves) {
-  const total = leaves.reduce((sum, row) => sum + row.ms, 0);
+  const total = leaves.reduce((sum, row) => sum + row.own, 0);
   for (const row of leaves) {
-    const others = (total - row.ms) / (leaves.length - 1);
-    row.slow = row.ms >= Math.max(SLOW.ms, SLOW.timesTheOthers * others);
+    const others = (total - row.own) / (leaves.length - 1);
+    row.slow = row.own >= Math.max(SLOW.ms, SLOW.timesTheOthers * others);
   }
 }
 

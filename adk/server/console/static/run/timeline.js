@@ -28,7 +28,7 @@ export function timelinePanel(onSelect) {
   function arrange() {
     if (!tree) return;
     const wanted = search.value.trim().toLowerCase();
-    const source = order.selectedIndex ? tree.leaves.toSorted((a, b) => b.ms - a.ms) : tree.rows;
+    const source = order.selectedIndex ? tree.leaves.toSorted((a, b) => b.own - a.own) : tree.rows;
     rows = source.filter(
       (row) =>
         (!within || isWithin(row.path, within)) &&
@@ -122,6 +122,7 @@ function cells(row, working, flat) {
       h("span.cut", {}, name),
       retries > 0 && h("span.tag", {}, `${retries} ${retries > 1 ? "retries" : "retry"}`),
       row.step.fell_back && h("span.tag", {}, "fell back"),
+      ["cancelled", "crashed"].includes(row.status) && h("span.tag", {}, "cut off"),
       row.slow && h("span.tag.hot", {}, "slow"),
     ),
     h("span.faint", {}, kindName(kind)),

@@ -26,9 +26,16 @@ export function totalsPanel(onPick) {
   }
 
   function show(nodes, tree) {
-    const paths = new Set(tree.leaves.map((leaf) => leaf.path));
+    // A step's own time leaves out that of its children, which have their own rows.
+    const times = new Map();
+    for (const { path, own } of tree.leaves) {
+      const { total_ms = 0, max_ms = 0 } = times.get(path) ?? {};
+      times.set(path, { total_ms: total_ms + own, max_ms: Math.max(max_ms, own) });
+    }
     const slow = slowPaths(tree);
-    const ranked = nodes.filter(({ path }) => paths.has(path));
+    const ranked = nodes
+      .filter(({ path }) => times.has(path))
+      .map((totals) => ({ ...totals, ...times.get(totals.path) }));
     ranked.sort((a, b) => b.total_ms - a.total_ms || b.count - a.count);
     const shown = ranked.slice(0, SHOWN);
     shown.push(...ranked.slice(SHOWN).filter(isBusy).slice(0, SHOWN));
