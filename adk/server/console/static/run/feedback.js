@@ -10,6 +10,9 @@ export const RATING_LABEL = "graphflow.feedback";
 export const RATINGS = ["negative", "neutral", "positive"];
 const SCORES = { Positive: 1, Neutral: 0.5, Negative: 0 };
 
+// The comments that have been typed and not sent, by run.
+const unsent = new Map();
+
 export const rating = (name) => name && h("span.badge", { "data-rating": name }, visible(name));
 
 const ratingOf = (score) => RATINGS[Math.sign(score - 0.5) + 1];
@@ -17,12 +20,14 @@ const ratingOf = (score) => RATINGS[Math.sign(score - 0.5) + 1];
 export function feedbackPanel(runId, signal) {
   const path = runPath(runId, "feedback");
   const given = h("div.inside");
-  const comment = h("textarea", { id: newId(), maxlength: 10_000 });
+  const oninput = () => unsent.set(runId, comment.value);
+  const comment = h("textarea", { id: newId(), maxlength: 10_000, oninput }, unsent.get(runId));
 
   async function give(pressed) {
     if (!pressed) throw new Error("Choose a score.");
     await post(path, { score: Number(pressed.value), comment: comment.value });
     comment.value = "";
+    unsent.delete(runId);
     toggle();
     announce("The feedback was saved.");
   }
@@ -37,8 +42,9 @@ export function feedbackPanel(runId, signal) {
     );
   const field = h("div.field", {}, h("label", { for: comment.id }, "Comment (optional)"), comment);
   const buttons = Object.entries(SCORES).map(([name, value]) => h("button", { value }, name));
-  const entering = h("div.inside", { hidden: true }, form(give, field, ...buttons));
-  const opener = h("button.quiet", { onclick: toggle, "aria-expanded": "false" }, "Give feedback");
+  const entering = h("div.inside", { hidden: !comment.value }, form(give, field, ...buttons));
+  const opener = h("button.quiet", { onclick: toggle }, "Give feedback");
+  opener.ariaExpanded = String(!entering.hidden);
 
   function toggle() {
     entering.hidden = !entering.hidden;
