@@ -16,7 +16,7 @@ export function conversationView(id, signal) {
   const path = `conversations/${encodeURIComponent(id)}/turns`;
   const [summary, transcript] = [h("div"), h("div.turns")];
   const earlier = h("button.more", { onclick: showEarlier }, "Show earlier turns");
-  const interrupts = interruptList();
+  let interrupts = interruptList();
   const drafts = draftsOf(signal);
   const composer = composerFor(id, path);
   const parts = [summary, earlier, transcript, drafts.node, interrupts.node, composer.node];
@@ -24,7 +24,7 @@ export function conversationView(id, signal) {
   const nothing = empty("There is no such conversation", "Check the id.");
   const missing = h("div.panel", { hidden: true }, nothing);
   const sections = new Map();
-  let [turns, version, first] = [[], null, null];
+  let [turns, turnCount, version, first] = [[], 0, null, null];
 
   function showEarlier() {
     [first, version] = [Math.max(first - PAGE, 0), null];
@@ -65,6 +65,13 @@ export function conversationView(id, signal) {
     }
   }
 
+  /** A list keeps its closed cards, which would pile up under the later turns. */
+  function dropClosedCards() {
+    const { node } = interrupts;
+    interrupts = interruptList();
+    node.replaceWith(interrupts.node);
+  }
+
   async function refresh() {
     const conversation = await fetchTurns().catch((error) => {
       if (![404, 405, 422].includes(error.status)) throw error;
@@ -77,8 +84,10 @@ export function conversationView(id, signal) {
     earlier.hidden = !turns[0]?.position;
     drawTurns();
     drafts.show(open);
-    interrupts.show(turns.flatMap((turn) => turn.interrupts));
     composer.show(conversation, open?.run);
+    if (turns.length > turnCount) dropClosedCards();
+    turnCount = turns.length;
+    await interrupts.show(turns.flatMap((turn) => turn.interrupts));
     return ["running", "queued"].includes(open?.run.status) ? 500 : 2000;
   }
 
