@@ -158,7 +158,7 @@ class Conversation:
         turn = Turn(
             index=index,
             run=entry.get("run", ""),
-            checkpoint_id=None,
+            checkpoint_id=entry.get("checkpoint_id"),
             is_stopped="stopped" in entry,
             messages=MESSAGES_CODEC.load(entry["messages"]),
             context=SPLICE_CODEC.load(entry["context"]) if is_condensed else None,

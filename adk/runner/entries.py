@@ -96,6 +96,7 @@ def _entry(
     entry: ConversationEntry = {
         "format": FORMAT,
         "run": log.start["key"],
+        "checkpoint_id": log.checkpoint_id,
         "messages": MESSAGES_CODEC.dump(messages, "the messages"),
     }
     if changes := cells.lasting_changes():

@@ -1,34 +1,17 @@
 """What a model was sent, as JSON, and how that differs from the call before."""
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from difflib import SequenceMatcher
-from itertools import takewhile
-from operator import eq
-from typing import Any, Literal
+from typing import Any
 
 from adk.runner.conversation import context_reader
 from adk.stores.store import Store
+from adk.wire.text_changes import TextPieceJson, edits_between, text_changes
 from graphflow.journal.log import RunLog
 from graphflow.journal.requests import RecordedRequest, RecordedTool, RequestReader
 from graphflow.messages.message import Message
 from graphflow.values.delta import to_text
 from graphflow.values.display import to_display_json
-
-_WORDS = re.compile(r"\w+|\s+|.", re.DOTALL)
-_MAX_COMPARISONS = 4_000_000
-"""Matching takes quadratic time, so a change that is larger than this counts as a replacement."""
-
-Edit = Literal["kept", "removed", "added"]
-
-
-@dataclass(frozen=True)
-class TextPieceJson:
-    """A stretch of the old text, of the new one, or of both."""
-
-    edit: Edit
-    text: str
 
 
 @dataclass(frozen=True)
@@ -112,7 +95,7 @@ def _changes(
     since: str, old: RecordedRequest, new: RecordedRequest, messages: list[Any]
 ) -> ChangesJson:
     old_messages = to_display_json(after_instruction(old))
-    edits = list(_edits([*map(_key, old_messages)], [*map(_key, messages)]))
+    edits = list(edits_between([*map(_key, old_messages)], [*map(_key, messages)]))
     old_tools, tools = ({tool.name: tool for tool in request.tools} for request in (old, new))
     before, now = _settings(old), _settings(new)
     return ChangesJson(
@@ -122,7 +105,7 @@ def _changes(
             for name in before | now
             if before.get(name) != now.get(name)
         ],
-        instruction=_text_changes(old.instruction, new.instruction),
+        instruction=text_changes(old.instruction, new.instruction),
         added_tools=[name for name in tools if name not in old_tools],
         changed_tools=[name for name, tool in tools.items() if old_tools.get(name, tool) != tool],
         removed_tools=[name for name in old_tools if name not in tools],
@@ -140,32 +123,3 @@ def _settings(request: RecordedRequest) -> dict[str, Any]:
 def _key(message: Mapping[str, Any]) -> str:
     """Code that makes a message gives it a new id each time."""
     return to_text({**message, "id": ""})
-
-
-def _text_changes(old: str, new: str) -> list[TextPieceJson]:
-    if old == new:
-        return []
-    before, now = _WORDS.findall(old), _WORDS.findall(new)
-    return [
-        TextPieceJson(edit, "".join((before if edit == "removed" else now)[at] for at in span))
-        for edit, span in _edits(before, now)
-        if span
-    ]
-
-
-def _edits(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[Edit, range]]:
-    """The stretches of both in order. A removed one is a range of `old`, and others of `new`."""
-    head = sum(takewhile(bool, map(eq, old, new)))
-    tail = sum(takewhile(bool, map(eq, reversed(old[head:]), reversed(new[head:]))))
-    old_end, new_end = len(old) - tail, len(new) - tail
-    changes: Sequence[tuple[str, int, int, int, int]]
-    if (old_end - head) * (new_end - head) > _MAX_COMPARISONS:
-        changes = [("replace", 0, old_end - head, 0, new_end - head)]
-    else:
-        changes = SequenceMatcher(None, old[head:old_end], new[head:new_end]).get_opcodes()
-    yield "kept", range(head)
-    for change, old_start, old_stop, start, stop in changes:
-        if change != "equal":
-            yield "removed", range(head + old_start, head + old_stop)
-        yield "kept" if change == "equal" else "added", range(head + start, head + stop)
-    yield "kept", range(new_end, len(new))

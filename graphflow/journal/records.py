@@ -530,6 +530,8 @@ class ConversationEntry(TypedDict):
     messages: Data
     run: NotRequired[str]
     """The run's key. A rewind has a random one, so that no two entries are the same."""
+    checkpoint_id: NotRequired[str]
+    """The run's id, which leads from a turn to its run without a look at every journal."""
     stopped: NotRequired[bool]
     """The run was cancelled or has failed."""
     replaces: NotRequired[list[int]]

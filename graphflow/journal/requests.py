@@ -64,8 +64,8 @@ class CallUsage(NamedTuple):
         return cls(model, provider, record.get("status", "completed"), record.get("usage"))
 
 
-def model_calls_in(records: Sequence[Any]) -> Iterator[CallUsage]:
-    """The calls that a run has made. Those that a fork has copied are another run's."""
+def model_calls_in(records: Sequence[Any], *, with_copied: bool = False) -> Iterator[CallUsage]:
+    """The calls that a run has made, and `with_copied` those that a fork has from its origin."""
     forks = (position for position, record in enumerate(records) if record["type"] == "fork")
     first_own, reader = max(forks, default=0), RequestReader(records, tuple)
     models: dict[int, tuple[str, str]] = {}
@@ -77,7 +77,7 @@ def model_calls_in(records: Sequence[Any]) -> Iterator[CallUsage]:
                 models[position] = setup["model"], setup["provider"]
             else:
                 models[position] = models[request["base"]]
-            if position >= first_own:
+            if with_copied or position >= first_own:
                 yield CallUsage.of(*models[position], record)
 
 

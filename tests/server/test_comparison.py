@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from adk import ChatModelAgent, MemoryStore, Runner
-from adk.server.service.text_diff import marked
+from adk.wire.text_changes import text_changes
 from graphflow import Attachment, Message, Usage, tool
 from graphflow.testing import ScriptedModel, tool_call
 from tests.server.support import answer, desk, echo, get, post, refusal, serving
@@ -131,7 +131,8 @@ TEXTS = st.builds(str.__mul__, st.text("ab \n中", max_size=12), st.sampled_from
 
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(TEXTS, TEXTS)
-def test_the_pieces_make_up_each_text_and_the_unmarked_ones_agree(left, right):
-    sides = marked(left, right)
-    assert ["".join(piece.text for piece in side) for side in sides] == [left, right]
-    assert len({"".join(p.text for p in side if not p.differs) for side in sides}) == 1
+def test_the_pieces_make_up_both_texts(left, right):
+    pieces = text_changes(left, right)
+    for text, other in ((left, "added"), (right, "removed")):
+        made = "".join(piece.text for piece in pieces if piece.edit != other)
+        assert made == ("" if left == right else text)

@@ -16,10 +16,11 @@ import anyio.to_thread
 
 from adk.runner.conversation import context_reader
 from adk.server.service.service import Service
-from adk.server.service.text_diff import Pieces, marked, shared_length
 from adk.server.service.view import FoundRun
+from adk.wire.requests import after_instruction
 from adk.wire.runs import RunJson
 from adk.wire.steps import StepJson, steps_of
+from adk.wire.text_changes import Edit, TextPieceJson, shared_length, text_changes
 from graphflow.journal.address import is_root, unnumbered, without_root
 from graphflow.journal.log import RunLog
 from graphflow.journal.requests import MESSAGE_CODEC, RecordedRequest, model_calls_in
@@ -34,13 +35,21 @@ _OUTPUT_NAMES = {"reply": "Reply", "model": "Reply", "approval": "Answer", "inpu
 
 
 @dataclass
+class PieceJson:
+    """A stretch of one run's text. If it `differs`, the other's lacks it."""
+
+    text: str
+    differs: bool
+
+
+@dataclass
 class ComparedPartJson:
     """One thing that the runs have, such as an instruction. It is null for a run that lacks it."""
 
     name: str
     differs: bool
-    left: Pieces | None
-    right: Pieces | None
+    left: list[PieceJson] | None
+    right: list[PieceJson] | None
 
 
 @dataclass
@@ -115,14 +124,7 @@ class _Side:
         return cls(run, log, log.steps(crashed=run.status == "crashed", conversation=conversation))
 
     def figures(self) -> ComparedRunJson:
-        total = total_of(
-            counters_of(
-                model_calls_in(
-                    [{"type": "x"} if r["type"] == "fork" else r for r in self._log.records]
-                )
-            ),
-            {},
-        )
+        total = total_of(counters_of(model_calls_in(self._log.records, with_copied=True)), {})
         # The calls of child runs on other machines are in the run's usage, but not in its journal.
         is_whole = total.usage == self._run.usage and not total.unreported
         return ComparedRunJson(self._run, total.cost if is_whole else None)
@@ -179,22 +181,27 @@ def _merged(left: Sequence[_Key], right: Sequence[_Key]) -> list[_Key]:
 def _parts(left: Mapping[str, str], right: Mapping[str, str]) -> list[ComparedPartJson]:
     parts = []
     for name in {**left, **right}:
-        ours, theirs = marked(left.get(name, ""), right.get(name, ""))
+        ours, theirs = left.get(name, ""), right.get(name, "")
+        both = text_changes(ours, theirs) or [TextPieceJson("kept", ours)]
         parts.append(
             ComparedPartJson(
                 name=name,
                 differs=left.get(name) != right.get(name),
-                left=ours if name in left else None,
-                right=theirs if name in right else None,
+                left=_without("added", both) if name in left else None,
+                right=_without("removed", both) if name in right else None,
             )
         )
     return parts
 
 
+def _without(edit: Edit, both: Sequence[TextPieceJson]) -> list[PieceJson]:
+    return [PieceJson(piece.text, piece.edit != "kept") for piece in both if piece.edit != edit]
+
+
 def _request_texts(request: RecordedRequest, earlier: RecordedRequest | None) -> dict[str, str]:
     """Of the messages, those that the step's earlier request began with are only counted."""
-    messages = _after_instruction(request)
-    repeated = shared_length(messages, _after_instruction(earlier) if earlier else ())
+    messages = after_instruction(request)
+    repeated = shared_length(messages, after_instruction(earlier) if earlier else ())
     said = [f"({repeated} as in the last request, and then:)"] if repeated else []
     said += map(_with_role, to_display_json(messages[repeated:]))
     tools = (
@@ -208,10 +215,6 @@ def _request_texts(request: RecordedRequest, earlier: RecordedRequest | None) ->
         Options=request.options or None,
         Messages="\n".join(said),
     )
-
-
-def _after_instruction(request: RecordedRequest) -> list[Message]:
-    return request.messages[1:] if request.instruction else request.messages
 
 
 def _texts(**values: Any) -> dict[str, str]:
