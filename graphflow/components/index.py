@@ -29,8 +29,8 @@ from graphflow.runtime.signals import Abort
 _LOST = (
     "The step {!r} wrote to a DocumentIndex in memory, and this one lacks what it wrote, since a "
     "resume does not repeat a finished step. Give the index a path, as in "
-    "DocumentIndex('index.db'), or fill it before the run. To go on with this run, add the same "
-    "documents again before you resume it."
+    "DocumentIndex('index.db'), use a PostgresIndex, or fill it before the run. To go on with this "
+    "run, add the same documents again before you resume it."
 )
 
 

@@ -98,9 +98,9 @@ class TextIndex:
             # Imported here, since it needs numpy, which is an extra.
             from graphflow.components.vectors import VectorIndex
 
-            self._vectors = self._vectors or VectorIndex()
-            self._vectors.put(key, vector)
             self._embeddings.expect_dimensions(len(vector))
+            self._vectors = self._vectors or VectorIndex(len(vector))
+            self._vectors.put(key, vector)
 
     def remove(self, key: str) -> None:
         """Remove a text, if it is here."""
@@ -266,21 +266,30 @@ class KeywordIndex:
     def rank(self, query: str, limit: int, among: Set[str] | None) -> dict[str, float]:
         """The scores of the best matches, best first."""
         significant, others = query_terms(query)
+        weights = {
+            term: term_weight(term, len(self._counts[term]), len(self._lengths))
+            for term in significant + others
+            if term in self._counts
+        }
+        # The rarest terms come first. Once the rest weigh too little to earn a text a place, they
+        # only reorder the texts that were found, which saves reading the holders of common terms.
+        finders = sorted(filter(weights.__contains__, significant), key=lambda term: -weights[term])
         scores: defaultdict[str, float] = defaultdict(float)
-        for term in significant:
-            self._add_scores(term, scores, among)
-        for term in others:
-            self._add_scores(term, scores, scores.keys())
+        rest, is_settled = sum(weights.values()), False
+        for term in finders:
+            if not is_settled and limit <= len(scores) <= len(self._counts[term]):
+                is_settled = heapq.nlargest(limit, scores.values())[-1] > rest
+            self._add_scores(term, weights[term], scores, scores.keys() if is_settled else among)
+            rest -= weights[term]
+        for term in filter(weights.__contains__, others):
+            self._add_scores(term, weights[term], scores, scores.keys())
         best = heapq.nsmallest(limit, [(-score, key) for key, score in scores.items()])
         return {key: -score for score, key in best}
 
     def _add_scores(
-        self, term: str, scores: defaultdict[str, float], among: Set[str] | None
+        self, term: str, weight: float, scores: defaultdict[str, float], among: Set[str] | None
     ) -> None:
-        if not (counts := self._counts.get(term)):
-            return
-        lengths = self._lengths
-        weight = term_weight(term, len(counts), len(lengths))
+        counts, lengths = self._counts[term], self._lengths
         base, per_term = length_penalty(len(lengths), self._total_length)
         for key in counts if among is None else counts.keys() & among:
             count = counts[key]

@@ -23,6 +23,7 @@ from graphflow.values.classes import name_of
 from graphflow.values.codec import codec_for
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
+_MAX_EXPONENT = 1000  # No float is beyond it, and to write such a number out could take minutes.
 
 
 def tags_of(document: Document) -> list[str]:
@@ -61,6 +62,8 @@ def _normal(value: Any) -> object:
             return str.__str__(value)  # The text itself, also of an enum's member.
         case Integral():
             return int(value)
+        case Decimal() if abs(value.adjusted()) > _MAX_EXPONENT:
+            return "decimal", str(value)
         case Real() | Decimal():
             with suppress(ValueError, OverflowError):  # It is not finite.
                 ratio = Fraction(value if isinstance(value, Decimal | Fraction) else float(value))
@@ -76,6 +79,8 @@ def _normal(value: Any) -> object:
             return "dict", *sorted(ascii(_normal(pair)) for pair in value.items())
         case datetime() if value.utcoffset() is not None:
             return "instant", str(value - _EPOCH)
+        case _ if type(value).__module__ == "numpy":  # Its bool is no Integral.
+            return _normal(value.tolist())
         case BaseModel():
             return "record", name_of(type(value)), _normal(dict(value))
         case _ if is_dataclass(value) and not isinstance(value, type):

@@ -11,41 +11,41 @@ Vector = NDArray[numpy.float32]
 class VectorIndex:
     """Vectors by key. A search compares them all, so it is exact."""
 
-    def __init__(self) -> None:
-        self._vectors: dict[str, Vector] = {}
-        self._table: tuple[list[str], Vector] | None = None
+    def __init__(self, dimensions: int) -> None:
+        self._keys: list[str] = []
+        self._rows: dict[str, int] = {}
+        self._matrix: Vector = numpy.empty((1, dimensions), numpy.float32)
+        """A row for each key, and then room for more."""
 
     def put(self, key: str, vector: Sequence[float]) -> None:
         """Add a vector, or replace the one with this key."""
-        self._vectors[key], self._table = _unit(vector), None
+        self.remove(key)
+        if (row := len(self._keys)) == len(self._matrix):
+            full, self._matrix = self._matrix, numpy.empty((2 * row, len(vector)), numpy.float32)
+            self._matrix[:row] = full
+        self._matrix[row], self._rows[key] = _unit(vector), row
+        self._keys.append(key)
 
     def remove(self, key: str) -> None:
-        """Remove a vector, if it is here."""
-        if self._vectors.pop(key, None) is not None:
-            self._table = None
+        """Remove a vector, if it is here. The last one takes its row."""
+        if (row := self._rows.pop(key, None)) is not None and (last := self._keys.pop()) != key:
+            self._keys[row], self._rows[last] = last, row
+            self._matrix[row] = self._matrix[len(self._keys)]
 
     def rank(
         self, query: Sequence[float], limit: int, among: Set[str] | None, minimum: float
     ) -> list[str]:
         """The keys of the nearest vectors whose cosine is above `minimum`, best first."""
-        if not self._vectors:
-            return []
-        keys, matrix = self._table or self._stack()
-        cosines = matrix @ _unit(query)
-        is_candidate = cosines > minimum
+        # A matrix product would round a cosine differently in different rows, and so break ties by
+        # the order of adding.
+        cosines = numpy.vecdot(self._matrix[: len(self._keys)], _unit(query))
+        rows = numpy.flatnonzero(cosines > minimum)
         if among is not None:
-            is_candidate &= numpy.fromiter((key in among for key in keys), bool, len(keys))
-        rows = numpy.flatnonzero(is_candidate)
+            rows = rows[numpy.isin(rows, [self._rows.get(key, -1) for key in among])]
         if len(rows) > limit:  # Only the best are sorted, along with any that tie with the last.
             rows = rows[cosines[rows] >= numpy.partition(cosines[rows], -limit)[-limit]]
-        return [keys[row] for row in rows[numpy.argsort(-cosines[rows], kind="stable")][:limit]]
-
-    def _stack(self) -> tuple[list[str], Vector]:
-        keys = sorted(self._vectors)  # So that ties do not depend on the order of adding.
-        matrix = numpy.stack([self._vectors[key] for key in keys])
-        self._vectors = dict(zip(keys, matrix, strict=True))  # Views, so as not to keep copies.
-        self._table = keys, matrix
-        return self._table
+        best = sorted((-cosines[row], self._keys[row]) for row in rows)
+        return [key for _, key in best[:limit]]
 
 
 def _unit(vector: Sequence[float]) -> Vector:

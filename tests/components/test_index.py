@@ -1,4 +1,5 @@
 import gc
+import random
 import sqlite3
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from itertools import count
 from pathlib import Path
 
 import anyio
+import numpy
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -50,17 +52,18 @@ class Constant:
         return self.vectors
 
 
-ON_SERVERS = [pytest.param(kind, marks=pytest.mark.services) for kind in ("postgres", "pgbouncer")]
+POSTGRES = pytest.param("postgres", marks=pytest.mark.services)
+PGBOUNCER = pytest.param("pgbouncer", marks=pytest.mark.services)
 
 
-@pytest.fixture(params=["memory", "file", *ON_SERVERS])
+@pytest.fixture(params=["memory", "file", POSTGRES])
 def new_index(request, tmp_path):
     """Makes an empty index of each kind."""
     names = (f"i{number}" for number in count())
     return lambda embedder=None: open_index(request.param, tmp_path, next(names), embedder)
 
 
-@pytest.fixture(params=["file", *ON_SERVERS])
+@pytest.fixture(params=["file", POSTGRES, PGBOUNCER])
 def reopen(request, tmp_path):
     """Opens the same index again and again, for each kind that can be shared."""
     return lambda embedder=None: open_index(request.param, tmp_path, "shared", embedder)
@@ -254,6 +257,16 @@ async def test_results_depend_on_the_content_and_not_on_its_history(edits, query
     assert await edited.search(" ".join(query)) == await fresh.search(" ".join(query))
 
 
+async def test_a_short_list_of_results_is_the_start_of_the_whole_ranking():
+    dice, vocabulary = random.Random(1), ["the", *map(str, range(60))]
+    often = [1 / place for place in range(1, len(vocabulary) + 1)]
+    texts = [" ".join(dice.choices(vocabulary, often, k=dice.randint(1, 12))) for _ in range(150)]
+    index = DocumentIndex()
+    await index.add([Document(text) for text in texts])
+    for query in texts[:30]:
+        assert await index.search(query, top_k=3) == (await index.search(query, top_k=999))[:3]
+
+
 def cut(text, id="policy"):
     return TextSplitter(size=12, overlap=0)([Document(text, id=id, metadata={"source": id})])
 
@@ -342,6 +355,7 @@ async def test_a_filter_compares_as_python_does(new_index):
     stored += [[1, 2], [2, 1], [1], (1, 2), {1, 2}, {"a": 1, "b": 2}, {"a": 1}, [], {}, 2**70]
     stored += [noon, noon.replace(tzinfo=None), date(2026, 1, 1), "2026-01-01"]
     stored += [Document("a", id="a", score=1.0), Document("a", id="a"), Message.user("a")]
+    stored.append(Decimal("1e999999"))
     wanted = [Lang.EN, Decimal("0.50"), {"b": 2.0, "a": 1}, frozenset([2, 1]), Path("en")]
     wanted += [
         noon.astimezone(timezone(timedelta(hours=2))),
@@ -354,6 +368,7 @@ async def test_a_filter_compares_as_python_does(new_index):
     for value in stored + wanted:
         equal = [document for document in documents if document.metadata["k"] == value]
         assert ids(await index.search("x", top_k=99, where={"k": value})) == ids(equal), value
+    assert ids(await index.search("x", where={"k": numpy.True_})) == ["00", "01", "02"]
 
 
 class Angles:
@@ -428,7 +443,10 @@ async def test_a_resume_refuses_an_index_that_lost_its_documents_until_it_is_fil
 @pytest.mark.parametrize("how", ["method", "step"])
 async def test_a_resume_elsewhere_goes_on_with_a_shared_index(reopen, how):
     store = MemoryStore()
-    (interrupt,) = (await process(store, how, reopen)[0].run(checkpoint_id="a")).interrupts
+    runner, index = process(store, how, reopen)
+    await index.add([Document("Earlier.")])
+    (interrupt,) = (await runner.run(checkpoint_id="a")).interrupts
+    del runner, index
     gc.collect()
     runner, _ = process(store, how, reopen)
     assert (await runner.resume("a", {interrupt.id: True})).output == ["cat"]

@@ -17,7 +17,8 @@ class PostgresStore(SQLStore):
         schema: The schema for the tables. Both are made on first use.
         lease: How long an owner counts as alive after it last wrote or renewed its lease, in
             seconds or as a timedelta.
-        pool_size: The most connections to open for reads and writes. One more renews leases.
+        pool_size: The most connections to open for reads and writes. One more renews leases,
+            and any `PostgresIndex`es share as many again.
         timeout: How long one call may take, in seconds or as a timedelta.
     """
 
@@ -40,7 +41,7 @@ class PostgresStore(SQLStore):
 
         check_counts(pool_size=pool_size)
         self._settings = PostgresSettings(url, schema=schema, lease=lease, timeout=timeout)
-        # For `adk.temporal`, which keeps tables beside the store's.
+        # For `adk.temporal` and `PostgresIndex`, which keep tables beside the store's.
         self.database = PostgresDatabase(self._settings, pool_size)
         super().__init__(self.database)
 
