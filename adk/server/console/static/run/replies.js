@@ -6,6 +6,7 @@ import { h, panel } from "../lib/dom.js";
 import { asText } from "../lib/format.js";
 
 const KEPT = 3; // replies
+const LINGER_MS = 3000;
 const DELTAS = ["text_delta", "tool_call_delta", "output_delta"];
 const KINDS = [...DELTAS, "attempt_discarded"].map((kind) => `kind=${kind}`).join("&");
 
@@ -13,7 +14,7 @@ export function repliesPanel(runId, signal) {
   const inside = h("div.inside");
   const node = panel("Live", null, inside);
   const replies = new Map();
-  let [source, after] = [null, 0];
+  let [source, after, listensUntil] = [null, 0, 0];
   node.hidden = true;
 
   function drop(id) {
@@ -39,11 +40,14 @@ export function repliesPanel(runId, signal) {
     source = null;
   }
 
-  function listen(running) {
-    if (!running || source?.readyState === EventSource.CLOSED) stop();
+  /** An open stream costs the server a little for every step, so it is for when models write. */
+  function listen(running, isAskingAModel = true) {
+    if (isAskingAModel) listensUntil = Date.now() + LINGER_MS;
+    const listens = running && Date.now() < listensUntil;
+    if (!listens || source?.readyState === EventSource.CLOSED) stop();
     // The timeline has the replies that were stored. A resume asks again for any other.
     if (!running) [...replies.keys()].forEach(drop);
-    if (running && !source) {
+    if (listens && !source) {
       source = new EventSource(`${runPath(runId, "events")}?after=${after}&${KINDS}`);
       source.onmessage = (message) => onEvent(parse(message.data));
     }

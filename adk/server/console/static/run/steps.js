@@ -41,6 +41,10 @@ export class Steps {
     } while (page.has_more && left > 0 && !signal.aborted);
   }
 
+  get isAskingAModel() {
+    return this.#running.some((step) => kindName(step.kind) === "model");
+  }
+
   /** A row for each step, parents first, and figures for the whole run. */
   tree(run) {
     const steps = [...this.#stored.values(), ...(run.status === "running" ? this.#running : [])];
