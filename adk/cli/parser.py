@@ -8,7 +8,17 @@ from pathlib import Path
 from typing import Any, get_args
 
 from adk.cli import backend
-from adk.cli.commands import checking, conversations, new, running, runs, services, users, wiring
+from adk.cli.commands import (
+    checking,
+    conversations,
+    evals,
+    new,
+    running,
+    runs,
+    services,
+    users,
+    wiring,
+)
 from adk.cli.values import between, change, duration, identifier, label, moment
 from adk.runner.feedback import Rating
 from adk.runner.options import When
@@ -20,6 +30,7 @@ _EXITS = "Exit codes: 0 done, 1 failed, 2 refused, 3 paused, 4 cancelled, 130 st
 _HOST = f"to listen on (default: 127.0.0.1); any other needs ${services.TOKEN_VARIABLE} or --auth"
 _DRAIN = "how long runs get to finish at shutdown (default: 30s)"
 _DEPS = "ctx.deps, or a function that makes it"
+_MODEL = "use this model in place of the target's own"
 _CHECKED_STORE = (
     "also replay the runs in this store; with no value, "
     f"${backend.STORE_VARIABLE} or {backend.DEFAULT_STORE}"
@@ -72,7 +83,9 @@ def build_parser() -> ArgumentParser:
     chat.set_defaults(json=False)
     _add(group, "resume", running.resume, _target, _id, _answer, _on_changed, _run_options, _json)
 
-    text = "List, show, fork, cancel, delete and prune stored runs, or send one an event."
+    _add(group, "eval", evals.evaluate, _target, _cases, _evaluating)
+
+    text = "List, show, save, fork, cancel, delete and prune stored runs, or send one an event."
     _add_runs(_add_group(group, "runs", text))
     _add_conversations(_add_group(group, "conversations", "List, erase and prune conversations."))
     _add_users(_add_group(group, "users", "List and delete a user's memories, or erase the user."))
@@ -103,6 +116,8 @@ def _add_runs(group: "_SubParsersAction[ArgumentParser]") -> None:
     option = _add(group, "show", runs.show, _id, store, _json).add_argument
     option("--step", metavar="STEP", help="the address of a step to show in full")
     option("--attempt", type=between(1, 10**6), metavar="N", help="whose request to show")
+    option = _add(group, "save", evals.save, _id, _cases, store).add_argument
+    option("--name", type=identifier, help="the case's name (default: the run's id)")
     option = _add(group, "fork", runs.fork, _id, store).add_argument
     _optional(option("new_id", metavar="[NEW_ID]", type=identifier, help="default: a new one"))
     option("--at", metavar="STEP", help="the address of the first step to run again")
@@ -174,6 +189,24 @@ def _id(parser: ArgumentParser) -> None:
     parser.add_argument("id", metavar="ID", type=identifier, help="the run's checkpoint id")
 
 
+def _cases(parser: ArgumentParser) -> None:
+    parser.add_argument("cases", metavar="CASES", type=Path, help="a YAML or JSON file of cases")
+
+
+def _evaluating(parser: ArgumentParser) -> None:
+    option = parser.add_argument
+    repeats = partial(option, action="append", default=[])
+    option("--baseline", metavar="FILE", type=Path, help="default: NAME.baseline.json, by CASES")
+    option("--save-baseline", action="store_true", help="make these results the baseline")
+    option("--tolerance", type=float, default=0.0, help="how far a score may fall (default: 0)")
+    repeats("--live", metavar="NAME", help="a tool, step or node that may really run; may repeat")
+    repeats("--evaluator", metavar="MODULE:ATTRIBUTE", help="one of your own; may repeat")
+    option("--deps", metavar="MODULE:ATTRIBUTE", help=_DEPS)
+    option("--model", metavar="VENDOR:NAME", help=_MODEL)
+    option("--concurrency", type=between(1, 1000), default=8, help="cases at once (default: 8)")
+    option("--timeout", type=duration, metavar="TIME", help="for each case, such as 90s")
+
+
 def _json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
@@ -216,7 +249,7 @@ def _deps(parser: ArgumentParser) -> None:
 def _run_options(parser: ArgumentParser) -> None:
     _deps(parser)
     option = parser.add_argument
-    option("--model", metavar="VENDOR:NAME", help="use this model in place of the target's own")
+    option("--model", metavar="VENDOR:NAME", help=_MODEL)
     option("--wait", action="store_true", help="wait for timers and events")
     option("--timeout", type=duration, metavar="TIME", help="fail after this long, such as 90s")
     option("--actor", type=identifier, help="who answers, for the run's history")

@@ -21,11 +21,16 @@ COMMANDS = {
     "run": f"TARGET {WHOSE} {SESSION} --json [INPUT] -f --file --json-input --id",
     "chat": f"TARGET {WHOSE} {SESSION}",
     "resume": f"TARGET ID --approve --reject --answer --pause --on-changed {SESSION} --json",
+    "eval": (
+        "TARGET CASES --baseline --save-baseline --tolerance --live --evaluator --deps --model "
+        "--concurrency --timeout"
+    ),
     "runs": "",
     "runs list": (
         f"{WHOSE} {FINDING} {STORE} --json --forks-of --feedback --status --limit --cursor"
     ),
-    "runs show": f"ID {STORE} --json",
+    "runs show": f"ID {STORE} --json --step --attempt",
+    "runs save": f"ID CASES {STORE} --name",
     "runs fork": f"ID {STORE} [NEW_ID] --at",
     "runs cancel": f"ID {STORE} --when --timeout",
     "runs send": f"ID {STORE} NAME [JSON]",
