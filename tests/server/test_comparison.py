@@ -94,6 +94,21 @@ async def test_odd_values_and_data_that_looks_like_a_message_are_compared():
             assert differences(comparison["parts"]).keys() == {"Input", "Output"}
 
 
+async def test_runs_whose_conversation_is_lost_are_compared_without_their_requests():
+    class Forgetful(MemoryStore):
+        async def conversation(self, conversation_id, start=0):
+            return [] if is_lost else await super().conversation(conversation_id, start)
+
+    store, is_lost = Forgetful(), False
+    for id in "ab":
+        await Runner(clerk(""), store=store).run(id, checkpoint_id=id, conversation_id="c")
+    async with serving(clerk(""), store=store) as client:
+        await get(client, "/runs/b")
+        is_lost = True
+        (step,) = (await get(client, "/runs/b/comparison", to="a"))["steps"]
+    assert differences(step["parts"]).keys() == {"Request", "Model", "Tools", "Messages"}
+
+
 async def test_a_fork_is_compared_by_its_answers():
     async with serving(desk()) as client:
         await answer(

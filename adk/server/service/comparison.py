@@ -21,6 +21,7 @@ from adk.wire.requests import after_instruction
 from adk.wire.runs import RunJson
 from adk.wire.steps import StepJson, steps_of
 from adk.wire.text_changes import Edit, TextPieceJson, shared_length, text_changes
+from graphflow.errors import StoreError
 from graphflow.journal.address import is_root, unnumbered, without_root
 from graphflow.journal.log import RunLog
 from graphflow.journal.requests import MESSAGE_CODEC, RecordedRequest, model_calls_in
@@ -140,12 +141,20 @@ class _Side:
         if (step := self.steps.get(key)) is None:
             return {}
         texts = _texts(Status=None if step.status == "completed" else step.status)
-        if request := self._request(key):
-            texts |= _request_texts(request, self._request(_Key(key.path, key.occurrence - 1)))
+        if step.has_request:
+            texts |= self._sent_texts(key)
         else:
             texts |= _texts(**{_INPUT_NAMES.get(step.kind, "Input"): step.input})
         output = {_OUTPUT_NAMES.get(step.kind, "Result"): step.output}
         return texts | _texts(**output, Error=step.error and str(step.error))
+
+    def _sent_texts(self, key: _Key) -> dict[str, str]:
+        try:
+            request = self._request(key)
+            earlier = self._request(_Key(key.path, key.occurrence - 1))
+        except StoreError:
+            return {"Request": "Its messages are lost, or have a class that the server lacks."}
+        return _request_texts(request, earlier) if request else {}
 
     def _request(self, key: _Key) -> RecordedRequest | None:
         return self._records[self.steps[key].address].request if key in self.steps else None
