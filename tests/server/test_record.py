@@ -8,11 +8,12 @@ import pytest
 
 from adk import ChatModelAgent, Handler, MemoryStore, Runner
 from adk.teams import SequentialAgent
+from adk.testing import CrashingStore, SimulatedCrash
 from graphflow import END, START, Chain, Context, Graph, Message, RetryPolicy, Workflow, tool
 from graphflow.models import BadRequestError, ModelOptions, OverloadedError, WebSearch
 from graphflow.testing import ScriptedModel, tool_call
 from middleware import Failover, Retry
-from tests.server.support import get, refusal, serving
+from tests.server.support import echo, get, refusal, serving
 
 SECRET = "MadeUpSecret0123456789abc"
 
@@ -255,6 +256,30 @@ async def test_a_graph_that_a_function_calls_does_not_show_its_argument():
     async with after_a_restart(job) as client:
         found = await inputs(client)
     assert found == {"inner/len": None, "inner/double": len(SECRET), "inner": None, "": "Hi"}
+
+
+async def test_a_step_that_a_crash_cut_off_is_shown_as_such_until_it_has_run_again():
+    async def send(ctx: Context, text: str) -> str:
+        return text
+
+    async def job(ctx: Context, text: str) -> str:
+        return await ctx.call(send, text)
+
+    class Idle(Runner):
+        def worker(self, **options):
+            return Runner(echo, store=self.store).worker(**options)  # It adopts no run of `job`.
+
+    runner = Runner(job, store=CrashingStore(before="send"))
+    with pytest.raises(SimulatedCrash):
+        await runner.run("Hi", checkpoint_id="r")
+    async with serving(job, store=runner.store, runner=Idle) as client:
+        page = await get(client, "/runs/r/steps")
+        assert [step["status"] for step in page["steps"]] == ["crashed"] * 2
+        assert page["unsettled"] == ["job/send", "job"]
+        await runner.resume("r")
+        page = await get(client, "/runs/r/steps", after=page["next_after"])
+    assert [(step["status"], step["retries"]) for step in page["steps"]] == [("completed", 0)] * 2
+    assert page["unsettled"] == []
 
 
 async def test_a_resume_is_no_retry():

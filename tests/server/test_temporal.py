@@ -1,6 +1,7 @@
 from contextlib import closing
 from functools import partial
 
+import anyio
 import pytest
 
 from adk.server import User
@@ -8,7 +9,7 @@ from adk.stores import PostgresStore
 from adk.temporal import TemporalRunner
 from graphflow import Context
 from tests.server.ag_ui_client import Chat
-from tests.server.support import answer, desk, events_of, get, post, serving
+from tests.server.support import answer, desk, events_of, gated, get, post, serving
 from tests.services import new_schema, shared_server
 from tests.temporal.pools import calling, custom
 from tests.temporal.service import temporal_address
@@ -32,6 +33,19 @@ async def test_a_temporal_runner_works_behind_the_server():
             [interrupt] = (await chat.say("Refund")).outcome.interrupts
             await chat.resume(interrupt, True)
             assert chat.shown()[2:] == [("tool", "900 cents sent"), ("assistant", text)]
+
+
+async def test_the_steps_that_a_fleet_has_under_way_are_listed():
+    runner, gate = partial(TemporalRunner, address=temporal_address()), anyio.Event()
+    with closing(PostgresStore(shared_server().url, schema=new_schema())) as store:
+        async with serving(gated, store=store, runner=runner, deps=gate) as client:
+            await client.post("/runs", json={"input": 3, "checkpoint_id": "r"})
+            while not (running := (await get(client, "/runs/r/steps"))["running"]):
+                await anyio.sleep(0.05)
+            assert [(step["address"], step["input"]) for step in running] == [("gated", 3)]
+            gate.set()
+            await get(client, "/runs/r", wait=60)
+            assert (await get(client, "/runs/r/steps"))["running"] == []
 
 
 async def test_a_child_run_has_its_parents_user_who_does_not_see_it():
