@@ -48,7 +48,7 @@ async def rehearse(
             f"Rehearse it with that {recording.kind}.",
         )
     prices = Price.table(options.get("prices"))
-    live = _checked_live(options.get("live") or (), target, recording)
+    live = checked_live(options.get("live") or (), target, recording)
     playback = Playback(recording, live, keeps=options.get("on_changed") == "keep")
     id, client = f"rehearsal-{os.urandom(8).hex()}", RunClient(MemoryStore(), clock=clock)
     with unwrap_abort():
@@ -110,7 +110,7 @@ async def _restore(client: RunClient, recording: Recording, id: str) -> str | No
     return id
 
 
-def _checked_live(live: Iterable[Any], target: Target, recording: Recording) -> set[str]:
+def checked_live(live: Iterable[Any], target: Target, recording: Recording) -> set[str]:
     """The names in `live`. A tool or a function stands for its own, which need not be known."""
     if isinstance(live, str | Mapping) or not isinstance(live, Iterable):
         raise InvalidValueError(f'live= takes a list of names, such as ["search"], not {live!r}.')

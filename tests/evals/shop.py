@@ -43,6 +43,8 @@ def reply(request):
     note("paid", last.text)
     if last.text == "boom" or "Crash" in instruction:
         raise ValueError("The model is down.")
+    if last.text == "Say half":
+        return "\ud83d"  # Half a surrogate pair, which is no UTF-8.
     if last.text.startswith("Say "):
         return last.text.removeprefix("Say ") + ("!" if "Shout" in instruction else "")
     name = "refund" if "Refund" in instruction else "lookup"

@@ -37,11 +37,12 @@ def test_what_counts_as_a_regression(graphflow):
         return verdict(graphflow("eval", f"shop:{target}", "cases.yaml", *own, *options))
 
     scored = "{inputs: Say a, evaluators: [brevity]}"
-    wrong = "{inputs: Say b, evaluators: [Equals: c]}"
+    wrong = "{name: Say b, inputs: Say half, evaluators: [Equals: c]}"
     fussy = "{inputs: Say c, evaluators: [fussy]}"
     cases = [scored, wrong, fussy]
     assert run("agent", cases) == (1, ["Say b: Equals failed"])
     assert run("agent", cases, "--baseline", "none.json")[0] == 2
+    assert run("agent", cases, "--live", "lokup")[0] == 2
     assert run("loud", cases, "--save-baseline")[0] == 1
     assert not Path("cases.baseline.json").exists()
     assert run("agent", cases, "--save-baseline")[0] == 0

@@ -1,10 +1,10 @@
 """Comparing a report with a saved one."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
 from pydantic_core import to_json
 from pydantic_evals.evaluators import EvaluatorSpec
 from pydantic_evals.reporting import EvaluationReportAdapter, ReportCase
@@ -53,10 +53,10 @@ def crashes(report: Report) -> list[str]:
 def read_baseline(path: Path) -> Report:
     """Read what `write_baseline` has written."""
     try:
-        return EvaluationReportAdapter.validate_json(path.read_bytes())
+        return EvaluationReportAdapter.validate_python(json.loads(path.read_bytes()))
     except OSError as error:
         raise InvalidValueError(f"Cannot read the baseline {path}: {error.strerror}.") from None
-    except ValidationError:
+    except ValueError:
         raise InvalidValueError(
             f"{path} is no baseline, or is damaged. Restore it, or delete it and save a new one."
         ) from None
@@ -64,7 +64,9 @@ def read_baseline(path: Path) -> Report:
 
 def write_baseline(path: Path, report: Report) -> None:
     """Save a report as pydantic-evals' own JSON."""
-    write_whole(path, EvaluationReportAdapter.dump_json(report, indent=2).decode() + "\n")
+    # pydantic's own writer refuses half a surrogate pair, which a model can write.
+    data = EvaluationReportAdapter.dump_python(report, mode="json")
+    write_whole(path, json.dumps(data, ensure_ascii=False, indent=2) + "\n")
 
 
 def _worse(

@@ -1,7 +1,7 @@
 """Evaluating cases: each is a rehearsal, whose output and spans go to its evaluators."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
@@ -28,7 +28,9 @@ from adk.evals.saving import SPAN_PREFIX, shown_output
 from adk.runner.differences import Rehearsal
 from adk.runner.options import RehearseOptions, check_options
 from adk.runner.recording import Recording
+from adk.runner.rehearsal import checked_live
 from adk.runner.runner import BaseRunner
+from adk.runner.target import Target
 from graphflow.base.concurrency import task_group
 from graphflow.base.validate import check_counts
 from graphflow.errors import GraphflowError, InvalidValueError, UsageError
@@ -111,15 +113,21 @@ def trials_of(runner: BaseRunner[Any], cases: Cases, options: RehearseOptions) -
     [(name, count)] = Counter(trial.name for trial in trials).most_common(1)
     if count > 1:
         raise InvalidValueError(f"Two cases are called {name!r}. Give each a name of its own.")
-    # `live` is for all the cases, so it may name a step that only one of them has recorded.
+    return _with_known_names(trials, runner.target, options.get("live") or ())
+
+
+def _with_known_names(trials: list[Trial], target: Target, live: Iterable[Any]) -> list[Trial]:
+    """Check `live` against all the cases together: it may name a step that only one has."""
     known = {call.name for trial in trials for call in trial.recording.calls}
     known = known.union(*(trial.recording.tools for trial in trials))
-    if runner.target.work.kind == "function":  # Only running it would show its steps.
-        known |= {name for name in options.get("live", ()) if isinstance(name, str)}
-    return [
-        replace(trial, recording=trial.recording.model_copy(update={"tools": sorted(known)}))
-        for trial in trials
+    if target.work.kind == "function":  # Only running it would show its steps.
+        known |= {name for name in live if isinstance(name, str)}
+    names = {"tools": sorted(known)}
+    trials = [
+        replace(trial, recording=trial.recording.model_copy(update=names)) for trial in trials
     ]
+    checked_live(live, target, trials[0].recording)
+    return trials
 
 
 async def run_trials(
