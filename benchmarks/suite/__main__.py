@@ -1,21 +1,21 @@
 """Measures Graphflow beside its peers, and prints the tables.
 
 With no workload and no contender named, it also rewrites docs/performance.md and its plot.
+With --update it does so for some workloads, and keeps the last run's figures for the others.
 """
 
 import argparse
 import json
-import os
+import signal
 import sys
-import time
 from importlib.metadata import distributions
 from pathlib import Path
 
 from benchmarks.suite import page
 from benchmarks.suite.contenders import CONTENDERS, US
-from benchmarks.suite.driver import ContenderError, measure
+from benchmarks.suite.driver import measure
 from benchmarks.suite.profiles import profile
-from benchmarks.suite.server import loopback_server
+from benchmarks.suite.services import services_for
 from benchmarks.suite.tables import markdown
 from benchmarks.suite.workloads import ALONE, FULL, KINDS, select
 
@@ -39,8 +39,8 @@ def new_parser():
         help=f"only this one, and may be repeated: {', '.join(CONTENDERS)}",
     )
     add("--profile", action="store_true", help="show where the time goes, by default Graphflow's")
-    add("--rounds", type=positive, default=7, help="the most samples for a figure (default: 7)")
-    add("--budget", type=positive, default=4, help="CPU seconds that end its sampling (default: 4)")
+    add("--update", action="store_true", help="put these figures on the page, and keep the others")
+    add("--rounds", type=positive, default=4, help="how often to go through all (default: 4)")
     add("--json", type=Path, metavar="FILE", help="also save the figures, in seconds and bytes")
     return parser
 
@@ -48,6 +48,8 @@ def new_parser():
 def plan(args):
     """The contenders for each workload."""
     workloads = [workload for text in args.workloads for workload in select(text)] or FULL
+    if args.update and args.contender:
+        raise ValueError("--update takes no -c, since a ratio comes from one run.")
     chosen = {}
     for workload in workloads:
         names = args.contender or ([US] if args.profile or workload in ALONE else CONTENDERS)
@@ -63,28 +65,19 @@ def plan(args):
     return chosen
 
 
-def compare(chosen, url, args):
-    results, loads, began = {str(workload): {} for workload in chosen}, [], time.monotonic()
-    for family in dict.fromkeys(workload.family for workload in chosen):
-        print(f"{time.monotonic() - began:5.0f} s  {family}", file=sys.stderr)
-        related = [workload for workload in chosen if workload.family == family]
-        cells = [
-            (name, workload)
-            for name in CONTENDERS
-            for workload in related
-            if name in chosen[workload]
-        ]
-        measured = measure(cells, url, rounds=args.rounds, budget=args.budget)
-        for (name, workload), figures in measured.items():
-            results[str(workload)][name] = figures
-        loads.append(os.getloadavg()[0])
+def compare(chosen, services, args):
+    results, failed = measure(chosen, services, args.rounds)
     print(markdown(results))
     if args.json:
         args.json.write_text(json.dumps(results, indent=1))
-    if failed := [f"{n} in {w}" for w, row in results.items() for n in row if row[n] is None]:
-        raise ContenderError(", ".join(failed))
-    if not args.workloads and not args.contender:
-        page.write(results, page.conditions(loads))
+    for name, workload in failed:
+        results[str(workload)].clear()
+        print(f"{name} failed in {workload}, for the reason printed above.", file=sys.stderr)
+    is_for_the_page = args.update or not (args.workloads or args.contender)
+    if is_for_the_page and (missing := page.update(results)):
+        sys.exit(f'The page still needs: make bench ARGS="--update {" ".join(missing)}"')
+    if failed:
+        sys.exit(1)
 
 
 def main(arguments=None):
@@ -94,16 +87,15 @@ def main(arguments=None):
         chosen = plan(args)
     except ValueError as error:
         parser.error(str(error))
-    try:
-        with loopback_server() as server:
-            if not args.profile:
-                return compare(chosen, server.base_url, args)
+    with services_for(workload.kind for workload in chosen) as services:
+        if args.profile:
             for workload, names in chosen.items():
                 for name in names:
-                    profile(name, workload, server.base_url, rounds=args.rounds, budget=args.budget)
-    except ContenderError as error:
-        sys.exit(f"Failed, for the reason printed above: {error}. The manual is unchanged.")
+                    profile(name, workload, services)
+        else:
+            compare(chosen, services, args)
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
     main()

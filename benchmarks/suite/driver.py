@@ -1,14 +1,19 @@
-"""Takes samples from the contenders in turn, so that the machine's noise falls on all alike."""
+"""Takes the samples, in rounds that each go through all the workloads with new processes.
+
+A virtual machine has slow spells, in which the same work takes up to twice the CPU time. Rounds
+spread a figure's samples over the whole run, so that some of them miss those spells.
+"""
 
 import json
 import os
-import statistics
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager, suppress
+import time
 from pathlib import Path
 
 from benchmarks.suite.contenders import CONTENDERS
+from benchmarks.suite.figures import least
+from benchmarks.suite.workloads import KINDS
 
 ROOT = Path(__file__).parents[2]
 TELEMETRY_OFF = {
@@ -19,8 +24,9 @@ TELEMETRY_OFF = {
     "PYDANTIC_AI_NO_BANNER": "1",
     "PYDANTIC_AI_NO_VERSION_CHECK": "1",
 }
-FRESH = ("import", "start")
-"""The workloads that need a new interpreter for each sample."""
+COLD_STARTS = 2
+FAR_BEHIND = 2
+LONG_SAMPLE = 10  # seconds
 _TIMED = """
 import time
 wall, cpu = time.perf_counter(), time.process_time()
@@ -39,68 +45,107 @@ class ContenderError(Exception):
     """A contender's process failed, and has printed why."""
 
 
-def _process_options():
-    """Hardly any variable is passed on, so no key, proxy or exporter of the user's is in play."""
-    kept = ("PATH", "HOME", "TMPDIR", "LD_LIBRARY_PATH")
-    variables = {name: os.environ[name] for name in kept if name in os.environ} | TELEMETRY_OFF
-    return {"env": variables, "cwd": ROOT, "stdout": subprocess.PIPE, "text": True}
+class Round:
+    """The processes of one round. Only one of them works at a time."""
+
+    def __init__(self, number, services, *worker_arguments):
+        self._number, self._services, self._arguments = number, services, worker_arguments
+        self._workers = {}
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for worker in self._workers.values():
+            worker.communicate()  # Closing its input ends it.
+
+    def sample(self, name, workload):
+        process = KINDS[workload.kind].process
+        if process == "cold":
+            return least([self.start_cold(name, workload) for _ in range(COLD_STARTS)])
+        if process == "own":
+            with self._new_worker(name) as worker:
+                return _ask(worker, workload)
+        if name not in self._workers:
+            self._workers[name] = self._new_worker(name)
+        try:
+            return _ask(self._workers[name], workload)
+        except ContenderError:
+            self._workers.pop(name).communicate()
+            raise
+
+    def start_cold(self, name, workload, *flags):
+        code = CONTENDERS[name].entry
+        if workload.kind == "start":
+            code = _FIRST_RUN.format(name=name, turns=workload.size, url=self._services.chat)
+        with self._python(*flags, "-c", _TIMED.format(code)) as process:
+            output, _ = process.communicate()
+        if process.returncode:
+            raise ContenderError(workload)
+        return json.loads(output.splitlines()[-1])
+
+    def _new_worker(self, name):
+        services = json.dumps(self._services)
+        return self._python("-m", "benchmarks.suite.worker", name, services, *self._arguments)
+
+    def _python(self, *arguments):
+        """Hardly any variable is passed on, so no key, proxy or exporter of the user's is used."""
+        kept = ("PATH", "HOME", "TMPDIR", "LD_LIBRARY_PATH")
+        variables = {name: os.environ[name] for name in kept if name in os.environ} | TELEMETRY_OFF
+        variables["PYTHONHASHSEED"] = str(self._number + 1)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        return subprocess.Popen([sys.executable, *arguments], env=variables, cwd=ROOT, **pipes)
 
 
-def run_fresh(name, workload, url, *flags):
-    code = CONTENDERS[name].entry
-    if workload.kind == "start":
-        code = _FIRST_RUN.format(name=name, turns=workload.size, url=url)
-    done = subprocess.run([sys.executable, *flags, "-c", _TIMED.format(code)], **_process_options())
-    if done.returncode:
-        raise ContenderError(name)
-    return json.loads(done.stdout.splitlines()[-1])
+def _ask(worker, workload):
+    print(workload, file=worker.stdin, flush=True)
+    if reply := worker.stdout.readline():
+        return json.loads(reply)
+    raise ContenderError(workload)
 
 
-@contextmanager
-def sampling(name, workload, url, *worker_arguments):
-    """Give a function that takes one sample."""
-    if workload.kind in FRESH:
-        with suppress(ContenderError):  # The first sample will report it.
-            run_fresh(name, workload, url)  # writes the bytecode and warms the disk cache
-        yield lambda: run_fresh(name, workload, url)
-        return
-
-    def sample():
-        nonlocal worker
-        # Started only now, so that no other worker is importing while one is timed.
-        worker = worker or stack.enter_context(
-            subprocess.Popen(command, stdin=subprocess.PIPE, **_process_options())
-        )
-        print(file=worker.stdin, flush=True)
-        if reply := worker.stdout.readline():
-            return json.loads(reply)
-        raise ContenderError(name)
-
-    worker = None
-    command = [sys.executable, "-m", "benchmarks.suite.worker", name, str(workload), url]
-    command += worker_arguments
-    with ExitStack() as stack:  # Closing a worker's input ends it.
-        yield sample
+def measure(chosen, services, rounds):
+    """Return `{workload: {contender: [a sample for each round]}}`, and the cells that failed."""
+    results = {str(workload): {} for workload in chosen}
+    failed, began = [], time.monotonic()
+    for number in range(rounds):
+        with Round(number, services) as processes:
+            for name, workload in _in_order(chosen, reverse=number % 2 == 1):
+                row = results[str(workload)]
+                if (name, workload) in failed or _has_enough(name, workload, row):
+                    continue
+                progress = f"{time.monotonic() - began:5.0f} s  round {number + 1}"
+                print(f"{progress}  {workload}  {name}", file=sys.stderr)
+                try:
+                    sample = processes.sample(name, workload)
+                except ContenderError:
+                    failed.append((name, workload))
+                else:
+                    row.setdefault(name, []).append(sample)
+    return results, failed
 
 
-def measure(cells, url, *, rounds, budget):
-    """The figures of each (contender, workload), or None if it failed."""
-    samples = {cell: [] for cell in cells}
-    with ExitStack() as stack:
-        takers = {cell: stack.enter_context(sampling(*cell, url)) for cell in cells}
-        for _ in range(rounds):
-            for cell, taken in samples.items():
-                if taken is not None and sum(sample["cpu"] for sample in taken) <= budget:
-                    try:
-                        taken.append(takers[cell]())
-                    except ContenderError:
-                        samples[cell] = None
-    return {cell: taken and _summary(taken) for cell, taken in samples.items()}
+def _in_order(chosen, *, reverse):
+    """The (contender, workload) pairs, with those that are compared next to each other."""
+    families = dict.fromkeys(workload.family for workload in chosen)
+    cells = [
+        (name, workload)
+        for family in families
+        for workload, names in chosen.items()
+        if workload.family == family
+        for name in names
+    ]
+    return cells[::-1] if reverse else cells
 
 
-def _summary(samples):
-    """Times are medians. Sizes are the first sample's, when the process had done nothing else."""
-    times = {
-        clock: statistics.median(sample[clock] for sample in samples) for clock in ("cpu", "wall")
-    }
-    return samples[0] | times | {"samples": len(samples)}
+def _has_enough(name, workload, row):
+    """Two rounds do for a sample that is long, and for a peer that is far behind a like one."""
+    samples = row.get(name, [])
+    if not KINDS[workload.kind].is_timed:
+        return bool(samples)
+    if len(samples) < 2:
+        return False
+    alike = [row[other] for other in row if CONTENDERS[other].layer == CONTENDERS[name].layer]
+    own, best = least(samples), least([sample for taken in alike for sample in taken])
+    is_behind = all(own[clock] > FAR_BEHIND * best[clock] for clock in ("cpu", "wall"))
+    return is_behind or own["wall"] > LONG_SAMPLE

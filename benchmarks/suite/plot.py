@@ -16,6 +16,8 @@ PANELS = [
     ("http_stream:5000", "cpu"),
     ("sqlite:200", "cpu"),
     ("sqlite:200", "disk"),
+    ("conversation:1000", "cpu"),
+    ("steps:100", "wall"),
     ("crowd:1000", "cpu"),
     ("crowd:1000", "peak"),
     ("import:1", "cpu"),
@@ -26,9 +28,9 @@ STYLE = {"svg.fonttype": "none", "svg.hashsalt": "graphflow", "font.size": 9}
 
 
 def draw(results, path):
-    leads = {(str(lead.workload), lead.figure): lead for lead in LEADS}
+    leads = {(str(lead.workload), lead.figure): lead for lead in LEADS if not lead.against}
     with rc_context(STYLE):
-        figure = Figure(figsize=(9.5, 9), layout="constrained")
+        figure = Figure(figsize=(9.5, 10.5), layout="constrained")
         figure.suptitle("Shorter is better. Each panel has its own linear scale.")
         for axes, panel in zip(figure.subplots(len(PANELS) // 2, 2).flat, PANELS, strict=True):
             _panel(axes, leads[panel], results)

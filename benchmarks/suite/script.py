@@ -20,11 +20,13 @@ def check(got, expected):
         raise WrongResultError(f"got {got!r:.200}, expected {expected!r:.200}")
 
 
-@cache
-def _result(number, size):
-    """Padded with noise, so that a store gains little by compressing it."""
+def noise(number, size):
+    """The number, padded with noise, so that a store gains little by compressing it."""
     text = str(number)
     return (text + shake_128(text.encode()).hexdigest(size))[: max(size, len(text))]
+
+
+_result = cache(noise)
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,42 @@ class Script:
     def verify_chunks(self, chunks):
         """Some frameworks pass on the empty chunks that open and close a stream."""
         check(list(filter(None, chunks)), [CHUNK] * self.chunks)
+
+
+class Talk:
+    """The script of a conversation, whose model answers at once and notes how much it was sent."""
+
+    def __init__(self, turns):
+        self.turns_taken, self.turns_seen = turns, None
+
+    @staticmethod
+    def prompt_of(turn):
+        return noise(turn, 400)
+
+    @classmethod
+    def history(cls, turns):
+        """The role and the text of each message of that many turns."""
+        pairs = ([("user", cls.prompt_of(turn)), ("assistant", ANSWER)] for turn in range(turns))
+        return [message for pair in pairs for message in pair]
+
+    @property
+    def prompt(self):
+        return self.prompt_of(self.turns_taken)
+
+    def tool(self):
+        return Script().tool()
+
+    async def wants_tool(self, turn):
+        self.turns_seen = turn
+        return False
+
+    def verify_turn(self, answer):
+        """The model has to have been sent all the earlier turns."""
+        check((answer, self.turns_seen), (ANSWER, self.turns_taken))
+        self.turns_taken += 1
+
+    def verify_stored(self, texts):
+        check(texts, [text for _, text in self.history(self.turns_taken)])
 
 
 class PlainChat:

@@ -11,11 +11,20 @@ from benchmarks.suite.workloads import KINDS, Workload
 class Lead:
     """The best peer's figure is to be at least `factor` times ours."""
 
-    workload: Workload
+    name: str
     figure: str
     factor: float
+    against: str = ""
+    """One peer, in place of the best of the workload's layer."""
+    note: str = ""
+
+    @property
+    def workload(self):
+        return Workload.parse(self.name)
 
     def rivals(self):
+        if self.against:
+            return [self.against]
         if self.figure == "disk":  # whatever can resume a run from its file
             return [n for n, c in CONTENDERS.items() if c.is_peer and n != "openai-agents"]
         return [n for n, c in CONTENDERS.items() if c.layer == KINDS[self.workload.kind].layer]
@@ -26,66 +35,142 @@ class Lead:
         theirs = {name: found[name] for name in self.rivals() if name in found}
         return {US: found[US]} | theirs if theirs and US in found else {}
 
+    def ratio(self, results):
+        if found := self.standings(results):
+            ours = found.pop(US)
+            return min(found.values()) / ours
+        return None
+
 
 @dataclass(frozen=True)
 class Growth:
-    """One figure of ours is to be at most `limit` times another. Each is (workload, figure)."""
+    """Two figures of ours, each a workload with an optional "/figure" in place of `figure`."""
 
     title: str
-    before: tuple[str, str]
-    after: tuple[str, str]
+    before: str
+    after: str
     limit: float | None = None
+    """The most that the second may be, in multiples of the first."""
+    figure: str = "cpu"
+    ceiling: float | None = None
+    """The most that the second may be in seconds, where no ratio says what is wanted."""
 
     def pair(self, results):
-        sides = (self.before, self.after)
-        return [values(results, Workload.parse(w), figure).get(US) for w, figure in sides]
+        sides = (side.partition("/") for side in (self.before, self.after))
+        return [
+            values(results, Workload.parse(name), figure or self.figure).get(US)
+            for name, _, figure in sides
+        ]
 
+    def ratio(self, results):
+        before, after = self.pair(results)
+        return after / before if before and after else None
+
+
+def _kept(name, figure, released):
+    """The released version's lead is to shrink by no more than a tenth."""
+    return Lead(name, figure, 0.9 * released)
+
+
+_BURR = {"against": "burr", "note": "beside a hand-written loop"}
 
 LEADS = [
-    Lead(Workload.parse(workload), figure, factor)
-    for workload, figure, factor in [
-        ("chain:100", "cpu", 3),
-        ("cycle:1000", "cpu", 3),
-        ("fanout:1000", "cpu", 3),
-        ("build:1000", "cpu", 1),
-        ("stream:10000", "cpu", 4),
-        ("agent:20", "cpu", 10),
-        ("agent:200", "cpu", 10),
-        ("sqlite:20", "cpu", 4),
-        ("sqlite:20", "wall", 1),
-        ("sqlite:200", "cpu", 4),
-        ("sqlite:200", "wall", 1),
-        ("sqlite:200", "disk", 4),
-        ("crowd:1000", "cpu", 6),
-        ("crowd:1000", "peak", 2),
-        ("import:1", "cpu", 3),
-        ("start:1", "cpu", 1),
-        ("http:20", "cpu", 1),
-        ("http:200", "cpu", 1),
-        ("http_stream:5000", "cpu", 1),
-        ("traced:200", "cpu", 1),
-        ("traced_stream:10000", "cpu", 1),
-    ]
+    _kept("chain:100", "cpu", 25.9),
+    _kept("cycle:1000", "cpu", 7.57),
+    _kept("fanout:1000", "cpu", 4.55),
+    Lead("build:1000", "cpu", 1),
+    _kept("stream:10000", "cpu", 4.14),
+    Lead("agent:20", "cpu", 15),
+    Lead("agent:200", "cpu", 15),
+    Lead("agent:20", "cpu", 1, **_BURR),
+    Lead("agent:200", "cpu", 1, **_BURR),
+    _kept("sqlite:20", "cpu", 4.27),
+    _kept("sqlite:20", "wall", 3.48),
+    _kept("sqlite:200", "cpu", 5.56),
+    _kept("sqlite:200", "wall", 4.53),
+    _kept("sqlite:200", "disk", 4.17),
+    Lead("conversation:1000", "cpu", 10),
+    Lead("steps:100", "wall", 10),
+    Lead("steps:1", "wall", 10),
+    Lead("pg_steps:100", "wall", 3),
+    Lead("pg_steps:1", "wall", 3),
+    Lead("crowd:1000", "cpu", 8),
+    Lead("crowd:1000", "peak", 2.5),
+    _kept("import:1", "cpu", 3.81),
+    Lead("start:1", "cpu", 1.5),
+    _kept("http:20", "cpu", 2.99),
+    _kept("http:200", "cpu", 5.53),
+    _kept("http_stream:5000", "cpu", 3.68),
+    _kept("traced:200", "cpu", 31.1),
+    _kept("traced_stream:10000", "cpu", 14.0),
 ]
 
 
-def _growth(title, figure, before, after, limit=None):
-    return Growth(title, (before, figure), (after, figure), limit)
+def _sizes(title, kind, small, large, limit=None, **options):
+    """One kind at two sizes. The title has a place for them."""
+    title = title.format(f"{small:,} to {large:,}")
+    return Growth(title, f"{kind}:{small}", f"{kind}:{large}", limit, **options)
+
+
+def _stored(title, name, limit):
+    return Growth(title, f"{name}/added", name, limit, "disk")
+
+
+def _memory(title, name, limit):
+    return Growth(title, f"{name}/early", name, limit, "late")
 
 
 GROWTHS = [
-    _growth("CPU per turn, from 20 to 2,000 turns", "cpu", "agent:20", "agent:2000", 1.5),
-    _growth("the same with handlers", "cpu", "handlers:20", "handlers:2000", 1.5),
-    _growth("the same on SQLite", "cpu", "sqlite:20", "sqlite:2000", 1.5),
-    _growth("CPU, from 1,000 to 10,000 runs at once", "cpu", "crowd:1000", "crowd:10000"),
-    _growth("peak memory, from 1,000 to 10,000 runs at once", "peak", "crowd:1000", "crowd:10000"),
+    _sizes("a turn of one run, from {} turns", "agent", 20, 2000, 1.5),
+    _sizes("the same with handlers", "handlers", 20, 2000, 1.5),
+    _sizes("the same on SQLite", "sqlite", 20, 2000, 1.5),
+    _sizes("a turn of a conversation, from {} turns", "conversation", 10, 1000, 2),
+    _sizes("the same with `Summarization`", "summarized", 10, 1000, 2),
+    _sizes("the same in a new process", "reopened", 10, 1000, 2),
+    _sizes("a text turn, from {} earlier images of 2 MB", "images", 0, 20, 2),
+    _stored("those images, from their size to disk", "images:20", 1.5),
+    _stored("eleven files of 5 MB in one turn, from their size to disk", "files:11", 1.5),
+    _sizes("a round that adds 1 KB to a state, from {} rounds", "state", 200, 2000, 1.5),
+    _sizes("the same with pydantic models", "state_models", 200, 2000, 1.5),
+    _sizes("a round that adds 1 KB to a value on an edge, from {} rounds", "edge", 200, 2000, 1.5),
+    _sizes("the same with pydantic models", "edge_models", 200, 2000, 1.5),
+    _stored("a state that keeps 50 items, from what is added to its journal", "window:1000", 3),
+    _sizes("the journal, from {} answers given one by one", "answers", 15, 150, 12, figure="disk"),
+    # A fifth of what the released version takes on the same machine.
+    _sizes("a polling loop's wake, from {} rounds", "wake", 100, 10_000, ceiling=0.23),
+    _sizes("the same after a short sleep under a worker", "short_sleep", 100, 10_000, 1.5),
+    _sizes("a refresh of a running run's page, from {} steps", "reading", 1000, 10_000, 1.5),
+    Growth("a step, from no open page to one", "unwatched:5000", "watched:5000", 1.2),
+    _memory("the server's memory, from 150 to 300 runs of 1 MB", "served:300", 1.1),
+    _sizes("a worker's poll, from {} due runs", "due", 10_000, 100_000, 1.5),
+    _sizes("an idle worker's second, from {} runs in memory", "idle", 10_000, 100_000, 1.5),
+    _memory("memory, from 5,000 to 50,000 finished runs on SQLite", "soak:50000", 1.05),
+    _sizes("building and compiling, from {} nodes", "build", 1000, 10_000, 12),
+    _sizes("all runs, from {} at once", "crowd", 1000, 10_000),
+    _sizes("their peak memory", "crowd", 1000, 10_000, figure="peak"),
+]
+
+_INDEX = "index:10000", "pg_index:10000"
+
+COSTS = [
+    Growth("CPU per turn, from no handlers to six", "agent:200", "handlers:200"),
+    Growth("CPU per turn, from tracing off to on", "agent:200", "traced:200"),
+    Growth("CPU per chunk, from tracing off to on", "stream:10000", "traced_stream:10000"),
     Growth(
-        "memory, from 10,000 to 100,000 finished runs on SQLite",
-        ("soak:100000", "early"),
-        ("soak:100000", "late"),
-        1.05,
+        "wall time per step on PostgreSQL, from `Runner` to `TemporalRunner`",
+        "pg_steps:100",
+        "temporal_steps:100",
+        figure="wall",
     ),
-    _growth("CPU per turn, from no handlers to six", "cpu", "agent:200", "handlers:200"),
-    _growth("CPU per turn, from tracing off to on", "cpu", "agent:200", "traced:200"),
-    _growth("CPU per chunk, from tracing off to on", "cpu", "stream:10000", "traced_stream:10000"),
+    Growth("the same for a run of one step", "pg_steps:1", "temporal_steps:1", figure="wall"),
+    Growth(
+        "the same per run of five steps, with 300 at once",
+        "pg_crowd:300",
+        "temporal_crowd:300",
+        figure="wall",
+        ceiling=1 / 52,  # twice the released version's 26 runs a second, on the same machine
+    ),
+    Growth("wall time to index 10,000 chunks, from a file to PostgreSQL", *_INDEX, figure="wall"),
+    Growth("the same for a search of them", *_INDEX, figure="search"),
+    Growth("the same to index one edited file", *_INDEX, figure="edit"),
 ]

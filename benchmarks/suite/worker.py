@@ -1,37 +1,62 @@
-"""One contender on one workload: answers each line of input with a sample, as a line of JSON."""
+"""One contender's process. It answers each workload that it reads with a sample, as JSON."""
 
 import asyncio
 import cProfile
 import gc
 import json
+import multiprocessing
 import pstats
+import signal
 import sys
+import time
 
 from benchmarks.suite.contenders import CONTENDERS
+from benchmarks.suite.figures import least
 from benchmarks.suite.sampler import Sampler
-from benchmarks.suite.workloads import Workload
+from benchmarks.suite.services import Services
+from benchmarks.suite.workloads import KINDS, Workload
 
-SHORTEST_SAMPLE = 0.1  # seconds of CPU
+SHORTEST_SAMPLE, SAMPLING, PATIENCE = 0.1, 0.4, 300  # seconds
 
 
-async def serve(name, workload, url, profile, replies):
-    contender = CONTENDERS[name].load()
-    await Sampler(contender, url).prepare(workload.kind, 3)()  # warms lazy imports and caches
-    sampler = Sampler(contender, url, at_least=SHORTEST_SAMPLE, watch=profile)
+async def best_sample(contender, workload, services, profile):
+    await Sampler(contender, services).prepare(workload.kind, 3)()  # warms lazy imports and caches
+    sampler = Sampler(contender, services, at_least=SHORTEST_SAMPLE, watch=profile)
     sample = sampler.prepare(workload.kind, workload.size)
     # Or each full collection would cost most to whoever imports most.
     gc.collect()
     gc.freeze()
-    for _ in sys.stdin:  # Blocking is fine: the loop has nothing to do between samples.
-        print(json.dumps(await sample()), file=replies, flush=True)
+    began = time.perf_counter()
+    samples = [await sample()]
+    while KINDS[workload.kind].is_timed and time.perf_counter() - began < SAMPLING:
+        samples.append(await sample())
+    return least(samples)
 
 
-def main(name, workload, url, profile_path=None):
-    replies, sys.stdout = sys.stdout, sys.stderr
+def answer(contender, workload, services, profile_path):
+    signal.alarm(PATIENCE)  # Ends a workload that hangs, so that the others are still measured.
     profile = cProfile.Profile() if profile_path else None
-    asyncio.run(serve(name, Workload.parse(workload), url, profile, replies))
+    sample = asyncio.run(best_sample(contender, workload, services, profile))
     if profile:
         pstats.Stats(profile).dump_stats(profile_path)
+    print(json.dumps(sample), file=sys.__stdout__, flush=True)
+
+
+def main(name, services, profile_path=None):
+    sys.stdout = sys.stderr
+    contender, services = CONTENDERS[name].load(), Services(*json.loads(services))
+    gc.freeze()  # A collection in a fork would have to copy every page that it looks at.
+    for line in sys.stdin:
+        workload = Workload.parse(line)
+        arguments = contender, workload, services, profile_path
+        if KINDS[workload.kind].process == "own":
+            answer(*arguments)
+            return
+        fork = multiprocessing.get_context("fork").Process(target=answer, args=arguments)
+        fork.start()
+        fork.join()
+        if fork.exitcode:
+            sys.exit(1)
 
 
 if __name__ == "__main__":

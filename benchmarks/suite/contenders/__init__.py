@@ -1,9 +1,9 @@
 """Who is measured.
 
 A contender is a class with a method for each of its workloads. The method builds whatever is made
-once, and returns an async function that does one run and checks its result. `sqlite` and `soak` are
-async context managers around such a function, and read the database back as they end. `build` uses
-`chain`, `crowd` uses `agent`, and `start` uses `http`.
+once, and returns an async function that does one run and checks its result. Those with a database
+are async context managers around such a function, and read the database back as they end. `build`
+uses `chain`, `crowd` uses `agent`, `start` uses `http`, and `steps` and `pg_steps` use `function`.
 
 A module imports at its top only what every user of that framework loads, since memory is measured.
 """
@@ -11,12 +11,14 @@ A module imports at its top only what every user of that framework loads, since 
 from dataclasses import dataclass
 from pkgutil import resolve_name
 
+from benchmarks.suite.workloads import KINDS
+
 
 @dataclass(frozen=True)
 class Contender:
     title: str
     layer: str
-    """A peer is "agents" if it has models and tools, else "graphs". A "floor" is no framework."""
+    """What a peer runs: "agents", "graphs" or durable "functions". A "floor" is no framework."""
     source: str
     kinds: str
     package: str = ""
@@ -25,7 +27,7 @@ class Contender:
 
     @property
     def is_peer(self):
-        return self.layer in ("agents", "graphs")
+        return self.layer in ("agents", "graphs", "functions")
 
     def load(self):
         return resolve_name(f"{__name__}.{self.source}")()
@@ -43,7 +45,7 @@ CONTENDERS = {
         "Graphflow",
         "ours",
         "graphflow:Graphflow",
-        f"{_GRAPHS} {_AGENTS} sqlite handlers traced traced_stream soak",
+        " ".join(KINDS),
         "graphflow-adk",
         "from adk import ChatModelAgent, Runner",
     ),
@@ -51,12 +53,12 @@ CONTENDERS = {
         "LangChain",
         "agents",
         "langchain:LangChain",
-        f"{_AGENTS} sqlite",
+        f"{_AGENTS} sqlite conversation",
         "langchain",
         "from langchain.agents import create_agent",
     ),
     "langchain-delta": Contender(
-        "LangChain, delta channel", "agents", "langchain:LangChainDelta", "sqlite"
+        "LangChain, delta channel", "agents", "langchain:LangChainDelta", "sqlite conversation"
     ),
     "pydantic-ai": Contender(
         "Pydantic AI",
@@ -70,7 +72,7 @@ CONTENDERS = {
         "OpenAI Agents",
         "agents",
         "openai_agents:OpenAIAgents",
-        f"{_AGENTS} sqlite",
+        f"{_AGENTS} sqlite conversation",
         "openai-agents",
         "from agents import Agent, Runner",
     ),
@@ -109,6 +111,8 @@ CONTENDERS = {
         "apache-burr",
         "from burr.core import ApplicationBuilder, action",
     ),
+    "dbos": Contender("DBOS", "functions", "dbos:AsyncDBOS", "steps pg_steps", "dbos"),
+    "dbos-tuned": Contender("DBOS, tuned", "functions", "dbos:TunedDBOS", "steps pg_steps"),
     "openai": Contender(
         "bare openai loop",
         "floor",

@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager, closing
 from typing import Literal
 
 from adk import ChatModelAgent, Runner, SQLiteStore
-from benchmarks.suite.script import ANSWER, API_KEY, CHUNK, NO_LIMIT, PROMPT, Script, check
-from graphflow import END, START, Chain, Graph, Message, ToolCall, Usage, for_each
+from benchmarks.suite.script import ANSWER, API_KEY, CHUNK, NO_LIMIT, PROMPT, Script, Talk, check
+from graphflow import END, START, Chain, Context, Graph, Message, ToolCall, Usage, for_each
 from graphflow.models import ChatModel
 
 
@@ -90,11 +90,43 @@ def traced(consuming, script):
 
 
 @asynccontextmanager
-async def on_sqlite(script, path):
-    with closing(SQLiteStore(path)) as store:
-        runner = runner_for(script, store=store)
+async def on_sqlite(script, path, *, handlers=(), **options):
+    with closing(SQLiteStore(path, **options)) as store:
+        runner = runner_for(script, store=store, handlers=handlers)
         await runner.list_runs()  # makes the file and its tables
         yield runner
+
+
+async def add_one(total: int) -> int:
+    return total + 1
+
+
+async def count_up(ctx: Context, steps: int) -> int:
+    total = 0
+    for _ in range(steps):
+        total = await ctx.step("add", add_one, total)
+    return total
+
+
+def open_store(url):
+    if url.startswith("sqlite:///"):
+        return SQLiteStore(url.removeprefix("sqlite:///"))
+    from adk.stores import PostgresStore
+
+    return PostgresStore(url)
+
+
+@asynccontextmanager
+async def counting(runner, steps):
+    """Give a function that does one run of `count_up`. The first run is not timed."""
+
+    async def run():
+        check((await runner.run(steps)).output, steps)
+
+    first = await runner.run(steps)
+    yield run
+    stored = await runner.history(first.checkpoint_id)
+    check([step.value for step in stored if "/add" in step.address], [*range(1, steps + 1)])
 
 
 class Graphflow:
@@ -175,6 +207,26 @@ class Graphflow:
         async with on_sqlite(script, path) as runner:
             yield conversing(script, runner, checkpoint_id="t")
             verify(script, await runner.read("t"))
+
+    async def earlier_turns(self, path, turns):
+        async with on_sqlite(Talk(0), path, fsync=False) as runner:
+            for turn in range(turns):
+                await runner.run(Talk.prompt_of(turn), conversation_id="t")
+
+    @asynccontextmanager
+    async def conversation(self, talk, path):
+        async def turn():
+            talk.verify_turn((await runner.run(talk.prompt, conversation_id="t")).output)
+
+        async with on_sqlite(talk, path) as runner:
+            yield turn
+            talk.verify_stored([message.text for message in await runner.messages("t")])
+
+    @asynccontextmanager
+    async def function(self, steps, url):
+        with closing(open_store(url)) as store:
+            async with counting(Runner(count_up, store=store), steps) as run:
+                yield run
 
     @asynccontextmanager
     async def soak(self, script, path, runs):

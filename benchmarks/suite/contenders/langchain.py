@@ -1,5 +1,6 @@
 """LangGraph's agent API: LangChain's `create_agent`, with its messages, models and tools."""
 
+from contextlib import asynccontextmanager
 from typing import Annotated
 
 from langchain.agents import AgentState, create_agent
@@ -9,8 +10,8 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from langgraph.channels import DeltaChannel
 from langgraph.graph.message import _messages_delta_reducer
 
-from benchmarks.suite.contenders.langgraph import GraphAgent
-from benchmarks.suite.script import ANSWER, API_KEY, CHUNK, PROMPT
+from benchmarks.suite.contenders.langgraph import CONFIG, GraphAgent, saver_at
+from benchmarks.suite.script import ANSWER, API_KEY, CHUNK, PROMPT, Talk
 
 
 def scripted(script):
@@ -71,6 +72,24 @@ class LangChain(GraphAgent):
         return run
 
     http_stream = stream
+
+    async def earlier_turns(self, path, turns):
+        """In one run, since a run for each turn would take minutes and store a gigabyte."""
+        async with saver_at(path) as saver:
+            messages = Talk.history(turns)[:-1]
+            await self.graph(Talk(0), saver).ainvoke({"messages": messages}, CONFIG)
+
+    @asynccontextmanager
+    async def conversation(self, talk, path):
+        async def turn():
+            state = await graph.ainvoke({"messages": [("user", talk.prompt)]}, CONFIG)
+            talk.verify_turn(state["messages"][-1].content)
+
+        async with saver_at(path) as saver:
+            graph = self.graph(talk, saver)
+            yield turn
+            stored = (await graph.aget_state(CONFIG)).values["messages"]
+            talk.verify_stored([message.content for message in stored])
 
 
 class LangChainDelta(LangChain):

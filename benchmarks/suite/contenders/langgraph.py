@@ -39,6 +39,16 @@ def invoking(builder, expected):
     return run
 
 
+@asynccontextmanager
+async def saver_at(path):
+    from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+
+    async with AsyncSqliteSaver.from_conn_string(path) as saver:
+        await saver.setup()
+        await check_synced(saver.conn)
+        yield saver
+
+
 class GraphAgent:
     """What LangGraph and LangChain share. A subclass has `graph`, `prompt` and `verify`."""
 
@@ -55,11 +65,7 @@ class GraphAgent:
     @asynccontextmanager
     async def sqlite(self, script, path):
         """With the default durability, "async": a step's write overlaps the next step."""
-        from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
-
-        async with AsyncSqliteSaver.from_conn_string(path) as saver:
-            await saver.setup()
-            await check_synced(saver.conn)
+        async with saver_at(path) as saver:
             graph = self.graph(script, saver)
             yield self.conversing(script, graph)
             self.verify(script, (await graph.aget_state(CONFIG)).values["messages"])

@@ -1,6 +1,6 @@
 """The OpenAI Agents SDK."""
 
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, contextmanager
 
 from agents import (
     Agent,
@@ -15,7 +15,7 @@ from openai import AsyncOpenAI
 from openai.types.responses import Response, ResponseCompletedEvent, ResponseTextDeltaEvent
 
 from benchmarks.suite.contenders.synced import FULL
-from benchmarks.suite.script import ANSWER, API_KEY, CHUNK, NO_LIMIT, PROMPT, check
+from benchmarks.suite.script import ANSWER, API_KEY, CHUNK, NO_LIMIT, PROMPT, Talk, check
 
 DELTA = "response.output_text.delta"
 
@@ -62,6 +62,20 @@ def agent_for(script, url):
     return Agent(name="bench", model=model, tools=[function_tool(script.tool())])
 
 
+@contextmanager
+def session_at(path):
+    from agents import SQLiteSession
+
+    with closing(SQLiteSession("t", path)) as session:
+        check(session._get_connection().execute("PRAGMA synchronous").fetchone(), (FULL,))
+        yield session
+
+
+def text_of(item):
+    content = item["content"]
+    return content if isinstance(content, str) else content[0]["text"]
+
+
 class OpenAIAgents:
     def agent(self, script, url=None, session=None):
         agent = agent_for(script, url)
@@ -91,11 +105,24 @@ class OpenAIAgents:
     @asynccontextmanager
     async def sqlite(self, script, path):
         """SQLiteSession appends to the history once a turn. A run cannot be resumed from it."""
-        from agents import SQLiteSession
-
-        with closing(SQLiteSession("t", path)) as session:
-            check(session._get_connection().execute("PRAGMA synchronous").fetchone(), (FULL,))
+        with session_at(path) as session:
             yield self.agent(script, session=session)
             items = await session.get_items()
             results = [item["output"] for item in items if "output" in item]
-            script.verify(items[-1]["content"][0]["text"], results)
+            script.verify(text_of(items[-1]), results)
+
+    async def earlier_turns(self, path, turns):
+        """In one write, since a run for each turn would take a minute."""
+        with session_at(path) as session:
+            history = Talk.history(turns)
+            await session.add_items([{"role": role, "content": text} for role, text in history])
+
+    @asynccontextmanager
+    async def conversation(self, talk, path):
+        async def turn():
+            talk.verify_turn((await Runner.run(agent, talk.prompt, session=session)).final_output)
+
+        agent = agent_for(talk, None)
+        with session_at(path) as session:
+            yield turn
+            talk.verify_stored([text_of(item) for item in await session.get_items()])

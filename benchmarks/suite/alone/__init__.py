@@ -1,0 +1,1 @@
+"""The workloads in which no peer takes part. Each function takes one sample, and checks it."""
