@@ -68,5 +68,5 @@ $(AG_UI)/node_modules/.installed: $(AG_UI)/package.json
 
 .venv-bench/.peers: pyproject.toml benchmarks/suite/requirements.txt
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/pip install -q -e . -r benchmarks/suite/requirements.txt
+	.venv-bench/bin/pip install -q -e '.[embeddings,serve,temporal]' -r benchmarks/suite/requirements.txt
 	@touch $@

@@ -24,7 +24,6 @@ TELEMETRY_OFF = {
     "PYDANTIC_AI_NO_BANNER": "1",
     "PYDANTIC_AI_NO_VERSION_CHECK": "1",
 }
-COLD_STARTS = 2
 FAR_BEHIND = 2
 LONG_SAMPLE = 10  # seconds
 _TIMED = """
@@ -62,7 +61,8 @@ class Round:
     def sample(self, name, workload):
         process = KINDS[workload.kind].process
         if process == "cold":
-            return least([self.start_cold(name, workload) for _ in range(COLD_STARTS)])
+            # A start is a single sample, so each round after the first takes two.
+            return least([self.start_cold(name, workload) for _ in range(1 + bool(self._number))])
         if process == "own":
             with self._new_worker(name) as worker:
                 return _ask(worker, workload)

@@ -20,7 +20,8 @@ SHORTEST_SAMPLE, SAMPLING, PATIENCE = 0.1, 0.4, 300  # seconds
 
 
 async def best_sample(contender, workload, services, profile):
-    await Sampler(contender, services).prepare(workload.kind, 3)()  # warms lazy imports and caches
+    if not KINDS[workload.kind].needs:  # Those that use a server warm their own connections.
+        await Sampler(contender, services).prepare(workload.kind, 3)()  # for imports and caches
     sampler = Sampler(contender, services, at_least=SHORTEST_SAMPLE, watch=profile)
     sample = sampler.prepare(workload.kind, workload.size)
     # Or each full collection would cost most to whoever imports most.

@@ -1,15 +1,81 @@
 """A turn's work and its records do not grow with the history. Work is counted in calls."""
 
+import os
 import sys
 
 import pytest
 
-from adk import Handler, MemoryStore
-from benchmarks.handlers import all_handlers, one_run
-from graphflow import Message
+from adk import ChatModelAgent, Handler, MemoryStore, Runner
+from graphflow import Message, ToolCall, tool
+from graphflow.models import ChatModel
 from graphflow.testing import ScriptedModel
-from middleware import HistoryTrimming, Summarization, ToolResultCache
+from middleware import (
+    Budget,
+    ErrorEscalation,
+    Failover,
+    Guardrail,
+    HistoryTrimming,
+    LoopGuard,
+    Prefetch,
+    Retry,
+    Summarization,
+    ToolResultCache,
+    ToolResultReduction,
+)
 from tests.middleware.support import page, pages, runner_for
+
+
+class Reader(ChatModel):
+    """Fetches so many pages, one a turn, and then answers."""
+
+    def __init__(self, turns):
+        self.left = turns
+
+    async def generate(self, request):
+        self.left -= 1
+        calls = [ToolCall("fetch", {"page": self.left})] if self.left >= 0 else []
+        return Message.assistant("" if calls else "done", tool_calls=calls)
+
+
+@tool(inline=True)
+def fetch(page: int) -> str:
+    return os.urandom(500).hex()
+
+
+async def allow(text: str) -> bool:
+    return True
+
+
+async def today() -> str:
+    return "Monday"
+
+
+def all_handlers(*, limit):
+    """With a `limit` that is never reached, the history keeps growing."""
+    writer = ScriptedModel(lambda request: "The pages so far hold only noise.")
+    return [
+        Guardrail(check_input=allow, check_output=allow),
+        Prefetch(today),
+        Retry(),
+        Failover.to(writer),
+        ToolResultCache(fetch),
+        ToolResultReduction(clear_above_tokens=limit // 2),
+        Summarization(writer, max_tokens=limit),
+        HistoryTrimming(max_tokens=2 * limit),
+        LoopGuard(),
+        ErrorEscalation(),
+        Budget(max_tokens=10**9, max_tool_calls=10**6),
+    ]
+
+
+async def one_run(handlers, turns):
+    """Return the journal's bytes."""
+    agent = ChatModelAgent(
+        model=Reader(turns), tools=[fetch], handlers=handlers, max_iterations=turns + 1
+    )
+    runner = Runner(agent)
+    await runner.run("Read on.", checkpoint_id="run")
+    return sum(map(len, await runner.store.read("run")))
 
 
 class Remind(Handler):
@@ -26,7 +92,7 @@ async def per_turn(handlers, turns):
 
     sys.setprofile(count)
     try:
-        _, size = await one_run(handlers, turns)
+        size = await one_run(handlers, turns)
     finally:
         sys.setprofile(None)
     return calls / turns, size / turns

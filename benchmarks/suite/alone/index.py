@@ -63,7 +63,7 @@ async def _measure(sampler, index, size):
     await search()
     searching = await sampler.timed(search, times=REPEATS)
     editing = await sampler.timed(lambda: index.add(next(remaining)), times=REPEATS)
-    check((await index.search(edited.content))[0].content, edited.content)
+    check((await index.search(edited.text))[0].text, edited.text)
     return sample | {"search": searching["wall"], "edit": editing["wall"]}
 
 

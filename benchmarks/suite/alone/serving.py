@@ -52,7 +52,7 @@ class Page:
         offset, total = len(self.finished), None
         while total is None or offset < total:
             page = await _get(self._client, "/runs/t/steps", offset=offset, limit=PAGE)
-            steps = (step for step in page["steps"] if step["name"] == "add")
+            steps = (step for step in page["steps"] if "/add" in step["address"])
             self.finished |= {step["address"] for step in steps if step["status"] == "completed"}
             offset, total = offset + PAGE, total or page["total"]
         return run

@@ -8,7 +8,7 @@ from functools import partial
 
 from adk import MemoryStore, Runner, SQLiteStore
 from adk.stores import Ending
-from benchmarks.suite.script import NO_LIMIT, check
+from benchmarks.suite.script import check
 from graphflow import Context
 
 HOUR = timedelta(hours=1)
@@ -122,7 +122,7 @@ async def due(sampler, count):
         # Each sample finishes a run, so it adds one too.
         await Runner(sleeper, store=store).run(deps=asyncio.Event(), wait=False)
         runner = Runner(sleeper, store=store, clock=_tomorrow)
-        finished = partial(runner.list_runs, status="completed", limit=NO_LIMIT)
+        finished = partial(runner.list_runs, status="completed", limit=1000)
         before = len(await finished())
         sample = await sampler.timed(first_poll)
         check(len(await finished()) > before, True)
