@@ -13,7 +13,7 @@ Spelling = Callable[[str | None, str], str]
 
 # Only its text is left of a refusal that has come through a journal, a fleet or a child run.
 _INVALID = re.compile(
-    r"The interrupt .*? cannot take this answer: (?P<answer>.*)\. [A-Z].* is still open\."
+    r"The interrupt .*? cannot take this answer: (?P<answer>.*)\. [^.]*\. [^.]* still open\."
     r"|The input must be .*?\. (?P<input>.*?)\.(?: \S+ is not a known key\..*)?",
     re.DOTALL,
 )

@@ -71,6 +71,8 @@ ROUTES = {
     f"GET {ONE_RUN}/comparison": Route("staff", query=f"to={RUN}"),
     f"POST {ONE_RUN}/step/try": Route("staff", {"address": "desk/model", "instruction": "Hi"}),
     f"GET {ONE_RUN}/nodes": Route("staff"),
+    f"GET {ONE_RUN}/interrupts/{{interrupt_id}}": Route("staff"),
+    f"GET {ONE_RUN}/mismatch": Route("staff"),
     "GET /interrupts": Route("users", shows_own=True),
     "GET /conversations": Route("users", shows_own=True),
     f"GET {ONE_TALK}/messages": Route("users", shows_own=True),
@@ -128,7 +130,8 @@ class Stage:
         # Begun in Python, these have the same ids for every caller.
         runner, ann = Runner(desk(), store=self.store), {"user": "ann", "conversation_id": TALK}
         await runner.run(f"{OWN} words", labels={"note": INTERNAL}, **ann)
-        await runner.run(f"{OWN} wish", checkpoint_id=RUN, labels={"note": INTERNAL}, **ann)
+        last = await runner.run(f"{OWN} wish", checkpoint_id=RUN, labels={"note": INTERNAL}, **ann)
+        self.interrupt_id = last.interrupts[0].id
         self.memory = runner.memory("ann")
         await self.memory.put("key", f"{OWN} memory")
         self.runner = runner
@@ -138,7 +141,7 @@ class Stage:
         self.messages = await self.runner.messages(TALK)
         body = route.body(self) if callable(route.body) else route.body
         parts = {"checkpoint_id": RUN, "conversation_id": TALK, "target": "desk", "user": "ann"}
-        path = path.format_map(Parts(parts)) + "?" + route.query
+        path = path.format_map(Parts(parts, interrupt_id=self.interrupt_id)) + "?" + route.query
         content = "" if body is None else json.dumps(body)
         for anns, other in zip((RUN, TALK), ids, strict=True):
             path, content = path.replace(anns, other), content.replace(anns, other)

@@ -1,7 +1,7 @@
-"""Routes that list targets, runs and interrupts."""
+"""Routes that list targets and runs."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 from pydantic import AwareDatetime, BaseModel, Field
@@ -9,10 +9,8 @@ from pydantic import AwareDatetime, BaseModel, Field
 from adk.runner.feedback import Rating
 from adk.server.http.dependencies import ViewDep
 from adk.stores.store import Status
-from adk.wire.runs import MAX_PAGE, PAGE, InterruptJson, RunPageJson
+from adk.wire.runs import MAX_PAGE, PAGE, RunPageJson
 from graphflow.compose.drawing import Outline, OutlineLayout
-from graphflow.journal.interrupts import needs_a_person
-from graphflow.journal.records import InterruptKind
 
 router = APIRouter()
 
@@ -42,10 +40,6 @@ class _RunFilter(CommonFilter):
     label: list[Annotated[str, Field(pattern="^[^=]+=")]] = []
 
 
-class _InterruptFilter(Paging):
-    kind: list[InterruptKind] = list(filter(needs_a_person, get_args(InterruptKind)))
-
-
 @dataclass
 class TargetJson:
     """An agent, graph or function."""
@@ -64,14 +58,6 @@ class TargetsJson:
     """All that the server runs."""
 
     targets: list[TargetJson]
-
-
-@dataclass
-class InterruptPageJson:
-    """Open interrupts, those of the newest runs first."""
-
-    interrupts: list[InterruptJson]
-    next_cursor: str | None
 
 
 @router.get("/targets")
@@ -99,13 +85,3 @@ async def list_runs(view: ViewDep, query: Annotated[_RunFilter, Query()]) -> Run
     """A page of runs. Follow `next_cursor` until it is null."""
     labels = dict(label.split("=", 1) for label in query.label)
     return await view.runs(**query.model_dump(exclude={"label"}), labels=labels)
-
-
-@router.get("/interrupts")
-async def list_interrupts(
-    view: ViewDep, query: Annotated[_InterruptFilter, Query()]
-) -> InterruptPageJson:
-    """The open interrupts of `limit` unfinished runs. Without `kind`, those for a person."""
-    interrupts, next_cursor = await view.interrupts(limit=query.limit, cursor=query.cursor)
-    wanted = [interrupt for interrupt in interrupts if interrupt.kind in query.kind]
-    return InterruptPageJson(wanted, next_cursor)

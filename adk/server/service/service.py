@@ -1,6 +1,5 @@
 """Starting, reading and following runs by their stored ids, within the server's limits."""
 
-import logging
 import math
 from collections import Counter
 from collections.abc import (
@@ -26,15 +25,14 @@ from adk.runner.handle import Outcome, RunHandle
 from adk.runner.options import StartOptions
 from adk.server.errors import ApiError
 from adk.server.service.callers import Caller
+from adk.server.service.interrupts import InterruptReader
 from adk.server.service.snapshots import SnapshotCache
 from adk.server.service.target import ServedTarget
 from adk.server.service.timeline import Timeline
 from adk.stores.store import RunInfo
 from adk.wire.runs import (
     ErrorJson,
-    InterruptJson,
     RunJson,
-    interrupts_of,
     new_run_id,
     run_at,
 )
@@ -46,8 +44,6 @@ from graphflow.journal.records import OnChanged
 from graphflow.runtime.observe.callbacks import CallbackHandler, checked_callbacks
 from graphflow.runtime.observe.events import Event
 from graphflow.tools.tool import tools_by_name
-
-logger = logging.getLogger("graphflow")
 
 MAX_WAIT = 300  # seconds
 RUNS_WITH_EVENTS = 1000
@@ -94,6 +90,7 @@ class Service:
         self.targets = dict(zip(names, targets, strict=True))
         self._snapshots = SnapshotCache()
         self.client: RunClient = targets[0].runner
+        self.interrupts = InterruptReader(self.client.store)
         self.deps, self._callbacks = deps, checked_callbacks(callbacks)
         self._drain = checked_seconds(drain, "drain=")
         self._concurrency, self._max_streams = concurrency, max_streams
@@ -165,18 +162,6 @@ class Service:
         """Refuse a repeated start whose input, as JSON data, is not the one that the run has."""
         if not target.began_with(await self.log(target, id), data):
             raise _id_taken(id, "input")
-
-    async def interrupts(self, run: RunInfo) -> list[InterruptJson]:
-        """A run's open interrupts, for a list. One damaged journal must not hide all the others."""
-        store, id = self.client.store, run.checkpoint_id
-        raw = await store.read(id)  # If the store itself fails, so does the request.
-        try:
-            return interrupts_of(run, await RunLog.of(store, id, raw))
-        except CheckpointNotFoundError:
-            raise
-        except Exception:
-            logger.exception("The interrupts of run %r cannot be listed", id)
-            return []
 
     async def start(
         self, target: ServedTarget, value: Any, **options: Unpack[StartOptions]

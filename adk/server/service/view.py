@@ -5,7 +5,7 @@ ids that a client sends into stored ones with `find` or `find_conversation`, whi
 the caller's. All that the other methods return is fit for the caller to see.
 """
 
-from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, aclosing, suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -17,6 +17,7 @@ from adk.runner.feedback import Feedback, Rating, with_rating
 from adk.runner.memory import UserMemory
 from adk.runner.options import IfPaused, When
 from adk.runner.transcript import no_such_message
+from adk.runner.unsettled import unsettled_runs
 from adk.server.errors import ApiError, staff_only
 from adk.server.service import for_users
 from adk.server.service.callers import Caller
@@ -27,7 +28,7 @@ from adk.turn_records import input_id
 from adk.wire.runs import MAX_PAGE, InterruptJson, RunJson, RunPageJson, page_of
 from graphflow.errors import InvalidValueError
 from graphflow.journal.address import step_key
-from graphflow.journal.records import OnChanged
+from graphflow.journal.records import InterruptKind, OnChanged
 from graphflow.messages.history import as_messages
 from graphflow.messages.message import Message
 from graphflow.models.chat_model import Prompt
@@ -153,20 +154,33 @@ class View:
         return RunPageJson(runs, page.next_cursor)
 
     async def interrupts(
-        self, *, limit: int, cursor: str | None
+        self, kinds: Collection[InterruptKind], *, limit: int, cursor: str | None
     ) -> tuple[list[InterruptJson], str | None]:
-        """The open interrupts of one page of unfinished runs, and the cursor of the next."""
+        """The open interrupts of `limit` unfinished runs that have any, and the next page's cursor.
+
+        The first page begins with the unknown outcomes of stopped runs.
+        """
+        read, interrupts = self._service.interrupts.read, []
+        if cursor is None and "unknown_outcome" in kinds:
+            for run in await unsettled_runs(self._client.store, self._client.clock()):
+                with suppress(CheckpointNotFoundError):
+                    if await self._may_see(run):
+                        interrupts += await read(run, ["unknown_outcome"])
+        by_run: dict[str, list[InterruptJson]] = {}
+
+        async def has_any(run: RunInfo) -> bool:
+            by_run[run.checkpoint_id] = await read(run, kinds)
+            return bool(by_run[run.checkpoint_id])
+
         found = await self._visible_runs(
             limit + 1,
             cursor,
+            has_any,
             statuses=UNFINISHED,
             target=self._target_filter(None),
             user=self.caller.user,
         )
-        interrupts = []
-        for run in found[:limit]:
-            with suppress(CheckpointNotFoundError):
-                interrupts += await self._service.interrupts(run)
+        interrupts += [asked for run in found[:limit] for asked in by_run[run.checkpoint_id]]
         if not self.caller.is_staff:
             interrupts = [for_users.interrupt(asked, self.caller) for asked in interrupts]
         return interrupts, page_of(found, limit).next_cursor
@@ -362,7 +376,11 @@ class View:
     # The rules.
 
     async def _visible_runs(
-        self, count: int, cursor: str | None, **filters: Unpack[RunFilter]
+        self,
+        count: int,
+        cursor: str | None,
+        is_wanted: Callable[[RunInfo], Awaitable[bool]] | None = None,
+        **filters: Unpack[RunFilter],
     ) -> list[RunInfo]:
         """The next `count` runs that the caller may see, or all if there are fewer."""
         visible: list[RunInfo] = []
@@ -371,7 +389,7 @@ class View:
             page = await self._client.store.find(limit=limit, cursor=cursor, **filters)
             for run in page:
                 with suppress(CheckpointNotFoundError):
-                    if await self._may_see(run):
+                    if await self._may_see(run) and (is_wanted is None or await is_wanted(run)):
                         visible.append(run)
                 if len(visible) == count:
                     return visible
