@@ -16,7 +16,7 @@ pytestmark = pytest.mark.services
 @pytest.fixture
 def inbox(console):
     console.page.get_by_role("link", name="Inbox").click()
-    return console.page.get_by_role("article")
+    return console.page.locator("article:not(.closed)")
 
 
 def output_of(console, id="r"):
@@ -65,16 +65,16 @@ def test_a_double_click_does_not_approve_the_next_call_too(console, inbox, world
 def test_forms_come_from_the_answers_schema(console):
     console.start("ship")
     console.open_run()
-    card = console.page.get_by_role("article")
+    card = console.page.locator("article:not(.closed)")
     card.get_by_label("carrier").select_option("courier")
     card.get_by_label("boxes").fill("02")
     card.get_by_label("city").fill("Atlantis")
-    card.get_by_label("tags").fill("[fragile]")
+    console.button("Add to Tags").click()
     console.button("Send").click()
-    expect(card.get_by_role("alert")).to_contain_text("tags is not valid")
-    card.get_by_label("tags").fill('["fragile"]')
+    expect(card.get_by_label("Tags item")).to_have_accessible_description("Fill this in.")
+    card.get_by_label("Tags item").fill("fragile")
     console.button("Send").click()
-    expect(card.get_by_role("alert")).to_contain_text("nobody delivers there")
+    expect(card.get_by_label("city")).to_have_accessible_description("Nobody delivers there.")
     card.get_by_label("city").fill("Oslo")
     console.button("Send").click()
     console.button("No").click()
@@ -109,9 +109,9 @@ def test_an_mcp_servers_form_is_filled_in_or_declined(open_console, tmp_path):
         console.button("Answer…").click()
         console.page.get_by_label("row").fill("4")
         console.button("Send").click()
-        expect(console.page.get_by_role("article")).to_contain_text("Are you sure?")
+        expect(console.page.locator("article:not(.closed)")).to_contain_text("Are you sure?")
         console.button("decline").click()
-        expect(console.page.get_by_role("article")).to_have_count(0)
+        expect(console.page.locator("article:not(.closed)")).to_have_count(0)
         assert "decline" in console.api.get("runs/r?wait=100").json()["error"]["message"]
 
 
@@ -126,7 +126,7 @@ def test_an_unknown_outcome_is_settled(console, inbox):
 
 
 @pytest.mark.parametrize(
-    "change, refusal", [("name", "no longer fits the code"), ("question", "asks something else")]
+    "change, refusal", [("name", "no longer fits the code"), ("question", "answer was not used")]
 )
 def test_an_answer_that_changed_code_refuses_shows_why(open_console, change, refusal):
     async def job(ctx: Context) -> bool:
@@ -146,5 +146,8 @@ def test_an_answer_that_changed_code_refuses_shows_why(open_console, change, ref
     code[change] = "new"
     console.button("Approve").click()
     if change == "question":
-        expect(console.page.get_by_role("article")).to_contain_text("new")
+        expect(console.page.locator("article:not(.closed)")).to_contain_text("new")
+        expect(console.page.locator("article.closed")).to_contain_text("asks something else")
+    else:
+        console.button("Close").click()
     expect(console.page.get_by_role("alert").filter(has_text=refusal)).to_be_visible()

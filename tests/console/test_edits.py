@@ -14,7 +14,7 @@ def test_the_value_is_shown_and_edited(open_console):
     console = open_console(Server(chain, drain=0).serve)
     console.start("loud", "ahoy")
     console.page.get_by_role("link", name="Inbox").click()
-    inbox = console.page.get_by_role("article")
+    inbox = console.page.locator("article:not(.closed)")
     expect(inbox).to_contain_text("ahoy")
     console.button("Edit the value…").click()
     inbox.get_by_label("The value").fill('"aye"')

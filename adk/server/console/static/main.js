@@ -1,6 +1,7 @@
 // Signs in, and shows the view that the address names.
 
 import { get, remove } from "./lib/api.js";
+import { showDialog } from "./lib/dom.js";
 import { poll } from "./lib/poll.js";
 import { compareView } from "./views/compare.js";
 import { conversationView } from "./views/conversation.js";
@@ -14,11 +15,14 @@ import { openStartDialog } from "./views/start.js";
 const element = (id) => document.getElementById(id);
 let targets = null;
 let leaving = new AbortController();
+let session = null;
+/** The dialog that was open when the session ended. */
+let suspended = null;
 
 function show(view) {
   leaving.abort();
   leaving = new AbortController();
-  document.querySelector("dialog")?.close();
+  document.querySelectorAll("dialog").forEach((dialog) => dialog.close());
   document.querySelector("nav").hidden = !targets;
   const main = document.querySelector("main");
   main.replaceChildren(view(leaving.signal));
@@ -49,15 +53,23 @@ function route() {
 }
 
 async function enter() {
-  const session = await get("sign-in");
-  targets = session.staff ? (await get("targets")).targets : null;
+  const state = await get("sign-in");
+  const served = state.staff ? (await get("targets")).targets : null;
+  if (JSON.stringify(state) === JSON.stringify(session)) return; // The view may hold typed text.
+  [session, targets] = [state, served];
   element("sign-out").hidden = !session.takes_token;
-  if (targets) route();
-  else show(() => signInView(session, enter));
+  if (targets) {
+    route();
+    if (suspended) showDialog(suspended);
+    suspended = null;
+  } else {
+    suspended ??= document.querySelector("dialog[open]");
+    show(() => signInView(session, enter));
+  }
 }
 
 async function countInterrupts() {
-  const { interrupts, next_cursor } = await get("interrupts", { limit: 20 });
+  const { interrupts, next_cursor } = await get("interrupts", { limit: 50 });
   element("waiting").hidden = !interrupts.length;
   element("waiting").textContent = `${interrupts.length}${next_cursor ? "+" : ""}`;
 }
@@ -67,10 +79,8 @@ addEventListener("signed-out", () => targets && enter());
 element("new-run").addEventListener("click", () => openStartDialog(targets));
 element("sign-out").addEventListener("click", () => remove("sign-in").then(enter));
 
-let entered = false;
 poll(new AbortController().signal, async () => {
-  if (!entered) await enter();
-  entered = true;
+  if (!targets) await enter(); // Someone may have signed in in another tab.
   if (targets) await countInterrupts();
   return 5000;
 });

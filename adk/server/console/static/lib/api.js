@@ -1,24 +1,39 @@
 // The server's routes. Paths are relative, so the console works wherever the server is mounted.
 
 export class ApiError extends Error {
-  constructor(message, status) {
+  /** `details` is the server's whole `error`. */
+  constructor(message, status, details = {}) {
     super(message);
     this.status = status;
+    this.details = details;
   }
 }
 
-/** JSON.parse, except that an integer too long for a number keeps all its digits. */
-export function parse(text) {
-  if (!JSON.rawJSON || !/\d{16}/.test(text)) return JSON.parse(text);
-  return JSON.parse(text, (key, value, { source }) =>
-    typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(source)
-      ? JSON.rawJSON(source)
-      : value,
+/** The keys under which the server's replies hold the programs' own values. */
+const VALUE_KEYS = new Set(["input", "output", "info", "answer", "default", "const", "enum"]);
+
+const isRaw = (value) => Boolean(JSON.isRawJSON?.(value));
+
+/** JSON.parse, except that a number keeps its text if it would be written otherwise, as 2.0 would. */
+export const parse = (text) =>
+  JSON.parse(text, (key, value, { source } = {}) =>
+    typeof value === "number" && source && source !== String(value) ? JSON.rawJSON(source) : value,
   );
+
+/** A reply whose own numbers, such as times, are fit to calculate with. */
+function withPlainNumbers(data) {
+  if (isRaw(data)) return Number(data.rawJSON);
+  if (typeof data !== "object" || data === null) return data;
+  for (const [key, part] of Object.entries(data)) {
+    if (!VALUE_KEYS.has(key)) data[key] = withPlainNumbers(part);
+  }
+  return data;
 }
 
+export const isNumber = (value) => typeof value === "number" || isRaw(value);
+
 export const isRecord = (value) =>
-  typeof value === "object" && value !== null && !Array.isArray(value) && !JSON.isRawJSON?.(value);
+  typeof value === "object" && value !== null && !Array.isArray(value) && !isRaw(value);
 
 export const runPath = (id, ...rest) => ["runs", id, ...rest].map(encodeURIComponent).join("/");
 
@@ -55,9 +70,9 @@ async function request(method, path, query = {}, body = undefined) {
   const response = await fetch(`${path}?${queryOf(query)}`, options).catch(() => {
     throw new ApiError("The server cannot be reached.", 0);
   });
-  if (response.ok) return parse(await response.text());
+  if (response.ok) return withPlainNumbers(parse(await response.text()));
   if (response.status === 401 && path !== "sign-in") dispatchEvent(new Event("signed-out"));
   const reply = await response.json().catch(() => null); // A proxy's error page is no JSON.
   const message = reply?.error?.message ?? `The server replied with status ${response.status}.`;
-  throw new ApiError(message, response.status);
+  throw new ApiError(message, response.status, reply?.error);
 }

@@ -4,6 +4,8 @@ import { refreshAll } from "./poll.js";
 
 const STATUS_NAMES = { interrupted: "paused" };
 let idCount = 0;
+/** The dialogs that have something typed in them that was not sent, by their `draft`. */
+const unsent = new Map();
 
 export const newId = () => `e${++idCount}`;
 
@@ -89,15 +91,33 @@ export function form(submit, fields, ...buttons) {
   return node;
 }
 
-/** Show a form over the page, until `submit` succeeds or it is dismissed. */
-export function openDialog(name, fields, verb, submit) {
-  const dialog = h("dialog", { "aria-label": name, onclose: () => dialog.remove() });
+/**
+ * Show a form over the page, until `submit` succeeds or it is dismissed. With a `draft`, which names
+ * what the form is for, a dismissed one comes back the next time, with all that was typed.
+ */
+export function openDialog(name, fields, verb, submit, draft = null) {
+  const dialog = unsent.get(draft) ?? newDialog(name, fields, verb, submit, draft);
+  showDialog(dialog);
+  return dialog;
+}
+
+export function showDialog(dialog) {
+  document.body.append(dialog);
+  dialog.showModal();
+}
+
+function newDialog(name, fields, verb, submit, draft) {
+  const dialog = h("dialog", {
+    "aria-label": name,
+    oninput: () => draft !== null && unsent.set(draft, dialog),
+    onclose: () => dialog.open || dialog.remove(), // It may have been opened again already.
+  });
   const send = async () => {
     await submit();
+    unsent.delete(draft);
     dialog.close();
   };
   const dismiss = h("button", { type: "button", onclick: () => dialog.close() }, "Close");
-  fill(dialog, h("h2", {}, name), form(send, fields, h("button.primary", {}, verb), dismiss));
-  document.body.append(dialog);
-  dialog.showModal();
+  const buttons = [h("button.primary", {}, verb), dismiss];
+  return fill(dialog, h("h2", {}, name), form(send, fields, ...buttons));
 }

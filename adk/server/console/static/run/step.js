@@ -126,10 +126,12 @@ function askToFork(runId, address) {
   const id = field(ID, { label: "The copy's id", required: false });
   const warning = `A copy keeps all that came before ${stepName(address)}. It runs that step and the
     later ones again, with their effects. This run stays as it is.`;
-  openDialog("Fork this run", [h("p", {}, warning), id.node], "Fork", async () => {
+  async function fork() {
     const copy = await post(runPath(runId, "fork"), { at: address, new_id: id.read()?.trim() });
     location.hash = runLink(copy.checkpoint_id);
     // If this fails, the copy's page has a Resume button, which shows the reason.
     await post(runPath(copy.checkpoint_id, "resume"), {});
-  });
+  }
+  const draft = JSON.stringify(["fork", runId, address]);
+  openDialog("Fork this run", [h("p", {}, warning), id.node], "Fork", fork, draft);
 }

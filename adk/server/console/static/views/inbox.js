@@ -18,7 +18,7 @@ export function inboxView(signal) {
 
   poll(signal, async () => {
     const { items, more } = await gather("interrupts", { limit: PAGE }, wanted);
-    interrupts.show(items);
+    await interrupts.show(items);
     nothing.hidden = items.length > 0;
     older.hidden = !more;
     return 2000;

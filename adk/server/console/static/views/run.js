@@ -1,4 +1,5 @@
 import { interruptList } from "../answers/interrupts.js";
+import { mismatchPanel, resume } from "../answers/resume.js";
 import { get, post, runPath } from "../lib/api.js";
 import { announce, badge, empty, form, h, panel, redraw, statusName, title } from "../lib/dom.js";
 import { content, count, duration, facts, failure, inAndOut, moment } from "../lib/format.js";
@@ -18,6 +19,7 @@ export function runView(id, targets, signal) {
   const outcome = h("div.ends");
   const steps = new Steps(id);
   const interrupts = interruptList();
+  const mismatch = mismatchPanel(id);
   const related = relatedPanel(id, signal);
   const replies = repliesPanel(id, signal);
   const step = stepPanel(id);
@@ -25,7 +27,7 @@ export function runView(id, targets, signal) {
   const graph = graphPanel(timeline.narrowTo);
   const totals = totalsPanel(timeline.narrowTo);
   const work = h("div.columns", {}, timeline.node, step.node, totals.node);
-  const parts = [summary, related.node, interrupts.node, outcome, replies.node];
+  const parts = [summary, related.node, interrupts.node, mismatch.node, outcome, replies.node];
   const body = h("div.stack", { hidden: true }, parts, feedbackPanel(id, signal), graph.node, work);
   const missing = h("div.panel", { hidden: true }, empty("There is no such run", "Check the id."));
   let drawn = null;
@@ -50,6 +52,7 @@ export function runView(id, targets, signal) {
     redraw(outcome, [run.status, run.output, run.error], () => outcomeOf(run));
     related.show(run);
     interrupts.show(run.interrupts);
+    mismatch.show(run);
     replies.listen(running);
     if (running || JSON.stringify(run) !== JSON.stringify(drawn)) {
       const { nodes } = await get(runPath(id, "nodes"));
@@ -83,12 +86,13 @@ const figures = (run, tree) =>
   );
 
 function actionsOf(run) {
+  const id = run.checkpoint_id;
   const stalled = run.status === "interrupted" && !run.interrupts.length;
   const canResume = stalled || ["failed", "cancelled", "crashed"].includes(run.status);
   const canCancel = ["queued", "running", "interrupted", "crashed"].includes(run.status);
   const button = (value, name) => h("button", { value, "data-key": value }, name);
   return form(
-    (pressed) => post(runPath(run.checkpoint_id, pressed.value), {}, { wait: 1 }),
+    ({ value }) => (value === "resume" ? resume(id) : post(runPath(id, value), {}, { wait: 1 })),
     null,
     canResume && button("resume", "Resume"),
     canCancel && button("cancel", "Cancel run"),

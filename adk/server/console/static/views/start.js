@@ -10,30 +10,38 @@ export function openStartDialog(targets) {
   const id = field(ID, { label: "Run id", required: false });
   const conversation = field(ID, { label: "Conversation id", required: false });
   const place = h("div");
-  let input;
+  const inputs = new Map(); // So that a look at another target loses nothing.
 
   function pick() {
-    const { description, input_schema: schema } = targets[names.indexOf(picker.read())];
-    const takesText = schema.anyOf?.some(({ type, format }) => type === "string" && !format);
-    const required = Object.keys(schema).length > 0;
-    input = field(takesText ? TEXT : schema, { label: "Input", required });
-    fill(place, description ? h("p.faint", {}, description) : null, input.node);
+    const target = targets[names.indexOf(picker.read())];
+    if (!inputs.has(target.name)) inputs.set(target.name, inputOf(target));
+    const about = target.description ? h("p.faint", {}, target.description) : null;
+    fill(place, about, inputs.get(target.name).node);
   }
 
-  async function start() {
+  async function start(input) {
     const run = await post("runs", {
       target: picker.read(),
-      input: input.read(),
+      input,
       checkpoint_id: id.read()?.trim(),
       conversation_id: conversation.read()?.trim(),
     });
     location.hash = runLink(run.checkpoint_id);
   }
 
-  picker.node.querySelector("option").remove(); // The empty choice.
   picker.node.addEventListener("change", pick);
   pick();
   const ids = h("div.pair", {}, id.node, conversation.node);
   const fields = [names.length > 1 && picker.node, place, ids];
-  openDialog(names.length > 1 ? "New run" : `New run of ${names[0]}`, fields, "Start", start);
+  const name = names.length > 1 ? "New run" : `New run of ${names[0]}`;
+  const submit = () => inputs.get(picker.read()).send(start);
+  const draft = JSON.stringify(targets.map((target) => [target.name, target.input_schema]));
+  openDialog(name, fields, "Start", submit, draft);
+}
+
+function inputOf({ input_schema: schema }) {
+  const takesText = schema.anyOf?.some(({ type, format }) => type === "string" && !format);
+  const isPrompt = takesText && schema.$defs?.Message; // Nobody writes a message field by field.
+  const required = Object.keys(schema).length > 0;
+  return field(isPrompt ? TEXT : schema, { label: "Input", required });
 }
