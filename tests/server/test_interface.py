@@ -80,9 +80,9 @@ SHAPES = {
     "Rewind": "to if_paused",
     "Memories": "memories",
     "Memory": "key text updated_at expires_at",
-    "StepPage": "steps total running",
-    "Step": "address kind status started_at finished_at duration_ms input output clipped usage "
-    "retries error actor fell_back attempts",
+    "StepPage": "steps total running next_after has_more unsettled",
+    "Step": "address kind status started_at finished_at duration_ms input input_is_partial output "
+    "clipped usage retries error actor fell_back attempts has_request request",
     "Nodes": "nodes",
     "NodeTotals": "path kind status count total_ms max_ms retries usage",
     "Usage": "input_tokens output_tokens cached_tokens reasoning_tokens cache_write_tokens "
