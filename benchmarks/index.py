@@ -123,10 +123,6 @@ async def measure(kind, size, stack):
     async with timed("index all"):
         await index.replace_all(chunks)
     report("peak memory to index", f"{megabytes('self', 'status', 'VmHWM') - before:9,.0f} MB")
-    if server:  # It would do this in the background, and add it to the next figures.
-        async with timed("vacuum"):
-            server.execute("VACUUM ANALYZE")
-            server.execute("CHECKPOINT")
     async with timed("index all again, unchanged"):
         await index.replace_all(chunks)
     await index.search("warm up")
