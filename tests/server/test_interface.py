@@ -83,6 +83,11 @@ SHAPES = {
     "StepPage": "steps total running next_after has_more unsettled",
     "Step": "address kind status started_at finished_at duration_ms input input_is_partial output "
     "clipped usage retries error actor fell_back attempts has_request request",
+    "Request": "model provider instruction tools options messages changes",
+    "Changes": "since settings instruction added_tools changed_tools removed_tools added_messages "
+    "removed_messages",
+    "Try": "address attempt instruction",
+    "Trial": "model reply error duration_ms",
     "Nodes": "nodes",
     "NodeTotals": "path kind status count total_ms max_ms retries usage",
     "Usage": "input_tokens output_tokens cached_tokens reasoning_tokens cache_write_tokens "

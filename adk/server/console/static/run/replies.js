@@ -41,7 +41,7 @@ export function repliesPanel(runId, signal) {
   }
 
   /** An open stream costs the server a little for every step, so it is for when models write. */
-  function listen(running, isAskingAModel = true) {
+  function listen(running, isAskingAModel) {
     if (isAskingAModel) listensUntil = Date.now() + LINGER_MS;
     const listens = running && Date.now() < listensUntil;
     if (!listens || source?.readyState === EventSource.CLOSED) stop();

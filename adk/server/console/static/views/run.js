@@ -53,11 +53,11 @@ export function runView(id, targets, signal) {
     related.show(run);
     interrupts.show(run.interrupts);
     mismatch.show(run);
-    replies.listen(running);
     if (running || JSON.stringify(run) !== JSON.stringify(drawn)) {
       const { nodes } = await get(runPath(id, "nodes"));
       await steps.fetch(() => draw(run, nodes), signal);
     }
+    replies.listen(running, steps.isAskingAModel);
     if (drawn && drawn.status !== run.status) {
       announce(`The run is ${statusName(run.status)}.`);
       refreshAll(); // The inbox's count may have changed with it.
