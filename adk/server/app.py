@@ -19,7 +19,17 @@ from adk.server.http.middleware import RequestGuard, framework_error_response
 from adk.server.http.responses import EscapingJSONResponse
 from adk.server.mcp import endpoint as mcp
 from adk.server.mcp.tools import TargetTools
-from adk.server.rest import conversations, interrupts, listings, runs, sign_in, steps, users
+from adk.server.rest import (
+    cases,
+    conversations,
+    feedback,
+    interrupts,
+    listings,
+    runs,
+    sign_in,
+    steps,
+    users,
+)
 from adk.server.service.service import Service
 from adk.wire.refusals import InvalidJson, MismatchJson
 from adk.wire.runs import ErrorJson
@@ -77,7 +87,18 @@ def build_app(
     )
     app.state.service, app.state.access = service, access
     app.state.tools = TargetTools(service.targets)
-    for routes in (runs, listings, interrupts, conversations, users, steps, ag_ui, mcp):
+    for routes in (
+        runs,
+        listings,
+        interrupts,
+        conversations,
+        users,
+        steps,
+        feedback,
+        cases,
+        ag_ui,
+        mcp,
+    ):
         app.include_router(routes.router, dependencies=[Depends(authenticate)])
     app.include_router(_description, dependencies=[Depends(authenticate)])
     app.include_router(sign_in.router)

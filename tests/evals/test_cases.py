@@ -9,11 +9,12 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from pydantic_evals import Case, Dataset, evaluators
 
-from adk import Runner
+from adk import MemoryStore, Runner
 from adk.evals import evaluate, load_cases, regressions, save_case
 from callbacks import OpenTelemetryHandler, add_global_handlers
 from graphflow import InvalidValueError
 from tests.evals import shop
+from tests.server.support import serving
 
 
 async def saved(target, value, path="cases.yaml", id="r1"):
@@ -156,3 +157,16 @@ async def test_a_bad_file_is_refused_before_anything_is_paid_for(typed, told, ta
     with pytest.raises(InvalidValueError, match=re.escape(told)):
         await problems(shop.agent)
     assert taken("paid") == []
+
+
+async def test_a_downloaded_case_joins_the_others_in_a_folder():
+    await saved(shop.agent, "Where is A1", "cases/saved.yaml")
+    Path("cases/typed.yml").write_text("cases:\n- inputs: Say hi\nevaluators: [Equals: hi]")
+    store = MemoryStore()
+    await Runner(shop.agent, store=store).run("Where is A2", checkpoint_id="r2")
+    async with serving(shop.agent, store=store) as client:
+        Path("cases/r2.yaml").write_bytes((await client.get("/runs/r2/case")).content)
+
+    report = await evaluate(Runner(shop.agent), load_cases("cases"))
+    report.assert_passed()
+    assert [case.output for case in report.cases] == ["A2 is refunded.", "A1 is refunded.", "hi"]

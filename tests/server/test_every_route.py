@@ -66,6 +66,9 @@ ROUTES = {
     f"POST {ONE_RUN}/cancel": Route("users", shows_own=True),
     f"POST {ONE_RUN}/events/{{name}}": Route("staff"),
     f"POST {ONE_RUN}/fork": Route("staff"),
+    f"GET {ONE_RUN}/feedback": Route("users", shows_own=True),
+    f"POST {ONE_RUN}/feedback": Route("users", {"score": 1}),
+    f"GET {ONE_RUN}/case": Route("staff"),
     f"GET {ONE_RUN}/steps": Route("staff"),
     f"GET {ONE_RUN}/step": Route("staff", query="address=desk/model"),
     f"GET {ONE_RUN}/comparison": Route("staff", query=f"to={RUN}"),
@@ -132,6 +135,8 @@ class Stage:
         await runner.run(f"{OWN} words", labels={"note": INTERNAL}, **ann)
         last = await runner.run(f"{OWN} wish", checkpoint_id=RUN, labels={"note": INTERNAL}, **ann)
         self.interrupt_id = last.interrupts[0].id
+        await runner.give_feedback(RUN, 1, f"{OWN} comment")
+        await runner.give_feedback(RUN, 0, INTERNAL, actor=INTERNAL)
         self.memory = runner.memory("ann")
         await self.memory.put("key", f"{OWN} memory")
         self.runner = runner
@@ -156,7 +161,7 @@ class Stage:
         journals = [await self.store.read(run.checkpoint_id) for run in runs]
         inboxes = [await self.store.inbox(run.checkpoint_id) for run in runs]
         talks, memories = await self.store.conversations(user="ann"), await self.memory.entries()
-        return runs, journals, inboxes, talks, memories
+        return runs, journals, inboxes, talks, memories, await self.runner.feedback(RUN)
 
 
 class Parts(dict):
