@@ -90,12 +90,15 @@ function actionsOf(run) {
   const stalled = run.status === "interrupted" && !run.interrupts.length;
   const canResume = stalled || ["failed", "cancelled", "crashed"].includes(run.status);
   const canCancel = ["queued", "running", "interrupted", "crashed"].includes(run.status);
+  const canSave = !["queued", "running"].includes(run.status);
   const button = (value, name) => h("button", { value, "data-key": value }, name);
+  const save = () => h("a", { href: runPath(id, "case"), download: `${id}.yaml` }).click();
   return form(
     ({ value }) => (value === "resume" ? resume(id) : post(runPath(id, value), {}, { wait: 1 })),
     null,
     canResume && button("resume", "Resume"),
     canCancel && button("cancel", "Cancel run"),
+    canSave && h("button", { type: "button", "data-key": "case", onclick: save }, "Save as a case"),
   );
 }
 
