@@ -13,6 +13,7 @@ from adk.stores.store import Lease, Store
 from graphflow.base.concurrency import Notifier
 from graphflow.errors import StoreError
 from graphflow.journal.inbox import Inbox
+from graphflow.journal.log import RunLog
 from graphflow.runtime.core.durability import StopRequest
 
 POLL_SECONDS = 0.1
@@ -23,10 +24,10 @@ class LeaseKeeper:
 
     _active: ClassVar[dict[tuple[str, object], "LeaseKeeper"]] = {}
 
-    def __init__(self, store: Store, lease: Lease, inbox_offset: int) -> None:
+    def __init__(self, store: Store, lease: Lease, log: RunLog, overruled: int) -> None:
         self._store, self.lease = store, lease
-        self.inbox = Inbox(store, partial(store.inbox, lease.checkpoint_id))
-        self.inbox_offset = inbox_offset
+        self.open_inbox(log)
+        self.inbox_offset = max(log.inbox_offset, overruled)
         """The requests to cancel before this index have been obeyed or overruled."""
         self.scope = anyio.CancelScope()
         """The segment runs in this scope, which is cancelled to stop it where it stands."""
@@ -54,6 +55,11 @@ class LeaseKeeper:
     def __exit__(self, *_: object) -> None:
         if self._active.get(self._key) is self:
             del self._active[self._key]
+
+    def open_inbox(self, log: RunLog) -> None:
+        """Read the inbox from the first message that this journal needs."""
+        read = partial(self._store.inbox, self.lease.checkpoint_id)
+        self.inbox = Inbox(self._store, read, log.own_continued)
 
     def stop(self, when: str = "now", timeout: float | None = None) -> None:
         """End the segment at a safe point, or where it stands once `timeout` has passed."""

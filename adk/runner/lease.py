@@ -50,8 +50,8 @@ class Claim:
     _adopted = False
 
     def __init__(self, store: Store, lease: Lease, before: RunInfo, log: RunLog) -> None:
-        self.store, self.lease, self.before, self.log = store, lease, before, log
-        self.journal = Journal(log, partial(_append, store, lease))
+        self.store, self.lease, self.before = store, lease, before
+        self._go_on_from(log)
         self._was_unsettled = before.status in STOPPED and is_unsettled(log)
         if before.status == "crashed":  # Once the journal goes on, nothing else would tell.
             for record in cut_off_steps(log.records):
@@ -65,8 +65,27 @@ class Claim:
 
     async def reload(self) -> None:
         """Read the run again, with all that has been committed under this lease."""
-        self.log = await RunLog.read(self.store, self.lease.checkpoint_id)
-        self.journal = Journal(self.log, partial(_append, self.store, self.lease))
+        self._go_on_from(await RunLog.read(self.store, self.lease.checkpoint_id))
+
+    async def replace_journal(self, records: Sequence[bytes], blobs: Blobs) -> None:
+        """Store the journal with which the run continues as new. Nothing may be pending."""
+        log = RunLog(self.lease.checkpoint_id, records, blobs)
+        with anyio.CancelScope(shield=True):
+            await self.store.replace(self.lease, log.offset, records, log.inbox_start, blobs)
+        self._go_on_from(log)
+
+    @property
+    def next_position(self) -> int:
+        """The position in the store that follows the last record, committed or not."""
+        return self.log.offset + self.journal.length
+
+    def _go_on_from(self, log: RunLog) -> None:
+        self.log = log
+        self.journal = Journal(log, partial(_append, self.store, self.lease, log.offset))
+
+    @property
+    def _first_pending(self) -> int:
+        return self.log.offset + self.journal.committed
 
     async def count_adoption(self) -> None:
         """Record this try at a crashed run now, since a process that dies records nothing."""
@@ -127,7 +146,7 @@ class Claim:
             at=from_millis(at),
             wake_at=None if wake_at is None else from_millis(wake_at),
             inbox_seen=fields.get("letters"),
-            usage=counters_of([*model_calls_in(self.log.records), *calls]),
+            usage=counters_in(self.log, calls),
             target=None if target == self.before.target else target,
             conversation_entry=entry,
             entry_blobs=digests_in([entry]) if entry else (),
@@ -135,7 +154,7 @@ class Claim:
         try:
             with anyio.CancelScope(shield=True):
                 await self.store.append(
-                    self.lease, journal.committed, journal.pending, ending, journal.new_blobs()
+                    self.lease, self._first_pending, journal.pending, ending, journal.new_blobs()
                 )
         except StoreError:
             journal.pending.pop()  # Or a release with another status would store this "end" too.
@@ -144,16 +163,17 @@ class Claim:
 
     async def undo(self) -> None:
         """Release the run as it was found."""
-        start = self.journal.committed
         # This owner has not died, so its adoption must not count against the run.
         records = [self.journal.withdrawn_adoption()] if self._adopted else []
         inbox_seen = self.log.inbox_offset if self.log.end else None
-        await _put_back(self.store, self.lease, self.before, inbox_seen, start, records)
+        await _put_back(
+            self.store, self.lease, self.before, inbox_seen, self._first_pending, records
+        )
 
     async def abandon(self) -> None:
         """Release the run as if this process had died, once all that is pending was committed."""
         journal, crashed = self.journal, replace(self.before, status="crashed", wake_at=None)
-        pending = journal.committed, journal.pending, journal.new_blobs()
+        pending = self._first_pending, journal.pending, journal.new_blobs()
         await _put_back(self.store, self.lease, crashed, None, *pending)
 
     async def _index_outcomes(self, status: Status) -> None:
@@ -194,6 +214,15 @@ class Claim:
         return RunLog(id, [*stored, *journal.pending], blobs | journal.pending_blobs)
 
 
+def counters_in(log: RunLog, calls: Sequence[CallUsage] = ()) -> dict[str, int]:
+    """The store's sums for a run. `calls` are those that the log lacks."""
+    counters = counters_of([*model_calls_in(log.records), *calls])
+    if continued := log.own_continued:
+        for name, count in continued.get("counters", {}).items():
+            counters[name] = counters.get(name, 0) + count
+    return counters
+
+
 def new_run(id: str, target: str, now: datetime, conversation_id: str | None = None) -> RunInfo:
     """The facts that a run is created with."""
     return RunInfo(
@@ -226,16 +255,20 @@ async def creating(
 async def claiming(store: Store, checkpoint_id: str) -> AsyncIterator[Claim]:
     """Own a run. If the block fails, the run is put back as it was; if not, it is still owned."""
     # Read first, so that `before.wake_at` accounts for all these messages.
-    inbox_length = len(await store.inbox(checkpoint_id))
+    earlier = await store.inbox(checkpoint_id)
     with anyio.CancelScope(shield=True):
         lease, before = await store.claim(checkpoint_id)
     claim = None
     try:
         claim = Claim(store, lease, before, await RunLog.read(store, checkpoint_id))
-        claim.earlier_messages = inbox_length
+        start = claim.log.inbox_start
+        # The last owner may have continued the run as new just now, and dropped these.
+        if start and earlier and (await store.inbox(checkpoint_id))[: len(earlier)] != earlier:
+            earlier = []
+        claim.earlier_messages = start + len(earlier)
         yield claim
     except BaseException:
-        await (claim.undo() if claim else _put_back(store, lease, before, inbox_length))
+        await (claim.undo() if claim else _put_back(store, lease, before, len(earlier)))
         raise
 
 
@@ -275,7 +308,7 @@ async def cancel_if_idle(store: Store, checkpoint_id: str, clock: Clock) -> bool
             if claim.before.status not in UNFINISHED:
                 await claim.undo()
                 return False
-            inbox_length = len(await store.inbox(checkpoint_id))
+            inbox_length = claim.log.inbox_start + len(await store.inbox(checkpoint_id))
             await claim.end("cancelled", now_millis(clock), letters=inbox_length)
     except RunConflictError:
         return False
@@ -313,9 +346,9 @@ async def withdraw_resume(store: Store, checkpoint_id: str, *, keeps_answers: bo
 
 
 def _append(
-    store: Store, lease: Lease, start: int, records: Sequence[bytes], blobs: Blobs
+    store: Store, lease: Lease, offset: int, start: int, records: Sequence[bytes], blobs: Blobs
 ) -> Awaitable[None]:
-    return store.append(lease, start, records, None, blobs)
+    return store.append(lease, offset + start, records, None, blobs)
 
 
 async def _put_back(

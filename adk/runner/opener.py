@@ -128,7 +128,7 @@ class RunOpener:
         delay = POLL_SECONDS / 50
         while True:
             status = await self.client.status(checkpoint_id)
-            if await store.read(checkpoint_id, log.length):
+            if await store.read(checkpoint_id, log.next_position):
                 log = await RunLog.read(store, checkpoint_id)
             if (reason := log.refusals.get(message["id"])) is not None:
                 raise InvalidAnswerError(reason)

@@ -38,6 +38,7 @@ from graphflow.runtime.streams.boundaries import load_chunks
 from graphflow.runtime.streams.readers import Reader, Stream
 from graphflow.runtime.user_code.memory import MemoryWork
 from graphflow.runtime.user_code.pure import is_pure
+from graphflow.runtime.works.continuing import ContinueWork
 from graphflow.runtime.works.interrupts import InterruptWork, TimedOut
 from graphflow.tools import wording
 from graphflow.tools.answers import ApprovalRequest
@@ -98,7 +99,7 @@ class Playback:
             result = await self._wrapped_tool_call(step, value)
         elif work.kind in INTERRUPTS:
             result = await self._interrupt(step, value)
-        elif isinstance(work, MemoryWork) or not self._may_run(step):
+        elif isinstance(work, MemoryWork | ContinueWork) or not self._may_run(step):
             result = await self._function(step, value)
         else:
             if work.kind == "tool" and work.fn is None:  # A ToolsNode has no such tool.
@@ -221,7 +222,7 @@ class Playback:
         """A step, a node, a memory's read or write, or a tool that code has called."""
         work, name = step.work, unnumbered(leaf_of(step.address))
         group = group_of(work.kind, name, None, step.address)
-        may_act = not isinstance(work, MemoryWork)
+        may_act = not isinstance(work, MemoryWork | ContinueWork)
         is_part = work.kind != "tool" or is_fallback(step.address)
         if may_act and is_part and self._is_live_tool(step.parent):
             # A real call must not build on what another call's steps gave, such as a new id.

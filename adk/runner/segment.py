@@ -6,8 +6,10 @@ After that exactly one of two methods is called, and either releases the run how
 `enqueue` leaves the run to a worker. `drive` executes the root step here, while the keeper renews
 the lease. A pause unwinds the whole stack, so if an interrupt has become due by then, the journal
 is read again and the code is replayed from the top, under the same lease: going on after a timer
-takes the same path as going on after a restart. At last one write stores the remaining records, the
-"end" record and the conversation's entry, and releases the run, so these never disagree.
+takes the same path as going on after a restart. A function that continues as new also gets another
+pass, over a journal that has taken the old one's place. At last one write stores the remaining
+records, the "end" record and the conversation's entry, and releases the run, so these never
+disagree.
 """
 
 from collections.abc import Callable, Mapping
@@ -25,6 +27,7 @@ from adk.redactions import REDACTIONS, redacted
 from adk.report import Report
 from adk.runner.answers import queued_answers, queued_request
 from adk.runner.call_options import restore_options
+from adk.runner.continuing import continued_journal
 from adk.runner.conversation import SPLICE_CODEC, Conversation
 from adk.runner.entries import completed_entry, plain_report
 from adk.runner.items import OwnedItems
@@ -58,7 +61,7 @@ from graphflow.runtime.core.run import Playback, Run
 from graphflow.runtime.core.scope import Placement
 from graphflow.runtime.observe.events import OutputChunk, RunInterrupted
 from graphflow.runtime.observe.feed import EventFeed
-from graphflow.runtime.signals import Abort, Paused, unwrap_abort
+from graphflow.runtime.signals import Abort, Continued, Paused, unwrap_abort
 from graphflow.runtime.streams.pipe import Pipe
 from graphflow.tools.outcomes import list_unknown_outcomes
 from graphflow.values.sent import Sent
@@ -104,7 +107,7 @@ class Segment:
         self._target, self.claim, self._conversation = target, claim, conversation
         self._clock, self.options, self.events = clock, options, host.events
         self.checkpoint_id, log = claim.lease.checkpoint_id, claim.log
-        self.keeper = LeaseKeeper(claim.store, claim.lease, max(log.inbox_offset, overruled))
+        self.keeper = LeaseKeeper(claim.store, claim.lease, log, overruled)
         self._in_worker, self._playback = host.is_worker, host.playback
         self._limits = host.limits(self.keeper) if host.limits else None
         self._placement = host.placement(self.keeper) if host.placement else None
@@ -246,6 +249,10 @@ class Segment:
                     return True
                 except Paused as paused:
                     self._interrupts = paused.interrupts
+                except Continued as continued:
+                    if await self._continue_as_new(continued.value):
+                        continue
+                    return False
                 except StoreError as error:  # A fault of the run's store would be an `Abort`.
                     self._own_error = error
                     raise
@@ -259,6 +266,26 @@ class Segment:
                 await root.commit()
             await self.claim.reload()
             self._begin_pass()
+
+    async def _continue_as_new(self, value: Any) -> bool:
+        """Replace the journal and begin a pass over it, unless the run has been asked to stop."""
+        keeper, taken = self.keeper, self._durability.restored.taken_events
+        await keeper.read_inbox()
+        if keeper.is_stopping:
+            return False
+        # With no await in between, so that each message is dealt with, carried over or kept.
+        self.answers.refuse_unreached(())
+        inbox_length = keeper.inbox.length
+        unread = {at: event for at, event in keeper.inbox.events.items() if at not in taken}
+        log = await self._durability.read_log()
+        await self.claim.replace_journal(
+            *continued_journal(self._target, log, value, self._usage, inbox_length, unread)
+        )
+        keeper.open_inbox(self.claim.log)
+        self.answers.start_afresh(self.claim.log, keeper.inbox)
+        self._on_changed = None
+        self._begin_pass()
+        return True
 
     async def _can_go_on(self) -> bool:
         """Whether an open interrupt is due by now. With `wait=`, wait for timers and events."""
@@ -358,7 +385,7 @@ class Segment:
     ) -> None:
         fields["letters"] = self.keeper.inbox_offset
         if self._root.usage:
-            fields["usage"] = counts_of(self._root.usage)
+            fields["usage"] = counts_of(self._usage)
         await self.claim.end(
             status,
             self._run.now(),
@@ -384,6 +411,11 @@ class Segment:
             self.claim.store, self.checkpoint_id, self._clock
         )
 
+    @property
+    def _usage(self) -> Usage:
+        carried = self.claim.log.carried_usage
+        return carried + self._root.usage if self._root.usage else carried
+
     def _result(self, status: Status, report: Report | None, output: Any = None) -> RunResult[Any]:
         return RunResult(
             checkpoint_id=self.checkpoint_id,
@@ -395,7 +427,7 @@ class Segment:
                 if status != "cancelled" or not is_withdrawn_by_cancel(interrupt.kind)
             ),
             stop_reason=report.stop_reason if report and status == "completed" else status,
-            usage=self._root.usage or Usage(),
+            usage=self._usage,
             messages=report.messages if report else (),
         )
 

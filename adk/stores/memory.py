@@ -162,7 +162,7 @@ class MemoryStore(Store):
 
     async def renew(self, lease: Lease) -> int:
         with self._lock:
-            return len(self._owned(lease).inbox)
+            return self._owned(lease).inbox_length
 
     async def append(
         self,
@@ -174,7 +174,7 @@ class MemoryStore(Store):
     ) -> None:
         with self._lock:
             run = self._owned(lease)
-            length = len(run.records)
+            length = run.dropped_records + len(run.records)
             if start > length:
                 if ending:
                     run.lease = None
@@ -185,6 +185,22 @@ class MemoryStore(Store):
                 self._blobs.add(("run", lease.checkpoint_id), blobs)
             if ending:
                 self._end(run, ending)
+
+    async def replace(
+        self, lease: Lease, start: int, records: Sequence[bytes], inbox_start: int, blobs: Blobs
+    ) -> None:
+        with self._lock:
+            run = self._owned(lease)
+            length = run.dropped_records + len(run.records)
+            if start > length:
+                raise errors.journal_gap(lease.checkpoint_id, start, length)
+            run.records += records[length - start :]
+            del run.records[: start - run.dropped_records]
+            del run.inbox[: inbox_start - run.dropped_messages]
+            run.dropped_records, run.dropped_messages = start, inbox_start
+            if not run.inbox:
+                self._blobs.release(("run", lease.checkpoint_id))
+            self._blobs.add(("run", lease.checkpoint_id), blobs)
 
     async def post(self, checkpoint_id: str, letter: bytes, blobs: Blobs | None = None) -> None:
         with self._lock:
@@ -202,11 +218,13 @@ class MemoryStore(Store):
 
     async def read(self, checkpoint_id: str, start: int = 0) -> list[bytes]:
         with self._lock:
-            return self._run(checkpoint_id).records[start:]
+            run = self._run(checkpoint_id)
+            return run.records[max(start - run.dropped_records, 0) :]
 
     async def inbox(self, checkpoint_id: str, start: int = 0) -> list[bytes]:
         with self._lock:
-            return self._run(checkpoint_id).inbox[start:]
+            run = self._run(checkpoint_id)
+            return run.inbox[max(start - run.dropped_messages, 0) :]
 
     async def blobs(self, digests: Collection[str]) -> dict[str, bytes]:
         with self._lock:
@@ -399,7 +417,7 @@ class MemoryStore(Store):
 
     def _set_status(self, run: MemoryRun, status: Status, wake_at: datetime | None) -> None:
         """A run that waits for an event and has an unread inbox message is due since it paused."""
-        unread = run.inbox_seen is not None and len(run.inbox) > run.inbox_seen
+        unread = run.inbox_seen is not None and run.inbox_length > run.inbox_seen
         if unread and status == "interrupted":
             wake_at = min(wake_at or run.updated_at, run.updated_at)
         self._table.set_status(run, status, wake_at)

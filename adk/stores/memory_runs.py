@@ -29,6 +29,13 @@ class MemoryRun:
     inbox_seen: int | None = None
     inbox: list[bytes] = field(default_factory=list)
     usage: dict[str, int] = field(default_factory=dict)
+    dropped_records: int = 0
+    dropped_messages: int = 0
+
+    @property
+    def inbox_length(self) -> int:
+        """How many messages it has been sent."""
+        return self.dropped_messages + len(self.inbox)
 
     def info(self, cursor: str | None = None) -> RunInfo:
         """Return a copy of what callers may know of it."""

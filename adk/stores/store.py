@@ -196,6 +196,15 @@ class Store(Protocol):
         repeated. If a write with an `ending` fails, its owner counts as dead from then on.
         """
 
+    async def replace(
+        self, lease: Lease, start: int, records: Sequence[bytes], inbox_start: int, blobs: Blobs
+    ) -> None:
+        """Write records as `append` does, and drop those before `start`.
+
+        Drop the inbox messages before `inbox_start` too. What is left keeps its positions. Unless
+        any message is left, the run lets go of all blobs but these.
+        """
+
     async def post(self, checkpoint_id: str, letter: bytes, blobs: Blobs | None = None) -> None:
         """Add a message to a run's inbox. It needs no lease, and works in any status."""
 

@@ -169,12 +169,12 @@ async def _drive(segment: Segment) -> StopEntry | None:
             raise
         if claim.ended != "failed" and isinstance(error, InvalidAnswerError):
             is_queued = claim.ended == "queued"
-            return None if is_queued else {"stop": claim.journal.length, "refusal": str(error)}
+            return None if is_queued else {"stop": claim.next_position, "refusal": str(error)}
         logger.error("Run %r failed", segment.checkpoint_id, exc_info=error)
-        return {"stop": claim.journal.length, "error": {"notes": notes_of(error)}}
+        return {"stop": claim.next_position, "error": {"notes": notes_of(error)}}
     if result.status == "queued" or result.status != claim.ended:
         return None
-    stop: StopEntry = {"stop": claim.journal.length}
+    stop: StopEntry = {"stop": claim.next_position}
     if result.status != "completed" and result.messages:
         stop["messages"] = MESSAGES_CODEC.dump(list(result.messages))
     return stop

@@ -124,7 +124,7 @@ class Follower:
 
     def expect_stop_of(self, segment: Segment) -> None:
         """Count only the stops that come once this segment has been handed over."""
-        self.ignore_stops_before(segment.claim.log.length + 1)
+        self.ignore_stops_before(segment.claim.log.next_position + 1)
 
     async def catch_up(self) -> None:
         """Pass on the events so far, and ignore the stops among them."""
@@ -142,7 +142,8 @@ class Follower:
                 raise reader.blocker
             if reader.stop is not None and reader.stop["stop"] >= self._min_length:
                 self._min_length = reader.stop["stop"] + 1
-                return await self._result_at(reader.stop)
+                if (result := await self._result_at(reader.stop)) is not None:
+                    return result
 
     async def cancel_run(self, client: RunClient) -> None:
         """Cancel the run for a caller who has stopped waiting, and give it a moment to stop."""
@@ -158,9 +159,14 @@ class Follower:
             if not isinstance(event, RunInterrupted):
                 self._on_event(event)
 
-    async def _result_at(self, stop: StopEntry) -> RunResult[Any]:
+    async def _result_at(self, stop: StopEntry) -> RunResult[Any] | None:
+        """The result at a stop, or None if the run has continued as new since."""
         store = self._fleet.retrying_store
-        log = await RunLog.of(store, self._id, (await store.read(self._id))[: stop["stop"]])
+        log = await RunLog.read(store, self._id)
+        if (length := stop["stop"] - log.offset) <= 0:
+            return None
+        if length < log.length:
+            log = RunLog(self._id, log.raw[:length], decoded=log.records[:length])
         # Only a start that was broken off leaves a run with no "end", and that one is cancelled.
         status = log.end["status"] if log.end else "cancelled"
         result = await result_of(store, self._target, log, status)

@@ -117,6 +117,13 @@ class PublishingStore(StoreWrapper):
         await self._publisher.flush_content(lease)
         await self._store.append(lease, start, records, ending, blobs)
 
+    async def replace(
+        self, lease: Lease, start: int, records: Sequence[bytes], inbox_start: int, blobs: Blobs
+    ) -> None:
+        """As in `Store`."""
+        await self._publisher.flush_content(lease)
+        await self._store.replace(lease, start, records, inbox_start, blobs)
+
 
 def _events_in(entries: Entries) -> list[Any]:
     return [event for _, entry in entries if "events" in entry for event in entry["events"]]

@@ -10,7 +10,7 @@ from adk.stores.store import Blobs, Ending, Lease, RunInfo, Store
 from adk.stores.wrapper import StoreWrapper
 from graphflow.errors import DefinitionError, StoreError
 from graphflow.journal.address import ends_with
-from graphflow.journal.framing import decode
+from graphflow.journal.framing import parse
 
 CrashPoint = str | int
 """A step's address or its last parts, such as its name; or the number of a write, from 1."""
@@ -54,7 +54,7 @@ class CrashingStore(StoreWrapper):
     ) -> Lease:
         """As in `Store`."""
         create = partial(self._store.create, run, records, exclusive=exclusive, blobs=blobs)
-        if not self._reaches_crash_point(0, records):
+        if not self._reaches_crash_point(records):
             return await create()
         if self._after_write:
             await self._release_as_crashed(await create())
@@ -71,7 +71,7 @@ class CrashingStore(StoreWrapper):
         """As in `Store`."""
         if lease == self._dead_lease:
             raise self._error()
-        if not self._reaches_crash_point(start, records):
+        if not self._reaches_crash_point(records):
             return await self._store.append(lease, start, records, ending, blobs)
         self._dead_lease = lease
         if self._after_write and ending is not None:
@@ -82,11 +82,25 @@ class CrashingStore(StoreWrapper):
             await self._release_as_crashed(lease, start)
         raise self._error()
 
-    def _reaches_crash_point(self, start: int, records: Sequence[bytes]) -> bool:
+    async def replace(
+        self, lease: Lease, start: int, records: Sequence[bytes], inbox_start: int, blobs: Blobs
+    ) -> None:
+        """As in `Store`."""
+        if lease == self._dead_lease:
+            raise self._error()
+        crashes = self._reaches_crash_point(records)
+        if not crashes or self._after_write:
+            await self._store.replace(lease, start, records, inbox_start, blobs)
+        if crashes:
+            self._dead_lease = lease
+            await self._release_as_crashed(lease, start)
+            raise self._error()
+
+    def _reaches_crash_point(self, records: Sequence[bytes]) -> bool:
         if self.crashed or not records:
             return False
         self._writes += 1
-        decoded = (decode(data, at, where="A record") for at, data in enumerate(records, start))
+        decoded = map(parse, records)
         self.crashed = self._writes == self._crash_point or any(
             record["type"] in ("done", "failed") and ends_with(record["address"], self._crash_point)
             for record in decoded

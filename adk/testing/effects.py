@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from graphflow.errors import UsageError
-from graphflow.journal.address import is_within
+from graphflow.journal.address import is_root, is_within, moved, numbered, root_of
 from graphflow.journal.interrupts import Interrupt
 from graphflow.runtime.observe.callbacks import CallbackHandler, StepInfo
 from graphflow.values.copying import copy_data
@@ -78,12 +78,18 @@ class Observer(CallbackHandler):
     def __init__(self, checkpoint_id: str) -> None:
         self._checkpoint_id = checkpoint_id
         self.segment = 0
+        self.times_continued = 0
         self.visits: list[Visit] = []
         self.outputs: dict[str, Any] = {}
         """By address, in the order in which the steps returned."""
         self.effects: list[Effect] = []
         self.unplaced: list[Any] = []
         """Effects from a task or a thread that no step started."""
+
+    def unique(self, address: str) -> str:
+        """An address that does not recur when the run continues as new, as in `poll#2/check`."""
+        root = root_of(address)
+        return moved(address, root, numbered(root, self.times_continued + 1))
 
     def note_effect(self, value: Any, key: str | None) -> None:
         """Put an effect down to the step whose code is running."""
@@ -100,14 +106,16 @@ class Observer(CallbackHandler):
     def on_start(self, info: StepInfo, input: Any) -> Token[Visit | None] | None:
         if info.checkpoint_id != self._checkpoint_id:
             return None  # To this run, a graph that a step invokes is only that step's own code.
-        if (parent := current_visit.get()) and is_within(info.address, parent.address):
-            parent.children.append(info.address)
-        self.visits.append(visit := Visit(info.address, info.kind, self.segment))
+        address = self.unique(info.address)
+        if (parent := current_visit.get()) and is_within(address, parent.address):
+            parent.children.append(address)
+        self.visits.append(visit := Visit(address, info.kind, self.segment))
         return current_visit.set(visit)
 
     def on_end(self, info: StepInfo, output: Any, token: Any) -> None:
         if token is not None:
-            self.outputs[info.address] = output
+            self.outputs[self.unique(info.address)] = output
+            self.times_continued += is_root(info.address)  # If anything follows, it is new.
             current_visit.reset(token)
 
     def on_error(self, info: StepInfo, error: BaseException, token: Any) -> None:

@@ -127,7 +127,7 @@ class Trial:
             try:
                 result = await (self._go_on(result) if result else self._start_or_recover(value))
             except SimulatedCrash:
-                result, self.crash = None, Crash(segment, await self._committed())
+                result, self.crash = None, await self._crash_in(segment)
                 continue
             if result.status == "completed":
                 self.result = result
@@ -148,12 +148,13 @@ class Trial:
             return False
         return True
 
-    async def _committed(self) -> list[str]:
+    async def _crash_in(self, segment: int) -> Crash:
         if not await self._is_stored():
-            return []
+            return Crash(segment, [])
         log = await RunLog.read(self.runner.store, self.id)
-        finished = log.finished_addresses()
-        return [step.address for step in log.steps() if step.address in finished]
+        self.observer.times_continued, finished = log.times_continued, log.finished_addresses()
+        committed = (step.address for step in log.steps() if step.address in finished)
+        return Crash(segment, [*map(self.observer.unique, committed)])
 
     async def _resume(self, answers: Mapping[str, Any] | None = None) -> RunResult[Any]:
         names = ResumeOptions.__optional_keys__
@@ -189,10 +190,13 @@ class Trial:
         outcome's is numbered, and a crash adds one.
         """
         if interrupt.kind not in ("approval", "unknown_outcome"):
-            return interrupt.kind, interrupt.address, 0
-        tool = parent_of(interrupt.address)
+            return interrupt.kind, self.observer.unique(interrupt.address), 0
+        tool = self._tool_of(interrupt)
         seen = self._tool_interrupts.setdefault((interrupt.kind, tool), {})
         return interrupt.kind, tool, seen.setdefault(interrupt.address, len(seen))
+
+    def _tool_of(self, interrupt: Interrupt) -> str:
+        return self.observer.unique(parent_of(interrupt.address))
 
     async def _send_event(self, name: str) -> bool:
         for index, (event_name, value) in enumerate(self.unsent_events):
@@ -206,7 +210,7 @@ class Trial:
         """A tool's own timeout leaves an unknown outcome too, and that is for `answers=`."""
         if interrupt.kind != "unknown_outcome" or self.crash is None or self._baseline is None:
             return False
-        tool, segment = parent_of(interrupt.address), self.crash.segment
+        tool, segment = self._tool_of(interrupt), self.crash.segment
         return tool not in self.crash.reruns and any(
             visit.address == tool and visit.segment == segment and not visit.paused
             for visit in self.observer.visits
@@ -215,7 +219,7 @@ class Trial:
     async def _answer_unknown_outcome(self, interrupt: Interrupt) -> RunResult[Any]:
         """Answer as someone would who has looked up whether the call took effect."""
         assert self.crash is not None and self._baseline is not None
-        tool, baseline = parent_of(interrupt.address), self._baseline.observer
+        tool, baseline = self._tool_of(interrupt), self._baseline.observer
         expected = baseline.effects_within(tool)
         took_effect = expected and not surplus(expected, self.observer.effects_within(tool))
         if took_effect and tool in baseline.outputs:

@@ -76,10 +76,9 @@ def decode(stored: bytes, position: int = 0, *, where: str, texts: LongTexts | N
 
     Without `texts`, each of its long texts is None.
     """
-    body = stored[8:]
-    if stored[:8] != b"%08x" % zlib.crc32(body, position):
+    if stored[:8] != b"%08x" % zlib.crc32(stored[8:], position):
         raise StoreError(f"{where} is damaged or missing. Restore the store from a backup.")
-    item = json.loads(body.decode("utf-8", "surrogatepass"))
+    item = parse(stored)
     if item.get("format", FORMAT) > FORMAT:
         raise StoreError(
             f"{where} has format {item['format']}, and this Graphflow reads up to {FORMAT}. "
@@ -88,6 +87,11 @@ def decode(stored: bytes, position: int = 0, *, where: str, texts: LongTexts | N
     if texts is not None and "blobs" in item:
         texts.attach(item, where)
     return item
+
+
+def parse(stored: bytes) -> Any:
+    """An item's JSON, with no check and without its long texts."""
+    return json.loads(stored[8:].decode("utf-8", "surrogatepass"))
 
 
 def checksum_of(stored: bytes) -> str:

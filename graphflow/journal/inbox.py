@@ -8,7 +8,13 @@ from functools import partial
 from graphflow.base.concurrency import Notifier
 from graphflow.journal.blobs import BlobSource, LongTexts, with_blobs
 from graphflow.journal.framing import decode
-from graphflow.journal.records import AnswerMessage, AskedRecord, CancelMessage, EventMessage
+from graphflow.journal.records import (
+    AnswerMessage,
+    AskedRecord,
+    CancelMessage,
+    ContinuedRecord,
+    EventMessage,
+)
 from graphflow.values.delta import Data
 from graphflow.values.display import untagged
 
@@ -16,10 +22,17 @@ from graphflow.values.display import untagged
 class Inbox:
     """The messages fetched so far. Only the owner writes a journal, but anyone may post here."""
 
-    def __init__(self, source: BlobSource, read: Callable[[int], Awaitable[list[bytes]]]) -> None:
+    def __init__(
+        self,
+        source: BlobSource,
+        read: Callable[[int], Awaitable[list[bytes]]],
+        continued: ContinuedRecord | None = None,
+    ) -> None:
         self._source, self._read = source, read
-        self.length = 0
-        self.events: dict[int, EventMessage] = {}
+        self.length = continued["letters"] if continued else 0
+        self.events: dict[int, EventMessage] = (
+            dict(continued.get("events", ())) if continued else {}
+        )
         """By their index in the inbox, as are `cancels`."""
         self.cancels: dict[int, CancelMessage] = {}
         self.answers: list[AnswerMessage] = []

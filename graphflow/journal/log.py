@@ -17,6 +17,7 @@ from graphflow.journal.interrupts import Interrupt, interrupt_of, is_withdrawn_b
 from graphflow.journal.records import (
     MESSAGE_KINDS,
     AskedRecord,
+    ContinuedRecord,
     DoneRecord,
     EndFields,
     EndRecord,
@@ -67,6 +68,11 @@ class RunLog:
         if not self.records or (start := self.records[0])["type"] != "start":
             raise StoreError(f"Run {checkpoint_id!r} has lost its first record. Restore a backup.")
         self.start: StartRecord = start
+        self.continued: ContinuedRecord | None = None
+        """What the run has carried over, if it has continued as new."""
+        for record in self.records[1:3]:  # Only the session can come before it.
+            if record["type"] == "continued":
+                self.continued = record
 
     @classmethod
     async def read(cls, source: JournalSource, checkpoint_id: str) -> Self:
@@ -82,20 +88,15 @@ class RunLog:
     async def caught_up(self, source: JournalSource) -> Self | None:
         """This log with the records that were stored since, to show and not to continue.
 
-        It is None if the run has been replaced by another with its id.
+        It is None if the run has continued as new, or has been replaced by another with its id.
         """
-        id, last = self.checkpoint_id, len(self.raw) - 1
-        read = partial(source.read, id, last)
-        if (tail := await read())[:1] != [self.raw[last]]:
-            return None
-        if len(tail) == 1:
+        read, last = partial(source.read, self.checkpoint_id, self.next_position - 1), self.raw[-1]
+        if (found := await read()) == [last]:
             return self
-
-        async def read_new() -> list[bytes]:
-            return (await read())[1:]
-
-        new, blobs = await with_blobs(source, tail[1:], read_new)
-        return type(self)(id, [*self.raw, *new], blobs, self.records)
+        tail, blobs = await with_blobs(source, found, read)
+        if not tail or tail[0] != last:
+            return None
+        return type(self)(self.checkpoint_id, [*self.raw, *tail[1:]], blobs, self.records)
 
     # Where the run stands.
 
@@ -103,6 +104,30 @@ class RunLog:
     def length(self) -> int:
         """How many records there are."""
         return len(self.records)
+
+    @property
+    def offset(self) -> int:
+        """The position in the store of the first record. All other positions count from there."""
+        return self.own_continued["offset"] if self.own_continued else 0
+
+    @property
+    def next_position(self) -> int:
+        """The position in the store that follows the last record. It never goes back."""
+        return self.offset + len(self.records)
+
+    @property
+    def times_continued(self) -> int:
+        """How often the run's function has started afresh."""
+        return self.continued["count"] if self.continued else 0
+
+    @property
+    def own_continued(self) -> ContinuedRecord | None:
+        """`continued`, unless it is a fork's copy. A fork has its own inbox, positions and sums."""
+        return None if self.continued is None or self._is_fork else self.continued
+
+    @cached_property
+    def _is_fork(self) -> bool:
+        return any(record["type"] == "fork" for record in self.records)
 
     @cached_property
     def end(self) -> EndRecord | None:
@@ -168,6 +193,13 @@ class RunLog:
         return self.start["input"]
 
     @property
+    def first_input_digest(self) -> str:
+        """All that a run keeps of its first input once it has continued as new."""
+        if self.continued:
+            return self.continued["began_with"]
+        return digest_answer(self.input_data, self.start["key"])
+
+    @property
     def shown_input(self) -> Data:
         """The run's input, without what its type hides."""
         return self.shown(self.start, "input")
@@ -207,7 +239,12 @@ class RunLog:
     @property
     def usage(self) -> Usage:
         """The tokens of the whole run, up to its last "end"."""
-        return Usage(*self.end.get("usage", ())) if self.end else Usage()
+        return Usage(*self.end["usage"]) if self.end and "usage" in self.end else self.carried_usage
+
+    @property
+    def carried_usage(self) -> Usage:
+        """The tokens from before the run last continued as new."""
+        return Usage(*self.continued.get("usage", ())) if self.continued else Usage()
 
     def stop_reason(self, status: Status) -> str:
         """Why a completed run ended. For any other, that is its status in the store."""
@@ -261,27 +298,31 @@ class RunLog:
         return set()
 
     @cached_property
-    def closed_interrupts(self) -> dict[str, DoneRecord]:
-        """The results of the interrupts that have one, by id."""
+    def closed_interrupts(self) -> dict[str, list[str]]:
+        """For each interrupt with a result, the digests of its answer as sent and as stored."""
         ids: dict[str, str] = {}
-        closed = {}
+        closed = dict(self.continued.get("answered", {})) if self.continued else {}
         for record in self.records:
             if record["type"] == "asked":
                 ids[record["address"]] = record["id"]
             elif record["type"] == "done" and record["address"] in ids:
-                closed[ids[record["address"]]] = record
+                digests = closed[ids[record["address"]]] = []
+                if "answered" in record:
+                    digests.append(record["answered"])
+                if record["kind"] not in ("timer", "event") or digests:
+                    digests.append(digest_answer(record["value"], self.start["key"]))
         return closed
 
     def has_taken(self, id: str, answer: Data) -> bool:
         """Whether a closed interrupt got this very answer."""
-        done, digest = self.closed_interrupts[id], partial(digest_answer, salt=self.start["key"])
-        return digest(answer) in (done.get("answered"), digest(done["value"]))
+        return digest_answer(answer, self.start["key"]) in self.closed_interrupts[id]
 
     @cached_property
     def refusals(self) -> dict[str, str]:
         """Why inbox messages with answers were refused, by their ids."""
         refused = (record for record in self.records if record["type"] == "refused")
-        return {record["id"]: record["reason"] for record in refused if "id" in record}
+        carried = self.continued.get("refusals", {}) if self.continued else {}
+        return carried | {record["id"]: record["reason"] for record in refused if "id" in record}
 
     def unanswered(self) -> dict[str, AskedRecord]:
         """Every interrupt that has no answer, is not withdrawn and has no finished ancestor."""
@@ -360,7 +401,12 @@ class RunLog:
     @property
     def inbox_offset(self) -> int:
         """How many inbox messages the last owner had read."""
-        return self.end.get("letters", 0) if self.end else 0
+        return max(self.end.get("letters", 0) if self.end else 0, self.inbox_start)
+
+    @property
+    def inbox_start(self) -> int:
+        """The index of the first inbox message that the store still has."""
+        return self.own_continued["letters"] if self.own_continued else 0
 
     @property
     def adoptions(self) -> int:
@@ -388,6 +434,8 @@ class RunLog:
                     state.cells.apply(record["cell"], record["delta"])
             elif record["type"] == "trace":
                 state.trace_context = record["context"]
+            elif record["type"] == "continued":
+                state.key = record["key"]
             elif record["type"] == "fork":
                 state.key = record["key"]
                 state.taken_events.clear()  # A fork has an inbox of its own.

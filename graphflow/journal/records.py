@@ -422,6 +422,31 @@ ForkRecord = TypedDict("ForkRecord", {"type": Literal["fork"], "key": str, "from
 """The records before this one are a copy of another run's. The fork has a `key` of its own."""
 
 
+class ContinuedRecord(TypedDict):
+    """The run's function has started afresh. This is what is left of the records before."""
+
+    type: Literal["continued"]
+    key: str
+    """Random. The idempotency keys and interrupt ids derive from it from now on."""
+    count: int
+    """How often the run has continued, this time included."""
+    began_with: str
+    """The digest of the run's first input, by which a repeated start is known."""
+    offset: int
+    """The position in the store of this journal's first record."""
+    letters: int
+    """The index of the first inbox message that is kept."""
+    events: NotRequired[Sequence[tuple[int, "EventMessage"]]]
+    """The earlier events that no interrupt has taken, each with its index."""
+    usage: NotRequired[Sequence[int]]
+    counters: NotRequired[dict[str, int]]
+    """The store's sums of what the run has spent."""
+    answered: NotRequired[dict[str, list[str]]]
+    """By the ids of their interrupts, the digests of the latest answers."""
+    refusals: NotRequired[dict[str, str]]
+    """By the ids of their inbox messages, why the latest refused answers were refused."""
+
+
 class AdoptedRecord(TypedDict):
     """A worker took the run over after a crash."""
 
@@ -486,6 +511,7 @@ Record = (
     | JoinedRecord
     | TraceRecord
     | ForkRecord
+    | ContinuedRecord
     | AdoptedRecord
     | RefusedRecord
     | EndRecord

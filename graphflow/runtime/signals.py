@@ -24,6 +24,13 @@ class Paused(Signal):
         return cls(interrupt for pause in pauses for interrupt in pause.interrupts)
 
 
+class Continued(Signal):
+    """The run's function is to start afresh, with this input."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+
 class Abort(Signal):
     """Carries an error that ends the whole run, such as a store's, past users' `except` clauses.
 

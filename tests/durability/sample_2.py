@@ -441,6 +441,14 @@ def reviews():
     return chain.compile(interrupt_before=["a", "b"])
 
 
+async def watch(ctx: Context, total: int) -> list[int]:
+    if not total:
+        await ctx.call(ScriptedModel([Message.assistant(REPLY, usage=Usage(3, 2))]), QUESTION)
+        await ctx.continue_as_new(await ctx.interrupt("How many?", int))
+    await ctx.interrupt("Go on?")
+    return [total, await ctx.wait_for_event("count", int)]
+
+
 async def store_runs(path):
     await sample.store_runs(path)
     store = SQLiteStore(path)
@@ -523,6 +531,13 @@ async def store_runs(path):
     first, second = (await runner.run("draft", checkpoint_id="edits")).interrupts
     edits = {first.id: {"state": {"verdict": "yes"}}, second.id: {"state": {"verdict": "no"}}}
     await runner.resume("edits", edits)
+
+    runner = runner_of(watch)
+    id = only(await runner.run(0, checkpoint_id="continued")).id
+    await runner.send_event("continued", "count", 3)
+    for count in ("many", 2):
+        await post_message(store, "continued", answer_message({id: Sent.of(count, "it")}, "ann"))
+    await runner.resume("continued")
 
     await store.set_labels("support", {"tenant": "acme"})
     await runner.memory("u1").put("likes", "Tea.")

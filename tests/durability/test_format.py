@@ -194,6 +194,12 @@ async def test_a_conversation_still_has_its_files_and_to_dos(store):
     assert "Brew" in todos
 
 
+async def test_a_continued_run_still_has_what_it_carried_over(store):
+    runner = Runner(sample_2.watch, store=store)
+    assert await finish(runner, "continued") == [2, 3]
+    assert (await runner.read("continued")).usage == Usage(3, 2)
+
+
 async def test_a_run_still_has_its_front_ends_tools(store):
     runner = Runner(sample_2.author(), store=store)
     [asked] = (await runner.read("front end")).interrupts

@@ -16,6 +16,7 @@ from adk.teams.handoff import HandoffTeam
 from adk.wire.inputs import InputReader, adapter_for, is_repeat
 from graphflow.compose.drawing import LayoutStyle, OutlineLayout, lay_out
 from graphflow.journal.address import unnumbered
+from graphflow.journal.inbox import digest_answer
 from graphflow.journal.log import RunLog
 from graphflow.runtime.user_code.functions import as_work
 from graphflow.tools.docstrings import read_docstring
@@ -71,8 +72,12 @@ class ServedTarget:
 
     def began_with(self, log: RunLog, data: Data) -> bool:
         """Whether a stored run's input is the one that this JSON data stands for."""
+        codec = codec_for(self._inputs.declared)
+        if log.continued:
+            stored = codec.dump(self.input_from(data))
+            return digest_answer(stored, log.start["key"]) == log.first_input_digest
         try:
-            old = codec_for(self._inputs.declared).load(log.input_data)
+            old = codec.load(log.input_data)
         except ValueError:  # The type has changed since.
             return False
         new = self.input_from(data)

@@ -38,6 +38,8 @@ class StepPageJson:
     next_after: int
     """The `after` that gives the steps which follow these, now or once they have ended."""
     has_more: bool
+    times_continued: int
+    """How often the run has continued as new. Each time drops all the steps of earlier pages."""
     unsettled: list[str]
     """The addresses of all the listed steps that have no outcome, and so may yet be unlisted."""
 
@@ -100,13 +102,15 @@ class Timeline:
         listed = list(positions)
         for address in self._unlisted & positions.keys():
             listed.remove(address)
-        start = bisect_left(listed, after, key=positions.__getitem__) + offset
+        log = self.stored.log
+        start = bisect_left(listed, after - log.offset, key=positions.__getitem__) + offset
         page, rest = listed[start : start + limit], listed[start + limit : start + limit + 1]
         return StepPageJson(
             steps=self._clipped(page),
             total=len(listed),
             running=self._clipped(list(self._running)),
-            next_after=positions[rest[0]] if rest else self.stored.log.length,
+            next_after=log.offset + positions[rest[0]] if rest else log.next_position,
+            times_continued=log.times_continued,
             has_more=bool(rest),
             unsettled=self._unsettled,
         )

@@ -80,8 +80,18 @@ _RENEW = f"""
 _APPEND = f"""
     WITH run AS (
         UPDATE runs SET records = greatest(records, :end), expires_at = {_EXPIRY}
-        WHERE {HOLDS_LEASE} AND records >= :start RETURNING id
+        WHERE {HOLDS_LEASE} AND records >= :start RETURNING id, letters
     ){_ADD_RECORDS}"""
+
+# A post locks the run's row too, so `run.letters` counts every message that holds a blob.
+_REPLACE = f"""{_APPEND}, dropped_records AS (
+        DELETE FROM records USING run WHERE records.run = run.id AND position < :start
+    ), dropped_letters AS (
+        DELETE FROM letters USING run WHERE letters.run = run.id AND position < :inbox_start
+    ), released AS (
+        DELETE FROM run_blobs USING run WHERE run_blobs.run = run.id
+        AND run.letters <= :inbox_start AND digest <> ALL(:kept::text[])
+    )"""
 
 _END = f"""
     WITH run AS (
@@ -159,11 +169,15 @@ class PostgresStatements(Statements):
             sql, params = _END, params | ending_params(ending)
             if ending.entry_blobs:
                 sql, params["entry_blobs"] = sql + _HOLD_ENTRY_BLOBS, list(ending.entry_blobs)
-        if self._write(sql, params, blobs):
-            return
-        if owned := self.rows(f"SELECT records FROM runs WHERE {HOLDS_LEASE}", **params):
-            raise errors.journal_gap(lease.checkpoint_id, start, owned[0][0])
-        raise errors.void_lease(lease.checkpoint_id)
+        if not self._write(sql, params, blobs):
+            raise self._refusal(lease, start)
+
+    def replace(
+        self, lease: Lease, start: int, records: Sequence[bytes], inbox_start: int, blobs: Blobs
+    ) -> None:
+        kept = {"inbox_start": inbox_start, "kept": list(blobs)}
+        if not self._write(_REPLACE, _write_params(lease, start, records) | kept, blobs):
+            raise self._refusal(lease, start)
 
     def post(self, checkpoint_id: str, message: bytes, blobs: Blobs) -> None:
         if not self._write(_POST, {"id": checkpoint_id, "message": message}, blobs):
@@ -209,6 +223,13 @@ class PostgresStatements(Statements):
 
     def to_datetime(self, stored: datetime) -> datetime:
         return stored
+
+    def _refusal(self, lease: Lease, start: int) -> Exception:
+        """Why a write of records has found no run."""
+        sql = f"SELECT records FROM runs WHERE {HOLDS_LEASE}"
+        if owned := self.rows(sql, **lease_params(lease)):
+            return errors.journal_gap(lease.checkpoint_id, start, owned[0][0])
+        return errors.void_lease(lease.checkpoint_id)
 
     def _insert(self, lease: Lease, run: RunInfo, records: Sequence[bytes], blobs: Blobs) -> None:
         sql, params = _CREATE, _write_params(lease, 0, records) | run_params(run)

@@ -135,6 +135,11 @@ class Statements(ABC):
     ) -> None: ...
 
     @abstractmethod
+    def replace(
+        self, lease: Lease, start: int, records: Sequence[bytes], inbox_start: int, blobs: Blobs
+    ) -> None: ...
+
+    @abstractmethod
     def post(self, checkpoint_id: str, message: bytes, blobs: Blobs) -> None: ...
 
     def set_labels(self, checkpoint_id: str, labels: Mapping[str, str]) -> None:

@@ -91,6 +91,14 @@ class SQLStore(Store):
         )
         await self._run(job)
 
+    async def replace(
+        self, lease: Lease, start: int, records: Sequence[bytes], inbox_start: int, blobs: Blobs
+    ) -> None:
+        records, held = tuple(records), dict(blobs)
+        await self._write(
+            lease.checkpoint_id, lambda sql: sql.replace(lease, start, records, inbox_start, held)
+        )
+
     async def post(self, checkpoint_id: str, letter: bytes, blobs: Blobs | None = None) -> None:
         held = dict(blobs or ())
         await self._write(checkpoint_id, lambda sql: sql.post(checkpoint_id, letter, held))

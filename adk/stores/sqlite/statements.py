@@ -25,12 +25,17 @@ from adk.stores.sql.statements import (
 )
 from adk.stores.sqlite.owner_locks import OwnerLocks
 from adk.stores.store import Blobs, Ending, Lease, RunInfo
+from graphflow.errors import StoreError
 
 # The key of a record or an inbox message is its run's id in the high bits and its position in the
 # low 32. So a journal's rows are adjacent in the table, and need no index.
 _KEYS_OF_RUN = "key BETWEEN runs.id << 32 AND (runs.id << 32) + 0xFFFFFFFF"
+_MAX_OFFSET = 1 << 31
+_FIRST_KEPT = f"""
+    SELECT (SELECT min(key) FROM records WHERE {_KEYS_OF_RUN}) FROM runs WHERE checkpoint_id = :id
+"""
 
-# The key of a journal's first record and of its next one. A void lease gets no row.
+# The key of a journal's position 0 and of its next record. A void lease gets no row.
 _JOURNAL_KEYS = f"""
     SELECT id << 32, coalesce((SELECT max(key) + 1 FROM records WHERE {_KEYS_OF_RUN}), id << 32)
     FROM runs WHERE {HOLDS_LEASE}
@@ -46,6 +51,9 @@ _ADD_BLOB = """
     ON CONFLICT (digest) DO UPDATE SET data = excluded.data WHERE data <> excluded.data
 """
 _HOLD_FOR_RUN = "INSERT OR IGNORE INTO run_blobs SELECT id, ? FROM runs WHERE checkpoint_id = ?"
+_RELEASE_OTHER_BLOBS = """
+    DELETE FROM run_blobs WHERE run = ? AND digest NOT IN (SELECT value FROM json_each(?))
+"""
 _HOLD_FOR_CONVERSATION = """
     INSERT OR IGNORE INTO conversation_blobs SELECT conversation_id, ? FROM runs
     WHERE checkpoint_id = ? AND conversation_id IS NOT NULL
@@ -155,7 +163,26 @@ class SQLiteStatements(Statements):
                 self.execute(f"UPDATE runs SET target = :target WHERE {HOLDS_LEASE}", **params)
                 self.execute(_ADD_CONVERSATION_TARGET, **params)
             self.execute(f"UPDATE runs SET {SET_ENDING} WHERE {HOLDS_LEASE}", **params)
-            self.log_needs_truncating |= start + len(records) >= _LONG_JOURNAL
+            if start + len(records) >= _LONG_JOURNAL:
+                [(first_kept,)] = self.rows(_FIRST_KEPT, **owned)
+                self.log_needs_truncating |= next_key + len(records) - first_kept >= _LONG_JOURNAL
+
+    def replace(
+        self, lease: Lease, start: int, records: Sequence[bytes], inbox_start: int, blobs: Blobs
+    ) -> None:
+        if start > _MAX_OFFSET:
+            raise StoreError(
+                f"Run {lease.checkpoint_id!r} has written more records than a store can number. "
+                "Fork it, and resume the fork."
+            )
+        self.append(lease, start, records, None, blobs)
+        sql = f"SELECT id, letters FROM runs WHERE {HOLDS_LEASE}"
+        [(run, inbox_length)] = self.rows(sql, **lease_params(lease))
+        for table, kept in (("records", start), ("letters", inbox_start)):
+            keys = run << 32, (run << 32) + kept
+            self._db.execute(f"DELETE FROM {table} WHERE key >= ? AND key < ?", keys)
+        if inbox_length <= inbox_start:
+            self._db.execute(_RELEASE_OTHER_BLOBS, (run, json.dumps(list(blobs))))
 
     def post(self, checkpoint_id: str, message: bytes, blobs: Blobs) -> None:
         run = "WHERE checkpoint_id = :id"

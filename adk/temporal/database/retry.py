@@ -45,5 +45,5 @@ class RetryingStore(StoreWrapper):
     def __init__(self, store: Store) -> None:
         super().__init__(store)
         reads = "read", "info", "inbox", "blobs", "conversation", "conversations"
-        for name in ("append", *reads, *_ITEM_CALLS):
+        for name in ("append", "replace", *reads, *_ITEM_CALLS):
             setattr(self, name, partial(retry_store_call, getattr(store, name)))

@@ -85,6 +85,31 @@ class RunConformance:
         await store.append(lease, 4, [])
         assert_equal(await store.read("a"), [b"0", b"1", b"2", b"3"])
 
+    async def test_what_follows_replaced_records_keeps_its_position(self, store: Store) -> None:
+        lease = await store.create(run_info("a"), [b"0", b"1"])
+        await store.create(run_info("other"), [b"kept"])
+        for message in (b"0", b"1", b"2"):
+            await store.post("a", message)
+        for _ in range(2):  # A write of unknown outcome is repeated.
+            await store.replace(lease, 2, [b"2", b"3"], 2, {})
+        await store.append(lease, 4, [b"4"])
+        await store.post("a", b"3")
+        assert_equal(await store.read("a"), [b"2", b"3", b"4"])
+        assert_equal(await store.read("a", 3), [b"3", b"4"])
+        assert_equal((await store.inbox("a"), await store.inbox("a", 3)), ([b"2", b"3"], [b"3"]))
+        assert_equal((await store.renew(lease), await store.read("other")), (4, [b"kept"]))
+        await store.append(lease, 5, [], Ending(status="interrupted", at=NOW, inbox_seen=4))
+        assert_equal((await store.info("a")).wake_at, None)
+
+    async def test_replacing_releases_blobs_once_no_message_needs_them(self, store: Store) -> None:
+        blobs = {name: name.encode() for name in ("old", "sent", "new")}
+        lease = await store.create(run_info("a"), [b"0"], blobs={"old": b"old"})
+        await store.post("a", b"0", {"sent": b"sent"})
+        await store.replace(lease, 1, [b"1"], 0, {"new": b"new"})
+        assert_equal(await store.blobs(blobs), blobs)
+        await store.replace(lease, 2, [b"2"], 1, {"new": b"new"})
+        assert_equal(await store.blobs(blobs), {"new": b"new"})
+
     async def test_a_claim_returns_the_run_as_it_was_left(self, store: Store) -> None:
         at = (NOW + HOUR).astimezone(timezone(-5 * HOUR))
         for status in ENDINGS:

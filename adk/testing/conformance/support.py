@@ -50,6 +50,8 @@ async def assert_void(store: Store, lease: Lease) -> None:
         with raises(RunConflictError):
             await store.append(lease, 0, [b"stale"], ending)
     with raises(RunConflictError):
+        await store.replace(lease, 0, [b"stale"], 0, {})
+    with raises(RunConflictError):
         await store.renew(lease)
 
 

@@ -78,6 +78,11 @@ class Answers:
         """The interrupts that this segment has closed, with the digests of their answers."""
         self._messages_read = 0
 
+    def start_afresh(self, log: RunLog, inbox: Inbox) -> None:
+        """Forget the interrupts so far, since the run has continued as new with these."""
+        self._log, self._inbox = log, inbox
+        self._by_id, self._closed, self._messages_read = defaultdict(list), {}, 0
+
     def first_for(self, id: str) -> AnswerSet | None:
         """The set whose answer an interrupt is to consider next."""
         self._read_messages()

@@ -11,7 +11,7 @@ from typing import Any
 from graphflow.base.redaction import redact_record
 from graphflow.errors import DefinitionError
 from graphflow.journal.interrupts import Interrupt
-from graphflow.runtime.signals import Abort, Paused
+from graphflow.runtime.signals import Abort, Continued, Paused
 
 logger = logging.getLogger("graphflow")
 logger.addFilter(redact_record)  # For every module, since they all log to this one logger.
@@ -146,9 +146,11 @@ class StepSpan:
         self._tell("on_end", output)
 
     def fail(self, error: BaseException) -> None:
-        """Report a pause, a failure or a cancellation."""
+        """Report any other end. A function that continues as new ends with no result."""
         if isinstance(error, Paused):
             self._tell("on_interrupt", error.interrupts)
+        elif isinstance(error, Continued):
+            self.end(None)
         else:
             self._tell("on_error", error.error if isinstance(error, Abort) else error)
 

@@ -9,6 +9,7 @@ from typing import (
     Any,
     Concatenate,
     Generic,
+    NoReturn,
     ParamSpec,
     Protocol,
     TypeAlias,
@@ -38,6 +39,7 @@ from graphflow.runtime.user_code.memory import RunMemory
 from graphflow.runtime.works import format_1
 from graphflow.runtime.works.call_limits import limits_for_call
 from graphflow.runtime.works.cells import SESSION, UpdateWork, state_of
+from graphflow.runtime.works.continuing import ContinueWork
 from graphflow.runtime.works.fan_out import FanOutWork
 from graphflow.runtime.works.interrupts import InterruptWork, TimedOut
 from graphflow.runtime.works.policies import Policies, with_policies
@@ -297,6 +299,14 @@ class Context(Generic[Deps, State]):
         await self._guard.start(
             "sleep", InterruptWork("timer", timeout=duration), None, self._inputs().blank()
         )
+
+    async def continue_as_new(self, value: Any = None, /) -> NoReturn:
+        """Start the run's function afresh with this input, and drop its steps so far.
+
+        The run keeps its id, user, labels, session, call options, unread events and usage.
+        """
+        await self._guard.start(ContinueWork.name, ContinueWork(), value)
+        raise AssertionError("That step never returns.")
 
     async def update_state(self, change: Callable[[State], object]) -> None:
         """Apply `change` once, under the state's lock. It edits the state, or returns a new one."""

@@ -21,7 +21,7 @@ from graphflow.runtime.core.objects import Input
 from graphflow.runtime.core.replay import missing_class
 from graphflow.runtime.core.scope import Cell
 from graphflow.runtime.core.step import Step, Work
-from graphflow.runtime.signals import Abort, Signal
+from graphflow.runtime.signals import Abort, Continued, Signal
 from graphflow.runtime.streams.readers import Reader, unwrap_reader
 from graphflow.runtime.user_code.call_stack import CallStack
 from graphflow.runtime.works import format_1
@@ -30,6 +30,11 @@ from graphflow.values.delta import Data
 from graphflow.values.parts import same
 
 T = TypeVar("T")
+
+_AFTER_CONTINUING = (
+    "Step {!r} starts a step after ctx.continue_as_new, as a `finally` block may. "
+    "Call ctx.continue_as_new after that block."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +64,7 @@ class ReplayGuard:
 
     _last_result: Any = object()
     _signal: Signal | None = None
-    """A Paused or an Abort that passed through here. It stands even if the code swallows it."""
+    """A signal that passed through here. It stands even if the code swallows it."""
     _body: object = None
     _check: Callable[[], None] | None = None
     _busy = False
@@ -101,10 +106,12 @@ class ReplayGuard:
         except anyio.get_cancelled_exc_class():
             raise
         except BaseException as error:
-            if (ending := self._ending_for(error)) is error:
+            if (ending := self._ending_for(error)) is error and type(error) is not Continued:
                 raise
         finally:
             self.has_ended, self._body = True, None
+        if type(ending) is Continued:
+            self._conclude()
         raise ending
 
     async def start(
@@ -182,6 +189,8 @@ class ReplayGuard:
         return self._snapshots[cell][1]
 
     def _refuse_misuse(self) -> None:
+        if type(self._signal) is Continued:
+            self._signal = Abort(UsageError(_AFTER_CONTINUING.format(self.step.address)))
         if self._signal is not None:
             raise self._signal
         if self.has_ended:
@@ -255,7 +264,8 @@ class ReplayGuard:
 
     def _ending_for(self, error: BaseException) -> BaseException:
         """What the step raises when its code has raised `error`."""
-        if self._signal is not None:
+        # After a pause the code runs again, but after continuing its failure would be lost.
+        if self._signal is not None and type(self._signal) is not Continued:
             return self._signal
         if not isinstance(error, Exception):
             return error

@@ -16,6 +16,7 @@ export const isBusy = (totals) => totals.count >= BUSY_COUNT;
 export class Steps {
   #id;
   #after = 0;
+  #timesContinued = 0;
   #stored = new Map();
   #unsettled = new Set();
   #running = [];
@@ -29,6 +30,8 @@ export class Steps {
     let [page, left] = [null, null];
     do {
       page = await get(runPath(this.#id, "steps"), { after: this.#after, limit: PAGE });
+      if (page.times_continued !== this.#timesContinued) this.#stored.clear();
+      this.#timesContinued = page.times_continued;
       // A step with no outcome stays for as long as the server lists it.
       const unsettled = new Set(page.unsettled);
       for (const address of this.#unsettled) {
