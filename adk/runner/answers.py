@@ -28,7 +28,7 @@ def checked_answers(log: RunLog, answers: Mapping[str, Any], now: int) -> dict[s
         )
     checked = {}
     for id, answer in answers.items():
-        if id in log.closed_interrupts or id in log.queued_answers:
+        if id in log.answer_digests or id in log.queued_answers:
             if not _is_repeat(log, id, answer):
                 raise contradicted(id, log.checkpoint_id)
             continue
@@ -131,7 +131,7 @@ def _is_repeat(log: RunLog, id: str, answer: Any) -> bool:
         data = (answer if isinstance(answer, Sent) else Sent.of(answer, "it")).data
     except UnstorableValueError:
         return False
-    if id in log.closed_interrupts:
+    if id in log.answer_digests:
         return log.has_taken(id, data)
     return digest_answer(data, "") == digest_answer(log.queued_answers[id], "")
 

@@ -38,7 +38,7 @@ def continued_journal(
         continued["usage"] = counts_of(usage)
     if counters := counters_in(log):
         continued["counters"] = counters
-    if answered := [(id, digests) for id, digests in log.closed_interrupts.items() if digests]:
+    if answered := [(id, digests) for id, digests in log.answer_digests.items() if digests]:
         continued["answered"] = dict(answered[-KEPT_ANSWERS:])
     if log.refusals:
         continued["refusals"] = dict([*log.refusals.items()][-KEPT_ANSWERS:])

@@ -298,24 +298,30 @@ class RunLog:
         return set()
 
     @cached_property
-    def closed_interrupts(self) -> dict[str, list[str]]:
-        """For each interrupt with a result, the digests of its answer as sent and as stored."""
+    def closed_interrupts(self) -> dict[str, DoneRecord]:
+        """The results of the interrupts that have one, by id."""
         ids: dict[str, str] = {}
-        closed = dict(self.continued.get("answered", {})) if self.continued else {}
+        closed = {}
         for record in self.records:
             if record["type"] == "asked":
                 ids[record["address"]] = record["id"]
             elif record["type"] == "done" and record["address"] in ids:
-                digests = closed[ids[record["address"]]] = []
-                if "answered" in record:
-                    digests.append(record["answered"])
-                if record["kind"] not in ("timer", "event") or digests:
-                    digests.append(digest_answer(record["value"], self.start["key"]))
+                closed[ids[record["address"]]] = record
         return closed
+
+    @cached_property
+    def answer_digests(self) -> dict[str, list[str]]:
+        """For each closed interrupt that is known, those of its answer as sent and as stored."""
+        digests = dict(self.continued.get("answered", {})) if self.continued else {}
+        for id, done in self.closed_interrupts.items():
+            digests[id] = [done["answered"]] if "answered" in done else []
+            if digests[id] or done["kind"] not in ("timer", "event"):
+                digests[id].append(digest_answer(done["value"], self.start["key"]))
+        return digests
 
     def has_taken(self, id: str, answer: Data) -> bool:
         """Whether a closed interrupt got this very answer."""
-        return digest_answer(answer, self.start["key"]) in self.closed_interrupts[id]
+        return digest_answer(answer, self.start["key"]) in self.answer_digests[id]
 
     @cached_property
     def refusals(self) -> dict[str, str]:

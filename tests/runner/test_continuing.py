@@ -140,9 +140,10 @@ async def test_code_that_now_continues_before_a_stored_step_is_refused():
 
     runner = Runner(job)
     paused = await runner.run(checkpoint_id="r")
-    for method in (runner.check, runner.resume):
-        with pytest.raises(CheckpointMismatchError, match="job/pay"):
-            await method("r", deps=True)
+    with pytest.raises(CheckpointMismatchError, match="job/pay"):
+        await runner.check("r", deps=True)
+    with pytest.raises(CheckpointMismatchError, match="job/pay"):
+        await answer(runner, paused, True, deps=True)
     assert await runner.read("r") == paused
 
 
@@ -199,9 +200,9 @@ async def test_code_cannot_swallow_it():
 async def test_the_server_pages_on_and_knows_a_repeated_start():
     async with serving(poll) as client:
         start = {"checkpoint_id": "r", "input": [], "session": {"topic": "tea"}}
-        run = await post(client, "/runs?wait=true", start)
+        run = await post(client, "/runs", start)
         before = await get(client, "/runs/r/steps")
-        await post(client, "/runs/r/resume?wait=true", answers_to(run, True))
+        await post(client, "/runs/r/resume", answers_to(run, True))
         after = await get(client, "/runs/r/steps", after=before["next_after"])
         assert (before["times_continued"], after["times_continued"]) == (0, 1)
         assert len(after["steps"]) == after["total"] == before["total"]

@@ -163,7 +163,7 @@ class Answers:
                     break  # The set has been refused.
                 if id in self._closed:
                     self._settle(given, id, self._closed[id] == self.digest(answer))
-                elif id in self._log.closed_interrupts:
+                elif id in self._log.answer_digests:
                     self._settle(given, id, self._log.has_taken(id, answer.data))
                 elif id not in self._log.open_interrupts and self._log.was_asked(id):
                     # Its sender may have been told so, though the code can come to it again.
