@@ -25,7 +25,7 @@ TELEMETRY_OFF = {
     "PYDANTIC_AI_NO_VERSION_CHECK": "1",
 }
 FAR_BEHIND = 2
-LONG_SAMPLE = 10  # seconds
+BUDGET = 25  # seconds of samples for one figure
 _TIMED = """
 import time
 wall, cpu = time.perf_counter(), time.process_time()
@@ -139,13 +139,12 @@ def _in_order(chosen, *, reverse):
 
 
 def _has_enough(name, workload, row):
-    """Two rounds do for a sample that is long, and for a peer that is far behind a like one."""
-    samples = row.get(name, [])
-    if not KINDS[workload.kind].is_timed:
-        return bool(samples)
-    if len(samples) < 2:
+    """Long samples get fewer rounds, and so does a peer that is far behind a like one."""
+    if not (samples := row.get(name)):
         return False
+    if not KINDS[workload.kind].is_timed or sum(s["wall"] for s in samples) > BUDGET:
+        return True
     alike = [row[other] for other in row if CONTENDERS[other].layer == CONTENDERS[name].layer]
     own, best = least(samples), least([sample for taken in alike for sample in taken])
     is_behind = all(own[clock] > FAR_BEHIND * best[clock] for clock in ("cpu", "wall"))
-    return is_behind or own["wall"] > LONG_SAMPLE
+    return is_behind and len(samples) >= 2

@@ -120,6 +120,8 @@ def _memory(title, name, limit):
     return Growth(title, f"{name}/early", name, limit, "late")
 
 
+_CHUNKS = 1000, 10_000
+
 GROWTHS = [
     _sizes("a turn of one run, from {} turns", "agent", 20, 2000, 1.5),
     _sizes("the same with handlers", "handlers", 20, 2000, 1.5),
@@ -146,6 +148,8 @@ GROWTHS = [
     _sizes("an idle worker's second, from {} runs in memory", "idle", 10_000, 100_000, 1.5),
     _memory("memory, from 5,000 to 50,000 finished runs on SQLite", "soak:50000", 1.05),
     _sizes("building and compiling, from {} nodes", "build", 1000, 10_000, 12),
+    _sizes("wall time of a search in a file, from {} chunks", "index", *_CHUNKS, figure="search"),
+    _sizes("the same in PostgreSQL", "pg_index", *_CHUNKS, figure="search"),
     _sizes("all runs, from {} at once", "crowd", 1000, 10_000),
     _sizes("their peak memory", "crowd", 1000, 10_000, figure="peak"),
 ]
@@ -171,6 +175,5 @@ COSTS = [
         ceiling=1 / 52,  # twice the released version's 26 runs a second, on the same machine
     ),
     Growth("wall time to index 10,000 chunks, from a file to PostgreSQL", *_INDEX, figure="wall"),
-    Growth("the same for a search of them", *_INDEX, figure="search"),
     Growth("the same to index one edited file", *_INDEX, figure="edit"),
 ]

@@ -5,9 +5,9 @@ import random
 import string
 import zlib
 from contextlib import closing
-from uuid import uuid4
 
 import numpy
+import psycopg
 
 from adk.stores import PostgresIndex, PostgresStore
 from benchmarks.suite.script import check
@@ -19,6 +19,7 @@ WORDS_IN_A_CHUNK = 120
 CHUNKS_IN_A_FILE = 20
 WORDS_IN_A_QUERY = 8
 REPEATS = 10
+VACUUM = "VACUUM ANALYZE"
 
 
 class Embedder:
@@ -48,8 +49,8 @@ class Corpus:
         return as_chunks(whole, map(Document, texts))
 
 
-async def _measure(sampler, index, size):
-    """Its own times are those of indexing all the chunks."""
+async def _measure(sampler, index, size, settle=lambda: None):
+    """Its CPU and wall times are those of indexing all the chunks."""
 
     async def search():
         check(len(await index.search(next(queries))), 5)
@@ -60,6 +61,7 @@ async def _measure(sampler, index, size):
     edits = [corpus.file(number) for number in range(REPEATS)]
     remaining, edited = iter(edits), edits[0][0]
     sample = await sampler.timed(lambda: index.replace_all(chunks))
+    settle()
     await search()
     searching = await sampler.timed(search, times=REPEATS)
     editing = await sampler.timed(lambda: index.add(next(remaining)), times=REPEATS)
@@ -73,5 +75,11 @@ async def index(sampler, size):
 
 
 async def pg_index(sampler, size):
-    with closing(PostgresStore(sampler.services.pgvector, schema=f"s{uuid4().hex}")) as store:
-        return await _measure(sampler, PostgresIndex(store, embedder=Embedder()), size)
+    """The server would vacuum in the background, at the cost of whatever is timed then."""
+    url = sampler.services.pgvector
+    with psycopg.connect(url, autocommit=True) as connection:
+        with closing(PostgresStore(url, schema="bench")) as store:
+            index = PostgresIndex(store, embedder=Embedder())
+            sample = await _measure(sampler, index, size, lambda: connection.execute(VACUUM))
+        connection.execute("DROP SCHEMA bench CASCADE")
+    return sample
