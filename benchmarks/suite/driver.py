@@ -25,7 +25,7 @@ TELEMETRY_OFF = {
     "PYDANTIC_AI_NO_VERSION_CHECK": "1",
 }
 FAR_BEHIND = 2
-BUDGET = 25  # seconds of samples for one figure
+BUDGET = 15  # seconds of samples for one figure
 _TIMED = """
 import time
 wall, cpu = time.perf_counter(), time.process_time()

@@ -120,7 +120,7 @@ def _memory(title, name, limit):
     return Growth(title, f"{name}/early", name, limit, "late")
 
 
-_CHUNKS = 1000, 10_000
+_CHUNKS = 500, 5000
 
 GROWTHS = [
     _sizes("a turn of one run, from {} turns", "agent", 20, 2000, 1.5),
@@ -154,7 +154,7 @@ GROWTHS = [
     _sizes("their peak memory", "crowd", 1000, 10_000, figure="peak"),
 ]
 
-_INDEX = "index:10000", "pg_index:10000"
+_INDEX = "index:5000", "pg_index:5000"
 
 COSTS = [
     Growth("CPU per turn, from no handlers to six", "agent:200", "handlers:200"),
@@ -174,6 +174,7 @@ COSTS = [
         figure="wall",
         ceiling=1 / 52,  # twice the released version's 26 runs a second, on the same machine
     ),
-    Growth("wall time to index 10,000 chunks, from a file to PostgreSQL", *_INDEX, figure="wall"),
+    Growth("wall time to index 5,000 chunks, from a file to PostgreSQL", *_INDEX, figure="wall"),
     Growth("the same to index one edited file", *_INDEX, figure="edit"),
+    Growth("the same for the first search after it is opened", *_INDEX, figure="first"),
 ]

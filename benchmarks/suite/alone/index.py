@@ -5,6 +5,7 @@ import random
 import string
 import zlib
 from contextlib import closing
+from functools import partial
 
 import numpy
 import psycopg
@@ -49,7 +50,7 @@ class Corpus:
         return as_chunks(whole, map(Document, texts))
 
 
-async def _measure(sampler, index, size, settle=lambda: None):
+async def _measure(sampler, open_index, size, settle=lambda: None):
     """Its CPU and wall times are those of indexing all the chunks."""
 
     async def search():
@@ -60,18 +61,20 @@ async def _measure(sampler, index, size, settle=lambda: None):
     queries = iter([corpus.text(WORDS_IN_A_QUERY) for _ in range(REPEATS + 1)])
     edits = [corpus.file(number) for number in range(REPEATS)]
     remaining, edited = iter(edits), edits[0][0]
+    index = open_index()
     sample = await sampler.timed(lambda: index.replace_all(chunks))
     settle()
-    await search()
+    index = open_index()
+    first = await sampler.timed(search)
     searching = await sampler.timed(search, times=REPEATS)
     editing = await sampler.timed(lambda: index.add(next(remaining)), times=REPEATS)
     check((await index.search(edited.text))[0].text, edited.text)
-    return sample | {"search": searching["wall"], "edit": editing["wall"]}
+    return sample | {"first": first["wall"], "search": searching["wall"], "edit": editing["wall"]}
 
 
 async def index(sampler, size):
     with sampler.new_file() as path:
-        return await _measure(sampler, DocumentIndex(path, embedder=Embedder()), size)
+        return await _measure(sampler, lambda: DocumentIndex(path, embedder=Embedder()), size)
 
 
 async def pg_index(sampler, size):
@@ -79,7 +82,7 @@ async def pg_index(sampler, size):
     url = sampler.services.pgvector
     with psycopg.connect(url, autocommit=True) as connection:
         with closing(PostgresStore(url, schema="bench")) as store:
-            index = PostgresIndex(store, embedder=Embedder())
-            sample = await _measure(sampler, index, size, lambda: connection.execute(VACUUM))
+            open_index = partial(PostgresIndex, store, embedder=Embedder())
+            sample = await _measure(sampler, open_index, size, lambda: connection.execute(VACUUM))
         connection.execute("DROP SCHEMA bench CASCADE")
     return sample
