@@ -72,7 +72,7 @@ async def test_a_turn_that_staff_send_is_the_users_and_says_who_sent_it():
     async with serving(greet, auth=auth) as client:
         client.headers.update(ann)
         first = await post(client, "/runs", {"input": "Hi", "conversation_id": "c"})
-        await client.post(f"/runs/{first['checkpoint_id']}/feedback", json={"score": 0})
+        await post(client, f"/runs/{first['checkpoint_id']}/feedback", {"score": 0})
         del client.headers["x-user"]
         for response in (await client.get(TURNS), await client.post(TURNS, json={"input": "Hi"})):
             assert refusal(response) == (404, "ConversationNotFoundError")
