@@ -100,7 +100,7 @@ def test_feedback_is_shown_given_and_found(open_console):
     page.go_back()
     console.button("Negative").click()
     expect(feedback).to_contain_text("negative Score 0 · sam")
-    expect(feedback.get_by_text(MARKUP)).to_be_visible()
+    expect(feedback.get_by_role("paragraph")).to_have_text(MARKUP)
     page.go_back()
     page.go_back()
     expect(listed(console)).to_have_text(["other", "ann-where"])
