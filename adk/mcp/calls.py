@@ -7,6 +7,9 @@ Such an elicitation does not name its call. Over HTTP it usually comes on that c
 Otherwise it belongs to the only call that is running, so it waits until the others have ended, and
 from then on the session's calls take turns. If the others ask too, nothing tells their elicitations
 apart. They are all cancelled, since a guess could give one user's answer to another's call.
+
+A server may ignore a cancel, and does not say so. After one, such an elicitation may therefore be
+the cancelled call's. It is given to no call, and the calls start over in a new session.
 """
 
 import math
@@ -23,7 +26,7 @@ from mcp import Client
 from mcp.shared.exceptions import ConnectionClosedError
 
 from adk.mcp.data import Asked, MCPProgress, Request
-from adk.mcp.errors import CallLostError, ElicitationError
+from adk.mcp.errors import CallLostError, ElicitationError, SessionExpiredError
 from adk.mcp.requests import as_data, send
 
 HOLD_SECONDS = 3600.0
@@ -71,17 +74,27 @@ class Calls:
     """Runs calls, and gives each its own progress and elicitations. Callers know them by ids."""
 
     _tasks: TaskGroup
-    _takes_turns = False
+    _has_cancelled = False
     _unclaimed = 0
     """How many elicitations wait to be told which call is theirs."""
 
-    def __init__(self, server: str, *, may_ask: bool) -> None:
-        self._server, self.may_ask = server, may_ask
+    def __init__(self, server: str, *, may_ask: bool, takes_turns: bool) -> None:
+        self._server, self.may_ask, self._takes_turns = server, may_ask, takes_turns
         self._followed: dict[str, _Call] = {}
         self._held: dict[str, _Call] = {}
         self._running: set[_Call] = set()
         self._origins: dict[types.RequestId, _Call] = {}
         self._changes = _Changes()
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether a new call could not be told from a cancelled one, and no other is left."""
+        return self._takes_turns and self._has_cancelled and self._is_idle and not self._held
+
+    @property
+    def _is_idle(self) -> bool:
+        """Whether no call runs, or has an outcome that its caller has yet to take."""
+        return not (self._running or self._followed)
 
     def run_in(self, tasks: TaskGroup) -> None:
         """Say where the calls' tasks are to run."""
@@ -90,6 +103,8 @@ class Calls:
     async def start(self, id: str, request: Request, client: Client) -> Any:
         """Send a request, and return its first update."""
         await self._turn()
+        if self.is_spent:
+            raise SessionExpiredError(self._server, "it may still run a call that was cancelled.")
         call = self._followed[id] = _Call(id)
         self._running.add(call)
         self._tasks.start_soon(self._run, call, client, request)
@@ -102,6 +117,7 @@ class Calls:
         if call.progress:
             return call.progress.popleft()
         self._followed.pop(id, None)
+        self._changes.notify()
         if not call.has_ended:
             return self._hold(call)
         if isinstance(call.outcome, Exception):
@@ -126,6 +142,7 @@ class Calls:
         """Tell the server to stop a call."""
         if call := self._followed.pop(id, None) or self._held.pop(id, None):
             call.scope.cancel()
+            self._changes.notify()
 
     def note_origin(self, incoming: Any, context: Context | None) -> None:
         """Note the call on whose stream an elicitation has come. The SDK passes on its context."""
@@ -168,6 +185,7 @@ class Calls:
             call.outcome = error
         finally:
             call.has_ended = True
+            self._has_cancelled |= call.scope.cancelled_caught
             self._held.pop(call.id, None)
             self._stop_running(call)
             call.changes.notify()
@@ -185,20 +203,21 @@ class Calls:
         self._changes.notify()
 
     async def _turn(self) -> None:
-        await self._changes.until(lambda: not (self._takes_turns and self._running))
+        await self._changes.until(lambda: not self._takes_turns or self._is_idle)
 
     async def _only_running_call(self) -> _Call | None:
         self._takes_turns = True
         if not self._running:  # A held call may ask two things at once.
-            return next(iter(self._held.values())) if len(self._held) == 1 else None
+            is_certain = len(self._held) == 1 and not self._has_cancelled
+            return next(iter(self._held.values())) if is_certain else None
         calls = set(self._running)
         self._unclaimed += 1
         try:
             await self._changes.until(lambda: len(calls & self._running) <= self._unclaimed)
         finally:
             self._unclaimed -= 1
-        if len(left := calls & self._running) > 1:
-            for call in left:
+        if len(left := calls & self._running) > 1 or (left and self._has_cancelled):
+            for call in (*left, *self._held.values()):  # The held ones end with the session.
                 call.outcome = CallLostError(self._server, "it did not say which call had asked")
                 call.scope.cancel()
         # It may be a cancelled call's. The server is to hear of that cancel before it is refused.

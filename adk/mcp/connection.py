@@ -24,7 +24,7 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from adk.mcp.calls import Calls
 from adk.mcp.data import MCPProgress, Request
-from adk.mcp.errors import MCPConnectionError, MCPNoReplyError
+from adk.mcp.errors import MCPConnectionError, MCPNoReplyError, SessionExpiredError
 from adk.mcp.requests import MAX_LISTED, list_pages
 from adk.mcp.transports import HttpTransport, RequestRejectedError, StdioTransport, Streams
 from graphflow.base.language import Phrase
@@ -45,10 +45,6 @@ _FAILED_BEFORE_RUNNING = (httpx2.ConnectError, httpx2.ConnectTimeout, RequestRej
 
 FROZEN_SECONDS = 60.0
 """How long a server that has let a request time out may ignore a new one, with no other to do."""
-
-
-class SessionExpiredError(MCPConnectionError):
-    """The server no longer knows the session, so it did not act on the request."""
 
 
 class MCPErrorFactory:
@@ -107,8 +103,8 @@ class SessionThread:
 
     retired = False
     """The server is gone, or the session is closing. It is never opened again."""
-    failed_probe = False
-    """The server stayed silent or died when it was probed, so requests go to a new session."""
+    _failed_probe = False
+    """The server stayed silent or died when it was probed."""
     _client: Client
     _is_in_doubt = False
     """A request was given up, and the server has not been probed since."""
@@ -136,14 +132,19 @@ class SessionThread:
     @property
     def usable(self) -> bool:
         """Whether it takes requests. A forked process has the session, but not its thread."""
-        return not self.retired and self._thread.is_alive()
+        return not (self.retired or self.calls.is_spent) and self._thread.is_alive()
+
+    @property
+    def is_replaced(self) -> bool:
+        """Whether the requests that have waited for it go to a new session."""
+        return self._failed_probe or self.calls.is_spent
 
     async def wait_until_ready(self) -> None:
         """Wait for the handshake and any probe. Raises MCPConnectionError if the former fails."""
         try:
             await self._portal.call_async(self._become_ready, abandon_on_cancel=True)
         except (CancelledError, RuntimeError):
-            if not self.failed_probe:  # Or else another caller is already replacing the session.
+            if not self.is_replaced:  # Or else another caller is already replacing the session.
                 raise self._errors.closed() from None
         if self._failure is not None:
             raise self._errors.handshake_failed(self._failure)
@@ -254,7 +255,7 @@ class SessionThread:
             with suppress(Exception):
                 await self._client.list_tools()
             group.cancel_scope.cancel()
-        self.failed_probe = self.retired
+        self._failed_probe = self.retired
         self._ready.set()
 
     @asynccontextmanager
@@ -292,7 +293,7 @@ class MCPConnection:
         self._errors = MCPErrorFactory(server, transport)
         self._lock = threading.Lock()
         self._session: SessionThread | None = None
-        self._closed = False
+        self._closed = self._takes_turns = False
         self._users = 0
         """The callers that have used the current session, or still wait for its handshake."""
 
@@ -370,7 +371,7 @@ class MCPConnection:
             if self._release(session):
                 await session.aclose()
             raise
-        return await self._connected() if session.failed_probe else session
+        return await self._connected() if session.is_replaced else session
 
     def _acquire(self) -> SessionThread | None:
         """The current session, or a new one. None if a dead session must be closed first."""
@@ -378,9 +379,8 @@ class MCPConnection:
             if self._closed:
                 raise self._errors.closed()
             if self._session is None:
-                self._session = SessionThread(
-                    self._transport, self._errors, self._timeout, self._make_calls
-                )
+                calls = partial(self._make_calls, takes_turns=self._takes_turns)
+                self._session = SessionThread(self._transport, self._errors, self._timeout, calls)
                 self._users = 0
             elif not self._session.usable:
                 return None
@@ -395,6 +395,8 @@ class MCPConnection:
             with self._lock:
                 if self._session is session:
                     self._session = None
+                    # Or the calls that start over would ask together again.
+                    self._takes_turns = session.calls.is_spent
 
     def _release(self, session: SessionThread) -> bool:
         """Stop waiting for a handshake. Return True if nobody else uses the session."""

@@ -58,3 +58,7 @@ class ElicitationError(UncertainToolError):
 
 class CallLostError(ElicitationError):
     """The call cannot take its answer, but might if it started over."""
+
+
+class SessionExpiredError(MCPConnectionError):
+    """The session takes no more requests, so the server did not act on this one."""

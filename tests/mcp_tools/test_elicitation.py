@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import time
+from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
@@ -8,11 +9,13 @@ import pytest
 from adk import ChatModelAgent, InvalidAnswerError, Rerun, Runner, SQLiteStore
 from adk.cli.terminal import prompts
 from adk.mcp import MCPClient, MCPProgress
+from adk.server import Staff
 from graphflow import RetryPolicy, ToolError
 from graphflow.testing import ScriptedModel, tool_call
 from tests.mcp_tools import travel
 from tests.mcp_tools.support import call, holds, tools_of, until
-from tests.server.support import answer, post, serving
+from tests.server.ag_ui_client import Chat
+from tests.server.support import answer, emitted, events_of, post, serving
 
 YES = {"sure": True}
 
@@ -53,11 +56,13 @@ async def lose_the_call(client, monkeypatch):
     monkeypatch.setattr("mcp.server.request_state.time", later)
 
 
-async def test_calls_side_by_side_get_their_own_answers(agency):
+async def test_calls_side_by_side_get_their_own_answers(agency, tmp_path):
     await agency.aclose()  # In a session that has been asked before, calls would take turns.
     await agency.__aenter__()
     rows = {"Row for Ann?": 1, "Row for Bob?": 2}
-    calls = [("seat_for", {"name": name, "pair": str(id(agency))}) for name in ("Ann", "Bob")]
+    calls = [
+        ("seat_for", {"name": name, "pair": str(tmp_path / "pair")}) for name in ("Ann", "Bob")
+    ]
     runner, paused = await start(agency, ("linger", {}), *calls)
     answers = {i.id: {"row": rows[i.info["message"]]} for i in paused.interrupts}
     assert results_in(await runner.resume("r", answers)) == ["done", "Ann in 1", "Bob in 2"]
@@ -206,6 +211,52 @@ async def test_a_user_answers_through_the_server(agency, tmp_path):
         run = await answer(client, await answer(client, run, {"row": 2}), YES)
     assert run["status"] == "completed"
     assert (tmp_path / "trip").read_text() == "booked\n"
+
+
+@only("http")
+async def test_a_chat_says_which_server_asks_and_where_to_go(agency, tmp_path):
+    agent = await agent_for(agency, ("book", {"trip": str(tmp_path / "trip")}), ("visit", {}))
+    async with serving(agent, auth=lambda request: "ann") as client:
+        chat = Chat(client, "clerk")
+        asked = (await chat.say("Go")).outcome.interrupts
+    assert sorted(interrupt.message for interrupt in asked) == [
+        f"travel: Sign in, ***. {travel.PAGE}",
+        "travel: Which seat for 90?",
+    ]
+
+
+@only("http")
+@pytest.mark.parametrize(("caller", "message"), [("ann", ""), (Staff("sam"), "a ***")])
+async def test_a_user_gets_the_numbers_of_progress_without_its_text(agency, caller, message):
+    agent = await agent_for(agency, ("export", {"name": "a"}))
+    async with serving(agent, auth=lambda request: caller) as client:
+        await post(client, "/runs", {"input": "Go", "checkpoint_id": "r"})
+        assert emitted(await events_of(client, "r")) == [
+            {"server": "travel", "progress": done, "total": 2, "message": message}
+            for done in (1, 2)
+        ]
+
+
+@pytest.mark.parametrize(
+    ("has_asked", "idempotent", "expected"),
+    [
+        (False, True, "Sure of ask?"),
+        (False, False, "unknown_outcome"),
+        (True, False, "Sure of ask?"),
+    ],
+)
+async def test_a_cancelled_calls_late_elicitation_goes_to_no_other(has_asked, idempotent, expected):
+    command = [sys.executable, "-S", Path(__file__).with_name("deaf.py")]
+    async with MCPClient.stdio("travel", command) as client:
+        if has_asked:
+            await reply(*await start(client, ("ask", {})), YES)
+        await start(client, ("slow", {}), timeout=0.1)
+        runner, paused = await start(client, ("ask", {}), idempotent=idempotent)
+        assert asked_in(paused) == [expected]
+        if expected == "unknown_outcome":
+            paused = await reply(runner, paused, Rerun())
+            assert asked_in(paused) == ["Sure of ask?"]
+        assert results_in(await reply(runner, paused, YES)) == ["accept"]
 
 
 APP = """

@@ -8,7 +8,6 @@ import os
 import socket
 import sys
 import threading
-from collections import defaultdict
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
@@ -30,7 +29,6 @@ TOKEN = "tok-91c7be05aa"
 PAGE = "https://bank.example/sign-in"
 with patch("logging.basicConfig"):  # Or it would set the level for all tests in this process.
     server = MCPServer("travel")
-arrivals = defaultdict(list)
 
 
 class Seat(BaseModel):
@@ -71,8 +69,8 @@ def book(
 
 async def meeting(name: str, pair: str):
     """Asks only once both calls of the pair are under way."""
-    arrivals[pair].append(name)
-    while len(arrivals[pair]) < 2:
+    note(pair, name)
+    while len(Path(pair).read_text().split()) < 2:
         await anyio.sleep(0.005)
     return Elicit(f"Row for {name}?", Seat)
 

@@ -5,7 +5,7 @@ that is added later stays with staff until it is listed here.
 """
 
 from collections.abc import Iterable
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from adk.errors import (
@@ -14,6 +14,7 @@ from adk.errors import (
     ConversationNotFoundError,
     RunConflictError,
 )
+from adk.mcp.data import MCPProgress
 from adk.report import FOR_STAFF
 from adk.server.errors import ApiError, staff_only
 from adk.server.service.callers import Caller
@@ -46,6 +47,7 @@ _REFUSALS = {
     UsageError.__name__: "The server cannot take this now. Try again soon.",
 }
 _MESSAGE_FIELDS = {field.name for field in fields(Message)}
+_PROGRESS_FIELDS = {field.name for field in fields(MCPProgress)}
 _SHOWN_FIELDS = ("role", "text", "id", "name", "attachments", "citations")
 
 
@@ -113,7 +115,7 @@ def event(whole: events.Event, target: ServedTarget) -> events.Event | None:
         case events.OutputChunk(chunk=chunk):
             return events.OutputChunk(seq, "", _output(chunk))
         case events.Emitted(value=value):
-            return events.Emitted(seq, "", value)
+            return events.Emitted(seq, "", _emitted(value))
         case events.RunInterrupted(interrupts=interrupts):
             return events.RunInterrupted(seq, "", tuple(map(_live_interrupt, interrupts)))
     return None
@@ -183,6 +185,16 @@ def _said(message: Message) -> Message:
     if message.finish_reason in (*CUT_OFF, "cancelled"):  # Or it would pass for a whole reply.
         shown["finish_reason"] = message.finish_reason
     return Message(**shown)
+
+
+def _emitted(value: Any) -> Any:
+    """An MCP server's text is a tool's, and so for staff. From a worker it comes as JSON data."""
+    match value:
+        case MCPProgress():
+            return replace(value, message="")
+        case dict() if value.keys() == _PROGRESS_FIELDS:
+            return {**value, "message": ""}
+    return value
 
 
 def _output(value: Message | Data) -> Any:
