@@ -1,7 +1,7 @@
 """An indexer and retriever. This is its interface, whichever storage keeps the documents."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 
 import anyio.to_thread
@@ -21,6 +21,7 @@ from graphflow.components.index_storage import (
 from graphflow.components.local_storage import LocalStorage
 from graphflow.components.search import TextIndex
 from graphflow.components.tags import metadata_tags, version_tags
+from graphflow.components.unread import take_unread
 from graphflow.errors import DefinitionError, InvalidValueError, UsageError
 from graphflow.messages.document import Document, as_documents
 from graphflow.runtime.core.volatile import VolatileWrites
@@ -63,7 +64,10 @@ class DocumentIndex:
         return await self._store(documents, NOTHING)
 
     async def replace_all(self, documents: Sequence[Document]) -> list[str]:
-        """Like `add`, and delete all other documents in the same transaction."""
+        """Like `add`, and delete all other documents in the same transaction.
+
+        The files that a `FileLoader` could not read beside these documents keep their chunks.
+        """
         return await self._store(documents, EVERYTHING)
 
     async def delete(
@@ -95,7 +99,7 @@ class DocumentIndex:
 
     async def ids(self) -> list[str]:
         """The ids of all the documents, sorted."""
-        self._expect_whole()
+        self._expect_whole(may_be_empty=True)  # This is how code learns that it has to fill it.
         return sorted(await self._storage.ids())
 
     async def search(
@@ -123,19 +127,25 @@ class DocumentIndex:
         hits = await self._storage.search(Query(query, vector, top_k, tags, min_similarity))
         return [row.load(score) for row, score in hits]
 
-    def _expect_whole(self) -> None:
-        if self._volatile is not None and (address := self._volatile.lost_step()):
+    def _expect_whole(self, *, may_be_empty: bool = False) -> None:
+        if (writes := self._volatile) is None:
+            return
+        if address := writes.lost_step() or (not may_be_empty and writes.suspected_step()):
             raise Abort(UsageError(_LOST.format(address)))
 
     async def _store(self, documents: Sequence[Document], unwanted: Selection) -> list[str]:
         """Store documents, and delete the other `unwanted` ones in the same transaction."""
-        documents = as_documents(documents, "A DocumentIndex takes")
+        documents, unread = take_unread(as_documents(documents, "A DocumentIndex takes"))
         known = await self._storage.read([document.id for document in documents])
         rows = await anyio.to_thread.run_sync(_as_rows, documents, known)
         new = {document.id: document.text for document in documents if not rows[document.id].vector}
         for id, vector in zip(new, await self._embeddings.embed([*new.values()]), strict=True):
             rows[id] = rows[id]._replace(vector=vector.tobytes())
         versions = await anyio.to_thread.run_sync(version_tags, documents)
+        if unread and unwanted == EVERYTHING:
+            others = [id for id in await self._storage.ids() if id not in rows]
+            stored = await self._storage.read(others)
+            rows |= await anyio.to_thread.run_sync(_from_files, stored, unread)
         await self._storage.write([*rows.values()], unwanted, versions)
         ids = [document.id for document in documents]
         if self._volatile is not None and ids:
@@ -155,6 +165,10 @@ def _as_rows(documents: Sequence[Document], known: Mapping[str, IndexRow]) -> di
                 f"Two different documents have the id {row.id!r}. Give each its own."
             )
     return rows
+
+
+def _from_files(rows: Mapping[str, IndexRow], paths: Set[str]) -> dict[str, IndexRow]:
+    return {id: row for id, row in rows.items() if str(row.load().metadata.get("source")) in paths}
 
 
 def _filter_tags(where: Mapping[str, object] | None) -> list[str]:

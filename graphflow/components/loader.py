@@ -12,6 +12,7 @@ from graphflow.base.private_files import PrivateNames
 from graphflow.base.validate import check_counts, check_encoding
 from graphflow.components.formats import READERS, reader_for
 from graphflow.components.formats.source import Source, Unreadable
+from graphflow.components.unread import with_unread
 from graphflow.errors import DefinitionError, GraphflowError
 from graphflow.messages.document import Document, as_chunks
 
@@ -98,7 +99,7 @@ class FileLoader:
         # One scan, or one damaged download, must not keep a whole folder from loading.
         optional = tuple(READERS.keys() - self._parsers.keys())
         result = self._load(path, lambda file: not file.name.lower().endswith(optional))
-        if result.failed and not result.documents:
+        if result.failed and not any(document.text.strip() for document in result.documents):
             source, reason = next(iter(result.failed.items()))
             raise LoadError(f"{source!r} {reason}")
         if not result.documents:
@@ -106,7 +107,7 @@ class FileLoader:
                 f"{str(path)!r} has no file to read that ends in {', '.join(self._suffixes)}. "
                 "Name other kinds with extensions= or parsers=."
             )
-        return result.documents
+        return with_unread(result.documents, result.failed)
 
     def load(self, path: str | Path) -> LoadResult:
         """Like a call, but it also returns what it left out. No file in a folder makes it raise."""

@@ -50,7 +50,7 @@ async def test_every_format_is_cited_and_indexed_again(tmp_path, monkeypatch, ca
         "terms.pdf": pdf("Welcome.", "The warranty lasts two years."),
         "care.docx": docx(paragraph("The warranty needs a receipt.")),
         "faq.html": b"<p>The warranty covers parts.",
-        "prices.csv": b"item;warranty\nKettle;long",
+        "prices.csv": b"item;warranty\nKettle;3",
         "plans.json": b'[{"warranty": "extended"}]',
     }
     for name, content in files.items():

@@ -7,7 +7,14 @@ import pytest
 
 from adk import MemoryStore, Runner
 from graphflow import Chain, DefinitionError
-from graphflow.components import Document, DocumentIndex, FolderIndexer, LoadError
+from graphflow.components import (
+    Document,
+    DocumentIndex,
+    FileLoader,
+    FolderIndexer,
+    LoadError,
+    TextSplitter,
+)
 from tests.components.samples import pdf
 from tests.components.support import TopicEmbedder, open_index
 
@@ -38,7 +45,7 @@ async def test_edited_emptied_and_deleted_files(notes, tmp_path, kind):
 
     report, first = await index_again()
     assert report.indexed == ["notes/a.md", "notes/c.pdf", "notes/sub/b.csv"]
-    assert first == ["Cat.", "Rain.", "Umbrella.", "kind: car", "kind: truck"]
+    assert first == ["Cat.", "Rain.", "Umbrella.", "kind", "kind: car", "kind: truck"]
     assert await index_again() == (report, first) and embedder.texts == []
 
     (notes / "a.md").write_text("\n")
@@ -95,3 +102,20 @@ async def test_it_is_a_node_of_a_durable_run_with_any_splitter(notes):
 def test_it_takes_the_index_and_not_a_method():
     with pytest.raises(DefinitionError, match="DocumentIndex itself"):
         FolderIndexer(DocumentIndex().add)
+
+
+@pytest.mark.parametrize("kind", ["file", pytest.param("postgres", marks=pytest.mark.services)])
+async def test_replace_all_keeps_the_chunks_of_a_file_that_cannot_be_read(notes, tmp_path, kind):
+    index = open_index(kind, tmp_path, "notes", TopicEmbedder())
+    ingest = Chain(str).then(FileLoader()).then(TextSplitter()).then(index.replace_all).compile()
+    await Runner(ingest).run("notes")
+    before = await index.get(["notes/a.md#1", "notes/c.pdf#1#1", "notes/c.pdf#2#1"])
+    (notes / "c.pdf").write_bytes(b"%PDF-1.7 half a download")
+    (notes / "sub/b.csv").unlink()
+    assert (await Runner(ingest).run("notes")).output == ["notes/a.md#1"]
+    assert await index.get(await index.ids()) == before
+    assert len(await index.search("weather")) == 2
+
+    (notes / "c.pdf").unlink()
+    await Runner(ingest).run("notes")
+    assert await contents(index) == ["Cat."]

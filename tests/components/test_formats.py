@@ -4,7 +4,14 @@ import sys
 from pathlib import Path
 
 import pytest
-from pypdf.generic import NameObject, RectangleObject, TextStringObject
+from pypdf.annotations import FreeText
+from pypdf.generic import (
+    DictionaryObject,
+    NameObject,
+    NumberObject,
+    RectangleObject,
+    TextStringObject,
+)
 
 from graphflow.components import DocumentIndex, FileLoader, LoadError, TextSplitter
 from tests.components.samples import SCAN, docx, names, paragraph, pdf, run
@@ -222,9 +229,9 @@ def test_a_row_keeps_its_column_names(table, encoding):
         (",b\n1,2\n,3,4", {2: "column 1: 1\nb: 2", 3: "b: 3\ncolumn 3: 4"}),
         ("a,b,c\n1\n2,3", {2: "a: 1", 3: "a: 2\nb: 3"}),
         ("a,b,c,d\n1,2\n3,4", {2: "a: 1\nb: 2", 3: "a: 3\nb: 4"}),
-        ("Note\nHot; sweet\nCold", {2: "Note: Hot; sweet", 3: "Note: Cold"}),
+        ("Note\nHot; sweet\nCold", {1: "Note", 2: "Note: Hot; sweet", 3: "Note: Cold"}),
         ("A1,3", {1: "A1 | 3"}),
-        ("a\n" + "x" * 200_000, {2: "a: " + "x" * 200_000}),
+        ("a\n" + "x" * 200_000, {1: "a", 2: "a: " + "x" * 200_000}),
     ],
     ids=range(8),
 )
@@ -232,8 +239,76 @@ def test_an_untidy_table_loses_nothing(table, expected):
     assert {row.metadata["row"]: row.text for row in load("a.csv", table)} == expected
 
 
+@pytest.mark.parametrize(
+    ("table", "expected"),
+    [
+        ("Tea,3\nCake,4.50", ["Tea | 3", "Cake | 4.50"]),
+        ("Tea;2000\nCake;€ 4,50", ["Tea | 2000", "Cake | € 4,50"]),
+        ("Ann,a@x.example\nBob,b@x.example", ["Ann | a@x.example", "Bob | b@x.example"]),
+        ("1/2/2024,Rent,\n3/2/2024,Tea,4", ["1/2/2024 | Rent | ", "3/2/2024 | Tea | 4"]),
+        ("Ann,Oslo\nBob,Rome", ["Ann | Oslo", "Ann: Bob\nOslo: Rome"]),
+        ("Item,2023,2024\nTea,3,4", ["Item: Tea\n2023: 3\n2024: 4"]),
+        ("Item,2024-01-31\nTea,3", ["Item: Tea\n2024-01-31: 3"]),
+        ("Id,36,38\n7,3,4", ["Id: 7\n36: 3\n38: 4"]),
+    ],
+)
+def test_a_first_row_that_may_be_a_record_is_kept(table, expected):
+    assert texts("a.csv", table) == expected
+
+
+@pytest.mark.parametrize(
+    ("above", "expected"),
+    [
+        ("Report,2024,\n", ["Report 2024"]),
+        ("Details,Values,\n", ["Details Values"]),
+        ("# by Ann, today, at nine\n", ["# by Ann today at nine"]),
+        (
+            "Name,Age,Town\nAnn,30,Oslo\n\n",
+            ["Name: Ann\nAge: 30\nTown: Oslo", "Item | Qty | Price"],
+        ),
+    ],
+)
+def test_what_stands_above_a_table_does_not_name_its_columns(above, expected):
+    found = texts("a.csv", f"{above}Item,Qty,Price\nTea,1,2\n\nCake,3,4")
+    assert found == [*expected, "Item: Tea\nQty: 1\nPrice: 2", "Item: Cake\nQty: 3\nPrice: 4"]
+
+
+@pytest.mark.parametrize(
+    ("page", "expected"),
+    [
+        ("<ol><li>a<li value=7>b<li>c</ol>", "1. a\n7. b\n8. c"),
+        ("<ol reversed><li>a<li>b</ol>", "2. a\n1. b"),
+        ("<table><div>Net prices</div><tr><td>a<td>b</table>", "Net prices\n\na | b"),
+        ("Name:<input value=Ann><input type=hidden value=token>", "Name: Ann"),
+    ],
+)
+def test_a_page_reads_as_a_browser_shows_it(page, expected):
+    assert texts("a.html", page) == [expected]
+
+
+def test_text_with_a_double_line_through_it_is_marked():
+    struck = "<w:p><w:r><w:rPr><w:dstrike/></w:rPr><w:t>9</w:t></w:r></w:p>"
+    assert texts("a.docx", docx(struck)) == ["~~9~~"]
+
+
+def test_text_that_was_typed_onto_a_pdf_is_read():
+    typed = FreeText(text="Ann Lee", rect=(0, 0, 99, 20))
+    content = pdf("Name:", change=lambda writer: writer.add_annotation(0, typed))
+    assert texts("a.pdf", content) == ["Name:\nAnn Lee"]
+
+
+def test_a_scan_with_a_stamp_is_named():
+    def add_picture(writer):
+        picture = DictionaryObject({NameObject("/Height"): NumberObject(2000)})
+        pictures = DictionaryObject({NameObject("/Scan"): picture})
+        writer.pages[1]["/Resources"][NameObject("/XObject")] = pictures
+
+    save("a.pdf", pdf("Short.", "Scanned with an app", change=add_picture))
+    assert "no text on page 2," in FileLoader().load("a.pdf").incomplete["a.pdf"]
+
+
 def test_a_header_of_two_rows_is_named(caplog):
-    load("a.csv", "Details,Values,\nitem,price,note\nTea,3,hot")
+    load("a.csv", "Details,Values,\nitem,price,note\nTea,free,hot")
     assert "'a.csv'. It has no name for column 3 in row 1" in caplog.text
 
 

@@ -7,6 +7,7 @@ from contextlib import closing
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from enum import StrEnum
+from functools import cache
 from itertools import count
 from pathlib import Path
 
@@ -457,6 +458,63 @@ async def test_a_resume_goes_on_with_an_index_that_is_whole(how):
     runner, _ = process(store := MemoryStore(), how)
     (interrupt,) = (await runner.run(checkpoint_id="a")).interrupts
     runner = runner if how == "method" else process(store, how)[0]
+    assert (await runner.resume("a", {interrupt.id: True})).output == ["cat"]
+
+
+def librarian(store, get_index, *, opens_first=False):
+    async def ingest(ctx: Context) -> None:
+        await get_index(ctx).add(DOCUMENTS)
+
+    async def find(ctx: Context) -> list[str]:
+        return ids(await get_index(ctx).search("cat"))
+
+    async def answer(ctx: Context) -> list[str]:
+        if opens_first:
+            await ctx.step("open", find)
+        await ctx.step("ingest", ingest)
+        await ctx.interrupt("Go on?", bool)
+        return await ctx.step("find", find)
+
+    return Runner(answer, store=store)
+
+
+async def test_a_resume_refuses_an_empty_index_that_another_line_has_made():
+    runner, first = librarian(MemoryStore(), lambda ctx: ctx.deps), DocumentIndex()
+    (interrupt,) = (await runner.run(checkpoint_id="a", deps=first)).interrupts
+    second = DocumentIndex()
+    with pytest.raises(UsageError, match="Give the index a path"):
+        await runner.resume("a", {interrupt.id: True}, deps=second)
+    await second.add(DOCUMENTS)
+    assert (await runner.resume("a", deps=second)).output == ["cat"]
+
+
+@pytest.mark.parametrize("opens_first", [False, True])
+async def test_a_resume_refuses_an_empty_index_that_is_made_on_first_use(opens_first):
+    shared = cache(DocumentIndex)
+    runner = librarian(MemoryStore(), lambda ctx: shared(), opens_first=opens_first)
+    (first,), (second,) = [(await runner.run(checkpoint_id=id)).interrupts for id in "ab"]
+    assert (await runner.resume("b", {second.id: True})).output == ["cat"]
+    shared.cache_clear()
+    gc.collect()
+    with pytest.raises(UsageError, match="Give the index a path"):
+        await runner.resume("a", {first.id: True})
+
+
+async def test_a_resume_does_not_miss_an_index_that_ended_with_its_step():
+    async def scratch(ctx: Context) -> list[str]:
+        own = DocumentIndex()
+        before = await own.search("cat")
+        await ctx.call(own.add, DOCUMENTS[:1])
+        return ids(before + await own.search("cat"))
+
+    async def answer(ctx: Context) -> list[str]:
+        await ctx.step("scratch", scratch)
+        await ctx.interrupt("Go on?", bool)
+        return await ctx.step("scratch", scratch)
+
+    runner = Runner(answer)
+    (interrupt,) = (await runner.run(checkpoint_id="a")).interrupts
+    gc.collect()
     assert (await runner.resume("a", {interrupt.id: True})).output == ["cat"]
 
 

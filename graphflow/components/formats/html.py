@@ -91,6 +91,8 @@ def _marked(tag: "Tag", text: str) -> str:
         return f" {tag.get('alt', '')} "
     if tag.name == "input" and tag.get("type") == "checkbox":
         return "[x] " if tag.has_attr("checked") else "[ ] "
+    if tag.name == "input" and tag.get("type", "text") in ("text", "number", "date"):
+        return f" {tag.get('value', '')} "
     if tag.name in _HEADINGS and text.strip():
         return _block(f"{_HEADINGS[tag.name]} {_one_line(text)}")
     if tag.name in _MARKS and text.strip():
@@ -100,12 +102,17 @@ def _marked(tag: "Tag", text: str) -> str:
 
 def _list(tag: "Tag", pieces: list[str]) -> str:
     """`pieces` has the text of each child."""
-    lines, number = [], _number(tag, "start")
+    from bs4.element import Tag
+
+    step = -1 if tag.has_attr("reversed") else 1
+    first = len(tag.find_all("li", recursive=False)) if step < 0 else 1
+    lines, number = [], _number(tag, "start", first)
     for child, piece in zip(tag.children, pieces, strict=True):
         text = _join_blocks(piece, "\n").replace("\n", "\n   ")
-        if getattr(child, "name", None) == "li":
+        if isinstance(child, Tag) and child.name == "li":
+            number = _number(child, "value", number)
             marker = f"{number}." if tag.name == "ol" else "-"
-            number += 1
+            number += step
         else:
             marker = "  "
         if text:
@@ -125,8 +132,11 @@ def _table(table: "Tag", source: Source) -> str:
             length = 0
         groups[-1].append(line)
         length += len(line)
-    caption = _render(table.caption, source) if table.caption else ""
-    return caption + "".join(_block("\n".join(group)) for group in groups)
+    for row in rows:  # What is left, such as a caption or a stray note, goes above the table.
+        for cell in row.find_all(["td", "th"]):
+            cell.extract()
+    table.name = "div"
+    return _render(table, source) + "".join(_block("\n".join(group)) for group in groups)
 
 
 def _lines(rows: list["Tag"], source: Source) -> Iterator[str]:
@@ -149,9 +159,9 @@ def _lines(rows: list["Tag"], source: Source) -> Iterator[str]:
         yield " | ".join(texts)
 
 
-def _number(tag: "Tag", attribute: str) -> int:
+def _number(tag: "Tag", attribute: str, default: int = 1) -> int:
     value = str(tag.get(attribute, "")).strip()
-    return int(value) if value.isdecimal() else 1
+    return int(value) if value.isdecimal() else default
 
 
 def _block(text: str) -> str:

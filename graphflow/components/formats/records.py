@@ -6,9 +6,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from io import StringIO
-from itertools import islice, zip_longest
+from itertools import islice
 
 from graphflow.components.formats.source import Source, Unreadable
+from graphflow.components.formats.tables import Row, read_tables
 from graphflow.messages.document import Document
 
 _DELIMITERS = "\t;,|"  # On a tie the first wins, since commas are common within values.
@@ -27,36 +28,7 @@ def read_csv(source: Source) -> Iterator[Document]:
     else:
         delimiter = max(_DELIMITERS, key=lambda candidate: _table_shape(text, candidate))
     _, width = _table_shape(text, delimiter)
-    rows = _rows(text, delimiter)
-    for number, cells in rows:
-        is_header = sum(map(bool, cells)) * 2 > width or (len(cells) >= width and all(cells[1:]))
-        if is_header:
-            yield from _records(source, number, cells, rows)
-        else:  # A title above the table, which fills few of its columns.
-            yield Document(" ".join(filter(None, cells)), metadata={"row": number})
-
-
-def _records(
-    source: Source, header_row: int, names: list[str], rows: Iterator[tuple[int, list[str]]]
-) -> Iterator[Document]:
-    """The rows below the header, or the header itself if it is all that there is."""
-    number, unnamed = header_row, set()
-    for number, values in rows:
-        lines = []
-        for column, (name, value) in enumerate(zip_longest(names[: len(values)], values), 1):
-            if value:
-                source.count(len(line := f"{name or f'column {column}'}: {value}"))
-                lines.append(line)
-                if not name and column > 1:  # The rows' own labels often have no heading.
-                    unnamed.add(column)
-        yield Document("\n".join(lines), metadata={"row": number})
-    if number == header_row:
-        yield Document(" | ".join(names), metadata={"row": number})
-    if unnamed:
-        source.gaps.append(
-            f"has no name for column {min(unnamed)} in row {header_row}. Give the table one "
-            "header row that names every column, and quote each value that has a delimiter."
-        )
+    yield from read_tables(source, list(_rows(text, delimiter)), width)
 
 
 def _table_shape(text: str, delimiter: str) -> tuple[int, int]:
@@ -70,7 +42,7 @@ def _table_shape(text: str, delimiter: str) -> tuple[int, int]:
     return (count, width) if count >= min(widths[1], 2) and widths[1] <= count + 3 else (0, 1)
 
 
-def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _rows(text: str, delimiter: str) -> Iterator[Row]:
     """The rows that are not empty, with their numbers."""
     lines = StringIO(text, newline="")
     number = 0
@@ -79,7 +51,7 @@ def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
         rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         for number, row in enumerate(rows, 1):
             if any(cells := [cell.strip() for cell in row]):
-                yield number, cells
+                yield Row(number, cells)
     except csv.Error as error:
         raise Unreadable(
             f"has a stray quote in row {number + 1} ({error}). Put that value in quotes, and "

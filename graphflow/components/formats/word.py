@@ -25,7 +25,8 @@ def read_docx(source: Source) -> Iterator[Document]:
     package = BytesIO()
     with ZipFile(package, "w") as archive:
         for name, xml in parts.items():
-            archive.writestr(name, _WRAPPER.sub(rb"\1smartTag", xml))
+            struck = xml.replace(b"<w:dstrike/>", b"<w:strike/>")  # mammoth knows only the latter.
+            archive.writestr(name, _WRAPPER.sub(rb"\1smartTag", struck))
     html = mammoth.convert_to_html(
         package,
         style_map="p.Title => h1:fresh",

@@ -5,7 +5,7 @@ of one run. Others read a step's attributes, and change it only through its meth
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Container, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, Generic, TypeVar, Unpack, cast
@@ -485,6 +485,11 @@ class Step:
         if "moved" not in self._annotations:
             self.annotate(moved={})
         self._annotations["moved"][label] = position
+
+    def forget_moved(self, labels: Container[str]) -> None:
+        """Take back what `note_moved` has said of an object that no longer exists."""
+        moved = self._annotations.get("moved", {})
+        self.annotate(moved={label: moved[label] for label in moved if label not in labels})
 
     def record_failure(self, error: StepError) -> None:
         """Record that the step failed, so that a replay fails in the same way."""
