@@ -2,10 +2,11 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Annotated, Any, Protocol
 
 from pydantic import ConfigDict, PydanticUserError, create_model
-from pydantic_core import to_json
+from pydantic_core import SchemaValidator, to_json
 
 from graphflow.errors import DefinitionError
 from graphflow.tools.json_schema import ToolJsonSchema, add_description, as_valid_json
@@ -14,6 +15,7 @@ from graphflow.tools.shown import as_shown, with_schema_defaults
 from graphflow.typecheck import type_adapter, unresolved_in
 from graphflow.values.parts import SCALARS, holds, secret_classes
 from graphflow.values.schema import schema_violation
+from graphflow.values.unknown_keys import closed_validator
 
 _HINTS = {
     "class-not-fully-defined": "Import that type outside `if TYPE_CHECKING`.",
@@ -81,8 +83,13 @@ class SignatureParameters:
     def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         return validate_leniently(self._validate, arguments, self.schema)
 
+    @cached_property
+    def _validator(self) -> SchemaValidator:
+        """A misspelt key such as `dryRun` must not leave its default in force, at any depth."""
+        return closed_validator(type_adapter(self._model))
+
     def _validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        validator = self._model.__pydantic_validator__
+        validator = self._validator
         # Code may pass a secret, and JSON would turn it into asterisks.
         if not SCALARS.issuperset(map(type, arguments.values())) and holds(
             arguments, secret_classes()
