@@ -6,7 +6,7 @@ Items cannot be searched, so the run also has a label with its rating, by which 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal, TypedDict, get_args
+from typing import Literal, get_args
 
 from adk.runner.namespaces import all_items, namespace
 from adk.stores.store import Item, Store
@@ -14,6 +14,7 @@ from graphflow.base.clock import from_millis, to_millis
 from graphflow.base.validate import checked_id
 from graphflow.errors import InvalidValueError
 from graphflow.journal.framing import FORMAT, decode, encode
+from graphflow.journal.records import StoredFeedback
 
 Rating = Literal["negative", "neutral", "positive"]
 """Whether the lowest of a run's scores is below, at or above 0.5."""
@@ -31,15 +32,6 @@ class Feedback:
     actor: str | None
     """Who gave it, or None for the run's user."""
     updated_at: datetime
-
-
-class StoredFeedback(TypedDict):
-    """One person's feedback on a run. The key of its item in the store says whose it is."""
-
-    format: int
-    score: float
-    comment: str
-    at: int
 
 
 async def write_feedback(store: Store, checkpoint_id: str, feedback: Feedback) -> None:

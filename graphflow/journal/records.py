@@ -579,3 +579,12 @@ class StoredMemory(TypedDict):
     format: int
     text: str
     at: int
+
+
+class StoredFeedback(TypedDict):
+    """One person's feedback on a run. The key of its item in the store says whose it is."""
+
+    format: int
+    score: float
+    comment: str
+    at: int

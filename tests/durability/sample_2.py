@@ -541,4 +541,5 @@ async def store_runs(path):
 
     await store.set_labels("support", {"tenant": "acme"})
     await runner.memory("u1").put("likes", "Tea.")
+    await runner.give_feedback("hosted", 0.25, "Slow.")
     store.close()

@@ -224,6 +224,8 @@ async def test_what_the_tables_keep_beside_the_journals(store):
     listed = {talk.conversation_id: talk.length for talk in await store.conversations()}
     assert listed == {"talk": 1, "brief": 2, "team": 2, "led": 2, "files": 2, "chat": 19}
     assert (await Runner(str.strip, store=store).memory("u1").get("likes")).text == "Tea."
+    [given] = await Runner(str.strip, store=store).feedback("hosted")
+    assert (given.score, given.comment, given.actor) == (0.25, "Slow.", None)
 
 
 def keys_in(data, path=()):
@@ -263,7 +265,8 @@ def test_the_latest_sample_the_manual_and_the_code_have_the_same_fields(tmp_path
 
     marks = [f'"{word}"' for word in described - NEEDS_TEMPORAL]
     marks += ['"delta":null', *re.findall(r'`(\[".",)', forms)]
-    items = b"".join(items_in(path))
+    keyed = [data for (data,) in execute(path, "SELECT data FROM items")]
+    items = b"".join([*items_in(path), *keyed])
     assert [mark for mark in marks if mark.encode() not in items] == []
 
 
