@@ -4,12 +4,13 @@ import logging
 import math
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 from weakref import WeakValueDictionary
 
 import anyio
 
 from adk.errors import CheckpointNotFoundError, RunConflictError
+from adk.runner.client import MAX_PAGE
 from adk.runner.cut_off import discard_cut_off
 from adk.runner.erasure import deleted_among
 from adk.runner.event_log import EventLog, EventLogReader, KeptLogs
@@ -20,6 +21,7 @@ from adk.runner.options import ResumeOptions, StartOptions
 from adk.runner.result import RunResult
 from adk.runner.segment import Host, Segment
 from adk.runner.worker import Dispatcher, WorkerSetup
+from adk.stores.store import Order, RunFilter
 from graphflow.base.backoff import backoff
 from graphflow.errors import CheckpointMismatchError, InvalidAnswerError, StoreError
 
@@ -66,7 +68,7 @@ class LocalDispatcher:
 
     async def start(self, value: Any, options: StartOptions) -> str:
         log = EventLog()
-        host = Host(log.feed, is_worker=True)
+        host = self._host(log)
         segment = await self._opener.start(value, {**self._setup.defaults, **options}, host)
         self._logs[segment.checkpoint_id] = log
         await self._launch(segment, log)
@@ -82,7 +84,7 @@ class LocalDispatcher:
     ) -> None:
         log, options = self._log_of(checkpoint_id), {**self._setup.defaults, **options}
         reopen = partial(self._opener.reopen, automatic=True) if automatic else self._opener.resume
-        opened = await reopen(checkpoint_id, answers, options, Host(log.feed, is_worker=True))
+        opened = await reopen(checkpoint_id, answers, options, self._host(log))
         if not isinstance(opened, Segment):
             return
         log.feed.skip_to(opened.first_seq())
@@ -109,9 +111,9 @@ class LocalDispatcher:
     async def find_work(self) -> None:
         while True:
             try:
-                for checkpoint_id in await self._waiting_runs():
-                    if len(self._segments) < self._setup.concurrency:
-                        await self._take_up(checkpoint_id)
+                await self._take_up_all("oldest", statuses=["queued", "crashed"])
+                now = self._opener.client.clock()
+                await self._take_up_all("due", statuses=["interrupted"], wake_by=now)
             except StoreError as error:
                 logger.warning("A worker cannot read its store, and will try again: %s", error)
                 await anyio.sleep(10 * POLL_SECONDS)
@@ -119,6 +121,9 @@ class LocalDispatcher:
 
     def close(self) -> None:
         """Do nothing: runs come only through `find_work`, which has been cancelled by now."""
+
+    def _host(self, log: EventLog) -> Host:
+        return Host(log.feed, is_worker=True, has_room=self._setup.has_room)
 
     def _log_of(self, checkpoint_id: str) -> EventLog:
         return self._logs.setdefault(checkpoint_id, EventLog())
@@ -147,15 +152,22 @@ class LocalDispatcher:
             log.end(segment)
             segment.answers.stored.notify()
 
-    async def _waiting_runs(self) -> list[str]:
-        client, target = self._opener.client, self._opener.target.name
-        find = partial(client.store.find, target=target, limit=1000 + len(self._backoffs))
-        due = await find(statuses=["interrupted"], wake_by=client.clock(), order="due")
-        ownerless = await find(statuses=["queued", "crashed"], order="oldest")
-        now = anyio.current_time()
-        later = {id for id, delay in self._backoffs.items() if delay.until > now}
-        ids = (run.checkpoint_id for run in ownerless + due)
-        return [id for id in ids if id not in later]
+    async def _take_up_all(self, order: Order, **filters: Unpack[RunFilter]) -> None:
+        """Take up runs for as long as there is room, and fetch hardly more than that."""
+        filters["target"], cursor = self._opener.target.name, None
+        while self._setup.has_room():
+            room = self._setup.concurrency - len(self._segments)
+            limit = min(room + len(self._backoffs), MAX_PAGE)
+            page = await self._opener.client.store.find(
+                order=order, cursor=cursor, limit=limit, **filters
+            )
+            for run in page:
+                delay = self._backoffs.get(run.checkpoint_id)
+                if self._setup.has_room() and not (delay and delay.until > anyio.current_time()):
+                    await self._take_up(run.checkpoint_id)
+            if len(page) < limit:
+                return
+            cursor = page[-1].cursor
 
     async def _take_up(self, checkpoint_id: str) -> None:
         try:

@@ -205,7 +205,7 @@ class Playback:
             return None
         group = group_of(kind, name, info, step.address)
         call = self._calls.take(step, group, comparable(to_display_json(info)))
-        if call is None and self._provenance.is_unchanged(step):
+        if call is None and kind != "timer" and self._provenance.is_unchanged(step):
             # In format 1, the interrupt at a node showed only where it was.
             call = self._calls.take(step, group, comparable(to_display_json(value)))
         if call is not None:

@@ -79,6 +79,8 @@ class Host(NamedTuple):
     """On Temporal, makes the object that runs steps in other pools."""
     playback: Playback | None = None
     """For a rehearsal."""
+    has_room: Callable[[], bool] = lambda: False
+    """Whether a worker can spare the place that a run keeps during a short sleep."""
 
 
 PLAIN_CALL = Host()
@@ -121,6 +123,9 @@ class Segment:
         timeout = options.get("timeout") or (request["timeout"] if request else None)
         self._timeout = None if timeout is None else seconds(timeout)
         self._on_changed = options.get("on_changed") or (request and request.get("on_changed"))
+        self._stays = PLAIN_CALL.has_room  # A pause does not use up the timeout, and waiting would.
+        if self._timeout is None:
+            self._stays = (lambda: True) if options.get("wait") else host.has_room
         self._is_renamed = target.is_renamed(log, self._on_changed or None)
         self._call_options = restore_options(
             log, target.work, options.get("options"), self._on_changed or None
@@ -193,6 +198,7 @@ class Segment:
             on_result=partial(_collect_message, self._new_messages),
             on_restart=list_unknown_outcomes,
             refuse_repeat=partial(refuse_repeat, self.claim, self._conversation, self._clock),
+            may_wait=partial(_may_wait, self.keeper, self.answers, self._stays),
         )
         self._run = Run(
             self.options.get("deps"),
@@ -437,6 +443,10 @@ def timed_out(checkpoint_id: str, limit: float) -> StepTimeoutError:
     return StepTimeoutError(
         f"Run {checkpoint_id!r} took longer than its timeout of {limit:g} s. It can be resumed."
     )
+
+
+def _may_wait(keeper: LeaseKeeper, answers: Answers, stays: Callable[[], bool]) -> bool:
+    return stays() and not keeper.is_stopping and answers.are_settled()
 
 
 def _collect_message(messages: list[Message], kind: str, result: Any) -> None:

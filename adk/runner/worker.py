@@ -71,6 +71,10 @@ class WorkerSetup(NamedTuple):
     tasks: TaskGroup
     """The worker's block does not end before these have."""
 
+    def has_room(self) -> bool:
+        """Whether the worker would take up another run."""
+        return len(self.segments) < self.concurrency and not self.segments.is_closing
+
 
 class Dispatcher(Protocol):
     """The part of a worker that depends on its executor: how runs get to it, and events from it."""

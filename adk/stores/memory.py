@@ -401,11 +401,11 @@ class MemoryStore(Store):
     def _end(self, run: MemoryRun, ending: Ending) -> None:
         run.lease, run.updated_at, run.inbox_seen = None, ending.at, ending.inbox_seen
         status = "crashed" if ending.status == "running" else ending.status
+        if ending.target is not None:
+            self._table.set_target(run, ending.target)
         self._set_status(run, status, ending.wake_at)
         if ending.usage is not None:
             run.usage = dict(ending.usage)
-        if ending.target is not None:
-            self._table.set_target(run, ending.target)
         if (conversation_id := run.created_as.conversation_id) is None:
             return
         conversation = self._conversations[conversation_id]

@@ -6,11 +6,12 @@ from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from adk.stores.cursors import parse_cursor, parse_timed_cursor
 from adk.stores.store import UNFINISHED, Lease, Order, RunFilter, RunInfo, Status, target_names
 
+Key = TypeVar("Key", int, tuple[datetime, int])
 _INDEXED_FIELDS = ("conversation_id", "user", "origin_id", "origin_conversation_id")
 
 
@@ -81,8 +82,8 @@ class RunTable:
         self._runs: dict[int, MemoryRun] = {}
         self._numbers: dict[Hashable, list[int]] = {}
         """The sorted numbers of the runs with each (field, value). Under None are those of all."""
-        self._due: list[tuple[datetime, int]] = []
-        """The `wake_at` and number of each run that has such a time, sorted."""
+        self._due: dict[str, list[tuple[datetime, int]]] = {}
+        """By target, the `wake_at` and number of each run that has such a time, sorted."""
 
     def add(self, run: MemoryRun) -> None:
         """Add a run that has no `wake_at` yet."""
@@ -105,13 +106,14 @@ class RunTable:
         if conversation_id is not None and is_unfinished != (run.status in UNFINISHED):
             (self._index if is_unfinished else self._unindex)(("unfinished", conversation_id), run)
         if run.wake_at is not None:
-            del self._due[bisect_left(self._due, (run.wake_at, run.number))]
+            due = self._due[run.created_as.target]
+            del due[bisect_left(due, (run.wake_at, run.number))]
         if wake_at is not None:
-            insort(self._due, (wake_at, run.number))
+            insort(self._due.setdefault(run.created_as.target, []), (wake_at, run.number))
         run.status, run.wake_at = status, wake_at
 
     def set_target(self, run: MemoryRun, target: str) -> None:
-        """List a run under another target's name."""
+        """List a run that has no `wake_at` under another target's name."""
         self._unindex(("target", run.created_as.target), run)
         self._index(("target", target), run)
         run.created_as = replace(run.created_as, target=target)
@@ -134,7 +136,7 @@ class RunTable:
         """Yield the matching runs. The table must not change meanwhile."""
         given = [(_CONDITIONS[name], value) for name, value in filters.items() if value is not None]
         if order == "due":
-            numbers = self._by_wake(filters.get("wake_by"), cursor)
+            numbers = self._by_wake(filters, cursor)
         else:
             after = None if cursor is None else parse_cursor(cursor)
             newest = order == "newest"
@@ -158,10 +160,12 @@ class RunTable:
             choices.append([self._numbers.get(("target", name), []) for name in names])
         return min(choices, key=lambda lists: sum(map(len, lists)))
 
-    def _by_wake(self, wake_by: datetime | None, cursor: str | None) -> Iterator[int]:
-        first = 0 if cursor is None else bisect_right(self._due, parse_timed_cursor(cursor))
-        for index in range(first, len(self._due)):
-            wake_at, number = self._due[index]
+    def _by_wake(self, filters: RunFilter, cursor: str | None) -> Iterator[int]:
+        target, wake_by = filters.get("target"), filters.get("wake_by")
+        after = None if cursor is None else parse_timed_cursor(cursor)
+        names = self._due if target is None else set(target_names(target))
+        parts = [_following(self._due.get(name, []), after, False) for name in names]
+        for wake_at, number in heapq.merge(*parts):
             if wake_by is not None and wake_at > wake_by:
                 return
             yield number
@@ -187,7 +191,7 @@ def _keys_of(run: MemoryRun) -> list[Hashable]:
     return keys
 
 
-def _following(numbers: list[int], after: int | None, descending: bool) -> Iterator[int]:
+def _following(numbers: list[Key], after: Key | None, descending: bool) -> Iterator[Key]:
     """Go through a sorted list from just past `after`, without copying it."""
     if descending:
         end = len(numbers) if after is None else bisect_left(numbers, after)

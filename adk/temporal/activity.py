@@ -16,7 +16,7 @@ from adk.runner.opener import RunOpener
 from adk.runner.segment import Host, Segment
 from adk.runner.target import Target
 from adk.runner.worker import WorkerSetup
-from adk.stores.store import UNFINISHED, RunInfo
+from adk.stores.store import UNFINISHED, RunInfo, Status
 from adk.temporal import schedules
 from adk.temporal.children.placement import FleetPlacement
 from adk.temporal.client import FleetWaker
@@ -111,15 +111,16 @@ class SegmentActivity:
         fleet = self._fleet
         if await fleet.queue_of(id) not in (None, activity.info().task_queue):
             return None  # A resume has moved it to another pool.
-        is_due = _due_in(await self._store.info(id), takeover, fleet.clock()) == 0
-        stop = await self._run_segment(id) if is_due else None
+        run = await self._store.info(id)
+        is_due = _due_in(run, takeover, fleet.clock()) == 0
+        stop = await self._run_segment(id, run.status) if is_due else None
         run = await self._store.info(id)
         if run.status not in UNFINISHED:
             await self._waker.cancel_children(id)
         await (fleet.feed.post(id, stop) if stop else fleet.announce_stop(id))
         return _due_in(run, takeover, fleet.clock())
 
-    async def _run_segment(self, id: str) -> StopEntry | None:
+    async def _run_segment(self, id: str, status: Status) -> StopEntry | None:
         """Drive one segment, and publish its events. Return the feed's entry for its end."""
         fleet, segments = self._fleet, self._setup.segments
         publisher = EventPublisher(fleet.feed, id)
@@ -128,6 +129,8 @@ class SegmentActivity:
             is_worker=True,
             limits=lambda keeper: FleetLimits(fleet.tables, keeper.lease),
             placement=partial(FleetPlacement, fleet, publisher.relayed),
+            # Whoever has queued a run may be waiting for its next pause, as a child's parent is.
+            has_room=lambda: status == "interrupted" and not is_child and self._setup.has_room(),
         )
         client = RunClient(PublishingStore(self._store, publisher), clock=fleet.clock)
         opener = RunOpener(self._opener.target, client)
@@ -135,6 +138,7 @@ class SegmentActivity:
         if not isinstance(segment, Segment):
             return None
         claim = segment.claim
+        is_child = "parent" in claim.log.start
         segments.add(segment)
         try:
             if segments.is_closing:

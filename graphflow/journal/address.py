@@ -50,7 +50,8 @@ def numbered(name: str, occurrence: int) -> str:
 
 def unnumbered(address: str) -> str:
     """An address or a name without its occurrences, which is the same in each round of a loop."""
-    return _OCCURRENCE.sub("", address) if "#" in address else address
+    name, mark, rest = address.partition("#")
+    return name if not mark or rest.isdecimal() else _OCCURRENCE.sub("", address)
 
 
 def step_key(run_key: str, address: str) -> str:

@@ -85,6 +85,10 @@ class _Forms:
             return f"named{self._names[key]!a}"
         if self._depth > _MAX_DEPTH:
             return _NO_PART
+        if (
+            cls is list or cls is dict
+        ) and not value:  # Most calls have no keywords and no closure.
+            return "list()" if cls is list else "dict()"
         self._seen[key] = _NO_PART, value  # It may contain itself.
         self._depth += 1
         is_large = cls in (list, tuple, dict, set, frozenset) and len(value) > _LONG

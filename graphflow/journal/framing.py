@@ -91,7 +91,10 @@ def decode(stored: bytes, position: int = 0, *, where: str, texts: LongTexts | N
 
 def parse(stored: bytes) -> Any:
     """An item's JSON, with no check and without its long texts."""
-    return json.loads(stored[8:].decode("utf-8", "surrogatepass"))
+    try:
+        return pydantic_core.from_json(stored[8:])
+    except ValueError:  # The slower decoder also takes half a surrogate pair, and any depth.
+        return json.loads(stored[8:].decode("utf-8", "surrogatepass"))
 
 
 def checksum_of(stored: bytes) -> str:

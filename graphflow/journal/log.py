@@ -332,6 +332,10 @@ class RunLog:
 
     def unanswered(self) -> dict[str, AskedRecord]:
         """Every interrupt that has no answer, is not withdrawn and has no finished ancestor."""
+        return dict(self._unanswered)
+
+    @cached_property
+    def _unanswered(self) -> dict[str, AskedRecord]:
         asked = {record["id"]: record for record in self.records if record["type"] == "asked"}
         if not asked:
             return {}
@@ -346,7 +350,7 @@ class RunLog:
         return {
             id: record
             for id, record in asked.items()
-            if id not in self.withdrawn_interrupts and not nearest_in(finished, record["address"])
+            if not nearest_in(finished, record["address"]) and id not in self.withdrawn_interrupts
         }
 
     def was_asked(self, id: str) -> bool:
@@ -483,7 +487,7 @@ class RunLog:
         return {record["address"] for record in changes if record["choice"] == "new"}
 
     def _newest_first(self) -> Iterator[Record]:
-        yield from reversed(self.records)
+        return reversed(self.records)
 
 
 @dataclass(slots=True)
@@ -508,12 +512,12 @@ def _decode_all(
 ) -> list[Record]:
     """Decode a journal, and give each record that was stored as a delta its whole value."""
     records: list[Any] = [*decoded]
-    id_lists = IdLists()
+    id_lists, name = IdLists(), repr(checkpoint_id)
     for record in records:
         if record["type"] in IdLists.FIELDS:
             id_lists.note(record)
     for position, stored in enumerate(raw[len(records) :], len(records)):
-        where = f"Record {position} of run {checkpoint_id!r}"
+        where = f"Record {position} of run {name}"
         record = decode(stored, position, where=where, texts=texts)
         if "base" in record:
             base = records[record["base"]]

@@ -88,6 +88,11 @@ class Answers:
         self._read_messages()
         return next((given for given in self._by_id.get(id, ()) if id in given.pending), None)
 
+    def are_settled(self) -> bool:
+        """Whether no answer is waiting to be taken, and no sender to be told of a refusal."""
+        self._read_messages()
+        return self.refusal is None and not any(map(self.first_for, list(self._by_id)))
+
     def is_due(self, id: str) -> bool:
         """Whether an interrupt has an answer to accept, or one that it may take."""
         given = self.first_for(id)

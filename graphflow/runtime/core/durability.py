@@ -58,6 +58,7 @@ class Durability:
         on_restart: Is called with a paused step that is about to go on, within the same pass.
         refuse_repeat: Is given the name of a tool that must not repeat, before a call of it. It
             raises ToolError if an earlier turn has left a call of that tool of unknown outcome.
+        may_wait: Says whether the owner keeps the run through a short sleep, rather than pause it.
     """
 
     def __init__(
@@ -78,12 +79,13 @@ class Durability:
         on_result: Callable[[str, Any], None] | None = None,
         on_restart: Callable[[Any], None] = lambda step: None,
         refuse_repeat: Callable[[str], Awaitable[None]] | None = None,
+        may_wait: Callable[[], bool] = lambda: False,
     ) -> None:
         self.checkpoint_id, self.conversation_id = log.checkpoint_id, log.start.get("conversation")
         self.journal, self.inbox, self.conversation = journal, inbox, conversation
         self.answers, self.stop = answers or Answers(log, inbox, journal.append), stop
         self.user, self._source, self.on_restart = user, source, on_restart
-        self.items, self.refuse_repeat = items, refuse_repeat
+        self.items, self.refuse_repeat, self.may_wait = items, refuse_repeat, may_wait
         self.on_changed, self.limits, self.on_result = on_changed, limits, on_result
         self.requests = RequestWriter(log.records, journal, conversation)
         self.is_child = "parent" in log.start

@@ -66,9 +66,12 @@ def match_child(
         if given is not None and (after := replay.neighbours.add(leaf)) and own is not None:
             identity["after"] = after
     elif not work.fans_out or replay.pending[leaf].is_given_up:
-        is_blank = own is not None and own.loops > 0 and _is_blank(step, name, own)
-        _follow(step, leaf, is_guess=is_blank or replay.neighbours.has_alike(leaf))
-    if own is not None and leaf in replay.pending:
+        is_guess = replay.neighbours.has_alike(leaf) or (
+            own is not None and _is_blank(step, name, own) and own.loops > 0
+        )
+        _follow(step, leaf, is_guess=is_guess)
+    stored = replay.pending.get(leaf)
+    if own is not None and stored and (stored.code != own.code or stored.key_order is not None):
         _refuse_swaps(step, name, _stored(step, leaf), own)
     child = step.child_named(leaf, work)
     child.bind_input(identity)
@@ -160,10 +163,11 @@ def _identity_of(step: Step, name: str, given: Input | None) -> Identity:
 
 def _belongs_to(step: Step, name: str, leaf: str, given: Input) -> bool:
     """Whether a stored step that rule 1 has found passes rules 2 and 3."""
-    stored = _stored(step, leaf)
-    if stored.node.digest is None:
+    if step.replay.node.children[leaf].digest is None:
         return True
-    return _has_its_objects(step, name, stored, given) and _is_of_this_round(step, leaf, given)
+    if given.traits and not _has_its_objects(step, name, _stored(step, leaf), given):
+        return False
+    return _is_of_this_round(step, leaf, given)
 
 
 # Rule 2: objects.
@@ -206,9 +210,11 @@ def _is_blank(step: Step, name: str, given: Input) -> bool:
 
 
 def _is_of_this_round(step: Step, leaf: str, given: Input) -> bool:
-    stored, name, neighbours = _stored(step, leaf), unnumbered(leaf), step.replay.neighbours
-    owner = neighbours.owner_of(leaf)
-    if owner is None or stored.node.kept or not given.loops:
+    neighbours = step.replay.neighbours
+    if (owner := neighbours.owner_of(leaf)) is None:
+        return True
+    stored, name = _stored(step, leaf), unnumbered(leaf)
+    if stored.node.kept or not given.loops:
         return True
     verdict = neighbours.is_of_this_round(leaf, is_blank=_is_blank(step, name, given))
     # If it was given the very item that it has now, a new step might repeat its effect.

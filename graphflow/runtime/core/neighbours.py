@@ -46,15 +46,15 @@ class Neighbours:
         self._newest = _START
         """The last step in the journal, whereas `_last` is the one that the code came to last."""
         for index, (leaf, node) in enumerate(children.items()):
-            if is_reserved(leaf) or not (node.digest or _is_fan_out(node)):
+            is_fan_out = bool(node.children) and _is_fan_out(node)
+            if is_reserved(leaf) or not (node.digest or is_fan_out):
                 continue
             key = self._keys[leaf] = key_of(leaf, node)
             self._first.setdefault(key, index)
             self._first.setdefault(key[0], index)
             self._final[key] = index
-            self._stored[key[0]] += 1
-            self._rounds[leaf] = self._stored[key[0]]
-            if _is_fan_out(node):
+            self._rounds[leaf] = self._stored[key[0]] = self._stored[key[0]] + 1
+            if is_fan_out:
                 self._item_counts.update(key_of(leaf, item) for item in node.children.values())
                 self._fan_out_sizes.update(item.after or leaf for item in node.children.values())
             before = self._newest
@@ -64,6 +64,11 @@ class Neighbours:
             self._followers[before].append(leaf)
             self._newest = leaf
         self._alike = Counter(self._keys.values())
+        self._may_mistake = any(
+            self._alike[key] > 1 and _outcome_matters(children[leaf])
+            for leaf, key in self._keys.items()
+        )
+        """Whether any steps are alike but for their outcomes. Sleeps are not."""
         self._begins_with = {
             (_name_of(before), _name_of(leaf))
             for leaf, before in self._before.items()
@@ -165,7 +170,7 @@ class Neighbours:
 
     def mistaken_before(self, leaf: str) -> str | None:
         """The step that began this one's round, if the code has taken one alike in its place."""
-        if self.has_alike(leaf) or leaf not in self._keys:
+        if not self._may_mistake or self.has_alike(leaf) or leaf not in self._keys:
             return None
         # A fan-out has no record to hold `after`, so the journal's order may misplace it.
         if _is_fan_out(self._children[leaf]) and self._before[leaf] not in self._followers:
@@ -180,8 +185,13 @@ class Neighbours:
 
     def _note(self, leaf: str) -> None:
         self._clock += 1
-        self._reached[_name_of(leaf)] += 1
-        self._last, self._last_of[_name_of(leaf)] = leaf, self._clock
+        name = self._name(leaf)
+        self._reached[name] += 1
+        self._last, self._last_of[name] = leaf, self._clock
+
+    def _name(self, leaf: str) -> str:
+        key = self._keys.get(leaf)
+        return _name_of(leaf) if key is None else key[0]
 
     def _alike_before(self, leaf: str) -> Iterator[str]:
         """The nearest step of each key, among those just before this one that have others alike."""
@@ -209,7 +219,7 @@ class Neighbours:
     def _begins_rounds(self, leaf: str) -> bool:
         """Whether such steps begin the rounds of their loop, and so belong to what follows them."""
         before = self._before[leaf]
-        return before != _START and self._first[self._keys[leaf]] < self._first[_name_of(before)]
+        return before != _START and self._first[self._keys[leaf]] < self._first[self._name(before)]
 
 
 def _name_of(leaf: str) -> str:

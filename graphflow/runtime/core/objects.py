@@ -36,17 +36,24 @@ class Input(NamedTuple):
     traits: Mapping[str, Trait] = {}
     is_blank: bool = False
     """It holds no data, so the digest says nothing about which round of a loop this is."""
-    loops: int = 0
-    """How many loops the step is started in. A recursion or a fan-out counts as one.
-
-    They are not counted for a step that has no traits and no stored siblings.
-    """
+    count_loops: Callable[[], int] = int
+    """It looks at the stack, which most steps can do without."""
     is_client: Callable[[object], bool] = lambda _: True
     """Whether the code shows one of the objects to be a client. It is slow."""
 
     @property
+    def loops(self) -> int:
+        """How many loops the step is started in. A recursion or a fan-out counts as one.
+
+        They are not counted for a step that has no traits and no stored siblings.
+        """
+        return self.count_loops()
+
+    @property
     def trait_digests(self) -> dict[str, str]:
         """The traits as they are stored."""
+        if not self.traits:
+            return {}
         return {label: trait.digest for label, trait in self.traits.items()}
 
     def differences_from(self, stored: ReplayNode) -> list[str]:
@@ -67,7 +74,8 @@ class VaryingObjects:
         self._presumed: dict[tuple[str, str, str], str] = {}
         traits: Counter[tuple[str, str, str]] = Counter()
         for leaf, child in children.items():
-            for node in (child, *child.children.values()) if child.started is None else (child,):
+            has_items = child.children and child.started is None
+            for node in (child, *child.children.values()) if has_items else (child,):
                 if node.varies:
                     self._stored[unnumbered(leaf), node.digest].update(node.varies)
                 if node.traits:

@@ -35,7 +35,7 @@ class Bindings:
 
     def of(self, fn: Any, outer: tuple[Any, ...] = ()) -> list[Any]:
         """The data in a callable. It is used by the functions in `outer`, which it may call too."""
-        if is_top_level(fn) and not hasattr(fn, "__wrapped__"):
+        if is_unbound(fn):
             return []
         if any(fn is other for other in outer):
             return []
@@ -95,6 +95,11 @@ class Bindings:
 def is_top_level(fn: Any) -> bool:
     """Whether this is a function that is neither nested nor a lambda, and so has no closure."""
     return isinstance(fn, FunctionType) and "<" not in fn.__code__.co_qualname
+
+
+def is_unbound(fn: Any) -> bool:
+    """Whether this is a function that can have no values bound into it."""
+    return is_top_level(fn) and not hasattr(fn, "__wrapped__")
 
 
 def _is_defined_in(code: CodeType, outer: CodeType) -> bool:

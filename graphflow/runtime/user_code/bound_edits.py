@@ -106,6 +106,8 @@ def bound_data(
     """
     if not guard.step.keeps_records:
         return None
+    if is_top_level(fn) and SCALARS.issuperset(map(type, arguments)):  # Most steps.
+        return None
     functions = [fn for fn in (fn, *_functions_among(arguments)) if not is_top_level(fn)]
     return BoundData(guard, functions, is_map=is_map) if functions else None
 

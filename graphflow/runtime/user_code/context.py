@@ -43,6 +43,7 @@ from graphflow.runtime.works.continuing import ContinueWork
 from graphflow.runtime.works.fan_out import FanOutWork
 from graphflow.runtime.works.interrupts import InterruptWork, TimedOut
 from graphflow.runtime.works.policies import Policies, with_policies
+from graphflow.runtime.works.timers import timer_for
 from graphflow.values.copying import copy_data
 
 # mypy gives up on overloads for an argument with Any in its type, unless that comes from an alias.
@@ -55,6 +56,8 @@ B = TypeVar("B")
 C = TypeVar("C")
 T = TypeVar("T")
 Arm = Callable[["Context[Any, Any]"], Awaitable[T]]
+_TIME_LIMITS = ("timeout", "timeout_at", "wait_for", "fail_after", "move_on_after", "CancelScope")
+"""The names with which asyncio and anyio set one."""
 
 
 class WorkFactory(Protocol):
@@ -296,9 +299,8 @@ class Context(Generic[Deps, State]):
 
     async def sleep(self, duration: Duration) -> None:
         """Pause the run for a time, during which it needs no process."""
-        await self._guard.start(
-            "sleep", InterruptWork("timer", timeout=duration), None, self._inputs().blank()
-        )
+        work, given = timer_for(duration), self._inputs().blank()
+        await self._guard.start("sleep", work, self._may_have_a_time_limit, given)
 
     async def continue_as_new(self, value: Any = None, /) -> NoReturn:
         """Start the run's function afresh with this input, and drop its steps so far.
@@ -322,6 +324,9 @@ class Context(Generic[Deps, State]):
     def __guard__(self) -> ReplayGuard:
         """For Graphflow's own code, which runs works that a user cannot write."""
         return self._guard
+
+    def _may_have_a_time_limit(self) -> bool:
+        return self._guard.call_stack.uses_any(_TIME_LIMITS)
 
     def _emit(self, value: Any) -> bool:
         feed = self._step.run.events

@@ -22,6 +22,7 @@ from graphflow.runtime.core.replay import missing_class
 from graphflow.runtime.core.scope import Cell
 from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.signals import Abort, Continued, Signal
+from graphflow.runtime.streams.pipe import WINDOW
 from graphflow.runtime.streams.readers import Reader, unwrap_reader
 from graphflow.runtime.user_code.call_stack import CallStack
 from graphflow.runtime.works import format_1
@@ -68,6 +69,7 @@ class ReplayGuard:
     _body: object = None
     _check: Callable[[], None] | None = None
     _busy = False
+    _steps = 0
     has_ended = False
     _was_cancelled = False
     """A step was cut off, as by the code's own time limit, and the code may go on past it."""
@@ -208,8 +210,12 @@ class ReplayGuard:
 
     async def _prepare(self) -> None:
         step = self.step
-        # Even a replayed step yields once, so a second task that uses the Context is always caught.
-        await anyio.lowlevel.checkpoint()
+        # Yielding once catches a second task that uses the Context. The code's own task has done
+        # so for each stored step, and replays most of them without.
+        is_own_replay = step.replay.pending and getattr(self._body, "cr_running", False)
+        self._steps += 1
+        if not is_own_replay or self._steps % WINDOW == 1:
+            await anyio.lowlevel.checkpoint()
         if step.upstream is not None and step.upstream.is_recorded:
             await step.upstream.settled()
         step.record_start()

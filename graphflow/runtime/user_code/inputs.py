@@ -10,7 +10,7 @@ from graphflow.runtime.core.component import Component
 from graphflow.runtime.core.objects import ROUND, Input
 from graphflow.runtime.core.replay import NO_REPLAY
 from graphflow.runtime.core.step import Step
-from graphflow.runtime.user_code.bindings import Bindings
+from graphflow.runtime.user_code.bindings import Bindings, is_unbound
 from graphflow.runtime.user_code.call_stack import CallStack, Position, Round
 from graphflow.runtime.user_code.code import code_of
 from graphflow.runtime.user_code.loop_items import LoopItems
@@ -36,6 +36,11 @@ class Inputs:
         if not self._step.keeps_records:
             return None
         bindings = Bindings(self._callers)
+        if not kwargs and SCALARS.issuperset(map(type, args)) and is_unbound(fn):  # Most steps.
+            is_blank = args.count(None) == len(args)
+            return self._input(
+                [[], [*args], {}], bindings, (fn, *args), code_of(fn), is_blank=is_blank
+            )
         named = {name: bindings.argument(value) for name, value in kwargs.items()}
         bound, positional = bindings.of(fn), [*map(bindings.argument, args)]
         is_blank = not bound and all(map(self._has_no_data, (*positional, *named.values())))
@@ -81,12 +86,18 @@ class Inputs:
             rounds = [Round({"item": values[0]}, [])] if is_item else self._stack.rounds()
             if trait := self._items.trait(rounds, values, left_out):
                 traits[ROUND] = trait
-        keys = [[*entries_of(value)] for value in values if self._has_an_order(value)]
+        keys = [
+            [*entries_of(value)]
+            for value in values
+            if isinstance(value, dict) and self._has_an_order(value)
+        ]
         key_order, sizes = (step.digest_of(keys), [*map(len, keys)]) if keys else (None, [])
         if not traits and step.replay is NO_REPLAY:  # There is nothing to tell apart.
             return Input(digest, code, key_order)
-        loops, is_client = self._position().loops + self._fans_out, partial(self._is_client, values)
-        return Input(digest, code, key_order, sizes, traits, is_blank, loops, is_client)
+        if self._fans_out:
+            self._position()  # Its items are matched later, when the stack has changed.
+        is_client = partial(self._is_client, values)
+        return Input(digest, code, key_order, sizes, traits, is_blank, self._loops, is_client)
 
     def _traits(self, left_out: list[Any], bindings: Bindings) -> dict[str, Trait]:
         # A function in a list or a dict shows what is bound into it.
@@ -106,11 +117,14 @@ class Inputs:
             self._known_position = self._stack.position()
         return self._known_position
 
+    def _loops(self) -> int:
+        return self._position().loops + self._fans_out
+
     def _callers(self) -> Iterable[CodeType]:
         return self._position().functions
 
-    def _has_an_order(self, value: Any) -> bool:
-        return isinstance(value, dict) and len(value) > 1 and not self._step.run.shared.holds(value)
+    def _has_an_order(self, value: dict[Any, Any]) -> bool:
+        return len(value) > 1 and not self._step.run.shared.holds(value)
 
     def _is_client(self, values: Sequence[Any], value: object) -> bool:
         deps, keys = self._step.run.deps, [key for key in values if isinstance(key, str)]

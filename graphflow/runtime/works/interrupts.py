@@ -94,6 +94,12 @@ class InterruptWork(Work[Any, Any]):
                 )
             )
         asked = step.replay.asked or self.open(step, durability, info)
+        return await self.resolve_open(step, durability, asked)
+
+    async def resolve_open(
+        self, step: Step, durability: Durability, asked: AskedRecord
+    ) -> Resolution:
+        """Return what closes an open interrupt, or else pause."""
         if asked["id"] in durability.withdrawn:
             # It gets a new id, so that an answer from before the cancel is never taken.
             asked = {**asked, "id": hashlib.sha256(asked["id"].encode()).hexdigest()[:16]}
