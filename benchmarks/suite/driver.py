@@ -9,10 +9,12 @@ import os
 import subprocess
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 from benchmarks.suite.contenders import CONTENDERS
 from benchmarks.suite.figures import least
+from benchmarks.suite.targets import LEADS
 from benchmarks.suite.workloads import KINDS
 
 ROOT = Path(__file__).parents[2]
@@ -24,8 +26,8 @@ TELEMETRY_OFF = {
     "PYDANTIC_AI_NO_BANNER": "1",
     "PYDANTIC_AI_NO_VERSION_CHECK": "1",
 }
-FAR_BEHIND = 2
-BUDGET = 15  # seconds of samples for one figure
+PAIR_BUDGET, RUN_BUDGET = 15, 19 * 60  # seconds
+"""A pair is one contender on one workload."""
 _TIMED = """
 import time
 wall, cpu = time.perf_counter(), time.process_time()
@@ -105,46 +107,58 @@ def _ask(worker, workload):
 
 
 def measure(chosen, services, rounds):
-    """Return `{workload: {contender: [a sample for each round]}}`, and the cells that failed."""
-    results = {str(workload): {} for workload in chosen}
-    failed, began = [], time.monotonic()
+    """Return `{workload: {contender: [a sample for each round]}}`, and the pairs that failed."""
+    results, failed = {str(workload): {} for workload in chosen}, []
+    spent = Counter()  # seconds for each pair, with its preparation
     for number in range(rounds):
+        before = spent.total()
         with Round(number, services) as processes:
-            for name, workload in _in_order(chosen, reverse=number % 2 == 1):
+            for pair in _in_order(chosen, reverse=number % 2 == 1):
+                name, workload = pair
                 row = results[str(workload)]
-                if (name, workload) in failed or _has_enough(name, workload, row):
+                if pair in failed or _has_enough(name, workload, row, spent[pair]):
                     continue
-                progress = f"{time.monotonic() - began:5.0f} s  round {number + 1}"
-                print(f"{progress}  {workload}  {name}", file=sys.stderr)
+                progress = f"{spent.total():5.0f} s  round {number + 1}  {workload}  {name}"
+                print(progress, file=sys.stderr)
+                began = time.monotonic()
                 try:
                     sample = processes.sample(name, workload)
                 except ContenderError:
-                    failed.append((name, workload))
+                    failed.append(pair)
                 else:
                     row.setdefault(name, []).append(sample)
+                spent[pair] += time.monotonic() - began
+        if number >= 2 and spent.total() + (spent.total() - before) > RUN_BUDGET:
+            break  # Another round like this one would take too long.
     return results, failed
 
 
 def _in_order(chosen, *, reverse):
     """The (contender, workload) pairs, with those that are compared next to each other."""
     families = dict.fromkeys(workload.family for workload in chosen)
-    cells = [
+    pairs = [
         (name, workload)
         for family in families
         for workload, names in chosen.items()
         if workload.family == family
         for name in names
     ]
-    return cells[::-1] if reverse else cells
+    return pairs[::-1] if reverse else pairs
 
 
-def _has_enough(name, workload, row):
-    """Long samples get fewer rounds, and so does a peer that is far behind a like one."""
+def _has_enough(name, workload, row, seconds):
     if not (samples := row.get(name)):
         return False
-    if not KINDS[workload.kind].is_timed or sum(s["wall"] for s in samples) > BUDGET:
+    if not KINDS[workload.kind].is_timed or samples[0]["wall"] > PAIR_BUDGET:
         return True
+    return (len(samples) >= 2 and seconds > PAIR_BUDGET) or _is_far_behind(name, workload, row)
+
+
+def _is_far_behind(name, workload, row):
+    """Whether more samples could not make it the best of its layer, and so would move no lead."""
+    if any(lead.against == name and lead.workload == workload for lead in LEADS):
+        return False
     alike = [row[other] for other in row if CONTENDERS[other].layer == CONTENDERS[name].layer]
-    own, best = least(samples), least([sample for taken in alike for sample in taken])
-    is_behind = all(own[clock] > FAR_BEHIND * best[clock] for clock in ("cpu", "wall"))
-    return is_behind and len(samples) >= 2
+    own, best = least(row[name]), least([sample for samples in alike for sample in samples])
+    margin = 1 + 1 / len(row[name])
+    return all(own[clock] > margin * best[clock] for clock in ("cpu", "wall"))

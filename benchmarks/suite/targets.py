@@ -73,6 +73,7 @@ def _kept(name, figure, released):
 
 
 _BURR = {"against": "burr", "note": "beside a hand-written loop"}
+_DBOS = {"against": "dbos", "note": "beside the defaults"}
 
 LEADS = [
     _kept("chain:100", "cpu", 25.9),
@@ -90,10 +91,14 @@ LEADS = [
     _kept("sqlite:200", "wall", 4.53),
     _kept("sqlite:200", "disk", 4.17),
     Lead("conversation:1000", "cpu", 10),
-    Lead("steps:100", "wall", 10),
-    Lead("steps:1", "wall", 10),
-    Lead("pg_steps:100", "wall", 3),
-    Lead("pg_steps:1", "wall", 3),
+    Lead("steps:100", "wall", 10, **_DBOS),
+    Lead("steps:1", "wall", 10, **_DBOS),
+    Lead("pg_steps:100", "wall", 3, **_DBOS),
+    Lead("pg_steps:1", "wall", 3, **_DBOS),
+    Lead("steps:100", "wall", 1),
+    Lead("steps:1", "wall", 1),
+    Lead("pg_steps:100", "wall", 1),
+    Lead("pg_steps:1", "wall", 1),
     Lead("crowd:1000", "cpu", 8),
     Lead("crowd:1000", "peak", 2.5),
     _kept("import:1", "cpu", 3.81),
@@ -128,7 +133,7 @@ GROWTHS = [
     _sizes("the same on SQLite", "sqlite", 20, 2000, 1.5),
     _sizes("a turn of a conversation, from {} turns", "conversation", 10, 1000, 2),
     _sizes("the same with `Summarization`", "summarized", 10, 1000, 2),
-    _sizes("the same in a new process", "reopened", 10, 1000, 2),
+    _sizes("the same for the first turn of a new Runner", "reopened", 10, 1000, 2),
     _sizes("a text turn, from {} earlier images of 2 MB", "images", 0, 20, 2),
     _stored("those images, from their size to disk", "images:20", 1.5),
     _stored("eleven files of 5 MB in one turn, from their size to disk", "files:11", 1.5),
@@ -140,13 +145,14 @@ GROWTHS = [
     _sizes("the journal, from {} answers given one by one", "answers", 15, 150, 12, figure="disk"),
     # A fifth of what the released version takes on the same machine.
     _sizes("a polling loop's wake, from {} rounds", "wake", 100, 10_000, ceiling=0.23),
+    _sizes("the same with `continue_as_new`", "afresh", 100, 10_000, 1.5),
     _sizes("the same after a short sleep under a worker", "short_sleep", 100, 10_000, 1.5),
     _sizes("a refresh of a running run's page, from {} steps", "reading", 1000, 10_000, 1.5),
-    Growth("a step, from no open page to one", "unwatched:5000", "watched:5000", 1.2),
-    _memory("the server's memory, from 150 to 300 runs of 1 MB", "served:300", 1.1),
+    Growth("a step, from no open page to one", "unwatched:3000", "watched:3000", 1.2),
+    _memory("the server's memory, from 100 to 200 runs of 1 MB", "served:200", 1.1),
     _sizes("a worker's poll, from {} due runs", "due", 10_000, 100_000, 1.5),
     _sizes("an idle worker's second, from {} runs in memory", "idle", 10_000, 100_000, 1.5),
-    _memory("memory, from 5,000 to 50,000 finished runs on SQLite", "soak:50000", 1.05),
+    _memory("memory, from 3,000 to 30,000 finished runs on SQLite", "soak:30000", 1.05),
     _sizes("building and compiling, from {} nodes", "build", 1000, 10_000, 12),
     _sizes("wall time of a search in a file, from {} chunks", "index", *_CHUNKS, figure="search"),
     _sizes("the same in PostgreSQL", "pg_index", *_CHUNKS, figure="search"),

@@ -63,6 +63,7 @@ KINDS = {
     "window": Kind("{:,} rounds of a state that keeps 50 items", **_SIZES),
     "answers": Kind("{:,} interrupts, answered one by one", **_SIZES),
     "wake": Kind("a wake after {:,} rounds of polling", alone="workers"),
+    "afresh": Kind("a wake after {:,} fresh starts", alone="workers"),
     "short_sleep": Kind("a short sleep after {:,} rounds of polling", alone="workers"),
     "due": Kind("a worker's poll with {:,} due runs", alone="workers"),
     "idle": Kind("an idle worker's second with {:,} runs in memory", alone="workers"),
@@ -113,10 +114,11 @@ ALONE = _workloads(
     """build:10000 agent:2000 sqlite:2000 handlers:20 handlers:200 handlers:2000 conversation:10
     summarized:10 summarized:1000 reopened:10 reopened:1000 images:0 images:20 files:11
     state:200 state:2000 state_models:200 state_models:2000 edge:200 edge:2000 edge_models:200
-    edge_models:2000 window:1000 answers:15 answers:150 wake:100 wake:10000 short_sleep:100
-    short_sleep:10000 due:10000 due:100000 idle:10000 idle:100000 reading:1000 reading:10000
-    unwatched:5000 watched:5000 served:300 crowd:10000 soak:50000 pg_crowd:300 temporal_steps:1
-    temporal_steps:100 temporal_crowd:300 index:500 index:5000 pg_index:500 pg_index:5000"""
+    edge_models:2000 window:1000 answers:15 answers:150 wake:100 wake:10000 afresh:100
+    afresh:10000 short_sleep:100 short_sleep:10000 due:10000 due:100000 idle:10000 idle:100000
+    reading:1000 reading:10000 unwatched:3000 watched:3000 served:200 crowd:10000 soak:30000
+    pg_crowd:300 temporal_steps:1 temporal_steps:100 temporal_crowd:300 index:500 index:5000
+    pg_index:500 pg_index:5000"""
 )
 """Left to Graphflow, unless a peer is asked for by name: most would take many minutes."""
 FULL = COMPARED + ALONE

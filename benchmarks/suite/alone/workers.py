@@ -18,62 +18,76 @@ WIDTH = 100
 
 
 class Polling:
-    """A polling loop and its clock, which leaps past every sleep of the first `skipped` rounds."""
+    """A polling loop whose first `hurried` rounds sleep for no time."""
 
-    def __init__(self, skipped):
-        self.skipped, self.ahead, self.rounds = skipped, timedelta(), []
-        self.polled = asyncio.Event()
+    def __init__(self, hurried, sleep):
+        self._hurried, self._sleep = hurried, sleep
+        self._rounds, self._polled = [], asyncio.Event()
 
-    def clock(self):
-        if len(self.rounds) <= self.skipped:
-            self.ahead += HOUR
-        return datetime.now(UTC) + self.ahead
+    def note(self, number):
+        self._rounds.append(number)
+        self._polled.set()
+
+    def sleep_before(self, number):
+        return self._sleep if number > self._hurried else 0
 
     async def next_round(self):
-        self.polled.clear()
-        await self.polled.wait()
+        self._polled.clear()
+        await self._polled.wait()
+
+    async def first_sleep(self):
+        while len(self._rounds) <= self._hurried:
+            await self.next_round()
 
     def verify(self, wakes):
         """Each round has run once."""
-        check(self.rounds, [*range(self.skipped + 1 + wakes)])
+        check(self._rounds, [*range(self._hurried + 1 + wakes)])
 
 
 async def look(ctx: Context[Polling], number: int) -> int:
-    ctx.deps.rounds.append(number)
-    ctx.deps.polled.set()
+    ctx.deps.note(number)
     return number + 1
 
 
-async def poll(ctx: Context[Polling], sleep: timedelta) -> None:
-    number = 0
+async def poll(ctx: Context[Polling], number: int) -> None:
     while True:
         number = await ctx.step("look", look, number)
-        await ctx.sleep(sleep)
+        await ctx.sleep(ctx.deps.sleep_before(number))
 
 
-async def _wakes(sampler, rounds, target, value):
+async def poll_afresh(ctx: Context[Polling], number: int) -> None:
+    number = await ctx.step("look", look, number)
+    await ctx.sleep(ctx.deps.sleep_before(number))
+    await ctx.continue_as_new(number)
+
+
+async def _wakes(sampler, rounds, target):
     async def wake_once():
-        polling.ahead += HOUR
+        nonlocal ahead
+        ahead += HOUR
         await runner.resume("t", deps=polling, wait=False)
 
-    polling = Polling(rounds)
-    runner = Runner(target, clock=polling.clock)
-    await runner.run(value, checkpoint_id="t", deps=polling, wait=False)
+    polling, ahead = Polling(rounds, HOUR), timedelta()
+    runner = Runner(target, clock=lambda: datetime.now(UTC) + ahead)
+    await runner.run(0, checkpoint_id="t", deps=polling, wait=False)
     sample = await sampler.timed(wake_once, times=TIMED_WAKES)
     polling.verify(TIMED_WAKES)
     return sample
 
 
 async def wake(sampler, rounds):
-    return await _wakes(sampler, rounds, poll, HOUR / 2)
+    return await _wakes(sampler, rounds, poll)
+
+
+async def afresh(sampler, rounds):
+    return await _wakes(sampler, rounds, poll_afresh)
 
 
 async def short_sleep(sampler, rounds):
-    polling = Polling(rounds)
-    async with Runner(poll, clock=polling.clock).worker(deps=polling, drain=0) as worker:
-        await worker.start(SHORT_SLEEP)
-        while len(polling.rounds) <= rounds:
-            await polling.next_round()
+    polling = Polling(rounds, SHORT_SLEEP)
+    async with Runner(poll).worker(deps=polling, drain=0) as worker:
+        await worker.start(0)
+        await polling.first_sleep()
         sample = await sampler.timed(polling.next_round, times=TIMED_WAKES)
         polling.verify(TIMED_WAKES)
     return sample
