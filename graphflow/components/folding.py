@@ -22,6 +22,11 @@ _ACCENTS = re.compile(
     "|(?<![\u0413\u0433\u041a\u043a])[\u0300\u0301]|(?<=[\u0415\u0435])\u0308"
     "|(?<=\u0627)[\u0653-\u0655]"  # A hamza is often left off an alef, but off no other letter.
 )
+# Unicode does not take these apart: an alef wasla, letters with a stroke, and joined letters.
+_PLAIN_LETTERS = str.maketrans(
+    dict(zip("\u0671łŁøØđĐħĦ\u0131", "\u0627lLoOdDhHi", strict=True))
+    | {"œ": "oe", "Œ": "OE", "æ": "ae", "Æ": "AE"}
+)
 
 
 def without_marks(text: str) -> str:
@@ -29,5 +34,5 @@ def without_marks(text: str) -> str:
     if text.isascii():
         return text
     text = _HALF_SPACE.sub("_", unicodedata.normalize("NFKD", text))
-    text = _ACCENTS.sub("", _OPTIONAL.sub("", text)).replace("\u0671", "\u0627")  # Alef wasla.
+    text = _ACCENTS.sub("", _OPTIONAL.sub("", text)).translate(_PLAIN_LETTERS)
     return unicodedata.normalize("NFC", text)

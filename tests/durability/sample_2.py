@@ -6,8 +6,9 @@ of them. Each program notes in `ledger` what it runs, so that a test can tell th
 
 import asyncio
 import io
+import sys
 from collections.abc import AsyncIterator
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
@@ -24,6 +25,7 @@ from pydantic import BaseModel, SecretStr, ValidationError
 
 from adk import ChatModelAgent, DeepAgent, Edit, Handler, Runner, SQLiteStore
 from adk.agents.frontend import FrontendTool, FrontendTools
+from adk.mcp import MCPClient
 from adk.runner.answers import answer_message
 from adk.runner.client import post_message
 from adk.runner.opener import RunOpener
@@ -449,6 +451,17 @@ async def watch(ctx: Context, total: int) -> list[int]:
     return [total, await ctx.wait_for_event("count", int)]
 
 
+@asynccontextmanager
+async def asking():
+    """An agent whose MCP server asks for input in the middle of a call."""
+    server = Path(__file__).parents[1] / "mcp_tools/deaf.py"
+    async with MCPClient.stdio("desk", [sys.executable, "-S", server]) as client:
+        tools = await client.tools(return_directly=True)
+        yield ChatModelAgent(
+            name="asking", model=ScriptedModel([tool_call("desk_ask")]), tools=tools
+        )
+
+
 async def store_runs(path):
     await sample.store_runs(path)
     store = SQLiteStore(path)
@@ -525,6 +538,9 @@ async def store_runs(path):
     )
 
     await runner_of(researcher()).run("Tea?", checkpoint_id="hosted")
+
+    async with asking() as agent:
+        await runner_of(agent).run("Ask.", checkpoint_id="elicitation")
 
     # Two edits of one field, of which the later is refused.
     runner = runner_of(reviews())

@@ -216,6 +216,12 @@ async def test_a_reply_still_has_its_hosted_parts(store):
     assert [citation.url for citation in answer.citations] == ["https://tea.example"]
 
 
+async def test_an_mcp_call_starts_over_with_the_answer_to_its_stored_round(store):
+    assert b"/:mcp-round" in b"".join(items_in(store.path))
+    async with sample_2.asking() as agent:
+        assert await finish(Runner(agent, store=store), "elicitation", {"sure": True}) == "accept"
+
+
 async def test_what_the_tables_keep_beside_the_journals(store):
     assert (await store.info("cancelled fork")).origin_id == "paused"
     assert (await store.info("cancelled fork")).origin_conversation_id == "talk"
