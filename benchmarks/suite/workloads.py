@@ -40,7 +40,7 @@ KINDS = {
     "stream": Kind("stream of {:,} chunks", "chunk"),
     "agent": Kind("{:,} agent turns", "turn"),
     "sqlite": Kind("{:,} turns of 1 KB on SQLite", "turn", waits=True),
-    "conversation": Kind("a turn after {:,} turns of conversation", waits=True),
+    "conversation": Kind("a turn after {:,} turns of conversation on SQLite", waits=True),
     "crowd": Kind("{:,} agent runs at once", process="own"),
     "import": Kind("import of the API", process="cold"),
     "start": Kind("import and first run over HTTP", process="cold"),
