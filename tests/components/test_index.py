@@ -488,6 +488,20 @@ async def test_a_resume_refuses_an_empty_index_that_another_line_has_made():
     assert (await runner.resume("a", deps=second)).output == ["cat"]
 
 
+async def test_a_resume_refuses_a_partly_filled_index_whose_line_a_deploy_has_changed():
+    store, before = MemoryStore(), DocumentIndex()
+    runner = librarian(store, lambda ctx: ctx.deps)
+    (interrupt,) = (await runner.run(checkpoint_id="a", deps=before)).interrupts
+    del runner, before
+    gc.collect()
+    runner, after = librarian(store, lambda ctx: ctx.deps), DocumentIndex(embedder=None)
+    await after.add([Document("At start-up.")])
+    with pytest.raises(UsageError, match="Give the index a path"):
+        await runner.resume("a", {interrupt.id: True}, deps=after)
+    await after.add(DOCUMENTS)
+    assert (await runner.resume("a", deps=after)).output == ["cat"]
+
+
 @pytest.mark.parametrize("opens_first", [False, True])
 async def test_a_resume_refuses_an_empty_index_that_is_made_on_first_use(opens_first):
     shared = cache(DocumentIndex)

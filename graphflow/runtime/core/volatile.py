@@ -3,8 +3,9 @@
 A resume does not repeat a finished step, so in another process that step's writes are missing. Each
 step therefore lists its writes in its record, under `moved`, and a read compares those with the
 writes that the object has had. An object is recognised in another process by the text of the line
-that made it, which outlasts most deploys. Another line may make it all the same, or a step that is
-not repeated. So an object that has had no write at all is suspected of lacking any lost write.
+that made it. If a deploy has changed that line, its writes are expected of each object that was
+made outside of a run. Another line may also make the object, or a step that is not repeated. So one
+that has had no write at all is suspected of lacking any lost write.
 """
 
 import hashlib
@@ -19,6 +20,8 @@ from graphflow.runtime.core.step import Step, current_step
 
 _LIVE: "WeakSet[VolatileWrites]" = WeakSet()
 _TICKS = count()
+_OUTSIDE = "+"
+"""Marks the line of an object that was made outside of any run."""
 
 
 class VolatileWrites:
@@ -28,8 +31,10 @@ class VolatileWrites:
         place = inspect.getframeinfo(maker)
         column = place.positions and place.positions.col_offset
         self._kind = kind
-        self._prefix = f"{kind}:{_digest((place.function, place.code_context, column))}:"
         self._made_in = [ref(step) for step in _running_steps()]
+        line = _digest((place.function, place.code_context, column))
+        self.prefix = f"{kind}:{'' if self._made_in else _OUTSIDE}{line}:"
+        """How the labels of its writes begin."""
         self._made_at = next(_TICKS)
         self._writes: dict[str, int] = {}
         """When each write was made, by its digest."""
@@ -45,7 +50,7 @@ class VolatileWrites:
         self._writes[write] = next(_TICKS)
         inner = self._steps_since_made()[:-1]
         for step in inner:
-            step.note_moved(self._prefix + write)
+            step.note_moved(self.prefix + write)
         for step in _running_steps()[len(inner) : -1]:
             step.note_moved(label := f"{self._kind}::{write}")
             self._if_kept.add(label)
@@ -59,7 +64,7 @@ class VolatileWrites:
         if not (steps := self._steps_since_made()):
             return None
         if (top := steps[-1]) not in self._expected:
-            self._expected[top] = dict(_stored_beneath(top.replay.node, self._prefix, deep=True))
+            self._expected[top] = dict(self._stored_writes(top.replay.node))
         # One line may make several objects, of which each has had only its own writes.
         holders = list(_LIVE) if self._writes and self._expected[top] else []
         self._expected[top] = lost = {
@@ -82,6 +87,15 @@ class VolatileWrites:
             if not any(holder.has_had(label, since=since) for holder in holders)
         )
         return next(lost, None)
+
+    def _stored_writes(self, node: ReplayNode) -> Iterator[tuple[str, str]]:
+        """The writes that may be this object's: its line's, and those of a line that is gone."""
+        yield from _stored_beneath(node, self.prefix, deep=True)
+        if not self._made_in:
+            lines = tuple(holder.prefix for holder in list(_LIVE))
+            for label, address in _stored_beneath(node, f"{self._kind}:{_OUTSIDE}", deep=True):
+                if not label.startswith(lines):
+                    yield label, address
 
     def _steps_since_made(self) -> list[Step]:
         """The running steps, up to the nearest in which the object was made, or else the root."""
