@@ -27,6 +27,7 @@ _LONG = 100
 """A form of more characters is hashed. A container of more items has its form cached."""
 _NO_PART = "_"
 """The form of what does not count as input, such as a client or a secret."""
+_CONTAINERS = frozenset({list, tuple, dict, set, frozenset})
 _LABELS = ("columns", "index", "name")
 """What a table or a series has besides its array."""
 
@@ -91,8 +92,12 @@ class _Forms:
             return "list()" if cls is list else "dict()"
         self._seen[key] = _NO_PART, value  # It may contain itself.
         self._depth += 1
-        is_large = cls in (list, tuple, dict, set, frozenset) and len(value) > _LONG
-        form = self._remembered(value) if is_large else self._composite(value)
+        if cls in _CONTAINERS and len(value) > _LONG:
+            form = self._remembered(value)
+        elif cls is list:  # Each call's input is one, with another for its arguments.
+            form = _joined("list", [self.of(item) for item in value])
+        else:
+            form = self._composite(value)
         self._depth -= 1
         self._seen[key] = form, value
         return form

@@ -1,11 +1,10 @@
 """The records of a run's steps, arranged as the tree that a replay walks down."""
 
 from collections.abc import Mapping, Sequence
-from typing import cast
+from typing import Any
 
 from graphflow.journal.records import (
     AskedRecord,
-    Identity,
     Outcome,
     Record,
     StartedRecord,
@@ -69,7 +68,7 @@ class ReplayNode:
             self.forks_since = forks_since
         if "usage" in record:
             self._usage_counted = counted
-        identity = cast(Identity, record)
+        identity: Any = record
         if "digest" in identity:
             self.digest, self.traits = identity["digest"], identity.get("traits", {})
             self.after = identity.get("after", self.after)
@@ -117,17 +116,17 @@ class ReplayNode:
 def build_tree(records: Sequence[Record]) -> ReplayNode | None:
     """The node of a run's root step, or None if no step has a record."""
     top = ReplayNode(stored=True)
-    forks = sum(record["type"] == "fork" for record in records)
+    forks = [record["type"] for record in records].count("fork")
     for record in records:
         if record["type"] == "fork":
             forks -= 1
         elif (address := address_of(record)) is not None:
             parent = node = top
             for name in address.split("/"):
-                parent = node
-                if name not in node.children:
-                    node.children[name] = ReplayNode(stored=True, order=len(node.children))
-                node = node.children[name]
+                parent, children = node, node.children
+                if name not in children:
+                    children[name] = ReplayNode(stored=True, order=len(children))
+                node = children[name]
                 node.waiting = None
             node.apply(record, forks_since=forks)
             if isinstance(sibling := record.get("ahead_of"), str):

@@ -95,10 +95,10 @@ class Journal:
         self._backend = current_token().backend_class  # anyio would look it up for each commit.
         self._bases, self._id_lists = _DeltaBases(), IdLists()
         for position, record in enumerate(log.records):
-            raw = log.raw[position]
-            is_large = "base" in record or len(raw) > _WORTH_A_DELTA or has_blobs(raw)
-            if is_large and record["type"] == "done":
-                self._bases.add(record, position)
+            if record["type"] == "done":
+                raw = log.raw[position]
+                if "base" in record or len(raw) > _WORTH_A_DELTA or has_blobs(raw):
+                    self._bases.add(record, position)
             elif record["type"] in IdLists.FIELDS:
                 self._id_lists.note(record)
 

@@ -83,6 +83,15 @@ _APPEND = f"""
         WHERE {HOLDS_LEASE} AND records >= :start RETURNING id, letters
     ){_ADD_RECORDS}"""
 
+# Most commits hold one record, and an array costs the driver and the server far more than that.
+_APPEND_ONE = f"""
+    WITH run AS (
+        UPDATE runs SET records = greatest(records, :start + 1::integer), expires_at = {_EXPIRY}
+        WHERE {HOLDS_LEASE} AND records >= :start RETURNING id
+    ), added AS (INSERT INTO records SELECT id, :start, :record FROM run ON CONFLICT DO NOTHING)
+    SELECT FROM run
+"""
+
 # A post locks the run's row too, so `run.letters` counts every message that holds a blob.
 _REPLACE = f"""{_APPEND}, dropped_records AS (
         DELETE FROM records USING run WHERE records.run = run.id AND position < :start
@@ -136,6 +145,7 @@ class PostgresStatements(Statements):
     def __init__(self, db: DriverConnection, settings: PostgresSettings) -> None:
         self._db, self._schema = db, settings.schema
         self._lease = timedelta(seconds=settings.lease)
+        self._append_cursor = db.cursor(binary=True)  # It remembers how to send its parameters.
 
     @property
     def connection(self) -> DriverConnection:
@@ -164,6 +174,15 @@ class PostgresStatements(Statements):
         ending: Ending | None,
         blobs: Blobs,
     ) -> None:
+        if len(records) == 1 and not (ending or blobs):
+            params = lease_params(lease) | {
+                "start": start,
+                "record": records[0],
+                "lease": self._lease,
+            }
+            if not self._append_cursor.execute(_for_psycopg(_APPEND_ONE), params).rowcount:
+                raise self._refusal(lease, start)
+            return
         sql, params = _APPEND, _write_params(lease, start, records)
         if ending:
             sql, params = _END, params | ending_params(ending)

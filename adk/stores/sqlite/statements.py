@@ -41,6 +41,12 @@ _JOURNAL_KEYS = f"""
     FROM runs WHERE {HOLDS_LEASE}
 """
 
+# Most commits add one record at the journal's end. For any other write, this changes nothing.
+_APPEND_ONE = f"""
+    INSERT INTO records SELECT (id << 32) + :start, :record FROM runs WHERE {HOLDS_LEASE}
+    AND (SELECT max(key) + 1 FROM records WHERE {_KEYS_OF_RUN}) = (id << 32) + :start
+"""
+
 # When a run of this many records is released, the write-ahead log is truncated to give its room
 # back. That costs about three commits, which is too much for every short run.
 _LONG_JOURNAL = 100
@@ -136,6 +142,10 @@ class SQLiteStatements(Statements):
         blobs: Blobs,
     ) -> None:
         owned = lease_params(lease)
+        if len(records) == 1 and not (ending or blobs):
+            values = {**owned, "start": start, "record": records[0]}
+            if self._db.execute(_APPEND_ONE, values).rowcount:
+                return
         keys = self._db.execute(_JOURNAL_KEYS, owned).fetchone()
         if keys is None:
             raise errors.void_lease(lease.checkpoint_id)

@@ -291,7 +291,7 @@ class Context(Generic[Deps, State]):
         """Pause until `Runner.send_event` brings this. Raises TimeoutError after `timeout`."""
         work = InterruptWork("event", event_type, timeout)
         event = await self._guard.start(
-            f"event:{escape(name)}", work, {"event": name}, self._inputs().blank()
+            f"event:{escape(name)}", work, {"event": name}, self._inputs().blank(self._blank_digest)
         )
         if isinstance(event, TimedOut):
             raise TimeoutError(f"The event {name!r} did not come in time.")
@@ -299,7 +299,7 @@ class Context(Generic[Deps, State]):
 
     async def sleep(self, duration: Duration) -> None:
         """Pause the run for a time, during which it needs no process."""
-        work, given = timer_for(duration), self._inputs().blank()
+        work, given = timer_for(duration), self._inputs().blank(self._blank_digest)
         await self._guard.start("sleep", work, self._may_have_a_time_limit, given)
 
     async def continue_as_new(self, value: Any = None, /) -> NoReturn:
@@ -368,6 +368,10 @@ class Context(Generic[Deps, State]):
     @cached_property
     def _loop_items(self) -> LoopItems:
         return LoopItems(self._step)
+
+    @cached_property
+    def _blank_digest(self) -> str | None:
+        return self._step.digest_of(None)
 
     @cached_property
     def _patches(self) -> dict[str, bool]:

@@ -64,9 +64,13 @@ class Inputs:
         """What an interrupt shows."""
         return self._input(info, Bindings())
 
-    def blank(self) -> Input | None:
-        """The input of a step that takes none, such as an event."""
-        return self._input(None, Bindings(), is_blank=True)
+    def blank(self, digest: str | None) -> Input | None:
+        """The input of a step that takes none, such as an event. `digest` is that of None."""
+        if digest is None:
+            return None
+        if self._step.replay is NO_REPLAY:
+            return Input(digest)
+        return Input(digest, is_blank=True, count_loops=self._loops)
 
     def _input(
         self,
