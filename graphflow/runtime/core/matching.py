@@ -26,6 +26,7 @@ from graphflow.journal.address import leaf_of, numbered, parent_of, unnumbered
 from graphflow.journal.records import Identity
 from graphflow.journal.replay_tree import ReplayNode
 from graphflow.runtime.core import choices
+from graphflow.runtime.core.neighbours import outcome_matters
 from graphflow.runtime.core.objects import Input
 from graphflow.runtime.core.replay import NO_REPLAY, Stored
 from graphflow.runtime.core.step import Step, Work
@@ -49,6 +50,11 @@ def match_child(
         return child
 
     occurrence = step.next_occurrence(name)
+    if own is not None and _take_in_order(step, name, in_place := numbered(name, occurrence), own):
+        child = step.child_named(in_place, work)
+        child.bind_input(_identity_of(step, name, own))
+        return child
+
     find = replay.find_fan_out if work.fans_out else replay.find
     leaf = find(name, occurrence, _key(step, name, given))
     if leaf is not None and own is not None and not _belongs_to(step, name, leaf, own):
@@ -76,6 +82,27 @@ def match_child(
     child = step.child_named(leaf, work)
     child.bind_input(identity)
     return child
+
+
+def _take_in_order(step: Step, name: str, leaf: str, given: Input) -> bool:
+    """Take the child at `leaf`, if the code has so far done just what the journal has.
+
+    That is the usual replay, and no rule has anything to decide in it. The child is the next stored
+    one with the very same input, or else a new one after the last.
+    """
+    replay = step.replay
+    if not replay.is_in_order or given.traits or step.scope.may_repeat:
+        return False
+    if not replay.pending:
+        return leaf not in replay.node.children
+    node = replay.next_in_order(leaf)
+    if node is None or node.traits or node.set_aside or (node.children and not node.started):
+        return False
+    if node.digest != given.digest or node.code != given.code or node.key_order != given.key_order:
+        return False
+    is_guess = given.is_blank and outcome_matters(node) and _is_blank(step, name, given)
+    replay.take_in_order(leaf, is_guess=is_guess and given.loops > 0)
+    return True
 
 
 class Match(NamedTuple):

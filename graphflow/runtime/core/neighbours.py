@@ -65,7 +65,7 @@ class Neighbours:
             self._newest = leaf
         self._alike = Counter(self._keys.values())
         self._may_mistake = any(
-            self._alike[key] > 1 and _outcome_matters(children[leaf])
+            self._alike[key] > 1 and outcome_matters(children[leaf])
             for leaf, key in self._keys.items()
         )
         """Whether any steps are alike but for their outcomes. Sleeps are not."""
@@ -92,7 +92,7 @@ class Neighbours:
         self._note(leaf)
         if leaf in self._keys:
             self._taken[self._keys[leaf]] = leaf
-        if is_guess and _outcome_matters(self._children[leaf]):
+        if is_guess and outcome_matters(self._children[leaf]):
             self._guess = self._clock, leaf
         for follower in reversed(self._followers.pop(leaf, ())):
             self._due[self._keys[follower]].append(follower)
@@ -135,7 +135,7 @@ class Neighbours:
             return None  # A new step would take the event that was sent for this one.
         if self.has_alike(leaf) or self._stored[owner_name] == 1:  # Each round has one.
             # Unless it begins a loop of its own, whose steps would all look new with a new result.
-            if node.asked is None and _outcome_matters(node):
+            if node.asked is None and outcome_matters(node):
                 self._guess = self._clock + 1, leaf
             return False
         if is_common:
@@ -179,7 +179,7 @@ class Neighbours:
             key = self._keys[before]
             begins_round = self._first[key] < self._first[unnumbered(leaf)] < self._final[key]
             is_other = self._taken.get(key, before) != before
-            if begins_round and is_other and _outcome_matters(self._children[before]):
+            if begins_round and is_other and outcome_matters(self._children[before]):
                 return before
         return None
 
@@ -231,7 +231,7 @@ def _is_fan_out(node: ReplayNode) -> bool:
     return node.started is None and any(child.digest for child in node.children.values())
 
 
-def _outcome_matters(node: ReplayNode) -> bool:
+def outcome_matters(node: ReplayNode) -> bool:
     """Whether it matters which round gets the step's outcome, as it does not for a sleep."""
     if node.asked is not None:
         return node.asked["kind"] != "timer"

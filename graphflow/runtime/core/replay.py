@@ -48,6 +48,8 @@ class Replay:
         "_next_free",
         "_objects",
         "_position",
+        "_taken_in_order",
+        "is_in_order",
         "node",
         "pending",
     )
@@ -60,6 +62,10 @@ class Replay:
         """The `order` of the last stored child that it has come to."""
         self._by_input: dict[tuple[str, str | None], deque[str]] | None = None
         self._neighbours: Neighbours | None = None
+        self.is_in_order = True
+        """The code has kept to the journal's order so far, and has had no need of `neighbours`."""
+        self._taken_in_order: dict[str, bool] = {}
+        """The children that it took meanwhile, each with whether that was a guess."""
         self._objects: VaryingObjects | None = None
         self._next_free: dict[str, int] = {}
         self._fan_outs: dict[str, dict[str, deque[Stored]]] = {}
@@ -71,6 +77,9 @@ class Replay:
         """Which of the stored children followed which."""
         if self._neighbours is None:
             self._neighbours = Neighbours(self.node.children, self._key_of)
+            for leaf, is_guess in self._taken_in_order.items():
+                self._neighbours.follow(leaf, is_guess=is_guess or self._neighbours.has_alike(leaf))
+            self.is_in_order = False
         return self._neighbours
 
     @property
@@ -124,8 +133,23 @@ class Replay:
     def reach(self, name: str) -> ReplayNode | None:
         """Note that the code has come to the child of this name, and return its node, if any."""
         if (child := self.pending.pop(name, None)) is not None:
+            self.is_in_order &= child.order == self._position + 1 and (
+                name in self._taken_in_order or is_reserved(name)
+            )
             self._position = child.order
+            if not self.pending:
+                self.pending.clear()  # Or each look at it would pass over all its emptied places.
         return child or self.node.children.get(name)
+
+    def next_in_order(self, leaf: str) -> ReplayNode | None:
+        """The child of this name, if it is next in a journal that the code has kept to so far."""
+        child = self.pending.get(leaf) if self.is_in_order else None
+        is_next = child is not None and child.order == self._position + 1 and child.after is None
+        return child if is_next else None
+
+    def take_in_order(self, leaf: str, *, is_guess: bool) -> None:
+        """Note that the code takes the child which `next_in_order` gave."""
+        self._taken_in_order[leaf] = is_guess
 
     def skipped(self, before: float = math.inf) -> Iterator[tuple[str, ReplayNode]]:
         """The pending children that the code has to come to, of an `order` below `before`."""
