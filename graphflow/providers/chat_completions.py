@@ -28,6 +28,7 @@ from graphflow.providers.think_tag import THINK_TAG, with_think_tag
 from graphflow.providers.transport.clients import HttpClient, SdkClient
 from graphflow.providers.transport.config import OPENAI, ApiKey, Credential
 from graphflow.providers.transport.endpoint import DEFAULT_TIMEOUT, JsonObject
+from graphflow.providers.transport.openai import OpenAIEndpoint
 from graphflow.values.schema_parts import Schema
 
 _VALID_CALL_ID = re.compile(rf".{{1,{MAX_CALL_ID}}}")
@@ -38,6 +39,7 @@ class OpenAIChatModel(RemoteModel):
 
     provider = "openai"
     _vendor = OPENAI
+    _endpoint_class = OpenAIEndpoint
     _path = "/chat/completions"
 
     def __init__(

@@ -8,8 +8,9 @@ from graphflow.errors import InvalidValueError
 from graphflow.providers.remote_model import checked_name
 from graphflow.providers.transport.clients import HttpClient, SdkClient
 from graphflow.providers.transport.config import OPENAI, ApiKey, Credential
-from graphflow.providers.transport.endpoint import DEFAULT_TIMEOUT, Endpoint
+from graphflow.providers.transport.endpoint import DEFAULT_TIMEOUT
 from graphflow.providers.transport.errors import SHAPE_ERRORS
+from graphflow.providers.transport.openai import OpenAIEndpoint
 
 # OpenAI takes 300,000 tokens in a request, and no token is shorter than a byte.
 _BATCH_BYTES = 300_000
@@ -52,7 +53,7 @@ class OpenAIEmbedder(Embedder):
         self.name = checked_name(model)
         self._dimensions = dimensions
         self._batch_size = batch_size
-        self._endpoint = Endpoint(
+        self._endpoint = OpenAIEndpoint(
             OPENAI,
             base_url=base_url,
             api_key=api_key,

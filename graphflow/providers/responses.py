@@ -28,6 +28,7 @@ from graphflow.providers.responses_reader import ResponsesReader
 from graphflow.providers.schema_mode import for_responses
 from graphflow.providers.transport.config import OPENAI
 from graphflow.providers.transport.endpoint import JsonObject
+from graphflow.providers.transport.openai import OpenAIEndpoint
 from graphflow.values.schema_parts import Schema
 
 _VALID_CALL_ID = re.compile(r".{1,64}")
@@ -41,6 +42,7 @@ class OpenAIResponsesModel(RemoteModel):
 
     provider = "openai"
     _vendor = OPENAI
+    _endpoint_class = OpenAIEndpoint
     _path = "/responses"
 
     def constrain(self, request: ModelRequest, schema: Schema) -> ModelRequest | None:

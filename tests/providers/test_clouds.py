@@ -214,7 +214,8 @@ async def test_no_credential_reaches_a_journal_a_log_or_a_span(source, server, t
     store.close()
     stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
     traced = "".join(span.to_json() for span in spans.get_finished_spans())
-    assert b"Bad: " in stored and "Bad: " in traced and "Sending HTTP Request" in caplog.text
+    sender_log = "HTTP Request: POST" if source in ("chat", "responses") else "Sending HTTP Request"
+    assert b"Bad: " in stored and "Bad: " in traced and sender_log in caplog.text
     assert TOKEN.encode() not in stored and TOKEN not in traced and TOKEN not in caplog.text
     assert '"server.address": "127.0.0.1"' in traced
 

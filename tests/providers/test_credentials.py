@@ -2,10 +2,14 @@
 
 import logging
 import traceback
+from functools import partial
 
 import pytest
+from openai import AsyncOpenAI
 
 from graphflow.models import AuthenticationError
+from graphflow.models.errors import ModelError
+from graphflow.providers import OpenAIChatModel
 from tests.fake_endpoint import error
 from tests.providers.support import MODELS, base_url, variables, whole
 
@@ -37,6 +41,41 @@ async def test_code_may_name_the_environments_own_server(api, server, monkeypatc
     server.play("Hi")
     await whole(MODELS[api]("m", base_url=base_url(api, server.url)))
     assert SECRET in str(server.requests[0].headers)
+
+
+async def test_the_environments_server_gets_its_account_and_custom_headers(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
+    monkeypatch.setenv("OPENAI_ORG_ID", "org-1")
+    monkeypatch.setenv("OPENAI_PROJECT_ID", "project-1")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "x-gateway: a:b\r\nX-Team: theirs\n")
+    server.play("Hi", "Hi")
+    headers = {"x-team": "ours"}
+    await whole(OpenAIChatModel("m", api_key=SECRET, headers=headers))
+    await whole(OpenAIChatModel("m", client=lambda: AsyncOpenAI(api_key=SECRET), headers=headers))
+    expected = {
+        "authorization": f"Bearer {SECRET}",
+        "content-type": "application/json",
+        "openai-organization": "org-1",
+        "openai-project": "project-1",
+        "x-gateway": "a:b",
+        "x-team": "ours",
+    }
+    sent = [{name: request.headers[name] for name in expected} for request in server.requests]
+    assert sent == [expected, expected]
+
+
+@pytest.mark.parametrize("status", [307, 400, 401, 402, 403, 404, 409, 422, 429, 500, 529])
+async def test_a_failure_has_the_same_cause_with_and_without_the_sdks_client(server, status):
+    url, causes = f"{server.url}/v1", []
+    client = partial(AsyncOpenAI, base_url=url, api_key=SECRET)
+    for settings in ({"base_url": url, "api_key": SECRET}, {"client": client}):
+        server.play(error(status, "No", code="refused"))
+        with pytest.raises(ModelError) as caught:
+            await whole(OpenAIChatModel("m", **settings))
+        cause = caught.value.__cause__
+        assert "authorization" not in cause.request.headers
+        causes.append((type(cause), cause.status_code, cause.code, cause.body))
+    assert causes[0] == causes[1]
 
 
 @pytest.mark.parametrize("tail", [f"/v1?key={SECRET}", f"/{SECRET}/v1"])

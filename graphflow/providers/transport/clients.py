@@ -128,7 +128,8 @@ class HttpPool:
 
         import httpx2
 
-        plain = partial(httpx2.AsyncClient, limits=httpx2.Limits(max_connections=1000))
+        limits = httpx2.Limits(max_connections=1000, max_keepalive_connections=100)
+        plain = partial(httpx2.AsyncClient, limits=limits)
         self.tls = _tls_context(os.getenv("SSL_CERT_FILE"), os.getenv("SSL_CERT_DIR"))
         self.http = getattr(sdk, "DefaultAsyncHttpxClient", plain)(
             # A cookie set for one key must not travel with another.

@@ -47,8 +47,6 @@ class Vendor:
     domains: tuple[str, ...] = ()
     """How the host names of the vendor's own servers end, where they need other requests."""
     client_options: Mapping[str, Any] = field(default_factory=dict)
-    account_headers: tuple[str, ...] = ()
-    """The headers that the SDK fills from variables of their own."""
 
     @property
     def url_variable(self) -> str:
@@ -71,11 +69,11 @@ class Vendor:
                 f'Graphflow, run: pip install ".[{self.extra}]"'
             )
 
-    def environment_headers(self) -> list[str]:
-        """The names of the headers that the SDK takes from the environment."""
+    def environment_headers(self) -> dict[str, str]:
+        """The headers in the SDK's variable for them, which has a `Name: value` on each line."""
         lines = os.environ.get(f"{self.package.upper()}_CUSTOM_HEADERS", "").split("\n")
-        custom = [line.partition(":")[0].strip() for line in lines if ":" in line]
-        return [*self.account_headers, *custom]
+        pairs = (line.split(":", 1) for line in lines if ":" in line)
+        return {name.strip().title(): value.strip() for name, value in pairs}
 
     def shares_credentials_with(self, url: SplitResult) -> bool:
         """Whether the environment's credentials are meant for this server."""
@@ -96,7 +94,6 @@ OPENAI = Vendor(
         *(".openai.com", ".openai.azure.com", ".services.ai.azure.com"),
         *(".cognitiveservices.azure.com", ".api.cognitive.microsoft.com"),
     ),
-    account_headers=("OpenAI-Organization", "OpenAI-Project"),
 )
 ANTHROPIC = Vendor(
     package="anthropic",

@@ -201,44 +201,65 @@ class Endpoint:
         return example, str(example.base_url)
 
     async def post(self, path: str, body: Mapping[str, Any]) -> EndpointResponse:
-        """Send the fields of `body` that are not None. Use the result with `async with`.
-
-        This uses the SDK's raw `post`. Its typed methods walk every field of the history and build
-        a pydantic model of every chunk, which costs more than all the rest of a call.
-        """
+        """Send the fields of `body` that are not None. Use the result with `async with`."""
         config = self.config
         content = encode_json({key: value for key, value in body.items() if value is not None})
-        sdk = import_module(config.vendor.package)
+        sign_in = {} if config.has_client else await self._sign_in()
+        headers = {**sign_in, **self._clients.headers, **config.headers}
+        client = await self._clients.current(self._library())
+        try:
+            streams = bool(body.get("stream"))
+            response = await self._send(client, path, content, headers, streams=streams)
+        except Exception as error:
+            import httpx2
+
+            sdk = import_module(config.vendor.package)
+            config.redact_chain(error)
+            if isinstance(error, sdk.APIStatusError):
+                reported = ProviderErrorBody.parse(error.body, error.status_code)
+                raise self.errors.reported(reported, error.response.headers) from error
+            if isinstance(error, sdk.APIConnectionError | httpx2.RequestError | OSError):
+                raise self.errors.send_failed(error) from error
+            if config.has_client:  # Each cloud's sign-in library has errors of its own.
+                raise self.errors.sign_in_failed(error) from error
+            raise
+        config.note_sent(response.request)
+        return EndpointResponse(response, self.errors, config)
+
+    def _library(self) -> Any:
+        """The module whose client sends the requests."""
+        return import_module(self.config.vendor.package)
+
+    async def _send(
+        self, client: Any, path: str, content: bytes, headers: dict[str, Any], *, streams: bool
+    ) -> "httpx2.Response":
+        """Use the SDK's raw `post`.
+
+        Its typed methods walk every field of the history and build a pydantic model of every chunk,
+        which costs more than all the rest of a call.
+        """
         import httpx2
 
-        connect = min(self._timeout or CONNECT_TIMEOUT, CONNECT_TIMEOUT)
         options = {
-            "headers": await self._headers(sdk),
-            "timeout": httpx2.Timeout(self._timeout, connect=connect),
+            "headers": headers,
+            "timeout": self._timeouts(),
             "max_retries": 0,
             # A redirect would carry the prompt and custom headers to a host that nobody chose.
             "follow_redirects": False,
         }
         payload: dict[str, Any] = {"content": content, "stream": True}
-        if config.has_client:  # A cloud's client picks the path and the decoding by these.
-            payload = {"body": from_json(content), "stream": bool(body.get("stream"))}
-        client = await self._clients.current(sdk)
-        try:
-            response = await client.post(path, cast_to=httpx2.Response, options=options, **payload)
-        except sdk.APIStatusError as error:
-            config.redact_chain(error)
-            reported = ProviderErrorBody.parse(error.body, error.status_code)
-            raise self.errors.reported(reported, error.response.headers) from error
-        except (sdk.APIConnectionError, httpx2.RequestError, OSError) as error:
-            config.redact_chain(error)
-            raise self.errors.send_failed(error) from error
-        except Exception as error:
-            if not config.has_client:
-                raise
-            config.redact_chain(error)  # Each cloud's sign-in library has errors of its own.
-            raise self.errors.sign_in_failed(error) from error
-        config.note_sent(response.request)
-        return EndpointResponse(response, self.errors, config)
+        if self.config.has_client:  # A cloud's client picks the path and the decoding by these.
+            payload = {"body": from_json(content), "stream": streams}
+        response: httpx2.Response = await client.post(
+            path, cast_to=httpx2.Response, options=options, **payload
+        )
+        return response
+
+    def _timeouts(self) -> "httpx2.Timeout":
+        import httpx2
+
+        connect = min(self._timeout or CONNECT_TIMEOUT, CONNECT_TIMEOUT)
+        return httpx2.Timeout(self._timeout, connect=connect)
 
     async def _key(self) -> str:
         """The key for one request, which only the vendor's own API demands."""
@@ -257,24 +278,22 @@ class Endpoint:
             )
         return key
 
-    async def _headers(self, sdk: Any) -> dict[str, Any]:
+    async def _sign_in(self) -> dict[str, Any]:
+        """The headers that identify us to the server, where the user's client does not."""
         config, vendor = self.config, self.config.vendor
-        headers: dict[str, Any] = {**self._clients.headers, **config.headers}
-        if config.has_client:
-            return headers
-        key = await self._key()
+        key, sdk = await self._key(), self._library()
         key_header, key_format = vendor.key_header
         own = {} if key else {"Authorization": sdk.omit}
         if config.rotates_key:
             own[key_header] = key_format.format(key)
         if config.uses_environment:
-            return own | headers
+            return own
         # The SDK takes these from the environment, whatever the server.
         undone = {
-            name: key_format.format(key or NO_KEY) if name.title() == key_header else sdk.omit
+            name: key_format.format(key or NO_KEY) if name == key_header else sdk.omit
             for name in vendor.environment_headers()
         }
-        return undone | own | headers
+        return undone | own
 
 
 def encode_json(value: object) -> bytes:
