@@ -38,14 +38,26 @@ class NodeSpec:
 
 
 @dataclass(slots=True)
-class LinkSpec:
-    """An edge, which has one target, or a branch. `targets` has the name for each answer."""
+class EdgeSpec:
+    """A plain edge."""
+
+    site: Site
+    source: str
+    target: str
+
+
+@dataclass(slots=True)
+class BranchSpec:
+    """A branch. `targets` has the name for each answer of its route."""
 
     site: Site
     source: str
     targets: Mapping[Any, str]
-    route: Any = PASS
-    inline: bool = False
+    route: Any
+    inline: bool
+
+
+LinkSpec = EdgeSpec | BranchSpec
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -51,8 +51,7 @@ def compile_blueprint(blueprint: Blueprint, settings: CompileOptions) -> GraphWo
     structure = Structure(blueprint, settings, report)
     parts = [prepare(vertex.spec, report) for vertex in structure.vertices]
     state_type = state_type_of(blueprint, report)
-    for vertex in structure.vertices:
-        check_state(vertex, parts[vertex.index], state_type, report)
+    check_state(structure, parts, state_type, report)
     check_deps(structure, parts, report)
     demands = Demands(structure, parts)
     output_keys = spread_output_keys(structure, parts, demands.streamed_fields)
@@ -73,8 +72,7 @@ def compile_blueprint(blueprint: Blueprint, settings: CompileOptions) -> GraphWo
         streams_inside=streams_inside,
         checks_whole_output=has_typed_dict(nodes[END].output_type)
         and any(edge.checked for edge in lowered[END].edges.values()),
-        is_chain=not (structure.shape.merges or streams_inside)
-        and not any(demands.joined[node.index] for node in nodes)
+        is_chain=not (structure.shape.merges or streams_inside or demands.joined)
         and not any(vertex.before or vertex.after for vertex in structure.vertices)
         and all(node.takes_whole and node.gives_whole and node.inputs is None for node in nodes),
     )
@@ -137,8 +135,8 @@ def _lower(context: LoweringContext) -> dict[int, NodeLowering]:
             for source in vertex.sources:
                 if source not in lowered:
                     read_early.add(source)
-            lowered[index] = NodeLowering(vertex, this_pass)
-            output = Any if index in unsettled else lowered[index].output_type
+            lowered[index] = node = NodeLowering(vertex, this_pass)
+            output = Any if index in unsettled else node.output_type
             if index in read_early and (index not in outputs or outputs[index] != output):
                 changed.add(index)
             outputs[index] = output

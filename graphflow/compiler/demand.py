@@ -1,6 +1,6 @@
 """Which outputs are read chunk by chunk, and which are needed whole."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from graphflow.compiler.blueprint import InputSpec
 from graphflow.compiler.joining import streams_records
@@ -28,13 +28,13 @@ class Demands:
         self.shared: set[int] = set()
         """The nodes whose outputs are mapped to several others."""
         self._first_reader: dict[int, int] = {}
-        self.joined: dict[int, set[int]] = {}
-        """For each node, the sources whose values it gets as `{source name: value}`."""
+        self.joined: dict[int, Collection[int]] = {}
+        """The sources whose values a node gets as `{source name: value}`, if it has any."""
         self.streamed_fields: dict[int, set[str]] = {}
         """For a Workflow's node, the fields of its input that may come in chunks."""
         self._direct: set[tuple[int, int]] = set()
         for vertex in structure.vertices:
-            self._add_own_demands(vertex, set(structure.shape.together(vertex.index)))
+            self._add_own_demands(vertex, structure.shape.together(vertex.index))
 
         pending = list(structure.in_order)
         while pending:
@@ -50,7 +50,7 @@ class Demands:
         """What a node asks of one of its sources."""
         if vertex.inputs is not None:
             return self.of_input(vertex) if (source, vertex.index) in self._direct else NO_DEMAND
-        if self._parts[vertex.index].merge and source in self.joined[vertex.index]:
+        if self._parts[vertex.index].merge and source in self.joined.get(vertex.index, ()):
             return WHOLE
         return self.of_input(vertex)
 
@@ -85,10 +85,11 @@ class Demands:
         wanted = vertex.spec.declared if work is None else work.input_type
         return is_any(wanted) or class_of(wanted) in (dict, Mapping)
 
-    def _add_own_demands(self, vertex: Vertex, together: set[int]) -> None:
+    def _add_own_demands(self, vertex: Vertex, together: Collection[int]) -> None:
         # A merge function runs even if values never arrive together: the node takes its result.
         joins_all = vertex.inputs is not None or (self._parts[vertex.index].merge and not together)
-        self.joined[vertex.index] = set(vertex.sources) if joins_all else together
+        if joined := vertex.sources if joins_all else together:
+            self.joined[vertex.index] = set(joined)
         for branch in vertex.branches:
             self.of_output[vertex.index] |= _asked_by(branch.work) if branch.work else NO_DEMAND
         for given in vertex.inputs or ():

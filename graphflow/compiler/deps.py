@@ -17,20 +17,19 @@ from graphflow.values.classes import subclasses
 def check_deps(structure: Structure, parts: Sequence[NodeParts], report: ProblemReport) -> None:
     """Report a node that needs deps of a type that is unrelated to an earlier node's."""
     known: list[tuple[str, Any]] = []
-    for vertex in structure.vertices:
-        for site, work in works_of(vertex, parts[vertex.index]):
-            for _, wanted in needed_deps(work):
-                rival = next((need for need in known if _are_unrelated(need[1], wanted)), None)
-                if rival is not None:
-                    message = (
-                        f"{vertex.name!r} needs the deps {describe(wanted)}, but {rival[0]!r} "
-                        f"needs {describe(rival[1])}."
-                    )
-                    hint = "A run has one deps. Put both in one dataclass, and have each take that."
-                    nodes, types = (rival[0], vertex.name), (rival[1], wanted)
-                    report.add("deps-mismatch", site, message, hint, nodes, types)
-                elif all(tp != wanted for _, tp in known):
-                    known.append((vertex.name, wanted))
+    for vertex, site, work in works_of(structure.vertices, parts):
+        for _, wanted in needed_deps(work):
+            rival = next((need for need in known if _are_unrelated(need[1], wanted)), None)
+            if rival is not None:
+                message = (
+                    f"{vertex.name!r} needs the deps {describe(wanted)}, but {rival[0]!r} "
+                    f"needs {describe(rival[1])}."
+                )
+                hint = "A run has one deps. Put both in one dataclass, and have each take that."
+                nodes, types = (rival[0], vertex.name), (rival[1], wanted)
+                report.add("deps-mismatch", site, message, hint, nodes, types)
+            elif all(tp != wanted for _, tp in known):
+                known.append((vertex.name, wanted))
 
 
 def _are_unrelated(first: Any, second: Any) -> bool:

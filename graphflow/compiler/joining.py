@@ -28,9 +28,9 @@ def spread_output_keys(
     leaving: dict[int, frozenset[str]] = {}
     for vertex in structure.in_order:
         node = parts[vertex.index]
-        work, keys = node.work, frozenset[str]()
-        if work is not None and not work.streams:
+        if (work := node.work) is not None and not work.streams:
             continue
+        keys: frozenset[str] = frozenset()
         if work is None or work.takes_stream:
             keys = keys.union(*(leaving.get(source, ()) for source in vertex.sources))
             keys = keys.union(fields.get(vertex.index, ()))

@@ -11,7 +11,7 @@ from graphflow.errors import InvalidValueError
 from graphflow.scheduler.stages import ConvertStage
 from graphflow.typecheck import Fit, class_of, describe, fits, is_any, members
 
-_COLLECTIONS = (Iterable, Collection, Reversible, Sequence)
+_COLLECTIONS = frozenset({Iterable, Collection, Reversible, Sequence})
 _BY_LETTER_HINT = (
     "To read the chunks, take an AsyncIterator in an async function. To get them as a list, "
     "yield each in a list. To get the whole text, take a str."
@@ -33,7 +33,7 @@ def is_fed_by_a_stream(vertex: Vertex, structure: Structure, parts: Sequence[Nod
 
 def takes_letters(wanted: Any) -> bool:
     """Whether a text fits this type only as a collection of its letters."""
-    if not any(class_of(member) in _COLLECTIONS for member in members(wanted)):
+    if _COLLECTIONS.isdisjoint(map(class_of, members(wanted))):
         return False
     takers = [member for member in members(wanted) if fits(str, member) is not Fit.NO]
     return bool(takers) and all(class_of(member) in _COLLECTIONS for member in takers)

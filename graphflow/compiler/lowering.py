@@ -75,20 +75,26 @@ class NodeLowering:
         self.edges: dict[int, PlanEdge] = {}
         """The edges that lead to the node, by the index of their source."""
 
-        arrivals = [(sources, self._check_input(flow)) for sources, flow in self._arrivals()]
-        self.stages = self._own_stages(union(flow.type for _, flow in arrivals))
-        order = {source: position for position, source in enumerate(vertex.sources)}
-        for sources, flow in arrivals:
-            self._add_edges(sources, flow, order)
+        flows: dict[int, TypeFlow] = {}
+        arriving = []
+        for sources, flow in self._arrivals():
+            self._check_input(flow)
+            arriving.append(flow.type)
+            for source in sources:
+                flows[source] = flow
+        self.stages = self._own_stages(union(arriving))
+        for order, source in enumerate(vertex.sources):
+            if source in flows:
+                self.edges[source] = self._edge(source, order, flows[source])
 
     def node(self, edges: Sequence[PlanEdge], branches: Sequence[PlanBranch]) -> PlanNode:
         """The finished node, given the edges and branches that leave it."""
         vertex = self._vertex
         loop = self._context.structure.shape.loop_of(vertex.index)
-        takes_whole = self._parts.input_key is None and not any(
-            given.source is None or given.origin != "" or given.target
-            for given in vertex.inputs or ()
-        )
+        takes_whole = self._parts.input_key is None
+        for given in vertex.inputs or ():
+            if given.source is None or given.origin != "" or given.target:
+                takes_whole = False
         return PlanNode(
             vertex.index,
             vertex.name,
@@ -117,14 +123,14 @@ class NodeLowering:
         arrivals: list[tuple[Sequence[int], TypeFlow]] = []
         # The value that enters a loop never meets those on its back edges, so they merge apart.
         groups: dict[str, dict[Vertex, Any]] = {}
+        joined = context.demands.joined.get(vertex.index, ())
         for index, site in vertex.sources.items():
             source, tp = structure.vertices[index], outputs.get(index, Never)
-            if index in context.demands.joined[vertex.index]:
+            if index in joined:
                 direction = "back" if structure.shape.is_back(index, vertex.index) else "forward"
                 groups.setdefault(direction, {})[source] = tp
             else:
-                nodes = (source.name, vertex.name)
-                producer = _title_of(source, context.parts[index])
+                nodes, producer = (source.name, vertex.name), context.parts[index].title
                 arrivals.append(([index], TypeFlow(context.report, site, nodes, producer, tp)))
         for group in groups.values():
             merging = InputMerge(structure, vertex, group, context.report)
@@ -137,7 +143,7 @@ class NodeLowering:
             arrivals.append(([source.index for source in group], flow))
         return arrivals
 
-    def _check_input(self, flow: TypeFlow) -> TypeFlow:
+    def _check_input(self, flow: TypeFlow) -> None:
         if self._parts.input_key is not None:
             read_path(flow, (self._parts.input_key,))
         context, title = self._context, self._title(self._first)
@@ -148,7 +154,6 @@ class NodeLowering:
             by_letter = not self._reads_chunks and takes_letters(self._wanted)
             if by_letter and is_fed_by_a_stream(self._vertex, context.structure, context.parts):
                 refuse_reading_by_letter(flow, self._wanted, title)
-        return flow
 
     def _own_stages(self, arriving: Any) -> list[NodeStage]:
         """The stages from the node's checked input to its output, shared by all its edges."""
@@ -192,16 +197,15 @@ class NodeLowering:
             flow.check_usable(work, title)
         is_main, is_last = work is parts.work, work is (parts.post or parts.work or parts.pre)
         name = escape(vertex.name) + ("" if is_main else PRE if work is parts.pre else POST)
+        after = parts.work.input_type if work is parts.pre and parts.work else Any
         bindings = flow.bindings(work.input_type)
-        gives = substitute(work.output_type, bindings)
+        if bindings or not is_main or is_generic(work.output_type):
+            work = specialise(work, bindings)
+        gives = work.output_type
         if not is_main and gives is Any:
             # An unannotated `pre` or `post` usually returns what it got, or what the node takes.
             # Naming those types lets its result be stored without a registered class.
-            after = parts.work.input_type if work is parts.pre and parts.work else Any
-            work = specialise(work, bindings)
             work.output_type = Union[flow.type, substitute(after, {}), Any]  # noqa: UP007
-        elif bindings or is_generic(work.output_type):
-            work = specialise(work, bindings)
 
         demand = self._context.demands.of_output[vertex.index] if is_last else WHOLE
         arriving, flow.producer, flow.type = flow.type, title, gives
@@ -218,40 +222,27 @@ class NodeLowering:
         if is_main:
             self._action = stage
 
-    def _add_edges(self, sources: Sequence[int], flow: TypeFlow, order: Mapping[int, int]) -> None:
-        vertex, context = self._vertex, self._context
-        back = bool(sources) and context.structure.shape.is_back(sources[0], vertex.index)
-        drains = back and context.demands.of_input(vertex) != WHOLE
-        stages = (*flow.stages, *([SettleStage()] if drains else ()), *self.stages)
-        for source in sources:
-            demand = context.demands.on_edge(source, vertex)
-            self.edges[source] = PlanEdge(
-                context.structure.vertices[source].name,
-                vertex.index,
-                order[source],
-                back=back,
-                joins=source in context.demands.joined[vertex.index],
-                reads_stream=not back and not demand <= WHOLE,
-                stages=stages,
-                checked=flow.checked,
-            )
+    def _edge(self, source: int, order: int, flow: TypeFlow) -> PlanEdge:
+        vertex, structure, demands = self._vertex, self._context.structure, self._context.demands
+        back = structure.shape.is_back(source, vertex.index)
+        settling = (SettleStage(),) if back and demands.of_input(vertex) != WHOLE else ()
+        joins = source in demands.joined.get(vertex.index, ())
+        reads_stream = not back and not demands.on_edge(source, vertex) <= WHOLE
+        stages = (*flow.stages, *settling, *self.stages)
+        name = structure.vertices[source].name
+        return PlanEdge(name, vertex.index, order, back, joins, reads_stream, stages, flow.checked)
 
     def _title(self, work: Work[Any, Any] | None) -> str:
-        name = self._vertex.name
         if work is None or work is self._parts.work:
-            return _title_of(self._vertex, self._parts)
-        return f"{work.name}(), the {'pre' if work is self._parts.pre else 'post'} of {name!r},"
+            return self._parts.title
+        side = "pre" if work is self._parts.pre else "post"
+        return f"{work.name}(), the {side} of {self._vertex.name!r},"
 
 
 def _streams_unjoinable(work: Work[Any, Any]) -> bool:
     """Whether a work streams chunks that do not join. A graph's own nodes may join them."""
     has_no_concat = work.streams and work.concat is None and work.kind != "graph"
     return streams_records(work) or (has_no_concat and not can_concat(work.output_type))
-
-
-def _title_of(vertex: Vertex, parts: NodeParts) -> str:
-    """How an error names a node. The types of a `for_each` differ from those of its function."""
-    return f"{vertex.name!r}, a for_each," if parts.is_for_each else repr(vertex.name)
 
 
 def _fit_fallbacks(flow: TypeFlow, work: Work[Any, Any], arriving: Any) -> Work[Any, Any]:

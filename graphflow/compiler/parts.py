@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import FunctionType
@@ -26,6 +26,8 @@ from graphflow.typecheck import arguments_as, class_of, signature_of, substitute
 
 WRAPPERS = (ForEachWork, PolicyWork)
 """The kinds of work that run another, which is their `inner`."""
+PlacedWork = tuple[Vertex, Site, Work[Any, Any]]
+"""A work, with its node and the line that added it."""
 _DATA_OPTIONS = ("merge", "input_key", "output_key", "pre", "post")
 _EXECUTION_OPTIONS = ("inline", "concat", "callbacks", *Policies.__annotations__)
 
@@ -49,6 +51,8 @@ class PlainFunction:
 class NodeParts:
     """What a node is made of. A `broken` one has been reported, and is not checked further."""
 
+    title: str
+    """How an error names it."""
     work: Work[Any, Any] | None = None
     pre: Work[Any, Any] | None = None
     post: Work[Any, Any] | None = None
@@ -57,13 +61,10 @@ class NodeParts:
     output_key: str | None = None
     observers: tuple[CallbackHandler, ...] = ()
     broken: bool = False
-    layers: Sequence[Work[Any, Any]] = ()
+    layers: tuple[Work[Any, Any], ...] = ()
     """`work` and the works that it wraps, from the outermost to the innermost."""
-
-    @property
-    def is_for_each(self) -> bool:
-        """Whether the node runs its action on each item of a list."""
-        return any(isinstance(layer, ForEachWork) for layer in self.layers)
+    is_for_each: bool = False
+    """It runs its action on each item of a list."""
 
 
 def prepare(spec: NodeSpec, report: ProblemReport) -> NodeParts:
@@ -73,20 +74,21 @@ def prepare(spec: NodeSpec, report: ProblemReport) -> NodeParts:
     except DefinitionError as error:
         message = f"The node {spec.name!r} cannot be set up."
         report.add("bad-node", spec.site, message, str(error), [spec.name])
-        return NodeParts(broken=True)
+        return NodeParts(repr(spec.name), broken=True)
 
 
-def works_of(vertex: Vertex, parts: NodeParts) -> list[tuple[Site, Work[Any, Any]]]:
-    """All that runs at a node, each with the line that added it."""
-    works = [parts.pre, parts.work, parts.post]
-    for wrapper in parts.layers[:-1]:
-        if isinstance(wrapper, PolicyWork):
-            works.append(wrapper.fallback)
-    found = [(vertex.spec.site, work) for work in works if work]
-    for branch in vertex.branches:
-        if branch.work:
-            found.append((branch.site, branch.work))
-    return found
+def works_of(vertices: Sequence[Vertex], parts: Sequence[NodeParts]) -> Iterator[PlacedWork]:
+    """All that runs at these nodes."""
+    for vertex, node in zip(vertices, parts, strict=True):
+        for work in (node.pre, node.work, node.post):
+            if work is not None:
+                yield vertex, vertex.spec.site, work
+        for wrapper in node.layers[:-1]:
+            if isinstance(wrapper, PolicyWork) and wrapper.fallback is not None:
+                yield vertex, vertex.spec.site, wrapper.fallback
+        for branch in vertex.branches:
+            if branch.work is not None:
+                yield vertex, branch.site, branch.work
 
 
 def plain_function(
@@ -159,7 +161,7 @@ def refuse_unknown_options(options: Mapping[str, Any], known: tuple[str, ...]) -
 
 def _parts(spec: NodeSpec) -> NodeParts:
     options = spec.options
-    parts = NodeParts()
+    parts = NodeParts(repr(spec.name))
     if spec.declared is not INFERRED and _is_action(spec.declared):
         raise DefinitionError(
             f"It takes a type, as in Chain(str), but was given {name_of(spec.declared)}. "
@@ -182,10 +184,12 @@ def _parts(spec: NodeSpec) -> NodeParts:
         parts.observers = checked_callbacks(callbacks)
     if spec.action is not PASS:
         parts.work = work = node_work(spec.action, options, spec.name)
-        parts.layers = layers = [work]
+        parts.layers = (work,)
         while isinstance(work, WRAPPERS):
+            if isinstance(work, ForEachWork):  # Its types differ from those of its function.
+                parts.is_for_each, parts.title = True, f"{spec.name!r}, a for_each,"
             work = work.inner
-            layers.append(work)
+            parts.layers += (work,)
     return parts
 
 

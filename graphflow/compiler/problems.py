@@ -1,6 +1,6 @@
 """What the compiler reports. Each code is explained in docs/compile-errors.md."""
 
-import inspect
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
@@ -45,8 +45,7 @@ Site = tuple[str, int]
 
 def calling_site() -> Site:
     """The file and line from which the calling function was itself called."""
-    frame: Any = inspect.currentframe()
-    frame = frame.f_back.f_back
+    frame = sys._getframe(2)  # noqa: SLF001 (It is documented, and makes only that one frame.)
     return frame.f_code.co_filename, frame.f_lineno
 
 

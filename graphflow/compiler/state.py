@@ -1,5 +1,6 @@
 """A graph's state: whether it can be made and stored, and whether the nodes agree on it."""
 
+from collections.abc import Sequence
 from types import NoneType
 from typing import Any
 
@@ -8,7 +9,7 @@ from graphflow.compiler.blueprint import Blueprint
 from graphflow.compiler.dicts import keys_of
 from graphflow.compiler.parts import NodeParts, works_of
 from graphflow.compiler.problems import ProblemReport
-from graphflow.compiler.structure import Vertex
+from graphflow.compiler.structure import Structure
 from graphflow.runtime.user_code.functions import is_required
 from graphflow.typecheck import Fit, describe, fits, signature_of
 from graphflow.values.classes import why_unstorable
@@ -50,10 +51,13 @@ def state_type_of(blueprint: Blueprint, report: ProblemReport) -> Any:
     return tp
 
 
-def check_state(vertex: Vertex, parts: NodeParts, state_type: Any, report: ProblemReport) -> None:
-    """Report a node, `pre`, `post` or route that expects another state than the graph has."""
-    for site, work in works_of(vertex, parts):
-        wanted, is_pre_or_post = work.state_type, work is parts.pre or work is parts.post
+def check_state(
+    structure: Structure, parts: Sequence[NodeParts], state_type: Any, report: ProblemReport
+) -> None:
+    """Report each node, `pre`, `post` or route that expects another state than the graph has."""
+    for vertex, site, work in works_of(structure.vertices, parts):
+        node, wanted = parts[vertex.index], work.state_type
+        is_pre_or_post = work is node.pre or work is node.post
         if not is_pre_or_post and (wanted is Any or wanted is NoneType):
             continue
         if state_type is None:
@@ -63,7 +67,7 @@ def check_state(vertex: Vertex, parts: NodeParts, state_type: Any, report: Probl
             has, hint = describe(state_type), "Make the two annotations agree."
         else:
             continue
-        who = repr(vertex.name) if work is parts.work else f"{work.name}() at {vertex.name!r}"
+        who = repr(vertex.name) if work is node.work else f"{work.name}() at {vertex.name!r}"
         what = "a state" if wanted is Any else f"the state {describe(wanted)}"
         message = f"{who} needs {what}, but the graph has {has}."
         report.add("state-mismatch", site, message, hint, [vertex.name], [state_type, wanted])

@@ -22,7 +22,9 @@ _BARE_CONTAINERS = (dict, list, tuple, set, frozenset)
 def share_types(graph: GraphWork, state_type: Any) -> None:
     """Give the graph, and each of its steps, the types that it needs for storing its results."""
     stages = [stage for node in graph.plan.nodes for stage in node.steps]
-    untyped = [stage for stage in stages if _says_any(stage.work.output_type)]
+    outputs = {id(stage.work.output_type): stage.work.output_type for stage in stages}
+    open_outputs = {key for key, tp in outputs.items() if _says_any(tp)}
+    untyped = [stage for stage in stages if id(stage.work.output_type) in open_outputs]
     if not untyped and not _says_any(graph.output_type):
         return
     typed: list[Any] = [*graph.plan.nodes, *(part for _, part in all_parts(graph))]
@@ -36,7 +38,7 @@ def share_types(graph: GraphWork, state_type: Any) -> None:
 
 
 def _add_types(work: Work[Any, Any], types: Sequence[Any]) -> None:
-    work.inferred_types = [*work.inferred_types, *types]
+    work.inferred_types = [*work.inferred_types, *types] if work.inferred_types else types
     if isinstance(work, WRAPPERS):
         _add_types(work.inner, types)
     if isinstance(work, PolicyWork) and work.fallback is not None:

@@ -1,7 +1,7 @@
 """Resolving a blueprint's names, and checking its shape and the routes of its branches."""
 
 from collections.abc import Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -9,11 +9,11 @@ from typing import Any, Literal, get_args, get_origin
 
 from graphflow.base.hints import closest, listed, suggest
 from graphflow.compiler.blueprint import (
-    PASS,
     Blueprint,
+    BranchSpec,
     CompileOptions,
+    EdgeSpec,
     InputSpec,
-    LinkSpec,
     NodeSpec,
 )
 from graphflow.compiler.branches import BranchAnalysis
@@ -56,11 +56,11 @@ class Vertex:
     index: int
     spec: NodeSpec
     name: str
-    sources: dict[int, Site] = field(default_factory=dict)
+    sources: dict[int, Site]
     """In the order in which their edges and branches were added."""
-    targets: dict[int, None] = field(default_factory=dict)
+    targets: dict[int, None]
     """The targets of its plain edges, as an ordered set."""
-    branches: list[PreparedBranch] = field(default_factory=list)
+    branches: tuple[PreparedBranch, ...] = ()
     inputs: list[InputSpec] | None = None
     before: bool = False
     after: bool = False
@@ -79,7 +79,10 @@ class Structure:
         for spec in blueprint.nodes:
             self._add(spec)
         for link in blueprint.links:
-            self._link(link)
+            if isinstance(link, EdgeSpec):
+                self._add_edge(link)
+            else:
+                self._add_branch(link)
         for vertex in self.vertices:
             if vertex.spec.inputs is not None:
                 vertex.inputs = list(filter(None, map(self._input, vertex.spec.inputs)))
@@ -104,9 +107,8 @@ class Structure:
     def in_order(self) -> list[Vertex]:
         """The nodes by rank, then those on no path from START to END, and then END."""
         rank = self.shape.layout.rank
-        return sorted(
-            self.vertices, key=lambda v: (v.index == END, rank.get(v.index, len(rank) * 2))
-        )
+        order = [*rank, *(index for index in range(len(self.vertices)) if index not in rank)]
+        return [self.vertices[index] for index in order if index != END] + [self.vertices[END]]
 
     @cached_property
     def branch_analysis(self) -> BranchAnalysis:
@@ -119,8 +121,8 @@ class Structure:
             message = f"A node's name has to be some text, not {name!r}."
             self._report.add("bad-node", spec.site, message, "Give the name first, then the node.")
         elif name not in self.named:
-            self.named[name] = Vertex(len(self.vertices), spec, name)
-            self.vertices.append(self.named[name])
+            self.named[name] = vertex = Vertex(len(self.vertices), spec, name, {}, {})
+            self.vertices.append(vertex)
         elif self.named[name].index in (START, END):
             message = f"{name!r} is the name of one end of every graph."
             self._report.add("reserved-name", spec.site, message, "Choose another name.", [name])
@@ -143,39 +145,47 @@ class Structure:
         self._report.add("unknown-node", site, f"There is no node {name!r}.", hint, [str(name)])
         return self.named[guess] if guess else None
 
-    def _link(self, link: LinkSpec) -> None:
+    def _add_edge(self, edge: EdgeSpec) -> None:
+        site = edge.site
+        source, target = self._find(edge.source, site), self._find(edge.target, site)
+        if source is None or target is None or self._refuse_ends(site, source, [target]):
+            return
+        if target.index in source.targets:
+            message = f"There is already an edge from {source.name!r} to {target.name!r}."
+            names = [source.name, target.name]
+            self._report.add("bad-edge", site, message, "Remove one of the two.", names)
+        target.sources.setdefault(source.index, site)
+        source.targets[target.index] = None
+
+    def _add_branch(self, link: BranchSpec) -> None:
         source = self._find(link.source, link.site)
         targets = {}
         for label, name in link.targets.items():
             if target := self._find(name, link.site):
                 targets[label] = target
-        if source is None or self._is_bad(link, source, list(targets.values())):
+        if source is None or self._refuse_ends(link.site, source, list(targets.values())):
             return
+        if not link.targets:
+            message = f"The branch from {source.name!r} has no targets."
+            self._report.add("bad-edge", link.site, message, "List them.", [source.name])
         for target in targets.values():
             target.sources.setdefault(source.index, link.site)
-            if link.route is PASS:
-                source.targets[target.index] = None
-        if link.route is not PASS and targets:
+        if targets:
             labels = {label: target.name for label, target in targets.items()}
             is_intact = labels == link.targets
             link = replace(link, source=source.name, targets=labels)
-            source.branches.append(_prepare_branch(link, self._report, check_answers=is_intact))
+            source.branches += (_prepare_branch(link, self._report, check_answers=is_intact),)
 
-    def _is_bad(self, link: LinkSpec, source: Vertex, targets: list[Vertex]) -> bool:
-        """Report an edge or a branch that is not allowed, and say whether it was one."""
+    def _refuse_ends(self, site: Site, source: Vertex, targets: list[Vertex]) -> bool:
+        """Report an edge or a branch that leaves END or enters START, and say whether it does."""
         if source.index == END:
             message, hint = "Nothing can follow END.", "Lead to another node first."
         elif self.vertices[START] in targets:
             message, hint = "Nothing can lead to START.", "Go back to the first node instead."
-        elif not link.targets:
-            message, hint = f"The branch from {source.name!r} has no targets.", "List them."
-        elif link.route is PASS and targets and targets[0].index in source.targets:
-            message = f"There is already an edge from {source.name!r} to {targets[0].name!r}."
-            hint = "Remove one of the two."
         else:
             return False
         names = [vertex.name for vertex in (source, *targets)]
-        self._report.add("bad-edge", link.site, message, hint, names)
+        self._report.add("bad-edge", site, message, hint, names)
         return True
 
     def _input(self, given: InputSpec) -> InputSpec | None:
@@ -250,7 +260,7 @@ def _exits_of(vertex: Vertex, named: dict[str, Vertex]) -> list[NodeExit]:
 
 
 def _prepare_branch(
-    link: LinkSpec, report: ProblemReport, *, check_answers: bool
+    link: BranchSpec, report: ProblemReport, *, check_answers: bool
 ) -> PreparedBranch:
     """Read a branch's route."""
     try:
@@ -273,7 +283,7 @@ def _prepare_branch(
 
 
 def _check_answers(
-    link: LinkSpec, work: Work[Any, Any], answers: list[Any], report: ProblemReport
+    link: BranchSpec, work: Work[Any, Any], answers: list[Any], report: ProblemReport
 ) -> None:
     def refuse(what: str, hint: str) -> None:
         message = f"The route {work.name}() from {link.source!r} {what}."

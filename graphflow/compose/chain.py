@@ -7,7 +7,15 @@ from typing import Any, Literal, TypeVar, Unpack, overload
 
 from typing_extensions import TypeForm
 
-from graphflow.compiler.blueprint import INFERRED, PASS, InputSpec, LinkSpec, NodeSpec
+from graphflow.compiler.blueprint import (
+    INFERRED,
+    PASS,
+    BranchSpec,
+    EdgeSpec,
+    InputSpec,
+    LinkSpec,
+    NodeSpec,
+)
 from graphflow.compiler.problems import Site, calling_site
 from graphflow.compose.builder import END, START, Builder, In_contra, Out_co
 from graphflow.compose.node_args import (
@@ -191,12 +199,12 @@ class _ChainWiring:
         }
         self.nodes += [NodeSpec(site, names[key], stage.arms[key], stage.options) for key in names]
         inline = stage.options.get("inline", False)
-        self.links.append(LinkSpec(site, source, names, stage.action, inline))
+        self.links.append(BranchSpec(site, source, names, stage.action, inline))
         self._last_nodes = list(names.values()) or [source]
 
     def lead_to(self, site: Site, names: list[str]) -> None:
         self.links += [
-            LinkSpec(site, source, {None: name}) for source in self._last_nodes for name in names
+            EdgeSpec(site, source, name) for source in self._last_nodes for name in names
         ]
         self._last_nodes = names
 

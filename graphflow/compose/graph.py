@@ -5,7 +5,7 @@ from typing import Any, TypeVar, Unpack, overload
 
 from typing_extensions import TypeForm
 
-from graphflow.compiler.blueprint import PASS, LinkSpec, NodeSpec
+from graphflow.compiler.blueprint import PASS, BranchSpec, EdgeSpec, LinkSpec, NodeSpec
 from graphflow.compiler.problems import calling_site
 from graphflow.compose.builder import (
     END,
@@ -94,8 +94,7 @@ class Graph(Builder[In, Out]):
 
     def add_edge(self, source: Node[Any, T] | str, target: Node[T, Any] | str, /) -> None:
         """Send every output of `source` to `target`."""
-        name = name_of(target)
-        self._links.append(LinkSpec(calling_site(), name_of(source), {None: name}))
+        self._links.append(EdgeSpec(calling_site(), name_of(source), name_of(target)))
 
     # fmt: off
     @overload
@@ -114,7 +113,7 @@ class Graph(Builder[In, Out]):
         can decide from the first chunks, and its target still gets them all.
         """
         self._links.append(
-            LinkSpec(calling_site(), name_of(source), targets_by_answer(targets), route, inline)
+            BranchSpec(calling_site(), name_of(source), targets_by_answer(targets), route, inline)
         )
 
     def _wiring(self) -> tuple[list[NodeSpec], list[LinkSpec]]:

@@ -5,7 +5,7 @@ from typing import Any, Self, Unpack
 
 from typing_extensions import TypeForm
 
-from graphflow.compiler.blueprint import InputSpec, LinkSpec, NodeSpec
+from graphflow.compiler.blueprint import BranchSpec, EdgeSpec, InputSpec, LinkSpec, NodeSpec
 from graphflow.compiler.problems import Site, calling_site
 from graphflow.compose.builder import (
     END,
@@ -96,7 +96,7 @@ class Workflow(Builder[In, Out]):
         self._start = NodeSpec(site, START, declared=input_type)
         self._nodes: list[tuple[NodeSpec, list[tuple[str, Site]]]] = []
         """Each node with the sources that it runs after, which its WorkflowNode fills in."""
-        self._branches: list[LinkSpec] = []
+        self._branches: list[BranchSpec] = []
         self.end = self._add(NodeSpec(site, END, declared=output_type))
         """The node whose input is the Workflow's output."""
 
@@ -111,7 +111,9 @@ class Workflow(Builder[In, Out]):
         self, source: NodeRef, route: AnyAction, targets: Targets, /, *, inline: bool = False
     ) -> None:
         """Run the targets that `route` picks from the output of `source`, and skip the others."""
-        link = LinkSpec(calling_site(), name_of(source), targets_by_answer(targets), route, inline)
+        link = BranchSpec(
+            calling_site(), name_of(source), targets_by_answer(targets), route, inline
+        )
         self._branches.append(link)
 
     def _add(self, spec: NodeSpec) -> WorkflowNode:
@@ -122,12 +124,12 @@ class Workflow(Builder[In, Out]):
     def _wiring(self) -> tuple[list[NodeSpec], list[LinkSpec]]:
         # A branch from a source to a node replaces the plain edge, which would always run it.
         linked = {(link.source, to) for link in self._branches for to in link.targets.values()}
-        links = list(self._branches)
+        links: list[LinkSpec] = list(self._branches)
         for node, runs_after in self._nodes:
             for source, site in runs_after:
                 if (source, node.name) not in linked:
                     linked.add((source, node.name))
-                    links.append(LinkSpec(site, source, {None: node.name}))
+                    links.append(EdgeSpec(site, source, node.name))
         return [self._start, *(node for node, _ in self._nodes)], links
 
 

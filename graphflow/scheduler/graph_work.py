@@ -97,8 +97,10 @@ class GraphWork(Work[Any, Any]):
 
     def parts(self) -> Iterator[tuple[str, Work[Any, Any]]]:
         for node in self.plan.nodes:
-            for stage in (*node.steps, *(branch.route for branch in node.branches)):
+            for stage in node.steps:
                 yield stage.name, stage.work
+            for branch in node.branches:
+                yield branch.route.name, branch.route.work
 
     def observed_as(self, step: Step) -> tuple[str, Mapping[str, Any]] | None:
         return None if self.node_name is None else (self.node_name, self.details)

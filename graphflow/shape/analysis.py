@@ -63,13 +63,12 @@ def analyse(exits: Sequence[Sequence[NodeExit]]) -> Shape:
 
     The builders refuse edges into START and out of END, so they are ignored here.
     """
-    targets = {
-        node: list(
-            {to: None for node_exit in node_exits for to in node_exit.targets if to != START}
-        )
-        for node, node_exits in enumerate(exits)
-    }
-    on_a_path, faults = _check_paths(targets | {END: []})
+    targets: dict[int, Sequence[int]] = {}
+    for node, node_exits in enumerate(exits):
+        distinct = {to: None for node_exit in node_exits for to in node_exit.targets if to != START}
+        targets[node] = tuple(distinct)
+    targets[END] = ()
+    on_a_path, faults = _check_paths(targets)
     try:
         layout = Layout(on_a_path)
     except TooDeepError as error:

@@ -53,10 +53,10 @@ def is_any(tp: Any) -> bool:
 
 def has_unresolved(types: Iterable[Any]) -> bool:
     """Whether any of these types, or any of their arguments, is not known at run time."""
-    return any(
-        type(tp) is not type and (isinstance(tp, Unresolved) or has_unresolved(split(tp)[1]))
-        for tp in types
-    )
+    for tp in types:
+        if type(tp) is not type and (isinstance(tp, Unresolved) or has_unresolved(split(tp)[1])):
+            return True
+    return False
 
 
 def is_model(tp: Any) -> bool:

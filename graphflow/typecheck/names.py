@@ -26,6 +26,8 @@ _LAZILY = {"annotation_format": Format.FORWARDREF} if sys.version_info >= (3, 14
 
 def annotations_of(owner: Any) -> dict[str, Any]:
     """The annotations that a function or class has itself. Some may still be references."""
+    if type(owner) is FunctionType and not _LAZILY:
+        return owner.__annotations__
     return get_annotations(owner, format=Format.FORWARDREF)
 
 

@@ -156,13 +156,14 @@ def _read_function(fn: FunctionType) -> Signature:
         or code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
     ):
         return _read_by_inspect(fn)
-    types = {name: resolve(annotation, fn) for name, annotation in annotations_of(fn).items()}
-    parameters = [
-        Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, annotation=types.get(name, Any))
-        for name in code.co_varnames[: code.co_argcount]
-    ]
+    annotations = annotations_of(fn)
+    parameters = []
+    for name in code.co_varnames[: code.co_argcount]:
+        tp = resolve(annotations[name], fn) if name in annotations else Any
+        parameters.append(Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, annotation=tp))
+    returns = resolve(annotations["return"], fn) if "return" in annotations else Any
     style = _STYLES[code.co_flags & _STYLE_FLAGS]
-    return Signature(tuple(parameters), types.get("return", Any), style)
+    return Signature(tuple(parameters), returns, style)
 
 
 def _read_by_inspect(fn: Any) -> Signature:

@@ -1,6 +1,6 @@
 """The `deps` that a work's functions declare, and the check that a call has brought them."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from graphflow.errors import UsageError
@@ -17,22 +17,29 @@ def needed_deps(work: Work[Any, Any], placed: Container[str] = ()) -> Needs:
     The agents and tools whose names are in `placed` are left out, since they run elsewhere.
     """
     needs: list[tuple[str, Any]] = []
-    for name, tp in _declared(work, work.name, "", placed):
-        if all(tp != known for _, known in needs):
-            needs.append((name, tp))
+    _add_needs(needs, work, work.name, "", placed)
     return needs
 
 
-def _declared(
-    work: Work[Any, Any], name: str, prefix: str, placed: Container[str]
-) -> Iterator[tuple[str, Any]]:
-    yield from ((name, tp) for tp in work.deps_types)
-    for helper in (*work.helpers, *(callee for _, _, callee in work.callees())):
+def _add_needs(
+    needs: list[tuple[str, Any]],
+    work: Work[Any, Any],
+    name: str,
+    prefix: str,
+    placed: Container[str],
+) -> None:
+    for tp in work.deps_types:
+        if tp not in [known for _, known in needs]:
+            needs.append((name, tp))
+    for helper in work.helpers:
         if helper.name not in placed:
-            yield from _declared(helper, name, prefix, placed)
+            _add_needs(needs, helper, name, prefix, placed)
+    for _, _, callee in work.callees():
+        if callee.name not in placed:
+            _add_needs(needs, callee, name, prefix, placed)
     for path, part in work.parts():
         if part.name not in placed:
-            yield from _declared(part, prefix + path, f"{prefix}{path}/", placed)
+            _add_needs(needs, part, prefix + path, f"{prefix}{path}/", placed)
 
 
 def require_deps(needs: Needs, deps: Any) -> None:

@@ -15,7 +15,7 @@ from collections.abc import (
     Sequence,
 )
 from functools import lru_cache, partial
-from types import AsyncGeneratorType, CoroutineType, NoneType
+from types import AsyncGeneratorType, CoroutineType, FunctionType, NoneType
 from typing import Any
 
 from graphflow.base.concurrency import is_stray_cancel, stray_cancel_in
@@ -79,27 +79,13 @@ def name_of(fn: Any) -> str:
 
 def as_work(target: Any, kind: StepKind = "node", *, inline: bool = False) -> Work[Any, Any]:
     """The work of a component, or of a callable that takes at most one value."""
-    if isinstance(target, Component):
-        return target.__work__()
-    if not callable(target):
-        if not is_langchain(target, "BaseRetriever"):
-            raise DefinitionError(_why_not_callable(target))
-        target = LangChainRetriever(target)
-    if isinstance(target, type) and _instances_are_callable(target):
-        name = target.__name__
-        raise DefinitionError(f"{name} is a class. Pass an instance of it, as in {name}(...).")
+    if type(target) is not FunctionType:
+        if isinstance(target, Component):
+            return target.__work__()
+        target = _as_callable(target)
     work = FunctionWork(target, kind, inline=inline)
-    if required := [p for p in work.parameters if is_required(p) and p is not work.value_parameter]:
-        hint = (
-            "Make the Context its first parameter."
-            if any(map(is_context, required))
-            else "Take one dataclass with those fields, bind the rest with functools.partial, or "
-            "read it from ctx.deps."
-        )
-        raise DefinitionError(
-            f"{work.name}() is given one value, after an optional Context, but also needs "
-            f"{', '.join(parameter.name for parameter in required)}. {hint}"
-        )
+    if len(work.parameters) > work.takes_value:
+        _refuse_further_parameters(work)
     if isinstance(unknown := work.input_type, Unresolved) and _STREAM_NAME.match(unknown.text):
         raise DefinitionError(f"{work.name}() takes {unknown.problem}")
     if work.takes_stream and work.never_awaits:
@@ -116,6 +102,31 @@ def step_name(child: object) -> str:
     It can be run if `ctx.call(child, value)` would accept it.
     """
     return as_work(child, "function").name
+
+
+def _as_callable(target: Any) -> Any:
+    if not callable(target):
+        if not is_langchain(target, "BaseRetriever"):
+            raise DefinitionError(_why_not_callable(target))
+        return LangChainRetriever(target)
+    if isinstance(target, type) and _instances_are_callable(target):
+        name = target.__name__
+        raise DefinitionError(f"{name} is a class. Pass an instance of it, as in {name}(...).")
+    return target
+
+
+def _refuse_further_parameters(work: "FunctionWork") -> None:
+    if required := [p for p in work.parameters if is_required(p) and p is not work.value_parameter]:
+        hint = (
+            "Make the Context its first parameter."
+            if any(map(is_context, required))
+            else "Take one dataclass with those fields, bind the rest with functools.partial, or "
+            "read it from ctx.deps."
+        )
+        raise DefinitionError(
+            f"{work.name}() is given one value, after an optional Context, but also needs "
+            f"{', '.join(parameter.name for parameter in required)}. {hint}"
+        )
 
 
 def _instances_are_callable(cls: type) -> bool:
@@ -165,21 +176,20 @@ class FunctionWork(Work[Any, Any]):
     ) -> None:
         """A sync function runs in a thread unless `inline`. With `context` it gets a Context."""
         signature = signature_of(fn)
-        parameters, returns = signature.parameters, signature.returns
+        parameters, returns, style = signature.parameters, signature.returns, signature.style
         self.fn, self.kind, self.name = fn, kind, name_of(fn) if name is None else name
         self.is_named = self.name != "lambda"
         self.takes_context = context or bool(parameters and is_context(parameters[0]))
         self.reaches_context = self.takes_context
-        self.parameters = parameters[self.takes_context :]
+        self.parameters = parameters[1:] if self.takes_context else parameters
         self.reruns = kind in ("node", "route") or (kind == "function" and self.takes_context)
-        self._is_sync = signature.style in ("sync", "generator")
+        self._is_sync = style in ("sync", "generator")
         self._threaded = self._is_sync and not inline
         # A decorator's wrapper usually hands on the generator or coroutine of what it wraps.
-        style = signature.style
         inner_style = _wrapped_style(fn) or style
         self._generator = "generator" in (style, inner_style) and style != "async_generator"
-        self._generator |= class_of(returns) in (Iterator, Generator)
-        self._may_not_stream = returns is Any and not style.endswith("generator")
+        self._may_not_stream = returns is Any and style not in _GENERATOR_STYLES
+        self.streams = style in _GENERATOR_STYLES or inner_style in _GENERATOR_STYLES
 
         if self.takes_context and parameters:
             deps, self.state_type = arguments_as(parameters[0].annotation, Context) or (Any, Any)
@@ -189,22 +199,27 @@ class FunctionWork(Work[Any, Any]):
         self.takes_value = taker is not None
         self._keyword = taker.name if taker and taker.kind is taker.KEYWORD_ONLY else None
         if taker is not None:
-            self.takes_stream, self.input_type = _unwrap(taker.annotation, AsyncIterable)
-            if kind != "step" and taker.annotation is Any and (method := unbound_method(fn)):
+            self.takes_stream, self.input_type = _unwrap(taken := taker.annotation, AsyncIterable)
+            if kind != "step" and taken is Any and (method := unbound_method(fn)):
                 self.input_type, returns = method
-        is_awaited, returns = _unwrap(returns, Awaitable)
-        self.streams, self.output_type = _unwrap(
-            returns, Iterable if self._generator else AsyncIterable
-        )
-        self.streams |= style.endswith("generator") or inner_style.endswith("generator")
+        self.output_type, self._may_be_lazy = returns, False
+        is_awaited = _abstract_class_of(returns) is not None and self._unwrap_result(returns)
         may_return_an_awaitable = is_awaited or self.streams or returns is Any
         self.never_awaits = self._generator or (
             style == inner_style == "sync" and not may_return_an_awaitable
         )
-        self._plain = style == "async" and self.takes_value and not self._keyword
-        self._plain &= not (self.takes_context or self.takes_stream or self.streams)
+        self._plain = (style == "async" and self.takes_value and not self._keyword) and not (
+            self.takes_context or self.takes_stream or self.streams or self._may_be_lazy
+        )
+
+    def _unwrap_result(self, returns: Any) -> bool:
+        """Take in a result such as `Iterator[str]`, and say whether it is an awaitable."""
+        self._generator |= class_of(returns) in (Iterator, Generator)
+        is_awaited, returns = _unwrap(returns, Awaitable)
+        streams, self.output_type = _unwrap(returns, Iterable if self._generator else AsyncIterable)
+        self.streams |= streams
         self._may_be_lazy = not self.streams and class_of(self.output_type) is Iterable
-        self._plain &= not self._may_be_lazy
+        return is_awaited
 
     def perform(self, step: Step, value: Any, /) -> Awaitable[Any]:
         if self.kind == "function" and step.parent and self.takes_value and not self.takes_stream:
@@ -423,6 +438,7 @@ _LOST_EDIT = (
 )
 _STREAM_NAME = re.compile(r"(\w+\.)*Async(Iterator|Iterable|Generator)\b")
 _UNFINISHED = (AsyncGeneratorType, Reader, CoroutineType)
+_GENERATOR_STYLES = ("generator", "async_generator")
 _POSITIONAL = (
     inspect.Parameter.POSITIONAL_ONLY,
     inspect.Parameter.POSITIONAL_OR_KEYWORD,
@@ -447,7 +463,7 @@ def _value_parameter(parameters: Sequence[inspect.Parameter]) -> inspect.Paramet
 def _wrapped_style(fn: Any) -> str | None:
     """How the function beneath a decorator runs, or None if there is no decorator."""
     fn = fn.func if isinstance(fn, partial) else fn
-    if not inspect.isroutine(fn) or not hasattr(fn, "__wrapped__"):
+    if not hasattr(fn, "__wrapped__") or not inspect.isroutine(fn):
         return None
     return signature_of(inspect.unwrap(fn)).style
 
@@ -456,8 +472,12 @@ async def _only(chunk: Any) -> AsyncIterator[Any]:
     yield chunk
 
 
-def _unwrap(annotation: Any, wrapper: type) -> tuple[bool, Any]:
+def _abstract_class_of(annotation: Any) -> type | None:
     cls = class_of(annotation)
-    if cls is not None and cls.__module__ == "collections.abc" and issubclass(cls, wrapper):
+    return cls if cls is not None and cls.__module__ == "collections.abc" else None
+
+
+def _unwrap(annotation: Any, wrapper: type) -> tuple[bool, Any]:
+    if (cls := _abstract_class_of(annotation)) is not None and issubclass(cls, wrapper):
         return True, (arguments_as(annotation, wrapper) or (Any,))[0]
     return False, annotation
