@@ -1,7 +1,7 @@
 """Keeping a running segment's lease alive, and stopping the segment when that is asked for."""
 
 import math
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import ClassVar
 
@@ -11,6 +11,7 @@ import anyio.lowlevel
 from adk.errors import RunConflictError
 from adk.stores.store import Lease, Store
 from graphflow.base.concurrency import Notifier
+from graphflow.base.repeating import repeating
 from graphflow.errors import StoreError
 from graphflow.journal.inbox import Inbox
 from graphflow.journal.log import RunLog
@@ -38,8 +39,6 @@ class LeaseKeeper:
         self.lease_lost: RunConflictError | None = None
         self.changed = Notifier()
         """Is notified when the inbox has been read, or a stop at a safe point is asked for."""
-        self._finished = Notifier()
-        self._is_needed, self._is_renewing = True, False
 
     @classmethod
     async def notify(cls, checkpoint_id: str) -> None:
@@ -72,31 +71,9 @@ class LeaseKeeper:
         self.scope.deadline = min(self.scope.deadline, deadline)
         self.changed.notify()
 
-    async def keep_renewing(self) -> None:
-        """Renew the lease until `finish`. The more runs there are, the less often each does."""
-        while self._is_needed:
-            with anyio.move_on_after(min(POLL_SECONDS + len(self._active) / 1000, 2)):
-                await self._finished.wait()
-                return
-            self._is_renewing = True
-            try:
-                with suppress(StoreError):  # If the fault lasts, the next commit reports it.
-                    if await self._store.renew(self.lease) > self.inbox_offset:
-                        await self.read_inbox()
-            except RunConflictError as error:
-                self.lease_lost = error
-                self.scope.cancel()
-                return
-            self._is_renewing = False
-
-    def finish(self) -> bool:
-        """Let `keep_renewing` return, which is far cheaper than cancelling it.
-
-        Return False if it is in the middle of a call to the store, and has to be cancelled.
-        """
-        self._is_needed = False
-        self._finished.notify()
-        return not self._is_renewing
+    def renewing(self) -> AbstractAsyncContextManager[None]:
+        """Renew the lease beside the block. The more runs there are, the less often each does."""
+        return repeating(self._renew, self._pause)
 
     async def read_inbox(self) -> None:
         """Fetch new inbox messages, and obey those that ask to cancel."""
@@ -107,6 +84,23 @@ class LeaseKeeper:
                 self.is_cancelled = True
                 self.stop(request["cancel"], request["timeout"])
         self.changed.notify()
+
+    @classmethod
+    def _pause(cls) -> float:
+        return min(POLL_SECONDS + len(cls._active) / 1000, 2)
+
+    async def _renew(self) -> None:
+        try:
+            if await self._store.renew(self.lease) > self.inbox_offset:
+                await self.read_inbox()
+        except StoreError:
+            pass  # If the fault lasts, the next commit reports it.
+        except RunConflictError as error:
+            self.lease_lost = error
+            self.scope.cancel()
+        except Exception:
+            self.scope.cancel()  # Nothing renews the lease from now on.
+            raise
 
 
 def _key(checkpoint_id: str) -> tuple[str, object]:

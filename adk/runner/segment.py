@@ -40,7 +40,6 @@ from adk.runner.unknown_outcomes import refuse_repeat
 from adk.stores.store import Status
 from adk.turn_records import input_id
 from graphflow.base.clock import Clock
-from graphflow.base.concurrency import task_group
 from graphflow.base.validate import seconds
 from graphflow.errors import CheckpointMismatchError, StepTimeoutError, StoreError
 from graphflow.journal.failures.describing import MAX_LISTED_MESSAGE, abridged, describe_failure
@@ -224,12 +223,9 @@ class Segment:
         # Most runs have no timeout, and a cancel scope is a measurable part of a short run's cost.
         timer = None if self._timeout is None else anyio.move_on_after(self._timeout)
         with keeper:
-            async with task_group() as group:
-                group.start_soon(keeper.keep_renewing)
+            async with keeper.renewing():
                 with timer or nullcontext(), keeper.scope:
                     has_returned = await self._execute()
-                if not keeper.finish():
-                    group.cancel_scope.cancel()
         if has_returned:
             return await self._end_completed()
         if keeper.lease_lost is not None:
@@ -244,7 +240,7 @@ class Segment:
     async def _execute(self) -> bool:
         """Make passes over the code. Return True once the target returns, or False if it pauses."""
         while True:
-            await anyio.lowlevel.checkpoint_if_cancelled()
+            await anyio.lowlevel.checkpoint()  # Runs that never wait would starve all other tasks.
             root = self._root
             with unwrap_abort():
                 try:

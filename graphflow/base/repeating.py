@@ -1,0 +1,73 @@
+"""Doing something now and then, beside a block of code that mostly ends before the first time."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+
+import anyio
+import anyio.lowlevel
+
+from graphflow.base.concurrency import task_group
+
+Action = Callable[[], Awaitable[None]]
+Seconds = Callable[[], float]
+
+
+def repeating(action: Action, pause: Seconds) -> AbstractAsyncContextManager[None]:
+    """Call `action` beside the block again and again, each time after `pause()` seconds.
+
+    The end of the block cancels a call that is under way, and waits for it. A call that fails is
+    the last, and the block's end raises its error.
+    """
+    loop = anyio.lowlevel.current_token().native_token
+    if isinstance(loop, asyncio.AbstractEventLoop):
+        return _OnTimers(loop, action, pause)
+    return _in_one_task(action, pause)
+
+
+@asynccontextmanager
+async def _in_one_task(action: Action, pause: Seconds) -> AsyncIterator[None]:
+    async def repeat() -> None:
+        while True:
+            await anyio.sleep(pause())
+            await action()
+
+    async with task_group() as group:
+        group.start_soon(repeat)
+        yield
+        group.cancel_scope.cancel()
+
+
+class _OnTimers:
+    """Has a task only during a call. One that sleeps is a large part of a short run's cost."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, action: Action, pause: Seconds) -> None:
+        self._loop, self._action, self._pause = loop, action, pause
+        self._task: asyncio.Task[None] | None = None
+        self._scope: anyio.CancelScope | None = None
+        """Only the task can make it, since anyio cannot be used in a timer's callback."""
+
+    async def __aenter__(self) -> None:
+        self._set_timer()
+
+    async def __aexit__(self, *_: object) -> None:
+        self._timer.cancel()
+        if self._scope is not None:
+            self._scope.cancel()
+        if self._task is not None:
+            with anyio.CancelScope(shield=True):
+                await self._task
+
+    def _set_timer(self) -> None:
+        self._timer = self._loop.call_later(self._pause(), self._start_task)
+
+    def _start_task(self) -> None:
+        self._task = self._loop.create_task(self._call())
+
+    async def _call(self) -> None:
+        if not self._timer.cancelled():
+            with anyio.CancelScope() as self._scope:
+                await self._action()
+        if not self._timer.cancelled():
+            self._task = self._scope = None
+            self._set_timer()
