@@ -6,6 +6,7 @@ from typing import Literal
 
 from graphflow.base.language import Phrase
 from graphflow.messages.message import Message, ToolCall
+from graphflow.values.fast import quick_init
 
 SafePoint = Literal["after_model", "after_tools"]
 """Where in its loop an agent can stop without cutting off a call."""
@@ -43,6 +44,7 @@ def for_staff(message: Message) -> Message:
     return replace(message, metadata={**message.metadata, FOR_STAFF: True})
 
 
+@quick_init
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Report:
     """A run's messages, and why it ended."""

@@ -13,6 +13,7 @@ from adk.agents.handlers.handler import DataKeys, Handler, OutputType, checked_h
 from adk.agents.handlers.hooks import PHASES, hooks_of, wrappers_of
 from adk.agents.loop import AtTheLimit, Loop, LoopConfig
 from adk.agents.output import EXIT
+from adk.agents.request_prefix import RequestPrefix
 from adk.agents.tool_step import TOOL_RUN
 from graphflow.base.language import Language, Languages, checked_language
 from graphflow.base.validate import check_counts
@@ -153,6 +154,9 @@ class LoopWork(AgentWork):
         super().__init__(agent)
         self.config, self._instruction, self._language = config, instruction, language
         self.output_type, self.holds_input = config.output_codec.declared, config.holds_input
+        self._prefix = RequestPrefix(
+            instruction if isinstance(instruction, str) else "", config.tools
+        )
         self.helpers = tuple(tool.__work__() for tool in config.tools)
         self.deps_types = () if isinstance(instruction, str) else instruction.deps_types
         self.input_guards, self.handoffs = config.input_guards, config.handoffs
@@ -189,10 +193,10 @@ class LoopWork(AgentWork):
     async def answer(self, step: Step, earlier: History, given: list[Message]) -> Any:
         token = Languages.of_agent.set(self._language or Languages.of_agent.get())
         try:
-            instruction = self._instruction
-            if not isinstance(instruction, str):
-                instruction = await instruction.text(step)
-            return await Loop(self.config, step, instruction, earlier).run(given)
+            prefix = self._prefix
+            if not isinstance(self._instruction, str):
+                prefix = RequestPrefix(await self._instruction.text(step), self.config.tools)
+            return await Loop(self.config, step, prefix, earlier).run(given)
         finally:
             Languages.of_agent.reset(token)
 

@@ -6,7 +6,6 @@ leaves its cited reply in a cell of the tool's step.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import takewhile
 
 from adk.report import Report
 from adk.turn_records import MESSAGES_CODEC
@@ -37,9 +36,13 @@ def with_agents_citations(tool: Step, result: Message) -> Message:
 
 def citations_of_results(history: Sequence[Message], answer: str) -> tuple[Citation, ...]:
     """The sources of this turn's tool results. No vendor says which passage rests on which."""
-    turn = [*takewhile(lambda message: message.role != "user", reversed(history))]
-    found = (c for message in reversed(turn) if message.role == "tool" for c in message.citations)
-    return tuple(dict.fromkeys(for_other_text(found, answer)))
+    found: list[Citation] = []
+    for message in reversed(history):
+        if message.role == "user":
+            break
+        if message.role == "tool":
+            found += reversed(message.citations)
+    return tuple(dict.fromkeys(for_other_text(reversed(found), answer))) if found else ()
 
 
 def _cell(tool: Step) -> str:

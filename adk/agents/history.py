@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from adk.report import cut_off_result, for_staff
 from graphflow.messages.history import History
-from graphflow.messages.message import Message, ToolCall
+from graphflow.messages.message import Message, Role, ToolCall
 
 
 def paired(messages: Iterable[Message]) -> list[Message]:
@@ -60,22 +60,31 @@ class Transcript:
     def __init__(self) -> None:
         self.messages: list[Message] = []
         self._before: History | None = None
-        self._dialogue: list[Message] = []
+        self._dialogue: dict[str | int, Role] = {}
 
     def open(self, history: History) -> None:
         """Start collecting the messages that are added after `history`."""
-        self._before, self._dialogue = history, []
+        self._before, self._dialogue = history, {}
 
     def show(self, *messages: Message) -> None:
         """Say that these were said by the user, or to them."""
-        self._dialogue += messages
+        for message in messages:
+            self._dialogue[message.id or id(message)] = message.role
 
     def added(self, history: History) -> list[Message]:
-        """The messages that were added since `open`."""
+        """The messages that were added since `open`.
+
+        Those that are not in the dialogue are marked, unless a hook has put them in place of some.
+        """
         if self._before is None:
             return []
-        said = history.added_since(self._before)
-        return _marked(_tail(self._before, history) if said is None else said, self._dialogue)
+        if (messages := history.added_since(self._before)) is None:
+            messages = _tail(self._before, history)
+        missing, others = self._dialogue.copy(), []
+        for message in messages:
+            if missing.pop(message.id or id(message), None) is None and message.role != "tool":
+                others.append(message)
+        return _marked(messages, others, Counter(missing.values())) if others else messages
 
     def close(self, history: History) -> None:
         """Keep the messages that were added since `open`."""
@@ -83,17 +92,11 @@ class Transcript:
         self._before = None
 
 
-def _marked(messages: list[Message], dialogue: list[Message]) -> list[Message]:
-    """Mark those that are not in the dialogue, unless a hook has put them in place of some."""
-    shown = {message.id or id(message): message.role for message in dialogue}
-    others = [
-        message
-        for message in messages
-        if shown.pop(message.id or id(message), None) is None and message.role != "tool"
-    ]
-    if not others:
-        return messages
-    added, removed = Counter(message.role for message in others), Counter(shown.values())
+def _marked(
+    messages: list[Message], others: list[Message], removed: Counter[Role]
+) -> list[Message]:
+    """Mark the `others`, except in a role that has as many of them as were `removed`."""
+    added = Counter(message.role for message in others)
     hidden = {id(message) for message in others if added[message.role] != removed[message.role]}
     return [for_staff(message) if id(message) in hidden else message for message in messages]
 

@@ -16,16 +16,16 @@ from adk.agents.handlers.state import AgentState, TokenCounter, estimate_tokens
 from adk.agents.history import PairedView, Transcript
 from adk.agents.model_step import ModelStepWork, StreamedReply
 from adk.agents.output import EXIT, output_text, premature_answers, without_edit_note
+from adk.agents.request_prefix import RequestPrefix
 from adk.agents.tool_step import ToolHooksWork
 from adk.errors import MaxIterationsError
 from adk.report import Report, SafePoint
 from adk.turn_records import commit_turn, record_input_check, record_said
 from graphflow.journal.address import escape, numbered
-from graphflow.journal.fingerprint import fingerprint
 from graphflow.journal.requests import CallUsage
 from graphflow.messages.history import History
 from graphflow.messages.hosted import for_other_text
-from graphflow.messages.message import INSTRUCTION_ID, Message
+from graphflow.messages.message import Message
 from graphflow.messages.private import PRIVATE_TO
 from graphflow.messages.usage import Usage, counts_of
 from graphflow.models.answer_tool import FINAL_ANSWER, AnswerTool
@@ -83,11 +83,13 @@ class LoopConfig:
 class Loop:
     """One run of an agent. On resume it starts over, and its finished steps replay."""
 
-    def __init__(self, config: LoopConfig, step: Step, instruction: str, earlier: History) -> None:
-        self.config, self.step = config, step
+    def __init__(
+        self, config: LoopConfig, step: Step, prefix: RequestPrefix, earlier: History
+    ) -> None:
+        self.config, self.step, self.prefix = config, step, prefix
         self.data = data = HandlerData(step)
         tools = with_frontend_tools(step, config.tools) if step.scope.options else config.tools
-        self.state = AgentState(instruction, earlier, list(tools), data)
+        self.state = AgentState(prefix.instruction, earlier, list(tools), data)
         self.hook_runner = HookRunner(self.state, data, config.output_codec)
         self.model_step = ModelStepWork(
             config.model_wrappers, data, config.answer, holds_replies=config.holds_replies
@@ -110,8 +112,7 @@ class Loop:
             step.extend_scope((), (OnReply(partial(self._count, TokenCounter())),))
         if config.input_guards:
             self.state.checked_by = checked_already(step)
-        self.prefix = _RequestPrefix(instruction, tools)
-        self._recorded_prefix: _RequestPrefix | None = None
+        self._recorded_prefix: RequestPrefix | None = None
         self.results: list[Message | None] = []
         """The results so far of the tool calls in progress, for the report of a run that stops."""
         self.turn = 0
@@ -158,7 +159,8 @@ class Loop:
         checks = is_new and self.config.holds_input
         if checks:
             record_input_check(step, passed=False)
-        await self._run_hooks("before_agent")
+        if self._has_hooks("before_agent"):
+            await self._run_hooks("before_agent")
         has_changed = is_new and state.messages is not given and step.parent is None
         if has_changed:
             record_said(step, "before_agent", self.transcript.added(state.messages))
@@ -178,23 +180,18 @@ class Loop:
         self.turn += 1
         self.model_step.settle_answer(None)
         self.transcript.close(state.messages)
-        await self._run_hooks("before_model")
+        if self._has_hooks("before_model"):
+            await self._run_hooks("before_model")
         self.transcript.open(state.messages)
         if state.stop_reason:
             return None
-        is_stored = self.step.replay.has_finished(numbered("model", self.turn))
-        reply = await self._ask_model()
+        step = self.step.child("model", self.model_step)
+        is_stored = step.replay.outcome is not None
+        reply = await step.execute(self._request_for(step))
         self.transcript.show(reply)
         state.messages += (reply,)
-        with_reply = state.messages
-        await self._run_hooks("after_model")
-        self._correct_stream(with_reply)
-        if state.messages is not with_reply:
-            reply = _last_of(state.messages)
-            if not self._has_passed("after_model"):
-                said = self.transcript.added(state.messages)
-                self._record_said(numbered("model", self.turn), said)
-                await commit_turn(self.step)
+        if self._has_hooks("after_model"):
+            reply = await self._review(reply)
         if state.stop_reason or reply.role != "assistant":
             return None  # A hook has ended the run, or has added a message for the model.
         if not reply.tool_calls:
@@ -205,36 +202,46 @@ class Loop:
         await self._run_tools(reply)
         return None if state.stop_reason else self._stop_if_asked("after_tools")
 
+    async def _review(self, reply: Message) -> Message:
+        """Run the `after_model` hooks, and return the message that the history then ends with."""
+        state, with_reply = self.state, self.state.messages
+        await self._run_hooks("after_model")
+        self._correct_stream(with_reply)
+        if state.messages is with_reply:
+            return reply
+        if not self._has_passed("after_model"):
+            self._record_said(numbered("model", self.turn), self.transcript.added(state.messages))
+            await commit_turn(self.step)
+        return _last_of(state.messages)
+
+    def _has_hooks(self, phase: str) -> bool:
+        """A stored run may have the steps of hooks that a deploy has removed."""
+        return bool(self.hooks[phase] or self.step.replay.pending)
+
     async def _run_hooks(self, phase: str) -> None:
         step, hooks = self.step, self.hooks[phase]
-        if not hooks and not step.replay.pending:
-            return
         name = numbered(phase, self.turn if phase.endswith("model") else 1)
         if hooks or step.replay.has(name):
             group = step.group(name)
             self._hold_beneath(group)
             await self.hook_runner.run_phase(group, hooks, passed=self._has_passed(phase))
 
-    async def _ask_model(self) -> Message:
+    def _request_for(self, step: Step) -> ModelRequest:
         state = self.state
-        if self.prefix.instruction != state.instruction or self.prefix.tool_list != state.tools:
-            self.prefix = _RequestPrefix(state.instruction, state.tools)
-        request = ModelRequest(
-            self.view.of(state.messages).after(*self.prefix.messages),
-            tools=self.prefix.tools,
+        self.prefix = prefix = self.prefix.changed_to(state.instruction, state.tools)
+        self._hold_beneath(step)
+        # A check compares this where it is stored: with the first reply that the prefix gets.
+        if prefix is not self._recorded_prefix:
+            step.annotate(given=prefix.fingerprint)
+            if step.replay.outcome is None:
+                self._recorded_prefix = prefix
+        return ModelRequest(
+            self.view.of(state.messages).after(*prefix.messages),
+            tools=prefix.tools,
             options=self.options,
             model=self.model,
             data=state.data,
         )
-        step = self.step.child("model", self.model_step)
-        self._hold_beneath(step)
-        # A check compares this where it is stored: with the first reply that the prefix gets.
-        if self.prefix is not self._recorded_prefix:
-            step.annotate(given=self.prefix.fingerprint)
-            if step.replay.outcome is None:
-                self._recorded_prefix = self.prefix
-        reply: Message = await step.execute(request)
-        return reply
 
     async def _run_tools(self, reply: Message) -> None:
         calls, tools = reply.tool_calls, self.prefix.tools_by_name
@@ -279,16 +286,15 @@ class Loop:
         else:
             self.state.messages += results
         self.results = []
-        self._return_directly(results, tools)
-
-    def _return_directly(self, results: list[Message], tools: dict[str, Tool]) -> None:
         direct = [
             result
             for result in results
             if result.name in tools and tools[result.name].return_directly
         ]
-        if not direct or self._went_on():
-            return
+        if direct and not self._went_on():
+            self._return_directly(direct)
+
+    def _return_directly(self, direct: list[Message]) -> None:
         good = [without_edit_note(result) for result in direct if not result.is_error]
         # A hand-off has told the model that it took effect, so no other ending may replace it.
         if handoffs := [result for result in good if result.name in self.config.handoffs]:
@@ -347,7 +353,8 @@ class Loop:
         """Run `after_agent`. If it changes only the output or the last reply, update the other."""
         state = self.state
         output, before = state.output, state.messages
-        await self._run_hooks("after_agent")
+        if self._has_hooks("after_agent"):
+            await self._run_hooks("after_agent")
         last = _last_of(state.messages)
         new_output = state.output is not output
         new_last = state.messages is not before and last != _last_of(before)
@@ -440,13 +447,3 @@ def _is_own_reply(agent: Step, message: Message) -> bool:
 
 def _is_answer(message: Message) -> bool:
     return message.role == "assistant" and not message.tool_calls
-
-
-class _RequestPrefix:
-    """The instruction and the tools of a request, prepared once since they seldom change."""
-
-    def __init__(self, instruction: str, tools: list[Tool]) -> None:
-        self.instruction, self.tool_list, self.tools = instruction, tools.copy(), tuple(tools)
-        self.tools_by_name = {tool.name: tool for tool in tools}
-        self.messages = (Message("system", instruction, id=INSTRUCTION_ID),) if instruction else ()
-        self.fingerprint = fingerprint([instruction, [tool.fingerprint for tool in tools]])

@@ -5,8 +5,7 @@ their replies are not stored. So clients are told to discard every attempt that 
 the reply.
 """
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
@@ -39,6 +38,7 @@ from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.observe import events
 from graphflow.runtime.observe.feed import EventFeed
 from graphflow.runtime.signals import Paused
+from graphflow.values.codec import codec_for
 
 _INVALID_REPLY_RETRIES = 2
 _SAID = ":said"
@@ -51,6 +51,7 @@ class ModelStepWork(Work[ModelRequest, Message]):
     kind = "reply"
     observed = False
     output_type = Message
+    codec = codec_for(Message)  # Shared, since each run makes a new work.
     streamed: "StreamedReply | None" = None
 
     def __init__(
@@ -112,8 +113,10 @@ class ModelStepWork(Work[ModelRequest, Message]):
             return self._noted(stored)
         # No history can show the model a reply that the server discarded, so it is asked anew.
         for _ in range(_INVALID_REPLY_RETRIES):
-            with suppress(InvalidReplyError):
+            try:
                 return await self._attempt(parent, request)
+            except InvalidReplyError:
+                continue
         return await self._attempt(parent, request)
 
     async def _attempt(self, parent: Step, request: ModelRequest) -> Message:
@@ -238,7 +241,10 @@ class AttemptWork(ModelWork):
             raise InvalidValueError(f"request.model must be a ChatModel, not {model!r}.")
         self.model, self.name = model, model.name
         self.attempt = ModelAttempt(typed, silent=silent)
-        self.details = {**details_of(model), "attempt": number}
+        self._number = number
+
+    def observed_as(self, step: Step) -> tuple[str, Mapping[str, Any]]:
+        return self.name, {**details_of(self.model), "attempt": self._number}
 
     def perform(self, step: Step, request: ModelRequest, /) -> Any:
         return self.attempt.make(step, self.model, request)

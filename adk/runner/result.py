@@ -10,10 +10,12 @@ from graphflow.journal.interrupts import Interrupt, is_settled, needs_a_person
 from graphflow.messages.message import Message
 from graphflow.messages.usage import Usage
 from graphflow.values.display import DISPLAYED
+from graphflow.values.fast import quick_init
 
 Out_co = TypeVar("Out_co", covariant=True)
 
 
+@quick_init
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RunResult(Generic[Out_co]):
     """Where a run stands. From `run` and `resume` it is completed, interrupted or cancelled."""

@@ -7,6 +7,7 @@ from typing import Literal, Protocol, TypedDict, Unpack, runtime_checkable
 
 from graphflow.journal.blobs import Blobs
 from graphflow.journal.records import UNFINISHED, Status
+from graphflow.values.fast import quick_init
 
 __all__ = [
     "UNFINISHED",
@@ -26,6 +27,7 @@ Order = Literal["newest", "oldest", "due"]
 """The last created run first, the first created, or by `wake_at` those that have one."""
 
 
+@quick_init
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RunInfo:
     """What a store knows about a run without reading its journal."""
@@ -84,6 +86,7 @@ class Lease:
     token: str
 
 
+@quick_init
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Ending:
     """The state in which an owner releases a run."""

@@ -50,6 +50,9 @@ class History(Sequence[Message]):
     def __iter__(self) -> Iterator[Message]:
         return chain(self._head, islice(self._shared, self._length))
 
+    def __reversed__(self) -> Iterator[Message]:
+        return chain(map(self._shared.__getitem__, reversed(range(self._length))), self._head[::-1])
+
     @overload
     def __getitem__(self, index: int) -> Message: ...
     @overload
@@ -66,11 +69,16 @@ class History(Sequence[Message]):
     def __eq__(self, other: object) -> bool:
         return isinstance(other, History | list | tuple) and list(self) == list(other)
 
-    if not TYPE_CHECKING:  # Type checkers would otherwise accept any attribute.
+    # Type checkers must not accept these. A `__getattr__` would slow down every other attribute.
+    if not TYPE_CHECKING:
 
-        def __getattr__(self, name: str) -> NoReturn:
-            hint = " It is immutable: write `state.messages += [message]`, or assign a new list."
-            raise AttributeError(f"A history has no {name!r}.{hint if hasattr(list, name) else ''}")
+        @property
+        def append(self) -> NoReturn:
+            raise AttributeError(
+                "A history is immutable: write `state.messages += [message]`, or assign a new list."
+            )
+
+        clear = copy = extend = insert = pop = remove = reverse = sort = append
 
     def __repr__(self) -> str:
         return repr(list(self))

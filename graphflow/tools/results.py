@@ -87,7 +87,9 @@ class ToolMessageWork(Work[Mapping[str, Any], Message]):
 
     def __init__(self, tool: Tool, call: ToolCall) -> None:
         self.execution, self.call, self.name = tool.__work__(), call, tool.name
-        self.details = {**self.execution.details, "call_id": call.id}
+
+    def observed_as(self, step: Step) -> tuple[str, Mapping[str, Any]]:
+        return self.name, {**self.execution.details, "call_id": self.call.id}
 
     async def perform(self, step: Step, arguments: Mapping[str, Any], /) -> Message:
         if self.execution.streams and step.run.events is not None:

@@ -41,7 +41,7 @@ def write(record):
 _WRITER_FIELD = """
     if (value := record.{name}) is not default_{name}:
         if value:
-            data["{name}"] = write_{name}(value)
+            data["{name}"] = {written}
         elif type(value) is not type(default_{name}):
             raise NotDirect
 """
@@ -58,7 +58,10 @@ def write_directly(cls: type) -> None:
     for field in dataclasses.fields(cls):
         names[f"default_{field.name}"] = _empty_default(field)
         names[f"write_{field.name}"] = writer_for(field.type) or _refuse
-        source += _WRITER_FIELD.format(name=field.name)
+        written = f"write_{field.name}(value)"
+        if field.type is str:
+            written = f"value if type(value) is str and value.isascii() else {written}"
+        source += _WRITER_FIELD.format(name=field.name, written=written)
     exec(f"{source}    return data", names)
     _WRITER_BY_CLASS[cls] = names["write"]
 

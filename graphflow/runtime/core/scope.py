@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from graphflow.runtime.observe.callbacks import CallbackHandler
 from graphflow.values.classes import register_own_types
 from graphflow.values.codec import Codec
+from graphflow.values.fast import quick_init
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -32,6 +33,7 @@ class Placement(Protocol):
         """Do a Step's Work on another machine, or return None if it belongs on this one."""
 
 
+@quick_init
 @dataclass(frozen=True, slots=True)
 class Scope:
     """What a step hands down to its children."""

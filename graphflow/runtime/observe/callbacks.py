@@ -12,11 +12,13 @@ from graphflow.base.redaction import redact_record
 from graphflow.errors import DefinitionError
 from graphflow.journal.interrupts import Interrupt
 from graphflow.runtime.signals import Abort, Continued, Paused
+from graphflow.values.fast import quick_init
 
 logger = logging.getLogger("graphflow")
 logger.addFilter(redact_record)  # For every module, since they all log to this one logger.
 
 
+@quick_init
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StepInfo:
     """The step that a callback is about."""
