@@ -3,11 +3,14 @@
 import cProfile
 import random
 from dataclasses import dataclass, field
+from functools import partial, reduce
+from typing import Any
 
 import pytest
 
 from adk import ChatModelAgent, MemoryStore, Runner, SQLiteStore
-from graphflow import END, START, Context, Graph, UnstorableValueError, tool
+from graphflow import END, START, Context, Graph, Message, UnstorableValueError, tool
+from graphflow.journal.blobs import digests_in
 from graphflow.testing import ScriptedModel, tool_call
 from tests.runner.support import answer, echo
 
@@ -99,6 +102,87 @@ async def test_what_a_graph_appends_is_stored_once(make, value):
         runner = Runner(make(rounds))
         await runner.run(value, checkpoint_id="a")
         assert 1024 < sum(map(len, await runner.store.read("a"))) / rounds < 1800
+
+
+def without(entries, key):
+    return {other: value for other, value in entries.items() if other != key}
+
+
+def least_recently_used(entries, n):
+    used = f"key {n - 3}"
+    if used in entries:
+        entries = without(entries, used) | {used: entries[used]}
+    return dict([*entries.items(), (f"key {n}", page(n))][-10:])
+
+
+def with_flags(old, n):
+    flags = old.get("flags") or random.Random(0).choices([True, False], k=1500)
+    return {"flags": [n % 3 == 0, *flags[:-1]], "page": page(n)}
+
+
+BOUNDED = {
+    "last items": (list[str], lambda old, n: [*old, page(n)][-10:]),
+    "first items": (list[str], lambda old, n: [page(n), *old][:10]),
+    "prepended": (list[str], lambda old, n: [page(n), *old]),
+    "first and last items": (list[str], lambda old, n: [*old[:3], *old[3:][-7:], page(n)]),
+    "best items": (list[str], lambda old, n: sorted([*old, page(n)])[:15]),
+    "shuffled": (list[str], lambda old, n: [*random.Random(n).sample(old, len(old))[:9], page(n)]),
+    "messages": (list[Message], lambda old, n: [*old, Message.user(page(n))][-10:]),
+    "edited items": (
+        list[dict[str, Any]],
+        lambda old, n: [*old[:-1], *({**last, "seen": True} for last in old[-1:]), {"a": page(n)}],
+    ),
+    "repeated items": (dict[str, Any], with_flags),
+    "tail of a text": (str, lambda old, n: (old + page(n))[-20_000:]),
+    "head of a text": (str, lambda old, n: (page(n) + old)[:10_000]),
+    "heading and tail": (str, lambda old, n: f"Round {n}: {old[-9000:]}{page(n)} (end)"),
+    "last keys": (dict[int, str], lambda old, n: without(old, n - 10) | {n: page(n)}),
+    "first keys": (dict[int, str], lambda old, n: {n: page(n)} | without(old, n - 10)),
+    "used keys": (dict[str, str], least_recently_used),
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "place"),
+    [(kind, place) for kind in BOUNDED for place in ("state", "edge")]
+    + [("last items", "session"), ("tail of a text", "session"), ("used keys", "session")],
+)
+async def test_what_drops_or_moves_its_parts_is_stored_by_what_it_adds(kind, place):
+    (declared, change), rounds = BOUNDED[kind], 24
+
+    @dataclass
+    class Box:
+        held: declared = field(default_factory=declared)
+        rounds: int = 0
+
+    async def add(box: Box) -> Box:
+        return Box(change(box.held, box.rounds), box.rounds + 1)
+
+    def add_to_session(session, n):
+        session["held"] = change(session.get("held", declared()), n)
+
+    async def job(ctx: Context[None, Box]) -> Box:
+        if place == "edge":
+            box = await ctx.call(loop(add, rounds, Box, lambda box: box.rounds), Box())
+        elif place == "state":
+            for _ in range(rounds):
+                await ctx.update_state(add)
+            box = ctx.state
+        else:
+            for n in range(rounds):
+                await ctx.update_session(partial(add_to_session, n=n))
+            box = Box(ctx.session["held"])
+        await ctx.interrupt("Go on?", bool)  # So that the value is loaded from the store.
+        return box
+
+    runner = Runner(job)
+    paused = await runner.run(checkpoint_id="a")
+    records = await runner.store.read("a")
+    blobs = await runner.store.blobs(digests_in(records))
+    assert sum(map(len, [*records, *blobs.values()])) < 2 * rounds * 1024
+    held = (await answer(runner, paused, True)).output.held
+    expected = reduce(change, range(rounds), declared())
+    assert (held, list(held)) == (expected, list(expected))
 
 
 async def test_an_update_copies_none_of_the_text_that_the_state_holds():

@@ -135,3 +135,25 @@ def test_a_delta_leads_from_one_value_to_the_other_and_harms_neither(old, new):
     delta = json.loads(json.dumps(diff(old, new)))
     assert repr(patch(old, delta) if delta else old) == repr(new)
     assert repr(old) == before
+
+
+@st.composite
+def rearranged(draw):
+    """A value, and one that is made of its slices and of new parts."""
+    items = st.tuples(st.sampled_from("abc"), SCALARS).map(lambda pair: [pair[0] * 60, pair[1]])
+    old, new = draw(st.lists(items, max_size=8)), []
+    for piece in draw(st.lists(st.slices(len(old)) | items, max_size=4)):
+        new += old[piece] if isinstance(piece, slice) else [piece]
+    kind = draw(st.sampled_from([list, dict, repr]))
+    return kind(old), kind(new)
+
+
+@given(rearranged())
+def test_a_delta_of_pieces_leads_to_the_other_value(values):
+    old, new = values
+    delta = json.loads(json.dumps(diff(old, new)))
+    assert repr(patch(old, delta) if delta else old) == repr(new)
+
+
+def test_format_1s_delta_of_a_list_still_applies():
+    assert patch(["a", "b", "c"], ["[", {"1": ["+", "!"]}, 2, ["d"]]) == ["a", "b!", "d"]
