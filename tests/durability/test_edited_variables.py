@@ -185,6 +185,26 @@ async def test_one_edit_to_a_large_table_in_a_map_is_noticed(culprit, pauses):
         await runner.resume("a")
 
 
+async def test_items_that_finish_together_share_a_comparison_of_a_large_table():
+    comparisons = []
+
+    class Table(dict):
+        def __eq__(self, other):
+            comparisons.append(None)
+            return super().__eq__(other)
+
+    async def job(ctx: Context) -> list[int]:
+        table = Table(enumerate(range(1000)))
+
+        async def look_up(number: int) -> int:
+            return table[number]
+
+        return await ctx.map("look_up", look_up, range(80), concurrency=20)
+
+    assert (await Runner(job).run()).output == list(range(80))
+    assert 4 <= len(comparisons) <= 10
+
+
 async def test_a_step_may_edit_the_parts_of_what_outlives_the_run():
     logs, deps = {"ann": []}, {"logs": {"ann": []}}
 

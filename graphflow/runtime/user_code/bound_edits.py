@@ -3,6 +3,7 @@
 Arguments are copied for a step. The variables of a closure cannot be, so their digests are compared
 before and after it. A map does that before it stores each item, so a large table is first compared
 with a copy, which is far quicker. That misses an edit inside an array, which the map's end notices.
+Items that finish together share one such comparison, as they share a commit.
 """
 
 from collections import Counter, deque
@@ -10,6 +11,8 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from types import BuiltinMethodType, MethodType
 from typing import Any, NamedTuple, TypeVar
+
+import anyio.lowlevel
 
 from graphflow.errors import UsageError
 from graphflow.runtime.signals import Abort
@@ -41,6 +44,8 @@ class BoundData:
         self._before: Counter[str | None] | None = None
         self._large: dict[int, _Large] = {}
         self._calls = 0
+        self._cleared = 0
+        """How many calls had returned when the data was last found unchanged."""
 
     async def watch(self, address: str, call: Callable[[], Awaitable[T]]) -> T:
         """Make the call, and end the run if that changes data which it does not return."""
@@ -51,8 +56,11 @@ class BoundData:
         except Exception as error:  # If the caller catches it, the failure is stored as well.
             self._refuse_edits(address, None, error)
             raise
-        self._calls += 1
-        self._refuse_edits(address, result)
+        self._calls = number = self._calls + 1
+        if self._large:  # A cancel must not cost the item its result.
+            await anyio.lowlevel.cancel_shielded_checkpoint()
+        if self._cleared < number:
+            self._refuse_edits(address, result)
         return result
 
     def conclude(self, address: str) -> None:
@@ -69,6 +77,8 @@ class BoundData:
                 error = UsageError(_LOST.format(address, type(value).__name__))
                 error.__cause__ = failure
                 raise Abort(error)
+        if min(unseen.values(), default=0) == 0:
+            self._cleared = self._calls
 
     def _is_lost(self, edited: Any, result: Any) -> bool:
         if is_editable(edited) and _holds(result, edited):
