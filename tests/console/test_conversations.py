@@ -114,3 +114,17 @@ def test_text_stays_text_in_lists_conversations_and_comparisons(open_console):
     check(odd, f"Found Where {MARKUP}\\u202e")
     send(console, MARKUP)
     check(odd, f"You said {MARKUP}")
+
+
+def test_a_resumed_turn_shows_one_reply(open_console):
+    console = open_console(server_after(a_day))
+    page = console.page
+    open_conversation(console, "kettle")
+    send(console, "Half Finished.")
+    expect(page.locator(".drafts pre")).to_have_text("You said Half")
+    console.button("Stop this turn").click()
+    expect(console.panel("Turn 4")).to_contain_text("stopped here")
+    [run] = console.api.get("runs?status=cancelled").json()["runs"]
+    console.api.post(f"runs/{run['checkpoint_id']}/resume", json={})
+    expect(page.locator(".drafts pre")).to_have_text("You said Half")
+    expect(page.get_by_text("You said Half")).to_have_count(1)

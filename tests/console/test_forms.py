@@ -171,3 +171,27 @@ def test_all_wrong_fields_are_marked_and_the_rest_is_left_alone(form):
     due.fill("2030-01-01")
     form.field("Kind of Ship to").select_option("Text")
     assert repr(form.result()) == repr(Order(total="19.90"))
+
+
+@pytest.mark.parametrize(
+    ("type", "wrong", "problem"),
+    [(int | None, "1,5", "Write a whole number"), (Any, "{oops", "This is not JSON")],
+)
+def test_a_form_of_one_field_does_not_send_none_for_a_wrong_value(
+    open_console, type, wrong, problem
+):
+    async def ask(ctx: Context) -> Any:
+        return await ctx.interrupt("How many?", type)
+
+    console = open_console(Server(ask, drain=0).serve)
+    console.start("ask")
+    console.open_run()
+    answer = console.page.get_by_role("textbox", name="Answer")
+    answer.fill(wrong)
+    console.button("Send").click()
+    expect(console.page.get_by_text("Correct the marked field.")).to_be_visible()
+    expect(console.page.get_by_text(problem)).to_be_visible()
+    answer.fill("15")
+    console.button("Send").click()
+    expect(console.status).to_have_text("completed")
+    assert console.api.get("runs/r").json()["output"] == 15

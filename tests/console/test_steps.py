@@ -11,7 +11,8 @@ from playwright.sync_api import expect
 
 from adk import ChatModelAgent, Handler, MemoryStore, Runner
 from adk.server import Server
-from graphflow import Chain, Context, Message
+from adk.testing import CrashingStore, SimulatedCrash
+from graphflow import Chain, Context, Message, tool
 from graphflow.base.clock import system_clock
 from graphflow.messages.message import ToolCallFragment
 from graphflow.models import ChatModel, ModelOptions, OverloadedError
@@ -215,3 +216,37 @@ def test_a_tool_call_and_a_typed_answer_show_as_they_are_written(started):
     partial = json.dumps({"reasons": ["old", "leaks"]}, indent=2)
     boxes = started(agent, "a").panel("Live").locator("pre")
     expect(boxes).to_have_text(['lookup {"query": "kett', partial])
+
+
+def test_a_crashed_run_says_where_it_stopped(open_console):
+    class Idle(Runner):
+        def worker(self, **options):
+            return Runner(targets.ship, store=self.store).worker(**options)  # It adopts no run.
+
+    model = ScriptedModel([tool_call("lookup", {"query": "A1"}), "Found it."])
+    agent = ChatModelAgent(name="shop", model=model, tools=[lookup])
+
+    async def serve(**options):
+        store = CrashingStore(before="model#2")
+        with pytest.raises(SimulatedCrash):
+            await Runner(agent, store=store).run("Hi", checkpoint_id="r")
+        await Server(agent, store=store, runner=Idle, drain=0).serve(**options)
+
+    console = open_console(serve)
+    console.open_run()
+    expect(console.panel("Where it stopped")).to_contain_text(re.compile(r"after tools.*lookup\."))
+
+
+def test_a_call_with_an_unknown_outcome_has_the_time_for_which_it_ran(open_console):
+    @tool(idempotent=False)
+    async def wire() -> str:
+        """Send money."""
+        await anyio.sleep_forever()
+
+    model = ScriptedModel([tool_call("wire", {})])
+    console = open_console(Server(ChatModelAgent(name="bank", model=model, tools=[wire])).serve)
+    console.start("bank", "Pay", wait=1.5)
+    console.api.post("runs/r/cancel?wait=30", json={})
+    console.open_run()
+    expect(console.step("unknown_outcome")).to_be_visible()
+    expect(console.step("wire")).to_contain_text(re.compile(r"\d\.\d s"))

@@ -3,13 +3,24 @@ from functools import partial
 
 import anyio
 import pytest
+from pydantic import BaseModel, field_validator
 
 from adk.server import User
 from adk.stores import PostgresStore
 from adk.temporal import TemporalRunner
 from graphflow import Context
 from tests.server.ag_ui_client import Chat
-from tests.server.support import answer, desk, events_of, gated, get, post, serving
+from tests.server.support import (
+    answer,
+    answers_to,
+    desk,
+    events_of,
+    gated,
+    get,
+    post,
+    refusal,
+    serving,
+)
 from tests.services import new_schema, shared_server
 from tests.temporal.pools import calling, custom
 from tests.temporal.service import temporal_address
@@ -66,3 +77,69 @@ async def test_a_child_run_has_its_parents_user_who_does_not_see_it():
             assert [run["checkpoint_id"] for run in (await get(client, "/runs"))["runs"]] == ["r"]
             assert (await get(client, "/interrupts"))["interrupts"] == asked["interrupts"]
             assert (await answer(client, asked, "Yes"))["output"] == "Yes, ann"
+
+
+async def test_the_consoles_routes_work_on_a_fleet():
+    runner = partial(TemporalRunner, address=temporal_address())
+    with closing(PostgresStore(shared_server().url, schema=new_schema())) as store:
+        async with serving(desk(), store=store, runner=runner) as client:
+            turn = {"input": "Refund", "checkpoint_id": "r", "conversation_id": "c"}
+            run = await post(client, "/runs", turn)
+            await answer(client, run, True)
+            asked = await get(client, f"/runs/r/interrupts/{run['interrupts'][0]['id']}")
+            assert (asked["status"], asked["answer"]) == ("answered", True)
+            late = await client.post("/runs/r/resume?wait=60", json=answers_to(run, False))
+            assert refusal(late) == (422, "InvalidAnswerError")
+
+            id = (await post(client, "/conversations/c/turns", {"input": "Again"}))["checkpoint_id"]
+            second = await get(client, f"/runs/{id}", wait=60)
+            request = (await get(client, f"/runs/{id}/step", address="desk/model"))["request"]
+            assert [message["text"] for message in request["messages"]][-2:] == [
+                "Result: 900 cents sent",
+                "Again",
+            ]
+            await post(client, f"/runs/{id}/cancel")
+            stale = await client.post(f"/runs/{id}/resume?wait=60", json=answers_to(second, True))
+            assert refusal(stale) == (422, "InvalidAnswerError")
+            turns = (await get(client, "/conversations/c/turns"))["turns"]
+            assert [turn["run"]["status"] for turn in turns] == ["cancelled", "completed"]
+
+            tried = await post(client, "/runs/r/step/try", {"address": "desk/model#2"})
+            assert tried["reply"]["text"] == "Result: 900 cents sent"
+            fork = await post(client, "/runs/r/fork", {"at": "desk/model#2"})
+            fork = await post(client, f"/runs/{fork['checkpoint_id']}/resume", {})
+            assert (fork["origin_id"], fork["status"]) == ("r", "completed")
+            compared = await get(client, "/runs/r/comparison", to=fork["checkpoint_id"])
+            assert [part["differs"] for part in compared["parts"]] == [False, False]
+            await post(client, "/runs/r/feedback", {"score": 0})
+            [disliked] = (await get(client, "/runs", feedback="negative"))["runs"]
+            assert disliked["checkpoint_id"] == "r"
+            assert "900 cents sent" in (await client.get("/runs/r/case")).text
+
+
+class Count(BaseModel):
+    number: int
+
+    @field_validator("number")
+    @classmethod
+    def is_even(cls, number):
+        if number % 2:
+            raise ValueError("it must be even")
+        return number
+
+
+async def test_an_answer_that_a_worker_refuses_has_its_problems_and_leaves_the_interrupt_open():
+    async def count(ctx: Context) -> int:
+        return (await ctx.interrupt("How many?", Count)).number
+
+    runner = partial(TemporalRunner, address=temporal_address())
+    with closing(PostgresStore(shared_server().url, schema=new_schema())) as store:
+        async with serving(count, store=store, runner=runner) as client:
+            run = await post(client, "/runs", {"checkpoint_id": "r"})
+            odd = await client.post("/runs/r/resume?wait=60", json=answers_to(run, {"number": 3}))
+            assert refusal(odd) == (422, "InvalidAnswerError")
+            problems = odd.json()["error"]["problems"]
+            assert problems == [{"path": ["number"], "message": "it must be even"}]
+            asked = await get(client, f"/runs/r/interrupts/{run['interrupts'][0]['id']}")
+            assert asked["status"] == "open"
+            assert (await answer(client, run, {"number": 4}))["output"] == 4

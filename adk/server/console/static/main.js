@@ -45,7 +45,8 @@ function route() {
     ["conversation", ["conversations", (signal) => conversationView(id, signal)]],
     ["inbox", ["inbox", inboxView]],
   ]);
-  const [section, view] = pages.get(path) ?? pages.get("runs");
+  const lacksId = ["run", "conversation"].includes(path) && !id;
+  const [section, view] = pages.get(lacksId ? `${path}s` : path) ?? pages.get("runs");
   for (const link of document.querySelectorAll(".top nav a")) {
     link.ariaCurrent = link.id === `to-${section}` ? "page" : null;
   }

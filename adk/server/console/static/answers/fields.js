@@ -22,8 +22,12 @@ export const ID = { type: "string", maxLength: MAX_LINE };
 export function field(schema, { label, initial, required = true }) {
   const { node, value, mark } = part(schema, { label, initial, required, root: schema, depth: 0 });
 
+  // A single value's field is the node itself.
+  const markedFields = () =>
+    [node, ...node.querySelectorAll(".field")].filter((one) => one.hasAttribute("data-wrong"));
+
   function refuseIfMarked(others = []) {
-    const marked = node.querySelectorAll(".field[data-wrong]");
+    const marked = markedFields();
     marked[0]?.querySelector("input, select, textarea, button").focus();
     const fields = marked.length > 1 ? `${marked.length} marked fields` : "marked field";
     const said = [marked.length && `Correct the ${fields}.`, ...others].filter(Boolean);
@@ -34,7 +38,7 @@ export function field(schema, { label, initial, required = true }) {
   node.addEventListener("focusin", ({ target }) => target.form?.setAttribute("novalidate", ""));
 
   function read() {
-    node.querySelectorAll(".field[data-wrong]").forEach((wrong) => setProblem(wrong, ""));
+    markedFields().forEach((wrong) => setProblem(wrong, ""));
     const given = value();
     refuseIfMarked();
     return given;

@@ -1,15 +1,18 @@
 // The replies that are being written in an open turn, until the turn itself has them.
 
 import { isWithin } from "../lib/address.js";
-import { runPath } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+import { eventStream } from "../lib/events.js";
 import { visible } from "../lib/format.js";
 import { refreshAll } from "../lib/poll.js";
+
+const KINDS = ["text_delta", "attempt_discarded", "step_failed", "step_finished"];
 
 export function draftsOf(signal) {
   const node = h("div.turn.drafts");
   const drafts = new Map();
-  let [runId, source, after, stored] = [null, null, 0, new Set()];
+  const follow = eventStream(KINDS, onEvent, signal);
+  let [runId, stored] = [null, new Set()];
 
   function drop(isOver) {
     for (const [id, draft] of drafts) {
@@ -27,40 +30,25 @@ export function draftsOf(signal) {
     drafts.get(id).box.append(visible(text));
   }
 
-  function onEvent({ kind, seq, address, attempt_id: id, text }) {
-    after = seq ?? after;
+  function onEvent({ kind, address, attempt_id: id, text }) {
     if (kind === "text_delta" && !stored.has(id)) write(id, address, text);
     if (kind === "attempt_discarded") drop((other) => other === id);
     if (kind === "step_failed") drop((_, draft) => isWithin(draft.address, address));
     if (kind === "step_finished") {
       for (const draft of drafts.values()) draft.isWhole ||= isWithin(draft.address, address);
     }
-    if (kind === "end") {
-      stop();
-      refreshAll();
-    }
-  }
-
-  function stop() {
-    source?.close();
-    source = null;
+    if (kind === "end") refreshAll();
   }
 
   function show(turn) {
     const id = turn?.run.checkpoint_id;
     const isRunning = turn?.run.status === "running";
     if (id !== runId || !isRunning) drop(() => true);
-    if (id !== runId || !isRunning || source?.readyState === EventSource.CLOSED) stop();
-    if (id !== runId) [runId, after] = [id, 0];
+    runId = id;
     stored = new Set(turn?.messages.map((message) => message.id));
     drop((id) => stored.has(id));
-    if (isRunning && !source) {
-      source = new EventSource(`${runPath(id, "events")}?after=${after}`);
-      source.onmessage = (message) => onEvent(JSON.parse(message.data));
-    }
+    follow(isRunning ? id : null);
   }
 
-  signal.addEventListener("abort", stop);
-  document.addEventListener("visibilitychange", stop, { signal });
   return { node, show };
 }

@@ -22,7 +22,10 @@ export function turnParts({ position, run, stopped, messages, error }) {
     run?.labels.sent_by && h("span.tag", {}, `sent by ${visible(run.labels.sent_by)}`),
     run ? [moment(run.created_at), toRun(run.checkpoint_id)] : h("span", {}, "No run to show"),
   );
-  return [header, ...messageParts(messages), error && failure(error)];
+  // A resumed turn writes its stopped reply anew.
+  const isOutdated = ({ finish_reason: ending }) => ending === "cancelled" && isOpen({ run });
+  const current = messages.filter((message) => !isOutdated(message));
+  return [header, ...messageParts(current), error && failure(error)];
 }
 
 /** A tool's result is shown with its call. Models reuse calls' ids, so that is the latest. */

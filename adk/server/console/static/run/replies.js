@@ -1,20 +1,20 @@
 // What the models are writing, as it streams: text, tool calls and typed answers.
 
 import { stepName, withoutRoot } from "../lib/address.js";
-import { parse, runPath } from "../lib/api.js";
 import { h, panel } from "../lib/dom.js";
+import { eventStream } from "../lib/events.js";
 import { asText } from "../lib/format.js";
 
 const KEPT = 3; // replies
 const LINGER_MS = 3000;
 const DELTAS = ["text_delta", "tool_call_delta", "output_delta"];
-const KINDS = [...DELTAS, "attempt_discarded"].map((kind) => `kind=${kind}`).join("&");
 
 export function repliesPanel(runId, signal) {
   const inside = h("div.inside");
   const node = panel("Live", null, inside);
   const replies = new Map();
-  let [source, after, listensUntil] = [null, 0, 0];
+  const follow = eventStream([...DELTAS, "attempt_discarded"], onEvent, signal);
+  let listensUntil = 0;
   node.hidden = true;
 
   function drop(id) {
@@ -24,8 +24,6 @@ export function repliesPanel(runId, signal) {
 
   function onEvent(event) {
     const { kind, attempt_id: id } = event;
-    after = event.seq ?? after;
-    if (kind === "end") stop();
     if (kind === "attempt_discarded") drop(id);
     if (DELTAS.includes(kind)) {
       if (!replies.has(id)) inside.append(replies.set(id, new Reply(event.address)).get(id).node);
@@ -35,29 +33,15 @@ export function repliesPanel(runId, signal) {
     node.hidden = !replies.size;
   }
 
-  function stop() {
-    source?.close();
-    source = null;
-  }
-
   /** An open stream costs the server a little for every step, so it is for when models write. */
   function listen(running, isAskingAModel) {
     if (isAskingAModel) listensUntil = Date.now() + LINGER_MS;
-    const listens = running && Date.now() < listensUntil;
-    if (!listens || source?.readyState === EventSource.CLOSED) stop();
+    follow(running && Date.now() < listensUntil ? runId : null);
     // The timeline has the replies that were stored. A resume asks again for any other.
     if (!running) [...replies.keys()].forEach(drop);
-    if (listens && !source) {
-      source = new EventSource(`${runPath(runId, "events")}?after=${after}&${KINDS}`);
-      source.onmessage = (message) => onEvent(parse(message.data));
-    }
     node.hidden = !replies.size;
   }
 
-  signal.addEventListener("abort", stop);
-  // A browser has only six connections to a server, for all its tabs together, so a hidden tab
-  // gives its stream up.
-  document.addEventListener("visibilitychange", stop, { signal });
   return { node, listen };
 }
 

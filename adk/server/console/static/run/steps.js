@@ -110,14 +110,15 @@ function attachToParent(row, rows) {
   row.name = parent ? address.slice(parent.length + 1) : address;
 }
 
-/** Widen a row to cover its children. Its own working time starts after its last interrupt. */
+/** Widen a row to cover its children. Its own working time starts after its last answer. */
 function coverChildren(row) {
   for (const child of row.children) {
     coverChildren(child);
     row.start = Math.min(row.start, child.start);
     row.end = Math.max(row.end, child.end);
     row.hasWorkBelow ||= child.hasWorkBelow || Boolean(child.work);
-    if (row.work && !child.work && child.end > row.work.start) {
+    const isAnswered = !child.work && child.step.status !== "waiting";
+    if (row.work && isAnswered && child.end > row.work.start) {
       row.work.start = Math.min(child.end, row.work.end);
       row.ms = row.work.end - row.work.start;
     }

@@ -1,5 +1,6 @@
 import { interruptList } from "../answers/interrupts.js";
 import { mismatchPanel, resume } from "../answers/resume.js";
+import { stepName, withoutRoot } from "../lib/address.js";
 import { get, post, runPath } from "../lib/api.js";
 import { announce, badge, empty, form, h, panel, redraw, statusName, title } from "../lib/dom.js";
 import { content, count, duration, facts, failure, inAndOut, moment } from "../lib/format.js";
@@ -16,7 +17,7 @@ import { totalsPanel } from "../run/totals.js";
 
 export function runView(id, targets, signal) {
   const [status, actions, summary] = [h("span"), h("div.actions"), h("div")];
-  const outcome = h("div.ends");
+  const [outcome, crash] = [h("div.ends"), h("div.ends")];
   const steps = new Steps(id);
   const interrupts = interruptList();
   const mismatch = mismatchPanel(id);
@@ -27,7 +28,8 @@ export function runView(id, targets, signal) {
   const graph = graphPanel(timeline.narrowTo);
   const totals = totalsPanel(timeline.narrowTo);
   const work = h("div.columns", {}, timeline.node, step.node, totals.node);
-  const parts = [summary, related.node, interrupts.node, mismatch.node, outcome, replies.node];
+  const asking = [interrupts.node, mismatch.node];
+  const parts = [summary, related.node, ...asking, crash, outcome, replies.node];
   const body = h("div.stack", { hidden: true }, parts, feedbackPanel(id, signal), graph.node, work);
   const missing = h("div.panel", { hidden: true }, empty("There is no such run", "Check the id."));
   let drawn = null;
@@ -35,6 +37,8 @@ export function runView(id, targets, signal) {
   function draw(run, nodes) {
     const tree = steps.tree(run);
     redraw(summary, [run, tree.working, tree.rows.length, tree.retries], () => figures(run, tree));
+    const stop = run.status === "crashed" ? whereItStopped(tree) : null;
+    redraw(crash, stop, () => stop && panel("Where it stopped", null, h("p.inside", {}, stop)));
     timeline.show(tree);
     graph.show(targets.find((target) => target.name === run.target), nodes, tree, run);
     totals.show(nodes, tree);
@@ -84,6 +88,19 @@ const figures = (run, tree) =>
     ],
     "figures",
   );
+
+/** Most steps are stored only when they end, so one that a crash has cut off may have no row. */
+function whereItStopped({ rows }) {
+  const name = ({ step }) => stepName(withoutRoot(step.address));
+  const steps = rows.slice(1).filter((row) => !row.children.length);
+  const cutOff = steps.filter((row) => row.status === "crashed");
+  const last = steps.toSorted((a, b) => a.end - b.end).at(-1);
+  let place = "before any step was stored";
+  if (cutOff.length) place = `during ${cutOff.map(name).join(", ")}`;
+  else if (last) place = `after ${name(last)}`;
+  return `The run's process ended ${place}. A model call or other step that was under way may have
+    left no record. A resume goes on from there.`;
+}
 
 function actionsOf(run) {
   const id = run.checkpoint_id;
