@@ -28,8 +28,8 @@ export function runView(id, targets, signal) {
   const graph = graphPanel(timeline.narrowTo);
   const totals = totalsPanel(timeline.narrowTo);
   const work = h("div.columns", {}, timeline.node, step.node, totals.node);
-  const asking = [interrupts.node, mismatch.node];
-  const parts = [summary, related.node, ...asking, crash, outcome, replies.node];
+  const about = h("div.about", {}, summary, related.node);
+  const parts = [about, interrupts.node, mismatch.node, crash, outcome, replies.node];
   const body = h("div.stack", { hidden: true }, parts, feedbackPanel(id, signal), graph.node, work);
   const missing = h("div.panel", { hidden: true }, empty("There is no such run", "Check the id."));
   let drawn = null;
