@@ -14,7 +14,6 @@ one mistake is reported once and the other mistakes are still found.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -35,11 +34,12 @@ from graphflow.errors import DefinitionError
 from graphflow.journal.address import ROUTE, escape
 from graphflow.scheduler.graph_work import MAX_NESTING, GraphWork
 from graphflow.scheduler.plan import GraphPlan, PlanBranch, PlanEdge, PlanNode
-from graphflow.scheduler.stages import CHUNKS, StepStage
+from graphflow.scheduler.stages import CHUNKS, NodeStage, StepStage
 from graphflow.scheduler.works import RouteWork
 from graphflow.shape import END, START, Shape
 
 _MAX_PASSES = 8
+_Edges = Mapping[tuple[int, int], PlanEdge]
 
 
 def compile_blueprint(blueprint: Blueprint, settings: CompileOptions) -> GraphWork:
@@ -55,8 +55,9 @@ def compile_blueprint(blueprint: Blueprint, settings: CompileOptions) -> GraphWo
     check_deps(structure, parts, report)
     demands = Demands(structure, parts)
     output_keys = spread_output_keys(structure, parts, demands.streamed_fields)
-    lowered = _lower(LoweringContext(structure, parts, demands, {}, report))
-    nodes = [_connect(vertex, structure, lowered, report) for vertex in structure.vertices]
+    nodes, edges, entrance = _lower(structure, parts, demands, report)
+    for vertex in structure.vertices:
+        _connect(vertex, structure, nodes[vertex.index], edges, report)
     nesting = _nesting(structure, parts, report)
     report.raise_if_any(blueprint.name)
 
@@ -66,12 +67,12 @@ def compile_blueprint(blueprint: Blueprint, settings: CompileOptions) -> GraphWo
     streams_inside = any("chunks" in demand for demand in streamed)
     plan = GraphPlan(
         nodes,
-        PlanEdge("", START, 0, False, False, False, lowered[START].stages),
+        PlanEdge("", START, 0, False, False, False, entrance),
         structure.shape,
         settings.max_steps,
         streams_inside=streams_inside,
         checks_whole_output=has_typed_dict(nodes[END].output_type)
-        and any(edge.checked for edge in lowered[END].edges.values()),
+        and any(edge.checked for (_, target), edge in edges.items() if target == END),
         is_chain=not (structure.shape.merges or streams_inside or demands.joined)
         and not any(vertex.before or vertex.after for vertex in structure.vertices)
         and all(node.takes_whole and node.gives_whole and node.inputs is None for node in nodes),
@@ -112,22 +113,24 @@ def _nesting(structure: Structure, parts: Sequence[NodeParts], report: ProblemRe
     return deepest + 1
 
 
-def _lower(context: LoweringContext) -> dict[int, NodeLowering]:
-    """Lower every node, in rank order.
+def _lower(
+    structure: Structure, parts: Sequence[NodeParts], demands: Demands, report: ProblemReport
+) -> tuple[list[PlanNode], _Edges, Sequence[NodeStage]]:
+    """Lower every node, in rank order. Return the nodes, the edges, and the stages of START.
 
     A loop's head is lowered before the sources of its back edges, whose types are not yet known. So
     the pass is repeated until no type that was read early has changed. Only the last pass's
     problems count. A type that still changes after `_MAX_PASSES`, as `T` to `list[T]` would for
     ever, becomes `Any`.
     """
-    structure = context.structure
     outputs: dict[int, Any] = {}
     unsettled: set[int] = set()
     passes = 0
     while True:
-        report = ProblemReport(strict=context.report.strict)
-        this_pass = replace(context, outputs=outputs, report=report)
-        lowered: dict[int, NodeLowering] = {}
+        problems = ProblemReport(strict=report.strict)
+        context = LoweringContext(structure, parts, demands, outputs, problems, {})
+        lowered: dict[int, PlanNode] = {}
+        entrance: Sequence[NodeStage] = ()
         read_early: set[int] = set()
         changed: set[int] = set()
         for vertex in structure.in_order:
@@ -135,25 +138,28 @@ def _lower(context: LoweringContext) -> dict[int, NodeLowering]:
             for source in vertex.sources:
                 if source not in lowered:
                     read_early.add(source)
-            lowered[index] = node = NodeLowering(vertex, this_pass)
+            node, stages = NodeLowering(vertex, context).lower()
+            lowered[index] = node
+            if index == START:
+                entrance = stages
             output = Any if index in unsettled else node.output_type
             if index in read_early and (index not in outputs or outputs[index] != output):
                 changed.add(index)
             outputs[index] = output
         if not changed:
-            context.report.problems += report.problems
-            return lowered
+            report.problems += problems.problems
+            return [lowered[index] for index in range(len(lowered))], context.edges, entrance
         passes += 1
         if passes >= _MAX_PASSES:
             unsettled |= changed
 
 
 def _connect(
-    vertex: Vertex, structure: Structure, lowered: Mapping[int, NodeLowering], report: ProblemReport
-) -> PlanNode:
-    """Make a node, with the edges and branches that leave it."""
-    index, own = vertex.index, lowered[vertex.index]
-    edges = [edge for target in vertex.targets if (edge := lowered[target].edges.get(index))]
+    vertex: Vertex, structure: Structure, node: PlanNode, edges: _Edges, report: ProblemReport
+) -> None:
+    """Give a node the edges and branches that leave it."""
+    index = vertex.index
+    node.edges = [edge for target in vertex.targets if (edge := edges.get((index, target)))]
     branches: list[PlanBranch] = []
     for branch in vertex.branches:
         if branch.work is None:
@@ -161,16 +167,16 @@ def _connect(
         choices = {
             name: edge
             for name in branch.labels.values()
-            if (edge := lowered[structure.named[name].index].edges.get(index))
+            if (edge := edges.get((index, structure.named[name].index)))
         }
-        flow = TypeFlow(report, branch.site, (vertex.name,), repr(vertex.name), own.output_type)
+        flow = TypeFlow(report, branch.site, (vertex.name,), repr(vertex.name), node.output_type)
         consumer = f"its route {branch.work.name}()"
         flow.require(branch.work.input_type, consumer, by_chunk=branch.work.takes_stream)
         splits = partial(_splits_a_loop, structure.shape, index, choices) if branch.many else None
         name = f"{escape(vertex.name)}{ROUTE}{len(branches) + 1 if branches else ''}"
         route = StepStage(name, RouteWork(branch.work, branch.labels, splits))
         branches.append(PlanBranch(flow.stages, route, choices, branch.labels, branch.many))
-    return own.node(edges, branches)
+    node.branches = tuple(branches)
 
 
 def _splits_a_loop(

@@ -7,7 +7,6 @@ from graphflow.compiler.joining import streams_records
 from graphflow.compiler.parts import NodeParts
 from graphflow.compiler.structure import Structure, Vertex
 from graphflow.messages.chunks import can_concat, concat_dicts, has_required_key
-from graphflow.runtime.core.step import Work
 from graphflow.scheduler.stages import CHUNKS, NO_DEMAND, OUTPUT, WHOLE, Demand
 from graphflow.shape import END
 from graphflow.typecheck import class_of, is_any
@@ -23,6 +22,7 @@ class Demands:
     def __init__(self, structure: Structure, parts: Sequence[NodeParts]) -> None:
         self._parts, self._named = parts, structure.named
         self.of_output = [NO_DEMAND] * len(parts)
+        self.has_streams = any(node.work is not None and node.work.streams for node in parts)
         self.kept: set[int] = set()
         """The nodes whose outputs are read later by a mapping."""
         self.shared: set[int] = set()
@@ -60,7 +60,7 @@ class Demands:
         if parts.input_key is not None or parts.pre is not None:
             return WHOLE
         if parts.work is not None:
-            return _asked_by(parts.work)
+            return CHUNKS if parts.work.takes_stream else WHOLE
         if parts.post is not None:
             return WHOLE
         return OUTPUT if vertex.index == END else self.of_output[vertex.index]
@@ -91,7 +91,8 @@ class Demands:
         if joined := vertex.sources if joins_all else together:
             self.joined[vertex.index] = set(joined)
         for branch in vertex.branches:
-            self.of_output[vertex.index] |= _asked_by(branch.work) if branch.work else NO_DEMAND
+            if branch.work is not None:
+                self.of_output[vertex.index] |= CHUNKS if branch.work.takes_stream else WHOLE
         for given in vertex.inputs or ():
             if given.source is None:
                 continue
@@ -117,7 +118,3 @@ def _gives_pieces(source: NodeParts, origin: object) -> bool:
     if not isinstance(origin, str) or "." in origin:
         return False
     return origin in work.output_keys if work.concat is None else work.concat is concat_dicts
-
-
-def _asked_by(work: Work[object, object]) -> Demand:
-    return CHUNKS if work.takes_stream else WHOLE

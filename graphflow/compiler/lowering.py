@@ -29,7 +29,7 @@ from graphflow.runtime.works.fan_out import ForEachWork, item_type
 from graphflow.runtime.works.policies import PolicyWork
 from graphflow.scheduler.fan_in import under_key
 from graphflow.scheduler.node_interrupts import InterruptStage
-from graphflow.scheduler.plan import InputSummary, PlanBranch, PlanEdge, PlanNode
+from graphflow.scheduler.plan import InputSummary, PlanEdge, PlanNode
 from graphflow.scheduler.stages import (
     WHOLE,
     ConvertStage,
@@ -53,6 +53,8 @@ class LoweringContext:
     outputs: Mapping[int, Any]
     """The output type of each node that has one so far."""
     report: ProblemReport
+    edges: dict[tuple[int, int], PlanEdge]
+    """The edges that have been made, by their source and target."""
 
 
 class NodeLowering:
@@ -71,10 +73,11 @@ class NodeLowering:
         self._steps: list[StepStage] = []
         self._inputs: Sequence[InputSummary] | None = None
         self._input_type: Any = Any
-        self.output_type: Any = Any
-        self.edges: dict[int, PlanEdge] = {}
-        """The edges that lead to the node, by the index of their source."""
+        self._output_type: Any = Any
 
+    def lower(self) -> tuple[PlanNode, Sequence[NodeStage]]:
+        """The node, still without the ways out of it, and its own stages."""
+        vertex, parts, context = self._vertex, self._parts, self._context
         flows: dict[int, TypeFlow] = {}
         arriving = []
         for sources, flow in self._arrivals():
@@ -82,33 +85,28 @@ class NodeLowering:
             arriving.append(flow.type)
             for source in sources:
                 flows[source] = flow
-        self.stages = self._own_stages(union(arriving))
+        stages = self._own_stages(union(arriving))
         for order, source in enumerate(vertex.sources):
             if source in flows:
-                self.edges[source] = self._edge(source, order, flows[source])
+                self._add_edge(source, order, flows[source], stages)
 
-    def node(self, edges: Sequence[PlanEdge], branches: Sequence[PlanBranch]) -> PlanNode:
-        """The finished node, given the edges and branches that leave it."""
-        vertex = self._vertex
-        loop = self._context.structure.shape.loop_of(vertex.index)
-        takes_whole = self._parts.input_key is None
+        takes_whole = parts.input_key is None
         for given in vertex.inputs or ():
             if given.source is None or given.origin != "" or given.target:
                 takes_whole = False
-        return PlanNode(
+        node = PlanNode(
             vertex.index,
             vertex.name,
-            loop,
+            context.structure.shape.loop_of(vertex.index),
             self._input_type,
-            self.output_type,
+            self._output_type,
             self._action,
             self._steps,
-            edges,
-            branches,
             self._inputs,
             takes_whole,
-            self._parts.output_key is None,
+            parts.output_key is None,
         )
+        return node, stages
 
     def _arrivals(self) -> list[tuple[Sequence[int], TypeFlow]]:
         """Each way in which the node can get an input, with the sources that take part in it."""
@@ -151,8 +149,12 @@ class NodeLowering:
             flow.require(self._wanted, title, by_chunk=self._reads_chunks)
         if self._first is not None:
             flow.check_usable(self._first, title)
-            by_letter = not self._reads_chunks and takes_letters(self._wanted)
-            if by_letter and is_fed_by_a_stream(self._vertex, context.structure, context.parts):
+            if (
+                context.demands.has_streams
+                and not self._reads_chunks
+                and takes_letters(self._wanted)
+                and is_fed_by_a_stream(self._vertex, context.structure, context.parts)
+            ):
                 refuse_reading_by_letter(flow, self._wanted, title)
 
     def _own_stages(self, arriving: Any) -> list[NodeStage]:
@@ -171,7 +173,7 @@ class NodeLowering:
         if (key := parts.output_key) is not None and flow.type is not Never:
             flow.stages.append(ConvertStage(partial(under_key, key), Wrapped))
             flow.type = synthetic_dict({key: Field(flow.type, required=True)})
-        self.output_type = Never if parts.broken else flow.type
+        self._output_type = Never if parts.broken else flow.type
 
         if vertex.before:
             taken = arriving if is_any(self._input_type) else self._input_type
@@ -222,15 +224,16 @@ class NodeLowering:
         if is_main:
             self._action = stage
 
-    def _edge(self, source: int, order: int, flow: TypeFlow) -> PlanEdge:
+    def _add_edge(self, source: int, order: int, flow: TypeFlow, own: Sequence[NodeStage]) -> None:
         vertex, structure, demands = self._vertex, self._context.structure, self._context.demands
         back = structure.shape.is_back(source, vertex.index)
         settling = (SettleStage(),) if back and demands.of_input(vertex) != WHOLE else ()
         joins = source in demands.joined.get(vertex.index, ())
         reads_stream = not back and not demands.on_edge(source, vertex) <= WHOLE
-        stages = (*flow.stages, *settling, *self.stages)
+        stages = (*flow.stages, *settling, *own)
         name = structure.vertices[source].name
-        return PlanEdge(name, vertex.index, order, back, joins, reads_stream, stages, flow.checked)
+        edge = PlanEdge(name, vertex.index, order, back, joins, reads_stream, stages, flow.checked)
+        self._context.edges[source, vertex.index] = edge
 
     def _title(self, work: Work[Any, Any] | None) -> str:
         if work is None or work is self._parts.work:

@@ -91,8 +91,7 @@ class Structure:
         for vertex in self._interrupt_nodes(settings.interrupt_after, settings.site):
             vertex.after = True
 
-        self._exits = [_exits_of(vertex, self.named) for vertex in self.vertices]
-        self.shape = analyse(self._exits)
+        self.shape = analyse(self._exits())
         may_loop = self.shape.faults or self.shape.has_loops
         has_cycle = blueprint.is_workflow and may_loop and self._refuse_cycle()
         for fault in self.shape.faults:
@@ -113,7 +112,10 @@ class Structure:
     @cached_property
     def branch_analysis(self) -> BranchAnalysis:
         """Which nodes run with which."""
-        return BranchAnalysis(self._exits, self.shape)
+        return BranchAnalysis(self._exits(), self.shape)
+
+    def _exits(self) -> list[list[NodeExit]]:
+        return [_exits_of(vertex, self.named) for vertex in self.vertices]
 
     def _add(self, spec: NodeSpec) -> None:
         name = spec.name

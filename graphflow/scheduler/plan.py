@@ -64,14 +64,14 @@ class PlanNode:
     """The step that does the node's work. A pass-through node has none."""
     steps: Sequence[StepStage]
     """All its steps, in order: `pre`, the action and `post`."""
-    edges: Sequence[PlanEdge]
-    branches: Sequence[PlanBranch]
     inputs: Sequence[InputSummary] | None
     """In a Workflow, where its data comes from. Its edges then only say when it runs."""
     takes_whole: bool
     """Its input is a lone source's value as it is: no key or field is picked or filled."""
     gives_whole: bool
     """It has no `output_key`."""
+    edges: Sequence[PlanEdge] = ()
+    branches: Sequence[PlanBranch] = ()
 
 
 @dataclass(eq=False, frozen=True, slots=True, repr=False)

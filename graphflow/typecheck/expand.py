@@ -16,7 +16,7 @@ from contextlib import suppress
 from dataclasses import InitVar
 from datetime import date, datetime
 from functools import lru_cache
-from types import CodeType, FunctionType, NoneType, SimpleNamespace, UnionType
+from types import CodeType, FunctionType, GenericAlias, NoneType, SimpleNamespace, UnionType
 from typing import (
     Annotated,
     Any,
@@ -113,7 +113,8 @@ def members(tp: Any) -> tuple[Any, ...]:
 
 def alternatives(tp: Any, *, keep_new_types: bool = True) -> tuple[Any, ...]:
     """Like `members`, but a `NewType` stays itself."""
-    if type(tp) is type and tp.__name__ not in _PYDANTIC_MARKERS:
+    cls = tp.__origin__ if type(tp) is GenericAlias else tp
+    if isinstance(cls, type) and cls.__name__ not in _PYDANTIC_MARKERS:
         return (tp,)
     found: list[Any] = []
     seen: list[Any] = []  # An alias may be a member of itself.
@@ -170,16 +171,24 @@ def class_of(tp: Any) -> type | None:
     """The class of the type's values: `list` for `list[int]`, None if there is no one class."""
     if type(tp) is type and tp.__name__ not in _PYDANTIC_MARKERS:
         return tp
-    first, *others = members(tp)
-    origin = split(first)[0]
-    if others or origin is Any or not isinstance(origin, type):
+    found = alternatives(tp, keep_new_types=False)
+    origin = split(found[0])[0]
+    if len(found) > 1 or origin is Any or not isinstance(origin, type):
         return None
     return dict if is_typeddict(origin) else origin
 
 
 def resolve(annotation: Any, owner: Any) -> Any:
     """The type that an annotation means in `owner`, the function, class or alias it is part of."""
-    return annotation if type(annotation) is type else resolve_with(annotation, Names(owner))
+    return annotation if _is_plain(annotation) else resolve_with(annotation, Names(owner))
+
+
+def _is_plain(tp: Any) -> bool:
+    """Whether this is made of classes alone, as `list[int]` is, and so has no name to look up."""
+    if type(tp) is type:
+        return True
+    origin, arguments = split(tp)
+    return isinstance(origin, type) and all(map(_is_plain, arguments))
 
 
 def remember_local_types(fn: Any) -> None:

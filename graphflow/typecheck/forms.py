@@ -5,7 +5,7 @@ from collections import abc
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum
-from types import NoneType, UnionType
+from types import GenericAlias, NoneType, UnionType
 from typing import Annotated, Any, ForwardRef, Literal, Never, Union, get_args, get_origin
 
 import typing_extensions
@@ -68,6 +68,8 @@ def split(tp: Any) -> tuple[Any, tuple[Any, ...]]:
     """`(list, (int,))` for `list[int]`, and `(tp, ())` for what has no arguments."""
     if type(tp) is type:
         return tp, ()
+    if type(tp) is GenericAlias:  # `get_args` would take ten times as long.
+        return tp.__origin__, tp.__args__
     # Subscripting a pydantic model makes a class, which `get_origin` does not see through.
     if is_model(tp):
         generic = tp.__pydantic_generic_metadata__
