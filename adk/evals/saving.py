@@ -46,10 +46,14 @@ async def case_of(runner: RunClient, checkpoint_id: str, name: str | None = None
         output = shown_output(recording.output)
         case["evaluators"] = [_expect("same_calls", same_calls=True)]
         # A model words its answer anew each time.
-        has_model = recording.kind == "agent" or recording.usage.total_tokens
+        has_model = (
+            recording.kind == "agent" or recording.model_calls or recording.usage.total_tokens
+        )
         if isinstance(output, int) or (output is not None and not has_model):
             case["expected_output"] = output
             case["evaluators"].append("EqualsExpected")
+        elif not has_model and recording.status == "completed":  # None stands for no expectation.
+            case["evaluators"].append({"Equals": {"value": None}})
     said = [{"score": given.score, "comment": given.comment} for given in feedback]
     case["metadata"] = {"feedback": said} if said else {}
     case["metadata"]["recording"] = recording.model_dump()

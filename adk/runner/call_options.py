@@ -44,16 +44,13 @@ def is_storable(option: object) -> bool:
 
 def unstorable_names(given: ByNodePath[Any] | None) -> str:
     """The classes of the options that do not come back by themselves, for a message."""
-    return _names(option for option in stored_form(given) if "value" not in option)
+    return option_names(option for option in stored_form(given) if "value" not in option)
 
 
 def left_to_restore(log: RunLog, given: ByNodePath[Any] | None) -> list[StoredOption]:
     """The run's options, less those for which one of the same class is given at the same path."""
     stored = log.request.get("options", log.call_options) if log.request else log.call_options
-    replaced = {
-        (path, name_of(cls)) for path, option in _with_paths(given) for cls in type(option).__mro__
-    }
-    return [option for option in stored if (option["path"], option["name"]) not in replaced]
+    return _not_replaced(stored, given)
 
 
 def restore_options(
@@ -62,46 +59,51 @@ def restore_options(
     """The options that a run has had, with the given ones. Refuse to go on without any."""
     if not (given or log.request or log.call_options):
         return _NO_OPTIONS
-    left = left_to_restore(log, given)
-    addresses = node_paths(work) if left else {}
-    paths = {"", *addresses, *addresses.values()}
-    restored, lacking = [], []
-    for stored in left:
-        if stored["path"] in paths and (option := _load(stored)) is not None:
-            restored.append((stored["path"], option))
-        else:
-            lacking.append(stored)
+    by_path, lacking = with_stored(left_to_restore(log, given), work, given)
     address = options_address(log)
     # One word for all steps does not drop options, since whoever gave it was not told of them.
     if lacking and not (isinstance(on_changed, Mapping) and on_changed.get(address) == "new"):
         raise CheckpointMismatchError(
             address,
-            f"the run was given options that this resume lacks: {_names(lacking)}",
+            f"the run was given options that this resume lacks: {option_names(lacking)}",
             "Pass them again in options=. They come back by themselves only if their node is "
             "still there, and they are ModelOptions without extra=, or data that still fits a "
             "class which each process gives to register_type().",
             new="go on without them",
         )
-    by_path: dict[str, list[Any]] = {}
-    for path, option in (*restored, *_with_paths(given)):
-        by_path.setdefault(path, []).append(option)
     return CallOptions(by_path, stored_form(by_path))
 
 
 def with_stored(
     stored: Iterable[StoredOption], work: Work[Any, Any], given: ByNodePath[Any] | None
-) -> dict[str, list[Any]]:
-    """The given options, after those of the stored ones that still load and have their node."""
-    paths, by_path = {"", *node_paths(work)}, defaultdict(list)
-    for path, option in [*((one["path"], _load(one)) for one in stored), *_with_paths(given)]:
-        if path in paths and option is not None:
-            by_path[path].append(option)
-    return dict(by_path)
+) -> tuple[dict[str, list[Any]], list[StoredOption]]:
+    """The stored options followed by the given ones, and the stored ones that do not come back."""
+    left = _not_replaced(stored, given)
+    addresses = node_paths(work) if left else {}
+    paths = {"", *addresses, *addresses.values()}
+    by_path, lacking = defaultdict(list), []
+    for one in left:
+        if one["path"] in paths and (option := _load(one)) is not None:
+            by_path[one["path"]].append(option)
+        else:
+            lacking.append(one)
+    for path, option in _with_paths(given):
+        by_path[path].append(option)
+    return dict(by_path), lacking
 
 
 def options_address(log: RunLog) -> str:
     """What stands for a run's options where a step's address would."""
     return f"{log.root_address}/{OPTIONS}"
+
+
+def _not_replaced(
+    stored: Iterable[StoredOption], given: ByNodePath[Any] | None
+) -> list[StoredOption]:
+    replaced = {
+        (path, name_of(cls)) for path, option in _with_paths(given) for cls in type(option).__mro__
+    }
+    return [option for option in stored if (option["path"], option["name"]) not in replaced]
 
 
 def _with_paths(given: ByNodePath[Any] | None) -> Iterator[tuple[str, Any]]:
@@ -131,7 +133,8 @@ def _load(stored: StoredOption) -> object | None:
     return None
 
 
-def _names(options: Iterable[StoredOption]) -> str:
+def option_names(options: Iterable[StoredOption]) -> str:
+    """Their classes and paths, for a message."""
     return ", ".join(
         f"{option['name']} at {option['path']!r}" if option["path"] else option["name"]
         for option in options

@@ -77,6 +77,12 @@ class Rehearsal(Generic[Out_co]):
         return comparable(self.recording.output) != comparable(to_display_json(self.output))
 
     @property
+    def ending_changed(self) -> bool:
+        """Whether the status or the stop reason differs, as when a `Budget` now answers."""
+        old = self.recording
+        return old.status != self.status or old.stop_reason not in (None, self.result.stop_reason)
+
+    @property
     def unrecorded(self) -> tuple[CallDifference, ...]:
         """The calls that were neither recorded nor run, so the output may not be the real one."""
         return tuple(call for call in self.differences if call.handling in ("skipped", "kept"))
@@ -87,6 +93,8 @@ class Rehearsal(Generic[Out_co]):
     def _lines(self) -> Iterator[str]:
         old = self.recording
         yield f"status: {_compared(old.status, self.status)}"
+        if old.status == self.status and self.ending_changed:
+            yield f"stop reason: {old.stop_reason} -> {self.result.stop_reason}"
         if (error := self.result.error) is not None:
             yield f"error: {error.type_name}: {error.message}"
         yield "calls:" if self.differences else "calls: the same"

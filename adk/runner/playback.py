@@ -1,20 +1,23 @@
 """What a rehearsal does at each step: run it, give it its recorded result, or stop.
 
 Graphflow's own works run, and so do the models. A user's function runs only if it is pure, is named
-as live, or is durable code, which has its effects in steps of its own.
+as live, or is durable code, which has its effects in steps of its own. An `EffectBarrier` holds
+durable code, hooks and routes to that.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Awaitable, Collection, Iterator, Mapping
 from dataclasses import replace
 from types import NoneType
 from typing import Any, NoReturn, cast
 
 from adk.runner.differences import CallDifference, Handling
+from adk.runner.effect_barrier import EffectBarrier
 from adk.runner.provenance import Provenance
 from adk.runner.recorded_calls import RecordedCalls, group_of, path_of
 from adk.runner.recorded_updates import RecordedUpdates
 from adk.runner.recording import INTERRUPTS, RecordedCall, Recording, checksum, comparable
 from graphflow.base.language import Phrase
+from graphflow.errors import UsageError
 from graphflow.journal.address import (
     is_fallback,
     is_root,
@@ -30,10 +33,18 @@ from graphflow.journal.failures.describing import as_step_error
 from graphflow.journal.fingerprint import fingerprint
 from graphflow.journal.records import Failure
 from graphflow.messages.message import Message, ToolCall
-from graphflow.runtime.core.component import unwrapped
+from graphflow.models.chat_model import (
+    NO_OPTIONS,
+    ChatModel,
+    ModelRequest,
+    ModelWork,
+    model_at,
+    options_at,
+)
+from graphflow.runtime.core.component import WrapperWork, unwrapped
 from graphflow.runtime.core.replay import load
-from graphflow.runtime.core.step import Step
-from graphflow.runtime.signals import Paused
+from graphflow.runtime.core.step import Step, Work
+from graphflow.runtime.signals import Abort, Paused
 from graphflow.runtime.streams.boundaries import load_chunks
 from graphflow.runtime.streams.readers import Reader, Stream
 from graphflow.runtime.user_code.memory import MemoryWork
@@ -43,6 +54,7 @@ from graphflow.runtime.works.interrupts import InterruptWork, TimedOut
 from graphflow.tools import wording
 from graphflow.tools.answers import ApprovalRequest
 from graphflow.tools.errors import ToolError
+from graphflow.tools.execution import ToolExecutionWork
 from graphflow.tools.results import ToolMessageWork, result_message
 from graphflow.values.display import to_display_json
 
@@ -50,6 +62,8 @@ NOT_RECORDED = Phrase(
     "{name} is not available for this call, and did not run. Go on without it.",
     "{name} 无法用于本次调用，未执行。请在没有该结果的情况下继续。",
 )
+HOSTED_MCP = "hosted_mcp"
+"""What `live=` calls the MCP servers that a model's vendor calls."""
 _STOP = ":unrecorded"
 
 
@@ -68,11 +82,12 @@ class Playback:
         self._salts = {without_root(at): salt for at, salt in recording.salts.items()}
         self._durable = {without_root(address) for address in recording.durable}
         self._durable_paths = set(map(unnumbered, self._durable))
-        self._awaiting_approval = {
-            parent_of(call.address).removesuffix("/run")
+        self._approval_of = {
+            parent_of(call.address).removesuffix("/run"): call
             for call in recording.calls
-            if call.kind == "approval" and call.status == "unfinished"
+            if call.kind == "approval"
         }
+        """By a tool call's address, its last approval."""
         self._requested: dict[str, ToolCall] = {}
         """By its step's address, each call that an agent's model has made."""
         self._reached_tool: set[str] = set()
@@ -84,6 +99,8 @@ class Playback:
         self._tried: set[str] = set()
         """The paths at which code or a model ran, so no recorded result was looked for."""
         self._running_live: set[str] = set()
+        self._approvals: dict[str, CallDifference] = {}
+        """By address, the served calls that now need an approval, or no longer do."""
         self.stopped_at: str | None = None
 
     def salt_at(self, address: str) -> str:
@@ -105,7 +122,7 @@ class Playback:
             if work.kind == "tool" and work.fn is None:  # A ToolsNode has no such tool.
                 self._compare(step, work.name, value)
             self._tried.add(path_of(step.address))
-            result = await step.work.perform(step, value)
+            result = await self._run(step, value)
         self._provenance.note_result(step, result, self._served.get(step.address))
         return result
 
@@ -117,6 +134,7 @@ class Playback:
                 yield replace(new, change="changed", before=alike.pop(0).arguments)
             else:
                 yield new
+        yield from self._approvals.values()
         for call in (call for alike in left.values() for call in alike):
             yield CallDifference(
                 change="missing",
@@ -142,12 +160,26 @@ class Playback:
         path = unnumbered(place)
         return place in self._durable or (path in self._durable_paths and path not in self._calls)
 
+    def _run(self, step: Step, value: Any) -> Awaitable[Any]:
+        """Really do a step's work, but only let code have effects that its user has vouched for."""
+        work = unwrapped(step.work)
+        if isinstance(work, ModelWork) and HOSTED_MCP not in self._live:
+            _refuse_hosted_mcp(step, work.model, value)
+        is_live = work.fn is not None and (work.name in self._live or self._is_live_tool(step))
+        if is_live or work.kind == "model" or (work.fn is not None and is_pure(work.fn)):
+            return step.work.perform(step, value)
+
+        async def perform() -> Any:  # A work may call the user's function before it returns.
+            return await step.work.perform(step, value)
+
+        return EffectBarrier(step).run(perform())
+
     # Each kind of call.
 
     async def _wrapped_tool_call(self, step: Step, requested: ToolCall) -> Any:
         """An agent's step for a call. A hook may answer it, or change it on its way to the tool."""
         self._requested[step.address] = requested
-        result = await step.work.perform(step, requested)
+        result = await self._run(step, requested)
         if step.address not in self._reached_tool:
             self._compare(step, requested.name, requested.unparsed or requested.arguments)
         return result
@@ -178,8 +210,10 @@ class Playback:
             tool.validate(given)
             if call is None:
                 raise ToolError(NOT_RECORDED(name=work.name))
+        await self._compare_approval(step, tool, given, call)
         if call.status == "unfinished":
-            is_asked = call.address in self._awaiting_approval
+            approval = self._approval_of.get(call.address)
+            is_asked = approval is not None and approval.status == "unfinished"
             request = ApprovalRequest(work.name, tool.shown(given)) if is_asked else None
             await self._pause(step, call, request)
         message: Message = self._serve(step, call)
@@ -187,6 +221,24 @@ class Playback:
         if message.is_error and message.text.startswith(before_reason):
             raise ToolError(message.text.removeprefix(before_reason))
         return result_message(work.call, message)
+
+    async def _compare_approval(
+        self, step: Step, tool: ToolExecutionWork, given: Any, call: RecordedCall
+    ) -> None:
+        """A served call asks nobody, so that would hide an approval that is new or gone."""
+        try:
+            arguments = tool.validate(given)
+        except ToolError:
+            return
+        is_needed = await EffectBarrier(step).run(tool.needs_approval(arguments))
+        was_needed = call.address in self._approval_of
+        if is_needed != was_needed and (was_needed or call.status != "unfinished"):
+            self._approvals[step.address] = CallDifference(
+                change="added" if is_needed else "missing",
+                kind="approval",
+                name=tool.name,
+                address=step.address,
+            )
 
     async def _interrupt(self, step: Step, value: Any) -> Any:
         """Let it open, which tells what it shows, and then give it its recorded answer."""
@@ -240,6 +292,8 @@ class Playback:
             if work.kind == "tool":
                 self._running_live.add(step.address)
             return await work.perform(step, value)
+        if call is not None and (tool := _tool_in(work)):
+            await self._compare_approval(step, tool, value, call)
         if call is None and work.output_type in (None, NoneType) and work.kind != "node":
             return None  # Nothing has to be made up for the code to go on.
         if call is None or call.status == "unfinished":
@@ -309,6 +363,30 @@ class Playback:
             handling=handling,
         )
         self._new[step.address] = group_of(kind, name, arguments, step.address), new
+
+
+def _tool_in(work: Work[Any, Any]) -> ToolExecutionWork | None:
+    while isinstance(work, WrapperWork) and not isinstance(work, ToolExecutionWork):
+        work = work.inner
+    return work if isinstance(work, ToolExecutionWork) else None
+
+
+def _refuse_hosted_mcp(step: Step, model: ChatModel, request: Any) -> None:
+    """Other hosted tools act only in the vendor's sandbox, but an MCP server's may do anything."""
+    given = options_at(step, request.options if isinstance(request, ModelRequest) else NO_OPTIONS)
+    for candidate in (model, model_at(step, model)):
+        extra = (getattr(candidate, "options", NO_OPTIONS) | given).extra or {}
+        tools = [tool for tool in extra.get("tools") or () if isinstance(tool, Mapping)]
+        if any(map(_names_mcp_server, [extra, *tools])):
+            reason = (
+                f"A rehearsal has no effects, but the vendor of {candidate.name!r} would call the "
+                f"MCP server that its extra= names. To allow that, name {HOSTED_MCP!r} in live=."
+            )
+            raise Abort(UsageError(reason))
+
+
+def _names_mcp_server(fields: Mapping[str, Any]) -> bool:
+    return fields.get("type") == "mcp" or any(map(fields.get, ("mcp_servers", "mcpServers")))
 
 
 def _has_reader(value: Any) -> bool:

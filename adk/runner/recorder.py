@@ -52,10 +52,11 @@ async def record(store: Store, checkpoint_id: str, prices: Mapping[str, Price]) 
         input=log.input_data,
         user=info.user,
         session=log.first_session,
-        options=[dict(option) for option in log.call_options if "value" in option],
+        options=[dict(option) for option in log.call_options],
         conversation=MESSAGES_CODEC.dump(conversation.context) if is_turn else None,
         shared_data=conversation.cells,
         status=info.status,
+        stop_reason=log.stop_reason(info.status),
         output=log.shown_output,
     )
     model_calls: list[CallUsage] = []
@@ -70,6 +71,7 @@ async def record(store: Store, checkpoint_id: str, prices: Mapping[str, Price]) 
     else:
         total = total_of(counters_of(model_calls), prices)
         recording.usage, recording.cost = total.usage, total.cost
+        recording.model_calls = total.calls
     if not any(call.digest for call in recording.calls) and not recording.digests:
         recording.salts = {}
     return recording.model_copy(deep=True)  # Other runs share the conversation's data.

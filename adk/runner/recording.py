@@ -81,6 +81,7 @@ class Recording(_Data):
     session: Any = {}
     """The first values of `ctx.session`."""
     options: list[dict[str, Any]] = []
+    """The call options. One that may hold a secret has only the name of its class."""
     conversation: list[Any] | None = None
     """The messages that the run started from, or None if it was no turn."""
     shared_data: dict[str, Any] = {}
@@ -99,8 +100,10 @@ class Recording(_Data):
     salts: dict[str, str] = {}
     """Of the digests, by the address of the run or of a child run."""
     status: Status
+    stop_reason: str | None = None
     output: Any = None
     """As JSON data, without what its type hides."""
+    model_calls: int = 0
     usage: Usage = Usage()
     cost: float | None = None
     """In US dollars, or None if a model has no price."""

@@ -8,14 +8,14 @@ from functools import partial
 from operator import sub
 from typing import Any, cast
 
-from adk.runner.call_options import with_stored
+from adk.runner.call_options import option_names, with_stored
 from adk.runner.client import RunClient
 from adk.runner.differences import Rehearsal
 from adk.runner.lease import creating, new_run
 from adk.runner.memory import UserMemory
 from adk.runner.opener import RunOpener
 from adk.runner.options import RehearseOptions, StartOptions, check_options
-from adk.runner.playback import Playback
+from adk.runner.playback import HOSTED_MCP, Playback
 from adk.runner.recording import Recording
 from adk.runner.segment import Host
 from adk.runner.target import Target
@@ -24,7 +24,7 @@ from graphflow.base.clock import Clock, now_millis
 from graphflow.base.hints import suggest
 from graphflow.errors import CheckpointMismatchError, InvalidValueError
 from graphflow.journal.framing import FORMAT, encode
-from graphflow.journal.records import ConversationEntry
+from graphflow.journal.records import ConversationEntry, StoredOption
 from graphflow.models.costs import Price
 from graphflow.runtime.core.replay import load
 from graphflow.runtime.core.step import Work
@@ -60,7 +60,7 @@ async def rehearse(
         "conversation_id": await _restore(client, recording, id),
         "user": recording.user,
         "session": session,
-        "options": with_stored(cast(Any, recording.options), target.work, options.get("options")),
+        "options": checked_options(options, target, recording),
         "deps": options.get("deps"),
         "callbacks": options.get("callbacks") or (),
         "timeout": options.get("timeout"),
@@ -110,12 +110,27 @@ async def _restore(client: RunClient, recording: Recording, id: str) -> str | No
     return id
 
 
+def checked_options(
+    options: RehearseOptions, target: Target, recording: Recording
+) -> dict[str, list[Any]]:
+    """The recorded call options with the given ones. Without one, it would be another run."""
+    stored = cast(list[StoredOption], recording.options)
+    by_path, lacking = with_stored(stored, target.work, options.get("options"))
+    if lacking:
+        raise InvalidValueError(
+            f"The run was given options that this rehearsal lacks: {option_names(lacking)}. Pass "
+            "them again in options=, or a model with --model. To go on without them, delete them "
+            "from the `options` of the recording."
+        )
+    return by_path
+
+
 def checked_live(live: Iterable[Any], target: Target, recording: Recording) -> set[str]:
     """The names in `live`. A tool or a function stands for its own, which need not be known."""
     if isinstance(live, str | Mapping) or not isinstance(live, Iterable):
         raise InvalidValueError(f'live= takes a list of names, such as ["search"], not {live!r}.')
     recorded = (call.name for call in recording.calls if not call.name.startswith(":"))
-    known = sorted({*_names_in(target.work, set()), *recording.tools, *recorded})
+    known = sorted({*_names_in(target.work, set()), *recording.tools, *recorded, HOSTED_MCP})
     names = set()
     for given in live:
         if isinstance(given, str) and given not in known:

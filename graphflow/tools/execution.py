@@ -67,14 +67,13 @@ class ToolExecutionWork(WrapperWork):
         for_user: bool,
         idempotent: bool,
         placeable: bool,
-        module: str | None,
     ) -> None:
         super().__init__(body)
         self.reaches_context = True  # It has child steps, which belong to its arguments.
         self.input_type, self.takes_stream = Mapping[str, Any], False
         self.details = {"description": description}
         self._parameters, self._idempotent = parameters, idempotent
-        self._placeable, self._for_user, self._module = placeable, for_user, module
+        self._placeable, self._for_user = placeable, for_user
         self._approval, self._approval_timeout = approval, approval_timeout
 
     async def perform(self, step: Step, given: Mapping[str, Any], /) -> Any:
@@ -88,7 +87,7 @@ class ToolExecutionWork(WrapperWork):
             # A stored approval or attempt marker still applies after a deploy that has dropped
             # the tool's `approval`, or has made it idempotent.
             needs_approval = _was_asked(step) or (
-                self._approval and await self._needs_approval(arguments)
+                self._approval and await self.needs_approval(arguments)
             )
             if needs_approval:
                 given, arguments = await self._approved_and_reviewed(step, given, arguments)
@@ -100,7 +99,6 @@ class ToolExecutionWork(WrapperWork):
                 request=self._request(given, arguments),
                 masked_arguments=self._parameters.shown({}, arguments),
                 for_user=self._for_user,
-                module=self._module,
             )
             return await run_at_most_once(step, call)
         except ToolError as error:
@@ -140,7 +138,8 @@ class ToolExecutionWork(WrapperWork):
     def _request(self, given: Mapping[str, Any], arguments: dict[str, Any]) -> ApprovalRequest:
         return ApprovalRequest(self.name, self._parameters.shown(given, arguments))
 
-    async def _needs_approval(self, arguments: dict[str, Any]) -> bool:
+    async def needs_approval(self, arguments: dict[str, Any]) -> bool:
+        """Whether a person has to approve a call with these validated arguments."""
         verdict = self._approval(dict(arguments)) if callable(self._approval) else self._approval
         return bool(await maybe_await(verdict))
 
@@ -172,7 +171,7 @@ class ToolExecutionWork(WrapperWork):
             passed_on = given if review is None else review.passed_on(given)
             if passed_on is given or self.shown(passed_on) == self.shown(given):
                 # An `approval` function sees the edit too, and may refuse it by raising.
-                await self._needs_approval(arguments)
+                await self.needs_approval(arguments)
                 return given, arguments
             given, arguments = passed_on, self.validate(passed_on)  # Nobody has approved these.
 

@@ -28,10 +28,11 @@ from graphflow.journal.address import (
 from graphflow.journal.replay_tree import ReplayNode
 from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.signals import Abort, Paused
+from graphflow.runtime.user_code.side_effects import is_graphflows
 from graphflow.runtime.works.interrupts import InterruptWork
 from graphflow.tools.answers import ApprovalRequest, Completed, Rerun
 from graphflow.tools.errors import ToolError, UncertainToolError
-from graphflow.tools.side_effects import SideEffectWatch
+from graphflow.tools.side_effects import AttemptWatch
 from graphflow.tools.stored_outcomes import (
     markers_of,
     open_outcome,
@@ -48,11 +49,6 @@ _CANNOT_ASK = (
     "The tool {tool!r} must not repeat, and may have taken effect, so the run cannot go on. Under "
     "adk.Runner it would pause for someone to say what happened. Raise ToolError where a call is "
     "known to have had no effect."
-)
-_CANNOT_PAUSE = (
-    "The tool {tool!r} must not repeat, but it pauses after its code has called {call}() outside "
-    "any step, and a resume would run that code again. Move the call into ctx.step, or give the "
-    "tool idempotent=True. Then resume the run, which asks whether the call took effect."
 )
 
 
@@ -74,8 +70,6 @@ class Call:
     masked_arguments: dict[str, Any]
     """The arguments as JSON data without any secret, which every attempt stores."""
     for_user: bool
-    module: str | None
-    """Where its code is, if that code can pause."""
 
 
 async def run_at_most_once(step: Step, call: Call) -> Any:
@@ -94,20 +88,18 @@ async def run_at_most_once(step: Step, call: Call) -> Any:
         if marker.replay.started is None:
             await _commit_marker(step, marker, call)
             began = step.run.now()
-            effects = SideEffectWatch(step, call.module) if durability and call.module else None
+            may_pause = durability and call.body.reaches_context and not is_graphflows(call.body)
+            watch = AttemptWatch(step, call.request.tool) if may_pause else None
             try:
                 attempt = call.body.perform(step, call.arguments)
-                result = await (effects.watch(attempt) if effects else attempt)
+                result = await (watch.run(attempt) if watch else attempt)
             except BaseException as error:
-                effect = effects.first_call if effects and isinstance(error, Paused) else None
-                if step.is_queued or not (effect or leaves_outcome_unknown(error)):
+                has_acted = watch and watch.paused_after_effect
+                if step.is_queued or not (has_acted or leaves_outcome_unknown(error)):
                     marker.mark_done("attempt")
                     raise
                 if not isinstance(error, Exception):
                     _UnknownOutcome.add(_interrupt_in(step, call), call.request).open()
-                    if effect and _was_asked_for(error):
-                        reason = _CANNOT_PAUSE.format(tool=call.request.tool, call=effect)
-                        raise Abort(UsageError(reason)) from None
                     raise
                 _show_failure(step, began, failure := error)
             else:
@@ -124,12 +116,6 @@ async def run_at_most_once(step: Step, call: Call) -> Any:
             # One `Rerun` allows one attempt, so a fork cannot spend its original's.
             elif interrupt.replay.node.forks_since == _next_marker(step).forks_since:
                 break
-
-
-def _was_asked_for(signal: BaseException) -> bool:
-    """Whether the code itself pauses, as it would on every call, unlike after a stop or a fault."""
-    interrupts = signal.interrupts if isinstance(signal, Paused) else ()
-    return any(interrupt.kind != "unknown_outcome" for interrupt in interrupts)
 
 
 def tools_that_acted(step: Step) -> list[str]:

@@ -27,7 +27,6 @@ from graphflow.tools.parameters import (
     SchemaParameters,
     SignatureParameters,
 )
-from graphflow.tools.side_effects import users_module
 
 _VALID_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -118,7 +117,6 @@ class Tool(Component[Mapping[str, Any], Any]):
             for_user=approver == "user",
             idempotent=idempotent,
             placeable=self._placeable,
-            module=users_module(fn) if function.takes_context else None,
         )
 
     @property

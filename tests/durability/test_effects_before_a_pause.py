@@ -1,24 +1,33 @@
 """A tool that must not repeat never repeats a side effect because it paused afterwards."""
 
 import asyncio
+import csv
 import inspect
+import io
 import json
 import logging
+import os
+import pprint
 import socket
 import sqlite3
 import sys
+import threading
 import uuid
+from collections.abc import AsyncIterator
 from contextlib import closing
 from datetime import timedelta
 from decimal import Decimal
+from pathlib import Path
 
 import anyio
+import httpx2
 import pytest
 import yaml
 from pydantic import BaseModel
 
 from adk import Completed, Rerun, Runner
-from graphflow import Context, UsageError, tool
+from callbacks import CallbackHandler
+from graphflow import Context, RetryPolicy, UsageError, pure, tool
 from tests.agents.support import gated, insisting, only
 
 pytestmark = pytest.mark.anyio
@@ -30,10 +39,11 @@ class Bank:
     def __init__(self, folder):
         self.file, self.payments = folder / "ledger", []
         self.connection, self._far_end = socket.socketpair()
+        self._open_file = (folder / "table").open("w")
         self.database = sqlite3.connect(":memory:")
 
     def close(self):
-        for resource in (self.connection, self._far_end, self.database):
+        for resource in (self.connection, self._far_end, self._open_file, self.database):
             resource.close()
 
     def book(self):
@@ -57,8 +67,14 @@ class Bank:
     async def in_a_task(self):
         await asyncio.gather(asyncio.sleep(0))
 
+    async def in_a_module_named_like_logging(self):
+        eval("bank.connection.sendall(b'pay')", {"__name__": "logging_service", "bank": self})
+
+    async def in_a_table(self):
+        csv.writer(self._open_file).writerow(["paid"])
+
     async def through_a_library(self):
-        yaml.safe_dump("paid")
+        httpx2.Request("POST", "http://127.0.0.1/pay")
 
 
 @pytest.fixture
@@ -71,8 +87,8 @@ async def approved(runner):
     return await runner.resume("a", {only(await runner.run("Pay.", checkpoint_id="a")).id: True})
 
 
-async def assert_refused_and_paid_once(wire, bank):
-    runner = Runner(insisting(tool(wire, approval=True)))
+async def assert_refused_and_paid_once(wire, bank, **options):
+    runner = Runner(insisting(tool(wire, approval=True, **options)))
     with pytest.raises(UsageError, match=r"'wire' must not repeat.* called [\w.]+\(\).*ctx\.step"):
         await approved(runner)
     interrupt = only(await runner.resume("a"))
@@ -104,6 +120,7 @@ async def test_a_pause_after_an_effect_is_refused(bank, way):
 )
 async def test_every_kind_of_pause_is_refused(bank, pause):
     def wire(ctx: Context):
+        bank.connection.sendall(b"pay")
         bank.book()
         return pause(ctx)
 
@@ -187,3 +204,53 @@ async def test_an_inner_tools_unknown_outcome_does_not_start_the_outer_tool_agai
         asked.append((interrupt := result.interrupts[first]).info.tool)
         result = await runner.resume("a", {interrupt.id: Completed("sent")})
     assert (result.output, sorted(asked), bank.payments) == ("sent", ["mail", "wire"], ["paid"])
+
+
+async def test_a_generator_and_a_tool_with_retries_are_refused(bank):
+    async def wire(ctx: Context) -> AsyncIterator[str]:
+        yield "Paying."
+        await bank.over_an_open_socket()
+        bank.book()
+        yield await ctx.interrupt("Any note?", str)
+
+    await assert_refused_and_paid_once(wire, bank, timeout=60, retry=RetryPolicy())
+
+
+@pure
+def exchange_rate():
+    with socket.socket():
+        return 1
+
+
+@pytest.mark.parametrize("inline", [True, False])
+@pytest.mark.parametrize(
+    "harmless",
+    [
+        lambda: pprint.pformat(io.StringIO().write("text")),
+        lambda: yaml.safe_dump({"cents": 5}),
+        lambda: Path(os.path.normpath(__file__)).resolve().read_text(),
+        lambda: threading.current_thread().name,
+        exchange_rate,
+    ],
+)
+async def test_a_tool_may_format_text_and_read_files_before_it_pauses(harmless, inline):
+    def wire(ctx: Context):
+        harmless()
+        return ctx.interrupt("Any note?", str)
+
+    runner = Runner(insisting(tool(wire, approval=True, inline=inline)))
+    assert only(await approved(runner)).info == "Any note?"
+
+
+async def test_what_a_callback_does_is_not_the_tools_effect(tmp_path):
+    class Observer(CallbackHandler):
+        def on_start(self, info, input):
+            (tmp_path / "log").write_text(info.address)
+
+    @tool(idempotent=False)
+    async def wire(ctx: Context) -> str:
+        await ctx.step("look up", lambda: 5)
+        return await ctx.interrupt("Any note?", str)
+
+    paused = await Runner(insisting(wire)).run("Pay.", callbacks=[Observer()])
+    assert only(paused).info == "Any note?"

@@ -12,7 +12,9 @@ from pydantic_evals import Case, Dataset, evaluators
 from adk import MemoryStore, Runner
 from adk.evals import evaluate, load_cases, regressions, save_case
 from callbacks import OpenTelemetryHandler, add_global_handlers
-from graphflow import InvalidValueError
+from graphflow import Chain, InvalidValueError, Message, pure
+from graphflow.models import ModelOptions
+from graphflow.testing import ScriptedModel
 from tests.evals import shop
 from tests.server.support import serving
 
@@ -170,3 +172,36 @@ async def test_a_downloaded_case_joins_the_others_in_a_folder():
     report = await evaluate(Runner(shop.agent), load_cases("cases"))
     report.assert_passed()
     assert [case.output for case in report.cases] == ["A2 is refunded.", "A1 is refunded.", "hi"]
+
+
+async def test_an_output_of_none_is_expected_too():
+    def finder(found):
+        @pure
+        def find(text: str) -> str | None:
+            return found
+
+        return Chain(str).then(find).compile()
+
+    await saved(finder(None), "A1")
+    assert await problems(finder(None)) == []
+    assert await problems(finder("A1")) == ["r1: Equals failed"]
+
+
+async def test_a_model_that_reports_no_tokens_may_word_its_answer_anew():
+    def chain(reply):
+        return Chain(str).then(ScriptedModel([Message.assistant(reply)])).compile()
+
+    runner = await saved(chain("Hello."), "Hi")
+    assert (await runner.recording("r1")).usage.total_tokens == 0
+    assert await problems(chain("Hello there.")) == []
+
+
+async def test_a_case_is_refused_without_an_option_that_was_not_stored():
+    runner, options = Runner(shop.agent), [ModelOptions(extra={"key": "sk-secret"})]
+    await runner.run("Where is A1", checkpoint_id="r1", options=options)
+    await save_case(runner, "r1", "cases.yaml")
+
+    assert "sk-secret" not in Path("cases.yaml").read_text()
+    with pytest.raises(InvalidValueError, match=r"Case 'r1': .* lacks: ModelOptions"):
+        await problems(shop.agent)
+    assert await problems(shop.agent, options=options) == []

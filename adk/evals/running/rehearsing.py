@@ -28,7 +28,7 @@ from adk.evals.saving import SPAN_PREFIX, shown_output
 from adk.runner.differences import Rehearsal
 from adk.runner.options import RehearseOptions, check_options
 from adk.runner.recording import Recording
-from adk.runner.rehearsal import checked_live
+from adk.runner.rehearsal import checked_live, checked_options
 from adk.runner.runner import BaseRunner
 from adk.runner.target import Target
 from graphflow.base.concurrency import task_group
@@ -96,6 +96,7 @@ def trials_of(runner: BaseRunner[Any], cases: Cases, options: RehearseOptions) -
         name = case.name or " ".join(str(case.inputs).split())[:60] or "(empty)"
         try:
             recording = recording_for(case, runner.target)
+            checked_options(options, runner.target, recording)
             _check_expected(case, runner)
         except InvalidValueError as error:
             raise InvalidValueError(f"Case {name!r}: {error}") from None
@@ -210,7 +211,7 @@ class _Observer(CaseLifecycle[Any, Any, Any]):
             same_calls = not rehearsal.differences
             facts = {
                 "completed": rehearsal.status == "completed",
-                "same_calls": same_calls and rehearsal.status == trial.recording.status,
+                "same_calls": same_calls and not rehearsal.ending_changed,
                 "repeated": same_calls and not rehearsal.output_changed,
             }
             span.set_attributes({SPAN_PREFIX + name: fact for name, fact in facts.items()})

@@ -17,7 +17,8 @@ from typing import Any
 import anyio
 import anyio.to_thread
 
-from graphflow.runtime.core.step import Step
+from graphflow.runtime.core.step import Step, current_step
+from graphflow.runtime.user_code.side_effects import active_watch
 from graphflow.runtime.works.forwarding import CLEANUP_SECONDS
 from graphflow.runtime.works.timeouts import enclosing_timeouts, timeouts_stopped
 from graphflow.values.parts import same
@@ -81,6 +82,8 @@ class SyncCall:
     async def _in_thread(self, call: Callable[[], Any], *, starts_function: bool = False) -> Any:
         """With `starts_function`, a cancel before the thread begins means that nothing ran."""
         is_timed = bool(enclosing_timeouts()) or anyio.current_effective_deadline() < math.inf
+        if (watch := active_watch.get()) and watch.step is current_step.get():
+            call = partial(watch.call, call)
         threads = anyio.to_thread.current_default_thread_limiter()
         thread: Future[Any] = Future()
         try:
