@@ -9,6 +9,7 @@ import anyio.to_thread
 from graphflow.base.embedder import Embedder
 from graphflow.base.validate import check_counts
 from graphflow.components.embeddings import Embeddings
+from graphflow.components.file_notes import EMPTY, UNREAD, take_note
 from graphflow.components.index_file import IndexFile
 from graphflow.components.index_storage import (
     EVERYTHING,
@@ -21,7 +22,6 @@ from graphflow.components.index_storage import (
 from graphflow.components.local_storage import LocalStorage
 from graphflow.components.search import TextIndex
 from graphflow.components.tags import metadata_tags, version_tags
-from graphflow.components.unread import take_unread
 from graphflow.errors import DefinitionError, InvalidValueError, UsageError
 from graphflow.messages.document import Document, as_documents
 from graphflow.runtime.core.volatile import VolatileWrites
@@ -43,6 +43,7 @@ class DocumentIndex:
     """
 
     _volatile: VolatileWrites | None = None
+    """Only an index in memory has this, since only it can lose its writes before a resume."""
 
     def __init__(self, path: str | Path | None = None, *, embedder: Embedder | None = None) -> None:
         if isinstance(path, str) and path.startswith(("postgres://", "postgresql://")):
@@ -91,7 +92,7 @@ class DocumentIndex:
     async def get(self, ids: Sequence[str]) -> list[Document]:
         """The documents with these ids, in this order, leaving out those that are not here."""
         wanted = _as_ids(ids)
-        self._expect_whole()
+        self._check_no_lost_writes()
         rows = await self._storage.read(wanted)
         return await anyio.to_thread.run_sync(
             lambda: [rows[id].load() for id in wanted if id in rows]
@@ -99,7 +100,8 @@ class DocumentIndex:
 
     async def ids(self) -> list[str]:
         """The ids of all the documents, sorted."""
-        self._expect_whole(may_be_empty=True)  # This is how code learns that it has to fill it.
+        # Code may call this to learn whether it has to fill the index.
+        self._check_no_lost_writes(may_be_empty=True)
         return sorted(await self._storage.ids())
 
     async def search(
@@ -122,12 +124,12 @@ class DocumentIndex:
             raise InvalidValueError(f"A query is text, not a {type(query).__name__}.")
         check_counts(top_k=top_k)
         tags = _filter_tags(where)
-        self._expect_whole()
+        self._check_no_lost_writes()
         (vector,) = await self._embeddings.embed([query])
         hits = await self._storage.search(Query(query, vector, top_k, tags, min_similarity))
         return [row.load(score) for row, score in hits]
 
-    def _expect_whole(self, *, may_be_empty: bool = False) -> None:
+    def _check_no_lost_writes(self, *, may_be_empty: bool = False) -> None:
         if (writes := self._volatile) is None:
             return
         if address := writes.lost_step() or (not may_be_empty and writes.suspected_step()):
@@ -135,13 +137,14 @@ class DocumentIndex:
 
     async def _store(self, documents: Sequence[Document], unwanted: Selection) -> list[str]:
         """Store documents, and delete the other `unwanted` ones in the same transaction."""
-        documents, unread = take_unread(as_documents(documents, "A DocumentIndex takes"))
+        documents, unread = take_note(as_documents(documents, "A DocumentIndex takes"), UNREAD)
+        documents, empty = take_note(documents, EMPTY)
         known = await self._storage.read([document.id for document in documents])
         rows = await anyio.to_thread.run_sync(_as_rows, documents, known)
         new = {document.id: document.text for document in documents if not rows[document.id].vector}
         for id, vector in zip(new, await self._embeddings.embed([*new.values()]), strict=True):
             rows[id] = rows[id]._replace(vector=vector.tobytes())
-        versions = await anyio.to_thread.run_sync(version_tags, documents)
+        versions = await anyio.to_thread.run_sync(version_tags, documents, empty)
         if unread and unwanted == EVERYTHING:
             others = [id for id in await self._storage.ids() if id not in rows]
             stored = await self._storage.read(others)

@@ -10,9 +10,9 @@ from pathlib import Path
 from graphflow.base.databases import is_in_use, read_file_bytes
 from graphflow.base.private_files import PrivateNames
 from graphflow.base.validate import check_counts, check_encoding
+from graphflow.components.file_notes import EMPTY, UNREAD, with_note
 from graphflow.components.formats import READERS, reader_for
 from graphflow.components.formats.source import Source, Unreadable
-from graphflow.components.unread import with_unread
 from graphflow.errors import DefinitionError, GraphflowError
 from graphflow.messages.document import Document, as_chunks
 
@@ -96,9 +96,7 @@ class FileLoader:
 
     def __call__(self, path: str | Path) -> list[Document]:
         """The documents, in the order of their paths. Whatever is left out is named in the log."""
-        # One scan, or one damaged download, must not keep a whole folder from loading.
-        optional = tuple(READERS.keys() - self._parsers.keys())
-        result = self._load(path, lambda file: not file.name.lower().endswith(optional))
+        result = self._load(path, strict=True)
         if result.failed and not any(document.text.strip() for document in result.documents):
             source, reason = next(iter(result.failed.items()))
             raise LoadError(f"{source!r} {reason}")
@@ -107,19 +105,22 @@ class FileLoader:
                 f"{str(path)!r} has no file to read that ends in {', '.join(self._suffixes)}. "
                 "Name other kinds with extensions= or parsers=."
             )
-        return with_unread(result.documents, result.failed)
+        empty = [document.id for document in result.documents if not document.text.strip()]
+        return with_note(with_note(result.documents, UNREAD, result.failed), EMPTY, empty)
 
     def load(self, path: str | Path) -> LoadResult:
         """Like a call, but it also returns what it left out. No file in a folder makes it raise."""
-        return self._load(path, lambda file: False)
+        return self._load(path, strict=False)
 
-    def _load(self, path: str | Path, must_read: Callable[[Path], bool]) -> LoadResult:
-        """`must_read` says which files of a folder raise LoadError if they cannot be read."""
+    def _load(self, path: str | Path, *, strict: bool) -> LoadResult:
+        """If `strict`, a text file or a parser's file that cannot be read raises LoadError."""
+        # One scan, or one damaged download, must not keep a whole folder from loading.
+        may_fail = tuple(READERS.keys() - self._parsers.keys())
         if path == "":  # An unset variable must not load the whole working folder.
             raise LoadError("The path is empty. For the working folder, pass '.'.")
         path, result = Path(path), LoadResult()
         try:
-            if reason := self._why_closed(path):
+            if reason := self._why_refused(path):
                 raise LoadError(f"{str(path)!r} {reason}")
             files = list(self._files_in(path, result.skipped)) if path.is_dir() else [path]
         except OSError as error:
@@ -130,7 +131,7 @@ class FileLoader:
             try:
                 documents, gaps = self._read(file)
             except Unreadable as error:
-                if file == path or must_read(file):
+                if file == path or (strict and not file.name.lower().endswith(may_fail)):
                     raise LoadError(f"{str(file)!r} {error}") from error.__cause__
                 result.failed[_source_of(file)] = str(error)
             else:
@@ -140,7 +141,7 @@ class FileLoader:
         _log(result)
         return result
 
-    def _why_closed(self, path: Path) -> str | None:
+    def _why_refused(self, path: Path) -> str | None:
         """Say why a file or folder must not be read, or return None."""
         if "\0" in str(path):
             return "is no path, since it has a NUL character."
@@ -187,7 +188,7 @@ class FileLoader:
         # A symlink must not let a model read a file outside the folder.
         if not (entry.exists() and _real(entry).is_relative_to(root)):
             return "is a link that leads to no file in the folder."
-        return "is a database that is in use." if is_in_use(entry) else self._why_closed(entry)
+        return "is a database that is in use." if is_in_use(entry) else self._why_refused(entry)
 
     def _read(self, file: Path) -> tuple[list[Document], list[str]]:
         """A file's documents, and what they lack. Raises Unreadable."""
@@ -238,6 +239,7 @@ def _source_of(file: Path) -> str:
 
 
 def _cleaned(text: str) -> str:
+    # A parser such as `bytes.decode` leaves the byte order mark in.
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     return _NOT_STORABLE.sub("\ufffd", text)
 

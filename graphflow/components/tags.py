@@ -39,9 +39,13 @@ def metadata_tags(metadata: Mapping[str, object]) -> list[str]:
     return [_tag("metadata", _normal(key), _normal(value)) for key, value in metadata.items()]
 
 
-def version_tags(chunks: Iterable[Document]) -> dict[str, str]:
-    """For the tag of each document that these chunks are from, the tag of their version of it."""
-    origins = {id: new for chunk in chunks for id, new in origins_of(chunk).items() if new}
+def version_tags(chunks: Iterable[Document], empty: Iterable[str]) -> dict[str, str]:
+    """For the tag of each document that these chunks are from, the tag of their version of it.
+
+    The documents whose ids are in `empty` get a version that no chunk has.
+    """
+    origins = dict.fromkeys(empty, "empty")
+    origins |= {id: new for chunk in chunks for id, new in origins_of(chunk).items() if new}
     return dict(_origin_tags(*origin) for origin in origins.items())
 
 

@@ -77,7 +77,7 @@ def test_outside_the_working_folder_only_documents_are_read(folder, monkeypatch)
     for path in ("../settings.json", folder / "settings.json", "link.md"):
         with pytest.raises(LoadError, match="outside the working folder"):
             FileLoader()(path)
-    assert ids(FileLoader(within=folder)("../settings.json")) == ["../settings.json"]
+    assert ids(FileLoader(within=folder)("../settings.json")) == ["../settings.json#1"]
     for path in ("../a.md", folder, "link.md"):
         with pytest.raises(LoadError, match="within="):
             FileLoader(within=".")(path)

@@ -45,7 +45,7 @@ async def test_edited_emptied_and_deleted_files(notes, tmp_path, kind):
 
     report, first = await index_again()
     assert report.indexed == ["notes/a.md", "notes/c.pdf", "notes/sub/b.csv"]
-    assert first == ["Cat.", "Rain.", "Umbrella.", "kind", "kind: car", "kind: truck"]
+    assert first == ["Cat.", "Rain.", "Umbrella.", "kind\nkind: car", "kind: truck"]
     assert await index_again() == (report, first) and embedder.texts == []
 
     (notes / "a.md").write_text("\n")
@@ -119,3 +119,23 @@ async def test_replace_all_keeps_the_chunks_of_a_file_that_cannot_be_read(notes,
     (notes / "c.pdf").unlink()
     await Runner(ingest).run("notes")
     assert await contents(index) == ["Cat."]
+
+
+@pytest.mark.parametrize("split", [TextSplitter(), list])
+async def test_add_removes_the_chunks_of_files_that_became_empty(notes, split):
+    index = DocumentIndex()
+    await index.add(split(FileLoader()(notes)))
+    for name in ("a.md", "c.pdf"):
+        (notes / name).write_text("")
+    await index.add(split(FileLoader()(notes)))
+    assert list(filter(None, await contents(index))) == ["kind\nkind: car", "kind: truck"]
+    assert not any("empty_files" in chunk.metadata for chunk in await index.get(await index.ids()))
+
+
+@pytest.mark.parametrize("split", [TextSplitter(), list])
+async def test_add_follows_a_json_file_between_a_list_and_an_object(notes, split):
+    index = DocumentIndex()
+    for content, expected in [("[1, 2]", ["1", "2"]), ('{"a": 3}', ["a: 3"]), ("[4]", ["4"])]:
+        (notes / "d.json").write_text(content)
+        await index.add(split(FileLoader()(notes / "d.json")))
+        assert await contents(index) == expected

@@ -229,9 +229,9 @@ def test_a_row_keeps_its_column_names(table, encoding):
         (",b\n1,2\n,3,4", {2: "column 1: 1\nb: 2", 3: "b: 3\ncolumn 3: 4"}),
         ("a,b,c\n1\n2,3", {2: "a: 1", 3: "a: 2\nb: 3"}),
         ("a,b,c,d\n1,2\n3,4", {2: "a: 1\nb: 2", 3: "a: 3\nb: 4"}),
-        ("Note\nHot; sweet\nCold", {1: "Note", 2: "Note: Hot; sweet", 3: "Note: Cold"}),
+        ("Note\nHot; sweet\nCold", {2: "Note\nNote: Hot; sweet", 3: "Note: Cold"}),
         ("A1,3", {1: "A1 | 3"}),
-        ("a\n" + "x" * 200_000, {1: "a", 2: "a: " + "x" * 200_000}),
+        ("a\n" + "x" * 200_000, {2: "a\na: " + "x" * 200_000}),
     ],
     ids=range(8),
 )
@@ -246,7 +246,7 @@ def test_an_untidy_table_loses_nothing(table, expected):
         ("Tea;2000\nCake;€ 4,50", ["Tea | 2000", "Cake | € 4,50"]),
         ("Ann,a@x.example\nBob,b@x.example", ["Ann | a@x.example", "Bob | b@x.example"]),
         ("1/2/2024,Rent,\n3/2/2024,Tea,4", ["1/2/2024 | Rent | ", "3/2/2024 | Tea | 4"]),
-        ("Ann,Oslo\nBob,Rome", ["Ann | Oslo", "Ann: Bob\nOslo: Rome"]),
+        ("Ann,Oslo\nBob,Rome", ["Ann | Oslo\nAnn: Bob\nOslo: Rome"]),
         ("Item,2023,2024\nTea,3,4", ["Item: Tea\n2023: 3\n2024: 4"]),
         ("Item,2024-01-31\nTea,3", ["Item: Tea\n2024-01-31: 3"]),
         ("Id,36,38\n7,3,4", ["Id: 7\n36: 3\n38: 4"]),
@@ -262,15 +262,25 @@ def test_a_first_row_that_may_be_a_record_is_kept(table, expected):
         ("Report,2024,\n", ["Report 2024"]),
         ("Details,Values,\n", ["Details Values"]),
         ("# by Ann, today, at nine\n", ["# by Ann today at nine"]),
-        (
-            "Name,Age,Town\nAnn,30,Oslo\n\n",
-            ["Name: Ann\nAge: 30\nTown: Oslo", "Item | Qty | Price"],
-        ),
     ],
 )
 def test_what_stands_above_a_table_does_not_name_its_columns(above, expected):
     found = texts("a.csv", f"{above}Item,Qty,Price\nTea,1,2\n\nCake,3,4")
     assert found == [*expected, "Item: Tea\nQty: 1\nPrice: 2", "Item: Cake\nQty: 3\nPrice: 4"]
+
+
+def test_a_second_table_has_its_own_column_names():
+    assert texts("a.csv", "Name,Age,Town\nAnn,30,Oslo\n\nItem,Qty,Price\nTea,1,2\n\nCake,3,4") == [
+        "Name: Ann\nAge: 30\nTown: Oslo",
+        "Item | Qty | Price\nItem: Tea\nQty: 1\nPrice: 2",
+        "Item: Cake\nQty: 3\nPrice: 4",
+    ]
+
+
+async def test_a_search_for_a_columns_name_finds_only_records():
+    index = DocumentIndex()
+    await index.add(load("a.csv", "Name,Team\nAnn,Sales\nBob,Legal"))
+    assert sorted(hit.metadata["row"] for hit in await index.search("team names")) == [2, 3]
 
 
 @pytest.mark.parametrize(
@@ -289,6 +299,61 @@ def test_a_page_reads_as_a_browser_shows_it(page, expected):
 def test_text_with_a_double_line_through_it_is_marked():
     struck = "<w:p><w:r><w:rPr><w:dstrike/></w:rPr><w:t>9</w:t></w:r></w:p>"
     assert texts("a.docx", docx(struck)) == ["~~9~~"]
+
+
+def test_hidden_text_is_left_out():
+    def styled(properties, text):
+        return f"<w:r><w:rPr>{properties}</w:rPr><w:t>{text}</w:t></w:r>"
+
+    styles = (
+        '<w:style w:type="character" w:styleId="H"><w:rPr><w:vanish/></w:rPr></w:style>'
+        '<w:style w:type="character" w:styleId="C"><w:basedOn w:val="H"/></w:style>'
+        '<w:style w:type="paragraph" w:styleId="P"><w:rPr><w:vanish w:val="1"/></w:rPr></w:style>'
+    )
+    hidden = styled("<w:vanish/>", "1") + styled('<w:rStyle w:val="C"/>', "2")
+    shown = styled('<w:vanish w:val="0"/>', "Two")
+    body = (
+        f"<w:p>{run('One')}{hidden}</w:p>"
+        f'<w:p><w:pPr><w:pStyle w:val="P"/></w:pPr>{run("3")}{shown}</w:p>'
+    )
+    content = docx(body, styles=styles, footer1=f"<w:p>{hidden}</w:p>")
+    assert texts("a.docx", content) == ["One\n\nTwo"]
+
+
+def test_list_items_have_the_numbers_that_word_shows():
+    def item(text, list_id=1, level=0, mark=""):
+        place = f'<w:numPr><w:ilvl w:val="{level}"/><w:numId w:val="{list_id}"/></w:numPr>'
+        return f"<w:p><w:pPr>{place}<w:rPr>{mark}</w:rPr></w:pPr>{run(text)}</w:p>"
+
+    numbering = (
+        '<w:abstractNum w:abstractNumId="0"><w:lvl w:ilvl="0"><w:start w:val="4"/></w:lvl>'
+        '<w:lvl w:ilvl="1"><w:start w:val="1"/></w:lvl></w:abstractNum>'
+        '<w:num w:numId="1"><w:abstractNumId w:val="0"/></w:num>'
+        '<w:num w:numId="2"><w:abstractNumId w:val="0"/>'
+        '<w:lvlOverride w:ilvl="0"><w:startOverride w:val="1"/></w:lvlOverride></w:num>'
+    )
+    body = [item("a"), item("b", level=1), paragraph("Note"), item("", mark="<w:del/>"), item("c")]
+    body += [item("d", level=1), item("e", list_id=2), item("f", list_id=2)]
+    assert texts("a.docx", docx("".join(body), numbering=numbering)) == [
+        "4. a\n   1. b\n\nNote\n\n5. c\n   1. d\n1. e\n2. f"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("commands", "expected"),
+    [
+        ("/F 8 Tf 13.3 4 Td (2) Tj /F 12 Tf 4.4 -4 Td ( m) Tj", "10^2 m"),
+        ("/F 8 Tf 4 Ts (2) Tj 0 Ts /F 12 Tf ( m) Tj", "10^2 m"),
+        ("ET BT /F 1 Tf 8 0 0 8 63.3 704 Tm (2) Tj", "10^2"),
+        ("/F 8 Tf (2) Tj", "102"),
+        ("/F 8 Tf 90 3 Td (2) Tj", "10 2"),
+        ("/F 8 Tf 0 30 Td (2) Tj", "10\n2"),
+    ],
+)
+def test_a_superscript_in_a_pdf_is_marked(commands, expected):
+    assert texts("a.pdf", pdf(f"BT /F 12 Tf 50 700 Td (10) Tj {commands} ET".encode())) == [
+        expected
+    ]
 
 
 def test_text_that_was_typed_onto_a_pdf_is_read():
@@ -324,4 +389,4 @@ def test_json_has_a_document_for_each_record(name, form):
 
 def test_a_json_object_is_one_document_that_any_index_can_store():
     (document,) = load("a.json", '{"a": "\\u0000", "a": "\\ud83d", "b": {}}')
-    assert (document.id, document.text) == ("a.json", "a: \ufffd\na: \ufffd\nb: {}")
+    assert (document.id, document.text) == ("a.json#1", "a: \ufffd\na: \ufffd\nb: {}")

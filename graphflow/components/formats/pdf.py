@@ -1,8 +1,9 @@
 """The text of a PDF, page by page."""
 
+import math
 from collections.abc import Iterator
 from io import BytesIO
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from unicodedata import normalize
 
 from graphflow.components.formats.source import Source, Unreadable
@@ -45,8 +46,47 @@ def read_pdf(source: Source) -> list[Document]:
 def _text_of(page: "PageObject", source: Source) -> str:
     if (contents := page.get_contents()) is not None:
         source.count(len(contents.get_data()))
-    text = page.extract_text().translate(_LIGATURES).strip()
+    reader = _TextReader()
+    page.extract_text(visitor_text=reader.on_text, visitor_operand_after=reader.on_operator)
+    text = "".join(reader.pieces).translate(_LIGATURES).strip()
     return source.join([text, *_filled_fields(page)]).strip()
+
+
+class _TextReader:
+    """Collects a page's text, with "^" before a superscript, or ten squared would read as 102."""
+
+    def __init__(self) -> None:
+        self.pieces: list[str] = []
+        self._size = self._baseline = 0.0  # Those of the last piece.
+        self._rise = self._rise_of_text = 0.0
+
+    def on_operator(self, operator: bytes, operands: list[Any], *matrices: object) -> None:
+        """Follow the operator Ts, which raises text in a way that pypdf does not report."""
+        if operator == b"Ts" and operands and isinstance(operands[0], int | float):
+            self._rise = float(operands[0])
+        elif operator in (b"Tj", b"TJ"):
+            self._rise_of_text = self._rise
+
+    def on_text(
+        self, text: str, page_matrix: Any, text_matrix: Any, font: object, font_size: float
+    ) -> None:
+        """Take a piece of text that has one font and is on one line."""
+        from pypdf import mult
+
+        if not text:
+            return
+        _, _, up_x, up_y, x, y = mult(text_matrix, page_matrix)
+        scale = math.hypot(up_x, up_y) or 1.0
+        size, baseline = (
+            font_size * scale,
+            (x * up_x + y * up_y) / scale + self._rise_of_text * scale,
+        )
+        is_smaller = 0.45 * self._size < size < 0.9 * self._size
+        is_raised = baseline > self._baseline + 0.15 * self._size
+        if is_smaller and is_raised and not (self.pieces[-1][-1].isspace() or text[0].isspace()):
+            self.pieces.append("^")
+        self.pieces.append(text)
+        self._size, self._baseline = size, baseline
 
 
 def _filled_fields(page: "PageObject") -> Iterator[str]:

@@ -64,13 +64,10 @@ class _Members(list[tuple[str, object]]):
 
 
 def read_json(source: Source) -> Iterator[Document]:
-    """A document for each item of a list or line of JSON Lines, and otherwise just one."""
+    """A document for each item of a list or line of JSON Lines. An object is one record."""
     values = list(_values(source.decode()))
     if len(values) == 1 and type(values[0]) is list:
         values = values[0]
-    elif len(values) == 1:
-        yield Document(source.join(_leaves(values[0], "")).strip())
-        return
     for number, value in enumerate(values, 1):
         yield Document(source.join(_leaves(value, "")).strip(), metadata={"record": number})
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
@@ -76,16 +77,20 @@ def _table(source: Source, first: Row, rest: list[Row], *, is_first: bool) -> It
     # Years are names above other numbers, but one alone may be an amount such as 2000.
     differing = [{top, below} for top, below in kinds if top != below]
     is_header = differing not in ([], [{"year", "number"}])
-    if not (is_header and is_first):  # Even a row that is taken for the names may be a record.
-        yield first.document(" | ".join(first.cells))
-    if is_header or not kinds:
-        yield from _records(source, first, rest)
+    if kinds and not is_header:
+        yield from (row.document(" | ".join(row.cells)) for row in (first, *rest))
+        source.gaps.append(
+            f"has no column names, since row {first.number} has values like those below it. Give "
+            "the table a header row of words."
+        )
         return
-    yield from (row.document(" | ".join(row.cells)) for row in rest)
-    source.gaps.append(
-        f"has no column names, since row {first.number} has values like those below it. Give the "
-        "table a header row of words."
-    )
+    records = _records(source, first, rest)
+    if not (is_header and is_first):
+        # The row of names may really be a record, so it is kept. As a short document of its own, it
+        # would outrank the records in any search for a column's name.
+        record = next(records, first.document(""))
+        yield replace(record, text=f"{' | '.join(first.cells)}\n{record.text}".strip())
+    yield from records
 
 
 def _over_values(row: Row, below: list[Row]) -> list[tuple[str, str]]:

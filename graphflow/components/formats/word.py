@@ -1,4 +1,4 @@
-"""The text of a Word document, as it reads with its tracked changes accepted."""
+"""The text of a Word document, as Word shows it with its tracked changes accepted."""
 
 import re
 from collections.abc import Iterator
@@ -8,12 +8,11 @@ from zipfile import ZipFile
 
 from graphflow.components.formats.html import text_of_html
 from graphflow.components.formats.source import Source, Unreadable
+from graphflow.components.formats.word_xml import WordEditor, with_list_numbers
 from graphflow.messages.document import Document
 
 _OLE_START = b"\xd0\xcf\x11\xe0"
-_HEADER_OR_FOOTER = re.compile(r"word/(header|footer)\d*\.xml")
-# mammoth drops the text in these wrappers, such as a date field's, and keeps that in a smart tag.
-_WRAPPER = re.compile(rb"(</?w:)(?:fldSimple|dir|bdo|ruby|rubyBase)(?=[\s/>])")
+_TEXT_PART = re.compile(r"word/(document|footnotes|endnotes|header|footer)\d*\.xml")
 _NOT_READ = {b"<m:oMath": "equations", b"<w:altChunk": "embedded documents"}
 
 
@@ -22,30 +21,33 @@ def read_docx(source: Source) -> Iterator[Document]:
     import mammoth  # type: ignore[import-untyped]
 
     parts = _xml_parts(source)
-    package = BytesIO()
+    editor = WordEditor(
+        styles=ElementTree.fromstring(parts.get("word/styles.xml", b"<none/>")),
+        numbering=ElementTree.fromstring(parts.get("word/numbering.xml", b"<none/>")),
+    )
+    package, margins = BytesIO(), list[str]()
     with ZipFile(package, "w") as archive:
         for name, xml in parts.items():
-            struck = xml.replace(b"<w:dstrike/>", b"<w:strike/>")  # mammoth knows only the latter.
-            archive.writestr(name, _WRAPPER.sub(rb"\1smartTag", struck))
+            if not _TEXT_PART.fullmatch(name):
+                archive.writestr(name, xml)
+                continue
+            editor.edit(root := ElementTree.fromstring(xml))
+            archive.writestr(name, ElementTree.tostring(root))
+            if name.startswith(("word/header", "word/footer")):
+                margins += _paragraphs(root)
     html = mammoth.convert_to_html(
         package,
         style_map="p.Title => h1:fresh",
         include_embedded_style_map=False,
         convert_image=mammoth.images.img_element(lambda image: {}),
     ).value
-    body = text_of_html(html, source)
+    body = text_of_html(with_list_numbers(html), source)
     if not body and "<img" in html:
         raise Unreadable("has only pictures. If it is a scan, add its text with an OCR program.")
     for tag, what in _NOT_READ.items():
         if any(tag in xml for xml in parts.values()):
             source.gaps.append(f"has {what}, which are left out. Save it as a PDF to keep them.")
-    margins = dict.fromkeys(
-        line
-        for name, xml in parts.items()
-        if _HEADER_OR_FOOTER.fullmatch(name)
-        for line in _paragraphs(xml)
-    )
-    yield Document("\n\n".join(filter(None, [body, *margins])))
+    yield Document("\n\n".join(filter(None, [body, *dict.fromkeys(margins)])))
 
 
 def _xml_parts(source: Source) -> dict[str, bytes]:
@@ -64,9 +66,9 @@ def _xml_parts(source: Source) -> dict[str, bytes]:
         return parts
 
 
-def _paragraphs(xml: bytes) -> Iterator[str]:
+def _paragraphs(root: ElementTree.Element) -> Iterator[str]:
     """The paragraphs of a page's header or footer, which mammoth does not read."""
-    for paragraph in ElementTree.fromstring(xml).iterfind(".//{*}p"):
+    for paragraph in root.iterfind(".//{*}p"):
         pieces = (
             (element.text or "") if element.tag.endswith("}t") else " "
             for element in paragraph.iterfind(".//{*}r/*")
