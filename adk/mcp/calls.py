@@ -5,8 +5,8 @@ each call has a task of its own, and is *held* while its run is paused.
 
 Such an elicitation does not name its call. Over HTTP it usually comes on that call's stream.
 Otherwise it belongs to the only call that is running, so it waits until the others have ended, and
-from then on the session's calls take turns. If the others ask too, nothing tells their elicitations
-apart. They are all cancelled, since a guess could give one user's answer to another's call.
+from then on the session's calls are *serial*. If the others ask too, nothing tells their
+elicitations apart. They are all cancelled, since a guess could give a user's answer to another's.
 
 A server may ignore a cancel, and does not say so. After one, such an elicitation may therefore be
 the cancelled call's. It is given to no call, and the calls start over in a new session.
@@ -78,23 +78,25 @@ class Calls:
     _unclaimed = 0
     """How many elicitations wait to be told which call is theirs."""
 
-    def __init__(self, server: str, *, may_ask: bool, takes_turns: bool) -> None:
-        self._server, self.may_ask, self._takes_turns = server, may_ask, takes_turns
-        self._followed: dict[str, _Call] = {}
+    def __init__(self, server: str, *, may_ask: bool, is_serial: bool) -> None:
+        self._server, self._is_serial = server, is_serial
+        self.may_ask = may_ask
+        self._awaited: dict[str, _Call] = {}
+        """The calls whose callers wait for their updates. A held call is not among them."""
         self._held: dict[str, _Call] = {}
         self._running: set[_Call] = set()
         self._origins: dict[types.RequestId, _Call] = {}
         self._changes = _Changes()
 
     @property
-    def is_spent(self) -> bool:
+    def needs_restart(self) -> bool:
         """Whether a new call could not be told from a cancelled one, and no other is left."""
-        return self._takes_turns and self._has_cancelled and self._is_idle and not self._held
+        return self._is_serial and self._has_cancelled and self._is_idle and not self._held
 
     @property
     def _is_idle(self) -> bool:
         """Whether no call runs, or has an outcome that its caller has yet to take."""
-        return not (self._running or self._followed)
+        return not (self._running or self._awaited)
 
     def run_in(self, tasks: TaskGroup) -> None:
         """Say where the calls' tasks are to run."""
@@ -102,21 +104,21 @@ class Calls:
 
     async def start(self, id: str, request: Request, client: Client) -> Any:
         """Send a request, and return its first update."""
-        await self._turn()
-        if self.is_spent:
+        await self._wait_until_free()
+        if self.needs_restart:
             raise SessionExpiredError(self._server, "it may still run a call that was cancelled.")
-        call = self._followed[id] = _Call(id)
+        call = self._awaited[id] = _Call(id)
         self._running.add(call)
         self._tasks.start_soon(self._run, call, client, request)
         return await self.next_update(id)
 
     async def next_update(self, id: str) -> Any:
         """A call's next progress, or its result, or else the `Asked` for which it is now held."""
-        call = self._followed[id]
+        call = self._awaited[id]
         await call.changes.until(lambda: call.progress or call.has_ended or call.elicitations)
         if call.progress:
             return call.progress.popleft()
-        self._followed.pop(id, None)
+        self._awaited.pop(id, None)
         self._changes.notify()
         if not call.has_ended:
             return self._hold(call)
@@ -125,22 +127,25 @@ class Calls:
         return call.outcome
 
     async def answer(self, held: str, id: str, response: dict[str, Any]) -> Any:
-        """Give a held call its answer, and return its next update. The new id gets no other's."""
-        await self._turn()
+        """Give a held call its answer, and return its next update.
+
+        The call goes on under a new `id`, so this answer cannot reach its next elicitation too.
+        """
+        await self._wait_until_free()
         call = self._held.pop(held, None)
         if call is None or call.shown is None or call.scope.cancel_called:
             raise CallLostError(self._server, "it has ended, or belongs to another connection")
         call.shown.response = types.ElicitResult(**response)
         call.elicitations.remove(call.shown)
         call.id, call.shown, call.scope.deadline = id, None, math.inf
-        self._followed[id] = call
+        self._awaited[id] = call
         self._running.add(call)
         call.changes.notify()
         return await self.next_update(id)
 
     def cancel(self, id: str) -> None:
         """Tell the server to stop a call."""
-        if call := self._followed.pop(id, None) or self._held.pop(id, None):
+        if call := self._awaited.pop(id, None) or self._held.pop(id, None):
             call.scope.cancel()
             self._changes.notify()
 
@@ -202,11 +207,11 @@ class Calls:
         self._running.discard(call)
         self._changes.notify()
 
-    async def _turn(self) -> None:
-        await self._changes.until(lambda: not self._takes_turns or self._is_idle)
+    async def _wait_until_free(self) -> None:
+        await self._changes.until(lambda: not self._is_serial or self._is_idle)
 
     async def _only_running_call(self) -> _Call | None:
-        self._takes_turns = True
+        self._is_serial = True
         if not self._running:  # A held call may ask two things at once.
             is_certain = len(self._held) == 1 and not self._has_cancelled
             return next(iter(self._held.values())) if is_certain else None

@@ -106,9 +106,9 @@ class SessionThread:
     _failed_probe = False
     """The server stayed silent or died when it was probed."""
     _client: Client
-    _is_in_doubt = False
+    _needs_probe = False
     """A request was given up, and the server has not been probed since."""
-    _under_way = 0
+    _in_flight = 0
     _failure: Exception | None = None
 
     def __init__(
@@ -132,19 +132,19 @@ class SessionThread:
     @property
     def usable(self) -> bool:
         """Whether it takes requests. A forked process has the session, but not its thread."""
-        return not (self.retired or self.calls.is_spent) and self._thread.is_alive()
+        return not (self.retired or self.calls.needs_restart) and self._thread.is_alive()
 
     @property
     def is_replaced(self) -> bool:
         """Whether the requests that have waited for it go to a new session."""
-        return self._failed_probe or self.calls.is_spent
+        return self._failed_probe or self.calls.needs_restart
 
     async def wait_until_ready(self) -> None:
         """Wait for the handshake and any probe. Raises MCPConnectionError if the former fails."""
         try:
             await self._portal.call_async(self._become_ready, abandon_on_cancel=True)
         except (CancelledError, RuntimeError):
-            if not self.is_replaced:  # Or else another caller is already replacing the session.
+            if not self.is_replaced:  # If it is, the caller goes on to the new session.
                 raise self._errors.closed() from None
         if self._failure is not None:
             raise self._errors.handshake_failed(self._failure)
@@ -155,20 +155,20 @@ class SessionThread:
         async def send() -> T:
             nonlocal sent
             sent = True
-            self._under_way += 1
+            self._in_flight += 1
             try:
                 return await request(self._client)
             finally:
-                self._under_way -= 1
+                self._in_flight -= 1
 
         try:
             return await self._portal.call_async(send, abandon_on_cancel=True)
         except anyio.get_cancelled_exc_class():
-            self._is_in_doubt = True
+            self._needs_probe = True
             raise
         except Exception as error:
             if isinstance(error, MCPConnectionError):  # It did not list its tools in time.
-                self._is_in_doubt = True
+                self._needs_probe = True
             failure = self._errors.request_failed(error) if sent else self._errors.closed()
         # Raised outside `except`, so that the SDK's error, which may hold a secret, is not chained.
         raise failure
@@ -229,9 +229,9 @@ class SessionThread:
             await portal.sleep_until_stopped()
 
     async def _become_ready(self) -> None:
-        if self._is_in_doubt and self._ready.is_set() and not self.retired:
+        if self._needs_probe and self._ready.is_set() and not self.retired:
             # The probe has a task of its own, so that it outlasts callers with short timeouts.
-            self._is_in_doubt, self._ready = False, anyio.Event()
+            self._needs_probe, self._ready = False, anyio.Event()
             self._tasks.start_soon(self._probe)
         await self._ready.wait()
 
@@ -244,7 +244,7 @@ class SessionThread:
 
         async def give_up() -> None:
             await anyio.sleep(FROZEN_SECONDS)
-            while self._under_way:
+            while self._in_flight:
                 await anyio.sleep(FROZEN_SECONDS / 10)
             self.retired = True
             group.cancel_scope.cancel()
@@ -293,7 +293,7 @@ class MCPConnection:
         self._errors = MCPErrorFactory(server, transport)
         self._lock = threading.Lock()
         self._session: SessionThread | None = None
-        self._closed = self._takes_turns = False
+        self._closed = self._is_serial = False
         self._users = 0
         """The callers that have used the current session, or still wait for its handshake."""
 
@@ -379,7 +379,7 @@ class MCPConnection:
             if self._closed:
                 raise self._errors.closed()
             if self._session is None:
-                calls = partial(self._make_calls, takes_turns=self._takes_turns)
+                calls = partial(self._make_calls, is_serial=self._is_serial)
                 self._session = SessionThread(self._transport, self._errors, self._timeout, calls)
                 self._users = 0
             elif not self._session.usable:
@@ -395,8 +395,8 @@ class MCPConnection:
             with self._lock:
                 if self._session is session:
                     self._session = None
-                    # Or the calls that start over would ask together again.
-                    self._takes_turns = session.calls.is_spent
+                    # The calls that start over must not ask at the same time again.
+                    self._is_serial = session.calls.needs_restart
 
     def _release(self, session: SessionThread) -> bool:
         """Stop waiting for a handshake. Return True if nobody else uses the session."""

@@ -87,7 +87,7 @@ class _Exchange:
         self._answered: list[tuple[dict[str, Any], dict[str, Any]]] = []
         """The elicitations since the call last started, each with its response."""
         self._reusable: deque[tuple[dict[str, Any], dict[str, Any]]] = deque()
-        """Those from before that, which it has yet to come to again."""
+        """Those from before it started over, whose responses can be used again."""
 
     async def result(self) -> Any:
         try:
@@ -104,7 +104,7 @@ class _Exchange:
             raise ElicitationError(self._server, f"it gave no result in {MAX_ROUNDS} rounds")
         except BaseException as error:
             if self._last is not None and not isinstance(error, Paused):
-                self._connection.cancel(self._own(self._last.id))
+                self._connection.cancel(self._call_id(self._last.id))
             raise
 
     async def _replay(self) -> None:
@@ -115,7 +115,8 @@ class _Exchange:
 
     async def _store(self, round: _Round) -> None:
         asked = replace(round.asked, elicitations=self._redact(round.asked.elicitations))
-        for elicitation in asked.elicitations.values():  # Or no replay would get past this round.
+        # Refuse an invalid elicitation first, since a stored one would fail every replay.
+        for elicitation in asked.elicitations.values():
             answer_schema(self._server, elicitation)
         if self._redact(asked.state) != asked.state:
             asked = replace(asked, call="lost", state=None)
@@ -166,18 +167,20 @@ class _Exchange:
     async def _send(self, last: _Round | None) -> Any:
         connection, request, id = self._connection, self._request, os.urandom(8).hex()
         if last is None or last.asked.call == "refused":
-            reply = await connection.send(self._own(id), request, self._emit)
+            reply = await connection.send(self._call_id(id), request, self._emit)
         elif last.asked.call == "returned":
             request = replace(request, responses=self._responses, state=last.asked.state)
-            reply = await connection.send(self._own(id), request, self._emit)
+            reply = await connection.send(self._call_id(id), request, self._emit)
         elif last.asked.call == "held":
             [response] = self._responses.values()
-            reply = await connection.answer(self._own(last.id), self._own(id), response, self._emit)
+            reply = await connection.answer(
+                self._call_id(last.id), self._call_id(id), response, self._emit
+            )
         else:
             raise CallLostError(self._server, "its state held a credential, and was not stored")
         return _Round(reply, id, last is None, self._reruns) if isinstance(reply, Asked) else reply
 
-    def _own(self, id: str) -> str:
+    def _call_id(self, id: str) -> str:
         """A fork has its original's rounds, but must not take its held call."""
         return id if self._step is None else f"{self._step.key}/{id}"
 

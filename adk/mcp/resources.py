@@ -1,6 +1,5 @@
 """An MCP server's resources and prompts, as Documents, Messages and tools."""
 
-from base64 import b64decode
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -13,10 +12,9 @@ from adk.mcp.connection import MCPConnection
 from adk.mcp.data import CALL_TIMEOUT, MCPPrompt, MCPResource, Request
 from adk.mcp.errors import MCPConnectionError, MCPNoReplyError
 from adk.mcp.exchange import exchange
-from adk.mcp.results import MAX_RESULT_SIZE, as_message, is_text, part_of
+from adk.mcp.results import MAX_RESULT_SIZE, as_message, bare_media_type, decode_blob, part_of
 from adk.mcp.tools import safe_name
 from graphflow.base.language import Phrase
-from graphflow.base.text_files import decode_text
 from graphflow.errors import InvalidValueError
 from graphflow.messages.document import Document
 from graphflow.messages.message import Message
@@ -180,11 +178,8 @@ def _as_text(values: Mapping[str, Any]) -> dict[str, Any]:
 
 def _contents_of(part: Any) -> tuple[str, dict[str, Any]]:
     """A part's text and metadata. Raises ValueError."""
-    media_type = (part.mime_type or "").partition(";")[0].strip().lower()
+    media_type = bare_media_type(part.mime_type or "")
     metadata = {"media_type": media_type} if media_type else {}
-    if isinstance(part, types.TextResourceContents):
-        return part.text, metadata
-    data = b64decode("".join(part.blob.split()), validate=True)
-    if is_text(media_type):
-        return decode_text(data).text, metadata
-    return "", {**metadata, "data": data}
+    is_text = isinstance(part, types.TextResourceContents)
+    content = part.text if is_text else decode_blob(part.blob, media_type)
+    return (content, metadata) if isinstance(content, str) else ("", {**metadata, "data": content})

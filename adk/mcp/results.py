@@ -81,17 +81,23 @@ def part_of(block: types.ContentBlock) -> str | Attachment:
     return _file(resource.blob, resource.mime_type or "application/octet-stream")
 
 
-def is_text(media_type: str) -> bool:
-    """Whether data of this type is to be read as text."""
-    return media_type.startswith("text/") or media_type == "application/json"
+def bare_media_type(declared: str) -> str:
+    """A media type in lower case, without parameters such as its charset."""
+    return declared.partition(";")[0].strip().lower()
+
+
+def decode_blob(data: str, media_type: str) -> str | bytes:
+    """Base64 data as text if it has a type of text, and else as bytes. Raises ValueError."""
+    content = b64decode("".join(data.split()), validate=True)
+    is_text = media_type.startswith("text/") or media_type == "application/json"
+    return decode_text(content).text if is_text else content
 
 
 def _file(data: str, declared_type: str) -> str | Attachment:
-    media_type = declared_type.partition(";")[0].strip().lower()
+    media_type = bare_media_type(declared_type)
     with suppress(ValueError):
-        content = b64decode("".join(data.split()), validate=True)
-        if is_text(media_type):
-            return decode_text(content).text
+        if isinstance(content := decode_blob(data, media_type), str):
+            return content
         if media_type in _SUPPORTED_MEDIA_TYPES and content:
             return Attachment.from_bytes(content, media_type=media_type)
     return _LEFT_OUT(media_type=media_type[:100])

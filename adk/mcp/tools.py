@@ -29,6 +29,10 @@ _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
 _MAX_NAME = 64
 
 
+class UnusableToolError(ValueError):
+    """No call of a tool could succeed. The message goes on from the tool's name."""
+
+
 class MCPTool(Tool):
     """A tool that runs on an MCP server. `MCPClient.tools` makes these."""
 
@@ -136,7 +140,3 @@ def _declares_side_effects(hints: "mcp_types.ToolAnnotations | None") -> bool:
         or hints.read_only_hint is False
         or hints.idempotent_hint is False
     )
-
-
-class UnusableToolError(ValueError):
-    """No call of a tool could succeed. The message goes on from the tool's name."""

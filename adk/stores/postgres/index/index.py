@@ -35,5 +35,6 @@ class PostgresIndex(DocumentIndex):
             )
         from adk.stores.postgres.index.storage import PostgresStorage
 
+        # In place of the base class's constructor, which would make a storage in memory.
         self._embeddings = Embeddings(embedder)
         self._storage = PostgresStorage(store.database, name, self._embeddings)

@@ -14,7 +14,7 @@ from array import array
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
-from adk.stores.postgres.index.tables import Info, Tables, batches, decoded
+from adk.stores.postgres.index.tables import Info, Tables, batches, decode_id
 from graphflow.components.index_storage import IndexRow, Query
 from graphflow.components.search import (
     fuse_hybrid,
@@ -44,7 +44,7 @@ def read(tables: Tables, keys: Iterable[bytes]) -> dict[bytes, IndexRow]:
         "FROM {documents} AS stored WHERE key = ANY(%b)"
     )
     return {
-        key: IndexRow(decoded(id), document, _from_pgvector(vector))
+        key: IndexRow(decode_id(id), document, _from_pgvector(vector))
         for batch in batches(keys)
         for key, id, document, vector in tables.execute(query, batch)
     }
@@ -53,7 +53,7 @@ def read(tables: Tables, keys: Iterable[bytes]) -> dict[bytes, IndexRow]:
 def ids(tables: Tables) -> list[str]:
     """The ids of all the rows."""
     tables.info()  # It refuses another format or embedder.
-    return [decoded(id) for (id,) in tables.execute("SELECT id FROM {documents}")]
+    return [decode_id(id) for (id,) in tables.execute("SELECT id FROM {documents}")]
 
 
 def search(tables: Tables, query: Query) -> list[tuple[IndexRow, float]]:

@@ -1,5 +1,7 @@
 """The tables of one index: making them, checking that they fit, and running statements on them.
 
+A term's *holders* are the documents that have it, and their number is its document frequency.
+
 Statements name a table as `{documents}`. None is prepared, since a plan that was made for a small
 table would stay in use after a large write.
 """
@@ -108,10 +110,10 @@ class Tables:
             self._ensure("vectors", _VECTORS)
 
     def info(self) -> Info:
-        """Read the index's figures, and refuse another format or embedder."""
+        """Read the index's statistics, and refuse another format or embedder."""
         if not (rows := self.execute("SELECT * FROM {info}")):
             return Info()
-        version, embedder, *figures = rows[0]
+        version, embedder, *statistics = rows[0]
         if version != FORMAT:
             raise self._error(f"has format version {version}. Upgrade Graphflow")
         if embedder.decode() != self._embedder:
@@ -119,10 +121,10 @@ class Tables:
                 f"was built with {embedder.decode()}, but is opened with {self._embedder}. Give "
                 "this index a name of its own"
             )
-        return Info(*figures)
+        return Info(*statistics)
 
     def save_info(self, info: Info) -> None:
-        """Store the index's figures. The first call also fixes the embedder."""
+        """Store the index's statistics. The first call also fixes the embedder."""
         self.execute(
             "INSERT INTO {info} VALUES (%s, %s, %s, %s, %s) ON CONFLICT (format) DO UPDATE SET "
             "(dimensions, documents, total_length) = "
@@ -192,19 +194,19 @@ class Tables:
         return self._database.error(f"the index {self._name!r} {reason}")
 
 
-def encoded(id: str) -> bytes:
+def encode_id(id: str) -> bytes:
     """An id as bytes, which sort as the ids do."""
     return id.encode(errors="surrogatepass")
 
 
-def decoded(id: bytes) -> str:
-    """The id that was `encoded`."""
+def decode_id(id: bytes) -> str:
+    """The id that was given to `encode_id`."""
     return id.decode(errors="surrogatepass")
 
 
 def key_of(id: str) -> bytes:
     """An id's bytes, with the end of a long one as a digest, since a B-tree takes short keys."""
-    key = encoded(id)
+    key = encode_id(id)
     return key if len(key) <= _MAX_KEY else key[:_MAX_KEY] + hashlib.sha256(key).digest()
 
 

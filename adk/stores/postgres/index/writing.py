@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
-from adk.stores.postgres.index.tables import Info, Tables, batches, encoded, key_of
+from adk.stores.postgres.index.tables import Info, Tables, batches, encode_id, key_of
 from graphflow.components.index_storage import IndexRow, Selection
 from graphflow.components.search import terms
 from graphflow.components.tags import tags_of
@@ -84,7 +84,7 @@ def write(
             change.delete(keys)
         for batch in batches(changed, size=lambda entry: len(entry.row.document or "")):
             change.add(batch)
-        change.save_figures()
+        change.save_statistics()
     return True
 
 
@@ -108,10 +108,10 @@ def _outdated(tables: Tables, versions: Mapping[str, str]) -> set[bytes]:
 
 
 class _Change:
-    """Adds and deletes rows, and keeps the figures that ranking needs in step with them.
+    """Adds and deletes rows, and keeps the statistics that ranking needs in step with them.
 
-    The figures are stored once at the end, since each update of a row in one transaction would be
-    slower than the last.
+    The statistics are stored once at the end, since each update of a row in one transaction would
+    be slower than the last.
     """
 
     def __init__(self, tables: Tables) -> None:
@@ -134,7 +134,7 @@ class _Change:
         documents, parts, vectors = [], [], []
         for entry in entries:
             key, row, (tags, length, tsvectors) = entry.key, entry.row, entry.analysis
-            documents.append((key, encoded(row.id), entry.digest, tags, row.document))
+            documents.append((key, encode_id(row.id), entry.digest, tags, row.document))
             parts += [(key, part, length, tsvector) for part, tsvector in enumerate(tsvectors)]
             if row.vector:
                 vectors.append((key, self._as_pgvector(array("f", row.vector))))
@@ -145,7 +145,7 @@ class _Change:
         if vectors:
             self._tables.copy("vectors", ("bytea", "bytea"), vectors)
 
-    def save_figures(self) -> None:
+    def save_statistics(self) -> None:
         dimensions, documents, total_length = self._info
         total_length += self._counts.pop(None, 0)
         self._tables.save_info(Info(dimensions, documents + self._documents, total_length))
