@@ -17,7 +17,7 @@ from benchmarks.suite.driver import measure
 from benchmarks.suite.profiles import profile
 from benchmarks.suite.services import services_for
 from benchmarks.suite.tables import markdown
-from benchmarks.suite.workloads import ALONE, FULL, KINDS, select
+from benchmarks.suite.workloads import ALONE, COMPARED, KINDS, select
 
 
 def positive(text):
@@ -47,7 +47,8 @@ def new_parser():
 
 def plan(args):
     """The contenders for each workload."""
-    workloads = [workload for text in args.workloads for workload in select(text)] or FULL
+    workloads = [workload for text in args.workloads for workload in select(text)]
+    workloads = workloads or COMPARED + ALONE
     if args.update and args.contender:
         raise ValueError("--update takes no -c, since a ratio comes from one run.")
     chosen = {}

@@ -3,7 +3,7 @@
 from benchmarks.suite.workloads import KINDS
 
 NAMES = {"cpu": "CPU", "wall": "wall time", "disk": "disk", "peak": "peak memory"}
-SIZES = ("disk", "peak", "added", "early", "late")
+SIZES = ("disk", "peak", "added", "early", "late", "held")
 """The figures in bytes. All others are in seconds."""
 
 

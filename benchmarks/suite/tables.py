@@ -2,7 +2,7 @@
 
 from benchmarks.suite.contenders import CONTENDERS, US
 from benchmarks.suite.figures import NAMES, amount, halves, label, times, values
-from benchmarks.suite.targets import COSTS, GROWTHS, LEADS
+from benchmarks.suite.targets import COSTS, GROWTHS, INDEXES, LEADS
 from benchmarks.suite.workloads import FULL, KINDS, Workload
 
 _RATIO = ["from", "to", "ratio", "spread", "limit", "met"]
@@ -16,6 +16,7 @@ def markdown(results):
             _leads(results),
         ),
         "Growth": _table(["Graphflow alone", *_RATIO], _growths(results, GROWTHS)),
+        "Document indexes": _table(["Graphflow alone", *_RATIO], _growths(results, INDEXES)),
         "What the parts cost": _table(["Graphflow alone", *_RATIO], _growths(results, COSTS)),
         "Where Graphflow loses": _table(
             ["workload", "Graphflow", "peers that use less"], _losses(results)

@@ -125,7 +125,19 @@ def _memory(title, name, limit):
     return Growth(title, f"{name}/early", name, limit, "late")
 
 
-_CHUNKS = 500, 5000
+_INDEX_FIGURES = {
+    "cpu": "indexing {} chunks",
+    "peak": "the memory to index {} chunks",
+    "first": "a process's first search of {} chunks",
+    "search": "a later search of {} chunks",
+    "held": "the memory to search {} chunks",
+    "edit": "indexing one edited file among {} chunks",
+}
+INDEXES = [
+    _sizes(f"{title} {where}", kind, 10_000, 100_000, 12, figure=figure)
+    for kind, where in (("index", "in a file"), ("pg_index", "in PostgreSQL"))
+    for figure, title in _INDEX_FIGURES.items()
+]
 
 GROWTHS = [
     _sizes("a turn of one run, from {} turns", "agent", 20, 2000, 1.5),
@@ -154,13 +166,9 @@ GROWTHS = [
     _sizes("an idle worker's second, from {} runs in memory", "idle", 10_000, 100_000, 1.5),
     _memory("memory, from 3,000 to 30,000 finished runs on SQLite", "soak:30000", 1.05),
     _sizes("building and compiling, from {} nodes", "build", 1000, 10_000, 12),
-    _sizes("wall time of a search in a file, from {} chunks", "index", *_CHUNKS, figure="search"),
-    _sizes("the same in PostgreSQL", "pg_index", *_CHUNKS, figure="search"),
     _sizes("all runs, from {} at once", "crowd", 1000, 10_000),
     _sizes("their peak memory", "crowd", 1000, 10_000, figure="peak"),
 ]
-
-_INDEX = "index:5000", "pg_index:5000"
 
 COSTS = [
     Growth("CPU per turn, from no handlers to six", "agent:200", "handlers:200"),
@@ -180,7 +188,4 @@ COSTS = [
         figure="wall",
         ceiling=1 / 52,  # twice the released version's 26 runs a second, on the same machine
     ),
-    Growth("wall time to index 5,000 chunks, from a file to PostgreSQL", *_INDEX, figure="wall"),
-    Growth("the same to index one edited file", *_INDEX, figure="edit"),
-    Growth("the same for the first search after it is opened", *_INDEX, figure="first"),
 ]

@@ -16,7 +16,7 @@ from benchmarks.suite.sampler import Sampler
 from benchmarks.suite.services import Services
 from benchmarks.suite.workloads import KINDS, Workload
 
-SHORTEST_SAMPLE, SAMPLING, PATIENCE = 0.1, 0.4, 300  # seconds
+SHORTEST_SAMPLE, SAMPLING, PATIENCE = 0.1, 0.4, 1200  # seconds
 
 
 async def best_sample(contender, workload, services, profile):

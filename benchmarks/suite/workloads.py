@@ -117,11 +117,12 @@ ALONE = _workloads(
     edge_models:2000 window:1000 answers:15 answers:150 wake:100 wake:10000 afresh:100
     afresh:10000 short_sleep:100 short_sleep:10000 due:10000 due:100000 idle:10000 idle:100000
     reading:1000 reading:10000 unwatched:3000 watched:3000 served:200 crowd:10000 soak:30000
-    pg_crowd:300 temporal_steps:1 temporal_steps:100 temporal_crowd:300 index:500 index:5000
-    pg_index:500 pg_index:5000"""
+    pg_crowd:300 temporal_steps:1 temporal_steps:100 temporal_crowd:300"""
 )
 """Left to Graphflow, unless a peer is asked for by name: most would take many minutes."""
-FULL = COMPARED + ALONE
+SLOW = _workloads("index:10000 index:100000 pg_index:10000 pg_index:100000")
+"""These take ten minutes, so they run only if they are named. The page keeps their last figures."""
+FULL = COMPARED + ALONE + SLOW
 
 
 def select(text):

@@ -16,7 +16,7 @@ from benchmarks.suite.sampler import Sampler
 from benchmarks.suite.script import Script, Talk, WrongResultError
 from benchmarks.suite.services import services_for
 from benchmarks.suite.tables import markdown
-from benchmarks.suite.targets import COSTS, GROWTHS, LEADS
+from benchmarks.suite.targets import COSTS, GROWTHS, INDEXES, LEADS
 from benchmarks.suite.workloads import FULL, KINDS
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Memory is read from /proc.")
@@ -114,7 +114,8 @@ def test_a_slow_round_moves_no_figure_and_the_spread_compares_the_halves():
 
 
 def test_a_full_run_has_the_workloads_of_every_target():
-    sides = [side for growth in GROWTHS + COSTS for side in (growth.before, growth.after)]
+    growths = GROWTHS + INDEXES + COSTS
+    sides = [side for growth in growths for side in (growth.before, growth.after)]
     named = {side.partition("/")[0] for side in sides} | {lead.name for lead in LEADS}
     assert named == set(map(str, FULL))
 

@@ -1,16 +1,23 @@
 """A document index, with made-up chunks and an embedder that takes almost no time."""
 
+import asyncio
 import itertools
+import multiprocessing
+import os
 import random
 import string
+import time
 import zlib
-from contextlib import closing
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import numpy
 import psycopg
 
 from adk.stores import PostgresIndex, PostgresStore
+from benchmarks.suite.sampler import memory
 from benchmarks.suite.script import check
 from graphflow.components import Document, DocumentIndex
 from graphflow.messages.document import as_chunks
@@ -19,8 +26,7 @@ DIMENSIONS = 384
 WORDS_IN_A_CHUNK = 120
 CHUNKS_IN_A_FILE = 20
 WORDS_IN_A_QUERY = 8
-REPEATS = 10
-VACUUM = "VACUUM ANALYZE"
+REPEATS = 30
 
 
 class Embedder:
@@ -50,39 +56,83 @@ class Corpus:
         return as_chunks(whole, map(Document, texts))
 
 
-async def _measure(sampler, open_index, size, settle=lambda: None):
-    """Its CPU and wall times are those of indexing all the chunks."""
+def _open(place):
+    if isinstance(place, Path):
+        return DocumentIndex(place, embedder=Embedder())
+    return PostgresIndex(PostgresStore(place, schema="bench"), embedder=Embedder())
 
-    async def search():
-        check(len(await index.search(next(queries))), 5)
 
+def _stat(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+
+
+def _cpu(server):
+    """Seconds of this process, and of the server with this id and all its children."""
+    ticks = 0
+    for process in Path("/proc").glob("[0-9]*") if server else ():
+        with suppress(OSError):  # It has ended.
+            if server in (process.name, (stat := _stat(process.name))[1]):
+                ticks += sum(map(int, stat[11:15]))
+    return time.process_time() + ticks / os.sysconf("SC_CLK_TCK")
+
+
+async def _timed(server, calls):
+    began = _cpu(server)
+    for call in calls:
+        await call()
+    return (_cpu(server) - began) / len(calls)
+
+
+async def _fill(place, size, server):
     corpus, files = Corpus(), range(max(1, size // CHUNKS_IN_A_FILE))
     chunks = [chunk for number in files for chunk in corpus.file(number)]
-    queries = iter([corpus.text(WORDS_IN_A_QUERY) for _ in range(REPEATS + 1)])
+    before, index = memory(), _open(place)
+    seconds = await _timed(server, [lambda: index.replace_all(chunks)])
+    return {"cpu": seconds, "peak": memory("VmHWM") - before}
+
+
+async def _use(place, size, server):
+    async def search(query):
+        check(len(await index.search(query)), 5)
+
+    corpus = Corpus()
+    searches = [partial(search, corpus.text(WORDS_IN_A_QUERY)) for _ in range(REPEATS + 1)]
     edits = [corpus.file(number) for number in range(REPEATS)]
-    remaining, edited = iter(edits), edits[0][0]
-    index = open_index()
-    sample = await sampler.timed(lambda: index.replace_all(chunks))
-    settle()
-    index = open_index()
-    first = await sampler.timed(search)
-    searching = await sampler.timed(search, times=REPEATS)
-    editing = await sampler.timed(lambda: index.add(next(remaining)), times=REPEATS)
-    check((await index.search(edited.text))[0].text, edited.text)
-    return sample | {"first": first["wall"], "search": searching["wall"], "edit": editing["wall"]}
+    before, index = memory(), _open(place)
+    sample = {
+        "first": await _timed(server, searches[:1]),
+        "search": await _timed(server, searches[1:]),
+        "held": memory("VmHWM") - before,
+        "edit": await _timed(server, [partial(index.add, edit) for edit in edits]),
+    }
+    check((await index.search(edits[0][0].text))[0].text, edits[0][0].text)
+    return sample
+
+
+def _run(phase, *arguments):
+    return asyncio.run(phase(*arguments))
+
+
+def _measure(place, size, server=None, settle=lambda: None):
+    """Each phase has a new process, so that its peak of memory is its own."""
+    sample, began = {}, time.perf_counter()
+    for phase in _fill, _use:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            sample |= process.submit(_run, phase, place, size, server).result()
+        settle()
+    return sample | {"wall": time.perf_counter() - began}
 
 
 async def index(sampler, size):
     with sampler.new_file() as path:
-        return await _measure(sampler, lambda: DocumentIndex(path, embedder=Embedder()), size)
+        return _measure(path, size)
 
 
 async def pg_index(sampler, size):
     """The server would vacuum in the background, at the cost of whatever is timed then."""
     url = sampler.services.pgvector
     with psycopg.connect(url, autocommit=True) as connection:
-        with closing(PostgresStore(url, schema="bench")) as store:
-            open_index = partial(PostgresIndex, store, embedder=Embedder())
-            sample = await _measure(sampler, open_index, size, lambda: connection.execute(VACUUM))
+        server = _stat(connection.info.backend_pid)[1]
+        sample = _measure(url, size, server, lambda: connection.execute("VACUUM ANALYZE"))
         connection.execute("DROP SCHEMA bench CASCADE")
     return sample
