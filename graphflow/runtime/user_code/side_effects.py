@@ -133,10 +133,10 @@ class SideEffectWatch:
         elif _may_have_effect(module, name) and _package_of(module) not in self._own_packages:
             is_exempt = _is_text_or_console(owner) if event == "c_call" else _starts_a_step(frame)
             if not is_exempt:
-                self._note(frame, module, name)
+                self.note_call(frame, module, name)
 
-    def _note(self, frame: types.FrameType, module: str, name: str) -> None:
-        """Take in a call, if users' code is behind it."""
+    def note_call(self, frame: types.FrameType, module: str, name: str) -> None:
+        """Record a call that may have an effect, if users' code is behind it."""
         callers, packages = [*_callers(frame)], list[str]()
         for caller in callers:
             if _is_harmless(caller):
@@ -148,14 +148,6 @@ class SideEffectWatch:
             self.first_call = self.first_call or f"{module.lstrip('_')}.{name}"
             self.before_effect(frame)
 
-    @staticmethod
-    def on_audit(event: str, arguments: tuple[Any, ...]) -> None:
-        """Take in a file that is opened for writing. A profiler is not shown the mode."""
-        if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
-            watch, frame = active_watch.get(), sys._getframe(1)  # noqa: SLF001
-            if watch and watch.is_watching():
-                watch._note(frame, "io", "open")  # noqa: SLF001
-
 
 def is_graphflows(work: Work[Any, Any]) -> bool:
     """Whether a work's function is one of Graphflow's own, whose effects are all steps."""
@@ -165,7 +157,15 @@ def is_graphflows(work: Work[Any, Any]) -> bool:
 @cache
 def _audit_opened_files() -> None:
     """An audit hook cannot be removed, so there is none until watched code opens a file."""
-    sys.addaudithook(SideEffectWatch.on_audit)
+    sys.addaudithook(_on_audit)
+
+
+def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
+    """Report a file that is opened for writing. A profiler is not shown the mode."""
+    if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
+        watch, frame = active_watch.get(), sys._getframe(1)  # noqa: SLF001
+        if watch and watch.is_watching():
+            watch.note_call(frame, "io", "open")
 
 
 @cache
