@@ -95,7 +95,9 @@ class Conversation:
         cls, store: Store, id: str | None, length: int | None = None, *, whole: bool = False
     ) -> "Conversation":
         """Fetch a conversation, as it was when it had `length` entries."""
-        if id is None or length == 0:
+        if id is None:
+            return _NO_CONVERSATION
+        if length == 0:
             return cls(id)
         known, found = recent_conversations.get(store, id), None
         if known and known.length <= (length or known.length) and not (whole and known.first):
@@ -200,6 +202,9 @@ class Conversation:
         self.turns, self.context, self.cells = [], [], self._first_cells
         for turn in turns:
             self._append(turn)
+
+
+_NO_CONVERSATION = Conversation()
 
 
 async def _read_anew(store: Store, id: str, length: int | None, whole: bool) -> Conversation | None:

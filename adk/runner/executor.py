@@ -1,6 +1,6 @@
 """What a Runner needs of whatever drives its segments."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from typing import Any, Protocol
 
 from adk.runner.client import Waker
@@ -24,7 +24,7 @@ class Executor(Protocol):
     async def prepare(self, options: Mapping[str, Any]) -> None:
         """Raise if a call with these options cannot be served. Nothing is stored before this."""
 
-    async def drive(self, segment: Segment) -> RunResult[Any]:
+    def drive(self, segment: Segment) -> Awaitable[RunResult[Any]]:
         """Have the run go on, and wait as `Runner.run` does.
 
         Its events go to `segment.events`, and `segment.keeper.stop()` cancels it.

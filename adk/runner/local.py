@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from functools import partial
 from typing import Any, NamedTuple, Unpack
 from weakref import WeakValueDictionary
@@ -41,9 +41,9 @@ class LocalExecutor:
     async def prepare(self, options: Mapping[str, Any]) -> None:
         """Do nothing, since this process can serve any call."""
 
-    async def drive(self, segment: Segment) -> RunResult[Any]:
+    def drive(self, segment: Segment) -> Awaitable[RunResult[Any]]:
         """Run the segment in the caller's task."""
-        return await segment.drive()
+        return segment.drive()
 
     async def open_dispatcher(self, setup: WorkerSetup) -> Dispatcher:
         """Make the dispatcher of a new worker."""

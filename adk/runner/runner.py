@@ -54,7 +54,7 @@ class BaseRunner(RunClient, Generic[Out_co]):
 
     async def run(self, value: Any = None, **options: Unpack[StartOptions]) -> RunResult[Out_co]:
         """Start a run, and return when it completes, pauses or is cancelled. A failure raises."""
-        return await self._drive(await self._start(value, options))
+        return await self._executor.drive(await self._start(value, options))
 
     async def resume(
         self, checkpoint_id: str, answers: AnswersById = None, **options: Unpack[ResumeOptions]

@@ -223,6 +223,7 @@ class Segment:
         # Most runs have no timeout, and a cancel scope is a measurable part of a short run's cost.
         timer = None if self._timeout is None else anyio.move_on_after(self._timeout)
         with keeper:
+            await anyio.lowlevel.checkpoint()  # Runs that never wait would starve all other tasks.
             async with keeper.renewing():
                 with timer or nullcontext(), keeper.scope:
                     has_returned = await self._execute()
@@ -240,7 +241,7 @@ class Segment:
     async def _execute(self) -> bool:
         """Make passes over the code. Return True once the target returns, or False if it pauses."""
         while True:
-            await anyio.lowlevel.checkpoint()  # Runs that never wait would starve all other tasks.
+            await anyio.lowlevel.checkpoint_if_cancelled()
             root = self._root
             with unwrap_abort():
                 try:
@@ -415,8 +416,8 @@ class Segment:
 
     @property
     def _usage(self) -> Usage:
-        carried = self.claim.log.carried_usage
-        return carried + self._root.usage if self._root.usage else carried
+        log, usage = self.claim.log, self._root.usage or Usage()
+        return log.carried_usage + usage if log.continued else usage
 
     def _result(self, status: Status, report: Report | None, output: Any = None) -> RunResult[Any]:
         return RunResult(

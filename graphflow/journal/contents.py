@@ -1,6 +1,5 @@
 """Finding the messages and texts that a journal holds already, so that none is stored again."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 from graphflow.journal.requests import Place
@@ -24,12 +23,12 @@ class Contents:
     def __init__(self) -> None:
         self.items: dict[int, Place] = {}
         """Messages and setups, by `key_of`."""
-        self._tools: dict[str, list[tuple[Data, tuple[int | str, ...]]]] = defaultdict(list)
+        self._tools: dict[str, list[tuple[Data, tuple[int | str, ...]]]] = {}
         self._texts: dict[int, Place] = {}
         # By the hashes of each text's first and last MIN_TEXT characters. With these, `split` need
         # hash a whole stretch only if both its ends match.
         self._starts: set[int] = set()
-        self._lengths_by_ending: dict[int, set[int]] = defaultdict(set)
+        self._lengths_by_ending: dict[int, set[int]] = {}
 
     def add_all_in(self, data: Data, path: tuple[int | str, ...]) -> None:
         """Add the messages and the long texts anywhere in a stored value."""
@@ -48,7 +47,7 @@ class Contents:
     def add_sent(self, data: Data, place: tuple[int | str, ...]) -> None:
         """Add an item of a "sent" record."""
         if "parameters" in data:
-            self._tools[data["name"]].append((data, place))
+            self._tools.setdefault(data["name"], []).append((data, place))
             return
         self.items.setdefault(key_of(data), place)
         if isinstance(text := data.get("text"), str):
@@ -56,7 +55,8 @@ class Contents:
 
     def find_tool(self, data: Data) -> Place | None:
         """The place of a tool. Comparing a schema is quicker than taking its hash."""
-        return next((place for known, place in self._tools[data["name"]] if known == data), None)
+        versions = self._tools.get(data["name"], ())
+        return next((place for known, place in versions if known == data), None)
 
     def forget(self, position: int) -> None:
         """Drop all that is in the record at this position."""
@@ -72,7 +72,7 @@ class Contents:
         if len(text) >= MIN_TEXT:
             self._texts.setdefault(hash(text), place)
             self._starts.add(hash(text[:MIN_TEXT]))
-            self._lengths_by_ending[hash(text[-MIN_TEXT:])].add(len(text))
+            self._lengths_by_ending.setdefault(hash(text[-MIN_TEXT:]), set()).add(len(text))
 
     def split(self, text: str) -> list[str | Place]:
         """A text as new pieces and the places of known ones.
