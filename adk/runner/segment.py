@@ -50,9 +50,8 @@ from graphflow.journal.interrupts import (
     is_settled,
     is_withdrawn_by_cancel,
 )
-from graphflow.journal.records import MESSAGE_KINDS, AskedRecord, ConversationEntry, EndFields
+from graphflow.journal.records import AskedRecord, ConversationEntry, EndFields
 from graphflow.messages.history import splice
-from graphflow.messages.message import Message
 from graphflow.messages.usage import Usage, counts_of
 from graphflow.runtime.core.answers import Answers, AnswerSet
 from graphflow.runtime.core.durability import Durability, SharedLimits
@@ -180,7 +179,6 @@ class Segment:
         """Make the root step for one pass over the code, which replays the claim's log."""
         log = self.claim.log
         self._interrupts: tuple[Interrupt, ...] = ()
-        self._new_messages: list[Message] = []
         self._durability = Durability(
             self.claim.store,
             log,
@@ -194,7 +192,6 @@ class Segment:
             on_changed=self._on_changed or None,
             stop=self.keeper.stop_request,
             limits=self._limits,
-            on_result=partial(_collect_message, self._new_messages),
             on_restart=list_unknown_outcomes,
             refuse_repeat=partial(refuse_repeat, self.claim, self._conversation, self._clock),
             may_wait=partial(_may_wait, self.keeper, self.answers, self._stays),
@@ -335,7 +332,7 @@ class Segment:
         log, entry = self.claim.log, None
         if conversation.id is not None:
             entry = completed_entry(log, conversation, report, self._run.cells)
-        known = known_messages(log, conversation) + self._new_messages
+        known = known_messages(log, conversation) + self._durability.new_messages
         await self._end(
             "completed",
             conversation_entry=entry,
@@ -444,8 +441,3 @@ def timed_out(checkpoint_id: str, limit: float) -> StepTimeoutError:
 
 def _may_wait(keeper: LeaseKeeper, answers: Answers, stays: Callable[[], bool]) -> bool:
     return stays() and not keeper.is_stopping and answers.are_settled()
-
-
-def _collect_message(messages: list[Message], kind: str, result: Any) -> None:
-    if kind in MESSAGE_KINDS:
-        messages.append(result)

@@ -487,7 +487,7 @@ class RunLog:
         return {record["address"] for record in changes if record["choice"] == "new"}
 
     def _newest_first(self) -> Iterator[Record]:
-        return reversed(self.records)
+        yield from reversed(self.records)
 
 
 @dataclass(slots=True)

@@ -133,16 +133,19 @@ def concat_messages(chunks: Sequence[Message]) -> Message:
     its maximum and the last finish reason wins. In `metadata` and `provider_data`, mappings merge,
     lists join, and of other values the last wins.
     """
+    roles: set[Role] = {chunk.role for chunk in chunks}
+    text = "".join([chunk.text for chunk in chunks])
+    id = next((chunk.id for chunk in chunks if chunk.id), None) or new_id()
+    chunks = _with_more_than_text(chunks)
     finish_reason = next((c.finish_reason for c in reversed(chunks) if c.finish_reason), "")
     calls = [call for chunk in chunks for call in chunk.tool_calls]
     if fragments := [fragment for chunk in chunks for fragment in chunk.tool_call_fragments]:
         cut_short = finish_reason in ("length", "content_filter", "incomplete")
         calls += _assemble_calls(fragments, cut_short=cut_short)
-    roles: set[Role] = {chunk.role for chunk in chunks}
     return Message(
         _agreed("role", roles) or "assistant",
-        "".join([chunk.text for chunk in chunks]),
-        id=next((chunk.id for chunk in chunks if chunk.id), None) or new_id(),
+        text,
+        id=id,
         name=_agreed("name", {chunk.name for chunk in chunks}) or "",
         attachments=tuple([item for chunk in chunks for item in chunk.attachments]),
         tool_calls=_with_distinct_ids(calls),
@@ -157,6 +160,28 @@ def concat_messages(chunks: Sequence[Message]) -> Message:
         metadata=_merged([chunk.metadata for chunk in chunks if chunk.metadata]),
         provider_data=_merged([chunk.provider_data for chunk in chunks if chunk.provider_data]),
     )
+
+
+def _with_more_than_text(chunks: Sequence[Message]) -> list[Message]:
+    """Few chunks have any other field, and one pass finds them sooner than a pass for each."""
+    return [
+        chunk
+        for chunk in chunks
+        if chunk.name
+        or chunk.attachments
+        or chunk.tool_calls
+        or chunk.tool_call_fragments
+        or chunk.tool_call_id
+        or chunk.is_error
+        or chunk.reasoning
+        or chunk.hosted_calls
+        or chunk.hosted_results
+        or chunk.citations
+        or chunk.finish_reason
+        or chunk.usage
+        or chunk.metadata
+        or chunk.provider_data
+    ]
 
 
 def _agreed(what: str, values: set[Text]) -> Text | None:

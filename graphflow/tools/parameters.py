@@ -100,6 +100,8 @@ class SignatureParameters:
         return {name: values[field] for field, name in self._names.items()}
 
     def shown(self, given: Mapping[str, Any], arguments: dict[str, Any]) -> Any:
+        if SCALARS.issuperset(map(type, arguments.values())):  # No part of these can be hidden.
+            return {name: as_shown(value) for name, value in arguments.items()}
         return as_shown(arguments, with_json_text_read(given, self.schema))
 
 

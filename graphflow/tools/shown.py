@@ -15,7 +15,7 @@ from pydantic import AliasChoices, BaseModel
 
 from graphflow.values.copying import is_resource
 from graphflow.values.display import to_display_json
-from graphflow.values.parts import same, secret_classes
+from graphflow.values.parts import SCALARS, same, secret_classes
 from graphflow.values.schema import validator_class
 from graphflow.values.schema_parts import referred_to
 
@@ -26,6 +26,8 @@ _LEFT_OUT: Any = object()
 
 def as_shown(value: Any, given: Any = _LEFT_OUT) -> Any:
     """A validated value as JSON data. `given` is what it was made from."""
+    if type(value) in SCALARS:
+        return to_display_json(value)
     if isinstance(value, (*secret_classes(), bytes)) and isinstance(given, str):
         return given
     if getattr(type(value), "__pydantic_root_model__", False):

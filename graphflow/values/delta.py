@@ -33,6 +33,7 @@ to_text = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circ
 _BATCH = 32
 _SHORTEST_SLICE = 48
 """Fewer characters than this are not worth a piece."""
+_FEW_ITEMS, _NUMBERS = 8, frozenset({int, float})
 
 
 def diff(old: Data, new: Data) -> Delta | None:
@@ -133,6 +134,8 @@ def _diff_texts(old: str, new: str) -> Delta:
 def _diff_lists(old: list[Data], new: list[Data]) -> Delta:
     if identical(old, new[: len(old)]):
         return ["+", new[len(old) :]]
+    if len(new) <= _FEW_ITEMS and _NUMBERS.issuperset(map(type, new)):  # Such as some counters.
+        return ["=", new]
     pieces: list[Data] = []
     for piece in _item_pieces(old, new):
         match pieces[-1:], piece:

@@ -10,6 +10,8 @@ from graphflow import Message, ToolCall
 GUIDANCE = "guidance"
 """The metadata key that marks a person's advice to an agent that was stuck."""
 
+_to_sorted_text = json.JSONEncoder(sort_keys=True).encode
+
 
 def last_round(messages: Sequence[Message], end: int) -> list[tuple[ToolCall, Message]]:
     """The answered calls of the last reply before index `end`, in order."""
@@ -29,8 +31,7 @@ def pending_calls(messages: Sequence[Message]) -> Sequence[ToolCall]:
 
 def hash_json(value: Any) -> str:
     """The same for equal JSON values, whatever the order of their keys. Runs store these."""
-    text = json.dumps(value, sort_keys=True)
-    return hashlib.blake2b(text.encode(), digest_size=12).hexdigest()
+    return hashlib.blake2b(_to_sorted_text(value).encode(), digest_size=12).hexdigest()
 
 
 def is_json(arguments: Mapping[str, Any]) -> bool:

@@ -23,6 +23,7 @@ from graphflow.runtime.user_code.functions import new_context
 from graphflow.runtime.user_code.guard import ReplayGuard
 from graphflow.tools.errors import ToolError
 from graphflow.values.classes import register_own_types
+from graphflow.values.fast import quick_init
 
 _PHASES = {"before_model": "before_child_model", "after_model": "after_child_model"}
 
@@ -33,6 +34,7 @@ def watchers_of(handlers: Sequence[Handler]) -> dict[str, dict[str, Handler]]:
     return {phase: named for phase, named in found.items() if named}
 
 
+@quick_init
 @dataclass(frozen=True, slots=True, eq=False)
 class Watch:
     """One run of an agent that has such hooks."""

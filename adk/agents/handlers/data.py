@@ -70,6 +70,10 @@ class HandlerData(MutableMapping[str, Any]):
         self._used[key] = None
         return value
 
+    def get(self, key: str, default: Any = None) -> Any:
+        """As a Mapping's, but without an exception for each of the many keys that are unset."""
+        return self[key] if key in self._values else default
+
     def __setitem__(self, key: str, value: Any) -> None:
         if not isinstance(key, str):
             raise UnstorableValueError(f"The keys of state.data are text, and {key!r} is not.")

@@ -15,10 +15,12 @@ from graphflow.models.chat_model import ModelRequest
 from graphflow.runtime.user_code.context import Context
 from graphflow.tools.tool import Tool
 from graphflow.values.codec import Codec
+from graphflow.values.fast import quick_init
 
 _LOOKS_LIKE_A_HOOK = re.compile(r"(before|after|wrap)_(agent|model|tool|child_model)\w*")
 
 
+@quick_init
 @dataclass(frozen=True, slots=True)
 class ToolRequest:
     """One call of a tool. A handler changes it with `dataclasses.replace`."""

@@ -85,7 +85,8 @@ class HookWork(Work["HookRunner", Changes | None]):
         try:
             await self.call(step, draft)
         finally:  # A team or a conversation may go on past a hook that raises at a refused input.
-            record_redactions(step, draft.redactions)
+            if redactions := draft.redactions:
+                record_redactions(step, redactions)
         self._refuse_lost_changes(runner.state, draft)
         return runner.accept(step, draft)
 
@@ -105,7 +106,8 @@ class HookWork(Work["HookRunner", Changes | None]):
         raise UsageError(f"{self.name} assigned state.{name}, which would be lost. {fix}")
 
     async def _call(self, ctx: Context, draft: AgentState) -> None:
-        result: Any = await maybe_await(self.method and self.method(ctx, draft))
+        called: Any = self.method and self.method(ctx, draft)
+        result: Any = await (maybe_await(called) if self._is_sync else called)
         if result is not None and result is not draft:
             raise UsageError(
                 f"{self.name} returned a {type(result).__name__}, which would be lost. "

@@ -33,8 +33,8 @@ def estimate_tokens(
 def _tokens_in_message(message: Message) -> int:
     if has_hosted_parts(message):
         message = with_hosted_parts_as_text(message)
-    calls = "".join(f"{call.name}{call.arguments}" for call in message.tool_calls)
-    text = sum(map(_tokens_in_text, (message.text, message.reasoning, calls)))
+    calls = "".join([f"{call.name}{call.arguments}" for call in message.tool_calls])
+    text = sum(map(_tokens_in_text, filter(None, (message.text, message.reasoning, calls))))
     return _PER_MESSAGE + text + _PER_ATTACHMENT * len(message.attachments)
 
 

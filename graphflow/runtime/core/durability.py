@@ -54,7 +54,6 @@ class Durability:
         journal: Continues that log.
         conversation: The messages that the run starts from.
         lasting: The cells that it takes over from its conversation.
-        on_result: Is called with the kind and the result of each step as it is recorded.
         on_restart: Is called with a paused step that is about to go on, within the same pass.
         refuse_repeat: Is given the name of a tool that must not repeat, before a call of it. It
             raises ToolError if an earlier turn has left a call of that tool of unknown outcome.
@@ -76,7 +75,6 @@ class Durability:
         on_changed: OnChanged | None = None,
         stop: StopRequest = NO_STOP,
         limits: SharedLimits | None = None,
-        on_result: Callable[[str, Any], None] | None = None,
         on_restart: Callable[[Any], None] = lambda step: None,
         refuse_repeat: Callable[[str], Awaitable[None]] | None = None,
         may_wait: Callable[[], bool] = lambda: False,
@@ -86,7 +84,9 @@ class Durability:
         self.answers, self.stop = answers or Answers(log, inbox, journal.append), stop
         self.user, self._source, self.on_restart = user, source, on_restart
         self.items, self.refuse_repeat, self.may_wait = items, refuse_repeat, may_wait
-        self.on_changed, self.limits, self.on_result = on_changed, limits, on_result
+        self.on_changed, self.limits = on_changed, limits
+        self.new_messages: list[Message] = []
+        """The replies and tool results that have been recorded since `log` was read."""
         self.requests = RequestWriter(log.records, journal, conversation)
         self.is_child = "parent" in log.start
         """It does one step of another run, which has placed that on other machines."""

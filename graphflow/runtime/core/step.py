@@ -17,6 +17,7 @@ from graphflow.journal.digest import digest_input
 from graphflow.journal.failures.describing import describe_failure
 from graphflow.journal.interrupts import interrupt_of
 from graphflow.journal.records import (
+    MESSAGE_KINDS,
     Annotations,
     ChangedFields,
     ChangedRecord,
@@ -476,8 +477,8 @@ class Step:
                 self.write_cell(*self._undo)  # Or a resume would make the update a second time.
             error.add_note(f"{_NOTE}{self.address!r}.")
             raise Abort(error) from None
-        if durability is not None and durability.on_result is not None:
-            durability.on_result(work.kind, result)
+        if durability is not None and work.kind in MESSAGE_KINDS:
+            durability.new_messages.append(result)
         return result
 
     def note_moved(self, label: str, position: int | None = None) -> None:

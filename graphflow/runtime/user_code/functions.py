@@ -14,7 +14,7 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from types import AsyncGeneratorType, CoroutineType, FunctionType, NoneType
 from typing import Any
 
@@ -390,7 +390,10 @@ class _Works:
 
     def __init__(self, guard: ReplayGuard) -> None:
         self._guard = guard
-        self._object_edits = ObjectEdits(guard) if guard.step.keeps_records else None
+
+    @cached_property
+    def _object_edits(self) -> ObjectEdits | None:
+        return ObjectEdits(self._guard) if self._guard.step.keeps_records else None
 
     def for_step(self, name: str, fn: Callable[..., Any], *arguments: Any) -> Work[Any, Any]:
         last = self._last_step
