@@ -36,6 +36,9 @@ Write = Callable[[int, Sequence[bytes], Blobs], Awaitable[None]]
 """Durably stores records from the given position on, and the new blobs that they refer to."""
 
 _WORTH_A_DELTA = 384  # bytes
+_LONG = 4096
+"""Once a run has had a result of this many bytes, the next are measured before they are written as
+JSON. One that only extends an earlier result then need not be written whole."""
 
 _Base = tuple[int, DoneRecord]
 """The record of a large value, and its position."""
@@ -94,6 +97,7 @@ class Journal:
         self._writing, self._written = False, Notifier()
         self._backend = current_token().backend_class  # anyio would look it up for each commit.
         self._bases, self._id_lists = _DeltaBases(), IdLists()
+        self._has_long_values = False
         for position, record in enumerate(log.records):
             if record["type"] == "done":
                 raw = log.raw[position]
@@ -112,21 +116,36 @@ class Journal:
         position = self.committed + len(self.pending)
         if record["type"] in IdLists.FIELDS:
             record = self._id_lists.shorten(record)
-        body, blobs = to_json(record), self.pending_blobs
-        if len(body) > _WORTH_A_DELTA and record["type"] == "done":
-            # The delta is chosen first, or each state of a growing text would be a new blob.
-            shortest: Mapping[str, Any] = record
-            for base, old in self._bases.candidates(record).items():
-                as_delta = {**record, "base": base, "delta": diff(old["value"], record["value"])}
-                del as_delta["value"]
-                if "shown" in record:
-                    as_delta["shown"] = diff(old.get("shown"), record["shown"])
-                if len(delta_body := to_json(as_delta)) < len(body):
-                    shortest, body = as_delta, delta_body
-            self.pending.append(frame(shortest, body, position, blobs))
-            self._bases.add(record, position)
+        if (
+            self._has_long_values
+            and record["type"] == "done"
+            and _is_longer(record["value"], _LONG)
+        ):
+            self._append_large(record, None)
+        elif len(body := to_json(record)) > _WORTH_A_DELTA and record["type"] == "done":
+            self._append_large(record, body)
         else:
-            self.pending.append(frame(record, body, position, blobs))
+            self.pending.append(frame(record, body, position, self.pending_blobs))
+
+    def _append_large(self, record: DoneRecord, whole: bytes | None) -> None:
+        """Add a result in its shortest form. `whole` is its JSON, if that has been made."""
+        # The delta is chosen first, or each state of a growing text would be a new blob.
+        shortest: Mapping[str, Any] = record
+        body = whole
+        for base, old in self._bases.candidates(record).items():
+            as_delta = {**record, "base": base, "delta": diff(old["value"], record["value"])}
+            del as_delta["value"]
+            if "shown" in record:
+                as_delta["shown"] = diff(old.get("shown"), record["shown"])
+            delta_body = to_json(as_delta)
+            if body is None and not _is_longer(record["value"], len(delta_body)):
+                body = to_json(record)
+            if body is None or len(delta_body) < len(body):
+                shortest, body = as_delta, delta_body
+        position = self.length
+        self.pending.append(frame(shortest, body or to_json(record), position, self.pending_blobs))
+        self._bases.add(record, position)
+        self._has_long_values |= len(whole or b"") > _LONG
 
     def append_end(self, status: Status, at: int, fields: EndFields) -> None:
         """Add the record with which an owner releases the run."""
@@ -165,6 +184,17 @@ class Journal:
         finally:
             self._writing = False
             self._written.notify()
+
+
+def _is_longer(data: Data, size: int) -> bool:
+    """Whether the JSON of the data is sure to take more bytes than this. It looks no further."""
+    pending = [data]
+    while pending and size >= 0:
+        if type(part := pending.pop()) in (str, list, dict):
+            size -= len(part)
+            if type(part) is not str and size >= 0:
+                pending += part.values() if type(part) is dict else part
+    return size < 0
 
 
 class _DeltaBases:

@@ -13,7 +13,8 @@ from graphflow.errors import InvalidValueError
 from graphflow.messages.usage import Usage
 from graphflow.values.classes import register_own_types
 from graphflow.values.copying import never_copy
-from graphflow.values.fast import quick_init, write_directly
+from graphflow.values.direct import store_directly
+from graphflow.values.fast import quick_init
 
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -213,6 +214,4 @@ never_copy(Message, ToolCall, Attachment, Usage, Source, Citation, HostedResult)
 register_own_types(Message=Message, Attachment=Attachment, Usage=Usage)
 register_own_types(ToolCall=ToolCall, ToolCallFragment=ToolCallFragment)
 register_own_types(Source=Source, Citation=Citation, HostedResult=HostedResult)
-write_directly(Usage)
-write_directly(ToolCall)
-write_directly(Message)
+store_directly(Usage, ToolCall, Attachment, Source, Citation, HostedResult, Message)

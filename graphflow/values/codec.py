@@ -50,8 +50,8 @@ from graphflow.values.classes import (
     name_of,
 )
 from graphflow.values.declared import as_declared
-from graphflow.values.delta import Data
-from graphflow.values.fast import NotDirect, writer_for
+from graphflow.values.delta import Data, identical
+from graphflow.values.direct import Form, NotDirect, form_for
 from graphflow.values.notes import SET
 from graphflow.values.parts import (
     COLLECTIONS,
@@ -66,6 +66,7 @@ from graphflow.values.parts import (
     secret_classes,
 )
 from graphflow.values.plain import PlainForm
+from graphflow.values.records import form_with_records
 
 _NOT_PLAIN = object()
 
@@ -83,7 +84,6 @@ class Codec:
 
     def __init__(self, declared: Any, also: tuple[type, ...] = ()) -> None:
         self.declared, self._also = declared, also
-        self._write_directly = writer_for(declared)
         alternatives = members(declared)
         self._scalars = {cls for cls in SCALARS if cls in alternatives}
         self._open = any(map(is_open, alternatives))
@@ -122,9 +122,43 @@ class Codec:
             return data
         if type(data) is dict and "$" in data:
             return _load_tagged(*self._class_of(data), data, self._also)
+        if self._direct is not None:
+            try:
+                return self._direct.read(data)
+            except NotDirect:
+                pass
         if self._plain is None:
             raise ValueError(f"the stored value is no {describe(self.declared)}")
         return self._plain.load(data)
+
+    def is_unchanged(self, value: Any, data: Data) -> bool:
+        """Whether a value that was loaded from this data is still as it was then."""
+        with suppress(NotDirect):
+            if self._direct is not None and identical(self._direct.write(value), data):
+                return True
+        return same(value, self.load(data))
+
+    @cached_property
+    def _direct(self) -> Form | None:
+        if (form := form_for(self.declared)) is not None or self._plain is None:
+            return form
+        return form_with_records(self.declared, lambda field: codec_for(field).general_form())
+
+    def general_form(self) -> Form:
+        """Pydantic's form of a field that has no direct one, with the trial load."""
+
+        def write(value: Any) -> Data:
+            if (data := self._dump_with_trial(value)) is _NOT_PLAIN:
+                raise NotDirect
+            return data
+
+        def read(data: Data) -> Any:
+            if self._plain is not None:
+                with suppress(ValueError):  # The whole record's error says more.
+                    return self._plain.load(data)
+            raise NotDirect
+
+        return Form(write, read)
 
     @cached_property
     def _plain(self) -> PlainForm | None:
@@ -147,18 +181,22 @@ class Codec:
         """Pydantic's form of a value if that loads back unchanged, and otherwise `_NOT_PLAIN`."""
         if type(value) in self._scalars:
             return value
-        if self._write_directly is not None:
+        if self._direct is not None:
             try:
-                return self._write_directly(value)
+                return self._direct.write(value)
             except NotDirect:
                 pass
+        data = self._dump_with_trial(value)
+        return _NOT_PLAIN if type(data) in self._scalars else data  # It would load as it is.
+
+    def _dump_with_trial(self, value: Any) -> Data:
         if self._plain is None or isinstance(value, Iterator):
             return _NOT_PLAIN
         with suppress(Exception):  # Serializers raise anything. The tagged form says what failed.
             if self._never_plain and holds(value, self._never_plain):
                 return _NOT_PLAIN
             data = self._plain.dump(value)
-            if not (type(data) is dict and "$" in data) and same(value, self.load(data)):
+            if not (type(data) is dict and "$" in data) and same(value, self._plain.load(data)):
                 return data
         return _NOT_PLAIN
 

@@ -11,11 +11,12 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from graphflow.values.parts import SCALARS, same
+from graphflow.values.parts import SCALARS, new_model, same
 
 IMMUTABLE: set[Any] = {*SCALARS, bytes}
 _INDEXED = (dict, list, deque)
 _CONTAINERS = (*_INDEXED, set, bytearray)
+_COPY_MODEL = BaseModel.__copy__
 
 
 def never_copy(*classes: type) -> None:
@@ -46,12 +47,8 @@ def copy_data(value: Any) -> Any:
     """A copy of the lists, dicts, sets, dataclasses and models in a value. The rest is shared."""
     if type(value) in IMMUTABLE:
         return value
-    if type(value) is dict or type(value) is list:
-        for item in value.values() if type(value) is dict else value:
-            if type(item) not in IMMUTABLE:
-                break
-        else:
-            return value.copy()  # Such as a row, which is worth a shortcut.
+    if type(value) in (dict, list) and _is_flat(value):
+        return value.copy()  # Such as a row, which is worth a shortcut.
     return Copier(notes_edits=False).copy(value)
 
 
@@ -77,12 +74,12 @@ class Copier:
         result = self._begin_copy(value)
         while self._shallow:
             made = self._shallow.pop()
-            if isinstance(made, _INDEXED):
+            if not isinstance(made, _INDEXED):
+                self._copy_fields(made)
+            elif not _is_flat(made):
                 for key, item in made.items() if isinstance(made, dict) else enumerate([*made]):
                     if type(item) not in IMMUTABLE:
                         made[key] = self._begin_copy(item)
-            else:
-                self._copy_fields(made)
             if self._notes_edits:
                 self._made.append((made, _parts_of(made)))
         return result
@@ -105,6 +102,9 @@ class Copier:
             made = value.copy()
         elif type(value) in IMMUTABLE:
             return value
+        elif not self._notes_edits and (made := _copy_of_flat_model(value)) is not None:
+            self._copies[id(value)] = made
+            return made
         elif isinstance(value, tuple):
             items = [self._begin_copy(item) for item in value]
             return value if all(map(is_, items, value)) else tuple.__new__(type(value), items)
@@ -123,6 +123,23 @@ class Copier:
                 extras[name] = self._begin_copy(item)
             elif type(item) not in IMMUTABLE:
                 object.__setattr__(record, name, self._begin_copy(item))  # It may be frozen.
+
+
+def _is_flat(container: Any) -> bool:
+    items = container.values() if isinstance(container, dict) else container
+    return IMMUTABLE.issuperset(map(type, items))
+
+
+def _copy_of_flat_model(value: Any) -> BaseModel | None:
+    """What the general way makes of a model that holds only scalars, in a fifth of the time."""
+    cls = type(value)
+    if getattr(cls, "__copy__", None) is not _COPY_MODEL:
+        return None
+    if value.__pydantic_extra__ is not None or value.__pydantic_private__ is not None:
+        return None
+    if not SCALARS.issuperset(map(type, (fields := value.__dict__).values())):
+        return None
+    return new_model(cls, fields.copy(), value.__pydantic_fields_set__.copy())
 
 
 def _is_plain_record(value: Any) -> bool:

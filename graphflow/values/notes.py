@@ -41,10 +41,20 @@ def add_notes(value: Any, data: Data) -> Data:
         if type(part) not in SCALARS and (type(data) is list or key in data):
             data[key] = add_notes(part, data[key])
     if given is not None and type(data) is dict and not given.issuperset(data):
-        data[SET] = "".join(["1" if key in given else "0" for key in data]).rstrip("1")
+        data[SET] = set_note(given, data)
         for key in value.__pydantic_extra__ or ():  # A delta adds keys only at the end.
             data[key] = data.pop(key)
     return data
+
+
+def set_note(given: set[str], data: dict[str, Data]) -> str:
+    """The note that says which of the keys of a model's form are among its set fields."""
+    return "".join(["1" if key in given else "0" for key in data]).rstrip("1")
+
+
+def set_fields_in(data: dict[str, Data]) -> set[str]:
+    """The fields that the note in a model's form counts as set."""
+    return data.keys() - (SET, *compress(data, _zeros(data[SET])))
 
 
 def without_notes(data: Data) -> Data:

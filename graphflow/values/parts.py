@@ -21,6 +21,16 @@ COLLECTIONS = (list, tuple, set, frozenset)
 _ROWS = (*COLLECTIONS, deque)
 SCALARS = frozenset({str, int, float, bool, type(None)})
 MAX_DEPTH = 100
+# A slot's own setter takes half the time of `object.__setattr__`.
+_set_fields, _set_given, _set_extras, _set_private = (
+    vars(BaseModel)[slot].__set__
+    for slot in (
+        "__dict__",
+        "__pydantic_fields_set__",
+        "__pydantic_extra__",
+        "__pydantic_private__",
+    )
+)
 
 
 class LostFieldError(ValueError):
@@ -172,14 +182,14 @@ def parts_of(value: Any) -> Collection[Any]:
     return value if is_collection(value) else ()
 
 
-def walk(value: Any) -> Iterator[Any]:
-    """Yield the value and all that is in it, each object once, leaving out scalars."""
+def walk(value: Any, leaves: set[Any] | frozenset[Any] = SCALARS) -> Iterator[Any]:
+    """Yield the value and all that is in it, each object once, but for the classes in `leaves`."""
     pending, seen = [value], {}
     while pending:
-        if type(part := pending.pop()) not in SCALARS and id(part) not in seen:
+        if type(part := pending.pop()) not in leaves and id(part) not in seen:
             seen[id(part)] = part  # Kept, so that no other object takes its id.
             yield part
-            if not SCALARS.issuperset(map(type, parts := parts_of(part))):
+            if not leaves.issuperset(map(type, parts := parts_of(part))):
                 pending += parts
 
 
@@ -262,6 +272,21 @@ def assemble(cls: type, values: dict[str, Any], set_fields: Iterable[str]) -> An
     return record
 
 
+def new_model(
+    cls: type[BaseModel],
+    fields: dict[str, Any],
+    set_fields: set[str],
+    extras: dict[str, Any] | None = None,
+) -> BaseModel:
+    """A model that holds these very objects, and has no private attributes."""
+    model = cls.__new__(cls)
+    _set_fields(model, fields)
+    _set_given(model, set_fields)
+    _set_extras(model, extras)
+    _set_private(model, None)
+    return model
+
+
 def _assemble_model(
     cls: type[BaseModel],
     values: dict[str, Any],
@@ -275,9 +300,7 @@ def _assemble_model(
             fields[name] = values[name]
         else:
             fields[name] = field.get_default(call_default_factory=True, validated_data=fields)
-    model = cls.__new__(cls)
-    state = {"__pydantic_fields_set__": set(values), "__pydantic_extra__": extras}
-    model.__setstate__({"__dict__": fields, "__pydantic_private__": None, **state})
+    model = new_model(cls, fields, set(values), extras)
     if cls.__pydantic_post_init__:
         model.model_post_init(None)  # It makes the private attributes, and may assign to fields.
         fields.update({name: values[name] for name in cls.model_fields if name in values})

@@ -3,10 +3,12 @@
 import cProfile
 import random
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import partial, reduce
 from typing import Any
 
 import pytest
+from pydantic import BaseModel
 
 from adk import ChatModelAgent, MemoryStore, Runner, SQLiteStore
 from graphflow import END, START, Context, Graph, Message, UnstorableValueError, tool
@@ -198,6 +200,44 @@ async def test_an_update_copies_none_of_the_text_that_the_state_holds():
 
     await Runner(job).run()
     assert seen[1] is seen[2]
+
+
+class Page(BaseModel):
+    text: str
+    is_read: bool = False
+
+
+@pytest.mark.parametrize("place", ["state", "edge"])
+@pytest.mark.parametrize(
+    ("make", "most"),
+    [(page, 0.5), (lambda n: Message.user(page(n)), 12), (lambda n: Page(text=page(n)), 30)],
+    ids=["texts", "messages", "models"],
+)
+async def test_a_round_makes_few_calls_for_each_item_that_it_keeps(make, most, place):
+    @dataclass
+    class Box:
+        items: list[type(make(0))] = field(default_factory=list)
+        updated: datetime = datetime(2030, 1, 2)
+
+    async def add(box: Box) -> Box:
+        return Box([*box.items, make(len(box.items))])
+
+    async def calls(kept, rounds):
+        async def job(ctx: Context[None, Box]) -> None:
+            first = Box(list(map(make, range(kept))))
+            await ctx.update_state(lambda _: first)
+            for _ in range(rounds):
+                await ctx.update_state(add)
+
+        graph = loop(add, kept + rounds, Box, lambda box: len(box.items))
+        given = [Box(list(map(make, range(kept))))] if place == "edge" else []
+        with cProfile.Profile() as profile:
+            await Runner(graph if given else job).run(*given)
+        return sum(entry.callcount for entry in profile.getstats())
+
+    await calls(1, 1)  # Loads what is imported on first use.
+    long, short = [await calls(kept, 4) - await calls(kept, 2) for kept in (110, 10)]
+    assert (long - short) / 2 / 100 < most
 
 
 async def test_a_conversation_stores_each_message_once():

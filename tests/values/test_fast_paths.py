@@ -1,19 +1,33 @@
-"""Each shortcut in graphflow/values/fast.py gives what the general way does."""
+"""Each shortcut in graphflow/values gives what the general way does."""
 
 import dataclasses
 import inspect
 import json
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from pydantic import BaseModel, TypeAdapter
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    Json,
+    PlainSerializer,
+    TypeAdapter,
+    create_model,
+    model_validator,
+)
+from typing_extensions import TypedDict
 
-from graphflow import Message, ToolCall, Usage
+from graphflow import Attachment, Citation, Message, ToolCall, UnstorableValueError, Usage
 from graphflow.messages.history import Splice
 from graphflow.values.codec import codec_for
 from graphflow.values.fast import is_native, quick_init
+from graphflow.values.parts import same
+from tests.values.kinds import BERLIN
 from tests.values.test_invariants import JSON, KEYS
 
 DICTS = st.dictionaries(KEYS, JSON, max_size=2)
@@ -24,6 +38,8 @@ MESSAGES = st.builds(
     is_error=st.booleans(),
     usage=st.none() | st.builds(Usage, st.integers(0, 2**70)),
     metadata=DICTS,
+    attachments=st.sampled_from([(), (Attachment("data:,", media_type="text/plain"),)]),
+    citations=st.sampled_from([(), (Citation(), Citation(url="u", end=2))]),
     tool_calls=st.lists(st.builds(ToolCall, KEYS, DICTS, id=KEYS), max_size=2).map(tuple),
 )
 
@@ -89,6 +105,107 @@ def test_a_native_type_loads_as_it_would_from_json_text(data):
     assume('"$:' not in json.dumps(data))  # Such a key is a note. A user's is stored in parts.
     from_text = outcome(TypeAdapter(Invoice).validate_json, json.dumps(data))
     assert outcome(codec_for(Invoice).load, data) == from_text
+
+
+class Note(BaseModel):
+    amount: float
+    text: str | None = Field(None, alias="Text")
+    tags: list[str] = []
+
+
+class SubNote(Note):
+    pass
+
+
+class Totals(TypedDict):
+    count: int
+    extra: Any
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class State:
+    notes: list[Note]
+    said: list[Message]
+    totals: dict[str, Totals]
+    when: datetime | str | float
+
+
+NOTES = st.builds(
+    lambda cls, fields: cls.model_construct(**fields),
+    st.sampled_from([Note, Note, Note, SubNote]),
+    st.fixed_dictionaries(
+        {"amount": st.sampled_from([2.5, 2.5, -0.0, 1])},
+        optional={"text": st.none() | KEYS, "tags": st.lists(KEYS, max_size=1)},
+    ),
+)
+TOTALS = st.sampled_from([{"count": 1, "extra": [1.0]}, {"extra": None, "count": 1}])
+STATES = st.builds(
+    State,
+    st.lists(NOTES, max_size=2),
+    st.sampled_from([[], [Message.user("hi", metadata={"a": 1})]]),
+    st.dictionaries(KEYS, TOTALS, max_size=1),
+    st.sampled_from([datetime(2030, 1, 2, tzinfo=BERLIN), datetime(2030, 1, 2), "2030-01-02", 1.5]),
+)
+
+
+@given(STATES)
+def test_a_record_is_stored_and_loaded_as_pydantic_would(state):
+    quick, general = codec_for(State), codec_for(Annotated[State, "has no form"])
+    data = quick.dump(state)
+    assert repr(data) == repr(general.dump(state))
+    assert same(quick.load(data), state)
+    assert same(general.load(data), state)
+
+
+class Sorted(BaseModel):
+    items: list[str]
+
+    @model_validator(mode="after")
+    def sort(self):
+        self.items = sorted(self.items)
+        return self
+
+
+class Stripped(BaseModel):
+    model_config = ConfigDict(str_strip_whitespace=True)
+    items: list[str]
+
+
+@dataclasses.dataclass
+class Deduplicated:
+    items: list[str]
+
+    def __post_init__(self):
+        self.items = list(dict.fromkeys(self.items))
+
+
+def holder(declared):
+    return create_model("Holder", items=declared)
+
+
+@pytest.mark.parametrize(
+    ("cls", "stored", "loaded"),
+    [
+        (Sorted, ["b", "a"], ["a", "b"]),
+        (Stripped, [" a"], ["a"]),
+        (Deduplicated, ["a", "a"], ["a"]),
+        (holder(Annotated[list[str], AfterValidator(sorted)]), ["b", "a"], ["a", "b"]),
+    ],
+)
+def test_a_class_with_code_or_settings_of_its_own_is_loaded_through_them(cls, stored, loaded):
+    assert codec_for(list[cls]).load([{"items": stored}])[0].items == loaded
+
+
+def test_a_fields_constraint_serializer_and_exclusion_still_count():
+    with pytest.raises(ValueError, match="at most 1"):
+        codec_for(holder((list[str], Field(max_length=1)))).load({"items": ["a", "b"]})
+    as_text = holder(Json[list[str]])
+    assert codec_for(as_text).dump(as_text(items='["a"]')) == {"items": '["a"]'}
+    as_tuple = holder(Annotated[list[int], PlainSerializer(lambda items: list(map(str, items)))])
+    assert codec_for(as_tuple).dump(as_tuple(items=[1])) == {"items": ["1"]}
+    secret = holder((list[str], Field(exclude=True)))
+    with pytest.raises(UnstorableValueError):
+        codec_for(secret).dump(secret(items=["a"]))
 
 
 def new_class():

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from graphflow.values.copying import copy_data
+from graphflow.values.copying import IMMUTABLE, copy_data
 from graphflow.values.parts import SCALARS, is_record, walk
 
 _CONTAINERS = (list, dict, set, deque, bytearray)
@@ -35,7 +35,8 @@ class Shared:
 
         A replay gives a copy, and both must count alike as the input of a later step.
         """
-        return copy_data(result) if any(id(part) in self.paths for part in walk(result)) else result
+        has_member = any(id(part) in self.paths for part in walk(result, IMMUTABLE))
+        return copy_data(result) if has_member else result
 
 
 def members_of(deps: Any) -> dict[str, Any]:

@@ -28,7 +28,6 @@ from graphflow.runtime.user_code.call_stack import CallStack
 from graphflow.runtime.works import format_1
 from graphflow.runtime.works.cells import load_cell, word_for
 from graphflow.values.delta import Data
-from graphflow.values.parts import same
 
 T = TypeVar("T")
 
@@ -357,7 +356,7 @@ class ReplayGuard:
 
     def _refuse_changed_snapshots(self) -> None:
         for cell, (data, snapshot) in self._snapshots.items():
-            if not same(snapshot, load_cell(cell, data, self.step.address)):
+            if cell.codec is not None and not cell.codec.is_unchanged(snapshot, data):
                 word = word_for(cell)
                 raise UsageError(
                     f"ctx.{word} is a read-only snapshot, so the change made to it would be lost. "

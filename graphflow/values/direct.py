@@ -1,0 +1,232 @@
+"""Pydantic's JSON form of common types, written and read without pydantic.
+
+The codec proves by a trial load that a value comes back. That is needless for a type to which no
+user's validator or serializer is attached, once each part has exactly its declared class. A `Form`
+checks that as it goes, and otherwise raises `NotDirect`. Its result shares its strings with its
+argument, which keeps the update of a large state cheap.
+
+Unlike pydantic, a form leaves out a usage's counters that are 0. `tests/values/test_fast_paths.py`
+checks the rest against the general way.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+from types import NoneType, UnionType
+from typing import Any, Literal, NamedTuple, Union, get_args, get_origin
+
+from graphflow.values.delta import Data
+from graphflow.values.notes import SET, TIME
+from graphflow.values.parts import SCALARS
+
+RESERVED_KEYS = frozenset({"$", SET, TIME})
+_MAX_DEPTH = 32
+_ALWAYS_WRITTEN = object()
+"""Stands for the default of a field that is never left out."""
+# A writer is generated, as a dataclass's methods are, since a loop over fields takes twice as long.
+_WRITER_START = """
+def write(record):
+    if type(record) is not cls:
+        raise NotDirect
+    data = {}
+"""
+_WRITER_FIELD = """
+    if (value := record.{name}) is not default_{name}:
+        if value:
+            data["{name}"] = {written}
+        elif type(value) is not type(default_{name}):
+            raise NotDirect
+"""
+
+
+class NotDirect(Exception):
+    """A form cannot vouch for this value or data, so the codec must take the general way."""
+
+
+class Form(NamedTuple):
+    """Turns the values of one type into data, and back."""
+
+    write: Callable[[Any], Data]
+    read: Callable[[Data], Any]
+
+
+_OWN_FORMS: dict[type, Form] = {}
+
+
+def store_directly(*classes: type) -> None:
+    """Give our own dataclasses a form, which leaves out fields that have an empty default."""
+    for cls in classes:
+        names: dict[str, Any] = {"cls": cls, "NotDirect": NotDirect}
+        source, readers = _WRITER_START, {}
+        for field in dataclasses.fields(cls):
+            names[f"default_{field.name}"] = _empty_default(field)
+            names[f"write_{field.name}"], readers[field.name] = form_for(field.type) or _REFUSED
+            written = f"write_{field.name}(value)"
+            if field.type is str:
+                written = f"value if type(value) is str and value.isascii() else {written}"
+            source += _WRITER_FIELD.format(name=field.name, written=written)
+        exec(f"{source}    return data", names)
+        _OWN_FORMS[cls] = Form(names["write"], partial(_read_own, cls, readers))
+
+
+def form_for(
+    declared: Any, of_class: Callable[[type], Form | None] = lambda cls: None
+) -> Form | None:
+    """The form of a type, if it has one. `of_class` is asked for that of a user's class."""
+    origin, arguments = get_origin(declared), get_args(declared)
+    if isinstance(declared, type):
+        return _BUILTIN_FORMS.get(declared) or _OWN_FORMS.get(declared) or of_class(declared)
+    if origin is Literal:
+        check = partial(_literal, {choice for choice in arguments if type(choice) is str})
+        return Form(check, check)
+    if origin in (dict, Mapping) and arguments[:1] == (str,) and len(arguments) == 2:
+        entry = form_for(arguments[1], of_class)
+        return entry and Form(partial(_entries, entry.write), partial(_entries, entry.read))
+    if arguments and (origin is list or (origin is tuple and arguments[1:] == (...,))):
+        item = form_for(arguments[0], of_class)
+        return item and Form(
+            partial(_items, origin, list, item.write), partial(_items, list, origin, item.read)
+        )
+    if origin in (Union, UnionType) and len(arguments) == 2:
+        first, second = arguments
+        if second is NoneType and (form := form_for(first, of_class)):
+            return Form(partial(_optional, form.write), partial(_optional, form.read))
+        if second == tuple[int, int] and (form := _OWN_FORMS.get(first)):
+            return Form(
+                partial(_or_span, tuple, list, form.write),
+                partial(_or_span, list, tuple, form.read),
+            )
+    return None
+
+
+def _empty_default(field: "dataclasses.Field[Any]") -> Any:
+    """The default of a field, if that is empty."""
+    default = {} if field.default_factory is dict else field.default
+    return _ALWAYS_WRITTEN if default else default
+
+
+def _read_own(cls: type, readers: dict[str, Callable[[Data], Any]], data: Data) -> Any:
+    if type(data) is not dict:
+        raise NotDirect
+    try:
+        return cls(**{name: readers[name](part) for name, part in data.items()})
+    except (KeyError, TypeError):  # It has a field too many or too few.
+        raise NotDirect from None
+
+
+def _write_json(value: Any, depth: int = 0) -> Data:
+    cls = type(value)
+    if cls is str:
+        return value if value.isascii() else _write_text(value)
+    if value is None or cls is bool or (cls is int and value.bit_length() < 64):
+        return value
+    if cls is float and math.isfinite(value):
+        return value
+    if depth < _MAX_DEPTH and cls is list:
+        if _is_ascii(value):
+            return value.copy()
+        return [_write_json(item, depth + 1) for item in value]
+    if depth < _MAX_DEPTH and cls is dict and RESERVED_KEYS.isdisjoint(value):
+        return {_write_text(key): _write_json(item, depth + 1) for key, item in value.items()}
+    raise NotDirect
+
+
+def _read_json(data: Data) -> Any:
+    if type(data) is list:
+        return [part if type(part) in SCALARS else _read_json(part) for part in data]
+    if type(data) is dict:
+        if not RESERVED_KEYS.isdisjoint(data):
+            raise NotDirect
+        return {
+            key: part if type(part) in SCALARS else _read_json(part) for key, part in data.items()
+        }
+    return data
+
+
+def _write_text(value: Any) -> str:
+    if type(value) is not str:
+        raise NotDirect
+    if not value.isascii():
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            raise NotDirect from None
+    return value
+
+
+def _read_text(data: Data) -> str:
+    if type(data) is not str:
+        raise NotDirect
+    return data
+
+
+def _are_texts(items: list[Any]) -> bool:
+    return {str}.issuperset(map(type, items))
+
+
+def _is_ascii(items: list[Any]) -> bool:
+    return _are_texts(items) and all(map(str.isascii, items))
+
+
+def _int(value: Any) -> int:
+    if type(value) is not int or value.bit_length() >= 64:
+        raise NotDirect
+    return value
+
+
+def _float(value: Any) -> float:
+    if type(value) is not float or not math.isfinite(value):
+        raise NotDirect
+    return value
+
+
+def _bool(value: Any) -> bool:
+    if type(value) is not bool:
+        raise NotDirect
+    return value
+
+
+def _literal(choices: set[str], value: Any) -> str:
+    if type(value) is not str or value not in choices:
+        raise NotDirect
+    return value
+
+
+def _optional(convert: Callable[[Any], Any], value: Any) -> Any:
+    return None if value is None else convert(value)
+
+
+def _items(given: Any, made: Any, convert: Callable[[Any], Any], items: Any) -> Any:
+    if type(items) is not given:
+        raise NotDirect
+    if (convert is _write_text and _is_ascii(items)) or (
+        convert is _read_text and _are_texts(items)
+    ):
+        return made(items)
+    return made(map(convert, items))
+
+
+def _entries(convert: Callable[[Any], Any], entries: Any) -> dict[str, Any]:
+    if type(entries) is not dict or not RESERVED_KEYS.isdisjoint(entries):
+        raise NotDirect
+    return {_write_text(key): convert(part) for key, part in entries.items()}
+
+
+def _or_span(given: Any, made: Any, convert: Callable[[Any], Any], value: Any) -> Any:
+    return made(map(_int, value)) if type(value) is given and len(value) == 2 else convert(value)
+
+
+def _refuse(value: Any) -> Data:
+    raise NotDirect
+
+
+_REFUSED = Form(_refuse, _refuse)
+_BUILTIN_FORMS: dict[Any, Form] = {
+    Any: Form(_write_json, _read_json),
+    object: Form(_write_json, _read_json),
+    str: Form(_write_text, _read_text),
+    int: Form(_int, _int),
+    float: Form(_float, _float),
+    bool: Form(_bool, _bool),
+}
