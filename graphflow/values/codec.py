@@ -41,6 +41,7 @@ from graphflow.typecheck import (
     misfit,
 )
 from graphflow.values.classes import (
+    CLASS_BY_NAME,
     UnknownClassError,
     admitted_classes,
     classes_in,
@@ -51,7 +52,7 @@ from graphflow.values.classes import (
 )
 from graphflow.values.declared import as_declared
 from graphflow.values.delta import Data, identical
-from graphflow.values.direct import Form, NotDirect, form_for
+from graphflow.values.direct import Form, NotDirect, form_for, own_form
 from graphflow.values.notes import SET
 from graphflow.values.parts import (
     COLLECTIONS,
@@ -87,6 +88,7 @@ class Codec:
         alternatives = members(declared)
         self._scalars = {cls for cls in SCALARS if cls in alternatives}
         self._open = any(map(is_open, alternatives))
+        self._admits_anything = declared is Any or declared is object
         if self._open:
             self._scalars |= SCALARS
         if self._scalars & {int, float}:
@@ -113,6 +115,9 @@ class Codec:
 
     def dump_exactly(self, value: Any, path: str = "value", depth: int = 0) -> Data:
         """Return data that loads as an equal value of the same type."""
+        if self._admits_anything and (form := own_form(type(value))):
+            with suppress(NotDirect):  # Our classes keep their names, so this tag needs no trial.
+                return {"$": name_of(type(value)), "value": form.write(value)}
         data = self.dump_plain(value)
         return self._tagged(value, path, depth) if data is _NOT_PLAIN else data
 
@@ -171,11 +176,15 @@ class Codec:
     def _never_plain(self) -> tuple[type, ...]:
         """The classes to search a value for, since pydantic must not be given them.
 
-        It would use up an iterator, and a model's own serializer may reveal a secret.
+        It would use up an iterator, and a model's own serializer may reveal a secret. A message
+        under `Any` would only fail its trial, which takes long.
         """
         secrets = secret_classes()
         may_hold_any = self._open or any(issubclass(c, secrets) for c in classes_in(self.declared))
-        return (*look_alikes_in(self.declared), *((Iterator, *secrets) if may_hold_any else ()))
+        never = [*look_alikes_in(self.declared), *((Iterator, *secrets) if may_hold_any else ())]
+        if self._direct is not None and {dict, list, str}.issuperset(classes_in(self.declared)):
+            never += filter(own_form, CLASS_BY_NAME.values())
+        return tuple(never)
 
     def dump_plain(self, value: Any) -> Data:
         """Pydantic's form of a value if that loads back unchanged, and otherwise `_NOT_PLAIN`."""
@@ -258,6 +267,8 @@ class Codec:
 
     def _class_of(self, tag: dict[str, Data]) -> tuple[type, Any]:
         """The class that a tag names, and the type to read its data as."""
+        if self._admits_anything and (cls := CLASS_BY_NAME.get(tag["$"])) and own_form(cls):
+            return cls, cls
         admitted = admitted_classes(self.declared, self._also)
         named = [pair for pair in admitted if tag["$"] in ("", name_of(pair[0]))]
         if named:

@@ -70,6 +70,11 @@ def store_directly(*classes: type) -> None:
         _OWN_FORMS[cls] = Form(names["write"], partial(_read_own, cls, readers))
 
 
+def own_form(cls: type) -> Form | None:
+    """The form of a class, if it is one of ours that has one."""
+    return _OWN_FORMS.get(cls)
+
+
 def form_for(
     declared: Any, of_class: Callable[[type], Form | None] = lambda cls: None
 ) -> Form | None:

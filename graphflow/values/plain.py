@@ -25,7 +25,7 @@ class PlainForm:
     def __init__(self, declared: Any) -> None:
         self._adapter: TypeAdapter[Any] = type_adapter(declared)
         self._is_native = is_native(declared)
-        nodes = list(_nodes(self._adapter.core_schema))
+        nodes = list(schema_nodes(self._adapter.core_schema))
         validators = [node for node in nodes if node["type"] in _SEES_RAW_INPUT]
         # pydantic's `extra="forbid"` is the quick way to find a lost field. But it overrules a
         # class that allows extras, and misses a record that a user's own code makes.
@@ -90,7 +90,7 @@ class PlainForm:
         )
 
 
-def _nodes(schema: Any) -> Iterator[dict[str, Any]]:
+def schema_nodes(schema: Any) -> Iterator[dict[str, Any]]:
     """Every part of a core schema that validates."""
     if isinstance(schema, dict):
         skipped: tuple[str, ...] = ()
@@ -100,7 +100,7 @@ def _nodes(schema: Any) -> Iterator[dict[str, Any]]:
         schema = [part for key, part in schema.items() if key not in skipped]
     if isinstance(schema, list | tuple):
         for part in schema:
-            yield from _nodes(part)
+            yield from schema_nodes(part)
 
 
 def _decides_on_extras(node: dict[str, Any]) -> bool:

@@ -65,6 +65,12 @@ def form_with_records(declared: Any, general: Callable[[Any], Form]) -> Form | N
     return form
 
 
+def has_our_serializer(node: dict[str, Any]) -> bool:
+    """Whether a core schema is that of a class like `Message`, which leaves out empty fields."""
+    serializer = node.get("serialization", {}).get("function")
+    return is_own(node["cls"]) and getattr(serializer, "__module__", "") == node["cls"].__module__
+
+
 def _record_form(
     cls: type, of_class: Callable[[type], Form | None], general: Callable[[Any], Form] | None
 ) -> Form | None:
@@ -112,11 +118,7 @@ def _is_bare(node: Any, cls: type) -> bool:
     if not isinstance(node, dict):
         return all(_is_bare(part, cls) for part in node if not isinstance(part, str))
     if (other := node.get("cls", cls)) is not cls:  # That class is asked when it is reached.
-        if not is_own(other):
-            return "serialization" not in node
-        # Our serializers leave out empty fields, as our forms do.
-        serializer = node.get("serialization", {}).get("function")
-        return getattr(serializer, "__module__", None) == other.__module__
+        return has_our_serializer(node) if is_own(other) else "serialization" not in node
     for key, part in node.items():
         if key == "fields":
             is_bare = _is_bare(part.values() if isinstance(part, dict) else part, cls)
@@ -129,7 +131,7 @@ def _is_bare(node: Any, cls: type) -> bool:
     return True
 
 
-def _write_model(cls: type, writers: _Converters, model: Any) -> Data:
+def _write_model(cls: Any, writers: _Converters, model: Any) -> Data:
     if type(model) is not cls or model.__pydantic_extra__ or model.__pydantic_private__:
         raise NotDirect
     fields, given, data = model.__dict__, model.__pydantic_fields_set__, {}

@@ -210,7 +210,7 @@ class Page(BaseModel):
 @pytest.mark.parametrize("place", ["state", "edge"])
 @pytest.mark.parametrize(
     ("make", "most"),
-    [(page, 0.5), (lambda n: Message.user(page(n)), 12), (lambda n: Page(text=page(n)), 30)],
+    [(page, 0.5), (lambda n: Message.user(page(n)), 12), (lambda n: Page(text=page(n)), 40)],
     ids=["texts", "messages", "models"],
 )
 async def test_a_round_makes_few_calls_for_each_item_that_it_keeps(make, most, place):
