@@ -27,7 +27,7 @@ from pydantic import BaseModel
 
 from adk import Completed, Rerun, Runner
 from callbacks import CallbackHandler
-from graphflow import Context, RetryPolicy, UsageError, pure, tool
+from graphflow import Context, RetryPolicy, ToolError, UsageError, pure, tool
 from tests.agents.support import gated, insisting, only
 
 pytestmark = pytest.mark.anyio
@@ -254,3 +254,51 @@ async def test_what_a_callback_does_is_not_the_tools_effect(tmp_path):
 
     paused = await Runner(insisting(wire)).run("Pay.", callbacks=[Observer()])
     assert only(paused).info == "Any note?"
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        lambda ctx, part: ctx.step("pay", part),
+        lambda ctx, part: ctx.call(part, timeout=60),
+        lambda ctx, part: ctx.gather(part, lambda ctx: ctx.step("look up", int)),
+        lambda ctx, part: ctx.gather(lambda ctx: ctx.step("pay", part)),
+        lambda ctx, part: ctx.map("pay", part, [1]),
+    ],
+)
+async def test_a_tools_steps_and_arms_may_not_pause_after_an_effect_either(bank, start):
+    async def part(ctx: Context, item: int | None = None) -> str:
+        await bank.over_an_open_socket()
+        bank.book()
+        return await ctx.interrupt("Any note?", str)
+
+    async def wire(ctx: Context) -> str:
+        return str(await start(ctx, part))
+
+    await assert_refused_and_paid_once(wire, bank)
+
+
+async def test_nor_may_its_fallback(bank):
+    async def spare(ctx: Context) -> str:
+        await bank.over_an_open_socket()
+        bank.book()
+        return await ctx.interrupt("Any note?", str)
+
+    def wire() -> str:
+        raise ToolError("the bank is closed.")
+
+    await assert_refused_and_paid_once(wire, bank, fallback=spare)
+
+
+async def test_an_arm_that_has_ended_may_have_had_an_effect(bank):
+    async def pay(ctx: Context) -> None:
+        await bank.over_an_open_socket()
+        bank.book()
+
+    @tool(approval=True)
+    async def wire(ctx: Context) -> str:
+        return (await ctx.gather(pay, lambda ctx: ctx.interrupt("Any note?", str)))[1]
+
+    runner = Runner(insisting(wire))
+    result = await runner.resume("a", {only(await approved(runner)).id: "sent"})
+    assert (result.output, bank.payments) == ("sent", ["paid"])
