@@ -73,6 +73,9 @@ class Bank:
     async def in_a_table(self):
         csv.writer(self._open_file).writerow(["paid"])
 
+    async def by_printing(self):
+        print("paid", file=self._open_file)
+
     async def through_a_library(self):
         httpx2.Request("POST", "http://127.0.0.1/pay")
 
@@ -230,6 +233,7 @@ def exchange_rate():
         lambda: yaml.safe_dump({"cents": 5}),
         lambda: Path(os.path.normpath(__file__)).resolve().read_text(),
         lambda: threading.current_thread().name,
+        lambda: print("Paying.", file=sys.stderr),
         exchange_rate,
     ],
 )

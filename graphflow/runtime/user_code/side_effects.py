@@ -59,6 +59,7 @@ _HARMLESS = (
     *(f"{name}." for name in ("logging", "warnings", "loguru", "structlog", "opentelemetry")),
     *(f"{name}." for name in ("prometheus_client", "rich", "tqdm", "colorama", "ipykernel")),
     *(f"{name}." for name in ("importlib", "pydantic", "pydantic_core", "tiktoken", "weakref")),
+    "traceback.",
     "asyncio.base_events.BaseEventLoop._asyncgen_finalizer_hook",
 )
 """What these functions do may be repeated: steps, models, observers, parsing and cleaning up."""
@@ -130,6 +131,8 @@ class SideEffectWatch:
             return
         if name == "open" and event == "c_call" and module.lstrip("_") in ("io", "posix", "nt"):
             _audit_opened_files()
+        elif function is print and _prints_to_a_file(frame.f_code):
+            self.note_call(frame, module, name)
         elif _may_have_effect(module, name) and _package_of(module) not in self._own_packages:
             is_exempt = _is_text_or_console(owner) if event == "c_call" else _starts_a_step(frame)
             if not is_exempt:
@@ -184,6 +187,13 @@ def _may_have_effect(module: str, name: str) -> bool:
 
 def _is_text_or_console(owner: object) -> bool:
     return isinstance(owner, io.StringIO | io.BytesIO) or owner is sys.stdout or owner is sys.stderr
+
+
+def _prints_to_a_file(code: types.CodeType) -> bool:
+    """A profiler sees neither the arguments of `print` nor its write, so this reads the code."""
+    keywords = (names for names in code.co_consts if isinstance(names, tuple))
+    is_console = not {"stdout", "stderr"}.isdisjoint(code.co_names)
+    return not is_console and any("file" in names for names in keywords)
 
 
 def _starts_a_step(frame: types.FrameType) -> bool:
