@@ -56,7 +56,7 @@ class Target:
         self, value: Any, options: StartOptions, at: int, parent: str | None = None
     ) -> tuple[list[bytes], Blobs]:
         """The records that a new run is stored with, and their blobs."""
-        if self.work.kind == "agent":
+        if self.work.kind == "agent" and not isinstance(value, str):
             as_messages(value)  # Its error is clearer than the codec's about what an agent takes.
             if isinstance(value, list):  # A hub gives a placed member a subclass of its own.
                 value = list(value)

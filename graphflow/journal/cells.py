@@ -1,7 +1,6 @@
 """The history of a run's cells. A cell is a value that steps share, such as a graph's state."""
 
 from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Mapping
 from functools import reduce
 
@@ -25,7 +24,7 @@ class CellHistory:
     def __init__(self, first: Mapping[str, Data] | None = None) -> None:
         self._first = first or {}
         self.version = 0
-        self._deltas: dict[str, list[tuple[int, Delta]]] = defaultdict(list)
+        self._deltas: dict[str, list[tuple[int, Delta]]] = {}
         self._latest: dict[str, Data] = dict(self._first)
         # A replay asks for versions in order, so each one is built from the last that was read.
         self._last_read: dict[str, tuple[int, Data]] = {}
@@ -33,7 +32,7 @@ class CellHistory:
     def apply(self, key: str, delta: Delta) -> None:
         """Add an update."""
         self.version += 1
-        self._deltas[key].append((self.version, delta))
+        self._deltas.setdefault(key, []).append((self.version, delta))
         self._latest[key] = patch(self.latest(key), delta)
 
     def latest(self, key: str) -> Data:
@@ -48,7 +47,7 @@ class CellHistory:
 
     def at(self, key: str, version: int) -> Data:
         """A cell's data as it was at a version."""
-        deltas = self._deltas[key]
+        deltas = self._deltas.get(key, [])
         count = bisect_right(deltas, version, key=lambda update: update[0])
         if count == len(deltas):
             return self.latest(key)

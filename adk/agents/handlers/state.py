@@ -45,13 +45,15 @@ def _tokens_in_text(text: str) -> int:
 class TokenCounter:
     """Computes `state.tokens`. It measures only the messages added since the last count."""
 
+    # Each run has one, and most never count.
+    _history, _total = History(), 0
+    _prefix: tuple[str, tuple[ToolDescription, ...]] = "", ()
+    _in_prefix = 0
+    _reported_at, _beyond_total = -1, 0
+    """The index of the last reply with a usage, and how far that is above our estimate."""
+
     def __init__(self) -> None:
-        self._history, self._total = History(), 0
         self._sizes: list[int] = []
-        self._prefix: tuple[str, list[ToolDescription]] = "", []
-        self._in_prefix = 0
-        self._reported_at, self._beyond_total = -1, 0
-        """The index of the last reply with a usage, and how far that is above our estimate."""
 
     def count(
         self,
@@ -65,8 +67,8 @@ class TokenCounter:
         The provider's count for the last reply corrects the estimate, unless that reply is among
         the first `rewritten_to` messages. Its count is then of a history that has been replaced.
         """
-        if self._prefix != (instruction, list(tools)):
-            self._prefix = instruction, list(tools)
+        if self._prefix != (instruction, tuple(tools)):
+            self._prefix = instruction, tuple(tools)
             self._in_prefix = estimate_tokens(instruction=instruction, tools=tools)
         added, known = history.added_since(self._history), {}
         if added is None:  # A rewrite keeps most messages, and measuring is the slow part.

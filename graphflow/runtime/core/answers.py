@@ -7,7 +7,6 @@ Of two resumes that answer one interrupt, the first that the owner learns of win
 refused, unless it gives the same answer.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 
@@ -72,7 +71,7 @@ class Answers:
         """Why `own` was refused. The Runner raises this once the run has stopped."""
         self.are_stored = not self.own.pending
         self.stored = Notifier()
-        self._by_id = defaultdict(list, {id: [self.own] for id in self.own.pending})
+        self._by_id = {id: [self.own] for id in self.own.pending}
         """For each interrupt, the sets that have answered it, in their order."""
         self._closed: dict[str, str | None] = {}
         """The interrupts that this segment has closed, with the digests of their answers."""
@@ -81,7 +80,7 @@ class Answers:
     def start_afresh(self, log: RunLog, inbox: Inbox) -> None:
         """Forget the interrupts so far, since the run has continued as new with these."""
         self._log, self._inbox = log, inbox
-        self._by_id, self._closed, self._messages_read = defaultdict(list), {}, 0
+        self._by_id, self._closed, self._messages_read = {}, {}, 0
 
     def first_for(self, id: str) -> AnswerSet | None:
         """The set whose answer an interrupt is to consider next."""
@@ -125,7 +124,7 @@ class Answers:
         for given in self._by_id.get(id, ()):
             if id not in given.pending:
                 self.refuse(given, error)
-        self._by_id[id] = [given for given in self._by_id[id] if id in given.pending]
+        self._by_id[id] = [given for given in self._by_id.get(id, ()) if id in given.pending]
 
     def digest(self, answer: Sent) -> str:
         """What tells later whether another answer is the same."""
@@ -174,7 +173,7 @@ class Answers:
                     # Its sender may have been told so, though the code can come to it again.
                     self.refuse(given, _no_longer_open(id))
                 else:
-                    self._by_id[id].append(given)
+                    self._by_id.setdefault(id, []).append(given)
 
     def _settle(self, given: AnswerSet, id: str, is_same: bool) -> None:
         if not is_same:
