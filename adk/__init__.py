@@ -4,11 +4,9 @@ from typing import TYPE_CHECKING
 
 from adk.agents.agent import Agent
 from adk.agents.chat_model_agent import ChatModelAgent
-from adk.agents.frontend import frontend_state, update_frontend_state
 from adk.agents.handlers.data import MessageCache
 from adk.agents.handlers.handler import Handler, ModelCall, OutputType, ToolInvocation, ToolRequest
 from adk.agents.handlers.state import AgentState, estimate_tokens
-from adk.agents.side_call import SideCall
 from adk.errors import (
     CheckpointExistsError,
     CheckpointNotFoundError,
@@ -17,14 +15,8 @@ from adk.errors import (
     MaxIterationsError,
     RunConflictError,
 )
-from adk.runner.check import CheckResult
-from adk.runner.feedback import Feedback
-from adk.runner.handle import RunHandle
 from adk.runner.result import RunResult
 from adk.runner.runner import Runner
-from adk.runner.stream import RunStream
-from adk.runner.worker import Worker
-from adk.shared_data import SharedData
 from adk.stores.memory import MemoryStore
 from adk.stores.store import ConversationInfo, RunInfo
 from graphflow.base.language import set_language
@@ -32,26 +24,46 @@ from graphflow.base.lazy import lazy_exports
 from graphflow.errors import CheckpointMismatchError, InvalidAnswerError, StoreError
 from graphflow.journal.interrupts import Interrupt
 from graphflow.journal.requests import RecordedRequest
-from graphflow.journal.steps import StepAttempt, StepRecord
 from graphflow.models.errors import InvalidOutputError
-from graphflow.runtime.observe.events import Event
 from graphflow.tools.answers import ApprovalRequest, Completed, Edit, Reject, Rerun
 
 if TYPE_CHECKING:
+    from adk.agents.frontend import frontend_state, update_frontend_state
     from adk.agents.output import exit_tool
+    from adk.agents.side_call import SideCall
     from adk.deep_agent import DeepAgent
+    from adk.runner.check import CheckResult
     from adk.runner.differences import CallDifference, Rehearsal
+    from adk.runner.feedback import Feedback
+    from adk.runner.handle import RunHandle
     from adk.runner.recording import Recording
+    from adk.runner.stream import RunStream
+    from adk.runner.worker import Worker
+    from adk.shared_data import SharedData
     from adk.stores.sqlite.store import SQLiteStore
+    from graphflow.journal.steps import StepAttempt, StepRecord
+    from graphflow.runtime.observe.events import Event
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
+        frontend_state="agents.frontend",
+        update_frontend_state="agents.frontend",
         exit_tool="agents.output",
+        SideCall="agents.side_call",
         DeepAgent="deep_agent",
+        CheckResult="runner.check",
         CallDifference="runner.differences",
         Rehearsal="runner.differences",
+        Feedback="runner.feedback",
+        RunHandle="runner.handle",
         Recording="runner.recording",
+        RunStream="runner.stream",
+        Worker="runner.worker",
+        SharedData="shared_data",
         SQLiteStore="stores.sqlite.store",
+        StepAttempt="graphflow.journal.steps",
+        StepRecord="graphflow.journal.steps",
+        Event="graphflow.runtime.observe.events",
     )
 
 __all__ = [

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any, Literal, Protocol, TypeGuard, get_args
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeGuard, get_args
 
 import anyio.to_thread
 
@@ -13,7 +13,6 @@ from adk.errors import CheckpointNotFoundError, RunConflictError
 from adk.runner.answers import checked_event
 from adk.runner.conversation import context_reader
 from adk.runner.erasure import announce_erasure, erase
-from adk.runner.feedback import Feedback, Rating, read_feedback, with_rating, write_feedback
 from adk.runner.keeper import POLL_SECONDS, LeaseKeeper
 from adk.runner.lease import cancel_if_idle, new_run, store_fork
 from adk.runner.memory import UserMemory
@@ -28,10 +27,13 @@ from graphflow.errors import InvalidAnswerError, InvalidValueError
 from graphflow.journal.framing import encode
 from graphflow.journal.log import RunLog
 from graphflow.journal.records import AnswerMessage, CancelMessage, EventMessage
-from graphflow.journal.steps import StepRecord
 from graphflow.messages.message import Message
 from graphflow.models.costs import Price, UsageTotal
 from graphflow.models.spending import total_of
+
+if TYPE_CHECKING:
+    from adk.runner.feedback import Feedback, Rating
+    from graphflow.journal.steps import StepRecord
 
 MAX_PAGE = 1000
 _CANCEL_TIMEOUT = 10
@@ -83,7 +85,7 @@ class RunClient:
         labels: Mapping[str, str] | None = None,
         id_contains: str | None = None,
         origin_id: str | None = None,
-        feedback: Rating | None = None,
+        feedback: "Rating | None" = None,
         since: datetime | None = None,
         before: datetime | None = None,
         limit: int = 100,
@@ -100,6 +102,8 @@ class RunClient:
             raise InvalidValueError(
                 f"{unknown.pop()!r} is not one of {', '.join(get_args(Status))}."
             )
+        from adk.runner.feedback import with_rating
+
         _check_listing(limit, target, conversation_id=conversation_id, user=user, labels=labels)
         check_storable(id_contains, origin_id)
         _check_times(since, before)
@@ -145,7 +149,7 @@ class RunClient:
             cursor=cursor,
         )
 
-    async def history(self, checkpoint_id: str) -> list[StepRecord]:
+    async def history(self, checkpoint_id: str) -> "list[StepRecord]":
         """A run's steps that have ended and its open interrupts, in the order of the journal."""
         crashed = await self.status(checkpoint_id) == "crashed"
         log = await RunLog.read(self.store, checkpoint_id)
@@ -231,11 +235,15 @@ class RunClient:
 
         The score is from 0, the worst, to 1, the best.
         """
+        from adk.runner.feedback import Feedback, write_feedback
+
         given = Feedback(score=score, comment=comment, actor=actor, updated_at=self.clock())
         await write_feedback(self.store, checked_id(checkpoint_id), given)
 
-    async def feedback(self, checkpoint_id: str) -> list[Feedback]:
+    async def feedback(self, checkpoint_id: str) -> "list[Feedback]":
         """The feedback on a run: its user's first, and then the others' by name."""
+        from adk.runner.feedback import read_feedback
+
         return await read_feedback(self.store, checked_id(checkpoint_id), self.clock())
 
     def memory(self, user: str) -> UserMemory:

@@ -1,11 +1,12 @@
 """What errors about names have in common."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
 
 
 def closest(name: object, known: Iterable[object]) -> str | None:
     """The known name that was most likely meant."""
+    from difflib import get_close_matches  # Only an error needs it.
+
     by_folded = {option.casefold(): option for option in known if isinstance(option, str)}
     guesses = get_close_matches(str(name).casefold(), by_folded, n=1, cutoff=0.7)
     return by_folded[guesses[0]] if guesses else None

@@ -12,7 +12,7 @@ from graphflow.messages.message import Attachment, Message, ToolCall, new_id
 from graphflow.messages.text import ModelView, to_model_text, well_formed
 from graphflow.runtime.core.matching import expect_no_interrupts
 from graphflow.runtime.core.step import Step, Work
-from graphflow.runtime.observe.events import ToolChunk
+from graphflow.runtime.observe import events
 from graphflow.runtime.streams.pipe import Pipe
 from graphflow.tools import wording
 from graphflow.tools.answers import Edit
@@ -108,7 +108,7 @@ class ToolMessageWork(Work[Mapping[str, Any], Message]):
 
     def _emit(self, step: Step, chunk: Any) -> None:
         if step.run.events is not None and not step.replay.is_replaying:
-            step.run.events.emit(ToolChunk, step.address, self.call.id, chunk)
+            step.run.events.emit(events.ToolChunk, step.address, self.call.id, chunk)
 
 
 def expect_tool_unasked(step: Step, call: ToolCall) -> None:

@@ -15,7 +15,6 @@ from contextlib import suppress
 from functools import lru_cache
 from importlib.util import resolve_name
 from pathlib import Path
-from symtable import Function, symtable
 from typing import Any
 
 _failed_imports: dict[str, tuple[object, str]] = {}
@@ -65,6 +64,8 @@ def _source_of(module: dict[str, Any]) -> str:
 @lru_cache(maxsize=256)
 def _variables_by_function(source: str) -> dict[str, set[str]]:
     """The variables that each function assigns, by its qualified name."""
+    from symtable import Function, symtable
+
     found: dict[str, set[str]] = {}
     try:
         pending = [("", symtable(source, "<module>", "exec"))]

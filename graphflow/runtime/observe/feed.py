@@ -11,7 +11,7 @@ from graphflow.messages.message import Message
 from graphflow.runtime.observe import events
 from graphflow.runtime.observe.callbacks import CallbackHandler, StepInfo
 
-EventSink = Callable[[events.Event], None]
+EventSink = Callable[["events.Event"], None]
 
 _SPEECH = {
     "text_delta",
@@ -50,7 +50,7 @@ class EventFeed(CallbackHandler):
         """Number the events from `seq` on, since another process may have numbered some."""
         self._count = max(self._count, seq)
 
-    def emit(self, event: Callable[..., events.Event], address: str, *fields: Any) -> None:
+    def emit(self, event: Callable[..., "events.Event"], address: str, *fields: Any) -> None:
         """Make an event of this class, with the next number, and send it."""
         made = event(self._count + 1, address, *fields)
         if self._hidden and nearest_in(self._hidden, parent_of(address)):

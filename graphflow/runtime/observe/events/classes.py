@@ -1,4 +1,4 @@
-"""What a streamed run reports as it goes."""
+"""The kinds of event."""
 
 from copy import deepcopy
 from dataclasses import dataclass, field
