@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, Literal
 
 from adk.agents.agent import is_in_turn, reports_stop_reason
-from adk.agents.frontend import with_frontend_tools
 from adk.agents.guard import Guard, checked_already
 from adk.agents.handlers.children import Watch, inherited_hooks, require_watchers, watcher_failure
 from adk.agents.handlers.data import SPENT, UNREPORTED, HandlerData
@@ -88,7 +87,11 @@ class Loop:
     ) -> None:
         self.config, self.step, self.prefix = config, step, prefix
         self.data = data = HandlerData(step)
-        tools = with_frontend_tools(step, config.tools) if step.scope.options else config.tools
+        tools = config.tools
+        if step.scope.options:
+            from adk.agents.frontend import with_frontend_tools
+
+            tools = with_frontend_tools(step, tools)
         self.state = AgentState(prefix.instruction, earlier, list(tools), data)
         self.hook_runner = HookRunner(self.state, data, config.output_codec)
         self.model_step = ModelStepWork(

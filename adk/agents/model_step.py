@@ -8,7 +8,7 @@ the reply.
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import anyio
 
@@ -32,13 +32,15 @@ from graphflow.models.chat_model import (
     details_of,
 )
 from graphflow.models.errors import InvalidReplyError
-from graphflow.models.typed_reply import TypedReply
 from graphflow.runtime.core.replay import Replay
 from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.observe import events
 from graphflow.runtime.observe.feed import EventFeed
 from graphflow.runtime.signals import Paused
 from graphflow.values.codec import codec_for
+
+if TYPE_CHECKING:
+    from graphflow.models.typed_reply import TypedReply
 
 _INVALID_REPLY_RETRIES = 2
 _SAID = ":said"
@@ -128,6 +130,8 @@ class ModelStepWork(Work[ModelRequest, Message]):
         self._attempts += 1
         typed = None
         if self._answer is not None and parent.parent is not None:
+            from graphflow.models.typed_reply import TypedReply
+
             typed = TypedReply(parent.parent, self._answer.output, self._answer)
         work = AttemptWork(request.model, self._attempts, typed, silent=self._holds_replies)
         step = parent.child("attempt", work)
@@ -235,7 +239,12 @@ class AttemptWork(ModelWork):
     commit = "never"
 
     def __init__(
-        self, model: ChatModel | None, number: int, typed: TypedReply | None = None, *, silent: bool
+        self,
+        model: ChatModel | None,
+        number: int,
+        typed: "TypedReply | None" = None,
+        *,
+        silent: bool,
     ) -> None:
         if not isinstance(model, ChatModel):
             raise InvalidValueError(f"request.model must be a ChatModel, not {model!r}.")

@@ -1,13 +1,15 @@
 """What a Runner needs of whatever drives its segments."""
 
 from collections.abc import Awaitable, Mapping
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from adk.runner.client import Waker
 from adk.runner.opener import RunOpener
 from adk.runner.result import RunResult
 from adk.runner.segment import Segment
-from adk.runner.worker import Dispatcher, WorkerSetup
+
+if TYPE_CHECKING:
+    from adk.runner.worker import Dispatcher, WorkerSetup
 
 
 class Executor(Protocol):
@@ -30,5 +32,5 @@ class Executor(Protocol):
         Its events go to `segment.events`, and `segment.keeper.stop()` cancels it.
         """
 
-    async def open_dispatcher(self, setup: WorkerSetup) -> Dispatcher:
+    async def open_dispatcher(self, setup: "WorkerSetup") -> "Dispatcher":
         """Begin to take runs for a new worker."""

@@ -23,7 +23,6 @@ import anyio
 from adk.errors import CheckpointNotFoundError, RunConflictError
 from adk.runner.conversation import Conversation
 from adk.runner.entries import own_entries, stopped_entry
-from adk.runner.feedback import without_rating
 from adk.runner.items import copy_offloaded
 from adk.runner.unsettled import add_unsettled, is_unsettled, remove_unsettled
 from adk.stores.store import UNFINISHED, Ending, Lease, RunInfo, Status, Store
@@ -35,7 +34,6 @@ from graphflow.journal.interrupts import first_wake
 from graphflow.journal.log import RunLog
 from graphflow.journal.records import STOPPED, ConversationEntry, EndFields
 from graphflow.journal.requests import CallUsage, model_calls_in
-from graphflow.journal.steps import cut_off_steps
 from graphflow.journal.writer import Journal
 from graphflow.models.spending import counters_of
 
@@ -54,6 +52,8 @@ class Claim:
         self._go_on_from(log)
         self._was_unsettled = before.status in STOPPED and is_unsettled(log)
         if before.status == "crashed":  # Once the journal goes on, nothing else would tell.
+            from graphflow.journal.steps import cut_off_steps
+
             for record in cut_off_steps(log.records):
                 self.journal.append(record)
             self.note_crash()
@@ -279,6 +279,8 @@ async def store_fork(
     store: Store, original: RunLog, length: int, fork: RunInfo, *, key: str, status: Status
 ) -> None:
     """Add a run that has the first `length` records of `original`, and a `key` of its own."""
+    from adk.runner.feedback import without_rating
+
     origin = await store.info(original.checkpoint_id)
     fork = replace(
         fork,

@@ -5,7 +5,6 @@ from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Unpack, overload
 
-from adk.runner.check import CheckResult, check_replay
 from adk.runner.client import RunClient, is_store, missing_methods
 from adk.runner.executor import Executor
 from adk.runner.local import LocalExecutor
@@ -13,9 +12,7 @@ from adk.runner.opener import RunOpener
 from adk.runner.options import RehearseOptions, ResumeOptions, RunOptions, StartOptions
 from adk.runner.result import Out_co, RunResult
 from adk.runner.segment import PLAIN_CALL, Host, Segment
-from adk.runner.stream import RunStream, streaming
 from adk.runner.target import Target
-from adk.runner.worker import Worker, working
 from adk.stores.memory import MemoryStore
 from adk.stores.store import Store
 from graphflow.base.clock import Clock, system_clock
@@ -29,8 +26,11 @@ from graphflow.runtime.core.root import ByNodePath
 from graphflow.runtime.observe.callbacks import CallbackHandler
 
 if TYPE_CHECKING:
+    from adk.runner.check import CheckResult
     from adk.runner.differences import Rehearsal
     from adk.runner.recording import Recording
+    from adk.runner.stream import RunStream
+    from adk.runner.worker import Worker
 
 AnswersById = Mapping[str, Any] | None
 
@@ -68,14 +68,18 @@ class BaseRunner(RunClient, Generic[Out_co]):
 
     def stream(
         self, value: Any = None, **options: Unpack[StartOptions]
-    ) -> AbstractAsyncContextManager[RunStream[Out_co]]:
+    ) -> "AbstractAsyncContextManager[RunStream[Out_co]]":
         """Like `run`, with events. Leaving the block early cancels the run, resumably."""
+        from adk.runner.stream import streaming
+
         return streaming(partial(self._start, value, options), self._drive)
 
     def stream_resume(
         self, checkpoint_id: str, answers: AnswersById = None, **options: Unpack[ResumeOptions]
-    ) -> AbstractAsyncContextManager[RunStream[Out_co]]:
+    ) -> "AbstractAsyncContextManager[RunStream[Out_co]]":
         """Like `resume`, with events."""
+        from adk.runner.stream import streaming
+
         return streaming(partial(self._reopen, checkpoint_id, answers, options), self._drive)
 
     def run_sync(self, value: Any = None, **options: Unpack[StartOptions]) -> RunResult[Out_co]:
@@ -99,13 +103,15 @@ class BaseRunner(RunClient, Generic[Out_co]):
         rerun: bool = False,
         deps: Any = None,
         options: ByNodePath[Any] = (),
-    ) -> CheckResult:
+    ) -> "CheckResult":
         """Replay a run against today's code, calling no model, tool, node or `ctx.step` function.
 
         Raise CheckpointMismatchError at the first step that no longer fits. With `rerun`, nodes and
         routes run again and have to give what they gave, and a changed instruction or tool
         definition counts too.
         """
+        from adk.runner.check import check_replay
+
         self.target.check_node_paths({"options": options})
         log = await RunLog.read(self.store, checked_id(checkpoint_id))
         given = {"deps": deps, "options": options}
@@ -141,12 +147,14 @@ class BaseRunner(RunClient, Generic[Out_co]):
         callbacks: ByNodePath[CallbackHandler] = (),
         concurrency: int = 100,
         drain: Duration = 30,
-    ) -> AbstractAsyncContextManager[Worker[Out_co]]:
+    ) -> "AbstractAsyncContextManager[Worker[Out_co]]":
         """Drive runs in the background: this target's due runs too, and those whose owner died.
 
         It takes up no further runs by itself while it has `concurrency`. When the block ends, its
         runs have `drain` to finish, and the rest are left for the next worker.
         """
+        from adk.runner.worker import working
+
         self.require_name("A worker")
         executor = self._executor
         defaults: RunOptions = {"deps": deps, "callbacks": callbacks}

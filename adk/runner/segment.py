@@ -57,7 +57,7 @@ from graphflow.runtime.core.answers import Answers, AnswerSet
 from graphflow.runtime.core.durability import Durability, SharedLimits
 from graphflow.runtime.core.run import Playback, Run
 from graphflow.runtime.core.scope import Placement
-from graphflow.runtime.observe.events import OutputChunk, RunInterrupted
+from graphflow.runtime.observe import events
 from graphflow.runtime.observe.feed import EventFeed
 from graphflow.runtime.signals import Abort, Continued, Paused, unwrap_abort
 from graphflow.runtime.streams.pipe import Pipe
@@ -159,7 +159,7 @@ class Segment:
             raise
         if result.status == "interrupted":
             if self.events is not None and self.answers.refusal is None:
-                self.events.emit(RunInterrupted, self._root.address, result.interrupts)
+                self.events.emit(events.RunInterrupted, self._root.address, result.interrupts)
             if await self._obey_late_cancel():
                 result = self._result("cancelled", self._root.attached(Report))
         if self.answers.refusal is not None:
@@ -212,7 +212,9 @@ class Segment:
             placement=self._placement,
         )
         if self.events is not None and root.work.streams:
-            root.stream_to(Pipe(on_chunk=partial(self.events.emit, OutputChunk, root.address)))
+            root.stream_to(
+                Pipe(on_chunk=partial(self.events.emit, events.OutputChunk, root.address))
+            )
         self._input = load_value(self._target.inputs, log.start["input"], log)
 
     async def _run_and_release(self) -> RunResult[Any]:

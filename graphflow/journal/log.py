@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Protocol, Self, cast
+from typing import TYPE_CHECKING, Any, Protocol, Self, cast
 
 from graphflow.errors import InvalidValueError, StepError, StoreError
 from graphflow.journal.address import PLACED, escape, is_within, leaf_of, nearest_in, parent_of
@@ -33,12 +33,14 @@ from graphflow.journal.records import (
 from graphflow.journal.replay_tree import ReplayNode, address_of, build_tree
 from graphflow.journal.requests import RequestReader
 from graphflow.journal.shown import shown_in
-from graphflow.journal.steps import StepReader, StepRecord, cut_off_steps
 from graphflow.messages.message import Message
 from graphflow.messages.usage import Usage
 from graphflow.values.delta import Data, Delta, patch
 from graphflow.values.display import untagged
 from graphflow.values.loaded import HiddenByShape
+
+if TYPE_CHECKING:
+    from graphflow.journal.steps import StepRecord
 
 
 class JournalSource(BlobSource, Protocol):
@@ -376,13 +378,15 @@ class RunLog:
 
     def steps(
         self, *, crashed: bool = False, conversation: Callable[[], Sequence[Message]] = tuple
-    ) -> list[StepRecord]:
+    ) -> "list[StepRecord]":
         """The steps in the order of their ends, and open interrupts where they opened.
 
         Args:
             crashed: The run's status in the store is "crashed".
             conversation: Gives the messages that the run started from, once a request needs them.
         """
+        from graphflow.journal.steps import StepReader, cut_off_steps
+
         reader, read_request = StepReader(), RequestReader(self.records, conversation).read
         reader.read([*self.records, *cut_off_steps(self.records)] if crashed else self.records)
         addresses = reader.addresses(self.open_interrupts)

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Mutable
 from contextlib import aclosing
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
-from typing import Any, Literal, Protocol, Self, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, TypeVar, get_args
 
 from pydantic_core import to_json
 from typing_extensions import TypeForm
@@ -31,8 +31,6 @@ from graphflow.models.hosted_tools import (
     split_hosted_tools,
 )
 from graphflow.models.recording import describe_setup
-from graphflow.models.typed_call import TypedCallWork
-from graphflow.models.typed_reply import TypedReply
 from graphflow.runtime.core.component import Component
 from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.observe import events
@@ -41,6 +39,9 @@ from graphflow.runtime.works.forwarding import forward_chunks
 from graphflow.tools.tool import AnyTool, Tool, tools_by_name
 from graphflow.values.classes import register_own_types
 from graphflow.values.fast import quick_init
+
+if TYPE_CHECKING:
+    from graphflow.models.typed_reply import TypedReply
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -180,6 +181,8 @@ class ChatModel(Component[Prompt | ModelRequest, Message]):
         self, output_type: TypeForm[Out], /, *, max_output_retries: int = 2
     ) -> Component[Prompt, Out]:
         """A node that asks the model for a value of this type, and again if it is not valid."""
+        from graphflow.models.typed_call import TypedCallWork
+
         call = partial(ModelCallWork, self, (), ())
         return _ModelNode(TypedCallWork(call, output_type, max_output_retries))
 
@@ -255,7 +258,7 @@ class ModelAttempt:
     _calls: CallAssembler | None = None
     _sent: SentRequest | None = None
 
-    def __init__(self, typed: TypedReply | None = None, *, silent: bool = False) -> None:
+    def __init__(self, typed: "TypedReply | None" = None, *, silent: bool = False) -> None:
         self.id, self.typed, self._silent = new_id(), typed, silent
         self._chunks: list[Message] = []
         self.texts: list[str] = []
@@ -321,7 +324,7 @@ class ModelAttempt:
         return reply
 
     async def _ask_typed(
-        self, step: Step, model: ChatModel, request: ModelRequest, typed: TypedReply
+        self, step: Step, model: ChatModel, request: ModelRequest, typed: "TypedReply"
     ) -> Message:
         """Ask in the vendor's JSON Schema mode if that fits, and if it is refused ask without."""
         key, refused = (model.provider, model.name), typed.output.refused_by
@@ -388,7 +391,9 @@ class ModelAttempt:
                 typed.read_json(whole, to_json(whole.arguments).decode())
 
 
-def _constrained(model: ChatModel, request: ModelRequest, typed: TypedReply) -> ModelRequest | None:
+def _constrained(
+    model: ChatModel, request: ModelRequest, typed: "TypedReply"
+) -> ModelRequest | None:
     """The request in the vendor's JSON Schema mode, which takes the place of the answer's tool."""
     if type(model).constrain is ChatModel.constrain or "properties" not in typed.schema:
         return None
@@ -428,7 +433,7 @@ class ModelCallWork(ModelWork):
         model: ChatModel,
         tools: tuple[Tool, ...] = (),
         hosted: Sequence[HostedTool] = (),
-        typed: TypedReply | None = None,
+        typed: "TypedReply | None" = None,
     ) -> None:
         super().__init__(model)
         self._tools, self._typed = tools, typed

@@ -111,7 +111,7 @@ async def test_a_tool_whose_start_could_not_be_stored_is_known_not_to_have_run()
 
 @pytest.fixture
 def quick_worker(monkeypatch):
-    monkeypatch.setattr("adk.runner.local.POLL_SECONDS", 0.001)
+    monkeypatch.setattr("adk.runner.local_dispatcher.POLL_SECONDS", 0.001)
 
 
 @pytest.mark.usefixtures("quick_worker")
