@@ -37,7 +37,6 @@ from graphflow.runtime.user_code.guard import ReplayGuard
 from graphflow.runtime.user_code.langchain import LangChainRetriever, is_langchain
 from graphflow.runtime.user_code.object_edits import ObjectEdits
 from graphflow.runtime.user_code.side_effects import active_watch
-from graphflow.runtime.user_code.sync_context import SyncContext
 from graphflow.runtime.user_code.threads import SyncCall, iterate_inline
 from graphflow.runtime.works.forwarding import forward_chunks, result_is_needed
 from graphflow.typecheck import (
@@ -66,6 +65,8 @@ def new_context(
 ) -> Context:
     """The Context for the user's code that `guard` supervises."""
     if is_sync:
+        from graphflow.runtime.user_code.sync_context import SyncContext
+
         return SyncContext(guard, _Works(guard), never_awaits=never_awaits)
     return Context(guard, _Works(guard))
 
