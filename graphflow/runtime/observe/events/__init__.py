@@ -4,15 +4,55 @@ The classes are slow to define, and a run that nobody follows needs none. So the
 and code that every run imports names them as `events.TextDelta`.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from graphflow.base.lazy import lazy_exports
+
+__all__ = [
+    "AttemptDiscarded",
+    "Cited",
+    "Emitted",
+    "Event",
+    "HostedToolCalled",
+    "HostedToolReturned",
+    "ModelReplied",
+    "OutputChunk",
+    "OutputDelta",
+    "ReasoningDelta",
+    "RunInterrupted",
+    "StepFailed",
+    "StepFinished",
+    "StepPaused",
+    "StepStarted",
+    "TextDelta",
+    "ToolCallDelta",
+    "ToolCalled",
+    "ToolChunk",
+    "ToolReturned",
+]
 
 if TYPE_CHECKING:
-    from graphflow.runtime.observe.events.classes import *  # noqa: F403
+    from graphflow.runtime.observe.events.classes import (
+        AttemptDiscarded,
+        Cited,
+        Emitted,
+        Event,
+        HostedToolCalled,
+        HostedToolReturned,
+        ModelReplied,
+        OutputChunk,
+        OutputDelta,
+        ReasoningDelta,
+        RunInterrupted,
+        StepFailed,
+        StepFinished,
+        StepPaused,
+        StepStarted,
+        TextDelta,
+        ToolCallDelta,
+        ToolCalled,
+        ToolChunk,
+        ToolReturned,
+    )
 else:
-
-    def __getattr__(name: str) -> Any:
-        if not name[0].isupper():
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        globals()[name] = found = getattr(import_module(f"{__name__}.classes"), name)
-        return found
+    __getattr__, __dir__ = lazy_exports(__name__, **dict.fromkeys(__all__, "classes"))
