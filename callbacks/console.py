@@ -9,6 +9,7 @@ from typing import Any, TextIO
 
 from graphflow import Message
 from graphflow.base.escaping import on_one_line
+from graphflow.messages.answers import shown_message
 from graphflow.runtime.observe.callbacks import StepInfo
 from graphflow.telemetry.endings import BaseCallback, StepEnding, as_json
 
@@ -101,7 +102,7 @@ def _preview(value: Any) -> str:
     if not isinstance(value, Message):
         return _shorten(value if isinstance(value, str) else as_json(value))
     calls = ", ".join(call.name for call in value.tool_calls)
-    return _shorten(f"calls {calls}" if calls else value.text)
+    return _shorten(f"calls {calls}" if calls else shown_message(value).text)
 
 
 def _shorten(text: str) -> str:

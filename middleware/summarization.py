@@ -3,7 +3,15 @@
 from collections.abc import Iterable, Iterator
 
 from adk import AgentState, Handler, ModelCall, SideCall
-from graphflow import Context, DefinitionError, Message, Phrase, StepError, to_model_text
+from graphflow import (
+    Context,
+    DefinitionError,
+    Message,
+    Phrase,
+    StepError,
+    to_display_json,
+    to_model_text,
+)
 from graphflow.models import (
     ChatModel,
     ContextTooLongError,
@@ -107,11 +115,11 @@ class _RefuseEmptySummary(Handler):
 def _lines(message: Message) -> Iterator[str]:
     """As plain text, since providers refuse tool calls in a request that offers no tools."""
     yield f"[{message.role} {message.name}]" if message.name else f"[{message.role}]"
+    shown = to_display_json(message)  # Without what the type of an answer hides.
     if message.text:
-        yield message.text
-    yield from (
-        f"{call.name}({to_model_text(dict(call.arguments))})" for call in message.tool_calls
-    )
+        yield shown["text"]
+    for call in shown["tool_calls"]:
+        yield f"{call['name']}({to_model_text(call['arguments'])})"
     yield from (
         f"<{attachment.name or attachment.media_type}>" for attachment in message.attachments
     )

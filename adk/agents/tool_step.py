@@ -11,6 +11,7 @@ through them again with the new arguments. It then enters the same "run", where 
 from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from adk.agents.citations import with_agents_citations
 from adk.agents.handlers.children import watcher_failure
@@ -20,8 +21,10 @@ from adk.agents.handlers.hooks import Wrapper, run_wrappers
 from adk.agents.tool_requests import ValidatedView
 from graphflow.errors import InvalidValueError
 from graphflow.journal.address import ATTEMPT, escape, leaf_of, numbered
+from graphflow.messages.answers import shown_by, shown_message
 from graphflow.messages.hosted import for_other_text
 from graphflow.messages.message import Message, ToolCall
+from graphflow.models.answer_tool import AnswerTool
 from graphflow.runtime.core.spec import Commit
 from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.observe import events
@@ -35,6 +38,7 @@ from graphflow.tools.results import (
 )
 from graphflow.tools.review import Arguments, Edited, EditReview
 from graphflow.tools.tool import Tool
+from graphflow.values.answers import MASK, shown_arguments
 from graphflow.values.codec import codec_for
 from graphflow.values.display import to_display_json
 
@@ -76,8 +80,10 @@ class ToolHooksWork(Work[ToolCall, Message]):
 
     async def perform(self, step: Step, call: ToolCall, /) -> Message:
         feed = step.run.events
+        if call.unparsed:  # The error quotes it.
+            call = self.shown_input(call)
         if feed is not None:
-            feed.emit(events.ToolCalled, step.address, call)
+            feed.emit(events.ToolCalled, step.address, self.shown_input(call))
         try:
             message = await (self._wrapped(step, call) if self._wrappers else self._run(step, call))
         except Exception as error:
@@ -95,8 +101,14 @@ class ToolHooksWork(Work[ToolCall, Message]):
                     message, citations=for_other_text(message.citations, message.text)
                 )
         if feed is not None:
-            feed.emit(events.ToolReturned, step.address, message)
+            feed.emit(events.ToolReturned, step.address, shown_message(message))
         return message
+
+    def shown_input(self, value: ToolCall) -> ToolCall:
+        if (answer := _hiding_answer(self._tools.get(value.name))) is None:
+            return value
+        arguments = shown_arguments(value.arguments, answer.shown_by)
+        return replace(value, arguments=arguments, unparsed=value.unparsed and MASK)
 
     def preflight(self, step: Step, call: ToolCall) -> None:
         if call.name not in self._tools:
@@ -136,11 +148,11 @@ class ToolHooksWork(Work[ToolCall, Message]):
         if edited is not None:
             self._review.add(edited.arguments, call.arguments)
             call = edited.call
-        work = (
-            ToolMessageWork(tool, call)
-            if self._wrappers
-            else _UnrecordedToolMessageWork(tool, call)
-        )
+        answer = _hiding_answer(tool)
+        work = ToolMessageWork(tool, call) if answer is None else _HidingAnswerWork(answer, call)
+        call = self.shown_input(call)  # Callbacks get the step's input.
+        if not self._wrappers:  # Its parent stores the same result at once.
+            work.commit = "never"
         step = parent.child_named(edited.leaf, work) if edited else parent.child(TOOL_RUN, work)
         try:
             message: Message = await (
@@ -184,10 +196,20 @@ class ToolHooksWork(Work[ToolCall, Message]):
         return message
 
 
-class _UnrecordedToolMessageWork(ToolMessageWork):
-    """Stores no result. Without wrappers, its parent stores the same one at once."""
+class _HidingAnswerWork(ToolMessageWork):
+    """Takes a typed answer whose type hides a part of it. Its step's input lacks that part."""
 
-    commit: Commit = "never"
+    def __init__(self, tool: AnswerTool, call: ToolCall) -> None:
+        super().__init__(tool, call)
+        self._tool = tool
+
+    async def perform(self, step: Step, arguments: Mapping[str, Any], /) -> Message:
+        result = await super().perform(step, self.call.arguments)
+        return shown_by(self._tool.output.shown.root, result)
+
+
+def _hiding_answer(tool: Tool | None) -> AnswerTool | None:
+    return tool if type(tool) is AnswerTool and tool.output.hides_parts else None
 
 
 def _as_result(call: ToolCall, value: object) -> Message:

@@ -123,14 +123,17 @@ class RequestReader:
         )
 
     def last_message(self, position: int) -> Message | None:
-        """The last message of a request, unless it is one of the conversation."""
+        """The last message of a request, unless it is or quotes one of the conversation."""
         request = self._records[position]["request"]
         pieces = request.get("added") or request.get("messages") or [{}]
         if isinstance(last := pieces[-1], dict):
             if "base" not in request or "joined" in last:
                 return None
             last = self.places(position)[1][-1]
-        return None if position_of(place := as_place(last)) < 0 else self._message_at(place)
+        try:
+            return None if position_of(place := as_place(last)) < 0 else self._message_at(place)
+        except IndexError:  # A list of steps is read without the conversation.
+            return None
 
     def places(self, position: int) -> tuple[Place, list[Place]]:
         """Where a request's setup and each of its messages are stored."""

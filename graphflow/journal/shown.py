@@ -15,7 +15,13 @@ from graphflow.typecheck import fields_of, type_adapter
 from graphflow.values.classes import classes_in, is_own
 from graphflow.values.codec import Codec
 from graphflow.values.delta import Data
-from graphflow.values.display import hidden_fields, may_hide_parts, to_display_json, untagged
+from graphflow.values.display import (
+    AS_DATA,
+    hidden_fields,
+    may_hide_parts,
+    to_display_json,
+    untagged,
+)
 from graphflow.values.plain import schema_nodes
 from graphflow.values.records import has_our_serializer
 
@@ -37,7 +43,10 @@ def add_shown(record: Shown, codec: Codec, value: Any, data: Data) -> None:
 
 def shown_in(record: Mapping[str, Any], field: str) -> Data:
     """A record's "input", "value" or "info" as JSON data that is fit for a client."""
-    return to_display_json(record["shown"] if "shown" in record else untagged(record.get(field)))
+    data = record["shown"] if "shown" in record else untagged(record.get(field))
+    if record.get("kind") == "approval":  # Nothing that a model writes may hide an argument.
+        return to_display_json(data)
+    return to_display_json(data, AS_DATA)
 
 
 @lru_cache(maxsize=4096)

@@ -6,6 +6,7 @@ mode is only another way to send one request, so that any model can go on from a
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from pydantic_core import to_json
@@ -15,8 +16,8 @@ from graphflow.messages.message import Message
 from graphflow.models.structured_output import StructuredOutput, TypedArguments
 from graphflow.runtime.user_code.pure import pure
 from graphflow.tools.tool import TypedTool
-
-FINAL_ANSWER = "final_answer"
+from graphflow.values.answers import FINAL_ANSWER as FINAL_ANSWER
+from graphflow.values.schema_parts import Schema
 
 _GIVE_THE_ANSWER = Phrase(
     "Give your final answer. Call this once you have all that you need.",
@@ -38,6 +39,14 @@ class AnswerTool(TypedTool):
             return_directly=True,
             inline=True,
         )
+
+    @cached_property
+    def shown_by(self) -> Schema:
+        """The schema that says what may be shown of its arguments."""
+        if self.arguments.is_record:
+            return self.output.shown.root
+        value = dict(self.output.shown.root)
+        return {"$defs": value.pop("$defs", {}), "properties": {"value": value}}
 
 
 def with_answers_as_text(messages: Sequence[Message]) -> Sequence[Message]:

@@ -7,16 +7,17 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from graphflow.messages.answers import shown_by
 from graphflow.messages.chunks import call_from_text
 from graphflow.messages.hosted import for_other_text
 from graphflow.messages.message import Message, new_id
-from graphflow.models.answer_tool import FINAL_ANSWER, AnswerTool
-from graphflow.models.partial_json import PartialJson
+from graphflow.models.answer_tool import AnswerTool
 from graphflow.models.structured_output import StructuredOutput, json_values, without_thinking
 from graphflow.runtime.core.step import Step
 from graphflow.runtime.observe import events
+from graphflow.values.answers import FINAL_ANSWER, MAY_START_JSON
+from graphflow.values.partial_json import PartialJson
 
-_MAY_START_JSON = re.compile(r"[\[{`<]")
 _STARTS_OBJECT = re.compile(r"""\{\s*(["'}]|$)""")
 
 
@@ -46,7 +47,7 @@ class TypedReply:
             return text
         before = ""
         if not self._holds_text:
-            if (start := _MAY_START_JSON.search(text)) is None:
+            if (start := MAY_START_JSON.search(text)) is None:
                 return text
             before, text, self._holds_text = text[: start.start()], text[start.start() :], True
             if text.startswith(("{", "[")) and (self.in_schema_mode or self.tool is None):
@@ -70,10 +71,20 @@ class TypedReply:
                 feed.emit(events.OutputDelta, address, *change, self._id)
 
     def with_answer_as_call(self, reply: Message) -> Message:
+        """The reply as a history holds it: with its answer as a call, and what that may show."""
+        reply = self._text_as_call(reply)
+        if not self.output.hides_parts:
+            return reply
+        if self.tool is None:
+            return shown_by(self.output.shown.root, reply)
+        is_answer = any(call.name == FINAL_ANSWER for call in reply.tool_calls)
+        return shown_by(self.tool.shown_by, reply) if is_answer else reply
+
+    def _text_as_call(self, reply: Message) -> Message:
         """The reply, with the answer in its text as a call of the tool."""
         if self.tool is None or not self._reads_text():
             return reply
-        start = _MAY_START_JSON.search(reply.text)
+        start = MAY_START_JSON.search(reply.text)
         text = without_thinking(reply.text)
         is_bare = self._is_wrapped and not self.in_schema_mode
         answers = json_values(text, ("{", "[") if is_bare else ("{",))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from graphflow.messages.answers import shown_message
 from graphflow.messages.message import Attachment, Message
 from graphflow.models.chat_model import ModelRequest
 from graphflow.models.errors import ModelError
@@ -149,7 +150,7 @@ def input_content(info: StepInfo, input: Any) -> Attributes:
 def output_content(info: StepInfo, output: Any) -> Attributes:
     """What a step returned."""
     if info.kind == "tool":
-        result = output.text if isinstance(output, Message) else output
+        result = shown_message(output).text if isinstance(output, Message) else output
         return {"gen_ai.tool.call.result": result if isinstance(result, str) else as_json(result)}
     if info.kind in ("model", "agent"):
         reason = output.finish_reason if isinstance(output, Message) else ""
@@ -160,7 +161,7 @@ def output_content(info: StepInfo, output: Any) -> Attributes:
 
 def _message(value: Any, role: str) -> Json:
     if isinstance(value, Message):
-        return {"role": value.role, "parts": list(_parts(value))}
+        return {"role": value.role, "parts": list(_parts(shown_message(value)))}
     text = value if isinstance(value, str) else as_json(value)
     return {"role": role, "parts": [{"type": "text", "content": text}]}
 

@@ -11,6 +11,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import SchemaSerializer, core_schema, to_jsonable_python
 
 from graphflow.typecheck import Field, fields_of, type_adapter
+from graphflow.values.answers import without_hidden_answer
 from graphflow.values.delta import Data
 from graphflow.values.notes import without_notes
 from graphflow.values.parts import SCALARS, is_collection, is_record, named_parts, walk
@@ -35,7 +36,14 @@ class Viewer:
         return f"<{type(part).__name__}>"
 
 
+class _DataViewer(Viewer):
+    def convert(self, part: Any) -> Any:
+        return without_hidden_answer(part)
+
+
 _DEFAULT = Viewer()
+AS_DATA = _DataViewer()
+"""For values that have been written as data, in which a message is a dict."""
 
 
 def to_display_json(value: Any, viewer: Viewer = _DEFAULT) -> Any:
@@ -116,9 +124,9 @@ def _display_object(value: Any, parents: tuple[int, ...], viewer: Viewer = _DEFA
             return _display_by_pydantic(value, serializer, parents, viewer)
         hidden = hidden_fields(value.__class__)
         fields = named_parts(value).items()
-        return {
-            name: _display(part, parents, viewer) for name, part in fields if name not in hidden
-        }
+        return without_hidden_answer(
+            {name: _display(part, parents, viewer) for name, part in fields if name not in hidden}
+        )
     if isinstance(value, Mapping):
         return {
             _key(key, parents, viewer): _display(part, parents, viewer)
@@ -144,7 +152,7 @@ def _display_by_pydantic(
         warnings=False,
         fallback=partial(_display, parents=parents, viewer=viewer),
     )
-    return _display(data, parents[:-1])  # pydantic lets NaN and huge ints through.
+    return _display(data, parents[:-1], AS_DATA)  # pydantic lets NaN and huge ints through.
 
 
 def _exclusions(value: Any, declared: Any, parents: tuple[int, ...]) -> dict[Any, Any]:

@@ -18,7 +18,7 @@ def test_a_replys_sources_are_text_and_only_web_addresses_are_links(open_console
     console.start("finder", "Tea?")
     console.open_run()
     console.step("model").click()
-    reply = console.panel("Step").locator(".message").last
+    reply = console.panel("Step").locator(".message").first
     for text in (MARKUP, "mailto:tea", 'web_search({"query":"tea"})'):
         expect(reply).to_contain_text(text)
     expect(reply.get_by_role("link")).to_have_attribute("href", "https://tea.example/")

@@ -7,6 +7,7 @@ from adk.cli.exits import CommandError, Exit
 from adk.cli.terminal.prompts import local_time
 from adk.cli.terminal.screen import Screen, brief
 from graphflow.errors import InvalidValueError
+from graphflow.messages.answers import shown_message
 
 
 async def list_conversations(args: Namespace, screen: Screen) -> Exit:
@@ -34,7 +35,7 @@ async def show(args: Namespace, screen: Screen) -> Exit:
     async with open_client(args) as client:
         messages = await client.messages(args.conversation)
     rows = []
-    for message in messages:
+    for message in map(shown_message, messages):
         calls = " ".join(f"[{call.name}]" for call in message.tool_calls)
         rows.append((message.id, message.role, brief(message.text or calls, 60)))
     screen.table(("ID", "ROLE", "TEXT"), rows)

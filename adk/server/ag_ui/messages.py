@@ -15,6 +15,7 @@ from ag_ui import core as ui
 
 from adk.server.errors import ApiError
 from adk.server.http.body import OMITTED, too_large
+from graphflow.messages.answers import shown_message
 from graphflow.messages.message import Attachment, Citation, Message, ToolCall
 from graphflow.values.delta import to_text
 from graphflow.values.display import to_display_json
@@ -87,7 +88,7 @@ def reconciled(sent: Sequence[ui.Message], stored: Sequence[Message]) -> list[ui
     call_ids = {call.id for call in calls_in(sent)}
     result: list[ui.Message] = []
     done = 0
-    for number, said in enumerate(_turns(stored)):
+    for number, said in enumerate(_turns([*map(shown_message, stored)])):
         place = places.get(said[0].id) if number else 0
         if place is None and by_text.get(said[0].text):
             place = by_text[said[0].text].pop()

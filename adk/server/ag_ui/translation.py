@@ -21,6 +21,7 @@ from graphflow.journal.address import (
     unnumbered,
     without_root,
 )
+from graphflow.messages.answers import shown_message
 from graphflow.messages.message import Message, ToolCall, new_id
 from graphflow.models.errors import CUT_OFF
 from graphflow.runtime.observe import events
@@ -96,7 +97,7 @@ class EventTranslator:
                     value = {"message_id": id}
                     yield ui.CustomEvent(name=event.kind, value=value, subagent_run_id=speaker)
             case events.ModelReplied(message=reply):
-                self._streamed |= yield from chat.accept(reply, speaker)
+                self._streamed |= yield from chat.accept(shown_message(reply), speaker)
             case events.ToolCalled(call=call) if self._calls.get(event.address) != call:
                 self._calls[event.address] = call
                 # A client runs such a call when it sees it, and a handler may yet refuse it.

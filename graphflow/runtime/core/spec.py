@@ -74,6 +74,10 @@ class WorkSpec:
         """Its steps' name when the user gives none. Changing a model must not change addresses."""
         return "model" if self.kind == "model" else self.name
 
+    def shown_input(self, value: Any) -> Any:
+        """A step's input as events and recordings have it."""
+        return value
+
     def copy_with(self, *, name: str | None = None, commit: Commit | None = None) -> Self:
         """A copy that differs in these declarations. The original may be in use elsewhere."""
         changed = copy.copy(self)
