@@ -2,8 +2,9 @@
 
 import { stepName } from "../lib/address.js";
 import { get, runPath } from "../lib/api.js";
-import { announce, fill, h, runLink } from "../lib/dom.js";
+import { announce, fill, h } from "../lib/dom.js";
 import { moment, visible } from "../lib/format.js";
+import { runLink } from "../lib/links.js";
 import { KINDS } from "./kinds.js";
 import { resume } from "./resume.js";
 
@@ -47,7 +48,7 @@ export class Card {
     return this.#state.status === "open";
   }
 
-  /** Take note of a list of open interrupts. It may be old or partial, so it only raises a doubt. */
+  /** Asks the server if a list of open interrupts disagrees. The list may be old or partial. */
   async notice(isListed) {
     const { status } = this.#state;
     const isInDoubt = status === "queued" || isListed !== this.isOpen;

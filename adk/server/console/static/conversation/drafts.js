@@ -16,7 +16,9 @@ export function draftsOf(signal) {
 
   function drop(isOver) {
     for (const [id, draft] of drafts) {
-      if (isOver(id, draft)) drafts.delete(id) && draft.node.remove();
+      if (!isOver(id, draft)) continue;
+      draft.node.remove();
+      drafts.delete(id);
     }
   }
 

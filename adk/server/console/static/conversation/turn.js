@@ -3,7 +3,7 @@
 import { badge, h } from "../lib/dom.js";
 import { asText, attachment, block, failure, moment, sources, visible } from "../lib/format.js";
 import { toRun } from "../lib/links.js";
-import { rating, RATING_LABEL } from "../run/feedback.js";
+import { rating, RATING_LABEL } from "../lib/ratings.js";
 
 const UNFINISHED = ["queued", "running", "interrupted", "crashed"];
 const ENDINGS = { cancelled: "stopped here", length: "cut off", content_filter: "filtered" };

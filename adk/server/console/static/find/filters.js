@@ -1,6 +1,6 @@
 // The filter of a list. It lives in the page's address, under the names that the routes take.
 
-import { h, newId } from "../lib/dom.js";
+import { h, labelled } from "../lib/dom.js";
 import { visible } from "../lib/format.js";
 import { pageLink } from "../lib/links.js";
 
@@ -37,13 +37,11 @@ export class Filter {
       const changes = changed.map(({ name, input, read }) => [name, read(input.value.trim())]);
       location.hash = this.link(Object.fromEntries(changes));
     };
-    const labelled = ({ label, input }) => {
-      [input.id, input.dataset.initial] = [newId(), input.value];
-      return h("div.field", {}, h("label", { for: input.id }, label), input);
-    };
+    for (const { input } of parts) input.dataset.initial = input.value;
+    const inputs = parts.map(({ label, input }) => labelled(label, input));
     const clear = !this.isEmpty && h("a", { href: pageLink(this.#path) }, "Clear");
     const buttons = h("div.buttons", {}, h("button", {}, "Find"), clear, chips);
-    return h("form.panel.finder", { role: "search", onsubmit }, parts.map(labelled), buttons);
+    return h("form.panel.finder", { role: "search", onsubmit }, inputs, buttons);
   }
 
   /** A filter that is in force, and a link that takes it away. */

@@ -1,11 +1,9 @@
 // One page of a list, kept up to date. A later page is named by its cursor, so new items never
 // move an older one onto another page.
 
-import { get } from "../lib/api.js";
+import { get, isRefusal } from "../lib/api.js";
 import { empty, h, redraw } from "../lib/dom.js";
 import { poll } from "../lib/poll.js";
-
-const REFUSALS = [404, 422];
 
 /** `path` is the route, `draw` makes a table of its items, and `hint` says how to get some. */
 export function listing(path, filter, signal, { draw, hint }) {
@@ -31,7 +29,7 @@ export function listing(path, filter, signal, { draw, hint }) {
 
   poll(signal, async () => {
     const page = await get(path, filter.query).catch((error) => {
-      if (!REFUSALS.includes(error.status)) throw error;
+      if (!isRefusal(error)) throw error;
       return { refusal: error.message };
     });
     redraw(node, page, () => drawPage(page));

@@ -19,3 +19,9 @@ export const stepName = (address) =>
     .replace(/#(\d+)/g, " #$1")
     .replaceAll("/", " › ")
     .replace(/%(25|2F|23|3A)/g, decodeURIComponent);
+
+/** The same without the target's name, for a page that is about one run. */
+export const shortName = (address) => stepName(withoutRoot(address));
+
+/** The model step that an event's address is one attempt of. */
+export const withoutAttempt = (address) => address.replace(/\/attempt(#\d+)?$/, "");

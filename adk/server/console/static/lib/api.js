@@ -9,6 +9,9 @@ export class ApiError extends Error {
   }
 }
 
+/** Whether the server has refused an id or a filter, so that asking again will not help. */
+export const isRefusal = (error) => [404, 422].includes(error.status);
+
 /** The keys under which the server's replies hold the programs' own values. */
 const VALUE_KEYS = new Set(["input", "output", "info", "answer", "default", "const", "enum"]);
 
@@ -20,7 +23,7 @@ export const parse = (text) =>
     typeof value === "number" && source && source !== String(value) ? JSON.rawJSON(source) : value,
   );
 
-/** A reply whose own numbers, such as times, are fit to calculate with. */
+/** Makes the server's own numbers, such as durations, plain again. Users' values keep their text. */
 function withPlainNumbers(data) {
   if (isRaw(data)) return Number(data.rawJSON);
   if (typeof data !== "object" || data === null) return data;

@@ -4,7 +4,7 @@ import { refreshAll } from "./poll.js";
 
 const STATUS_NAMES = { interrupted: "paused" };
 let idCount = 0;
-/** The dialogs that have something typed in them that was not sent, by their `draft`. */
+/** The dialogs and text boxes that may hold text that was not sent, by their `draft`. */
 const unsent = new Map();
 
 export const newId = () => `e${++idCount}`;
@@ -43,7 +43,6 @@ export function redraw(node, state, draw) {
 export const title = (text) => h("h1", { tabindex: -1 }, text);
 export const statusName = (status) => STATUS_NAMES[status] ?? status;
 export const badge = (status) => h("span.badge", { "data-status": status }, statusName(status));
-export const runLink = (id) => `#/run?${new URLSearchParams({ id })}`;
 export const announce = (text) => fill(document.getElementById("announcement"), text);
 
 export const empty = (headline, hint) =>
@@ -61,6 +60,20 @@ export function table(heads, rows) {
   const head = h("tr", {}, heads.map((name) => h("th", { scope: "col" }, name)));
   const body = rows.map((cells) => h("tr", {}, cells.map((cell) => h("td", {}, cell))));
   return h("table", {}, h("thead", {}, head), h("tbody", {}, body));
+}
+
+/** An input under its label, and above any hint. */
+export function labelled(label, input, hint) {
+  input.id ||= newId();
+  return h("div.field", {}, h("label", { for: input.id }, label), input, hint);
+}
+
+/** A text box that starts with what the last one of this `draft` had, so a link loses no text. */
+export function draftBox(draft, attributes) {
+  const keep = () => unsent.set(draft, box);
+  const box = h("textarea", { ...attributes, oninput: keep }, unsent.get(draft)?.value);
+  if (box.value) keep();
+  return box;
 }
 
 /** A form that calls `submit(button)`, one call at a time, and shows what that throws. */

@@ -1,11 +1,12 @@
 // Links between the console's pages. All that a page shows is named in its address.
 
-import { RATING_LABEL } from "../run/feedback.js";
 import { queryOf } from "./api.js";
-import { h, runLink } from "./dom.js";
+import { h } from "./dom.js";
 import { visible } from "./format.js";
+import { RATING_LABEL } from "./ratings.js";
 
 export const pageLink = (path, query = {}) => `#/${path}?${queryOf(query)}`.replace(/\?$/, "");
+export const runLink = (id) => pageLink("run", { id });
 
 const named = (tag, href, text) => h(tag, { href, title: text, "data-key": href }, visible(text));
 

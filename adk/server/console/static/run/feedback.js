@@ -1,33 +1,22 @@
 // What people think of a run, and a form for staff to say so too.
 
-import { get, post, runPath } from "../lib/api.js";
-import { announce, form, h, newId, panel, redraw } from "../lib/dom.js";
+import { get, isRefusal, post, runPath } from "../lib/api.js";
+import { announce, draftBox, form, h, labelled, panel, redraw } from "../lib/dom.js";
 import { count, moment, visible } from "../lib/format.js";
 import { poll } from "../lib/poll.js";
+import { rating, ratingOf } from "../lib/ratings.js";
 
-/** The label in which the server keeps the rating of a run's lowest score. */
-export const RATING_LABEL = "graphflow.feedback";
-export const RATINGS = ["negative", "neutral", "positive"];
 const SCORES = { Positive: 1, Neutral: 0.5, Negative: 0 };
-
-// The comments that have been typed and not sent, by run.
-const unsent = new Map();
-
-export const rating = (name) => name && h("span.badge", { "data-rating": name }, visible(name));
-
-const ratingOf = (score) => RATINGS[Math.sign(score - 0.5) + 1];
 
 export function feedbackPanel(runId, signal) {
   const path = runPath(runId, "feedback");
   const given = h("div.inside");
-  const oninput = () => unsent.set(runId, comment.value);
-  const comment = h("textarea", { id: newId(), maxlength: 10_000, oninput }, unsent.get(runId));
+  const comment = draftBox(path, { maxlength: 10_000 });
 
   async function give(pressed) {
     if (!pressed) throw new Error("Choose a score.");
     await post(path, { score: Number(pressed.value), comment: comment.value });
     comment.value = "";
-    unsent.delete(runId);
     toggle();
     announce("The feedback was saved.");
   }
@@ -40,7 +29,7 @@ export function feedbackPanel(runId, signal) {
       h("small", {}, ` Score ${count(score)} · ${visible(actor ?? "the user")} · `, moment(time)),
       words ? h("p", {}, visible(words)) : null,
     );
-  const field = h("div.field", {}, h("label", { for: comment.id }, "Comment (optional)"), comment);
+  const field = labelled("Comment (optional)", comment);
   const buttons = Object.entries(SCORES).map(([name, value]) => h("button", { value }, name));
   const entering = h("div.inside", { hidden: !comment.value }, form(give, field, ...buttons));
   const opener = h("button.quiet", { onclick: toggle }, "Give feedback");
@@ -54,7 +43,7 @@ export function feedbackPanel(runId, signal) {
 
   poll(signal, async () => {
     const { feedback } = await get(path).catch((error) => {
-      if (![404, 422].includes(error.status)) throw error;
+      if (!isRefusal(error)) throw error;
       return { feedback: [] }; // The page itself says that there is no such run.
     });
     redraw(given, feedback, () => feedback.map(entry));

@@ -1,6 +1,6 @@
 // What the models are writing, as it streams: text, tool calls and typed answers.
 
-import { stepName, withoutRoot } from "../lib/address.js";
+import { shortName, withoutAttempt } from "../lib/address.js";
 import { h, panel } from "../lib/dom.js";
 import { eventStream } from "../lib/events.js";
 import { asText } from "../lib/format.js";
@@ -26,14 +26,17 @@ export function repliesPanel(runId, signal) {
     const { kind, attempt_id: id } = event;
     if (kind === "attempt_discarded") drop(id);
     if (DELTAS.includes(kind)) {
-      if (!replies.has(id)) inside.append(replies.set(id, new Reply(event.address)).get(id).node);
+      if (!replies.has(id)) {
+        replies.set(id, new Reply(event.address));
+        inside.append(replies.get(id).node);
+      }
       replies.get(id).add(event);
       if (replies.size > KEPT) drop(replies.keys().next().value);
     }
     node.hidden = !replies.size;
   }
 
-  /** An open stream costs the server a little for every step, so it is for when models write. */
+  /** A stream costs the server a little for every step, so listen only while models write. */
   function listen(running, isAskingAModel) {
     if (isAskingAModel) listensUntil = Date.now() + LINGER_MS;
     follow(running && Date.now() < listensUntil ? runId : null);
@@ -52,8 +55,7 @@ class Reply {
   #isDrawn = true;
 
   constructor(address) {
-    const step = stepName(withoutRoot(address).replace(/\/attempt(#\d+)?$/, ""));
-    this.node = h("div.message", {}, h("small", {}, step));
+    this.node = h("div.message", {}, h("small", {}, shortName(withoutAttempt(address))));
   }
 
   add(event) {

@@ -1,6 +1,6 @@
 // What a model was sent, and how that differs from the call before.
 
-import { stepName, withoutRoot } from "../lib/address.js";
+import { shortName } from "../lib/address.js";
 import { fill, h } from "../lib/dom.js";
 import { asText, block, content, count, facts, visible } from "../lib/format.js";
 
@@ -28,7 +28,7 @@ export function requestParts({ address, request }) {
 }
 
 function changesPart(changes, address) {
-  const last = `the last call (${stepName(withoutRoot(changes.since))})`;
+  const last = `the last call (${shortName(changes.since)})`;
   const since = changes.since === address ? "the attempt before" : last;
   const { added_messages: added, removed_messages: removed, instruction } = changes;
   const names = (edit) =>

@@ -3,12 +3,12 @@
 import { field, ID } from "../answers/fields.js";
 import { stepName } from "../lib/address.js";
 import { get, post, runPath } from "../lib/api.js";
-import { badge, empty, h, openDialog, panel, redraw, runLink } from "../lib/dom.js";
-import { content, duration, facts, failure, inAndOut, moment } from "../lib/format.js";
-import { visible } from "../lib/format.js";
+import { badge, empty, h, openDialog, panel, redraw } from "../lib/dom.js";
+import { content, duration, facts, failure, inAndOut, moment, visible } from "../lib/format.js";
+import { runLink } from "../lib/links.js";
 import { part, requestParts } from "./request.js";
 import { kindName } from "./steps.js";
-import { openTrial } from "./trying.js";
+import { openTryAgain } from "./try_again.js";
 
 const CUT_OFF = {
   cancelled: "This step was stopped before it ended, so it has no output.",
@@ -31,15 +31,15 @@ export function stepPanel(runId) {
   }
 
   async function load(row, attempt) {
-    const mine = { row, attempt, whole: attempt && shown.whole };
-    shown = mine;
+    const loading = { row, attempt, whole: attempt && shown.whole };
+    shown = loading;
     if (!row?.step.clipped && !row?.step.has_request) return;
     try {
-      mine.whole = await get(runPath(runId, "step"), { address: row.step.address, attempt });
+      loading.whole = await get(runPath(runId, "step"), { address: row.step.address, attempt });
     } catch (error) {
-      [mine.whole, mine.problem] = [null, error.message];
+      [loading.whole, loading.problem] = [null, error.message];
     }
-    mine.isLoaded = true;
+    loading.isLoaded = true;
     draw();
   }
 
@@ -49,10 +49,10 @@ export function stepPanel(runId) {
       if (!row) return empty("No step is selected", "Click one, or use the arrow keys.");
       const step = whole ?? row.step;
       const button = (name, onclick) => h("button", { onclick, "data-key": name }, name);
-      const forks = ["completed", "waiting"].includes(step.status);
+      const canFork = ["completed", "waiting"].includes(step.status);
       const buttons = [
-        step.request && button("Try again…", () => openTrial(runId, step, attempt)),
-        forks && button("Fork from here…", () => askToFork(runId, step.address)),
+        step.request && button("Try again…", () => openTryAgain(runId, step, attempt)),
+        canFork && button("Fork from here…", () => askToFork(runId, step.address)),
       ].filter(Boolean);
       const again = problem && button("Load again", () => load(row, attempt));
       const isPartial = !whole && (step.clipped || step.has_request);

@@ -1,6 +1,6 @@
 // The steps that ran most often and took longest, each summed over its rounds.
 
-import { isWithin, stepName, withoutRoot } from "../lib/address.js";
+import { isWithin, shortName } from "../lib/address.js";
 import { h, panel, redraw, table } from "../lib/dom.js";
 import { count, duration, tokens } from "../lib/format.js";
 import { isBusy } from "./steps.js";
@@ -15,7 +15,7 @@ export function totalsPanel(onPick) {
 
   function row(totals, slow) {
     const pick = { onclick: () => onPick(totals.path), "data-key": totals.path };
-    const name = h("button.link.cut", pick, stepName(withoutRoot(totals.path)));
+    const name = h("button.link.cut", pick, shortName(totals.path));
     return [
       h("span.name", {}, name, loadTags(totals, slow)),
       count(totals.count),

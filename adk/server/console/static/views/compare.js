@@ -1,6 +1,6 @@
-import { stepName, withoutRoot } from "../lib/address.js";
-import { get, runPath } from "../lib/api.js";
-import { badge, empty, fill, form, h, panel, redraw, title } from "../lib/dom.js";
+import { shortName } from "../lib/address.js";
+import { get, isRefusal, runPath } from "../lib/api.js";
+import { badge, empty, fill, form, h, labelled, panel, redraw, title } from "../lib/dom.js";
 import { count, duration, inAndOut, moment, tokens, visible } from "../lib/format.js";
 import { pageLink, toRun } from "../lib/links.js";
 import { poll } from "../lib/poll.js";
@@ -21,7 +21,7 @@ export function compareView(options, signal) {
 
   async function refresh() {
     const comparison = await fetchFrom(0).catch((error) => {
-      if (![404, 422].includes(error.status)) throw error;
+      if (!isRefusal(error)) throw error;
       fill(body, h("div.panel", {}, empty("These runs cannot be compared", error.message)));
     });
     if (!comparison) return 60_000;
@@ -43,10 +43,8 @@ export function compareView(options, signal) {
 }
 
 function chooser(left, right) {
-  const field = (id, label, value, autofocus) => {
-    const input = h("input", { id, name: id, value, required: true, autofocus });
-    return h("div.field", {}, h("label", { for: id }, label), input);
-  };
+  const field = (id, label, value, autofocus) =>
+    labelled(label, h("input", { id, name: id, value, required: true, autofocus }));
   const onsubmit = (event) => {
     event.preventDefault();
     const ids = [...new FormData(event.target)].map(([side, id]) => [side, id.trim()]);
@@ -118,7 +116,7 @@ const differs = (step) => !step.left || !step.right || step.parts.some((part) =>
 function stepBlock(step) {
   const only = (!step.left && "only in B") || (!step.right && "only in A");
   const verdict = differs(step) ? h("span.tag", {}, only || "differs") : h("small", {}, "same");
-  const name = h("strong", {}, stepName(withoutRoot(step.left ?? step.right)));
+  const name = h("strong", {}, shortName(step.left ?? step.right));
   // What is the same in a step that differs is one click away, so that the difference stands out.
   const same = differs(step) ? step.parts.filter((part) => !part.differs) : [];
   const folded = h("summary", {}, `The same: ${same.map((part) => part.name).join(", ")}`);

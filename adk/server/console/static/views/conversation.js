@@ -1,16 +1,13 @@
 import { interruptList } from "../answers/interrupts.js";
 import { draftsOf } from "../conversation/drafts.js";
 import { isOpen, turnParts } from "../conversation/turn.js";
-import { get, post, runPath } from "../lib/api.js";
-import { empty, form, h, redraw, title } from "../lib/dom.js";
+import { get, isRefusal, post, runPath } from "../lib/api.js";
+import { draftBox, empty, form, h, labelled, redraw, title } from "../lib/dom.js";
 import { facts, moment, visible } from "../lib/format.js";
 import { pageLink, toUser } from "../lib/links.js";
 import { poll, refreshAll } from "../lib/poll.js";
 
 const PAGE = 20;
-
-// What has been typed and not sent, by conversation. It outlasts a look at a turn's run.
-const unsent = new Map();
 
 export function conversationView(id, signal) {
   const path = `conversations/${encodeURIComponent(id)}/turns`;
@@ -18,13 +15,15 @@ export function conversationView(id, signal) {
   const earlier = h("button.more", { onclick: showEarlier }, "Show earlier turns");
   let interrupts = interruptList();
   const drafts = draftsOf(signal);
-  const composer = composerFor(id, path);
+  const composer = composerFor(path);
   const parts = [summary, earlier, transcript, drafts.node, interrupts.node, composer.node];
   const body = h("div.stack", { hidden: true }, parts);
   const nothing = empty("There is no such conversation", "Check the id.");
   const missing = h("div.panel", { hidden: true }, nothing);
   const sections = new Map();
-  let [turns, turnCount, version, first] = [[], 0, null, null];
+  let [turns, turnCount] = [[], 0];
+  let version = null; // The conversation's `updated_at` when `turns` was fetched.
+  let first = null; // The position of the earliest turn to show.
 
   function showEarlier() {
     [first, version] = [Math.max(first - PAGE, 0), null];
@@ -52,7 +51,9 @@ export function conversationView(id, signal) {
   function drawTurns() {
     const wanted = new Set(turns.map((turn) => turn.position));
     for (const [position, section] of sections) {
-      if (!wanted.has(position)) sections.delete(position) && section.remove();
+      if (wanted.has(position)) continue;
+      section.remove();
+      sections.delete(position);
     }
     let next = null;
     for (const turn of turns.toReversed()) {
@@ -74,7 +75,7 @@ export function conversationView(id, signal) {
 
   async function refresh() {
     const conversation = await fetchTurns().catch((error) => {
-      if (![404, 405, 422].includes(error.status)) throw error;
+      if (!isRefusal(error) && error.status !== 405) throw error;
     });
     if (signal.aborted) return 0;
     [body.hidden, missing.hidden] = [!conversation, Boolean(conversation)];
@@ -121,9 +122,8 @@ function followTheEnd(body, signal) {
   signal.addEventListener("abort", () => observer.disconnect());
 }
 
-function composerFor(id, path) {
-  const oninput = () => unsent.set(id, text.value);
-  const text = h("textarea", { id: "message", required: true, oninput }, unsent.get(id));
+function composerFor(path) {
+  const text = draftBox(path, { id: "message", required: true });
   const hint = h("small", { id: "message-help" });
   const send = h("button.primary", {}, "Send");
   const stop = h("button", { value: "stop", formnovalidate: true }, "Stop this turn");
@@ -135,7 +135,6 @@ function composerFor(id, path) {
     const input = text.value;
     await post(path, { input });
     if (text.value === input) text.value = "";
-    oninput();
     text.focus();
   }
 
@@ -148,6 +147,6 @@ function composerFor(id, path) {
   }
 
   text.setAttribute("aria-describedby", hint.id);
-  const field = h("div.field", {}, h("label", { for: text.id }, "Message"), text, hint);
+  const field = labelled("Message", text, hint);
   return { node: h("div.panel.composer", {}, form(submit, field, send, stop)), show };
 }

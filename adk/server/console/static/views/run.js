@@ -1,7 +1,7 @@
 import { interruptList } from "../answers/interrupts.js";
 import { mismatchPanel, resume } from "../answers/resume.js";
-import { stepName, withoutRoot } from "../lib/address.js";
-import { get, post, runPath } from "../lib/api.js";
+import { shortName } from "../lib/address.js";
+import { get, isRefusal, post, runPath } from "../lib/api.js";
 import { announce, badge, empty, form, h, panel, redraw, statusName, title } from "../lib/dom.js";
 import { content, count, duration, facts, failure, inAndOut, moment } from "../lib/format.js";
 import { visible } from "../lib/format.js";
@@ -46,7 +46,7 @@ export function runView(id, targets, signal) {
 
   async function refresh() {
     const run = await get(runPath(id)).catch((error) => {
-      if (![404, 422].includes(error.status)) throw error;
+      if (!isRefusal(error)) throw error;
     });
     [body.hidden, missing.hidden] = [!run, Boolean(run)];
     if (!run || signal.aborted) return 5000;
@@ -91,7 +91,7 @@ const figures = (run, tree) =>
 
 /** Most steps are stored only when they end, so one that a crash has cut off may have no row. */
 function whereItStopped({ rows }) {
-  const name = ({ step }) => stepName(withoutRoot(step.address));
+  const name = ({ step }) => shortName(step.address);
   const steps = rows.slice(1).filter((row) => !row.children.length);
   const cutOff = steps.filter((row) => row.status === "crashed");
   const last = steps.toSorted((a, b) => a.end - b.end).at(-1);

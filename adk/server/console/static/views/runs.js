@@ -4,7 +4,7 @@ import { listing } from "../find/listing.js";
 import { badge, fill, h, statusName, table, title } from "../lib/dom.js";
 import { moment, visible } from "../lib/format.js";
 import { pageLink, toConversation, toLabels, toRun } from "../lib/links.js";
-import { rating, RATING_LABEL, RATINGS } from "../run/feedback.js";
+import { rating, RATING_LABEL, RATINGS } from "../lib/ratings.js";
 
 const STATUSES = "queued running interrupted completed failed cancelled crashed".split(" ");
 

@@ -1,10 +1,10 @@
 import { post } from "../lib/api.js";
-import { form, h, title } from "../lib/dom.js";
+import { form, h, labelled, title } from "../lib/dom.js";
 
 export function signInView(session, enter) {
   const token = h("input", { id: "token", type: "password", required: true, autofocus: true });
   const signIn = () => post("sign-in", { token: token.value }).then(enter);
-  const fields = h("div.field", {}, h("label", { for: "token" }, "The server's token"), token);
+  const fields = labelled("The server's token", token);
   const elsewhere = `In another tab, sign in to the application that this server belongs to. This page
     then goes on where it was.`;
   const way = session.takes_token

@@ -1,6 +1,7 @@
 import { field, ID } from "../answers/fields.js";
 import { post } from "../lib/api.js";
-import { fill, h, openDialog, runLink } from "../lib/dom.js";
+import { fill, h, openDialog } from "../lib/dom.js";
+import { runLink } from "../lib/links.js";
 
 const TEXT = { type: "string" };
 

@@ -1,30 +1,29 @@
 // Trying a model step again with another instruction. The run stays as it is.
 
-import { stepName, withoutRoot } from "../lib/address.js";
+import { shortName } from "../lib/address.js";
 import { post, runPath } from "../lib/api.js";
-import { fill, form, h, newId } from "../lib/dom.js";
+import { fill, form, h, labelled, showDialog } from "../lib/dom.js";
 import { content, duration, failure, inAndOut, visible } from "../lib/format.js";
 
 /** By run, step and attempt, so that a closed one comes back with its text and its last reply. */
 const dialogs = new Map();
 
-export function openTrial(runId, step, attempt) {
+export function openTryAgain(runId, step, attempt) {
   const key = JSON.stringify([runId, step.address, attempt]);
-  if (!dialogs.has(key)) dialogs.set(key, trialDialog(runId, step, attempt));
-  document.body.appendChild(dialogs.get(key)).showModal();
+  if (!dialogs.has(key)) dialogs.set(key, tryAgainDialog(runId, step, attempt));
+  showDialog(dialogs.get(key));
 }
 
-function trialDialog(runId, step, attempt) {
-  const name = `Try ${stepName(withoutRoot(step.address))} again`;
+function tryAgainDialog(runId, step, attempt) {
+  const name = `Try ${shortName(step.address)} again`;
   const dialog = h("dialog.trial", { "aria-label": name });
   dialog.addEventListener("close", () => dialog.open || dialog.remove());
-  const text = h("textarea", { id: newId(), rows: 6, autofocus: true });
+  const text = h("textarea", { rows: 6, autofocus: true });
   text.value = step.request.instruction;
   const unedited = text.value; // A text box changes line endings.
   const hint = `The model gets the same messages, tools and options. No tool runs, nothing is stored,
     and the run stays as it is.`;
-  const label = h("label", { for: text.id }, "Instruction");
-  const field = h("div.field", {}, label, text, h("small", {}, hint));
+  const field = labelled("Instruction", text, h("small", {}, hint));
 
   const then = attempt && step.attempts[attempt - 1].error ? step.attempts[attempt - 1] : step;
   const before = h("section", { "aria-label": "In the run" });
