@@ -135,13 +135,12 @@ class StoredSteps:
         if isinstance(source, str):
             return self._output_of(f"{graph}/{source}"), False
         if source:
-            parts = {"START": self.input_of(graph)[0]} if "" in source else {}
-            return parts | {
-                leaf: self._output_of(f"{graph}/{leaf}") for leaf in source if leaf
-            }, True
+            start = {"START": self.input_of(graph)[0]} if "" in source else {}
+            outputs = {leaf: self._output_of(f"{graph}/{leaf}") for leaf in source if leaf}
+            return start | outputs, True
         if (position := self.request_position(address)) is not None:
             with suppress(StoreError):  # It has a class that this process lacks.
-                if last := RequestReader(self.log.records, tuple).last_message(position):
+                if last := self._requests().last_message(position):
                     return [to_display_json(last)], False
         return None, False
 
@@ -157,7 +156,11 @@ class StoredSteps:
         return sent[-1] if sent else None
 
     def _request_at(self, position: int) -> RecordedRequest:
-        return RequestReader(self.log.records, tuple).read(position)
+        return self._requests().read(position)
+
+    def _requests(self) -> RequestReader:
+        """A reader that lacks the run's conversation, which only `read_request` fetches."""
+        return RequestReader(self.log.records, conversation=tuple)
 
     def _output_of(self, address: str) -> Data:
         is_stored = address in self.reader.positions

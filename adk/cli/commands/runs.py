@@ -17,6 +17,7 @@ from adk.wire.runs import new_run_id, page_of, run_of
 from adk.wire.steps import AttemptJson, StepJson, StoredSteps, steps_of
 from graphflow.errors import InvalidValueError
 from graphflow.journal.log import RunLog
+from graphflow.messages.as_data import is_message
 
 _STEP_COLUMNS = "STEP", "KIND", "TIME", "TOKENS", "RESULT"
 _KINDS = {"reply": "model", "result": "tool"}
@@ -184,7 +185,7 @@ def _ending(step: StepJson | AttemptJson) -> str:
 
 def _summary(value: Any) -> Any:
     """A stored message's text or calls, and any other value as it is."""
-    if not (isinstance(value, dict) and value.get("role") in ("assistant", "tool")):
+    if not (is_message(value) and value["role"] in ("assistant", "tool")):
         return value
     calls = ", ".join(call.get("name", "") for call in value.get("tool_calls", ()))
     return f"calls {calls}" if calls else value.get("text", value)

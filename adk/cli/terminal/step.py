@@ -7,6 +7,7 @@ from typing import Any
 from adk.cli.terminal.screen import as_text, to_json
 from adk.wire.requests import ChangesJson, RequestJson
 from adk.wire.steps import StepJson
+from graphflow.messages.as_data import describe_message, is_message
 
 _MARKS = {"kept": "{}", "removed": "[-{}-]", "added": "{{+{}+}}"}
 
@@ -58,16 +59,7 @@ def _changes(changes: ChangesJson) -> Iterator[str]:
 
 def _value(value: Any) -> str:
     """A message's text, attachments and calls, and any other value whole."""
-    if not (isinstance(value, dict) and "role" in value and value.keys() & {"text", "tool_calls"}):
-        return as_text(value, 2)
-    files = (
-        f"[{file['media_type']}] {file.get('name', '')}" for file in value.get("attachments", ())
-    )
-    calls = (
-        f"{call.get('name')}({call.get('unparsed') or to_json(call.get('arguments', {}))})"
-        for call in (*value.get("hosted_calls", ()), *value.get("tool_calls", ()))
-    )
-    return "\n".join(filter(None, (as_text(value.get("text", "")), *files, *calls)))
+    return describe_message(value) if is_message(value) else as_text(value, 2)
 
 
 def _section(heading: str, text: str) -> str:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from adk.server.errors import ApiError
 from adk.server.http.dependencies import STREAM_SLOT, RunDep, StaffService
 from adk.server.service.timeline import NodeTotalsJson, StepPageJson, Timeline
-from adk.server.service.trying import TrialJson, try_again
+from adk.server.service.try_again import TrialJson, try_again
 from adk.wire.requests import read_request
 from adk.wire.steps import StepJson
 

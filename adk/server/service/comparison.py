@@ -4,12 +4,11 @@ Each value is written as text without what differs between any two runs, such as
 of a path is set beside the other run's nth, so an extra round leaves the later steps in line.
 """
 
-import hashlib
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import anyio.to_thread
@@ -24,13 +23,12 @@ from adk.wire.text_changes import Edit, TextPieceJson, shared_length, text_chang
 from graphflow.errors import StoreError
 from graphflow.journal.address import is_root, unnumbered, without_root
 from graphflow.journal.log import RunLog
-from graphflow.journal.requests import MESSAGE_CODEC, RecordedRequest, model_calls_in
+from graphflow.journal.requests import RecordedRequest, model_calls_in
 from graphflow.journal.steps import StepRecord
-from graphflow.messages.message import Message
+from graphflow.messages.as_data import describe_message, is_message
 from graphflow.models.spending import counters_of, total_of
 from graphflow.values.display import to_display_json
 
-_CONTENT = {"text", "attachments", "tool_calls", "tool_call_id", "finish_reason"}
 _INPUT_NAMES = {"result": "Arguments", "tool": "Arguments"}
 _OUTPUT_NAMES = {"reply": "Reply", "model": "Reply", "approval": "Answer", "input": "Answer"}
 
@@ -89,23 +87,23 @@ class _Key(NamedTuple):
 
 
 async def compare(
-    service: Service, left: FoundRun, right: FoundRun, offset: int, limit: int
+    service: Service, left_run: FoundRun, right_run: FoundRun, offset: int, limit: int
 ) -> ComparisonJson:
     """Compare two runs, and a page of their steps."""
-    ours, theirs = await _Side.read(service, left), await _Side.read(service, right)
+    left, right = await _Side.read(service, left_run), await _Side.read(service, right_run)
 
     def build() -> ComparisonJson:
-        keys = _merged(list(ours.steps), list(theirs.steps))
+        keys = _merged(list(left.steps), list(right.steps))
         steps = [
             ComparedStepJson(
-                ours.address(key),
-                theirs.address(key),
-                _parts(ours.step_texts(key), theirs.step_texts(key)),
+                left.address(key),
+                right.address(key),
+                _parts(left.step_texts(key), right.step_texts(key)),
             )
             for key in keys[offset : offset + limit]
         ]
-        parts = _parts(ours.run_texts(), theirs.run_texts())
-        return ComparisonJson(ours.figures(), theirs.figures(), parts, steps, len(keys))
+        parts = _parts(left.run_texts(), right.run_texts())
+        return ComparisonJson(left.summary(), right.summary(), parts, steps, len(keys))
 
     return await anyio.to_thread.run_sync(build)  # Long texts take a while, and runs must go on.
 
@@ -124,7 +122,7 @@ class _Side:
         conversation = await context_reader(service.client.store, log)
         return cls(run, log, log.steps(crashed=run.status == "crashed", conversation=conversation))
 
-    def figures(self) -> ComparedRunJson:
+    def summary(self) -> ComparedRunJson:
         total = total_of(counters_of(model_calls_in(self._log.records, with_copied=True)), {})
         # The calls of child runs on other machines are in the run's usage, but not in its journal.
         is_whole = total.usage == self._run.usage and not total.unreported
@@ -142,13 +140,13 @@ class _Side:
             return {}
         texts = _texts(Status=None if step.status == "completed" else step.status)
         if step.has_request:
-            texts |= self._sent_texts(key)
+            texts |= self._request_texts_at(key)
         else:
             texts |= _texts(**{_INPUT_NAMES.get(step.kind, "Input"): step.input})
         output = {_OUTPUT_NAMES.get(step.kind, "Result"): step.output}
         return texts | _texts(**output, Error=step.error and str(step.error))
 
-    def _sent_texts(self, key: _Key) -> dict[str, str]:
+    def _request_texts_at(self, key: _Key) -> dict[str, str]:
         try:
             request = self._request(key)
             earlier = self._request(_Key(key.path, key.occurrence - 1))
@@ -190,8 +188,8 @@ def _merged(left: Sequence[_Key], right: Sequence[_Key]) -> list[_Key]:
 def _parts(left: Mapping[str, str], right: Mapping[str, str]) -> list[ComparedPartJson]:
     parts = []
     for name in {**left, **right}:
-        ours, theirs = left.get(name, ""), right.get(name, "")
-        both = text_changes(ours, theirs) or [TextPieceJson("kept", ours)]
+        text = left.get(name, "")
+        both = text_changes(text, right.get(name, "")) or [TextPieceJson("kept", text)]
         parts.append(
             ComparedPartJson(
                 name=name,
@@ -231,39 +229,14 @@ def _texts(**values: Any) -> dict[str, str]:
 
 
 def _text(value: Any) -> str:
-    if _is_message(value):
-        return "\n".join(_lines_of(value))
-    if isinstance(value, list) and value and all(map(_is_message, value)):
+    if is_message(value):
+        return describe_message(value)
+    if isinstance(value, list) and value and all(map(is_message, value)):
         return "\n".join(map(_with_role, value))
-    return value if isinstance(value, str) else _as_json(value, indent=2)
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False, indent=2, sort_keys=True)
 
 
 def _with_role(message: Mapping[str, Any]) -> str:
-    return f"{message['role']}: " + "\n".join(_lines_of(message))
-
-
-def _is_message(value: Any) -> bool:
-    """Other data may have a role and a name too, so it has to have content and load as one."""
-    if not (isinstance(value, dict) and "role" in value and value.keys() & _CONTENT):
-        return False
-    try:
-        MESSAGE_CODEC.load(value)
-    except ValueError:
-        return False
-    return value.keys() <= {field.name for field in fields(Message)}
-
-
-def _lines_of(message: Mapping[str, Any]) -> Iterator[str]:
-    if message.get("is_error"):
-        yield "(an error)"
-    if message.get("text"):
-        yield str(message["text"])
-    for file in message.get("attachments") or ():
-        digest = hashlib.sha256(_as_json(file).encode(errors="replace")).hexdigest()[:12]
-        yield f"(attached: {file.get('name') or file.get('media_type')}, checksum {digest})"
-    for call in (*(message.get("hosted_calls") or ()), *(message.get("tool_calls") or ())):
-        yield f"{call.get('name')}({call.get('unparsed') or _as_json(call.get('arguments', {}))})"
-
-
-def _as_json(value: Any, indent: int | None = None) -> str:
-    return json.dumps(value, ensure_ascii=False, indent=indent, sort_keys=True)
+    return f"{message['role']}: {describe_message(message)}"

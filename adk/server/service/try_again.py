@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from adk.runner.conversation import context_reader
 from adk.server.errors import ApiError
-from adk.server.service.models import FoundModel, model_of
+from adk.server.service.model_lookup import FoundModel, model_of
 from adk.server.service.target import ServedTarget
 from adk.wire.requests import after_instruction, step_of
 from adk.wire.runs import ErrorJson
