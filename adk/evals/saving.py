@@ -12,11 +12,12 @@ from adk.runner.feedback import rating_of
 from adk.runner.recorder import record
 from adk.runner.recording import Recording
 from graphflow.base.validate import checked_id
+from graphflow.messages.as_data import text_if_reply
 from graphflow.values.delta import Data
 from graphflow.values.display import untagged
 
 SPAN_PREFIX = "graphflow.rehearsal."
-"""Of the attributes in which a case's outermost span says how the rehearsal compares."""
+"""The prefix of the span attributes that say how a rehearsal compares with its recording."""
 
 
 async def save_case(
@@ -30,7 +31,7 @@ async def save_case(
 
 
 async def case_of(runner: RunClient, checkpoint_id: str, name: str | None = None) -> dict[str, Any]:
-    """A stored run as a case. A good run is to be repeated, and a bad one is not."""
+    """A stored run as a case. It passes if a good run is repeated, or a bad one is not."""
     recording = await record(runner.store, checked_id(checkpoint_id), {})
     if recording.status in ("queued", "running"):
         raise RunConflictError(
@@ -43,7 +44,7 @@ async def case_of(runner: RunClient, checkpoint_id: str, name: str | None = None
     elif feedback and rating_of(feedback) == "negative":
         case["evaluators"] = [_expect("not_repeated", repeated=False)]
     else:
-        output = shown_output(recording.output)
+        output = text_if_reply(recording.output)
         case["evaluators"] = [_expect("same_calls", same_calls=True)]
         # A model words its answer anew each time.
         has_model = (
@@ -54,8 +55,8 @@ async def case_of(runner: RunClient, checkpoint_id: str, name: str | None = None
             case["evaluators"].append("EqualsExpected")
         elif not has_model and recording.status == "completed":  # None stands for no expectation.
             case["evaluators"].append({"Equals": {"value": None}})
-    said = [{"score": given.score, "comment": given.comment} for given in feedback]
-    case["metadata"] = {"feedback": said} if said else {}
+    scores = [{"score": given.score, "comment": given.comment} for given in feedback]
+    case["metadata"] = {"feedback": scores} if scores else {}
     case["metadata"]["recording"] = recording.model_dump()
     plain: dict[str, Any] = json.loads(json.dumps(case))  # No tuples, and no shared parts.
     return plain
@@ -64,13 +65,6 @@ async def case_of(runner: RunClient, checkpoint_id: str, name: str | None = None
 def shown_input(recording: Recording) -> Data:
     """A recorded input as a person would type it."""
     return untagged(recording.input)
-
-
-def shown_output(data: Data) -> Data:
-    """An output's JSON data as evaluators get it: a model's reply is its text."""
-    if isinstance(data, dict) and data.get("role") == "assistant" and not data.get("tool_calls"):
-        return data.get("text", data)
-    return data
 
 
 def _expect(name: str, **facts: bool) -> dict[str, Any]:

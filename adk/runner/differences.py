@@ -9,6 +9,7 @@ from adk.runner.recording import Recording, comparable
 from adk.runner.result import Out_co, RunResult
 from adk.stores.store import Status
 from graphflow.base.hints import listed
+from graphflow.messages.as_data import text_if_reply
 from graphflow.messages.usage import Usage
 from graphflow.values.display import to_display_json
 
@@ -28,7 +29,7 @@ class CallDifference:
     before: Any = None
     """The recorded arguments of a model's tool call, or what an interrupt showed."""
     after: Any = None
-    """Those in the rehearsal."""
+    """The same in the rehearsal."""
     handling: Handling | None = None
     """What the rehearsal did with its call. None for one that is missing."""
 
@@ -54,7 +55,7 @@ class Rehearsal(Generic[Out_co]):
     not_tried: tuple[str, ...] = ()
     """The nodes, and the calls that ask a model, whose recorded results stood in for their code."""
     tokens_not_tried: int = 0
-    """The part of the recording's tokens that those spent."""
+    """The part of the recording's tokens that was spent in `not_tried`."""
 
     @property
     def status(self) -> Status:
@@ -127,8 +128,7 @@ def _compared(before: object, after: object) -> str:
 
 
 def _as_json(data: Any) -> str:
-    is_reply = isinstance(data, dict) and "role" in data and not data.get("tool_calls")
-    return json.dumps(data.get("text", data) if is_reply else data, ensure_ascii=False)
+    return json.dumps(text_if_reply(data), ensure_ascii=False)
 
 
 def _brief(data: Any) -> str:

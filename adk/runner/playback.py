@@ -12,7 +12,7 @@ from typing import Any, NoReturn, cast
 
 from adk.runner.differences import CallDifference, Handling
 from adk.runner.effect_barrier import EffectBarrier
-from adk.runner.provenance import Provenance
+from adk.runner.node_inputs import NodeInputs
 from adk.runner.recorded_calls import RecordedCalls, group_of, path_of
 from adk.runner.recorded_updates import RecordedUpdates
 from adk.runner.recording import INTERRUPTS, RecordedCall, Recording, checksum, comparable
@@ -72,12 +72,12 @@ class Playback:
 
     Args:
         live: The names of the tools, steps and nodes that may run for real.
-        keeps: A call whose input has changed gets the result of a recorded one of its name.
+        keep_changed: A call whose input has changed gets the result of a recorded one of its name.
     """
 
-    def __init__(self, recording: Recording, live: Collection[str], *, keeps: bool) -> None:
-        self._recording, self._live, self._keeps = recording, live, keeps
-        self._calls, self._provenance = RecordedCalls(recording.calls), Provenance(recording)
+    def __init__(self, recording: Recording, live: Collection[str], *, keep_changed: bool) -> None:
+        self._recording, self._live, self._keep_changed = recording, live, keep_changed
+        self._calls, self._node_inputs = RecordedCalls(recording.calls), NodeInputs(recording)
         self._updates = RecordedUpdates()
         self._salts = {without_root(at): salt for at, salt in recording.salts.items()}
         self._durable = {without_root(address) for address in recording.durable}
@@ -91,7 +91,7 @@ class Playback:
         self._requested: dict[str, ToolCall] = {}
         """By its step's address, each call that an agent's model has made."""
         self._reached_tool: set[str] = set()
-        """Those of the addresses at which the hooks have passed the call on."""
+        """The addresses of the calls that the hooks have passed on to their tools."""
         self._new: dict[str, tuple[str, CallDifference]] = {}
         """By address, each call that was not recorded, with its group."""
         self._served: dict[str, RecordedCall] = {}
@@ -120,22 +120,22 @@ class Playback:
             result = await self._function(step, value)
         else:
             if work.kind == "tool" and work.fn is None:  # A ToolsNode has no such tool.
-                self._compare(step, work.name, value)
+                self._compare_call(step, work.name, value)
             self._tried.add(path_of(step.address))
             result = await self._run(step, value)
-        self._provenance.note_result(step, result, self._served.get(step.address))
+        self._node_inputs.note_result(step, result, self._served.get(step.address))
         return result
 
     def differences(self) -> Iterator[CallDifference]:
         """The calls that were not recorded, and then the recorded ones that were not made."""
-        left = self._calls.left(self._served.values(), self._tried)
+        left = self._calls.not_made(self._served.values(), self._tried)
         for group, new in self._new.values():
-            if alike := left[group]:
-                yield replace(new, change="changed", before=alike.pop(0).arguments)
+            if unmade := left[group]:
+                yield replace(new, change="changed", before=unmade.pop(0).arguments)
             else:
                 yield new
         yield from self._approvals.values()
-        for call in (call for alike in left.values() for call in alike):
+        for call in (call for unmade in left.values() for call in unmade):
             yield CallDifference(
                 change="missing",
                 kind=call.kind,
@@ -181,11 +181,11 @@ class Playback:
         self._requested[step.address] = requested
         result = await self._run(step, requested)
         if step.address not in self._reached_tool:
-            self._compare(step, requested.name, requested.unparsed or requested.arguments)
+            self._compare_call(step, requested.name, requested.unparsed or requested.arguments)
         return result
 
-    def _compare(self, step: Step, name: str, arguments: Any) -> None:
-        """Take in a model's call that reaches no tool."""
+    def _compare_call(self, step: Step, name: str, arguments: Any) -> None:
+        """Compare a model's call that a hook has answered, or that names no tool."""
         if call := self._calls.take_tool_call(step, name, arguments, None):
             self._served[step.address] = call
         else:
@@ -205,7 +205,11 @@ class Playback:
                 self._running_live.add(step.address)
             return await work.perform(step, given)
         if call is None:
-            call = self._calls.alike(group_of("tool", name, arguments, "")) if self._keeps else None
+            call = (
+                self._calls.next_in(group_of("tool", name, arguments, ""))
+                if self._keep_changed
+                else None
+            )
             self._note_new(step, "tool", name, arguments, "kept" if call else "skipped")
             tool.validate(given)
             if call is None:
@@ -257,7 +261,7 @@ class Playback:
             return None
         group = group_of(kind, name, info, step.address)
         call = self._calls.take(step, group, comparable(to_display_json(info)))
-        if call is None and kind != "timer" and self._provenance.is_unchanged(step):
+        if call is None and kind != "timer" and self._node_inputs.is_unchanged(step):
             # In format 1, the interrupt at a node showed only where it was.
             call = self._calls.take(step, group, comparable(to_display_json(value)))
         if call is not None:
@@ -266,7 +270,7 @@ class Playback:
         if kind == "timer" and self._recording.status == "completed":
             passed = step.work.codec.dump(TimedOut())
             return RecordedCall(kind=kind, name=name, address=step.address, result=passed)
-        call = self._calls.alike(group) if self._keeps else None
+        call = self._calls.next_in(group) if self._keep_changed else None
         self._note_new(step, kind, name, info, "kept" if call else "skipped")
         return call
 
@@ -284,8 +288,8 @@ class Playback:
         if is_live and work.kind == "node":
             self._tried.add(group)
         elif (call := await self._find(step, group, value)) is None:
-            if self._keeps and not is_live:
-                call = self._calls.alike(group)
+            if self._keep_changed and not is_live:
+                call = self._calls.next_in(group)
             handling: Handling = "ran" if is_live else "kept" if call else "skipped"
             self._note_new(step, work.kind, name, None, handling)
         if is_live and (call is None or call.status == "unfinished"):
@@ -311,7 +315,7 @@ class Playback:
                 return call
             if call := self._calls.take(step, group, str(fingerprint(value))):
                 return call
-        if not self._provenance.is_unchanged(step):
+        if not self._node_inputs.is_unchanged(step):
             return None
         cells = SESSION_KEY, step.scope.state.key if step.scope.state else ""
         place = without_root(step.address)

@@ -1,4 +1,9 @@
-"""Finding the recorded call that a step of a rehearsal is to get."""
+"""Finding the recorded call that a step of a rehearsal is to get.
+
+A *group* is the calls that differ only in their input, such as all those of one tool. Within it, a
+call is found by its *key*, which stands for that input: its arguments, its digest or, for a node,
+its address.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -22,9 +27,9 @@ class RecordedCalls:
         for call in calls:
             self._groups[group_of(call.kind, call.name, call.arguments, call.address)].append(call)
         self._free: dict[tuple[str, object], dict[str, dict[str, list[RecordedCall]]]] = {}
-        """By group and validating tool, then by key, and then by address."""
+        """The calls that no step has got: by group and validating tool, by key, and by address."""
         self._given: dict[tuple[str, str], RecordedCall] = {}
-        """By a step's address and a key."""
+        """The call that each step has got, by its address and the key."""
         self._taken: set[int] = set()
         self._kept: set[int] = set()
 
@@ -59,7 +64,7 @@ class RecordedCalls:
                     return call
         return None
 
-    def alike(self, group: str) -> RecordedCall | None:
+    def next_in(self, group: str) -> RecordedCall | None:
         """The next call of a group that no step has got, whatever its input."""
         for call in self._groups[group]:
             if id(call) not in self._taken and id(call) not in self._kept:
@@ -67,7 +72,7 @@ class RecordedCalls:
                 return call
         return None
 
-    def left(
+    def not_made(
         self, served: Iterable[RecordedCall], tried: Collection[str]
     ) -> dict[str, list[RecordedCall]]:
         """By group, the calls that were not made, without those within a call that did not run."""

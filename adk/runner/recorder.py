@@ -28,6 +28,7 @@ from graphflow.journal.log import RunLog
 from graphflow.journal.replay_tree import ReplayNode
 from graphflow.journal.requests import CallUsage, model_calls_in
 from graphflow.journal.shown import shown_in
+from graphflow.journal.sources import SourceReader
 from graphflow.messages.usage import Usage
 from graphflow.models.costs import Price
 from graphflow.models.spending import counters_of, total_of
@@ -93,10 +94,11 @@ class _Reader:
         self._root = log.replay_tree() or ReplayNode()
         self._root.digest = digest
         self.child_runs: list[tuple[str, str, str | None]] = []
-        """The address, the id and the digest of each."""
+        """The address, the id and the digest of each child run that was placed elsewhere."""
+        self._sources = SourceReader()
         self._unfinished: dict[str, Any] = {}
         self._updates: dict[str, list[tuple[int, str, Any]]] = defaultdict(list)
-        """Those in and beneath each step, of the cells that outlast it."""
+        """By address, the updates that a step and its children made to cells that outlast it."""
         self._requested: dict[str, Sequence[Any]] = defaultdict(list)
         """The tool calls in the last reply that a step's children or grandchildren have given."""
         self._requested_by_id: dict[tuple[str, str], Any] = {}
@@ -116,6 +118,8 @@ class _Reader:
         return [*model_calls_in([{"type": ""} if r["type"] == "fork" else r for r in log.records])]
 
     def _read_record(self, position: int, record: Any) -> None:
+        if record["type"] in ("done", "failed", "unfinished"):
+            self._sources.read(record.get("address") or record["step"], record)
         if record["type"] == "unfinished":
             self._unfinished[record["step"]], node = record, self._root
             for name in record["step"].split("/")[1:]:
@@ -154,7 +158,7 @@ class _Reader:
                         recording.memories.setdefault(note["key"], note["text"])
 
     def _walk(self, address: str, node: ReplayNode, state: str, *, is_run: bool = False) -> bool:
-        """Record a step and those beneath it. Say whether any of them can be found only by place.
+        """Record a step and those beneath it. Say whether any can be found only by its address.
 
         `state` is the key of the nearest state. With `is_run`, its parent is a model's tool call.
         """
@@ -167,7 +171,7 @@ class _Reader:
         if placed and "run" in placed:
             self.child_runs.append((at, placed["run"], node.digest))
 
-        by_place, requested = False, None if is_run else self._model_call(address, node, kind)
+        by_address, requested = False, None if is_run else self._model_call(address, node, kind)
         is_code = kind in _CODE and (is_fallback(address) or not is_reserved(leaf_of(address)))
         # Of a child run's root and the step that placed it, only one is recorded.
         is_twin = placed if kind == "agent" else is_root(address) and "parent" in self._log.start
@@ -179,7 +183,7 @@ class _Reader:
             recording.durable.append(at)
         elif (is_code and not is_run and not is_twin) or kind in INTERRUPTS:
             recording.calls.append(self._call(kind, address, node, state))
-            by_place = is_code and node.digest is None
+            by_address = is_code and node.digest is None
 
         state = address if STATE in children else state
         found = [
@@ -197,7 +201,10 @@ class _Reader:
             for name, child in children.items():
                 if child.outcome and child.outcome["type"] == "done":
                     recording.checksums[f"{at}/{name}"] = checksum(child.outcome["value"])
-        return by_place or (any(found) and node.digest is None)
+        by_address = by_address or (any(found) and node.digest is None)
+        if by_address and (source := self._sources.of(address)) is not None:
+            recording.sources[at] = source
+        return by_address
 
     def _model_call(self, address: str, node: ReplayNode, kind: str) -> Any:
         """The model's tool call that a step answers, if it does."""
@@ -270,7 +277,7 @@ class _Reader:
 
 
 def _tool_calls_in(value: Any) -> Iterator[Sequence[Any]]:
-    """Those of each reply in some stored data."""
+    """The tool calls of each reply in some stored data."""
     if isinstance(value, dict) and value.get("role") == "assistant":
         calls = value.get("tool_calls")
         if isinstance(calls, list) and all(isinstance(call, dict) for call in calls):

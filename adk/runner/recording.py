@@ -12,7 +12,8 @@ from pydantic import (
     model_serializer,
 )
 
-from graphflow.journal.records import Status
+from graphflow.journal.records import Source, Status
+from graphflow.messages.as_data import is_message
 from graphflow.messages.usage import Usage
 from graphflow.values.delta import Data
 from graphflow.values.display import untagged
@@ -51,7 +52,7 @@ class RecordedCall(_Data):
     arguments: Any = None
     """What a model gave a tool, or what an interrupt showed. A function's are never stored."""
     digest: str | None = None
-    """Of the input of a step that code started."""
+    """The digest of its input, if it is a step that code started."""
     fingerprint: int | None = None
     """What a run of format 1 has in place of that."""
     status: Literal["completed", "failed", "unfinished"] = "completed"
@@ -65,7 +66,7 @@ class RecordedCall(_Data):
     state: str | None = None
     """A checksum of the session and the state, if it is a node that has read either."""
     tokens: int = 0
-    """Those of the model calls in it."""
+    """The tokens that the model calls in it spent."""
 
 
 class Recording(_Data):
@@ -87,18 +88,20 @@ class Recording(_Data):
     shared_data: dict[str, Any] = {}
     """What earlier turns had left, such as an agent's files."""
     memories: dict[str, str] = {}
-    """Those that were recalled for a model, by key."""
+    """The user's memories that a model was shown, by key."""
     calls: list[RecordedCall] = []
     tools: list[str] = []
-    """The names of those that its models were offered."""
+    """The names of the tools that its models were offered."""
     durable: list[str] = []
     """The addresses of the functions and agents that started steps."""
+    sources: dict[str, Source] = {}
+    """By a node's address, the steps whose results were its input."""
     checksums: dict[str, str] = {}
-    """Of the results from which nodes got their inputs, by address."""
+    """By address, the checksums of the results that nodes may have got as input."""
     digests: dict[str, str] = {}
-    """Of the inputs of the steps above those nodes, by address."""
+    """By address, the input digests of the steps that contain those nodes."""
     salts: dict[str, str] = {}
-    """Of the digests, by the address of the run or of a child run."""
+    """The salt of the digests, by the address of the run or of a child run."""
     status: Status
     stop_reason: str | None = None
     output: Any = None
@@ -131,10 +134,8 @@ def _content(data: Data) -> Data:
         return [*map(_content, data)]
     if not isinstance(data, dict):
         return data
-    if data.get("role") in ("system", "user", "assistant", "tool") and (
-        data.keys() & {"text", "tool_calls", "tool_call_id"}
-    ):
+    if is_message(data):
         data = {key: part for key, part in data.items() if key not in _INCIDENTAL}
-        if isinstance(calls := data.get("tool_calls"), list):
-            data["tool_calls"] = [{**c, "id": ""} if isinstance(c, dict) else c for c in calls]
+        if "tool_calls" in data:
+            data["tool_calls"] = [{**call, "id": ""} for call in data["tool_calls"]]
     return {key: _content(part) for key, part in data.items()}

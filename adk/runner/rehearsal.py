@@ -49,7 +49,7 @@ async def rehearse(
         )
     prices = Price.table(options.get("prices"))
     live = checked_live(options.get("live") or (), target, recording)
-    playback = Playback(recording, live, keeps=options.get("on_changed") == "keep")
+    playback = Playback(recording, live, keep_changed=options.get("on_changed") == "keep")
     id, client = f"rehearsal-{os.urandom(8).hex()}", RunClient(MemoryStore(), clock=clock)
     with unwrap_abort():
         value = load(target.inputs, recording.input, recording.target)
@@ -57,7 +57,7 @@ async def rehearse(
     target.check_node_paths(options)
     start: StartOptions = {
         "checkpoint_id": id,
-        "conversation_id": await _restore(client, recording, id),
+        "conversation_id": await _restore_context(client, recording, id),
         "user": recording.user,
         "session": session,
         "options": checked_options(options, target, recording),
@@ -87,7 +87,7 @@ async def rehearse(
     )
 
 
-async def _restore(client: RunClient, recording: Recording, id: str) -> str | None:
+async def _restore_context(client: RunClient, recording: Recording, id: str) -> str | None:
     """Store the memories and the conversation that a run found. Return the latter's id."""
     store, now = client.store, client.clock()
     if recording.user is not None:

@@ -205,6 +205,29 @@ async def test_a_pure_or_live_node_runs_and_what_follows_is_not_guessed():
     assert (rehearsal.output, effects) == ("saved NEW SAVED GO", ["NEW SAVED GO"])
 
 
+@pytest.mark.parametrize("names", ["bac", "ac", "acb"])
+async def test_a_node_that_is_wired_to_another_sender_is_not_served(names):
+    def in_order(names):
+        nodes = Chain(str)
+        for name in names:
+            nodes = nodes.then(save, name=name)
+        return nodes.compile()
+
+    rehearsal = await Runner(in_order(names)).rehearse(await recorded(in_order("abc")))
+    moved = "b" if names == "bac" else "c"
+    assert (rehearsal.status, effects) == ("interrupted", [])
+    assert rehearsal.stopped_at.endswith(f"/{moved}")
+
+
+async def test_a_node_is_served_if_its_sender_gives_the_same_after_an_earlier_change():
+    def graph(text):
+        nodes = Chain(str).then(writer(text), name="draft").then(writer("same"), name="final")
+        return nodes.then(save).compile()
+
+    rehearsal = await Runner(graph("new")).rehearse(await recorded(graph("old")))
+    assert (rehearsal.output, changes(rehearsal), effects) == ("saved same", [], [])
+
+
 async def test_a_change_reaches_only_the_nodes_that_it_leads_to():
     def graph(text):
         graph = Graph(str, dict[str, str])

@@ -86,7 +86,7 @@ SHAPES = {
     "Rewind": "to if_paused",
     "Memories": "memories",
     "Memory": "key text updated_at expires_at",
-    "StepPage": "steps total running next_after has_more unsettled",
+    "StepPage": "steps total running next_after has_more times_continued unsettled",
     "Step": "address kind status started_at finished_at duration_ms input input_is_partial output "
     "clipped usage retries error actor fell_back attempts has_request request",
     "Request": "model provider instruction tools options messages changes",

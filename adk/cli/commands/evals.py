@@ -19,7 +19,7 @@ from adk.runner.runner import Runner
 from graphflow.errors import InvalidValueError
 
 if TYPE_CHECKING:
-    from adk.evals.running.rehearsing import CaseResult, Report, Trial
+    from adk.evals.running.rehearsing import CaseResult, PreparedCase, Report
 
 
 async def save(args: Namespace, screen: Screen) -> Exit:
@@ -70,7 +70,7 @@ async def _run(args: Namespace, screen: Screen, baseline: Path) -> "Report":
     from adk.evals.files import case_files
     from adk.evals.running.loading import load_cases
     from adk.evals.running.progress import Progress, code_digest
-    from adk.evals.running.rehearsing import run_trials, trials_of
+    from adk.evals.running.rehearsing import prepare_cases, run_cases
 
     runner, place = Runner(load_target(args.target)), args.cases.resolve()
     cases = load_cases(args.cases, evaluators=[*map(load, args.evaluator)])
@@ -79,25 +79,25 @@ async def _run(args: Namespace, screen: Screen, baseline: Path) -> "Report":
     progress = Progress(place.with_name(f".{place.name}.progress"), code)
     finished = 0
 
-    async def run(trial: "Trial") -> "CaseResult":
+    async def run(prepared: "PreparedCase") -> "CaseResult":
         nonlocal finished
-        earlier = progress.get(trial)
-        result = earlier or await trial.run()
+        earlier = progress.get(prepared)
+        result = earlier or await prepared.run()
         if not earlier:
-            progress.put(trial, result)
+            progress.put(prepared, result)
         finished += 1
         note = " (from the interrupted eval)" if earlier else ""
-        screen.note(f"[{finished}/{len(trials)}] {trial.name}{note}", "dim")
+        screen.note(f"[{finished}/{len(prepared_cases)}] {prepared.name}{note}", "dim")
         return result
 
     async with open_deps(args.deps) as deps:
         options: RehearseOptions = {"deps": deps, "live": args.live, "timeout": args.timeout}
         if args.model is not None:
             options["options"] = [model_named(args.model)]
-        trials = trials_of(runner, cases, options)
-        if progress and not any(map(progress.get, trials)):
+        prepared_cases = prepare_cases(runner, cases, options)
+        if progress and not any(map(progress.get, prepared_cases)):
             screen.note("The files or settings have changed since the interrupted eval.", "dim")
-        report = await run_trials(cases, trials, run, args.concurrency)
+        report = await run_cases(cases, prepared_cases, run, args.concurrency)
     progress.clear()
     return report
 

@@ -16,9 +16,9 @@ from typing import Any
 from pydantic_core import PydanticSerializationError, to_json
 from pydantic_evals.reporting import ReportCase, ReportCaseAdapter
 
-from adk.evals.running.rehearsing import CaseResult, Trial
+from adk.evals.running.rehearsing import CaseResult, PreparedCase
 
-_OF_THE_TERMINAL = re.compile(
+_TERMINAL_VARIABLES = re.compile(
     r"_|SHLVL|OLDPWD|COLUMNS|LINES|WINDOWID|STY|GPG_TTY|(I?TERM|TMUX|SSH|XDG_SESSION|VSCODE|WT_).*"
 )
 _OUTPUT_FILES = re.compile(r".*\.(db|sqlite3?)(-.*)?|.*\.(log|out|pyc|swp|progress)|\.DS_Store")
@@ -39,25 +39,25 @@ class Progress:
     def __len__(self) -> int:
         return len(self._results)
 
-    def get(self, trial: Trial) -> ReportCase[Any, Any, Any] | None:
+    def get(self, prepared: PreparedCase) -> ReportCase[Any, Any, Any] | None:
         """The result that this case has had with this code."""
-        return self._results.get(self._key(trial))
+        return self._results.get(self._key(prepared))
 
-    def put(self, trial: Trial, result: CaseResult) -> None:
+    def put(self, prepared: PreparedCase, result: CaseResult) -> None:
         """Keep a result. A crash may not happen again, so it is not kept."""
         if isinstance(result, ReportCase) and not result.evaluator_failures:
             # An eval has to work in a folder that is read-only, too.
             with suppress(OSError, PydanticSerializationError), self._path.open("ab") as file:
                 data = ReportCaseAdapter.dump_json(result, fallback=repr)
-                file.write(b"\n%b %b" % (self._key(trial), data))
+                file.write(b"\n%b %b" % (self._key(prepared), data))
 
     def clear(self) -> None:
         """Forget the results, so that the next eval asks the model again."""
         if self._path.exists():
             self._path.unlink()
 
-    def _key(self, trial: Trial) -> bytes:
-        case = trial.case
+    def _key(self, prepared: PreparedCase) -> bytes:
+        case = prepared.case
         evaluators = [evaluator.as_spec() for evaluator in case.evaluators]
         facts = self._code, case.name, case.inputs, case.expected_output, case.metadata
         digest = hashlib.sha256(ascii(facts).encode() + to_json(evaluators, fallback=repr))
@@ -69,7 +69,7 @@ def code_digest(settings: object, ignored: Collection[Path]) -> str:
 
     Call it once the application has been imported. `ignored` holds absolute paths.
     """
-    variables = [item for item in os.environ.items() if not _OF_THE_TERMINAL.fullmatch(item[0])]
+    variables = [item for item in os.environ.items() if not _TERMINAL_VARIABLES.fullmatch(item[0])]
     digest = hashlib.sha256(ascii((settings, sys.version, sorted(variables))).encode())
     outputs = set()
     for stream in (1, 2):  # The command's own output may be redirected into the project.
@@ -83,7 +83,7 @@ def code_digest(settings: object, ignored: Collection[Path]) -> str:
 
 
 def _watched_paths() -> Iterator[str]:
-    """The files of the current folder and of the application's packages, and others' records."""
+    """The files of the current folder and the application's packages, and each `.dist-info`."""
     installed = tuple(prefix + os.sep for prefix in (sys.prefix, sys.base_prefix))
     folders = {Path.cwd(), Path(sys.path[0]).absolute()}
     for name, module in list(sys.modules.items()):

@@ -24,7 +24,7 @@ from pydantic_evals.reporting import EvaluationReport, ReportCase, ReportCaseFai
 
 from adk.evals.running.loading import Cases
 from adk.evals.running.recordings import recording_for
-from adk.evals.saving import SPAN_PREFIX, shown_output
+from adk.evals.saving import SPAN_PREFIX
 from adk.runner.differences import Rehearsal
 from adk.runner.options import RehearseOptions, check_options
 from adk.runner.recording import Recording
@@ -34,6 +34,7 @@ from adk.runner.target import Target
 from graphflow.base.concurrency import task_group
 from graphflow.base.validate import check_counts
 from graphflow.errors import GraphflowError, InvalidValueError, UsageError
+from graphflow.messages.as_data import text_if_reply
 from graphflow.telemetry.handler import OpenTelemetryHandler
 from graphflow.values.display import to_display_json
 
@@ -58,11 +59,13 @@ async def evaluate(
 
     Nothing has an effect, apart from what is named in `live`. The store is not used.
     """
-    return await run_trials(cases, trials_of(runner, cases, options), Trial.run, concurrency)
+    return await run_cases(
+        cases, prepare_cases(runner, cases, options), PreparedCase.run, concurrency
+    )
 
 
 @dataclass(frozen=True)
-class Trial:
+class PreparedCase:
     """One case, which has been checked and is ready to run."""
 
     name: str
@@ -73,10 +76,10 @@ class Trial:
 
     async def run(self) -> CaseResult:
         """Rehearse the case and evaluate it. The result leaves out the recording."""
-        observer = _Observer(self)
+        lifecycle = _CaseRehearsal(self)
         alone = Cases(name=self.name, cases=[self.case])
         report = await alone.evaluate(
-            observer.rehearse, progress=False, lifecycle=lambda _: observer
+            lifecycle.rehearse, progress=False, lifecycle=lambda _: lifecycle
         )
         results: list[CaseResult] = [*report.cases, *report.failures]
         [result] = results
@@ -85,12 +88,14 @@ class Trial:
         return result
 
 
-def trials_of(runner: BaseRunner[Any], cases: Cases, options: RehearseOptions) -> list[Trial]:
+def prepare_cases(
+    runner: BaseRunner[Any], cases: Cases, options: RehearseOptions
+) -> list[PreparedCase]:
     """Check all the cases, before any is paid for."""
     check_options(options, RehearseOptions)
     if not cases.cases:
         raise InvalidValueError(f"There are no cases in {cases.name!r}.")
-    trials = []
+    prepared_cases = []
     for case in cases.cases:
         # Not by its position, which would give it another's baseline after an insertion.
         name = case.name or " ".join(str(case.inputs).split())[:60] or "(empty)"
@@ -110,31 +115,34 @@ def trials_of(runner: BaseRunner[Any], cases: Cases, options: RehearseOptions) -
             expected_output=case.expected_output,
             evaluators=tuple(evaluators),
         )
-        trials.append(Trial(name, complete, recording, runner, options))
-    [(name, count)] = Counter(trial.name for trial in trials).most_common(1)
+        prepared_cases.append(PreparedCase(name, complete, recording, runner, options))
+    [(name, count)] = Counter(prepared.name for prepared in prepared_cases).most_common(1)
     if count > 1:
         raise InvalidValueError(f"Two cases are called {name!r}. Give each a name of its own.")
-    return _with_known_names(trials, runner.target, options.get("live") or ())
+    return _with_known_names(prepared_cases, runner.target, options.get("live") or ())
 
 
-def _with_known_names(trials: list[Trial], target: Target, live: Iterable[Any]) -> list[Trial]:
+def _with_known_names(
+    prepared_cases: list[PreparedCase], target: Target, live: Iterable[Any]
+) -> list[PreparedCase]:
     """Check `live` against all the cases together: it may name a step that only one has."""
-    known = {call.name for trial in trials for call in trial.recording.calls}
-    known = known.union(*(trial.recording.tools for trial in trials))
+    known = {call.name for prepared in prepared_cases for call in prepared.recording.calls}
+    known = known.union(*(prepared.recording.tools for prepared in prepared_cases))
     if target.work.kind == "function":  # Only running it would show its steps.
         known |= {name for name in live if isinstance(name, str)}
     names = {"tools": sorted(known)}
-    trials = [
-        replace(trial, recording=trial.recording.model_copy(update=names)) for trial in trials
+    prepared_cases = [
+        replace(prepared, recording=prepared.recording.model_copy(update=names))
+        for prepared in prepared_cases
     ]
-    checked_live(live, target, trials[0].recording)
-    return trials
+    checked_live(live, target, prepared_cases[0].recording)
+    return prepared_cases
 
 
-async def run_trials(
+async def run_cases(
     cases: Cases,
-    trials: list[Trial],
-    run: Callable[[Trial], Awaitable[CaseResult]],
+    prepared_cases: list[PreparedCase],
+    run: Callable[[PreparedCase], Awaitable[CaseResult]],
     concurrency: int,
 ) -> Report:
     """Get the results side by side, and make one report of them."""
@@ -142,16 +150,16 @@ async def run_trials(
     results: dict[str, CaseResult] = {}
     slots = anyio.Semaphore(concurrency)
 
-    async def run_one(trial: Trial) -> None:
+    async def run_one(prepared: PreparedCase) -> None:
         async with slots:
-            results[trial.name] = await run(trial)
+            results[prepared.name] = await run(prepared)
 
     async with task_group() as group:
-        for trial in trials:
-            group.start_soon(run_one, trial)
-    ordered = [results[trial.name] for trial in trials]
+        for prepared in prepared_cases:
+            group.start_soon(run_one, prepared)
+    ordered = [results[prepared.name] for prepared in prepared_cases]
     report = Report(
-        name=trials[0].runner.target.name,
+        name=prepared_cases[0].runner.target.name,
         dataset_name=cases.name,
         cases=[result for result in ordered if isinstance(result, ReportCase)],
         failures=[result for result in ordered if isinstance(result, ReportCaseFailure)],
@@ -179,7 +187,7 @@ def _check_expected(case: Case[Any, Any, Any], runner: BaseRunner[Any]) -> None:
         )
 
 
-class _Observer(CaseLifecycle[Any, Any, Any]):
+class _CaseRehearsal(CaseLifecycle[Any, Any, Any]):
     """Rehearses one case, and hands its spans and its usage to the evaluators.
 
     The spans have a provider of their own. With the global one they would be exported with all
@@ -188,25 +196,27 @@ class _Observer(CaseLifecycle[Any, Any, Any]):
 
     _rehearsal: Rehearsal[Any]
 
-    def __init__(self, trial: Trial) -> None:
-        super().__init__(trial.case)
-        self._trial, self._spans = trial, InMemorySpanExporter()
+    def __init__(self, prepared: PreparedCase) -> None:
+        super().__init__(prepared.case)
+        self._prepared, self._spans = prepared, InMemorySpanExporter()
         self._provider = TracerProvider(sampler=ALWAYS_ON, shutdown_on_exit=False)
         self._provider.add_span_processor(SimpleSpanProcessor(self._spans))
 
     async def rehearse(self, inputs: Any) -> Any:
-        trial = self._trial
+        prepared = self._prepared
         handler = OpenTelemetryHandler(
             tracer_provider=self._provider, meter_provider=NoOpMeterProvider(), capture_content=True
         )
-        options = trial.options.copy()
+        options = prepared.options.copy()
         given = options.get("callbacks") or ()
         by_path = given if isinstance(given, Mapping) else {"": given}
         options["callbacks"] = {**by_path, "": [handler, *by_path.get("", ())]}
         with self._provider.get_tracer("graphflow").start_as_current_span("rehearsal") as span:
             if not span.is_recording():
                 raise UsageError("Evaluators read spans. Unset OTEL_SDK_DISABLED for evals.")
-            rehearsal = self._rehearsal = await trial.runner.rehearse(trial.recording, **options)
+            rehearsal = self._rehearsal = await prepared.runner.rehearse(
+                prepared.recording, **options
+            )
             _check_ending(rehearsal)
             same_calls = not rehearsal.differences
             facts = {
@@ -215,7 +225,7 @@ class _Observer(CaseLifecycle[Any, Any, Any]):
                 "repeated": same_calls and not rehearsal.output_changed,
             }
             span.set_attributes({SPAN_PREFIX + name: fact for name, fact in facts.items()})
-        return shown_output(to_display_json(rehearsal.output))
+        return text_if_reply(to_display_json(rehearsal.output))
 
     async def prepare_context(
         self, ctx: EvaluatorContext[Any, Any, Any]
@@ -233,6 +243,7 @@ class _Observer(CaseLifecycle[Any, Any, Any]):
             ctx.attributes[DIFFERENCES] = str(rehearsal)
         elif rehearsal.unrecorded:
             ctx.attributes[DIFFERENCES] = "\n".join(map(str, rehearsal.unrecorded))
+        # pydantic-evals reads only the global provider, and takes other spans only by this field.
         return replace(ctx, _span_tree=tree)
 
 

@@ -27,6 +27,7 @@ from graphflow.journal.records import (
     Outcome,
     RecordOfStep,
     ShownStart,
+    Source,
     StartedFields,
     StartedRecord,
     Totals,
@@ -382,6 +383,11 @@ class Step:
     def annotate(self, **annotations: Unpack[Annotations]) -> None:
         """Add facts to the record of the step's outcome."""
         self._annotations = {**self._annotations, **annotations}
+
+    @property
+    def source(self) -> Source | None:
+        """For a graph's step, the steps whose results are its input, if its record names them."""
+        return self._annotations.get("source")
 
     def bind_input(self, identity: Identity) -> None:
         """Record, with the step's first record, which input it belongs to."""
