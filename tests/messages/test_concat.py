@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graphflow import Attachment, InvalidValueError, Message, ToolCall, Usage, concat_messages
+from graphflow.messages.message import Citation, HostedResult
 from graphflow.models import ToolCallFragment as Fragment
 
 
@@ -180,3 +181,27 @@ def test_any_cutting_and_interleaving_gives_the_same_calls(arguments, random):
     ]
     again = concat_messages([joined])
     assert (again, again.id) == (joined, joined.id)
+
+
+@pytest.mark.parametrize(
+    "field",
+    [
+        {"name": "ann"},
+        {"attachments": (Attachment("https://example.com/a.png", media_type="image/png"),)},
+        {"tool_calls": (ToolCall("find"),)},
+        {"tool_call_id": "c1"},
+        {"is_error": True},
+        {"reasoning": "Hm."},
+        {"hosted_calls": (ToolCall("web_search"),)},
+        {"hosted_results": (HostedResult(text="found"),)},
+        {"citations": (Citation(title="A page"),)},
+        {"finish_reason": "stop"},
+        {"usage": Usage(1)},
+        {"metadata": {"a": 1}},
+        {"provider_data": {"a": 1}},
+    ],
+    ids=lambda field: next(iter(field)),
+)
+def test_a_field_that_is_alone_in_its_chunk_is_kept(field):
+    chunks = [Message("assistant", "a"), Message("assistant", **field), Message("assistant", "b")]
+    assert concat_messages(chunks) == Message("assistant", "ab", **field)
