@@ -176,10 +176,10 @@ class Playback:
 
     # Each kind of call.
 
-    async def _wrapped_tool_call(self, step: Step, requested: ToolCall) -> Any:
+    async def _wrapped_tool_call(self, step: Step, call: ToolCall) -> Any:
         """An agent's step for a call. A hook may answer it, or change it on its way to the tool."""
-        self._requested[step.address] = requested
-        result = await self._run(step, requested)
+        self._requested[step.address] = requested = step.work.shown_input(call)
+        result = await self._run(step, call)
         if step.address not in self._reached_tool:
             self._compare_call(step, requested.name, requested.unparsed or requested.arguments)
         return result

@@ -32,6 +32,7 @@ from graphflow.journal.sources import SourceReader
 from graphflow.messages.usage import Usage
 from graphflow.models.costs import Price
 from graphflow.models.spending import counters_of, total_of
+from graphflow.values.answers import without_hidden_answer
 from graphflow.values.display import untagged
 from graphflow.values.loaded import HiddenByShape
 
@@ -129,7 +130,7 @@ class _Reader:
                 if not (is_within(cell := record["cell"], above) or cell.startswith(f"{above}:")):
                     self._updates[above].append((position, self._at(cell), record["delta"]))
         elif record["type"] == "done":
-            address, value = record["address"], untagged(record["value"])
+            address, value = record["address"], without_hidden_answer(untagged(record["value"]))
             is_answer = isinstance(value, dict) and value.get("role") == "tool"
             if is_answer and record["kind"] in ("result", "tool"):
                 id = value.get("tool_call_id", "")
@@ -230,7 +231,8 @@ class _Reader:
             call.arguments = requested.get("unparsed") or requested.get("arguments", {})
             if isinstance(call.result, dict) and call.result.get("role") == "tool":
                 ids = ("id", "name", "tool_call_id")
-                call.result = {key: part for key, part in call.result.items() if key not in ids}
+                result = without_hidden_answer(call.result)
+                call.result = {key: part for key, part in result.items() if key not in ids}
             yield call
 
     def _call(self, kind: str, address: str, node: ReplayNode, state: str) -> RecordedCall:

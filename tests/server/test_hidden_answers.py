@@ -98,6 +98,12 @@ async def test_only_the_shown_fields_of_an_answer_are_seen(way, tmp_path, caplog
                 for step in (await get(client, f"/runs/{id}/steps"))["steps"]:
                     at = {"address": step["address"]}
                     seen[id, *at.values()] = str(await get(client, f"/runs/{id}/step", **at))
+                    if step["has_request"]:
+                        tried = await post(client, f"/runs/{id}/step/try", at)
+                        assert "tea" in (seen.setdefault("a trial", str(tried["reply"])))
+                        assert SECRET not in str(tried)
+            if way != "a node":  # A recording has a node's whole result, to give to the next one.
+                routes.append("/runs/a/case")
             for route in routes:
                 seen[route] = (await client.get(route)).raise_for_status().text
             said = [{"id": "m", "role": "user", "content": "Go"}]

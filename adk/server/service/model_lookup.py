@@ -18,6 +18,7 @@ from graphflow.models.typed_call import TypedCallWork
 from graphflow.runtime.core.component import WrapperWork
 from graphflow.runtime.core.step import Work
 from graphflow.values.parts import SCALARS
+from graphflow.values.schema_parts import Schema
 
 _MAX_OBJECTS = 50_000
 _OWN_PACKAGES = {"graphflow", "adk", "middleware"}
@@ -26,10 +27,11 @@ _STANDARD_LIBRARY = sys.stdlib_module_names - {"types"}
 
 
 class FoundModel(NamedTuple):
-    """A model, with the options that an agent gives it."""
+    """A model, with the options that an agent gives it, and what may be shown of its answers."""
 
     model: ChatModel
     options: ModelOptions = NO_OPTIONS
+    shown_by: Schema | None = None
 
 
 def model_of(work: Work[Any, Any], deps: Any, address: str, request: RecordedRequest) -> FoundModel:
@@ -65,7 +67,9 @@ def model_of(work: Work[Any, Any], deps: Any, address: str, request: RecordedReq
 
 
 def _of_agent(agent: LoopWork) -> FoundModel:
-    return FoundModel(agent.config.model, agent.config.options)
+    answer = agent.config.answer
+    schema = answer.shown_by if answer and answer.output.hides_parts else None
+    return FoundModel(agent.config.model, agent.config.options, schema)
 
 
 def _declared_at(work: Work[Any, Any], path: str) -> FoundModel | None:

@@ -11,14 +11,18 @@ from adk.server.service.model_lookup import FoundModel, model_of
 from adk.server.service.target import ServedTarget
 from adk.wire.requests import after_instruction, step_of
 from adk.wire.runs import ErrorJson
+from graphflow.journal.address import parent_of
 from graphflow.journal.failures.describing import summary_of
 from graphflow.journal.log import RunLog
 from graphflow.journal.requests import RecordedRequest, RequestReader
+from graphflow.messages.answers import shown_by
 from graphflow.messages.message import INSTRUCTION_ID, Message
 from graphflow.models.chat_model import NO_OPTIONS, ModelOptions, ModelRequest
 from graphflow.models.hosted_tools import HostedTool
 from graphflow.models.recording import MASK
+from graphflow.values.answers import SHOWN_BY
 from graphflow.values.display import to_display_json
+from graphflow.values.schema_parts import Schema
 
 _HOSTED_TOOLS = {cls.name: cls for cls in get_args(HostedTool)}
 
@@ -39,7 +43,9 @@ async def try_again(
     """Ask the model directly. The request is what handlers made of it, so none is called."""
     conversation = await context_reader(target.runner.store, log)
     sent = RequestReader(log.records, conversation).read(position)
-    found = model_of(target.runner.target.work, deps, step_of(log.records[position]), sent)
+    address = step_of(log.records[position])
+    found = model_of(target.runner.target.work, deps, address, sent)
+    schema = found.shown_by or _shown_by_in(log, parent_of(address))
     messages = sent.messages
     if instruction is not None and instruction != sent.instruction:
         first = [Message.system(instruction, id=INSTRUCTION_ID)] if instruction else []
@@ -47,11 +53,24 @@ async def try_again(
     request = ModelRequest(messages, tools=sent.tools, options=_options(sent, found))
     began, reply, error = monotonic(), None, None
     try:
-        reply = to_display_json(await found.model.generate(request))
+        said = await found.model.generate(request)
+        reply = to_display_json(shown_by(schema, said) if schema else said)
     except Exception as failure:
         error = ErrorJson(*summary_of(failure))
     took = round((monotonic() - began) * 1000)
     return TrialJson(model=found.model.name, reply=reply, error=error, duration_ms=took)
+
+
+def _shown_by_in(log: RunLog, owner: str) -> Schema | None:
+    """What may be shown of the answers of an agent or a typed node, as its stored replies say."""
+    record: Any
+    for record in log.records:
+        is_reply = record["type"] == "done" and record["kind"] in ("reply", "model")
+        if is_reply and parent_of(record["address"]) == owner:
+            schema: Schema | None = record["value"].get("metadata", {}).get(SHOWN_BY)
+            if schema:
+                return schema
+    return None
 
 
 def _options(sent: RecordedRequest, found: FoundModel) -> ModelOptions:
