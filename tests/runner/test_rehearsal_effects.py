@@ -1,6 +1,7 @@
 """The code that a rehearsal runs has no effect, and what would change a real run is reported."""
 
 import asyncio
+import gc
 import sqlite3
 import sys
 from collections.abc import AsyncIterator
@@ -279,3 +280,17 @@ async def test_another_stop_reason_is_a_difference():
     rehearsal = await Runner(limited).rehearse(recording)
     assert rehearsal.ending_changed
     assert f"stop reason: {recording.stop_reason} -> budget" in str(rehearsal)
+
+
+async def test_a_callback_of_the_garbage_collector_is_not_the_codes_effect():
+    async def job(ctx: Context, cents: int) -> str:
+        gc.collect(0)
+        return await ctx.step("pay", pay, cents)
+
+    runner = Runner(job)
+    await runner.run(5, checkpoint_id="a")
+    gc.callbacks.append(callback := lambda phase, info: act())
+    try:
+        assert (await runner.rehearse("a")).output == "paid"
+    finally:
+        gc.callbacks.remove(callback)

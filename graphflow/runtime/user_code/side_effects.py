@@ -6,6 +6,7 @@ two apart, so its calls are watched with `sys.setprofile`. On a connection a rea
 from a write, so both count.
 """
 
+import gc
 import io
 import os
 import sys
@@ -207,7 +208,13 @@ def _is_harmless(frame: types.FrameType) -> bool:
     code, name = frame.f_code, _name_of(frame)
     if name.startswith(_STEPS) and "<locals>" in name:  # It calls users' code within a step.
         return False
-    return name.startswith(_HARMLESS) or code.co_name == "__del__" or is_pure_code(code)
+    return name.startswith(_HARMLESS) or _is_called_by_gc(code) or is_pure_code(code)
+
+
+def _is_called_by_gc(code: types.CodeType) -> bool:
+    """The garbage collector may call a finalizer or a callback in the middle of any code."""
+    callbacks = (getattr(callback, "__code__", None) for callback in gc.callbacks)
+    return code.co_name == "__del__" or code in callbacks
 
 
 def _callers(frame: types.FrameType | None) -> Iterator[types.FrameType]:
