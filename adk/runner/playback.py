@@ -103,6 +103,11 @@ class Playback:
         """By address, the served calls that now need an approval, or no longer do."""
         self.stopped_at: str | None = None
 
+    def checkpoint_id_at(self, step: Step) -> str | None:
+        """The recorded id, which steps were given. Live code must not act in that run's name."""
+        recorded = None if self._is_live(step) else self._recording.checkpoint_id
+        return recorded or step.run.checkpoint_id
+
     def salt_at(self, address: str) -> str:
         """What the recorded digests of a step's children are salted with."""
         return self._salts.get(nearest_in(self._salts, without_root(address)), "")
@@ -165,7 +170,7 @@ class Playback:
         work = unwrapped(step.work)
         if isinstance(work, ModelWork) and HOSTED_MCP not in self._live:
             _refuse_hosted_mcp(step, work.model, value)
-        is_live = work.fn is not None and (work.name in self._live or self._is_live_tool(step))
+        is_live = work.fn is not None and self._is_live(step)
         if is_live or work.kind == "model" or (work.fn is not None and is_pure(work.fn)):
             return step.work.perform(step, value)
 
@@ -347,6 +352,9 @@ class Playback:
         work = InterruptWork("input" if request is None else "approval")
         await step.child(_STOP, work).execute(request or {"unrecorded": step.address})
         raise AssertionError("Nobody can answer a rehearsal.")
+
+    def _is_live(self, step: Step) -> bool:
+        return step.work.name in self._live or self._is_live_tool(step)
 
     def _is_live_tool(self, step: Step | None) -> bool:
         """Whether a step is a tool that runs for real, or one of that tool's own steps."""

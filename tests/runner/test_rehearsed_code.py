@@ -341,3 +341,22 @@ async def test_a_recording_of_version_1_keeps_working():
     text = (Path(__file__).parents[1] / "data/recording-1.json").read_text()
     rehearsal = await Runner(shipping).rehearse(Recording.model_validate_json(text))
     assert (rehearsal.output, changes(rehearsal), effects) == ("saved sent", [], [])
+
+
+async def test_only_live_code_sees_another_run_id_than_the_recorded_one():
+    def sign(ctx: Context, text: str) -> str:
+        return ctx.checkpoint_id
+
+    def signing(text):
+        async def link(ctx: Context, _: str) -> list[str]:
+            saved = await ctx.step("save", save, f"/runs/{ctx.checkpoint_id}")
+            return [saved, await ctx.step("sign", sign, text)]
+
+        return link
+
+    recording = await recorded(signing("old"))
+    assert changes(await Runner(signing("old")).rehearse(recording)) == []
+
+    saved, signed = (await Runner(signing("new")).rehearse(recording, live=["sign"])).output
+    assert (saved, effects) == ("saved /runs/a", [])
+    assert signed.startswith("rehearsal-")

@@ -27,6 +27,9 @@ class Playback(Protocol):
     def perform(self, step: Any, value: Any) -> Awaitable[Any]:
         """Take the place of a Step's `work.perform`."""
 
+    def checkpoint_id_at(self, step: Any) -> str | None:
+        """The id that a Step's code takes for its run's."""
+
     def salt_at(self, address: str) -> str:
         """What the recorded digests of a step's children are salted with."""
 

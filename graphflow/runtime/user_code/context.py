@@ -115,7 +115,8 @@ class Context(Generic[Deps, State]):
     @property
     def checkpoint_id(self) -> str | None:
         """The run's id, or None in a bare `invoke`."""
-        return self._step.run.checkpoint_id
+        run = self._step.run
+        return run.playback.checkpoint_id_at(self._step) if run.playback else run.checkpoint_id
 
     @property
     def user(self) -> str | None:
