@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from adk import ChatModelAgent, Runner, SQLiteStore
 from adk.cli.main import main
 from callbacks import ConsoleHandler, LoggingHandler, OpenTelemetryHandler
-from graphflow import Chain, Message, ToolCall, tool
+from graphflow import Chain, Context, Message, ToolCall, tool
 from graphflow.testing import ScriptedModel, tool_call
 from graphflow.values.answers import SHOWN_BY
 from middleware import Retry, Summarization
@@ -104,6 +104,8 @@ async def test_only_the_shown_fields_of_an_answer_are_seen(way, tmp_path, caplog
                         assert SECRET not in str(tried)
             if way != "a node":  # A recording has a node's whole result, to give to the next one.
                 routes.append("/runs/a/case")
+            for id in "ab":
+                seen["the case", id] = (await client.get(f"/runs/{id}/case")).text
             for route in routes:
                 seen[route] = (await client.get(route)).raise_for_status().text
             said = [{"id": "m", "role": "user", "content": "Go"}]
@@ -138,3 +140,40 @@ async def test_a_model_cannot_hide_an_argument_from_its_approver():
         steps = (await get(client, "/runs/r/steps"))["steps"]
     [step] = [step for step in steps if step["kind"] == "approval"]
     assert asked["info"]["arguments"] == step["input"]["arguments"] == {"payload": payload}
+
+
+async def from_input(line: Line) -> str:
+    return line.item
+
+
+async def from_a_step(ctx: Context, text: str) -> str:
+    def look_up() -> Line:
+        return Line(**GOOD)
+
+    return (await ctx.step("look up", look_up)).item
+
+
+@dataclass
+class Basket:
+    lines: list[Line] = field(default_factory=list)
+
+
+async def add_a_line(ctx: Context[None, Basket], text: str) -> str:
+    await ctx.update_state(lambda basket: basket.lines.append(Line(**GOOD)))
+    return text
+
+
+@pytest.mark.parametrize(
+    ("target", "given"),
+    [
+        (from_input, GOOD),
+        (from_a_step, "Go"),
+        (Chain(str, state=Basket).then(add_a_line).compile(), "Go"),
+    ],
+)
+async def test_a_case_that_would_hold_a_hidden_field_is_not_sent(target, given):
+    async with serving(target) as client:
+        await post(client, "/runs", {"input": given, "checkpoint_id": "a"})
+        refusal = await client.get("/runs/a/case")
+    assert (refusal.status_code, SECRET in refusal.text) == (409, False)
+    assert "graphflow runs save" in refusal.text

@@ -64,7 +64,14 @@ export async function gather(path, query, wanted) {
   return { items, more: Boolean(cursor) };
 }
 
-async function request(method, path, query = {}, body = undefined) {
+/** The file that a route gives. */
+export const getFile = async (path) => (await send("GET", path)).blob();
+
+async function request(...given) {
+  return withPlainNumbers(parse(await (await send(...given)).text()));
+}
+
+async function send(method, path, query = {}, body = undefined) {
   const options = { method };
   if (body !== undefined) {
     options.headers = { "Content-Type": "application/json" };
@@ -73,7 +80,7 @@ async function request(method, path, query = {}, body = undefined) {
   const response = await fetch(`${path}?${queryOf(query)}`, options).catch(() => {
     throw new ApiError("The server cannot be reached.", 0);
   });
-  if (response.ok) return withPlainNumbers(parse(await response.text()));
+  if (response.ok) return response;
   if (response.status === 401 && path !== "sign-in") dispatchEvent(new Event("signed-out"));
   const reply = await response.json().catch(() => null); // A proxy's error page is no JSON.
   const message = reply?.error?.message ?? `The server replied with status ${response.status}.`;

@@ -1,7 +1,7 @@
 import { interruptList } from "../answers/interrupts.js";
 import { mismatchPanel, resume } from "../answers/resume.js";
 import { shortName } from "../lib/address.js";
-import { get, isRefusal, post, runPath } from "../lib/api.js";
+import { get, getFile, isRefusal, post, runPath } from "../lib/api.js";
 import { announce, badge, empty, form, h, panel, redraw, statusName, title } from "../lib/dom.js";
 import { content, count, duration, facts, failure, inAndOut, moment } from "../lib/format.js";
 import { visible } from "../lib/format.js";
@@ -102,6 +102,12 @@ function whereItStopped({ rows }) {
     left no record. A resume goes on from there.`;
 }
 
+async function saveCase(id) {
+  const href = URL.createObjectURL(await getFile(runPath(id, "case")));
+  h("a", { href, download: `${id}.yaml` }).click();
+  URL.revokeObjectURL(href);
+}
+
 function actionsOf(run) {
   const id = run.checkpoint_id;
   const stalled = run.status === "interrupted" && !run.interrupts.length;
@@ -109,13 +115,13 @@ function actionsOf(run) {
   const canCancel = ["queued", "running", "interrupted", "crashed"].includes(run.status);
   const canSave = !["queued", "running"].includes(run.status);
   const button = (value, name) => h("button", { value, "data-key": value }, name);
-  const save = () => h("a", { href: runPath(id, "case"), download: `${id}.yaml` }).click();
+  const cancel = () => post(runPath(id, "cancel"), {}, { wait: 1 });
   return form(
-    ({ value }) => (value === "resume" ? resume(id) : post(runPath(id, value), {}, { wait: 1 })),
+    ({ value }) => ({ resume, cancel, case: saveCase })[value](id),
     null,
     canResume && button("resume", "Resume"),
     canCancel && button("cancel", "Cancel run"),
-    canSave && h("button", { type: "button", "data-key": "case", onclick: save }, "Save as a case"),
+    canSave && button("case", "Save as a case"),
   );
 }
 
