@@ -13,6 +13,11 @@ import pytest
 
 RELEASE = "83135ed"
 ROOT = Path(__file__).parents[1]
+# The release calls an internal method of anyio by the name that it had before anyio 4.17.
+SITE_CUSTOMIZATION = """
+from anyio._backends._asyncio import AsyncIOBackend
+AsyncIOBackend.run_sync_soon = AsyncIOBackend.try_run_sync_soon
+"""
 
 
 def git(*words):
@@ -31,6 +36,7 @@ def released_folder():
     atexit.register(shutil.rmtree, folder)
     archive = git("archive", RELEASE, "graphflow", "adk", "middleware", "callbacks")
     subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    (folder / "sitecustomize.py").write_text(SITE_CUSTOMIZATION)
     return folder
 
 

@@ -11,7 +11,7 @@ whose inputs would be computed anew.
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
-from anyio.lowlevel import current_token
+from anyio.lowlevel import checkpoint_if_cancelled
 
 from graphflow.base.concurrency import Notifier
 from graphflow.journal.address import parent_of, unnumbered
@@ -95,7 +95,6 @@ class Journal:
         self._write = write
         # Every step commits, and this costs less than a lock when no other write is under way.
         self._writing, self._written = False, Notifier()
-        self._backend = current_token().backend_class  # anyio would look it up for each commit.
         self._bases, self._id_lists = _DeltaBases(), IdLists()
         self._has_long_values = False
         for position, record in enumerate(log.records):
@@ -167,7 +166,7 @@ class Journal:
     async def commit(self) -> None:
         """Return once all records so far are durable. Callers that wait together share a write."""
         goal = self.committed + len(self.pending)
-        await self._backend.checkpoint_if_cancelled()  # A step that never awaits is cancelled here.
+        await checkpoint_if_cancelled()  # A step that never awaits is cancelled here.
         while self._writing and self.committed < goal:
             await self._written.wait()
         if self.committed >= goal:

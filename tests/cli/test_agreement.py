@@ -43,12 +43,13 @@ def test_result_interrupts_and_steps(graphflow, capsys, name, input, status, kin
             with suppress(ValueError):
                 await runner.run(input, checkpoint_id="r")
             async with serving(target, store=store) as client:
-                served = [await get(client, f"/runs/r{path}") for path in ("", "/steps")]
+                paths = "", "/steps", "/feedback"
+                served = [await get(client, f"/runs/r{path}") for path in paths]
             return await runner.read("r"), await runner.history("r"), *served
 
-    result, history, run, page = anyio.run(ask_the_runner_and_the_server)
+    result, history, run, page, feedback = anyio.run(ask_the_runner_and_the_server)
     steps = page["steps"]
-    assert graphflow("runs", "show", "r", "--json").json == run | {"steps": steps}
+    assert graphflow("runs", "show", "r", "--json").json == run | {"steps": steps} | feedback
     resumed = graphflow("resume", f"app:{name}", "r", "--json").json
     assert resumed == run | {"updated_at": resumed["updated_at"]}
 

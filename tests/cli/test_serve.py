@@ -31,6 +31,7 @@ def test_it_takes_its_token_from_the_environment_and_gives_the_commands_json(spa
         assert "<title>" in client.get("/").text
         client.headers["Authorization"] = f"Bearer {TOKEN}"
         assert client.get("/runs/r/steps").json()["steps"] == shown.pop("steps")
+        assert client.get("/runs/r/feedback").json()["feedback"] == shown.pop("feedback")
         assert client.get("/runs/r").json() == paused == shown
         assert client.get("/runs").json() == listed
     assert (paused["input"], paused["status"]) == ("refund 5", "interrupted")

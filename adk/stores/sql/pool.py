@@ -6,7 +6,6 @@ and the order of jobs to its user; and it connects in the background, so a calle
 password would get a timeout that names no cause.
 """
 
-import asyncio
 import atexit
 import os
 import threading
@@ -18,7 +17,7 @@ from queue import SimpleQueue
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import anyio
-from anyio.lowlevel import current_token
+from anyio.lowlevel import EventLoopToken, current_token
 
 from adk.stores.sql.job import Job
 from adk.stores.sql.statements import Statements
@@ -48,7 +47,7 @@ class _QueuedJob(NamedTuple):
     """A job, with the event loop and the event of its caller, unless nobody waits for it."""
 
     job: Job[Any, Any]
-    loop: Any = None
+    loop: EventLoopToken | None = None
     done: anyio.Event | None = None
 
 
@@ -77,7 +76,7 @@ class ConnectionPool(Generic[C]):
     def start(self, job: Job[Any, Any]) -> anyio.Event:
         """Submit a job, and return an event that is set once it has finished."""
         done = anyio.Event()
-        self._put(_QueuedJob(job, current_token().native_token, done))
+        self._put(_QueuedJob(job, current_token(), done))
         return done
 
     def submit(self, job: Job[Any, Any]) -> None:
@@ -216,18 +215,14 @@ def _wake_callers(finished: list[_QueuedJob]) -> None:
     """Set the callers' events, with one call to each event loop.
 
     `anyio.from_thread` would wait for the loop, so one blocked loop would stop the store for all.
-    This uses the call that asyncio and Trio each have for scheduling from a thread.
     """
-    events_by_loop: dict[Any, list[anyio.Event]] = {}
+    events_by_loop: dict[EventLoopToken, list[anyio.Event]] = {}
     for _, loop, done in finished:
-        if done is not None:
+        if loop is not None and done is not None:
             events_by_loop.setdefault(loop, []).append(done)
     for loop, events in events_by_loop.items():
-        with suppress(RuntimeError):  # The loop has ended.
-            if isinstance(loop, asyncio.AbstractEventLoop):
-                loop.call_soon_threadsafe(_set_all, events)
-            else:
-                loop.run_sync_soon(_set_all, events)
+        with suppress(anyio.RunFinishedError):
+            loop.try_run_sync_soon(_set_all, events)
 
 
 def _set_all(events: list[anyio.Event]) -> None:
