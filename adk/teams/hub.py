@@ -301,6 +301,7 @@ class _GatherWork(GroupWork):
 
     async def perform(self, step: Step, arms: Any, /) -> list[TeamMessage]:
         jobs = Jobs()
+        step.replay.ignore_neighbours()  # The members' retries interleave.
 
         async def run(arm: Arm) -> TeamMessage:
             guard = ReplayGuard(step, strict=False, execute=jobs.execute)

@@ -82,6 +82,11 @@ class Replay:
             self.is_in_order = False
         return self._neighbours
 
+    def ignore_neighbours(self) -> None:
+        """Find the children by name and input alone, since they took turns only by chance."""
+        if self is not NO_REPLAY:
+            self._neighbours, self.is_in_order = Neighbours({}, self._key_of), False
+
     @property
     def objects(self) -> VaryingObjects:
         """Which of the children's objects differ from one child to the next."""
