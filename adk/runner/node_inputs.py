@@ -1,7 +1,8 @@
 """Whether a node of a rehearsal has the input that it had in the recorded run.
 
-A node's input is not stored, and has no digest. But the scheduler names its source: the steps whose
-results it is made of. So it is the same if it has the same source, which has given the same result.
+A node's input is not stored, and has a digest only if it was merged or picked. But the scheduler
+names its source: the steps whose results it is made of. So it is the same if it has the same
+source, which has given the same result.
 """
 
 from collections import defaultdict
@@ -46,7 +47,10 @@ class NodeInputs:
             return True
         place, changed = without_root(step.address), self._changed[parent.address]
         if (digest := self._digests.get(place)) is not None:
-            return digest == step.digest
+            if digest != step.input_digest:
+                return False
+            if step.upstream is None:  # A stream's digest says nothing of its chunks.
+                return True
         if (source := step.source) is not None:
             # A run of format 1 has no sources to compare.
             if _unordered(self._sources.get(place, source)) != _unordered(source):

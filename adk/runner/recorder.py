@@ -205,6 +205,8 @@ class _Reader:
         by_address = by_address or (any(found) and node.digest is None)
         if by_address and (source := self._sources.of(address)) is not None:
             recording.sources[at] = source
+            if "built" in (last or {}):
+                recording.digests[at] = last["built"]
         return by_address
 
     def _model_call(self, address: str, node: ReplayNode, kind: str) -> Any:

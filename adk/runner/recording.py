@@ -99,7 +99,7 @@ class Recording(_Data):
     checksums: dict[str, str] = {}
     """By address, the checksums of the results that nodes may have got as input."""
     digests: dict[str, str] = {}
-    """By address, the input digests of the steps that contain those nodes."""
+    """By address, the input digests of those nodes and the steps above, where they have any."""
     salts: dict[str, str] = {}
     """The salt of the digests, by the address of the run or of a child run."""
     status: Status

@@ -94,6 +94,8 @@ class NodeLowering:
         for given in vertex.inputs or ():
             if given.source is None or given.origin != "" or given.target:
                 takes_whole = False
+        fields = {given.target: (given.source, given.origin) for given in vertex.inputs or ()}
+        is_plain = takes_whole and parts.output_key is None
         node = PlanNode(
             vertex.index,
             vertex.name,
@@ -105,6 +107,7 @@ class NodeLowering:
             self._inputs,
             takes_whole,
             parts.output_key is None,
+            None if is_plain else (parts.input_key, fields, parts.output_key),
         )
         return node, stages
 

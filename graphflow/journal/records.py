@@ -107,6 +107,8 @@ class Annotations(Identity, Shown, total=False):
     """The graph has a static interrupt after this node."""
     source: Source | None
     """For a graph's step. None says that each step of the graph gets the last one's result."""
+    built: str
+    """A digest of that step's input, if that was merged or picked from its sources."""
     actor: str
     """Who answered the interrupt."""
     answered: str
@@ -328,7 +330,8 @@ class UnfinishedRecord(AttemptFields):
     kind: str
     attempts: NotRequired[bool]
     source: NotRequired[Source | None]
-    """These two are as in a "done" record."""
+    built: NotRequired[str]
+    """These three are as in a "done" record."""
 
 
 ShownRecord = SentRecord | AttemptRecord | UnfinishedRecord

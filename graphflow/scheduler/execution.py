@@ -70,7 +70,7 @@ class GraphExecution:
         is_stored = step.run.durability is not None
         # A chain's sources follow from its records, but a rehearsal needs each as its step starts.
         is_chain = plan.is_chain and step.run.playback is None
-        self.sources = SourceTracker(is_chain=is_chain) if is_stored else None
+        self.sources = SourceTracker(plan.wiring, is_chain=is_chain) if is_stored else None
         self._plan = plan
         # With no merge there is no fork, so there is one value, which never has to wait.
         self._tracker = ReadinessTracker(plan.shape) if plan.shape.merges else None

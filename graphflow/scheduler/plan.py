@@ -70,6 +70,8 @@ class PlanNode:
     """Its input is a lone source's value as it is: no key or field is picked or filled."""
     gives_whole: bool
     """It has no `output_key`."""
+    wiring: object
+    """Its keys, field mappings and static values as data, or None if it has none."""
     edges: Sequence[PlanEdge] = ()
     branches: Sequence[PlanBranch] = ()
 
@@ -89,3 +91,7 @@ class GraphPlan:
     """The output's type cannot be checked chunk by chunk, so its chunks are kept and joined."""
     is_chain: bool
     """Its nodes run one at a time, and each gets the last one's result as it is."""
+
+    def wiring(self) -> dict[str, object]:
+        """That of each node which has one, by name."""
+        return {node.name: node.wiring for node in self.nodes if node.wiring is not None}

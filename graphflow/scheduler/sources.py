@@ -3,18 +3,19 @@
 `graphflow.journal.sources` reads this back.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from graphflow.journal.address import ROUTE, escape, leaf_of, unnumbered
 from graphflow.journal.records import Source
 from graphflow.runtime.core.step import Step
+from graphflow.runtime.streams.readers import Stream
 
 
 class SourceTracker:
     """Follows the values of one execution of a plan, by the steps that they came from."""
 
-    def __init__(self, *, is_chain: bool) -> None:
-        self._is_chain = is_chain
+    def __init__(self, wiring: Callable[[], object], *, is_chain: bool) -> None:
+        self._wiring, self._is_chain = wiring, is_chain
         self._held: dict[str, Source] = {"": ""}
         """By a node's name in addresses, the source of the value that it has at the moment."""
         self._keyed: set[str] = set()
@@ -30,7 +31,7 @@ class SourceTracker:
         if not gives_whole:
             self._keyed.add(name)
 
-    def note(self, step: Step) -> bool:
+    def note(self, step: Step, value: object) -> bool:
         """Give a node's step, or its route, its source. Say whether later steps need one too."""
         if self._is_chain:
             step.annotate(source=None)
@@ -41,12 +42,22 @@ class SourceTracker:
             step.annotate(source=self._sent_by(node))
         else:
             step.annotate(source=self._held[node])
+            if type(self._held[node]) is list and step.replay.outcome is None:
+                self._note_built(step, value)
             self._held[node] = leaf
         return True
 
     def note_edit(self, node: str, step: Step) -> None:
         """Note that a person has replaced a node's value with this step's result."""
         self._held[escape(node)] = leaf_of(step.address)
+
+    def _note_built(self, step: Step, value: object) -> None:
+        """The same sources give another input once a mapping, a key or a static value changes."""
+        if step.parent is None or step.work.kind == "model":  # A rehearsal always asks a model.
+            return
+        # A stream's chunks are yet to come, so the way in which they are picked stands for them.
+        if digest := step.parent.digest_of(self._wiring() if isinstance(value, Stream) else value):
+            step.annotate(built=digest)
 
     def _sent_by(self, node: str) -> Source:
         source = self._held[node]

@@ -93,7 +93,7 @@ class StepStage:
         step = context.step.child(self.name, work)
         if step.replay.node.consumers:
             context.check_consumers(step)
-        if context.sources is not None and not context.sources.note(step):
+        if context.sources is not None and not context.sources.note(step, value):
             context.sources = None
         if self._observers:
             step.extend_scope(self._observers)

@@ -489,6 +489,8 @@ async def store_runs(path):
 
     await runner_of(salaries([], ["ann", "bob"])).run(checkpoint_id="objects")
     await runner_of(header).run(checkpoint_id="header")
+    picking = Chain(dict[str, str]).then(str.upper, input_key="text").compile()
+    await runner_of(picking).run({"text": "tea"}, checkpoint_id="picked")
     await runner_of(hidden).run(Account("ann", "made up"), checkpoint_id="hidden")
 
     with suppress(SimulatedCrash):

@@ -9,7 +9,7 @@ import anyio
 import pytest
 
 from adk import ChatModelAgent, MemoryStore, Recording, Runner
-from graphflow import END, START, Chain, Context, Graph, Message, RetryPolicy, pure, tool
+from graphflow import END, START, Chain, Context, Graph, Message, RetryPolicy, Workflow, pure, tool
 from graphflow.components import ToolsNode
 from graphflow.testing import FakeClock, ScriptedModel, tool_call
 
@@ -226,6 +226,60 @@ async def test_a_node_is_served_if_its_sender_gives_the_same_after_an_earlier_ch
 
     rehearsal = await Runner(graph("new")).rehearse(await recorded(graph("old")))
     assert (rehearsal.output, changes(rehearsal), effects) == ("saved same", [], [])
+
+
+@pure
+def both(text: str) -> dict[str, str]:
+    return {"a": "first", "b": "second"}
+
+
+@pure
+async def both_in_chunks(text: str) -> AsyncIterator[dict[str, str]]:
+    yield both(text)
+
+
+def save_all(fields: dict[str, str]) -> str:
+    return save(str(fields))
+
+
+async def save_chunks(chunks: AsyncIterator[str]) -> str:
+    return save("".join([chunk async for chunk in chunks]))
+
+
+def mapped(fields, static=None, node=save_all, sender=both):
+    flow = Workflow(str, str)
+    flow.add_node("both", sender).add_input(START)
+    flow.add_node("save", node).add_input("both", fields).add_static(static or {})
+    flow.end.add_input("save")
+    return flow.compile()
+
+
+WIRINGS = {
+    "a field": lambda key: mapped({"text": key}),
+    "a target": lambda key: mapped({key: "a"}),
+    "a function": lambda key: mapped({"text": lambda fields: fields[key]}),
+    "a static value": lambda key: mapped({"text": "a"}, {"note": key}),
+    "a nested graph": lambda key: mapped(key, node=Chain(str).then(save).compile()),
+    "a stream": lambda key: mapped(key, node=save_chunks, sender=both_in_chunks),
+    "input_key": lambda key: Chain(str).then(both).then(save, input_key=key).compile(),
+    "output_key": lambda key: Chain(str).then(save, output_key=key).then(save_all).compile(),
+}
+
+
+@pytest.mark.parametrize("graph", WIRINGS.values(), ids=WIRINGS)
+async def test_a_node_whose_input_is_put_together_in_another_way_is_not_served(graph):
+    recording = await recorded(graph("a"))
+    same = await Runner(graph("a")).rehearse(recording)
+    assert (same.status, changes(same)) == ("completed", [])
+    other = await Runner(graph("b")).rehearse(recording)
+    assert (other.status, effects) == ("interrupted", [])
+    assert "/save" in other.stopped_at
+
+
+async def test_a_node_is_served_if_only_a_field_that_it_does_not_take_has_changed():
+    recording = await recorded(mapped({"text": "a"}))
+    reworded = mapped({"text": "a"}, sender=pure(lambda text: both(text) | {"b": "other"}))
+    assert (await Runner(reworded).rehearse(recording)).output == recording.output
 
 
 async def test_a_change_reaches_only_the_nodes_that_it_leads_to():

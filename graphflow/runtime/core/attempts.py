@@ -75,6 +75,8 @@ class Attempts:
             record["kind"] = kind
             if "source" in annotations:
                 record["source"] = annotations["source"]
+            if "built" in annotations:
+                record["built"] = annotations["built"]
             if self.are_recorded:
                 record["attempts"] = True
             self._append(record, request)

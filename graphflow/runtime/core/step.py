@@ -389,6 +389,11 @@ class Step:
         """For a graph's step, the steps whose results are its input, if its record names them."""
         return self._annotations.get("source")
 
+    @property
+    def input_digest(self) -> str | None:
+        """The digest of its input, if users' code has started it or a graph has built that."""
+        return self.digest or self._annotations.get("built")
+
     def bind_input(self, identity: Identity) -> None:
         """Record, with the step's first record, which input it belongs to."""
         self.digest = identity.get("digest")
