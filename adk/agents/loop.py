@@ -94,10 +94,15 @@ class Loop:
             tools = with_frontend_tools(step, tools)
         self.state = AgentState(prefix.instruction, earlier, list(tools), data)
         self.hook_runner = HookRunner(self.state, data, config.output_codec)
-        self.model_step = ModelStepWork(
-            config.model_wrappers, data, config.answer, holds_replies=config.holds_replies
-        )
         self.hooks = config.hooks
+        is_checked = config.answer or self.hooks["after_model"] or self.hooks["after_agent"]
+        self.model_step = ModelStepWork(
+            config.model_wrappers,
+            data,
+            config.answer,
+            holds_replies=config.holds_replies,
+            text_ends_run=step.parent is None and not is_checked,
+        )
         if step.parent is not None:
             for phase, hooks in inherited_hooks(step).items():
                 self.hooks = {**self.hooks, phase: hooks | config.hooks[phase]}

@@ -48,7 +48,12 @@ _SAID = ":said"
 
 
 class ModelStepWork(Work[ModelRequest, Message]):
-    """Gets one reply for each step. A run of an agent uses one such work for all its turns."""
+    """Gets one reply for each step. A run of an agent uses one such work for all its turns.
+
+    Args:
+        text_ends_run: No code acts on a reply without tool calls, so the write that ends the run
+            commits it too.
+    """
 
     kind = "reply"
     observed = False
@@ -63,9 +68,10 @@ class ModelStepWork(Work[ModelRequest, Message]):
         answer: AnswerTool | None,
         *,
         holds_replies: bool,
+        text_ends_run: bool,
     ) -> None:
         self._wrappers, self._data, self._holds_replies = wrappers, data, holds_replies
-        self._answer = answer
+        self._answer, self._text_ends_run = answer, text_ends_run
         self._typed: TypedReply | None = None
         """That of the last reply, whose partial value clients still have."""
         self._live: dict[ModelAttempt, tuple[Step, Message | None]] = {}
@@ -95,6 +101,8 @@ class ModelStepWork(Work[ModelRequest, Message]):
         if step.run.events is not None:
             self._announce(step, reply, step.run.events)
         self._live.clear()
+        is_last = self._text_ends_run and reply.role == "assistant" and not reply.tool_calls
+        self.commit = "later" if is_last else "now"
         return reply
 
     def settle_answer(self, accepted: str | None) -> None:

@@ -28,7 +28,7 @@ from graphflow.journal.requests import (
     quote,
 )
 from graphflow.journal.writer import Journal
-from graphflow.messages.history import History
+from graphflow.messages.history import History, shared_start
 from graphflow.messages.message import Message
 from graphflow.messages.private import PRIVATE_TO, marked, private_to
 from graphflow.values.delta import Data
@@ -169,6 +169,13 @@ class RequestWriter:
             # Another series may still go on from its own base, so that list is left alone.
             is_own = request.series is not None and request.series.last is base
             places = base.places if is_own else base.places.copy()
+        elif not base.places and (head := self._head_before_conversation(now)) is not None:
+            stop = len(self._conversation)
+            first, last = now[:head], now[head + stop :]
+            places = self._places_of(first, _NO_BASE, in_conversation=False)
+            new_places = self._places_of(last, _NO_BASE, in_conversation=False)
+            stored["messages"] = [*places, {"joined": (0, stop)}, *new_places]
+            places += conversation_places(0, stop)
         else:
             places, new_places = self._places_of(now, base), []
             stored["messages"] = list(self._pieces(places, base.places))
@@ -180,7 +187,23 @@ class RequestWriter:
         places += new_places
         return stored, _Base(0, places, setup_place, now, request.setup)
 
-    def _places_of(self, messages: Sequence[Message], base: _Base) -> list[Place]:
+    def _head_before_conversation(self, messages: Sequence[Message]) -> int | None:
+        """How many system messages come before the whole conversation, if the messages hold it.
+
+        A turn's first request usually does, and then no message of it has to be looked up.
+        """
+        conversation = self._conversation
+        for head, message in enumerate(messages if conversation else ()):
+            if message is conversation[0]:
+                is_whole = shared_start(conversation, list(messages)[head:]) == len(conversation)
+                return head if is_whole else None
+            if message.role != "system":
+                break
+        return None
+
+    def _places_of(
+        self, messages: Sequence[Message], base: _Base, *, in_conversation: bool = True
+    ) -> list[Place]:
         """Find each message by its identity in the base, the results or the conversation.
 
         The others are stored. The look-ups are `map`s, since a history may be very long.
@@ -188,8 +211,8 @@ class RequestWriter:
         messages, before = list(messages), list(base.messages)
         in_base = dict(zip(map(id, before), base.places, strict=False))
         identities = list(map(id, messages))
-        in_conversation = map(self._in_conversation.get, identities)
-        in_results = map(self._results.get, identities, in_conversation)
+        said = self._in_conversation if in_conversation else {}
+        in_results = map(self._results.get, identities, map(said.get, identities))
         places: list[Any] = list(map(in_base.get, identities, in_results))
         for index in compress(count(), list(map(is_, places, repeat(None)))):
             # A team and a graph's state make new, equal messages for each call.

@@ -118,8 +118,7 @@ Splice = list[Message | tuple[int, int]]
 def splice(known: Sequence[Message], messages: Iterable[Message]) -> Splice:
     """Describe `messages` by reference to `known`, so that no message is stored twice."""
     known, messages = list(known), list(messages)
-    # Both mostly begin with a whole conversation, which is passed over without a Python loop.
-    same = next(compress(count(), map(is_not, known, messages)), min(len(known), len(messages)))
+    same = shared_start(known, messages)
     positions = {message.id or id(message): at for at, message in enumerate(known[same:], same)}
     pieces: Splice = [(0, same)] if same else []
     for message in messages[same:]:
@@ -131,6 +130,11 @@ def splice(known: Sequence[Message], messages: Iterable[Message]) -> Splice:
         else:
             pieces.append((index, index + 1))
     return pieces
+
+
+def shared_start(first: Sequence[Message], second: Sequence[Message]) -> int:
+    """How many of the very same messages both begin with. Often that is a whole conversation."""
+    return next(compress(count(), map(is_not, first, second)), min(len(first), len(second)))
 
 
 def unsplice(known: Sequence[Message], pieces: Splice) -> list[Message]:

@@ -5,9 +5,10 @@ has all that a list price depends on, as in "input_tokens@anthropic>200000:my-mo
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields
 from datetime import UTC, datetime
+from itertools import zip_longest
 
 from graphflow.journal.requests import CallUsage
 from graphflow.messages.usage import Usage
@@ -19,19 +20,18 @@ _TOKENS = [field.name for field in fields(Usage)]
 
 def counters_of(calls: Iterable[CallUsage]) -> dict[str, int]:
     """The counters of some calls."""
-    counters: defaultdict[str, int] = defaultdict(int)
+    usages: defaultdict[str, list[Sequence[int] | None]] = defaultdict(list)
     for model, provider, status, usage in calls:
-        rate = f"@{provider}>{tier_of(usage[0] if usage else 0)}" if provider in LISTS else ""
-        if usage is not None:
-            for name, count in zip(_TOKENS, usage, strict=False):
-                if count:
-                    counters[f"{name}{rate}:{model}"] += count
-        elif status == "failed":
-            continue
-        else:
-            counters[f"unreported{rate}:{model}"] += 1
-        counters[f"calls{rate}:{model}"] += 1
-    return dict(counters)
+        if usage is not None or status != "failed":
+            rate = f"@{provider}>{tier_of(usage[0] if usage else 0)}" if provider in LISTS else ""
+            usages[f"{rate}:{model}"].append(usage)
+    counters = {}
+    for suffix, group in usages.items():
+        sums = map(sum, zip_longest(*filter(None, group), fillvalue=0))
+        counts = dict(zip(_TOKENS, sums, strict=False), unreported=group.count(None))
+        counters |= {name + suffix: count for name, count in counts.items() if count}
+        counters[f"calls{suffix}"] = len(group)
+    return counters
 
 
 def totals_by_model(

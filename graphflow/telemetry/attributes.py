@@ -86,7 +86,7 @@ def _utf8(text: str) -> str:
 
 def _encodable(value: Any) -> Any:
     if isinstance(value, str):
-        return _utf8(value)
+        return value if value.isascii() else _utf8(value)
     return [_encodable(item) for item in value] if isinstance(value, list) else value
 
 

@@ -318,6 +318,30 @@ async def test_a_turn_fetches_only_what_is_new():
     assert (runner.store.entries, runner.store.fetched, len(result.messages)) == (2, 0, 14)
 
 
+class CountingCommits(StoreWrapper):
+    def __init__(self, store):
+        self.inner, self.commits = store, 0
+        super().__init__(store)
+
+    async def append(self, *arguments):
+        self.commits += 1
+        await self.inner.append(*arguments)
+
+
+async def test_the_last_reply_is_committed_with_the_end_unless_a_hook_acts_on_it():
+    store, seen = CountingCommits(MemoryStore()), []
+    await Runner(member("agent", "Hello."), store=store).run("Hi", **C)
+    assert store.commits == 1
+
+    class Sending(Handler):
+        async def after_agent(self, ctx, state):
+            seen.append([step.value["text"] for step in await runner.history("a") if step.value])
+
+    runner = Runner(member("agent", "Hello.", handlers=[Sending()]), store=store)
+    await runner.run("Hi", checkpoint_id="a")
+    assert seen == [["Hello."]]
+
+
 async def test_a_new_process_starts_from_the_last_summary_and_a_rewind_undoes_that():
     handler = Summarization(ScriptedModel(lambda request: "Gist."), max_messages=10)
     agent, store = member("agent", lambda request: "Yes.", handlers=[handler]), MemoryStore()

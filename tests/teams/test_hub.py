@@ -78,7 +78,7 @@ async def test_a_reply_that_fails_its_schema_goes_back_to_its_sender_alone():
 
 
 @pytest.mark.parametrize("match_inputs", [True, False])
-@pytest.mark.parametrize("delays", [(0, 0.003), (0.003, 0), (0.002, 0.003)])
+@pytest.mark.parametrize("delays", [(0, 0, 0), (0.002, 0.003, 0), (0, 0.003, 0.002)])
 async def test_retries_side_by_side_replay_however_they_took_turns(delays, match_inputs):
     def slow_member(name, delay, *texts):
         unsaid = iter(texts)
@@ -91,12 +91,13 @@ async def test_retries_side_by_side_replay_however_they_took_turns(delays, match
 
     members = [
         slow_member("a", delays[0], "no", "never", "1"),
-        slow_member("b", delays[1], "no", "never", "2"),
+        slow_member("b", delays[1], "2"),
+        slow_member("c", delays[2], "no", "never", "3"),
     ]
     replies = await through_a_pause(
         members, lambda hub: hub.gather("?", output_type=int), match_inputs=match_inputs
     )
-    assert [reply.payload for reply in replies] == [1, 2]
+    assert [reply.payload for reply in replies] == [1, 2, 3]
 
 
 async def test_the_silent_the_failed_and_the_hopeless_get_placeholders(caplog):

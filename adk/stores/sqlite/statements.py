@@ -142,7 +142,7 @@ class SQLiteStatements(Statements):
         blobs: Blobs,
     ) -> None:
         owned = lease_params(lease)
-        if len(records) == 1 and not (ending or blobs):
+        if start and len(records) == 1 and not (ending or blobs):
             values = {**owned, "start": start, "record": records[0]}
             if self._db.execute(_APPEND_ONE, values).rowcount:
                 return
