@@ -28,7 +28,6 @@ from graphflow.journal.address import (
 from graphflow.journal.replay_tree import ReplayNode
 from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.signals import Abort, Paused
-from graphflow.runtime.user_code.side_effects import is_graphflows
 from graphflow.runtime.works.interrupts import InterruptWork
 from graphflow.tools.answers import ApprovalRequest, Completed, Rerun
 from graphflow.tools.errors import ToolError, UncertainToolError
@@ -88,7 +87,7 @@ async def run_at_most_once(step: Step, call: Call) -> Any:
         if marker.replay.started is None:
             await _commit_marker(step, marker, call)
             began = step.run.now()
-            may_pause = durability and call.body.reaches_context and not is_graphflows(call.body)
+            may_pause = durability and call.body.reaches_context
             watch = AttemptWatch(step, call.request.tool) if may_pause else None
             try:
                 attempt = call.body.perform(step, call.arguments)

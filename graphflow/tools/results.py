@@ -10,6 +10,7 @@ from graphflow.journal.failures.describing import summary_of, text_of
 from graphflow.messages.chunks import Chunks
 from graphflow.messages.message import Attachment, Message, ToolCall, new_id
 from graphflow.messages.text import ModelView, to_model_text, well_formed
+from graphflow.runtime.core.component import unwrapped
 from graphflow.runtime.core.matching import expect_no_interrupts
 from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.observe import events
@@ -87,6 +88,8 @@ class ToolMessageWork(Work[Mapping[str, Any], Message]):
 
     def __init__(self, tool: Tool, call: ToolCall) -> None:
         self.execution, self.call, self.name = tool.__work__(), call, tool.name
+        function = unwrapped(self.execution)
+        self.fn, self.is_idempotent = function.fn, function.is_idempotent
 
     def observed_as(self, step: Step) -> tuple[str, Mapping[str, Any]]:
         return self.name, {**self.execution.details, "call_id": self.call.id}

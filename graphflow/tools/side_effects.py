@@ -2,27 +2,27 @@
 
 import sys
 from collections.abc import Awaitable
-from itertools import takewhile
 from types import FrameType
 from typing import TypeVar
 
 from graphflow.errors import UsageError
-from graphflow.journal.address import is_fallback
+from graphflow.runtime.core.component import unwrapped
 from graphflow.runtime.core.step import Step
 from graphflow.runtime.signals import Abort, Paused
-from graphflow.runtime.user_code.side_effects import SideEffectWatch
+from graphflow.runtime.user_code.side_effects import SideEffectWatch, is_graphflows
 
 T = TypeVar("T")
 
 _CANNOT_PAUSE = (
-    "The tool {tool!r} must not repeat, but it pauses after its code has called {call}() outside "
-    "any step, and a resume would run that code again. Move the call into ctx.step, or give the "
-    "tool idempotent=True. Then resume the run, which asks whether the call took effect."
+    "The tool {tool!r} must not repeat, but it pauses after the code at {address!r} has called "
+    "{call}() outside any step, and a resume would run that code again. Move the call into "
+    "ctx.step, or give the tool idempotent=True. Then resume the run, which asks whether the call "
+    "took effect."
 )
 
 
 class AttemptWatch(SideEffectWatch):
-    """Watches one attempt of a tool: its function, and the steps, arms and fallback of that."""
+    """Watches one attempt of a tool: its function, and all code beneath it that may pause."""
 
     paused_after_effect = False
     """Some of that code has paused after a call that may have had an effect."""
@@ -31,6 +31,7 @@ class AttemptWatch(SideEffectWatch):
         super().__init__(step)
         self._tool = tool
         self._whole: AttemptWatch = whole or self
+        self.sees_calls = not is_graphflows(step.work)
 
     async def run(self, code: Awaitable[T]) -> T:
         """Await the code, and end the run if it asks to pause after a side effect."""
@@ -41,19 +42,23 @@ class AttemptWatch(SideEffectWatch):
                 raise
             self._whole.paused_after_effect = True
             # A stop or a fault would not come again on every call.
-            if all(interrupt.kind == "unknown_outcome" for interrupt in pause.interrupts):
+            kinds = {interrupt.kind for interrupt in pause.interrupts}
+            if kinds == {"unknown_outcome"} or (not kinds and self.step.run.stop.points):
                 raise
-        raise Abort(UsageError(_CANNOT_PAUSE.format(tool=self._tool, call=self.first_call)))
+        names = {"tool": self._tool, "address": self.step.address, "call": self.first_call}
+        raise Abort(UsageError(_CANNOT_PAUSE.format_map(names)))
 
     def before_effect(self, frame: FrameType) -> None:
-        sys.setprofile(None)  # One is enough, and watching is slow.
+        self.sees_calls = False  # One is enough, and watching is slow.
+        sys.setprofile(None)
 
     def watch_beneath(self, step: Step, code: Awaitable[T]) -> Awaitable[T]:
-        # Each part has a watch of its own, since one that has ended is not run again.
-        parts = [*takewhile(lambda above: above is not self.step, step.lineage())]
-        is_part = parts and all(map(_is_part_of_a_tool, parts))
-        return AttemptWatch(step, self._tool, self._whole).run(code) if is_part else code
-
-
-def _is_part_of_a_tool(step: Step) -> bool:
-    return step.work.kind in ("step", "function", "group") or is_fallback(step.address)
+        if step is self.step:
+            return code
+        for above in step.lineage():
+            if above is self.step:
+                # Each part has a watch of its own, since one that has ended is not run again.
+                return AttemptWatch(step, self._tool, self._whole).run(code)
+            if unwrapped(above.work).is_idempotent:
+                break
+        return code

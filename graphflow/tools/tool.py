@@ -86,10 +86,12 @@ class Tool(Component[Mapping[str, Any], Any]):
         approval_timeout = options.pop("approval_timeout", None)
         if approval_timeout is not None:
             checked_seconds(approval_timeout, f"approval_timeout= of {self.name!r}")
+        is_declared = "idempotent" in options
         idempotent = options.pop("idempotent", not approval)
         by_keyword = partial(_KeywordFunctionWork, kind="tool", inline=options.pop("inline", False))
 
         function = by_keyword(fn, name=self.name)
+        function.is_idempotent = is_declared and idempotent
         checker: Parameters
         if parameters is None:
             summary, descriptions = read_docstring(fn)

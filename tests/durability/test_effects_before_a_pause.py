@@ -14,7 +14,7 @@ import sys
 import threading
 import uuid
 from collections.abc import AsyncIterator
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -25,9 +25,12 @@ import pytest
 import yaml
 from pydantic import BaseModel
 
-from adk import Completed, Rerun, Runner
+from adk import Agent, ChatModelAgent, Completed, Handler, Rerun, Runner
+from adk.teams import ParallelAgent
 from callbacks import CallbackHandler
-from graphflow import Context, RetryPolicy, ToolError, UsageError, pure, tool
+from graphflow import Chain, Context, RetryPolicy, ToolError, UsageError, pure, tool
+from graphflow.testing import ScriptedModel, tool_call
+from middleware import Budget, Retry
 from tests.agents.support import gated, insisting, only
 
 pytestmark = pytest.mark.anyio
@@ -306,3 +309,96 @@ async def test_an_arm_that_has_ended_may_have_had_an_effect(bank):
     runner = Runner(insisting(wire))
     result = await runner.resume("a", {only(await approved(runner)).id: "sent"})
     assert (result.output, bank.payments) == ("sent", ["paid"])
+
+
+def beneath(bank):
+    """By name, a graph or an agent in which some code pays and then asks a question."""
+
+    async def pay(*_):
+        await bank.over_an_open_socket()
+        bank.book()
+
+    async def node(ctx: Context, text: str = "") -> str:
+        await pay()
+        return await ctx.interrupt("Any note?", str)
+
+    async def hook(self, ctx, *_):
+        await node(ctx)
+
+    async def wrapper(self, ctx, request, call):
+        await pay()
+        return await call(request)
+
+    async def asks_midway(ctx: Context, text: str) -> AsyncIterator[str]:
+        yield text
+        yield await ctx.interrupt("Any note?", str)
+
+    async def reader(chunks: AsyncIterator[str]) -> str:
+        await pay()
+        return "".join([chunk async for chunk in chunks])
+
+    class Custom(Agent):
+        async def run(self, ctx, messages):
+            return await node(ctx)
+
+    def asks(ctx: Context):
+        return ctx.interrupt("Any note?", str)
+
+    def handled(**hooks):
+        return insisting(tool(asks), handlers=[type("Paying", (Handler,), hooks)()])
+
+    graph = Chain(str).then(node).compile()
+    return {
+        "node": graph,
+        "nested node": Chain(str).then(graph).compile(),
+        "stream's reader": Chain(str).then(asks_midway).then(reader).compile(),
+        "tool": insisting(tool(node)),
+        "member's tool": ParallelAgent([insisting(tool(node))]),
+        "hook": handled(before_agent=hook),
+        "wrap_tool": handled(wrap_tool=wrapper),
+        "custom agent": Custom(name="custom"),
+    }
+
+
+def calling(wire):
+    """An agent that calls the tool once, with a text."""
+    [parameter] = wire.parameters["properties"]
+    call = tool_call(wire.name, {parameter: "Pay."})
+    model = ScriptedModel(lambda request: "Done." if request.messages[-1].role == "tool" else call)
+    return Runner(ChatModelAgent(name="desk", model=model, tools=[wire]))
+
+
+@pytest.mark.parametrize("as_tool", [True, False])
+@pytest.mark.parametrize("part", beneath(None))
+async def test_no_code_beneath_an_approved_tool_pays_twice(bank, part, as_tool):
+    target = beneath(bank)[part]
+
+    async def wire(ctx: Context, text: str) -> str:
+        return str(await ctx.call(target, text))
+
+    options = {"name": "wire", "description": "Pay.", "approval": True}
+    runner = calling(target.as_tool(**options) if as_tool else tool(wire, **options))
+    with suppress(UsageError):
+        await runner.resume("a", {only(await approved(runner)).id: "sent"})
+    assert bank.payments == ["paid"]
+    assert "unknown_outcome" in [asked.kind for asked in (await runner.resume("a")).interrupts]
+
+
+async def test_code_beneath_it_may_pay_in_a_step_or_be_declared_idempotent(bank):
+    async def node(ctx: Context, text: str) -> str:
+        await ctx.step("pay", bank.over_an_open_socket)
+        await ctx.step("book", bank.book)
+        return await ctx.interrupt("Any note?", str)
+
+    @tool(idempotent=True)
+    async def look_up(ctx: Context) -> str:
+        await bank.over_an_open_socket()
+        return await ctx.interrupt("Which account?", str)
+
+    clerk = insisting(look_up, handlers=[Retry(), Budget(max_model_calls=5)])
+    graph = Chain(str).then(node).then(clerk).compile()
+    runner = calling(graph.as_tool(name="wire", description="Pay.", approval=True))
+    result = await approved(runner)
+    for answer in ("Thanks.", "Savings."):
+        result = await runner.resume("a", {only(result).id: answer})
+    assert (result.output, bank.payments) == ("Done.", ["paid"])

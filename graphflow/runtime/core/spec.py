@@ -64,6 +64,8 @@ class WorkSpec:
     """Users' code in or beneath it may get a Context, and with that an idempotency key."""
     harmless_to_repeat = False
     """If its stored step had another input, a new one runs, and nobody has to choose that."""
+    is_idempotent = False
+    """Its user has said outright that the effects in and beneath it may be repeated."""
     holds_input = False
     """It may refuse or replace its input, which must not be passed on until it has checked it."""
     fans_out = False

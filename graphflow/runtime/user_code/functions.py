@@ -36,7 +36,7 @@ from graphflow.runtime.user_code.context import Context
 from graphflow.runtime.user_code.guard import ReplayGuard
 from graphflow.runtime.user_code.langchain import LangChainRetriever, is_langchain
 from graphflow.runtime.user_code.object_edits import ObjectEdits
-from graphflow.runtime.user_code.side_effects import active_watch
+from graphflow.runtime.user_code.side_effects import watched
 from graphflow.runtime.user_code.threads import SyncCall, iterate_inline
 from graphflow.runtime.works.forwarding import forward_chunks, result_is_needed
 from graphflow.typecheck import (
@@ -285,13 +285,13 @@ class FunctionWork(Work[Any, Any]):
         threads = SyncCall(step, self.fn, (args, kwargs)) if self._threaded else None
         if not self.takes_context:
             call = partial(self.fn, *args, **kwargs)
-            return await self._awaited(self._result(step, call, threads))
+            body = self._awaited(self._result(step, call, threads))
+            # A stream's reader pauses when its producer does.
+            return await (body if step.upstream is None else watched(step, body))
         guard = ReplayGuard(step, strict=self.strict)
         ctx = new_context(guard, is_sync=self._is_sync, never_awaits=self.never_awaits)
         call = partial(self.fn, ctx, *args, **kwargs)
-        supervised = guard.supervise(self._awaited(self._result(step, call, threads)))
-        watch = active_watch.get()
-        result = await (watch.watch_beneath(step, supervised) if watch else supervised)
+        result = await guard.supervise(self._awaited(self._result(step, call, threads)))
         is_untyped = self.kind == "function" and self.output_type is Any
         if is_untyped and step.parent is not None and guard.is_last_result(result):
             step.pass_through(record=self.records_a_childs_result)

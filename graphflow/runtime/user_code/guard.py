@@ -25,6 +25,7 @@ from graphflow.runtime.signals import Abort, Continued, Signal
 from graphflow.runtime.streams.pipe import WINDOW
 from graphflow.runtime.streams.readers import Reader, unwrap_reader
 from graphflow.runtime.user_code.call_stack import CallStack
+from graphflow.runtime.user_code.side_effects import watched
 from graphflow.runtime.works import format_1
 from graphflow.runtime.works.cells import load_cell, word_for
 from graphflow.values.delta import Data
@@ -93,8 +94,11 @@ class ReplayGuard:
         if first_attempt is not None and "version" in first_attempt:
             step.restore_version(first_attempt["version"])
 
-    async def supervise(self, body: Awaitable[T]) -> T:
+    def supervise(self, body: Awaitable[T]) -> Awaitable[T]:
         """Await the user's code. It cannot swallow a signal, nor return with stored steps left."""
+        return watched(self.step, self._supervise(body))
+
+    async def _supervise(self, body: Awaitable[T]) -> T:
         self._body = body
         try:
             result = await body
@@ -165,7 +169,7 @@ class ReplayGuard:
     @property
     def call_stack(self) -> CallStack:
         """The supervised function, and the async functions through which it has come here."""
-        return CallStack(self._body, ReplayGuard.supervise.__code__)
+        return CallStack(self._body, ReplayGuard._supervise.__code__)
 
     def check_between_steps(self, check: Callable[[], None]) -> None:
         """From now on, call `check` before each step and when the code returns."""

@@ -8,7 +8,6 @@ from a write, so both count.
 
 import gc
 import io
-import os
 import sys
 import types
 from collections.abc import Awaitable, Callable, Generator, Iterator
@@ -18,6 +17,7 @@ from typing import Any, TypeVar
 
 from graphflow.runtime.core.component import unwrapped
 from graphflow.runtime.core.step import Step, Work, current_step
+from graphflow.runtime.user_code.open_mode import opens_for_writing
 from graphflow.runtime.user_code.pure import is_pure_code
 
 T = TypeVar("T")
@@ -74,6 +74,8 @@ class SideEffectWatch:
 
     first_call: str | None = None
     """The name of the first function that may have had an effect."""
+    sees_calls = True
+    """If false, it only serves the code beneath the step, which spares the step a profiler."""
 
     def __init__(self, step: Step) -> None:
         self.step = step
@@ -84,7 +86,7 @@ class SideEffectWatch:
         """Is called just before each call that may have an effect. It may raise to prevent it."""
 
     def watch_beneath(self, step: Step, code: Awaitable[T]) -> Awaitable[T]:
-        """Is given users' code that has a Context, in or beneath the watched step."""
+        """Is given users' code that may pause, in or beneath the watched step."""
         return code
 
     @types.coroutine
@@ -106,19 +108,16 @@ class SideEffectWatch:
     def call(self, function: Callable[[], T]) -> T:
         """Call a function in this thread, and watch it."""
         outer, token = sys.getprofile(), active_watch.set(self)
-        can_restore = outer is None or callable(outer)  # Not a profiler that is written in C.
-        if can_restore:
+        # A profiler that is written in C could not be put back.
+        profiles = self.sees_calls and (outer is None or callable(outer))
+        if profiles:
             sys.setprofile(self._on_event)
         try:
             return function()
         finally:
-            if can_restore:
+            if profiles:
                 sys.setprofile(outer)
             active_watch.reset(token)
-
-    def is_watching(self) -> bool:
-        """Whether the code that is running now is what it watches."""
-        return current_step.get() is self.step and sys.getprofile() == self._on_event
 
     def _on_event(self, frame: types.FrameType, event: str, function: Any) -> None:
         if current_step.get() is not self.step:
@@ -131,7 +130,8 @@ class SideEffectWatch:
         else:
             return
         if name == "open" and event == "c_call" and module.lstrip("_") in ("io", "posix", "nt"):
-            _audit_opened_files()
+            if opens_for_writing(frame):
+                self.note_call(frame, "io", name)
         elif function is print and _prints_to_a_file(frame.f_code):
             self.note_call(frame, module, name)
         elif _may_have_effect(module, name) and _package_of(module) not in self._own_packages:
@@ -153,23 +153,15 @@ class SideEffectWatch:
             self.before_effect(frame)
 
 
+def watched(step: Step, code: Awaitable[T]) -> Awaitable[T]:
+    """Hand a step's code, which may pause, to the nearest watch if there is one."""
+    watch = active_watch.get()
+    return watch.watch_beneath(step, code) if watch else code
+
+
 def is_graphflows(work: Work[Any, Any]) -> bool:
     """Whether a work's function is one of Graphflow's own, whose effects are all steps."""
     return _package_of_function(unwrapped(work).fn) in _GRAPHFLOW
-
-
-@cache
-def _audit_opened_files() -> None:
-    """An audit hook cannot be removed, so there is none until watched code opens a file."""
-    sys.addaudithook(_on_audit)
-
-
-def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
-    """Report a file that is opened for writing. A profiler is not shown the mode."""
-    if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
-        watch, frame = active_watch.get(), sys._getframe(1)  # noqa: SLF001
-        if watch and watch.is_watching():
-            watch.note_call(frame, "io", "open")
 
 
 @cache
