@@ -18,7 +18,9 @@ from graphflow import (
     step_name,
     to_model_text,
 )
+from graphflow.messages.answers import shown_message
 from graphflow.models import ModelRequest
+from graphflow.values.answers import with_hidden_parts
 from middleware.failover import Failover
 from middleware.retry import Retry
 from middleware.support.rounds import hash_json
@@ -49,8 +51,8 @@ class Guardrail(StoppingHandler):
         check_input: Is given each message of the agent's input. What it replaces or refuses is
             also kept from the run's later agents, and from the conversation.
         check_output: Is given each reply's text, reasoning and sources before any is streamed, a
-            typed output as JSON, each sub-agent's answer, and the result of a tool that ends the
-            agent.
+            typed output as JSON without its hidden fields, each sub-agent's answer, and the result
+            of a tool that ends the agent.
         answer: The output to stop with after a refusal. Without it, AgentStoppedError is raised.
     """
 
@@ -129,7 +131,7 @@ class Guardrail(StoppingHandler):
             return result
         if hash_json(result.text) in request.data.get(self._passed_key(ctx), ()):
             return result
-        verdict = await _verdict(ctx, self._check_output, result.text)
+        verdict = await _verdict(ctx, self._check_output, result.text, shown_message(result).text)
         if not isinstance(verdict, Reject):
             return await self._with_checked_sources(ctx, replace(result, text=verdict))
         result = replace(result, citations=())
@@ -152,11 +154,12 @@ class Guardrail(StoppingHandler):
         if isinstance(text, Reject):
             return text
         calls, passed = list(reply.tool_calls), []
-        for at, call in enumerate(calls):
+        for at, (call, shown_call) in enumerate(_with_shown_calls(reply)):
             if call.name not in (_FINAL_ANSWER, _EXIT):
                 continue
             name = _argument_with_output(request, call)
-            verdict = await _verdict(ctx, self._check_output, _text_of(call, name))
+            texts = _text_of(call, name), _text_of(shown_call, name)
+            verdict = await _verdict(ctx, self._check_output, *texts)
             if isinstance(verdict, Reject):
                 return verdict
             calls[at] = _with_text(call, name, verdict)
@@ -203,15 +206,20 @@ def _unchecked(ctx: Context, state: AgentState) -> list[int]:
 
 async def _checked_input(ctx: Context, check: Any, message: Message) -> Message | Reject:
     has_text = message.text or message.role == "user"
-    text = await _verdict(ctx, check, message.text) if has_text else ""
+    text = await _verdict(ctx, check, message.text, shown_message(message).text) if has_text else ""
     if isinstance(text, Reject):
         return text
     calls = []
-    for call in message.tool_calls:
-        if isinstance(verdict := await _verdict(ctx, check, _text_of(call)), Reject):
+    for call, shown in _with_shown_calls(message):
+        verdict = await _verdict(ctx, check, _text_of(call), _text_of(shown))
+        if isinstance(verdict, Reject):
             return verdict
         calls.append(_with_text(call, None, verdict))
     return replace(message, text=text, tool_calls=tuple(calls))
+
+
+def _with_shown_calls(message: Message) -> list[tuple[ToolCall, ToolCall]]:
+    return [*zip(message.tool_calls, shown_message(message).tool_calls, strict=True)]
 
 
 def _argument_with_output(request: ModelRequest, call: ToolCall) -> str | None:
@@ -226,7 +234,7 @@ def _argument_with_output(request: ModelRequest, call: ToolCall) -> str | None:
 
 def _text_of(call: ToolCall, name: str | None = None) -> str:
     """A call's arguments, or the one of that name, as a check is given them."""
-    value: Any = call.arguments if name is None else call.arguments[name]
+    value: Any = call.arguments if name is None else call.arguments.get(name)
     return call.unparsed or (value if name == "result" else to_json(value).decode())
 
 
@@ -241,12 +249,20 @@ def _with_text(call: ToolCall, name: str | None, text: str) -> ToolCall:
     return replace(call, arguments={}, unparsed=text or "…")
 
 
-async def _verdict(ctx: Context, check: Any, text: str) -> str | Reject:
-    match verdict := await ctx.call(check, text):
+async def _verdict(ctx: Context, check: Any, text: str, shown: str | None = None) -> str | Reject:
+    """Clients see a check's steps, so of a typed answer it gets only the `shown` part."""
+    shown = text if shown is None else shown
+    match verdict := await ctx.call(check, shown):
         case True:
             return text
         case False:
             return Reject("")
+        case str() if verdict == shown:
+            return text
+        case str() if shown != text:
+            with suppress(ValueError):
+                return to_json(with_hidden_parts(*map(from_json, (verdict, shown, text)))).decode()
+            return verdict
         case str() | Reject():
             return verdict
     raise InvalidValueError(

@@ -19,6 +19,7 @@ from adk.agents.history import paired
 from graphflow.errors import InvalidValueError
 from graphflow.journal.address import unnumbered
 from graphflow.journal.request_writer import RequestSeries
+from graphflow.messages.answers import shown_by, shown_message
 from graphflow.messages.history import History
 from graphflow.messages.hosted import for_other_text
 from graphflow.messages.message import Message, new_id
@@ -92,6 +93,7 @@ class ModelStepWork(Work[ModelRequest, Message]):
                 reply = await run_wrappers(step, self._wrappers, ask, request, as_reply, store)
                 if reply.citations and reply.text not in self._cited_texts:
                     reply = replace(reply, citations=for_other_text(reply.citations, reply.text))
+                reply = self._hiding_answer(reply)
                 self._data.save(step)
             else:
                 reply = await self._ask(step, request)
@@ -178,6 +180,13 @@ class ModelStepWork(Work[ModelRequest, Message]):
                 step.run.events.emit(events.Cited, step.address, citation, attempt.id)
         return replace(answer, citations=answer.citations + citations)
 
+    def _hiding_answer(self, reply: Message) -> Message:
+        """A wrapper may give the JSON of a typed answer as its own reply's text."""
+        is_json = reply.text.startswith(("{", "[")) and not reply.tool_calls
+        if is_json and self._answer is not None and self._answer.output.hides_parts:
+            return shown_by(self._answer.output.shown.root, reply)
+        return reply
+
     def _noted(self, reply: Message) -> Message:
         if reply.citations:
             self._cited_texts.add(reply.text)
@@ -219,7 +228,7 @@ class StreamedReply:
         self, feed: EventFeed, address: str, reply: Message, attempt_id: str | None
     ) -> None:
         self._feed, self._address, self._reply = feed, address, reply
-        self._attempt_id = attempt_id or self._send(reply)
+        self._attempt_id = attempt_id or self._send(shown_message(reply))
         feed.emit(events.ModelReplied, address, reply)
 
     def correct(self, before: History, after: History) -> None:

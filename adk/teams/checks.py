@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from pydantic import TypeAdapter
+from pydantic_core import from_json
 
 from adk.agents.guard import Guard
 from adk.agents.model_step import StreamedReply
@@ -22,6 +23,8 @@ from graphflow.runtime.core.step import Step, Work
 from graphflow.runtime.user_code.functions import new_context
 from graphflow.runtime.user_code.guard import ReplayGuard
 from graphflow.tools.answers import Reject
+from graphflow.values.display import may_hide_parts, to_display_json
+from graphflow.values.edits import Editor
 
 _INPUT = ":input-check"
 
@@ -116,6 +119,12 @@ def _with_text(reply: TeamMessage, text: str, types: Sequence[Any]) -> TeamMessa
         return replace(reply, text=text, payload=text)
     if isinstance(reply.payload, Message):
         return replace(reply, text=text, payload=replace(reply.payload, text=text))
+    if may_hide_parts(reply.payload):  # The check has not seen those, so they stay as they are.
+        with suppress(ValueError):
+            shown, edit = to_display_json(reply.payload), from_json(text)
+            payload = Editor(lambda _: None).edited(reply.payload, shown, edit, types[0], "it")
+            if to_display_json(payload) == edit:
+                return replace(reply, text=text, payload=payload)
     for output_type in types:
         with suppress(ValueError):
             payload = TypeAdapter(output_type).validate_json(text)

@@ -14,11 +14,12 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from adk import ChatModelAgent, Runner, SQLiteStore
 from adk.cli.main import main
+from adk.teams import SequentialAgent
 from callbacks import ConsoleHandler, LoggingHandler, OpenTelemetryHandler
 from graphflow import Chain, Context, Message, ToolCall, tool
 from graphflow.testing import ScriptedModel, tool_call
 from graphflow.values.answers import SHOWN_BY
-from middleware import Retry, Summarization
+from middleware import Guardrail, Retry, Summarization
 from tests.server.support import get, post, serving
 
 SECRET = "MadeUpSecret"
@@ -57,6 +58,21 @@ def agent(model, output_type=Line, **options):
     return ChatModelAgent(name="shop", model=model, output_type=output_type, **options)
 
 
+def guarded(check, *replies, output_type=Line, **options):
+    return agent(
+        replying(*replies), output_type, handlers=[Guardrail(check_output=check, **options)]
+    )
+
+
+def masking(text: str) -> str:
+    return text.replace("tea", "tea*")
+
+
+def judge():
+    model = ScriptedModel(lambda _: call({"value": True}), name="judge")
+    return ChatModelAgent(name="judge", model=model, output_type=bool)
+
+
 GARBLED = Message.assistant(tool_calls=[ToolCall("final_answer", unparsed=BROKEN)])
 TEXTS = BROKEN, f"So: ```json\n{json.dumps(BAD)}\n```", json.dumps(GOOD)
 TARGETS = {
@@ -67,6 +83,12 @@ TARGETS = {
         handlers=[
             Summarization(ScriptedModel(lambda _: "They want tea.", name="brief"), max_messages=4)
         ],
+    ),
+    "a check that edits": lambda: guarded(masking, GARBLED, call(BAD), call(GOOD)),
+    "a checking agent": lambda: guarded(judge(), call(GOOD)),
+    "a refusal": lambda: guarded(lambda text: False, call(GOOD), answer=Line(**GOOD)),
+    "a refused list": lambda: guarded(
+        lambda text: False, call({"value": [GOOD]}), output_type=list[Line], answer=[Line(**GOOD)]
     ),
     "schema mode": lambda: agent(replying(*TEXTS, kind=InSchemaMode)),
     "a node": lambda: Chain(str, name="shop").then(replying(*TEXTS).with_output(Line)).compile(),
@@ -100,7 +122,7 @@ async def test_only_the_shown_fields_of_an_answer_are_seen(way, tmp_path, caplog
                     seen[id, *at.values()] = str(await get(client, f"/runs/{id}/step", **at))
                     if step["has_request"]:
                         tried = await post(client, f"/runs/{id}/step/try", at)
-                        assert "tea" in (seen.setdefault("a trial", str(tried["reply"])))
+                        assert "judge" in at["address"] or "tea" in str(tried["reply"])
                         assert SECRET not in str(tried)
             if way != "a node":  # A recording has a node's whole result, to give to the next one.
                 routes.append("/runs/a/case")
@@ -111,7 +133,7 @@ async def test_only_the_shown_fields_of_an_answer_are_seen(way, tmp_path, caplog
             said = [{"id": "m", "role": "user", "content": "Go"}]
             chat = {"threadId": "c", "runId": "ui", "messages": said}
             seen["AG-UI"] = (await client.post("/ag-ui/shop", json=chat)).raise_for_status().text
-        if way != "a node":  # Its model needs all that it wrote.
+        if way != "a node" and "refus" not in way:  # Its model needs all that it wrote.
             assert SECRET in repr(await Runner(TARGETS[way](), store=store).messages("c"))
         rehearsal = await Runner(TARGETS[way](), store=store).rehearse("a")
         assert "calls: the same" in str(rehearsal)
@@ -124,6 +146,31 @@ async def test_only_the_shown_fields_of_an_answer_are_seen(way, tmp_path, caplog
         "spans": "".join(span.to_json() for span in spans.get_finished_spans()),
     }
     assert [place for place, text in seen.items() if SECRET in text or SHOWN_BY in text] == []
+
+
+@pytest.mark.parametrize("of_a_team", [False, True])
+@pytest.mark.parametrize(
+    ("edit", "expected"),
+    [
+        (lambda lines: [line | {"count": 9} for line in lines], [("tea", 9, "1"), ("jam", 9, "2")]),
+        (lambda lines: lines[::-1], [("jam", 1, "2"), ("tea", 1, "1")]),
+        (lambda lines: lines[1:], [("jam", 1, "2")]),
+    ],
+)
+async def test_hidden_fields_outlast_a_checks_edit(edit, expected, of_a_team):
+    guard = Guardrail(check_output=lambda text: json.dumps(edit(json.loads(text))))
+    lines = [GOOD | {"cost": "1"}, GOOD | {"item": "jam", "cost": "2"}]
+    shop = agent(replying(call({"value": lines})), list[Line], handlers=[guard] * (not of_a_team))
+    result = await Runner(SequentialAgent([shop], guardrail=guard) if of_a_team else shop).run("Go")
+    assert result.output == [Line(*fields) for fields in expected]
+
+
+async def test_a_check_of_input_gets_no_hidden_field_of_an_earlier_answer():
+    earlier, seen = await Runner(agent(replying(call(GOOD)))).run("Go"), []
+    guard = Guardrail(check_input=lambda text: seen.append(text) or masking(text))
+    later = await Runner(agent(replying(call(GOOD)), handlers=[guard])).run(earlier.messages)
+    assert "tea" in str(seen) and SECRET not in str(seen)
+    assert later.messages[1].tool_calls[0].arguments == GOOD | {"item": "tea*"}
 
 
 async def test_a_model_cannot_hide_an_argument_from_its_approver():
