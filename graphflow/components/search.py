@@ -13,7 +13,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
 from functools import lru_cache
 from importlib.util import find_spec
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import TYPE_CHECKING, TypeVar
 
 from graphflow.base.embedder import Embedder
@@ -158,7 +158,7 @@ def fuse_rankings(
 
 def terms(text: str) -> list[str]:
     """The stems of a text's words, and their first letters, by which related words match."""
-    return [term for token in _tokens(text) for term in _terms_of(token)]
+    return list(chain.from_iterable(map(_terms_of, _TOKEN.findall(without_marks(text)))))
 
 
 def query_terms(query: str) -> tuple[list[str], list[str]]:
@@ -203,14 +203,14 @@ def _tokens(text: str) -> Iterator[str]:
 
 
 def _terms_of(token: str) -> tuple[str, ...]:
-    if not _IS_UNSPACED(token):
-        return _word_terms(token)
+    if token.isascii() or not _IS_UNSPACED(token):
+        return _word_terms(token[:_MAX_TOKEN_LENGTH])
     # Index pairs of characters in place of words, since finding the words needs a dictionary.
     pairs = (token[start : start + 2] for start in range(len(token) - 1))
     return (*pairs, *((STOP_WORD if char in _STOP_WORDS else FRAGMENT) + char for char in token))
 
 
-@lru_cache(maxsize=1 << 15)
+@lru_cache(maxsize=1 << 17)  # Stemming is slow, and a large index has this many different words.
 def _word_terms(token: str) -> tuple[str, ...]:
     parts = [part.casefold() for part in _WORD_BOUNDARY.split(token) if part]
     # Neighbours are joined too, so that `createGitHubIssue` matches `github`.
