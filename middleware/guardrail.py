@@ -18,11 +18,10 @@ from graphflow import (
     step_name,
     to_model_text,
 )
-from graphflow.messages.answers import shown_message
 from graphflow.models import ModelRequest
-from graphflow.values.answers import with_hidden_parts
 from middleware.failover import Failover
 from middleware.retry import Retry
+from middleware.support.hidden_fields import shown_text, with_hidden_parts, with_shown_calls
 from middleware.support.rounds import hash_json
 from middleware.support.stopping import StoppingHandler
 
@@ -131,7 +130,7 @@ class Guardrail(StoppingHandler):
             return result
         if hash_json(result.text) in request.data.get(self._passed_key(ctx), ()):
             return result
-        verdict = await _verdict(ctx, self._check_output, result.text, shown_message(result).text)
+        verdict = await _verdict(ctx, self._check_output, result.text, shown_text(result))
         if not isinstance(verdict, Reject):
             return await self._with_checked_sources(ctx, replace(result, text=verdict))
         result = replace(result, citations=())
@@ -154,7 +153,7 @@ class Guardrail(StoppingHandler):
         if isinstance(text, Reject):
             return text
         calls, passed = list(reply.tool_calls), []
-        for at, (call, shown_call) in enumerate(_with_shown_calls(reply)):
+        for at, (call, shown_call) in enumerate(with_shown_calls(reply)):
             if call.name not in (_FINAL_ANSWER, _EXIT):
                 continue
             name = _argument_with_output(request, call)
@@ -206,20 +205,16 @@ def _unchecked(ctx: Context, state: AgentState) -> list[int]:
 
 async def _checked_input(ctx: Context, check: Any, message: Message) -> Message | Reject:
     has_text = message.text or message.role == "user"
-    text = await _verdict(ctx, check, message.text, shown_message(message).text) if has_text else ""
+    text = await _verdict(ctx, check, message.text, shown_text(message)) if has_text else ""
     if isinstance(text, Reject):
         return text
     calls = []
-    for call, shown in _with_shown_calls(message):
+    for call, shown in with_shown_calls(message):
         verdict = await _verdict(ctx, check, _text_of(call), _text_of(shown))
         if isinstance(verdict, Reject):
             return verdict
         calls.append(_with_text(call, None, verdict))
     return replace(message, text=text, tool_calls=tuple(calls))
-
-
-def _with_shown_calls(message: Message) -> list[tuple[ToolCall, ToolCall]]:
-    return [*zip(message.tool_calls, shown_message(message).tool_calls, strict=True)]
 
 
 def _argument_with_output(request: ModelRequest, call: ToolCall) -> str | None:

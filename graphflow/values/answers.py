@@ -40,31 +40,6 @@ def shown_arguments(arguments: Any, schema: Schema) -> dict[str, Any]:
     return _shown_value(json.dumps(arguments, default=str), schema) or {}
 
 
-def with_hidden_parts(edited: Any, shown: Any, whole: Any) -> Any:
-    """An edit of the `shown` part of some JSON data, with the rest of the `whole` put back."""
-    if edited == shown:
-        return whole
-    if all(isinstance(form, dict) for form in (edited, shown, whole)):
-        return {key: part for key, part in whole.items() if key not in shown} | {
-            key: with_hidden_parts(part, shown[key], whole[key]) if key in shown else part
-            for key, part in edited.items()
-        }
-    if all(isinstance(form, list) for form in (edited, shown, whole)) and len(shown) == len(whole):
-        # An item that has moved is known by its content, and one that was edited by its place.
-        free, places = dict(enumerate(shown)), list[int | None]()
-        for item in edited:
-            places.append(at := next((at for at in free if free[at] == item), None))
-            free.pop(-1 if at is None else at, None)
-        if places.count(None) == len(free):
-            rest = iter(free)
-            places = [next(rest) if at is None else at for at in places]
-        return [
-            item if at is None else with_hidden_parts(item, shown[at], whole[at])
-            for item, at in zip(edited, places, strict=True)
-        ]
-    return edited
-
-
 def _shown_call(call: dict[str, Any], schema: Schema) -> dict[str, Any]:
     if call.get("name") != FINAL_ANSWER:
         return call
