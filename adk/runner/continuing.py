@@ -1,4 +1,10 @@
-"""Continuing a run as new: the journal that takes the place of the one so far."""
+"""The journal that replaces a run's own when it calls `ctx.continue_as_new`.
+
+It starts as a new run's would, with the carried value as its input. One "continued" record then
+holds all that has to outlast the deleted records: the usage so far, the events that nobody has
+taken, and where the run stands in the store. The store's positions go on counting, so that a reader
+cannot take the new records for those that it has read.
+"""
 
 import os
 from typing import Any
@@ -11,8 +17,8 @@ from graphflow.journal.records import ContinuedRecord, EventMessage
 from graphflow.journal.writer import first_records
 from graphflow.messages.usage import Usage, counts_of
 
-KEPT_ANSWERS = 32
-"""How many of the latest answers, and of the refusals, a continued run can still tell a sender."""
+_KEPT_ANSWERS = 32
+"""How many of the latest answers and refusals are kept, to reply to a sender who asks again."""
 
 
 def continued_journal(
@@ -23,7 +29,10 @@ def continued_journal(
     inbox_length: int,
     unread: dict[int, EventMessage],
 ) -> tuple[list[bytes], Blobs]:
-    """The records that replace all those of `log`, and their blobs."""
+    """The records that replace all those of `log`, and their blobs.
+
+    `unread` has the events that no interrupt has taken, by their indexes in the inbox.
+    """
     continued: ContinuedRecord = {
         "type": "continued",
         "key": os.urandom(16).hex(),
@@ -39,9 +48,9 @@ def continued_journal(
     if counters := counters_in(log):
         continued["counters"] = counters
     if answered := [(id, digests) for id, digests in log.answer_digests.items() if digests]:
-        continued["answered"] = dict(answered[-KEPT_ANSWERS:])
+        continued["answered"] = dict(answered[-_KEPT_ANSWERS:])
     if log.refusals:
-        continued["refusals"] = dict([*log.refusals.items()][-KEPT_ANSWERS:])
+        continued["refusals"] = dict([*log.refusals.items()][-_KEPT_ANSWERS:])
     return first_records(
         target.name,
         target.work.kind,

@@ -1,9 +1,12 @@
 """A conversation, made from its entries: one for each turn that ended, and one for each rewind.
 
 Entries are only ever appended. A turn that stopped and was then resumed has several, of which the
-last counts. So that a turn costs the same however many came before it, a process keeps the
-conversations that it has read lately and fetches only their new entries, and a process that has
-none starts from the last entry that has a condensed history whole, and so needs no earlier one.
+last counts.
+
+Two things keep the cost of a turn flat, however many came before it. A process caches the
+conversations that it has read lately, and fetches only their new entries. Without a cached one, it
+starts from the last *snapshot*: an entry that holds the whole condensed history and the lasting
+cells. A snapshot is of no use once a later entry refers back to it or past it, as a rewind may.
 """
 
 import copy
@@ -40,7 +43,7 @@ class Turn:
     """What one run has added."""
 
     index: int
-    """That of its entry."""
+    """The index of its entry."""
     run: str
     """The run's key."""
     checkpoint_id: str | None
@@ -49,9 +52,10 @@ class Turn:
     messages: list[Message]
     context: Splice | None
     """The condensed history, if it has one that counts."""
-    found: Cells
+    initial_cells: Cells
     """The lasting cells that it started from."""
     changes: dict[str, Delta]
+    """Its changes to those cells."""
 
 
 class Conversation:
@@ -63,20 +67,21 @@ class Conversation:
     def __init__(self, id: str | None = None, first: int = 0, cells: Cells | None = None) -> None:
         self.id, self.length = id, first
         self.turns: list[Turn] = []
-        """Those that stand, oldest first. Only a conversation that was read `whole` has all."""
+        """Those not rewound or replaced, oldest first. It has all only if it was read `whole`."""
         self.context: list[Message] = []
         """What the next run starts from: all that was said, unless a handler has condensed it."""
         self.cells = self._first_cells = cells or {}
         """The lasting cells, such as an agent's files."""
         self.size = 0
-        """The bytes that it was made from."""
+        """How many stored bytes it was made from."""
         self.first = first
         """The index of the first entry that was read."""
-        self.fresh_start = 0
-        """That of the last one from which a reader can start."""
+        self.last_snapshot = 0
+        """The index of the last snapshot from which a reader can start, or 0."""
         self.last_entry = b""
+        """As it is stored. It tells this conversation from a later one with the same id."""
         self._cells_before: list[Cells] = []
-        """For each entry from the `first` on."""
+        """The cells as they were before each entry, from the `first` on."""
         self._has_private = False
 
     @property
@@ -94,20 +99,23 @@ class Conversation:
     async def read(
         cls, store: Store, id: str | None, length: int | None = None, *, whole: bool = False
     ) -> "Conversation":
-        """Fetch a conversation, as it was when it had `length` entries."""
+        """Fetch a conversation, as it was when it had `length` entries.
+
+        With `whole`, it is read from its first entry, and not from its last snapshot.
+        """
         if id is None:
             return _NO_CONVERSATION
         if length == 0:
             return cls(id)
-        known, found = recent_conversations.get(store, id), None
-        if known and known.length <= (length or known.length) and not (whole and known.first):
-            found = await _updated(store, known, length)
+        cached, found = recent_conversations.get(store, id), None
+        if cached and _can_grow_into(cached, length, whole):
+            found = await _updated(store, cached, length)
             if found is None:
                 recent_conversations.forget(store, id)
         while found is None:
             found = await _read_anew(store, id, length, whole)
-        latest = recent_conversations.get(store, id)
-        if found.length >= (latest.length if latest else 1):
+        cached = recent_conversations.get(store, id)  # Another run may have cached a longer one.
+        if found.length > 0 and (cached is None or found.length >= cached.length):
             recent_conversations.keep(store, id, found, found.size)
         return found
 
@@ -125,7 +133,7 @@ class Conversation:
         return found
 
     def copy(self) -> "Conversation":
-        """One that can be extended, while runs go on with this one."""
+        """A copy that can be extended, while runs go on with this one."""
         new = object.__new__(Conversation)
         vars(new).update({name: copy.copy(value) for name, value in vars(self).items()})
         return new
@@ -146,16 +154,16 @@ class Conversation:
     def _add(self, entry: ConversationEntry) -> None:
         index, self.length = self.length, self.length + 1
         self._cells_before.append(self.cells)
-        if any(needed <= self.fresh_start for needed in _needs(entry)):
-            self.fresh_start = 0
+        if any(earlier <= self.last_snapshot for earlier in _needed_entries(entry)):
+            self.last_snapshot = 0
         if "rewind" in entry:
             self._rewind(*entry["rewind"])
             return
         if "replaces" in entry:
             self._remove(entry["replaces"])
-        is_condensed = "context" in entry and _is_undisturbed(index, entry)
-        if is_condensed and "found" in entry:
-            self.fresh_start = index
+        is_condensed = "context" in entry and _ran_alone(index, entry)
+        if _is_snapshot(index, entry):
+            self.last_snapshot = index
         after = entry["after"] if "cells" in entry else index
         turn = Turn(
             index=index,
@@ -164,7 +172,7 @@ class Conversation:
             is_stopped="stopped" in entry,
             messages=MESSAGES_CODEC.load(entry["messages"]),
             context=SPLICE_CODEC.load(entry["context"]) if is_condensed else None,
-            found=self._cells_before[max(after - self.first, 0)],
+            initial_cells=self._cells_before[max(after - self.first, 0)],
             changes=entry.get("cells", {}),
         )
         self._append(turn)
@@ -178,7 +186,7 @@ class Conversation:
             new = turn.messages if turn.context is None else self.context
             self._has_private = any(PRIVATE_TO in message.metadata for message in new)
         if turn.changes:
-            self.cells = _merged(self.cells, turn.found, turn.changes)
+            self.cells = _merged(self.cells, turn.initial_cells, turn.changes)
 
     def _remove(self, indexes: Sequence[int]) -> None:
         """Take out a stopped turn, and with it any later summary, which would cover it."""
@@ -207,8 +215,14 @@ class Conversation:
 _NO_CONVERSATION = Conversation()
 
 
+def _can_grow_into(cached: Conversation, length: int | None, whole: bool) -> bool:
+    is_too_long = length is not None and cached.length > length
+    lacks_its_start = whole and cached.first > 0
+    return not (is_too_long or lacks_its_start)
+
+
 async def _read_anew(store: Store, id: str, length: int | None, whole: bool) -> Conversation | None:
-    """Read ever more of the last entries, until they are enough. None if it was deleted."""
+    """Read back in growing pages to a snapshot or the start. None if it is deleted meanwhile."""
     if length is None and not whole:
         length = sum(info.length for info in await store.conversations(conversation_id=id))
     if length == 0:
@@ -218,7 +232,7 @@ async def _read_anew(store: Store, id: str, length: int | None, whole: bool) -> 
         start = 0 if whole or length is None else max(length - count, 0)
         stored = await _fetch(store, id, start, length)
         entries = decode_entries(id, start, stored)
-        if not whole and (first := _last_fresh_start(start, entries)) is not None:
+        if not whole and (first := _last_usable_snapshot(start, entries)) is not None:
             stored, entries = stored[first - start :], entries[first - start :]
             empty = Conversation(id, first, entries[0]["found"])
             return await _extended(store, empty, stored, entries)
@@ -228,13 +242,16 @@ async def _read_anew(store: Store, id: str, length: int | None, whole: bool) -> 
 
 
 async def _updated(store: Store, known: Conversation, length: int | None) -> Conversation | None:
-    """A conversation with its new entries, unless it was deleted or they need earlier ones."""
+    """Add the new entries. None if it was deleted, or they need entries that it has not read."""
     id = str(known.id)
+    # The last known entry is fetched again, to see that this is still the same conversation.
     last, *stored = await _fetch(store, id, known.length - 1, length) or [b""]
     if last != known.last_entry:
         return None
     entries = decode_entries(id, known.length, stored)
-    if known.first and any(index <= known.first for entry in entries for index in _needs(entry)):
+    if known.first and any(
+        index <= known.first for entry in entries for index in _needed_entries(entry)
+    ):
         return None
     return await _extended(store, known, stored, entries)
 
@@ -242,6 +259,7 @@ async def _updated(store: Store, known: Conversation, length: int | None) -> Con
 async def _extended(
     store: Store, known: Conversation, stored: list[bytes], entries: list[ConversationEntry]
 ) -> Conversation | None:
+    """A copy with these entries and their blobs. None if it is deleted meanwhile."""
     if not entries:
         return known
     read_again = partial(store.conversation, str(known.id), known.length)
@@ -265,35 +283,39 @@ async def _fetch(store: Store, id: str, start: int, stop: int | None) -> list[by
     return (await store.conversation(id, start))[: None if stop is None else stop - start]
 
 
-def _is_undisturbed(index: int, entry: ConversationEntry) -> bool:
+def _ran_alone(index: int, entry: ConversationEntry) -> bool:
     """Whether no other run ended while this one ran. A condensed history would lack that."""
     return index == entry["after"] + len(entry.get("replaces", ()))
 
 
-def _needs(entry: ConversationEntry) -> list[int]:
+def _is_snapshot(index: int, entry: ConversationEntry) -> bool:
+    return "found" in entry and _ran_alone(index, entry)
+
+
+def _needed_entries(entry: ConversationEntry) -> list[int]:
     """The indexes of the earlier entries that this one cannot be applied without."""
     needed = [*entry.get("replaces", ()), *entry.get("rewind", ())[:1]]
     return [*needed, entry["after"]] if "cells" in entry else needed
 
 
-def _last_fresh_start(start: int, entries: Sequence[ConversationEntry]) -> int | None:
-    """The index of the last entry from which on no earlier one is needed."""
-    needed = start + len(entries)
+def _last_usable_snapshot(start: int, entries: Sequence[ConversationEntry]) -> int | None:
+    """The index of the last snapshot that no later entry refers back to or past."""
+    earliest_needed = start + len(entries)
     for index, entry in reversed(list(enumerate(entries, start))):
-        if index < needed and "found" in entry and _is_undisturbed(index, entry):
+        if index < earliest_needed and _is_snapshot(index, entry):
             return index
-        needed = min([needed, *_needs(entry)])
+        earliest_needed = min([earliest_needed, *_needed_entries(entry)])
     return None
 
 
-def _merged(cells: Cells, found: Cells, changes: dict[str, Delta]) -> Cells:
-    """The cells, with the changes that a run made to those that it `found`.
+def _merged(cells: Cells, initial: Cells, changes: dict[str, Delta]) -> Cells:
+    """The cells, with the changes that a run made to its `initial` ones.
 
     Another run may have ended meanwhile. Its changes stand, except to a key that both changed.
     """
     cells = dict(cells)
     for name, delta in changes.items():
-        old, latest = found.get(name, {}), cells.get(name, {})
+        old, latest = initial.get(name, {}), cells.get(name, {})
         cells[name] = new = patch(old, delta)
         if latest != old:
             changed = {key: value for key, value in new.items() if (key, value) not in old.items()}

@@ -19,7 +19,7 @@ from graphflow.messages.history import splice
 from graphflow.messages.message import Message, new_id
 from graphflow.models.errors import BadRequestError, ContextTooLongError
 
-_MIN_TURNS_BETWEEN_COPIES = 16
+_MIN_TURNS_BETWEEN_SNAPSHOTS = 16
 _MAX_REFUSED_TEXT = 2000  # characters
 _REFUSALS = (BadRequestError.__name__, ContextTooLongError.__name__)
 
@@ -43,15 +43,15 @@ def completed_entry(
     """The entry of a run that started from `conversation`, and has completed."""
     entry = _entry(log, conversation, report.own, cells)
     if report.condensed:
-        # Now and then the history is stored whole, so that a reader can start there. That is rare
-        # enough for these copies to take no more room than the turns between them.
-        since = conversation.length - conversation.fresh_start
+        # Now and then the entry is a snapshot, with the whole history, so that a reader can start
+        # there. That is rare enough for snapshots to take no more room than the turns between them.
+        since = conversation.length - conversation.last_snapshot
         history = [*report.private, *report.messages]
-        is_whole = since >= max(_MIN_TURNS_BETWEEN_COPIES, len(history) // 2)
-        known = [] if is_whole else [*conversation.context, *report.own]
+        is_snapshot = since >= max(_MIN_TURNS_BETWEEN_SNAPSHOTS, len(history) // 2)
+        known = [] if is_snapshot else [*conversation.context, *report.own]
         entry["after"] = conversation.length
         entry["context"] = SPLICE_CODEC.dump(splice(known, history), "the messages")
-        if is_whole:
+        if is_snapshot:
             entry["found"] = conversation.cells
     return entry
 

@@ -18,12 +18,15 @@ from graphflow.journal.log import RunLog
 from graphflow.runtime.core.durability import StopRequest
 
 POLL_SECONDS = 0.1
+"""How often the Runner looks in its store for what other processes have done."""
+_MAX_RENEWAL_SECONDS = 2
 
 
 class LeaseKeeper:
     """Renews one segment's lease. Each renewal also tells whether the inbox has grown."""
 
     _active: ClassVar[dict[tuple[str, object], "LeaseKeeper"]] = {}
+    """The keepers of this process's running segments, by `_key`."""
 
     def __init__(self, store: Store, lease: Lease, log: RunLog, overruled: int) -> None:
         self._store, self.lease = store, lease
@@ -72,8 +75,8 @@ class LeaseKeeper:
         self.changed.notify()
 
     def renewing(self) -> AbstractAsyncContextManager[None]:
-        """Renew the lease beside the block. The more runs there are, the less often each does."""
-        return repeating(self._renew, self._pause)
+        """Renew the lease in the background for as long as the block lasts."""
+        return repeating(self._renew, self._renewal_interval)
 
     async def read_inbox(self) -> None:
         """Fetch new inbox messages, and obey those that ask to cancel."""
@@ -86,8 +89,9 @@ class LeaseKeeper:
         self.changed.notify()
 
     @classmethod
-    def _pause(cls) -> float:
-        return min(POLL_SECONDS + len(cls._active) / 1000, 2)
+    def _renewal_interval(cls) -> float:
+        """Each running segment adds a millisecond, so that renewals do not swamp the store."""
+        return min(POLL_SECONDS + len(cls._active) / 1000, _MAX_RENEWAL_SECONDS)
 
     async def _renew(self) -> None:
         try:

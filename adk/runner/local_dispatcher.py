@@ -42,6 +42,7 @@ class LocalDispatcher:
     def __init__(self, opener: RunOpener, setup: WorkerSetup) -> None:
         self._opener, self._setup, self._segments = opener, setup, setup.segments
         self._logs: WeakValueDictionary[str, EventLog] = WeakValueDictionary()
+        """The events of each run, for as long as its segment, a handle or `_kept_logs` has them."""
         self._kept_logs = KeptLogs()
         self._backoffs: dict[str, _Backoff] = {}
 
@@ -61,6 +62,7 @@ class LocalDispatcher:
         *,
         automatic: bool = False,
     ) -> None:
+        """`automatic` says that polling has found the run, and that no caller has asked for it."""
         log, options = self._log_of(checkpoint_id), {**self._setup.defaults, **options}
         reopen = partial(self._opener.reopen, automatic=True) if automatic else self._opener.resume
         opened = await reopen(checkpoint_id, answers, options, self._host(log))
@@ -132,7 +134,11 @@ class LocalDispatcher:
             segment.answers.stored.notify()
 
     async def _take_up_all(self, order: Order, **filters: Unpack[RunFilter]) -> None:
-        """Take up runs for as long as there is room, and fetch hardly more than that."""
+        """Resume the matching runs for as long as there is room.
+
+        A page is only as long as the room, plus the runs that may have to be skipped. So a poll
+        costs the same however many runs are due.
+        """
         filters["target"], cursor = self._opener.target.name, None
         while self._setup.has_room():
             room = self._setup.concurrency - len(self._segments)
@@ -141,12 +147,14 @@ class LocalDispatcher:
                 order=order, cursor=cursor, limit=limit, **filters
             )
             for run in page:
-                delay = self._backoffs.get(run.checkpoint_id)
-                if self._setup.has_room() and not (delay and delay.until > anyio.current_time()):
+                if self._setup.has_room() and not self._is_backing_off(run.checkpoint_id):
                     await self._take_up(run.checkpoint_id)
             if len(page) < limit:
                 return
             cursor = page[-1].cursor
+
+    def _is_backing_off(self, id: str) -> bool:
+        return id in self._backoffs and self._backoffs[id].until > anyio.current_time()
 
     async def _take_up(self, checkpoint_id: str) -> None:
         try:
@@ -157,6 +165,7 @@ class LocalDispatcher:
             self._note_failure(checkpoint_id, self._log_of(checkpoint_id), error, stays_due=True)
 
     def _note_failure(self, id: str, log: EventLog, error: Exception, stays_due: bool) -> None:
+        """Report a failure. `stays_due` says that the next poll would find the run again."""
         log.fail(error)
         logger.error("Run %r failed", id, exc_info=error)
         failures = self._backoffs[id].failures + 1 if id in self._backoffs else 1

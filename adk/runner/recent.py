@@ -1,4 +1,4 @@
-"""What this process has lately read from stores, kept within a limit of count and of size."""
+"""A cache of what this process has read from stores, bounded by count and by bytes."""
 
 import threading
 from collections import OrderedDict
@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class RecentValues(Generic[T]):
-    """Values by their store and name. The very last is kept however large it is.
+    """Values by their store and name. The newest is kept however large it is.
 
     Whoever takes one has to check it against the store, which any process may have changed.
     """
@@ -30,7 +30,7 @@ class RecentValues(Generic[T]):
         with self._lock:
             self._drop(key := (id(store), name))
             self._kept[key], self._bytes = (value, size), self._bytes + size
-            while len(self._kept) > (1 if self._bytes > self._max_bytes else self._max_count):
+            while len(self._kept) > 1 and self._is_over_limit():
                 self._drop(next(iter(self._kept)))
 
     def forget(self, store: Store, name: str) -> None:
@@ -43,6 +43,9 @@ class RecentValues(Generic[T]):
         with self._lock:
             self._kept.clear()
             self._bytes = 0
+
+    def _is_over_limit(self) -> bool:
+        return len(self._kept) > self._max_count or self._bytes > self._max_bytes
 
     def _drop(self, key: tuple[int, str]) -> None:
         if key in self._kept:

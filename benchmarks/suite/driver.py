@@ -26,8 +26,10 @@ TELEMETRY_OFF = {
     "PYDANTIC_AI_NO_BANNER": "1",
     "PYDANTIC_AI_NO_VERSION_CHECK": "1",
 }
-PAIR_BUDGET, RUN_BUDGET = 15, 19 * 60  # seconds
-"""A pair is one contender on one workload."""
+PAIR_BUDGET = 15
+"""The seconds after which a pair, which is one contender on one workload, gets no more rounds."""
+RUN_BUDGET = 19 * 60
+"""The seconds that all rounds may take, once three are done."""
 _TIMED = """
 import time
 wall, cpu = time.perf_counter(), time.process_time()
@@ -64,7 +66,8 @@ class Round:
         process = KINDS[workload.kind].process
         if process == "cold":
             # A start is a single sample, so each round after the first takes two.
-            return least([self.start_cold(name, workload) for _ in range(1 + bool(self._number))])
+            starts = 2 if self._number else 1
+            return least([self.start_cold(name, workload) for _ in range(starts)])
         if process == "own":
             with self._new_worker(name) as worker:
                 return _ask(worker, workload)
@@ -147,6 +150,7 @@ def _in_order(chosen, *, reverse):
 
 
 def _has_enough(name, workload, row, seconds):
+    """Whether a pair that has taken `seconds` so far can skip the remaining rounds."""
     if not (samples := row.get(name)):
         return False
     if not KINDS[workload.kind].is_timed or samples[0]["wall"] > PAIR_BUDGET:
@@ -160,5 +164,5 @@ def _is_far_behind(name, workload, row):
         return False
     alike = [row[other] for other in row if CONTENDERS[other].layer == CONTENDERS[name].layer]
     own, best = least(row[name]), least([sample for samples in alike for sample in samples])
-    margin = 1 + 1 / len(row[name])
+    margin = 1 + 1 / len(row[name])  # The fewer its samples, the more they may overstate.
     return all(own[clock] > margin * best[clock] for clock in ("cpu", "wall"))

@@ -3,7 +3,7 @@
 from benchmarks.suite.workloads import KINDS
 
 NAMES = {"cpu": "CPU", "wall": "wall time", "disk": "disk", "peak": "peak memory"}
-SIZES = ("disk", "peak", "added", "early", "late", "held")
+IN_BYTES = ("disk", "peak", "added", "early", "late", "held")
 """The figures in bytes. All others are in seconds."""
 
 
@@ -31,7 +31,7 @@ def values(results, workload, figure):
 
 
 def _per(workload, figure):
-    return KINDS[workload.kind].per if figure not in SIZES and workload.size > 1 else ""
+    return KINDS[workload.kind].per if figure not in IN_BYTES and workload.size > 1 else ""
 
 
 def label(workload, figure):
@@ -44,7 +44,7 @@ def number(value):
 
 
 def amount(value, figure):
-    if figure in SIZES:
+    if figure in IN_BYTES:
         return f"{number(value / 1e6)} MB"
     unit, scale = ("s", 1) if value >= 1 else ("ms", 1e3) if value >= 1e-3 else ("µs", 1e6)
     return f"{number(value * scale)} {unit}"

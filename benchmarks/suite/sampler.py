@@ -37,7 +37,10 @@ class Sampler:
         self._contender, self._watch = contender, watch or nullcontext()
 
     def prepare(self, kind, size):
-        """Build what the workload needs. Return an async function that takes one sample."""
+        """Build what the workload needs. Return an async function that takes one sample.
+
+        A kind is a function in `alone`, a plain method of the contender, or `_KIND` of this class.
+        """
         if module := KINDS[kind].alone:
             return partial(resolve_name(f"benchmarks.suite.alone.{module}:{kind}"), self, size)
         match kind:
@@ -91,7 +94,7 @@ class Sampler:
         with self.new_file() as path:
             shutil.copytree(kept.parent, path.parent, dirs_exist_ok=True)
             with path.open("rb") as file:
-                os.fsync(file.fileno())  # Or the first commit would wait for the whole copy.
+                os.fsync(file.fileno())  # Otherwise the first commit would wait for the whole copy.
             yield path
 
     async def _build(self, nodes):

@@ -44,7 +44,11 @@ class Lead:
 
 @dataclass(frozen=True)
 class Growth:
-    """Two figures of ours, each a workload with an optional "/figure" in place of `figure`."""
+    """Compares two figures of ours.
+
+    `before` and `after` name workloads, as in "agent:20". Each stands for that workload's `figure`,
+    unless it names another, as in "images:20/added".
+    """
 
     title: str
     before: str
@@ -67,9 +71,9 @@ class Growth:
         return after / before if before and after else None
 
 
-def _kept(name, figure, released):
+def _kept(name, figure, released_lead):
     """The released version's lead is to shrink by no more than a tenth."""
-    return Lead(name, figure, 0.9 * released)
+    return Lead(name, figure, 0.9 * released_lead)
 
 
 _BURR = {"against": "burr", "note": "beside a hand-written loop"}
@@ -118,10 +122,12 @@ def _sizes(title, kind, small, large, limit=None, **options):
 
 
 def _stored(title, name, limit):
+    """From the bytes that a workload adds to those that it stores."""
     return Growth(title, f"{name}/added", name, limit, "disk")
 
 
 def _memory(title, name, limit):
+    """From a workload's early reading of memory to its late one."""
     return Growth(title, f"{name}/early", name, limit, "late")
 
 

@@ -16,26 +16,32 @@ from benchmarks.suite.sampler import Sampler
 from benchmarks.suite.services import Services
 from benchmarks.suite.workloads import KINDS, Workload
 
-SHORTEST_SAMPLE, SAMPLING, PATIENCE = 0.1, 0.4, 1200  # seconds
+SAMPLE_SECONDS = 0.1
+"""A short run is repeated until its sample has taken this long."""
+SAMPLING_SECONDS = 0.4
+"""Samples are taken for this long, and the least counts."""
+TIMEOUT_SECONDS = 1200
 
 
 async def best_sample(contender, workload, services, profile):
     if not KINDS[workload.kind].needs:  # Those that use a server warm their own connections.
         await Sampler(contender, services).prepare(workload.kind, 3)()  # for imports and caches
-    sampler = Sampler(contender, services, at_least=SHORTEST_SAMPLE, watch=profile)
+    sampler = Sampler(contender, services, at_least=SAMPLE_SECONDS, watch=profile)
     sample = sampler.prepare(workload.kind, workload.size)
-    # Or each full collection would cost most to whoever imports most.
+    # Without the freeze, each full collection would cost most to whoever imports most.
     gc.collect()
     gc.freeze()
     began = time.perf_counter()
     samples = [await sample()]
-    while KINDS[workload.kind].is_timed and time.perf_counter() - began < SAMPLING:
+    while KINDS[workload.kind].is_timed and time.perf_counter() - began < SAMPLING_SECONDS:
         samples.append(await sample())
     return least(samples)
 
 
 def answer(contender, workload, services, profile_path):
-    signal.alarm(PATIENCE)  # Ends a workload that hangs, so that the others are still measured.
+    signal.alarm(
+        TIMEOUT_SECONDS
+    )  # Ends a workload that hangs, so that the others are still measured.
     profile = cProfile.Profile() if profile_path else None
     sample = asyncio.run(best_sample(contender, workload, services, profile))
     if profile:

@@ -23,13 +23,14 @@ class Kind:
     is_timed: bool = True
     """If not, only its memory or disk use counts, and one sample is enough."""
     process: Literal["forked", "own", "cold"] = "forked"
-    """A fork saves the imports. Memory takes a process of its own, and a start a cold one."""
+    """Where a sample is taken. A fork of the contender's process saves the imports. To measure
+    memory takes a process of its "own", and to measure a start a "cold" interpreter."""
 
 
 _STORED = {"layer": "functions", "waits": True}
 _POSTGRES = _STORED | {"needs": "postgres"}
 _TEMPORAL = {"needs": "postgres temporal", "waits": True, "alone": "fleet"}
-_SIZES = {"is_timed": False, "alone": "journals"}
+_JOURNAL_SIZE = {"is_timed": False, "alone": "journals"}
 _ROUNDS = {"per": "round", "alone": "journals"}
 
 KINDS = {
@@ -60,8 +61,8 @@ KINDS = {
     "state_models": Kind("{:,} rounds of a growing state of models", **_ROUNDS),
     "edge": Kind("{:,} rounds of a growing value", **_ROUNDS),
     "edge_models": Kind("{:,} rounds of a growing value of models", **_ROUNDS),
-    "window": Kind("{:,} rounds of a state that keeps 50 items", **_SIZES),
-    "answers": Kind("{:,} interrupts, answered one by one", **_SIZES),
+    "window": Kind("{:,} rounds of a state that keeps 50 items", **_JOURNAL_SIZE),
+    "answers": Kind("{:,} interrupts, answered one by one", **_JOURNAL_SIZE),
     "wake": Kind("a wake after {:,} rounds of polling", alone="workers"),
     "afresh": Kind("a wake after {:,} fresh starts", alone="workers"),
     "short_sleep": Kind("a short sleep after {:,} rounds of polling", alone="workers"),

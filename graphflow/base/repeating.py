@@ -1,4 +1,8 @@
-"""Doing something now and then, beside a block of code that mostly ends before the first time."""
+"""Calling a function periodically, in the background of a block of code.
+
+Most blocks end before the first call, and a task that only sleeps would be a large part of a short
+run's cost. So on asyncio a timer starts each call. Other event loops get a task.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -13,23 +17,23 @@ Action = Callable[[], Awaitable[None]]
 Seconds = Callable[[], float]
 
 
-def repeating(action: Action, pause: Seconds) -> AbstractAsyncContextManager[None]:
-    """Call `action` beside the block again and again, each time after `pause()` seconds.
+def repeating(action: Action, interval: Seconds) -> AbstractAsyncContextManager[None]:
+    """Call `action` beside the block again and again, each time after `interval()` seconds.
 
     The end of the block cancels a call that is under way, and waits for it. A call that fails is
     the last, and the block's end raises its error.
     """
     loop = anyio.lowlevel.current_token().native_token
     if isinstance(loop, asyncio.AbstractEventLoop):
-        return _OnTimers(loop, action, pause)
-    return _in_one_task(action, pause)
+        return _OnTimers(loop, action, interval)
+    return _in_one_task(action, interval)
 
 
 @asynccontextmanager
-async def _in_one_task(action: Action, pause: Seconds) -> AsyncIterator[None]:
+async def _in_one_task(action: Action, interval: Seconds) -> AsyncIterator[None]:
     async def repeat() -> None:
         while True:
-            await anyio.sleep(pause())
+            await anyio.sleep(interval())
             await action()
 
     async with task_group() as group:
@@ -39,13 +43,13 @@ async def _in_one_task(action: Action, pause: Seconds) -> AsyncIterator[None]:
 
 
 class _OnTimers:
-    """Has a task only during a call. One that sleeps is a large part of a short run's cost."""
+    """Has a task only during a call. A cancelled `_timer` means that the block has ended."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, action: Action, pause: Seconds) -> None:
-        self._loop, self._action, self._pause = loop, action, pause
+    def __init__(self, loop: asyncio.AbstractEventLoop, action: Action, interval: Seconds) -> None:
+        self._loop, self._action, self._interval = loop, action, interval
         self._task: asyncio.Task[None] | None = None
         self._scope: anyio.CancelScope | None = None
-        """Only the task can make it, since anyio cannot be used in a timer's callback."""
+        """Cancels the call. Only the task can make it, as anyio fails in a timer's callback."""
 
     async def __aenter__(self) -> None:
         self._set_timer()
@@ -59,7 +63,7 @@ class _OnTimers:
                 await self._task
 
     def _set_timer(self) -> None:
-        self._timer = self._loop.call_later(self._pause(), self._start_task)
+        self._timer = self._loop.call_later(self._interval(), self._start_task)
 
     def _start_task(self) -> None:
         self._task = self._loop.create_task(self._call())

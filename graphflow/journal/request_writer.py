@@ -5,6 +5,9 @@ A request is a field of the record that ends its attempt, so it costs no commit.
 instruction or a tool, goes into a "sent" record just before. An agent's usual turn only adds the
 last reply and its tools' results, which are known by identity, and so is described without
 looking at the rest of the history or at any message's content.
+
+A *place* says where a message or a setup is stored: see `Place`. A request's *setup* is its model,
+tools and options.
 """
 
 import logging
@@ -23,6 +26,7 @@ from graphflow.journal.requests import (
     CallUsage,
     Place,
     RequestReader,
+    conversation_index,
     conversation_places,
     position_of,
     quote,
@@ -35,8 +39,9 @@ from graphflow.values.delta import Data
 
 logger = logging.getLogger("graphflow")
 
-# Results other than messages are searched only once a request has something new. Until then they
-# are held in memory, even in a run that asks no model, so only the latest are.
+# A new message may quote an earlier result or update. Those are indexed only once a request has
+# such a message. Until then they are held in memory, even in a run that asks no model, so only the
+# latest few are kept, and none from before a large one.
 _MAX_RECENT = 32
 _LARGE_RECORD = 1 << 20  # bytes
 
@@ -46,7 +51,9 @@ class _Base:
     """A stored request. One that an earlier process stored has no `messages` or `setup` here."""
 
     position: int
+    """That of its record, or 0 if it has none."""
     places: list[Place]
+    """One for each of its messages."""
     setup_place: Place | None
     messages: Sequence[Message] = ()
     setup: tuple[Any, ...] = ()
@@ -81,14 +88,16 @@ class RequestWriter:
         """The places of the messages that steps have returned, by their identities."""
         self._kept: list[Message] = []
         """Those messages. They are kept alive so that no other object takes one's id."""
-        self._searched = 0
+        self._indexed = 0
         """How many of them are in `_contents`."""
         self._recent: list[tuple[Data, tuple[int | str, ...]]] = []
+        """The latest other results and updates that are not yet in `_contents`, with places."""
         self._latest: dict[str, _Base] = {}
         """By unnumbered address: the last request of the same step, in any round of a loop."""
         self._new: list[Data] = []
         """The items of the "sent" record that is about to be appended."""
-        self._knows_conversation = False
+        self._has_indexed_conversation = False
+        """Whether the conversation's texts are in `_contents`."""
         self.model_calls: list[CallUsage] = []
         """One for each request that has been appended."""
 
@@ -142,15 +151,12 @@ class RequestWriter:
 
     def _added_to(self, base: _Base, request: SentRequest) -> list[Any] | None:
         """The places of the new messages, if all that has changed is that results were added."""
-        now, before = request.messages, base.messages
-        if type(now) is not History or type(before) is not History or request.setup != base.setup:
-            return None
-        if (added := now.added_since(before)) is None:
+        if request.setup != base.setup or (added := _appended(request.messages, base)) is None:
             return None
         places = list(map(self._results.get, map(id, added)))
         return None if None in places else places
 
-    # Any other request.
+    # Any request but an agent's usual turn.
 
     def _describe(self, request: SentRequest, base: _Base) -> tuple[StoredRequest, _Base]:
         """Store what is new in a request. Return the rest, and the base that it makes."""
@@ -159,12 +165,9 @@ class RequestWriter:
             setup = request.describe(*request.setup)
             setup["tools"] = list(map(self._place_of_tool, setup["tools"]))
             setup_place = self._place_of_setup(setup)
-        now, before = request.messages, base.messages
+        now = request.messages
         stored: StoredRequest = {"base": base.position} if base.position else {}
-        added = None
-        if type(now) is History and type(before) is History:
-            added = now.added_since(before)
-        if added is not None:
+        if (added := _appended(now, base)) is not None:
             stored["added"] = new_places = self._places_of(added, _NO_BASE)
             # Another series may still go on from its own base, so that list is left alone.
             is_own = request.series is not None and request.series.last is base
@@ -206,15 +209,18 @@ class RequestWriter:
     ) -> list[Place]:
         """Find each message by its identity in the base, the results or the conversation.
 
-        The others are stored. The look-ups are `map`s, since a history may be very long.
+        The others are stored. A history may be very long, so the look-ups are `map`s, each of
+        which gives the default for the next.
         """
         messages, before = list(messages), list(base.messages)
         in_base = dict(zip(map(id, before), base.places, strict=False))
-        identities = list(map(id, messages))
-        said = self._in_conversation if in_conversation else {}
-        in_results = map(self._results.get, identities, map(said.get, identities))
-        places: list[Any] = list(map(in_base.get, identities, in_results))
-        for index in compress(count(), list(map(is_, places, repeat(None)))):
+        conversation = self._in_conversation if in_conversation else {}
+        ids = list(map(id, messages))
+        places: list[Any] = list(
+            map(in_base.get, ids, map(self._results.get, ids, map(conversation.get, ids)))
+        )
+        is_unknown = list(map(is_, places, repeat(None)))
+        for index in compress(count(), is_unknown):
             # A team and a graph's state make new, equal messages for each call.
             is_same = index < len(before) and messages[index] == before[index]
             places[index] = base.places[index] if is_same else self._store(messages[index])
@@ -226,7 +232,7 @@ class RequestWriter:
             return passed_on
         data, contents = MESSAGE_CODEC.dump(message), self._contents
         if (key := key_of(data)) not in contents.items:
-            self._search_results()
+            self._index_results()
         if key not in contents.items:
             pieces = self._split(message) if data.get("text") == message.text else []
             if not all(isinstance(piece, str) for piece in pieces):
@@ -255,8 +261,8 @@ class RequestWriter:
         pieces = self._contents.split(message.text)
         has_new_text = any(isinstance(piece, str) and len(piece) >= MIN_TEXT for piece in pieces)
         # Indexing a long conversation is costly, so it waits for a message that may quote it.
-        if has_new_text and message.role != "system" and not self._knows_conversation:
-            self._knows_conversation = True
+        if has_new_text and message.role != "system" and not self._has_indexed_conversation:
+            self._has_indexed_conversation = True
             for said, place in zip(self._conversation, count(-1, -1)):
                 self._contents.add_text(said.text, place)
             return self._contents.split(message.text)
@@ -284,9 +290,10 @@ class RequestWriter:
             self._contents.forget(self._journal.length)
             self._new = []
 
-    def _search_results(self) -> None:
-        unsearched, self._searched = self._kept[self._searched :], len(self._kept)
-        for message in unsearched:
+    def _index_results(self) -> None:
+        """Add the results and updates since the last call to `_contents`."""
+        new, self._indexed = self._kept[self._indexed :], len(self._kept)
+        for message in new:
             path = self._results[id(message)], "value"
             self._contents.add_all_in(MESSAGE_CODEC.dump(message), path)
         for data, place in self._recent:
@@ -295,6 +302,7 @@ class RequestWriter:
 
     def _pieces(self, places: list[Place], base: list[Place]) -> Iterator[Piece]:
         """The places, with each stretch of the base or of the conversation as one piece."""
+        # Reversed, so that a place which occurs twice gets its first index.
         starts = dict(zip(reversed(base), reversed(range(len(base))), strict=True))
         index = 0
         while index < len(places):
@@ -314,10 +322,11 @@ class RequestWriter:
 
         It comes with the number of places that it stands for.
         """
-        conversation, start = self._conversation, -1 - position_of(places[index])
+        conversation, start = self._conversation, conversation_index(places[index])
         length = _common_length(places, index, conversation_places(0, len(conversation)), start)
         stop, after = start + length, index + length
-        following = -1 - position_of(places[after]) if after < len(places) else -1
+        following = conversation_index(places[after]) if after < len(places) else -1
+        # In a team, the slice may go on with a quoted reply, or past others' private messages.
         if following == stop or (
             following > stop and private_to(conversation[stop]) != private_to(conversation[start])
         ):
@@ -338,11 +347,11 @@ class RequestWriter:
 
     def _base_for(self, address: str) -> _Base:
         """The agent's own last request, if it is resumed, or else the last of a step like this."""
-        like, positions = unnumbered(address), self._stored_requests
+        path, positions = unnumbered(address), self._stored_requests
         own = positions.pop(f"{parent_of(address)}/", None)
-        if own is None and like in self._latest:
-            return self._latest[like]
-        if (position := own or positions.get(like)) is None:
+        if own is None and path in self._latest:
+            return self._latest[path]
+        if (position := own or positions.get(path)) is None:
             return _NO_BASE
         reader = RequestReader(self._stored, lambda: self._conversation)
         setup_place, places = reader.places(position)
@@ -365,10 +374,12 @@ class RequestWriter:
 
     @cached_property
     def _positions(self) -> dict[int, int]:
+        """The position of each stored record, by its identity."""
         return dict(zip(map(id, self._stored), count()))
 
     @cached_property
     def _contents(self) -> Contents:
+        """An index of the journal's data and texts. Making it also fills `_recent`."""
         contents, recent = Contents(), []
         record: Any
         for position, record in enumerate(self._stored):
@@ -377,42 +388,56 @@ class RequestWriter:
             elif record["type"] == "sent":
                 for index, data in enumerate(record["value"]):
                     contents.add_sent(data, (position, "value", index))
-            elif field := _SEARCHED_FIELDS.get(record["type"]):
+            elif field := _INDEXED_FIELDS.get(record["type"]):
                 recent.append((record[field], (position, field)))
         self._recent = [*recent, *self._recent][-_MAX_RECENT:]
         return contents
 
 
 _NO_BASE = _Base(0, [], None)
-_SEARCHED_FIELDS = {"done": "value", "update": "delta"}
+_INDEXED_FIELDS = {"done": "value", "update": "delta"}
+
+
+def _appended(messages: Sequence[Message], base: _Base) -> Sequence[Message] | None:
+    """The messages after those of the base, if both are histories and one has grown the other."""
+    before = base.messages
+    if type(messages) is History and type(before) is History:
+        return messages.added_since(before)
+    return None
 
 
 def _members_piece(conversation: Sequence[Message], places: list[Place]) -> tuple[Piece, int]:
-    """A slice as a member gets it: with others' replies quoted, and only some private messages."""
-    start = stop = -1 - position_of(places[0])
+    """The longest slice that the places begin with, as a member of a team gets it, and its length.
+
+    Within one slice, each speaker's replies are quoted with one prefix or not at all, and each
+    owner's private messages are all included or all left out. Shared messages have the owner `()`.
+    """
+    start = stop = conversation_index(places[0])
     prefixes: dict[str, Any] = {}
-    heard: set[tuple[str, ...]] = set()
-    unheard: set[tuple[str, ...]] = set()
+    included: set[tuple[str, ...]] = set()
+    left_out: set[tuple[str, ...]] = set()
     length = 0
     for place in places:
-        if (at := -1 - position_of(place)) < stop:
+        if (at := conversation_index(place)) < stop:
             break
         said, skipped = conversation[at], set(map(private_to, conversation[stop:at]))
         owner = private_to(said)
-        if owner in unheard | skipped or heard & skipped or (owner and isinstance(place, int)):
+        is_inconsistent = owner in left_out | skipped or included & skipped
+        # A slice stands for private messages only in the form that their member gets.
+        if is_inconsistent or (owner and isinstance(place, int)):
             break
         if said.role == "assistant" and not owner:
             prefix = None if isinstance(place, int) else place[1]
             if prefixes.setdefault(said.name, prefix) != prefix:
                 break
-        heard.add(owner)
-        unheard |= skipped
+        included.add(owner)
+        left_out |= skipped
         stop, length = at + 1, length + 1
     piece: dict[str, Any] = {"joined": (start, stop)}
     if quoted := {name: prefix for name, prefix in prefixes.items() if prefix is not None}:
         piece["quoted"] = quoted
-    if heard | unheard != {()}:
-        piece["private_to"] = sorted(map(list, heard))
+    if included | left_out != {()}:
+        piece["private_to"] = sorted(map(list, included))
     return piece, length
 
 

@@ -17,10 +17,14 @@ from graphflow.values.schema import explain
 MESSAGE_CODEC = codec_for(Message)
 
 Place = int | tuple[int | str, ...]
-"""Where something is stored: a record's position, for its value, or that and a path into the
-record. A negative number is a message of the conversation, where -1 is the first. A pair of such a
-number and a prefix is that message as a team quotes it: see `quote`. Such a number alone in a tuple
-is a private message as its member gets it."""
+"""Where something is stored. It has one of these forms:
+
+- `7`: the value of the record at that position.
+- `(7, "value", 2)`: what that path leads to in the record.
+- `-1`: the conversation's first message, and so on downwards.
+- `(-1, prefix)`: that message as a team quotes it. See `quote`.
+- `(-1,)`: that private message as its member gets it.
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +93,11 @@ def conversation_places(start: int, stop: int) -> range:
 def position_of(place: Place) -> int:
     """The position of the record that a place is in. It is negative for the conversation."""
     return place if isinstance(place, int) else int(place[0])
+
+
+def conversation_index(place: Place) -> int:
+    """The index in the conversation of the message at a place. It is negative for a record."""
+    return -1 - (place if isinstance(place, int) else int(place[0]))
 
 
 def quote(reply: Message, prefix: str) -> Message:

@@ -21,8 +21,9 @@ from graphflow.values.parts import size_of
 
 MAX_SNAPSHOTS = 32
 MAX_SNAPSHOT_BYTES = 64 * 1024 * 1024
-_RECORD_BYTES = 1500
-"""Roughly what a decoded record and its step take, besides thrice its length."""
+# In memory, a record and its step take roughly a fixed overhead plus a multiple of its stored size.
+_RECORD_OVERHEAD_BYTES = 1500
+_DECODED_SIZE_FACTOR = 3
 
 
 class RunSnapshot:
@@ -36,7 +37,7 @@ class RunSnapshot:
         self._under_way: StepsUnderWay | None = None
 
     def advance(self, info: RunInfo, log: RunLog) -> None:
-        """Take in how the same run stands now."""
+        """Bring it up to date with the same run's newer info and log."""
         if info == self.info and log is self.log:
             return
         if log is not self.log:
@@ -68,7 +69,7 @@ class RunSnapshot:
 
 
 class SnapshotCache:
-    """Reads only the records that are new, and only if there may be any."""
+    """The snapshots of the runs that were read last. It fetches only their new records."""
 
     def __init__(self) -> None:
         self._snapshots = RecentValues[RunSnapshot](MAX_SNAPSHOTS, MAX_SNAPSHOT_BYTES)
@@ -81,19 +82,23 @@ class SnapshotCache:
     @asynccontextmanager
     async def read(self, target: ServedTarget, id: str) -> AsyncIterator[RunSnapshot]:
         """A run as it is now. No other request advances it before the block ends."""
-        store = target.runner.store
         async with self._locks.setdefault(id, anyio.Lock(fast_acquire=True)):
-            info, snapshot, log = await store.info(id), self._snapshots.get(store, id), None
-            if snapshot is not None and snapshot.info.created_at == info.created_at:
-                # Only a run's owner writes its journal, and a claim or a release changes its info.
-                is_same = snapshot.info == info and info.status not in ("running", "crashed")
-                log = snapshot.log if is_same else await snapshot.log.caught_up(store)
-            if snapshot is None or log is None:
-                snapshot = RunSnapshot(target, info, await RunLog.read(store, id))
-            else:
-                snapshot.advance(info, log)
-            self._snapshots.keep(store, id, snapshot, snapshot.size)
+            snapshot = await self._current(target, id)
+            self._snapshots.keep(target.runner.store, id, snapshot, snapshot.size)
             yield snapshot
+
+    async def _current(self, target: ServedTarget, id: str) -> RunSnapshot:
+        store = target.runner.store
+        info, cached = await store.info(id), self._snapshots.get(store, id)
+        # A deleted run may have had the same id.
+        if cached is not None and cached.info.created_at == info.created_at:
+            # Only a run's owner writes its journal, and a claim or a release changes its info.
+            if cached.info == info and info.status not in ("running", "crashed"):
+                return cached
+            if (log := await cached.log.caught_up(store)) is not None:
+                cached.advance(info, log)
+                return cached
+        return RunSnapshot(target, info, await RunLog.read(store, id))
 
 
 def _size_from(log: RunLog, start: int) -> int:
@@ -101,10 +106,10 @@ def _size_from(log: RunLog, start: int) -> int:
     size = 0
     record: Any
     for raw, record in zip(log.raw[start:], log.records[start:], strict=True):
-        size += _RECORD_BYTES + 3 * len(raw)
+        size += _RECORD_OVERHEAD_BYTES + _DECODED_SIZE_FACTOR * len(raw)
         if has_blobs(raw):
             size += size_of(record)
-        elif "base" in record:  # It shares most of its parts with the earlier value.
+        elif "base" in record:  # A delta's value shares most of its parts with its base's.
             value = record["value"]
             fields = value.values() if isinstance(value, dict) else ()
             size += getsizeof(value) + sum(map(getsizeof, fields))

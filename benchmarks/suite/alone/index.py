@@ -45,10 +45,10 @@ class Corpus:
             "".join(dice.choices(string.ascii_lowercase, k=dice.randint(4, 11)))
             for _ in range(50_000)
         ]
-        self.odds = [*itertools.accumulate(1 / place for place in range(1, len(self.words) + 1))]
+        self.weights = [*itertools.accumulate(1 / place for place in range(1, len(self.words) + 1))]
 
     def text(self, words):
-        return " ".join(self.dice.choices(self.words, cum_weights=self.odds, k=words))
+        return " ".join(self.dice.choices(self.words, cum_weights=self.weights, k=words))
 
     def file(self, number):
         whole = Document("", id=f"{number}.md", metadata={"shelf": number % 10})
@@ -63,6 +63,7 @@ def _open(place):
 
 
 def _stat(pid):
+    """A process's fields after its name: [1] is its parent, and [11:15] are its CPU ticks."""
     return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
 
 

@@ -15,7 +15,7 @@ from benchmarks.suite.script import check, noise
 from graphflow import Context
 
 REFRESH, PAGE = 0.4, 200
-"""The seconds between a page's refreshes and the steps in a request, as in the console."""
+"""The seconds between a page's refreshes, and the steps in a request."""
 NEW_STEPS, TIMED_REFRESHES = 10, 5
 OUTPUT_BYTES = 1_000_000
 
@@ -41,7 +41,7 @@ async def _start(client, value, **query):
 
 
 class Page:
-    """Makes the requests with which the console keeps a run's page up to date."""
+    """Keeps a run's page up to date. It pages by `offset`, where the console uses `after`."""
 
     def __init__(self, client):
         self._client, self.finished = client, set()

@@ -14,14 +14,14 @@ from graphflow import Context
 HOUR = timedelta(hours=1)
 SHORT_SLEEP = timedelta(milliseconds=20)
 TIMED_WAKES = 3
-WIDTH = 100
+WRITERS = 100
 
 
 class Polling:
-    """A polling loop whose first `hurried` rounds sleep for no time."""
+    """Watches a polling loop. Its first `warm_up` rounds do not sleep, so they are soon stored."""
 
-    def __init__(self, hurried, sleep):
-        self._hurried, self._sleep = hurried, sleep
+    def __init__(self, warm_up, sleep):
+        self._warm_up, self._sleep = warm_up, sleep
         self._rounds, self._polled = [], asyncio.Event()
 
     def note(self, number):
@@ -29,19 +29,19 @@ class Polling:
         self._polled.set()
 
     def sleep_before(self, number):
-        return self._sleep if number > self._hurried else 0
+        return self._sleep if number > self._warm_up else 0
 
     async def next_round(self):
         self._polled.clear()
         await self._polled.wait()
 
     async def first_sleep(self):
-        while len(self._rounds) <= self._hurried:
+        while len(self._rounds) <= self._warm_up:
             await self.next_round()
 
     def verify(self, wakes):
         """Each round has run once."""
-        check(self._rounds, [*range(self._hurried + 1 + wakes)])
+        check(self._rounds, [*range(self._warm_up + 1 + wakes)])
 
 
 async def look(ctx: Context[Polling], number: int) -> int:
@@ -117,7 +117,7 @@ async def _add_sleepers(store, count, status):
             await store.append(lease, len(records), [], ending)
 
     numbers = iter(range(count))
-    await asyncio.gather(*(lane(numbers) for _ in range(WIDTH)))
+    await asyncio.gather(*(lane(numbers) for _ in range(WRITERS)))
 
 
 async def due(sampler, count):

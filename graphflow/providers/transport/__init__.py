@@ -1,1 +1,1 @@
-"""HTTP to a model server through the vendor's SDK. It knows no API's requests or replies."""
+"""Signing in to a model server and sending to it. It knows no API's requests or replies."""

@@ -15,6 +15,7 @@ from graphflow.errors import DefinitionError
 from graphflow.providers.transport.config import ANTHROPIC, ServerConfig, Vendor
 
 NO_KEY = "unsent"
+"""What an SDK gets in place of a key, so that it looks for no other credentials on the machine."""
 
 
 class _AsyncSdkClient(Protocol):
@@ -65,7 +66,7 @@ async def _pass_on(request: Any, call_next: Any) -> Any:
 
 
 class Clients:
-    """Provides one endpoint's SDK client on each event loop."""
+    """Provides one endpoint's client on each event loop: the user's, or else a default one."""
 
     def __init__(
         self, config: ServerConfig, client: SdkClient | None, http_client: HttpClient | None
@@ -75,14 +76,14 @@ class Clients:
             _http_client_from(http_client)
         is_shared = any(given and not callable(given) for given in (client, http_client))
         self.headers = {"Connection": "close"} if is_shared else {}
-        """A connection that a user's object kept would fail on the next event loop to use it."""
+        """A user's client object must keep no connection, which would fail on another loop."""
 
     async def current(self, sdk: Any) -> Any:
-        """The client for the running loop."""
+        """The client for the running loop. `sdk` is the module that defines its class."""
         pool = await _current_pool(sdk)
         client = pool.clients.get(self)
         if client is None:
-            make = self._ours if self._client is None else self._users
+            make = self._make_default if self._client is None else self._make_users
             client = pool.clients[self] = make(sdk, pool)
             await pool.close_abandoned()
         return client
@@ -92,26 +93,25 @@ class Clients:
             return pool.http
         http = _http_client_from(self._http_client)
         if http is not self._http_client:
-            pool.made[ref(self)] = http.aclose
+            pool.closers[ref(self)] = http.aclose
         return http
 
-    def _ours(self, sdk: Any, pool: "HttpPool") -> Any:
+    def _make_default(self, sdk: Any, pool: "HttpPool") -> Any:
         config = self._config
         return getattr(sdk, config.vendor.client_class)(
             base_url=config.request_url,
-            # Given no key, an SDK would look for other credentials on this machine.
             api_key=config.key or NO_KEY,
             default_query=config.query,
             http_client=self._http(pool),
             **config.vendor.client_options,
         )
 
-    def _users(self, sdk: Any, pool: "HttpPool") -> Any:
+    def _make_users(self, sdk: Any, pool: "HttpPool") -> Any:
         assert self._client is not None
         vendor = self._config.vendor
         client = sdk_client_from(self._client, vendor)
         if client is not self._client:
-            pool.made[ref(self)] = client.close
+            pool.closers[ref(self)] = client.close
         if vendor.client_options:
             client = client.with_options(**vendor.client_options)
         if vendor is ANTHROPIC and isinstance(client, sdk.AsyncAnthropicBedrock):
@@ -138,15 +138,15 @@ class HttpPool:
         )
         self.clients: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
         """The SDK's client for each endpoint."""
-        self.made: dict[ref[Clients], Callable[[], Awaitable[None]]] = {}
+        self.closers: dict[ref[Clients], Callable[[], Awaitable[None]]] = {}
         """How to close what a user's function has made for an endpoint."""
-        self.closer: AsyncGenerator[None, None] | None = None
+        self.shutdown_hook: AsyncGenerator[None, None] | None = None
         """Keeps `_close_with_loop` alive: an event loop holds its generators only weakly."""
 
     async def close_abandoned(self) -> None:
         """Close what was made for models that are gone, so that it does not pile up."""
-        for owner in [owner for owner in self.made if owner() is None]:
-            if close := self.made.pop(owner, None):
+        for owner in [owner for owner in self.closers if owner() is None]:
+            if close := self.closers.pop(owner, None):
                 await close()
 
 
@@ -171,8 +171,8 @@ async def _current_pool(sdk: Any) -> HttpPool:
     if pool is None:
         _forget_closed_loops()
         pool = _pools[key] = HttpPool(sdk)
-        pool.closer = _close_with_loop(key)
-        await anext(pool.closer)
+        pool.shutdown_hook = _close_with_loop(key)
+        await anext(pool.shutdown_hook)
     return pool
 
 
@@ -186,7 +186,7 @@ async def _close_with_loop(key: tuple[object, Any]) -> AsyncGenerator[None, None
     finally:
         if pool := _pools.pop(key, None):
             async with AsyncExitStack() as stack:
-                for close in (pool.http.aclose, *pool.made.values()):
+                for close in (pool.http.aclose, *pool.closers.values()):
                     stack.push_async_callback(close)
 
 

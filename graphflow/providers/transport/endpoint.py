@@ -119,7 +119,9 @@ class _SSEParser:
         """The bytes received since the last event ended, counted in whole reads."""
         self._partial_line: list[bytes] = []
         self._data: list[bytes] = []
-        self._is_error = self._is_bare = False
+        self._is_error = False
+        self._is_bare = False
+        """The event is plain JSON, with no `data:` before its lines."""
         self._ended_in_cr = False
 
     def feed(self, received: bytes) -> list[tuple[bytes, bool]]:
@@ -180,32 +182,32 @@ class Endpoint:
         http_client: HttpClient | None = None,
     ) -> None:
         self._timeout = None if timeout is None else positive_seconds(timeout, "timeout=")
-        example = None
+        instance = None
         if client is not None:
             if any(setting is not None for setting in (base_url, api_key, http_client)):
                 raise DefinitionError(
                     "client= brings its own server, sign-in and connections. Give base_url=, "
                     "api_key= and http_client= to the SDK's client instead."
                 )
-            example, base_url = self._inspect(client, vendor)
+            instance, base_url = self._inspect(client, vendor)
             api_key = ""
-        self.config = ServerConfig(vendor, base_url, api_key, headers or {}, example)
+        self.config = ServerConfig(vendor, base_url, api_key, headers or {}, instance)
         self._clients = self._clients_class(self.config, client, http_client)
         self.errors = ModelErrorFactory(self.config, self._timeout)
 
     def _inspect(self, client: SdkClient, vendor: Vendor) -> tuple[Any, str]:
         """A user's client and its URL. Its timeout takes the place of our default."""
-        example = sdk_client_from(client, vendor)
+        instance = sdk_client_from(client, vendor)
         if self._timeout == DEFAULT_TIMEOUT:
-            self._timeout = getattr(example.timeout, "read", example.timeout)
-        return example, str(example.base_url)
+            self._timeout = getattr(instance.timeout, "read", instance.timeout)
+        return instance, str(instance.base_url)
 
     async def post(self, path: str, body: Mapping[str, Any]) -> EndpointResponse:
         """Send the fields of `body` that are not None. Use the result with `async with`."""
         config = self.config
         content = encode_json({key: value for key, value in body.items() if value is not None})
-        sign_in = {} if config.has_client else await self._sign_in()
-        headers = {**sign_in, **self._clients.headers, **config.headers}
+        auth = {} if config.has_client else await self._auth_headers()
+        headers = {**auth, **self._clients.headers, **config.headers}
         client = await self._clients.current(self._library())
         try:
             streams = bool(body.get("stream"))
@@ -278,7 +280,7 @@ class Endpoint:
             )
         return key
 
-    async def _sign_in(self) -> dict[str, Any]:
+    async def _auth_headers(self) -> dict[str, Any]:
         """The headers that identify us to the server, where the user's client does not."""
         config, vendor = self.config, self.config.vendor
         key, sdk = await self._key(), self._library()
@@ -288,12 +290,12 @@ class Endpoint:
             own[key_header] = key_format.format(key)
         if config.uses_environment:
             return own
-        # The SDK takes these from the environment, whatever the server.
-        undone = {
+        # The SDK would send the environment's headers to any server, so each is overridden.
+        overrides = {
             name: key_format.format(key or NO_KEY) if name == key_header else sdk.omit
             for name in vendor.environment_headers()
         }
-        return undone | own
+        return overrides | own
 
 
 def encode_json(value: object) -> bytes:

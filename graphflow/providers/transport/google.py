@@ -69,13 +69,14 @@ def _client_from(given: SdkClient) -> Any:
 
 @cache
 def _sender_class() -> Any:
+    """The classes are defined here so that httpx2 loads on first use."""
     import httpx2
 
     class PlainEvents(httpx2.AsyncByteStream):
         """A response's events, written anew. The SDK's parser fails on a gateway's comments."""
 
         def __init__(self, response: httpx2.Response, config: ServerConfig) -> None:
-            self._errors = ModelErrorFactory(config, None)  # `GoogleResponse` keeps the time.
+            self._errors = ModelErrorFactory(config, None)  # `GoogleResponse` has the timeout.
             self._response = EndpointResponse(response, self._errors, config)
 
         async def __aiter__(self) -> AsyncIterator[bytes]:
@@ -118,7 +119,7 @@ def _sender_class() -> Any:
 
 
 class _GoogleClients(Clients):
-    def _ours(self, sdk: Any, pool: HttpPool) -> Any:
+    def _make_default(self, sdk: Any, pool: HttpPool) -> Any:
         return sdk.Client(
             # With these two given, no variable leads the SDK to other credentials or to Vertex AI.
             vertexai=False,
@@ -133,11 +134,11 @@ class _GoogleClients(Clients):
             },
         )
 
-    def _users(self, sdk: Any, pool: HttpPool) -> Any:
+    def _make_users(self, sdk: Any, pool: HttpPool) -> Any:
         assert self._client is not None
         client = _client_from(self._client)
         if client is not self._client:
-            pool.made[ref(self)] = client.aio.aclose
+            pool.closers[ref(self)] = client.aio.aclose
         return client
 
 
@@ -148,8 +149,8 @@ class GoogleEndpoint(Endpoint):
 
     def _inspect(self, client: SdkClient, vendor: Vendor) -> tuple[Any, str]:
         """The SDK tells which service a client is for, but not its URL."""
-        example = _client_from(client)
-        return example, _VERTEX_URL if example.vertexai else vendor.default_url
+        instance = _client_from(client)
+        return instance, _VERTEX_URL if instance.vertexai else vendor.default_url
 
     async def stream(self, model: str, body: Mapping[str, Any]) -> "GoogleResponse":
         """Send the fields of `body` that are not None. Use the result with `async with`."""
@@ -208,7 +209,7 @@ class GoogleResponse:
                 return None
             if isinstance(error, ModelError):
                 raise
-            failure, cause = self._typed(error)
+            failure, cause = self._translate(error)
             raise failure from cause
         self._has_begun = True
         if chunk is None:
@@ -218,7 +219,7 @@ class GoogleResponse:
         )
         return event
 
-    def _typed(self, error: Exception) -> tuple[ModelError, Exception | None]:
+    def _translate(self, error: Exception) -> tuple[ModelError, Exception | None]:
         """Our error for one of the SDK's, and the cause that is safe to show with it."""
         errors, config = self._errors, self._config
         config.note_secrets(_CREDENTIAL.findall(str(error)))

@@ -26,7 +26,9 @@ _ACCOUNT_VARIABLES = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": 
 
 
 class _HttpClients(Clients):
-    def _ours(self, sdk: Any, pool: HttpPool) -> Any:
+    """Its default client is the plain HTTP client, with no SDK around it."""
+
+    def _make_default(self, sdk: Any, pool: HttpPool) -> Any:
         return self._http(pool)
 
 
@@ -38,7 +40,7 @@ class OpenAIEndpoint(Endpoint):
     def _library(self) -> Any:
         return super()._library() if self.config.has_client else import_module("httpx2")
 
-    async def _sign_in(self) -> dict[str, Any]:
+    async def _auth_headers(self) -> dict[str, Any]:
         config, key = self.config, await self._key()
         headers = {}
         if config.uses_environment:
@@ -46,7 +48,7 @@ class OpenAIEndpoint(Endpoint):
                 if value := os.environ.get(variable):
                     headers[name.title()] = value
             headers |= config.vendor.environment_headers()
-        if config.rotates_key or not key:  # Only a fixed key yields to the environment's header.
+        if config.rotates_key or not key:  # That header overrides only a fixed key.
             headers.pop("Authorization", None)
         return _HEADERS | ({"Authorization": f"Bearer {key}"} if key else {}) | headers
 

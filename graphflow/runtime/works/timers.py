@@ -1,8 +1,8 @@
 """The step of `ctx.sleep`.
 
-A sleep is an interrupt, and a pause costs a replay of all that came before. So a short one may
-wait where it stands. Its "asked" record is committed first, and at any moment it can still pause
-instead, which leaves the run just as if it had paused at once.
+A sleep is an interrupt, and to wake from a pause costs a replay of all that came before. So a short
+sleep may wait in the running process instead. Its "asked" record is committed first, so a crash or
+a later decision to pause leaves the run just as if it had paused at once.
 """
 
 import math
@@ -21,13 +21,14 @@ from graphflow.runtime.works.interrupts import InterruptWork, TimedOut
 from graphflow.values.codec import Codec
 from graphflow.values.delta import Data
 
-SHORT_SECONDS = 5
-_LOOK_SECONDS = 0.1
-"""How often a sleep looks whether it may still wait."""
+_SHORT_SECONDS = 5
+"""The longest sleep that may wait without pausing."""
+_RECHECK_SECONDS = 0.1
+"""How often a waiting sleep checks whether it has to pause after all, as for a shutdown."""
 
 
 class _TimerCodec(Codec):
-    """All timers have one result, and a polling loop stores and replays very many."""
+    """Stores and loads `TimedOut` without validation, since a polling loop has very many."""
 
     def __init__(self, general: Codec) -> None:
         super().__init__(general.declared)
@@ -41,11 +42,15 @@ class _TimerCodec(Codec):
 
 
 class TimerWork(InterruptWork):
-    """Its input says whether the code that sleeps may be within a time limit of its own."""
+    """A sleep of a fixed length.
+
+    Its input is a function that says whether the caller may be within a time limit such as
+    `asyncio.timeout`. Waiting would use that up, and a pause does not.
+    """
 
     def __init__(self, seconds: float) -> None:
         super().__init__("timer", timeout=seconds)
-        self._is_short = seconds <= SHORT_SECONDS
+        self._is_short = seconds <= _SHORT_SECONDS
         self.codec = _timer_codec(self.codec)
 
     async def perform(self, step: Step, has_time_limit: Callable[[], bool], /) -> Any:
@@ -72,7 +77,10 @@ _timer_codec = lru_cache(maxsize=1)(_TimerCodec)
 
 
 def _may_wait(step: Step, durability: Durability) -> bool:
-    """Whether waiting would hold no slot, use up no time limit, and hold back no sibling."""
+    """Whether the run is on real time, its owner can keep it, and its root function sleeps.
+
+    Deeper down, waiting could hold a concurrency slot, use up a timeout or hold back a sibling.
+    """
     if step.run.clock is not system_clock or not durability.may_wait():
         return False
     _, caller, *above = step.lineage()
@@ -80,7 +88,8 @@ def _may_wait(step: Step, durability: Durability) -> bool:
 
 
 async def _wait(step: Step, durability: Durability, asked: AskedRecord) -> None:
+    """Return once the timer is due, or the run has to pause."""
     wake_at, now = asked.get("wake_at", math.inf), step.run.now
-    while 0 < (seconds := (wake_at - now()) / 1000) <= SHORT_SECONDS and durability.may_wait():
+    while 0 < (seconds := (wake_at - now()) / 1000) <= _SHORT_SECONDS and durability.may_wait():
         await step.commit()
-        await anyio.sleep(min(seconds, _LOOK_SECONDS))
+        await anyio.sleep(min(seconds, _RECHECK_SECONDS))
