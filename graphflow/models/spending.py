@@ -25,7 +25,7 @@ def counters_of(calls: Iterable[CallUsage]) -> dict[str, int]:
         if usage is not None or status != "failed":
             rate = f"@{provider}>{tier_of(usage[0] if usage else 0)}" if provider in LISTS else ""
             usages[f"{rate}:{model}"].append(usage)
-    counters = {}
+    counters: dict[str, int] = {}
     for suffix, group in usages.items():
         sums = map(sum, zip_longest(*filter(None, group), fillvalue=0))
         counts = dict(zip(_TOKENS, sums, strict=False), unreported=group.count(None))
