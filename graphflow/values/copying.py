@@ -6,17 +6,33 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Mapping
 from enum import Enum
 from functools import cached_property, lru_cache
-from operator import is_
+from operator import attrgetter, is_
+from types import NoneType
 from typing import Any
 
 from pydantic import BaseModel
 
-from graphflow.values.parts import SCALARS, new_model, same
+from graphflow.values.columns import (
+    MANY,
+    Row,
+    are_all,
+    column_of,
+    has_no_slots,
+    have_keys,
+    new_records,
+    set_column,
+)
+from graphflow.values.parts import SCALARS, new_model, new_models, same
 
 IMMUTABLE: set[Any] = {*SCALARS, bytes}
 _INDEXED = (dict, list, deque)
 _CONTAINERS = (*_INDEXED, set, bytearray)
 _COPY_MODEL = BaseModel.__copy__
+_COPY_HOOKS = (
+    *("__copy__", "__new__", "__reduce_ex__", "__reduce__", "__getstate__", "__setstate__"),
+    *("__getnewargs__", "__getnewargs_ex__"),
+)
+"""The methods by which a class decides what `copy.copy` makes of it."""
 
 
 def never_copy(*classes: type) -> None:
@@ -76,7 +92,7 @@ class Copier:
             made = self._shallow.pop()
             if not isinstance(made, _INDEXED):
                 self._copy_fields(made)
-            elif not _is_flat(made):
+            elif not (_is_flat(made) or self._copy_table(made)):
                 for key, item in made.items() if isinstance(made, dict) else enumerate([*made]):
                     if type(item) not in IMMUTABLE:
                         made[key] = self._begin_copy(item)
@@ -116,6 +132,28 @@ class Copier:
         self._shallow.append(made)
         return made
 
+    def _copy_table(self, items: Any) -> bool:
+        """Copy the items in place, if this is a long list of records that are all alike."""
+        if self._notes_edits or type(items) is not list or len(items) < MANY:
+            return False
+        cls = type(items[0])
+        if not are_all(cls, items) or (rows := _rows_of(cls, items)) is None:
+            return False
+        if not have_keys(rows, names := list(rows[0])):
+            return False
+        columns = {name: column_of(rows, name) for name in names}
+        columns = {name: column for name, column in columns.items() if not _is_flat(column)}
+        if any(any(map(is_resource, column)) for column in columns.values()):
+            return False
+        copies = dict(zip(map(id, items), _from_rows(cls, rows, items), strict=True))
+        if len(copies) < len(items) or not copies.keys().isdisjoint(self._copies.keys()):
+            return False  # An item is met twice.
+        self._copies |= copies
+        for name, column in columns.items():
+            set_column(rows, name, map(self._begin_copy, column))
+        items[:] = copies.values()
+        return True
+
     def _copy_fields(self, record: Any) -> None:
         extras = getattr(record, "__pydantic_extra__", None) or {}
         for name, item in _fields_of(record).items():
@@ -140,6 +178,37 @@ def _copy_of_flat_model(value: Any) -> BaseModel | None:
     if not SCALARS.issuperset(map(type, (fields := value.__dict__).values())):
         return None
     return new_model(cls, fields.copy(), value.__pydantic_fields_set__.copy())
+
+
+def _rows_of(cls: type, records: list[Any]) -> list[Row] | None:
+    """A copy of the attributes of each record, if those are all that there is to copy."""
+    if cls is dict:
+        return list(map(dict.copy, records))
+    if not _is_copied_by_fields(cls):
+        return None
+    if issubclass(cls, BaseModel):
+        for hidden in ("__pydantic_extra__", "__pydantic_private__"):
+            if not are_all(NoneType, map(attrgetter(hidden), records)):
+                return None
+    elif list(vars(records[0])) != [field.name for field in dataclasses.fields(cls)]:
+        return None
+    return list(map(dict.copy, map(vars, records))) if vars(records[0]) else None
+
+
+def _from_rows(cls: type, rows: list[Row], originals: list[Any]) -> list[Any]:
+    if issubclass(cls, BaseModel):
+        return new_models(cls, rows, map(attrgetter("__pydantic_fields_set__"), originals))
+    return rows if cls is dict else new_records(cls, rows)
+
+
+@lru_cache(maxsize=1024)
+def _is_copied_by_fields(cls: type) -> bool:
+    if issubclass(cls, BaseModel):
+        is_plain = cls.__copy__ is _COPY_MODEL and cls.__new__ is object.__new__
+    else:
+        has_hook = any(hook in vars(base) for base in cls.__mro__[:-1] for hook in _COPY_HOOKS)
+        is_plain = dataclasses.is_dataclass(cls) and has_no_slots(cls) and not has_hook
+    return is_plain and cls not in IMMUTABLE and not _cached_properties(cls)
 
 
 def _is_plain_record(value: Any) -> bool:

@@ -18,11 +18,12 @@ A piece is one of:
 import json
 import marshal
 import sys
-from collections.abc import Iterator
-from itertools import chain
-from operator import is_
+from collections.abc import Iterable, Iterator
+from itertools import chain, compress
+from operator import is_, is_not
 from typing import Any
 
+from graphflow.values.columns import MANY, are_all
 from graphflow.values.overlap import overlaps
 
 Data = Any
@@ -84,7 +85,7 @@ def _joined(old: Data, pieces: list[Data]) -> Data:
                 parts.append(old[start:stop])
             case [index, delta]:
                 parts.append([patch(old[index], delta)])
-    return "".join(parts) if isinstance(old, str) else list(chain.from_iterable(parts))
+    return "".join(parts) if isinstance(old, str) else _chained(parts)
 
 
 def _pairs(entries: dict[str, Data]) -> list[Data]:
@@ -102,10 +103,29 @@ def identical(old: Data, new: Data) -> bool:
     # To `==`, 1, 1.0 and True are alike, and so are dicts in any order. Their bytes differ.
     if type(old) is dict and len(old) < _BATCH:  # Such as a state, whose lists may be long.
         return list(old) == list(new) and all(map(identical, old.values(), new.values()))
-    if type(old) is list:  # In batches, which stay in the processor's cache.
-        batches = (slice(start, start + _BATCH) for start in range(0, len(old), _BATCH))
-        return all(_bytes(old[batch]) == _bytes(new[batch]) for batch in batches)
+    if type(old) is list and len(old) >= MANY:
+        return _are_identical(old, new)
     return _bytes(old) == _bytes(new)
+
+
+def _are_identical(old: list[Data], new: list[Data]) -> bool:
+    """Compare two equal lists level by level, so that the texts which they share are not read."""
+    while any(unshared := list(map(is_not, old, new))):
+        old, new = list(compress(old, unshared)), list(compress(new, unshared))
+        if are_all(dict, old):
+            if _chained(old) != _chained(new):
+                return False
+            old, new = _chained(map(dict.values, old)), _chained(map(dict.values, new))
+        elif are_all(list, old):
+            old, new = _chained(old), _chained(new)
+        else:  # In batches, which stay in the processor's cache.
+            batches = (slice(start, start + _BATCH) for start in range(0, len(old), _BATCH))
+            return all(_bytes(old[batch]) == _bytes(new[batch]) for batch in batches)
+    return True
+
+
+def _chained(parts: Iterable[Iterable[Data]]) -> list[Data]:
+    return list(chain.from_iterable(parts))
 
 
 def _bytes(data: Data) -> bytes:

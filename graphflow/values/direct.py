@@ -16,6 +16,7 @@ from functools import partial
 from types import NoneType, UnionType
 from typing import Any, Literal, NamedTuple, Union, get_args, get_origin
 
+from graphflow.values.columns import MANY, are_all
 from graphflow.values.delta import Data
 from graphflow.values.notes import SET, TIME
 from graphflow.values.parts import SCALARS
@@ -49,6 +50,14 @@ class Form(NamedTuple):
 
     write: Callable[[Any], Data]
     read: Callable[[Data], Any]
+    read_many: Callable[[list[Data]], list[Any]] | None = None
+    """Reads a long list sooner than `read` would. It returns that very list if nothing changes."""
+
+    def read_each(self, items: list[Data]) -> list[Any]:
+        """The values of a list's items. That may be the list itself."""
+        if self.read_many is not None and len(items) >= MANY:
+            return self.read_many(items)
+        return list(map(self.read, items))
 
 
 _OWN_FORMS: dict[type, Form] = {}
@@ -61,7 +70,8 @@ def store_directly(*classes: type) -> None:
         source, readers = _WRITER_START, {}
         for field in dataclasses.fields(cls):
             names[f"default_{field.name}"] = _empty_default(field)
-            names[f"write_{field.name}"], readers[field.name] = form_for(field.type) or _REFUSED
+            form = form_for(field.type) or _REFUSED
+            names[f"write_{field.name}"], readers[field.name] = form.write, form.read
             written = f"write_{field.name}(value)"
             if field.type is str:
                 written = f"value if type(value) is str and value.isascii() else {written}"
@@ -91,7 +101,7 @@ def form_for(
     if arguments and (origin is list or (origin is tuple and arguments[1:] == (...,))):
         item = form_for(arguments[0], of_class)
         return item and Form(
-            partial(_items, origin, list, item.write), partial(_items, list, origin, item.read)
+            partial(_write_items, origin, item.write), partial(_read_items, origin, item)
         )
     if origin in (Union, UnionType) and len(arguments) == 2:
         first, second = arguments
@@ -166,18 +176,26 @@ def _read_text(data: Data) -> str:
     return data
 
 
-def _are_texts(items: list[Any]) -> bool:
-    return {str}.issuperset(map(type, items))
+def _read_texts(items: list[Data]) -> list[str]:
+    if not are_all(str, items):
+        raise NotDirect
+    return items
 
 
 def _is_ascii(items: list[Any]) -> bool:
-    return _are_texts(items) and all(map(str.isascii, items))
+    return are_all(str, items) and all(map(str.isascii, items))
 
 
 def _int(value: Any) -> int:
     if type(value) is not int or value.bit_length() >= 64:
         raise NotDirect
     return value
+
+
+def _ints(items: list[Data]) -> list[int]:
+    if not are_all(int, items) or max(map(int.bit_length, items)) >= 64:
+        raise NotDirect
+    return items
 
 
 def _float(value: Any) -> float:
@@ -202,14 +220,16 @@ def _optional(convert: Callable[[Any], Any], value: Any) -> Any:
     return None if value is None else convert(value)
 
 
-def _items(given: Any, made: Any, convert: Callable[[Any], Any], items: Any) -> Any:
-    if type(items) is not given:
+def _write_items(cls: Any, write: Callable[[Any], Data], items: Any) -> list[Data]:
+    if type(items) is not cls:
         raise NotDirect
-    if (convert is _write_text and _is_ascii(items)) or (
-        convert is _read_text and _are_texts(items)
-    ):
-        return made(items)
-    return made(map(convert, items))
+    return list(items if write is _write_text and _is_ascii(items) else map(write, items))
+
+
+def _read_items(cls: Any, item: Form, items: Data) -> Any:
+    if type(items) is not list:
+        raise NotDirect
+    return cls(item.read_each(items))
 
 
 def _entries(convert: Callable[[Any], Any], entries: Any) -> dict[str, Any]:
@@ -230,8 +250,8 @@ _REFUSED = Form(_refuse, _refuse)
 _BUILTIN_FORMS: dict[Any, Form] = {
     Any: Form(_write_json, _read_json),
     object: Form(_write_json, _read_json),
-    str: Form(_write_text, _read_text),
-    int: Form(_int, _int),
+    str: Form(_write_text, _read_text, _read_texts),
+    int: Form(_int, _int, _ints),
     float: Form(_float, _float),
     bool: Form(_bool, _bool),
 }

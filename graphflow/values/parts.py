@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from datetime import datetime, time, timezone
 from decimal import Decimal
 from functools import cache, lru_cache, partial
+from itertools import repeat
 from operator import attrgetter, eq, is_
 from sys import getsizeof
 from typing import Any, get_args
@@ -16,6 +17,7 @@ from pydantic_core import TzInfo
 
 from graphflow.errors import UnstorableValueError
 from graphflow.typecheck import arguments_as, class_of, fields_of
+from graphflow.values.columns import Row, call_each, new_records
 
 COLLECTIONS = (list, tuple, set, frozenset)
 _ROWS = (*COLLECTIONS, deque)
@@ -285,6 +287,15 @@ def new_model(
     _set_extras(model, extras)
     _set_private(model, None)
     return model
+
+
+def new_models(cls: type, rows: Sequence[Row], set_fields: Iterable[set[str]]) -> list[Any]:
+    """Like `new_model` for each row, with no extras and a copy of its set fields."""
+    models = new_records(cls, rows)
+    call_each(_set_given, models, map(set, set_fields))
+    call_each(_set_extras, models, repeat(None))
+    call_each(_set_private, models, repeat(None))
+    return models
 
 
 def _assemble_model(

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from functools import lru_cache, partial
+from itertools import repeat
 from types import MemberDescriptorType
 from typing import Any, get_origin
 
@@ -10,10 +11,19 @@ from pydantic import BaseModel, PydanticUserError
 
 from graphflow.typecheck import class_of, fields_of, type_adapter
 from graphflow.values.classes import is_own
+from graphflow.values.columns import (
+    Row,
+    are_all,
+    column_of,
+    has_no_slots,
+    have_keys,
+    new_records,
+    set_column,
+)
 from graphflow.values.delta import Data
 from graphflow.values.direct import RESERVED_KEYS, Form, NotDirect, form_for
 from graphflow.values.notes import SET, set_fields_in, set_note
-from graphflow.values.parts import new_model
+from graphflow.values.parts import new_model, new_models
 
 _Converters = list[tuple[str, Callable[[Any], Any]]]
 
@@ -79,19 +89,24 @@ def _record_form(
         return None
     direct = {name: form_for(field.type, of_class) for name, field in fields.items()}
     has_list = any(direct[name] and get_origin(fields[name].type) is list for name in fields)
-    writers: _Converters = []
-    readers: _Converters = []
+    forms: dict[str, Form] = {}
     for name, form in direct.items():
         if form is None:
             if general is None or not has_list:
                 return None
             form = general(fields[name].type)
-        writers.append((name, form.write))
-        readers.append((name, form.read))
+        forms[name] = form
+    writers = [(name, form.write) for name, form in forms.items()]
+    readers = [(name, form.read) for name, form in forms.items()]
     if issubclass(cls, BaseModel):
-        return Form(partial(_write_model, cls, writers), partial(_read_model, cls, readers))
+        read = partial(_read_model, cls, readers)
+        return Form(
+            partial(_write_model, cls, writers), read, partial(_read_models, cls, forms, read)
+        )
     if dataclasses.is_dataclass(cls):
-        return Form(partial(_write_dataclass, cls, writers), partial(_read_dataclass, cls, readers))
+        read = partial(_read_dataclass, cls, readers)
+        read_many = partial(_read_dataclasses, cls, forms, read) if has_no_slots(cls) else None
+        return Form(partial(_write_dataclass, cls, writers), read, read_many)
     if class_of(cls) is dict:
         return Form(partial(_typed_dict, writers), partial(_typed_dict, readers))
     return None
@@ -155,6 +170,17 @@ def _read_model(cls: type[BaseModel], readers: _Converters, data: Data) -> Any:
     return new_model(cls, fields, set_fields_in(data) if has_note else set(fields))
 
 
+def _read_models(
+    cls: type, forms: dict[str, Form], read: Callable[[Data], Any], items: list[Data]
+) -> list[Any]:
+    rows = _new_rows(items)
+    notes = list(map(dict.pop, rows, repeat(SET), repeat("")))
+    if not (are_all(str, notes) and _read_columns(forms, rows)):
+        return list(map(read, items))
+    given = {note: set_fields_in({**rows[0], SET: note}) for note in set(notes)}
+    return new_models(cls, rows, map(given.__getitem__, notes))
+
+
 def _write_dataclass(cls: type, writers: _Converters, record: Any) -> Data:
     if type(record) is not cls:
         raise NotDirect
@@ -171,6 +197,29 @@ def _read_dataclass(cls: type, readers: _Converters, data: Data) -> Any:
     for name, part in _read_fields(readers, data, len(data)).items():
         object.__setattr__(record, name, part)  # It may be frozen.
     return record
+
+
+def _read_dataclasses(
+    cls: type, forms: dict[str, Form], read: Callable[[Data], Any], items: list[Data]
+) -> list[Any]:
+    rows = _new_rows(items)
+    return new_records(cls, rows) if _read_columns(forms, rows) else list(map(read, items))
+
+
+def _new_rows(items: list[Data]) -> list[Row]:
+    if not are_all(dict, items):
+        raise NotDirect
+    return list(map(dict.copy, items))
+
+
+def _read_columns(forms: dict[str, Form], rows: list[Row]) -> bool:
+    """Replace the data in the rows by values, if they have just the fields, in their order."""
+    if not have_keys(rows, list(forms)):
+        return False
+    for name, form in forms.items():
+        if (column := form.read_each(stored := column_of(rows, name))) is not stored:
+            set_column(rows, name, column)
+    return True
 
 
 def _typed_dict(converters: _Converters, entries: Any) -> dict[str, Any]:

@@ -25,6 +25,9 @@ from typing_extensions import TypedDict
 from graphflow import Attachment, Citation, Message, ToolCall, UnstorableValueError, Usage
 from graphflow.messages.history import Splice
 from graphflow.values.codec import codec_for
+from graphflow.values.columns import MANY
+from graphflow.values.copying import copy_data
+from graphflow.values.delta import identical
 from graphflow.values.fast import is_native, quick_init
 from graphflow.values.parts import same
 from tests.values.kinds import BERLIN
@@ -155,6 +158,94 @@ def test_a_record_is_stored_and_loaded_as_pydantic_would(state):
     assert repr(data) == repr(general.dump(state))
     assert same(quick.load(data), state)
     assert same(general.load(data), state)
+
+
+@dataclasses.dataclass
+class Row:
+    number: int
+    note: Note
+
+
+def each_way(read, items):
+    """What `read` makes of a long list, and of its items one at a time."""
+
+    def attempt(lists):
+        try:
+            return [value for part in lists for value in read(part)]
+        except ValueError:
+            return None
+
+    return attempt([items]), attempt([item] for item in items)
+
+
+@given(st.lists(NOTES, min_size=1, max_size=2), st.integers(0, MANY), st.data())
+def test_a_long_list_of_records_loads_as_its_items_do(notes, at, data):
+    codec = codec_for(list[Row])
+    usual = Row(1, Note(amount=0.5, tags=["a"]))
+    stored = codec.dump([usual] * MANY + [Row(2, Note(amount=1.5))])
+    note = stored[at]["note"]
+    odd = [None, {}, {**note, "more": 1}, {**note, "amount": "x"}, dict(reversed(note.items()))]
+    odd += [data for data in map(codec_for(Note).dump, notes) if "$" not in data]
+    stored[at] = {
+        "number": data.draw(st.sampled_from([3, 3, True, "x", 2**70])),
+        "note": data.draw(st.sampled_from([note, *odd])),
+    }
+    before = repr(stored)
+    together, apart = each_way(codec.load, stored)
+    assert same(together, apart)
+    for row in together or ():
+        row.note.tags.append("b")
+        row.note.text = "set"
+    assert repr(stored) == before
+    assert all(row.note.tags.count("b") == 1 for row in together or ())
+
+
+@dataclasses.dataclass
+class Held:
+    part: Any
+
+
+class HeldByModel(BaseModel):
+    part: Any
+    unset: int = 0
+
+
+@pytest.mark.parametrize("cls", [dict, Held, HeldByModel])
+@pytest.mark.parametrize("oddity", [None, "twice", "met before", "service", "itself", "attribute"])
+def test_a_long_list_of_records_is_copied_as_a_tuple_of_them_is(cls, oddity):
+    def shape(value):
+        """Which parts are one object, and which are still the original's."""
+        parts = [part for item in (*value[0], *value[1]) for part in (item, fields(item)["part"])]
+        ids = list(map(id, parts))
+        return [(ids.index(id(part)), id(part) in originals) for part in parts]
+
+    def fields(item):
+        return item if cls is dict else vars(item)
+
+    shared = []
+    items = [cls(part=shared if number % 2 else [number]) for number in range(MANY)]
+    others = (items[3],) if oddity == "met before" else ()
+    if oddity == "twice":
+        items.append(items[0])
+    elif oddity == "attribute":
+        fields(items[1])["more"] = []
+    elif oddity in ("service", "itself"):
+        fields(items[1])["part"] = object() if oddity == "service" else items[1]
+    originals = {id(part) for item in items for part in (item, fields(item)["part"])}
+    quick, general = copy_data((items, others)), copy_data((tuple(items), others))
+    assert shape(quick) == shape(general)
+    assert oddity == "itself" or same(quick[0], items)
+    if cls is HeldByModel:
+        quick[0][0].unset = 1
+        assert items[0].model_fields_set == quick[0][2].model_fields_set == {"part"}
+
+
+@given(JSON, JSON, st.sampled_from([1, 1.0, True]), st.booleans())
+def test_long_lists_are_identical_if_their_json_is(shared, copied, number, reorder):
+    old = [{"a": shared, "b": [{"c": 1, "d": copied}]} for _ in range(MANY)]
+    new = [{"a": shared, "b": copy_data(row["b"])} for row in old]
+    new[-1]["b"] = [{"d": copied, "c": number} if reorder else {"c": number, "d": copied}]
+    assert identical(old, new) == (json.dumps(old) == json.dumps(new))
 
 
 class Sorted(BaseModel):
