@@ -180,7 +180,7 @@ def _copy_of_flat_model(value: Any) -> BaseModel | None:
     return new_model(cls, fields.copy(), value.__pydantic_fields_set__.copy())
 
 
-def _rows_of(cls: type, records: list[Any]) -> list[Row] | None:
+def _rows_of(cls: Any, records: list[Any]) -> list[Row] | None:
     """A copy of the attributes of each record, if those are all that there is to copy."""
     if cls is dict:
         return list(map(dict.copy, records))
@@ -190,9 +190,10 @@ def _rows_of(cls: type, records: list[Any]) -> list[Row] | None:
         for hidden in ("__pydantic_extra__", "__pydantic_private__"):
             if not are_all(NoneType, map(attrgetter(hidden), records)):
                 return None
-    elif list(vars(records[0])) != [field.name for field in dataclasses.fields(cls)]:
+    elif list(vars(records[0])) != [field.name for field in dataclasses.fields(records[0])]:
         return None
-    return list(map(dict.copy, map(vars, records))) if vars(records[0]) else None
+    attributes: Iterable[Any] = map(vars, records)
+    return list(map(dict.copy, attributes)) if vars(records[0]) else None
 
 
 def _from_rows(cls: type, rows: list[Row], originals: list[Any]) -> list[Any]:

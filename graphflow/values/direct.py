@@ -11,12 +11,14 @@ checks the rest against the general way.
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from itertools import chain, compress, repeat, starmap
+from operator import contains
 from types import NoneType, UnionType
 from typing import Any, Literal, NamedTuple, Union, get_args, get_origin
 
-from graphflow.values.columns import MANY, are_all
+from graphflow.values.columns import MANY, are_all, call_each, column_of
 from graphflow.values.delta import Data
 from graphflow.values.notes import SET, TIME
 from graphflow.values.parts import SCALARS
@@ -64,20 +66,22 @@ _OWN_FORMS: dict[type, Form] = {}
 
 
 def store_directly(*classes: type) -> None:
-    """Give our own dataclasses a form, which leaves out fields that have an empty default."""
+    """Give our own slotted dataclasses a form, which leaves out fields with an empty default."""
     for cls in classes:
         names: dict[str, Any] = {"cls": cls, "NotDirect": NotDirect}
-        source, readers = _WRITER_START, {}
+        source, forms = _WRITER_START, {}
         for field in dataclasses.fields(cls):
             names[f"default_{field.name}"] = _empty_default(field)
-            form = form_for(field.type) or _REFUSED
-            names[f"write_{field.name}"], readers[field.name] = form.write, form.read
+            forms[field.name] = form_for(field.type) or _REFUSED
+            names[f"write_{field.name}"] = forms[field.name].write
             written = f"write_{field.name}(value)"
             if field.type is str:
                 written = f"value if type(value) is str and value.isascii() else {written}"
             source += _WRITER_FIELD.format(name=field.name, written=written)
         exec(f"{source}    return data", names)
-        _OWN_FORMS[cls] = Form(names["write"], partial(_read_own, cls, readers))
+        read = partial(_read_own, cls, {name: form.read for name, form in forms.items()})
+        read_many = None if hasattr(cls, "__post_init__") else partial(_read_many_own, cls, forms)
+        _OWN_FORMS[cls] = Form(names["write"], read, read_many)
 
 
 def own_form(cls: type) -> Form | None:
@@ -128,6 +132,29 @@ def _read_own(cls: type, readers: dict[str, Callable[[Data], Any]], data: Data) 
         return cls(**{name: readers[name](part) for name, part in data.items()})
     except (KeyError, TypeError):  # It has a field too many or too few.
         raise NotDirect from None
+
+
+def _read_many_own(cls: type, forms: dict[str, Form], rows: list[Data]) -> list[Any]:
+    if not are_all(dict, rows) or not forms.keys() >= (stored := set(chain.from_iterable(rows))):
+        raise NotDirect
+    records: list[Any] = list(map(object.__new__, repeat(cls, len(rows))))
+    for field in dataclasses.fields(cls):
+        name, fill = field.name, getattr(cls, field.name).__set__
+        has = list(map(contains, rows, repeat(name))) if name in stored else [False]
+        if not all(has):
+            call_each(fill, records, _defaults(field))
+        if name in stored:
+            column = forms[name].read_each(column_of(compress(rows, has), name))
+            call_each(fill, compress(records, has), column)
+    return records
+
+
+def _defaults(field: "dataclasses.Field[Any]") -> Iterator[Any]:
+    if field.default_factory is not dataclasses.MISSING:
+        return starmap(field.default_factory, repeat(()))
+    if field.default is dataclasses.MISSING:
+        raise NotDirect
+    return repeat(field.default)
 
 
 def _write_json(value: Any, depth: int = 0) -> Data:

@@ -200,6 +200,18 @@ def test_a_long_list_of_records_loads_as_its_items_do(notes, at, data):
     assert all(row.note.tags.count("b") == 1 for row in together or ())
 
 
+@pytest.mark.parametrize("odd", [{"role": "user"}, {"text": "a"}, {"role": "user", "more": 1}, 5])
+@pytest.mark.parametrize("replies", [1, MANY])
+def test_a_long_list_of_messages_loads_as_its_items_do(odd, replies):
+    codec = codec_for(list[Message])
+    calls = [ToolCall("look", {"at": [1]})]
+    reply = Message.assistant(tool_calls=calls, usage=Usage(3), metadata={"a": {}})
+    stored = [*codec.dump([Message.user("hi")] * MANY + [reply] * replies), odd]
+    together, apart = each_way(codec.load, stored)
+    assert same(together, apart)
+    assert together is None or together[0].metadata is not together[1].metadata
+
+
 @dataclasses.dataclass
 class Held:
     part: Any
