@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import pytest
+from pydantic import BaseModel
 
 from adk import Runner
 from graphflow import Context, UsageError
@@ -182,6 +183,44 @@ async def test_one_edit_to_a_large_table_in_a_map_is_noticed(culprit, pauses):
     with pytest.raises(UsageError, match="changed a variable"):
         await runner.run(checkpoint_id="a")
     with pytest.raises(UsageError, match="changed a variable"):  # That item was never stored.
+        await runner.resume("a")
+
+
+@dataclass(slots=True)
+class SlottedRow:
+    tags: list[str]
+
+
+@dataclass
+class PlainRow:
+    tags: list[str]
+
+
+class ModelRow(BaseModel, validate_assignment=True):
+    tags: list[str]
+
+
+class ExtraRow(BaseModel, extra="allow"):
+    pass
+
+
+@pytest.mark.parametrize("cls", [SlottedRow, PlainRow, ModelRow, ExtraRow])
+@pytest.mark.parametrize("assigns", [False, True])
+async def test_an_item_that_edits_a_record_in_a_large_table_is_not_stored(cls, assigns):
+    async def visit(number: int, rows: tuple) -> None:
+        if number == 2 and assigns:
+            rows[7].tags = ["seen"]
+        elif number == 2:
+            rows[7].tags.append("seen")
+
+    async def job(ctx: Context) -> None:
+        rows = tuple(cls(tags=[]) for _ in range(300))
+        await ctx.map("visit", partial(visit, rows=rows), range(4), concurrency=1)
+
+    runner = Runner(job)
+    with pytest.raises(UsageError, match="changed a variable"):
+        await runner.run(checkpoint_id="a")
+    with pytest.raises(UsageError, match="changed a variable"):
         await runner.resume("a")
 
 

@@ -2,35 +2,62 @@
 
 Arguments are copied for a step. The variables of a closure cannot be, so their digests are compared
 before and after it. A map does that before it stores each item, so a large table is first compared
-with a copy, which is far quicker. That misses an edit inside an array, which the map's end notices.
-Items that finish together share one such comparison, as they share a commit.
+with a snapshot, which is far quicker. That misses an edit inside an array, which the map's end
+notices. Items that finish together share one such comparison, as they share a commit.
 """
 
+import copy
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from types import BuiltinMethodType, MethodType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import anyio.lowlevel
+from pydantic import BaseModel
 
 from graphflow.errors import UsageError
 from graphflow.runtime.signals import Abort
 from graphflow.runtime.user_code.bindings import FUNCTIONS, Bindings, is_top_level
 from graphflow.runtime.user_code.guard import ReplayGuard
-from graphflow.values.copying import copy_data, is_editable
-from graphflow.values.parts import SCALARS, named_parts
+from graphflow.values.columns import has_no_slots
+from graphflow.values.copying import IMMUTABLE, is_editable
+from graphflow.values.parts import SCALARS, is_record, named_parts, walk
 
 T = TypeVar("T")
 _LARGE = 500
 """A value is large if it has more parts than this. A hundred characters count as one."""
+_CONTAINERS = (list, dict, set, deque, bytearray)
 
 
-class _Large(NamedTuple):
-    """A large value, as it was when it was last compared."""
+class _Snapshot:
+    """What each part of a large value held when its digest was made.
 
-    copy: Any
-    digest: str | None
+    The copies are shallow, so `==` finds the same objects in them, and runs no record's `__eq__`.
+    """
+
+    def __init__(self, value: Any, digest: str | None) -> None:
+        self.digest, self._value = digest, value
+        parts = list(walk(value, IMMUTABLE))
+        self._containers = [part for part in parts if isinstance(part, _CONTAINERS)]
+        self._records: list[Any] = []
+        self._slotted: list[Any] = []
+        for record in filter(is_record, parts):
+            is_model = isinstance(record, BaseModel)
+            is_in_dict = record.model_extra is None if is_model else has_no_slots(type(record))
+            (self._records if is_in_dict else self._slotted).append(record)
+        self._held = list(map(copy.copy, self._contents()))
+
+    def matches(self, value: Any) -> bool:
+        """Whether this is the value, or an equal one, and none of its parts has been edited."""
+        try:
+            return self._contents() == self._held and bool(
+                value is self._value or value == self._value
+            )
+        except (ValueError, RecursionError):  # It holds a new array, or itself.
+            return False
+
+    def _contents(self) -> list[Any]:
+        return [*self._containers, *map(vars, self._records), *map(named_parts, self._slotted)]
 
 
 class BoundData:
@@ -42,7 +69,8 @@ class BoundData:
         methods = (fn for fn in functions if isinstance(fn, MethodType | BuiltinMethodType))
         self._owners = [fn.__self__ for fn in methods if is_editable(fn.__self__)]
         self._before: Counter[str | None] | None = None
-        self._large: dict[int, _Large] = {}
+        self._large: dict[int, _Snapshot] = {}
+        """By their places among the values. The keywords of a partial are a new dict each time."""
         self._calls = 0
         self._cleared = 0
         """How many calls had returned when the data was last found unchanged."""
@@ -71,8 +99,8 @@ class BoundData:
 
     def _refuse_edits(self, address: str, result: Any, failure: Exception | None = None) -> None:
         unseen = Counter(self._before)
-        for value in self._values():
-            unseen[digest := self._digest_of(value)] -= 1
+        for place, value in enumerate(self._values()):
+            unseen[digest := self._digest_of(value, place)] -= 1
             if unseen[digest] < 0 and self._is_lost(value, result):
                 error = UsageError(_LOST.format(address, type(value).__name__))
                 error.__cause__ = failure
@@ -87,15 +115,13 @@ class BoundData:
             return self._stack.is_local(edited, self._caller.run.shared.holds)
         return True
 
-    def _digest_of(self, value: Any) -> str | None:
-        if known := self._large.get(id(value)):
-            with suppress(ValueError, RecursionError):  # It holds a new array, or itself.
-                if value == known.copy:
-                    return known.digest
-        if not (self._is_map and _is_large(value)):
-            return self._caller.digest_of(value)
-        known = self._large[id(value)] = _Large(copy_data(value), self._caller.digest_of(value))
-        return known.digest
+    def _digest_of(self, value: Any, place: int) -> str | None:
+        if (known := self._large.get(place)) and known.matches(value):
+            return known.digest
+        digest = self._caller.digest_of(value)
+        if self._is_map and _is_large(value):
+            self._large[place] = _Snapshot(value, digest)
+        return digest
 
     def _values(self) -> list[Any]:
         bindings = Bindings(lambda: self._code)
