@@ -1,5 +1,6 @@
 """Reading a stored run. The Runner, the server, the command and Temporal all go through here."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -24,6 +25,7 @@ from graphflow.journal.records import (
     Failure,
     ForkRecord,
     JoinedRecord,
+    OptionsRecord,
     Record,
     ResumeRequest,
     StartRecord,
@@ -129,7 +131,15 @@ class RunLog:
 
     @cached_property
     def _is_fork(self) -> bool:
-        return any(record["type"] == "fork" for record in self.records)
+        return bool(self._by_type["fork"])
+
+    @cached_property
+    def _by_type(self) -> Mapping[str, Sequence[Any]]:
+        """The records of each type. Most types are rare, and a resume looks for several."""
+        found: dict[str, list[Record]] = defaultdict(list)
+        for record in self.records:
+            found[record["type"]].append(record)
+        return found
 
     @cached_property
     def end(self) -> EndRecord | None:
@@ -290,6 +300,8 @@ class RunLog:
     @cached_property
     def withdrawn_interrupts(self) -> set[str]:
         """The ids of the interrupts that take no answer since the run was cancelled."""
+        if not any(end["status"] == "cancelled" for end in self._by_type["end"]):
+            return set()
         for position in range(self.length - 1, 0, -1):
             record = self.records[position]
             is_cancel = record["type"] == "end" and record["status"] == "cancelled"
@@ -328,7 +340,7 @@ class RunLog:
     @cached_property
     def refusals(self) -> dict[str, str]:
         """Why inbox messages with answers were refused, by their ids."""
-        refused = (record for record in self.records if record["type"] == "refused")
+        refused = self._by_type["refused"]
         carried = self.continued.get("refusals", {}) if self.continued else {}
         return carried | {record["id"]: record["reason"] for record in refused if "id" in record}
 
@@ -338,13 +350,13 @@ class RunLog:
 
     @cached_property
     def _unanswered(self) -> dict[str, AskedRecord]:
-        asked = {record["id"]: record for record in self.records if record["type"] == "asked"}
+        asked = {record["id"]: record for record in self._by_type["asked"]}
         if not asked:
             return {}
         finished = self.finished_addresses()
-        for record in self.records:
+        for record in self._by_type["started"]:
             # A fan-out's steps need not be those beneath its address, if a loop changed its order.
-            if record["type"] == "started" and "steps" in record and record["address"] in finished:
+            if "steps" in record and record["address"] in finished:
                 finished.remove(record["address"])
                 finished.update(
                     f"{parent_of(record['address'])}/{path}" for path in record["steps"]
@@ -352,24 +364,22 @@ class RunLog:
         return {
             id: record
             for id, record in asked.items()
-            if not nearest_in(finished, record["address"]) and id not in self.withdrawn_interrupts
+            if record["address"] not in finished  # As most are.
+            and not nearest_in(finished, record["address"])
+            and id not in self.withdrawn_interrupts
         }
 
     def was_asked(self, id: str) -> bool:
         """Whether the run has ever had an interrupt with this id."""
-        return any(record["type"] == "asked" and record["id"] == id for record in self.records)
+        return any(record["id"] == id for record in self._by_type["asked"])
 
     def finished_addresses(self) -> set[str]:
         """The steps that have returned, or whose failure was caught."""
-        return {
-            record["address"]
-            for record in self.records
-            if record["type"] == "done" or record["type"] == "failed"
-        }
+        return self.returned_addresses() | {record["address"] for record in self._by_type["failed"]}
 
     def returned_addresses(self) -> set[str]:
         """The steps that have returned."""
-        return {record["address"] for record in self.records if record["type"] == "done"}
+        return {record["address"] for record in self._by_type["done"]}
 
     def placed_addresses(self) -> set[str]:
         """The steps that have begun on another machine, as child runs."""
@@ -397,19 +407,18 @@ class RunLog:
     @property
     def joined(self) -> JoinedRecord | None:
         """How much of its conversation the run starts from, once that is decided."""
-        return next((record for record in self.records if record["type"] == "joined"), None)
+        return next(iter(self._by_type["joined"]), None)
 
     @property
     def target_names(self) -> list[str]:
         """The names that the run's target has had, the first one first."""
-        renames = (record["target"] for record in self.records if record["type"] == "renamed")
+        renames = (record["target"] for record in self._by_type["renamed"])
         return [self.start["target"], *renames]
 
     @property
     def call_options(self) -> list[StoredOption]:
         """The call options that the run's last segment had."""
-        changes = (record for record in self._newest_first() if record["type"] == "options")
-        latest = next(changes, None)
+        latest: OptionsRecord | None = next(reversed(self._by_type["options"]), None)
         return self.start.get("options", []) if latest is None else latest["options"]
 
     @property
@@ -487,7 +496,7 @@ class RunLog:
         return [*kept, encode(fork, len(kept))]
 
     def _set_aside(self) -> set[str]:
-        changes = (record for record in self.records if record["type"] == "changed")
+        changes = self._by_type["changed"]
         return {record["address"] for record in changes if record["choice"] == "new"}
 
     def _newest_first(self) -> Iterator[Record]:

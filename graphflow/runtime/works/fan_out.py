@@ -56,7 +56,7 @@ class Jobs(Siblings):
                 try:
                     results[index] = await job(items[index])
                 except Paused as pause:
-                    pauses[index] = pause
+                    pauses[index] = pause.with_traceback(None)  # Its frames hold the whole step.
                 except BaseException:
                     group.cancel_scope.cancel()
                     raise
