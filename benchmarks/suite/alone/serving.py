@@ -14,8 +14,8 @@ from benchmarks.suite.sampler import memory
 from benchmarks.suite.script import check, noise
 from graphflow import Context
 
-REFRESH, PAGE = 0.4, 200
-"""The seconds between a page's refreshes, and the steps in a request."""
+REFRESH, PAGE = 0.4, 1000
+"""The console's seconds between two refreshes, and its steps in a request."""
 NEW_STEPS, TIMED_REFRESHES = 10, 5
 OUTPUT_BYTES = 1_000_000
 
@@ -41,21 +41,22 @@ async def _start(client, value, **query):
 
 
 class Page:
-    """Keeps a run's page up to date. It pages by `offset`, where the console uses `after`."""
+    """Makes the requests with which the console keeps a run's page up to date."""
 
     def __init__(self, client):
-        self._client, self.finished = client, set()
+        self._client, self._after, self.finished = client, 0, set()
 
     async def refresh(self):
         run = await _get(self._client, "/runs/t")
         await _get(self._client, "/runs/t/nodes")
-        offset, total = len(self.finished), None
-        while total is None or offset < total:
-            page = await _get(self._client, "/runs/t/steps", offset=offset, limit=PAGE)
+        left = None
+        while True:
+            page = await _get(self._client, "/runs/t/steps", after=self._after, limit=PAGE)
             steps = (step for step in page["steps"] if "/add" in step["address"])
             self.finished |= {step["address"] for step in steps if step["status"] == "completed"}
-            offset, total = offset + PAGE, total or page["total"]
-        return run
+            self._after, left = page["next_after"], (left or page["total"]) - PAGE
+            if not page["has_more"] or left <= 0:
+                return run
 
 
 async def count_on_demand(ctx: Context[asyncio.Queue], _: None) -> None:
