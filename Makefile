@@ -18,9 +18,9 @@ unexport PYTHONDONTWRITEBYTECODE
 test: .venv/.dev
 	$(BIN)/pytest -q -n auto --dist worksteal
 
-# Python 3.14 evaluates annotations lazily, which the type checks and the graphs depend on.
+# Annotations and bytecode differ between Pythons, and the type checks and replays read both.
 test-3.14: .venv-3.14/.tests
-	.venv-3.14/bin/pytest -q -n auto tests/typecheck tests/graphs
+	.venv-3.14/bin/pytest -q -n auto --dist worksteal
 
 test-live: .venv/.dev
 	$(BIN)/pytest -v -m live
@@ -63,7 +63,7 @@ $(AG_UI)/node_modules/.installed: $(AG_UI)/package.json
 	micromamba create -y -q -p "$(CURDIR)/.venv-3.14" -c conda-forge python=3.14 pip
 
 .venv-3.14/.tests: pyproject.toml | .venv-3.14/bin/python
-	.venv-3.14/bin/pip install -q --no-compile -e . hypothesis pytest pytest-timeout pytest-xdist
+	.venv-3.14/bin/pip install -q -e '.[dev]'
 	@touch $@
 
 .venv-bench/.peers: pyproject.toml benchmarks/suite/requirements.txt

@@ -71,9 +71,9 @@ def _classes_with(schema: Mapping[str, Any]) -> Iterator[tuple[type, TypeAdapter
 def _record_classes() -> Iterator[Any]:
     """Every model and dataclass that is loaded."""
     classes = dict.fromkeys(subclasses(object))
-    return (cls for cls in classes if BaseModel in cls.__mro__[1:] or _is_dataclass(cls))
+    return (cls for cls in classes if cls is not BaseModel and _is_record(cls))
 
 
-def _is_dataclass(cls: type) -> bool:
-    # Unlike `is_dataclass`, this runs no metaclass's `__getattr__`.
-    return any("__dataclass_fields__" in vars(base) for base in cls.__mro__)
+def _is_record(cls: type) -> bool:
+    # Unlike `issubclass`, `in` and `is_dataclass`, this runs no code of a metaclass.
+    return any(base is BaseModel or "__dataclass_fields__" in vars(base) for base in cls.__mro__)

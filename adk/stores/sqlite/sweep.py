@@ -90,7 +90,9 @@ class Sweeper:
     def _begin(self, turn: Callable[[], AbstractContextManager[None]]) -> sqlite3.Connection:
         self._sweeping.enter_context(turn())
         uri = f"{self._path.as_uri()}?mode=rw"
-        db = sqlite3.connect(uri, 0.01, uri=True, isolation_level=None, check_same_thread=False)
+        db = sqlite3.connect(
+            uri, timeout=0.01, uri=True, isolation_level=None, check_same_thread=False
+        )
         self._db = self._sweeping.enter_context(closing(db))
         db.execute("PRAGMA fullfsync = ON")  # Its checkpoints take over commits from the log.
         self._next_page, self._written = 1, set()
