@@ -6,7 +6,7 @@ Nothing is imported here.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import fields
 from functools import cached_property
@@ -68,10 +68,10 @@ def _classes_with(schema: Mapping[str, Any]) -> Iterator[tuple[type, TypeAdapter
                     yield cls, adapter
 
 
-def _record_classes() -> Iterator[Any]:
+def _record_classes() -> Iterable[Any]:
     """Every model and dataclass that is loaded."""
-    classes = dict.fromkeys(subclasses(object))
-    return (cls for cls in classes if cls is not BaseModel and _is_record(cls))
+    records = filter(_is_record, subclasses(object))
+    return {id(cls): cls for cls in records if cls is not BaseModel}.values()
 
 
 def _is_record(cls: type) -> bool:
