@@ -445,3 +445,19 @@ async def test_a_mismatch_that_follows_a_commit_leaves_the_run_paused(make_runne
     assert (await runner.status("a"), only(await runner.read("a"))) == ("interrupted", booking)
     done = await runner.resume("a", {booking.id: True}, on_changed="keep")
     assert done.output == ["bob", "ann: True"]
+
+
+async def test_an_event_is_checked_although_some_loaded_class_cannot_be_compared():
+    class Expression(type):
+        def __eq__(cls, other):
+            raise AssertionError("A query builder's == is no comparison.")
+
+    class Column(metaclass=Expression): ...
+
+    async def job(ctx: Context) -> Weight:
+        return await ctx.wait_for_event("weight", Weight)
+
+    runner = Runner(job)
+    await runner.run(checkpoint_id="a")
+    await runner.send_event("a", "weight", Weight(5))
+    assert (await runner.resume("a")).output == Weight(5)
