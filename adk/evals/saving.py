@@ -39,13 +39,17 @@ async def case_of(runner: RunClient, checkpoint_id: str, name: str | None = None
         )
     feedback = await runner.feedback(checkpoint_id)
     case: dict[str, Any] = {"name": name or checkpoint_id, "inputs": shown_input(recording)}
+    not_empty = _expect("not_empty", empty=False)
     if recording.status not in ("completed", "interrupted"):
-        case["evaluators"] = [_expect("completes", completed=True)]
+        case["evaluators"] = [_expect("completes", completed=True), not_empty]
     elif feedback and rating_of(feedback) == "negative":
-        case["evaluators"] = [_expect("not_repeated", repeated=False)]
+        case["evaluators"] = [_expect("not_repeated", repeated=False), not_empty]
     else:
         output = text_if_reply(recording.output)
-        case["evaluators"] = [_expect("same_calls", same_calls=True)]
+        case["evaluators"] = [
+            _expect("same_calls", same_calls=True),
+            _expect("same_session", same_session=True),
+        ]
         # A model words its answer anew each time.
         has_model = (
             recording.kind == "agent" or recording.model_calls or recording.usage.total_tokens
@@ -55,6 +59,8 @@ async def case_of(runner: RunClient, checkpoint_id: str, name: str | None = None
             case["evaluators"].append("EqualsExpected")
         elif not has_model and recording.status == "completed":  # None stands for no expectation.
             case["evaluators"].append({"Equals": {"value": None}})
+        elif recording.status == "completed":
+            case["evaluators"].append(_expect("same_answer", same_answer=True))
     scores = [{"score": given.score, "comment": given.comment} for given in feedback]
     case["metadata"] = {"feedback": scores} if scores else {}
     case["metadata"]["recording"] = recording.model_dump()

@@ -11,7 +11,8 @@ from adk.stores.store import Status
 from graphflow.base.hints import listed
 from graphflow.messages.as_data import text_if_reply
 from graphflow.messages.usage import Usage
-from graphflow.values.display import to_display_json
+from graphflow.values.display import to_display_json, untagged
+from graphflow.values.loaded import HiddenByShape
 
 Handling = Literal["skipped", "ran", "kept"]
 _HANDLING = {"skipped": "not run", "ran": "ran", "kept": "given the recorded result"}
@@ -20,9 +21,9 @@ _MAX_SHOWN = 200  # characters
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CallDifference:
-    """A call that only the rehearsal made, only the recorded run, or each with other arguments."""
+    """A call that only one of the runs made, or each with other arguments or in another order."""
 
-    change: Literal["added", "missing", "changed"]
+    change: Literal["added", "missing", "changed", "moved"]
     kind: str
     name: str
     address: str
@@ -31,11 +32,15 @@ class CallDifference:
     after: Any = None
     """The same in the rehearsal."""
     handling: Handling | None = None
-    """What the rehearsal did with its call. None for one that is missing."""
+    """What the rehearsal did with its call. None for one that is missing or has moved."""
+    follows: str | None = None
+    """If it has moved, the name of a call that it used to precede."""
 
     def __str__(self) -> str:
         shown = [_brief(part) for part in (self.before, self.after) if part is not None]
         text = f"{self.change} {self.kind} {self.name} {' -> '.join(shown)}".rstrip()
+        if self.follows is not None:
+            return f"{text} (now after {self.follows})"
         return f"{text} ({_HANDLING[self.handling]})" if self.handling else text
 
 
@@ -50,6 +55,8 @@ class Rehearsal(Generic[Out_co]):
     cost: float | None
     """In US dollars, or None if a model has no price."""
     differences: tuple[CallDifference, ...]
+    session: Any = field(repr=False)
+    """The last values of `ctx.session`, as they would be stored."""
     stopped_at: str | None = None
     """The address of a step at which it had to stop, since that was not recorded."""
     not_tried: tuple[str, ...] = ()
@@ -106,6 +113,7 @@ class Rehearsal(Generic[Out_co]):
             yield f"  now: {_as_json(to_display_json(self.output))}"
         else:
             yield "output: the same"
+        yield from self._session_lines()
         if old.usage.total_tokens or self.usage.total_tokens:
             yield f"tokens: {_compared(old.usage.total_tokens, self.usage.total_tokens)}"
         if old.cost or self.cost:
@@ -121,6 +129,16 @@ class Rehearsal(Generic[Out_co]):
                 f"Stopped at {self.stopped_at!r}, which was not recorded. Mark it @pure if it has "
                 'no effects, name it in live= to run it, or pass on_changed="keep".'
             )
+
+    def _session_lines(self) -> Iterator[str]:
+        sessions = untagged(self.recording.session_at_end), untagged(self.session)
+        if comparable(sessions[0]) != comparable(sessions[1]):
+            yield "session:"
+            old, new = map(HiddenByShape().without_hidden, sessions)
+            for key in {**old, **new}:
+                was, now = (_brief(part[key]) if key in part else "unset" for part in (old, new))
+                if was != now:
+                    yield f"  {key}: {was} -> {now}"
 
 
 def _compared(before: object, after: object) -> str:

@@ -132,7 +132,7 @@ class Playback:
         return result
 
     def differences(self) -> Iterator[CallDifference]:
-        """The calls that were not recorded, and then the recorded ones that were not made."""
+        """The calls that were not recorded or have moved, and then those that were not made."""
         left = self._calls.not_made(self._served.values(), self._tried)
         for group, new in self._new.values():
             if unmade := left[group]:
@@ -140,6 +140,15 @@ class Playback:
             else:
                 yield new
         yield from self._approvals.values()
+        for address, call, other in self._calls.order.moved:
+            yield CallDifference(
+                change="moved",
+                kind=call.kind,
+                name=call.name,
+                address=address,
+                before=call.arguments,
+                follows=other.name,
+            )
         for call in (call for unmade in left.values() for call in unmade):
             yield CallDifference(
                 change="missing",

@@ -6,11 +6,12 @@ its address.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import Any
 
+from adk.runner.call_order import CallOrder
 from adk.runner.recording import INTERRUPTS, RecordedCall, comparable
 from graphflow.journal.address import nearest_in, parent_of, unnumbered, without_root
 from graphflow.runtime.core.step import Step
@@ -22,7 +23,8 @@ from graphflow.values.display import to_display_json
 class RecordedCalls:
     """The recorded calls. Each goes to one step, and again to a retry of that step."""
 
-    def __init__(self, calls: Iterable[RecordedCall]) -> None:
+    def __init__(self, calls: Sequence[RecordedCall]) -> None:
+        self.order = CallOrder(calls)
         self._groups: dict[str, list[RecordedCall]] = defaultdict(list)
         for call in calls:
             self._groups[group_of(call.kind, call.name, call.arguments, call.address)].append(call)
@@ -58,6 +60,7 @@ class RecordedCalls:
             for call in places.get(place, ()):
                 if id(call) not in self._taken:
                     self._taken.add(id(call))
+                    self.order.note(step, call)
                     self._given[step.address, key] = call
                     if call is places[place][-1]:
                         del places[place]

@@ -61,13 +61,20 @@ async def record(store: Store, checkpoint_id: str, prices: Mapping[str, Price]) 
         stop_reason=log.stop_reason(info.status),
         output=log.shown_output,
     )
+    if (last_session := log.last_session) != recording.session:
+        recording.last_session = last_session
+
+    async def read(reader: _Reader) -> list[RecordedCall]:
+        model_calls.extend(reader.read())
+        for position, place, child_id, digest in reversed(reader.child_runs):
+            child = _Reader(
+                recording, await RunLog.read(store, child_id), Conversation(), place, digest
+            )
+            reader.calls[position:position] = await read(child)
+        return reader.calls
+
     model_calls: list[CallUsage] = []
-    readers = [_Reader(recording, log, conversation, log.root_address)]
-    for reader in readers:
-        model_calls += reader.read()
-        for place, child_id, digest in reader.child_runs:
-            child = await RunLog.read(store, child_id)
-            readers.append(_Reader(recording, child, Conversation(), place, digest))
+    recording.calls = await read(_Reader(recording, log, conversation, log.root_address))
     if log.start["format"] == 1:  # It does not say which models spent its tokens.
         recording.usage = log.usage
     else:
@@ -94,8 +101,9 @@ class _Reader:
         self._place, self._cells = place, log.restore(conversation.cells).cells
         self._root = log.replay_tree() or ReplayNode()
         self._root.digest = digest
-        self.child_runs: list[tuple[str, str, str | None]] = []
-        """The address, the id and the digest of each child run that was placed elsewhere."""
+        self.calls: list[RecordedCall] = []
+        self.child_runs: list[tuple[int, str, str, str | None]] = []
+        """For each child run placed elsewhere: its index in `calls`, address, id, digest."""
         self._sources = SourceReader()
         self._unfinished: dict[str, Any] = {}
         self._updates: dict[str, list[tuple[int, str, Any]]] = defaultdict(list)
@@ -170,7 +178,7 @@ class _Reader:
         kind = self._log.start["kind"] if is_root(address) else (last or {}).get("kind", "")
         placed = children[PLACED].started if PLACED in children else None
         if placed and "run" in placed:
-            self.child_runs.append((at, placed["run"], node.digest))
+            self.child_runs.append((len(self.calls), at, placed["run"], node.digest))
 
         by_address, requested = False, None if is_run else self._model_call(address, node, kind)
         is_code = kind in _CODE and (is_fallback(address) or not is_reserved(leaf_of(address)))
@@ -179,11 +187,11 @@ class _Reader:
         # In format 1, a function that has not finished has no kind.
         may_be_durable = kind in ("function", "agent") or (node.started and not kind)
         if requested is not None:
-            recording.calls += self._tool_calls(address, node, requested)
+            self.calls += self._tool_calls(address, node, requested)
         elif may_be_durable and not all(map(is_reserved, children)):
             recording.durable.append(at)
         elif (is_code and not is_run and not is_twin) or kind in INTERRUPTS:
-            recording.calls.append(self._call(kind, address, node, state))
+            self.calls.append(self._call(kind, address, node, state))
             by_address = is_code and node.digest is None
 
         state = address if STATE in children else state

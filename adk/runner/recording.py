@@ -90,6 +90,7 @@ class Recording(_Data):
     memories: dict[str, str] = {}
     """The user's memories that a model was shown, by key."""
     calls: list[RecordedCall] = []
+    """Those that ran one after the other are in that order."""
     tools: list[str] = []
     """The names of the tools that its models were offered."""
     durable: list[str] = []
@@ -106,10 +107,17 @@ class Recording(_Data):
     stop_reason: str | None = None
     output: Any = None
     """As JSON data, without what its type hides."""
+    last_session: Any = None
+    """The last values of `ctx.session`, unless they are the first."""
     model_calls: int = 0
     usage: Usage = Usage()
     cost: float | None = None
     """In US dollars, or None if a model has no price."""
+
+    @property
+    def session_at_end(self) -> Any:
+        """The last values of `ctx.session`, as they were stored."""
+        return self.session if self.last_session is None else self.last_session
 
     @field_validator("version")
     @classmethod

@@ -24,6 +24,7 @@ from graphflow.base.clock import Clock, now_millis
 from graphflow.base.hints import suggest
 from graphflow.errors import CheckpointMismatchError, InvalidValueError
 from graphflow.journal.framing import FORMAT, encode
+from graphflow.journal.log import RunLog
 from graphflow.journal.records import ConversationEntry, StoredOption
 from graphflow.models.costs import Price
 from graphflow.runtime.core.replay import load
@@ -81,6 +82,7 @@ async def rehearse(
         result=result,
         cost=None if None in costs else sum(filter(None, costs), 0.0),
         differences=tuple(playback.differences()),
+        session=(await RunLog.read(client.store, id)).last_session,
         stopped_at=playback.stopped_at,
         not_tried=tuple(dict.fromkeys(call.name for call in not_tried)),
         tokens_not_tried=sum(call.tokens for call in not_tried),

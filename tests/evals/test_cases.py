@@ -49,7 +49,10 @@ async def test_the_tool_and_request_evaluators_read_our_spans_and_nobody_else_do
     with add_global_handlers(OpenTelemetryHandler(tracer_provider=provider)):
         [case] = (await evaluate(Runner(shop.agent), cases)).cases
 
-    assert [result.value for result in case.assertions.values()] == [True, *[True, False] * 4]
+    assert [result.value for result in case.assertions.values()] == [
+        *[True] * 3,
+        *[True, False] * 4,
+    ]
     assert case.scores["TrajectoryMatch"].value == 1
     assert case.metrics == {"requests": 2, "input_tokens": 10, "output_tokens": 2}
     spans = exported.get_finished_spans()

@@ -154,6 +154,7 @@ def test_the_differences_add_up(old, new):
     store = MemoryStore()
     runner(old, store).run_sync("Go", checkpoint_id="a")
     found = anyio.run(runner(new, store).rehearse, "a").differences
+    found = [call for call in found if call.change != "moved"]
     lost = [call.before["query"] for call in found if call.before]
     gained = [call.after["query"] for call in found if call.after]
     assert sorted(old + gained) == sorted(new[:4] + lost)

@@ -24,6 +24,7 @@ from pydantic_evals.reporting import EvaluationReport, ReportCase, ReportCaseFai
 
 from adk.evals.running.loading import Cases
 from adk.evals.running.recordings import recording_for
+from adk.evals.running.rewording import ModelWords, Rewording
 from adk.evals.saving import SPAN_PREFIX
 from adk.runner.differences import Rehearsal
 from adk.runner.options import RehearseOptions, check_options
@@ -207,10 +208,10 @@ class _CaseRehearsal(CaseLifecycle[Any, Any, Any]):
         handler = OpenTelemetryHandler(
             tracer_provider=self._provider, meter_provider=NoOpMeterProvider(), capture_content=True
         )
-        options = prepared.options.copy()
+        options, said = prepared.options.copy(), ModelWords()
         given = options.get("callbacks") or ()
         by_path = given if isinstance(given, Mapping) else {"": given}
-        options["callbacks"] = {**by_path, "": [handler, *by_path.get("", ())]}
+        options["callbacks"] = {**by_path, "": [handler, said, *by_path.get("", ())]}
         with self._provider.get_tracer("graphflow").start_as_current_span("rehearsal") as span:
             if not span.is_recording():
                 raise UsageError("Evaluators read spans. Unset OTEL_SDK_DISABLED for evals.")
@@ -218,14 +219,19 @@ class _CaseRehearsal(CaseLifecycle[Any, Any, Any]):
                 prepared.recording, **options
             )
             _check_ending(rehearsal)
-            same_calls = not rehearsal.differences
+            output = text_if_reply(to_display_json(rehearsal.output))
+            rewording = Rewording(rehearsal, prepared.runner.target.work.output_type, said.words)
+            same_calls, same_session = rewording.has_same_calls(), rewording.has_same_session()
             facts = {
                 "completed": rehearsal.status == "completed",
                 "same_calls": same_calls and not rehearsal.ending_changed,
-                "repeated": same_calls and not rehearsal.output_changed,
+                "same_answer": rewording.has_same_answer(),
+                "same_session": same_session,
+                "repeated": same_calls and same_session and not rehearsal.output_changed,
+                "empty": isinstance(output, str) and not output.strip(),
             }
             span.set_attributes({SPAN_PREFIX + name: fact for name, fact in facts.items()})
-        return text_if_reply(to_display_json(rehearsal.output))
+        return output
 
     async def prepare_context(
         self, ctx: EvaluatorContext[Any, Any, Any]
