@@ -10,7 +10,7 @@ cells. A snapshot is of no use once a later entry refers back to it or past it, 
 """
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NoReturn
@@ -27,6 +27,7 @@ from graphflow.messages.history import Splice, unsplice
 from graphflow.messages.message import Message
 from graphflow.messages.private import PRIVATE_TO, without_private
 from graphflow.values.codec import codec_for
+from graphflow.values.copying import copy_data
 from graphflow.values.delta import Data, Delta, patch
 from graphflow.values.schema import explain
 
@@ -83,6 +84,16 @@ class Conversation:
         self._cells_before: list[Cells] = []
         """The cells as they were before each entry, from the `first` on."""
         self._has_private = False
+        self._dicts: list[Mapping[str, Any]] = []
+        self._dicts_as_loaded: list[Mapping[str, Any]] = []
+
+    @property
+    def is_edited(self) -> bool:
+        """Whether users' code has changed a dict in one of the messages, which it is handed.
+
+        Comparing these costs far less than copying the messages for each turn.
+        """
+        return self._dicts != self._dicts_as_loaded
 
     @property
     def shared(self) -> list[Message]:
@@ -108,7 +119,9 @@ class Conversation:
         if length == 0:
             return cls(id)
         cached, found = recent_conversations.get(store, id), None
-        if cached and _can_grow_into(cached, length, whole):
+        if cached and cached.is_edited:
+            recent_conversations.forget(store, id)
+        elif cached and _can_grow_into(cached, length, whole):
             found = await _updated(store, cached, length)
             if found is None:
                 recent_conversations.forget(store, id)
@@ -176,6 +189,9 @@ class Conversation:
             changes=entry.get("cells", {}),
         )
         self._append(turn)
+        dicts = list(_dicts_in(turn))
+        self._dicts += dicts
+        self._dicts_as_loaded += map(copy_data, dicts)
 
     def _append(self, turn: Turn) -> None:
         self.turns.append(turn)
@@ -213,6 +229,14 @@ class Conversation:
 
 
 _NO_CONVERSATION = Conversation()
+
+
+def _dicts_in(turn: Turn) -> Iterator[Mapping[str, Any]]:
+    """The parts of its messages that can be edited."""
+    for message in (*turn.messages, *(turn.context or ())):
+        if isinstance(message, Message):
+            yield from (message.metadata, message.provider_data)
+            yield from (call.arguments for call in message.tool_calls + message.hosted_calls)
 
 
 def _can_grow_into(cached: Conversation, length: int | None, whole: bool) -> bool:

@@ -318,6 +318,22 @@ async def test_a_turn_fetches_only_what_is_new():
     assert (runner.store.entries, runner.store.fetched, len(result.messages)) == (2, 0, 14)
 
 
+async def test_editing_the_messages_that_were_returned_changes_no_later_turn():
+    @tool
+    async def find(order: dict[str, str]) -> str:
+        """Find an order."""
+        return "found"
+
+    model = ScriptedModel([tool_call("find", {"order": {"id": "A1"}}), "Yes.", "No.", "Bye."])
+    runner = Runner(ChatModelAgent(model=model, tools=[find]))
+    await runner.run("Find it.", **C)
+    (await runner.messages("c"))[1].tool_calls[0].arguments["order"]["id"] = "***"
+    result = await runner.run("More?", **C)
+    assert model.requests[-1].messages[1].tool_calls[0].arguments == {"order": {"id": "A1"}}
+    result.messages[0].metadata["shown"] = True
+    assert (await runner.messages("c"))[0].metadata == {}
+
+
 class CountingCommits(StoreWrapper):
     def __init__(self, store):
         self.inner, self.commits = store, 0
