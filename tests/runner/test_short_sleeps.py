@@ -1,6 +1,7 @@
 """A worker keeps a run through a short sleep, unless anything is better served by a pause."""
 
 import asyncio
+from functools import partial
 
 import anyio
 import pytest
@@ -69,6 +70,14 @@ async def limited(ctx: Context) -> None:
         await nap(ctx)
 
 
+deadline = partial(asyncio.timeout, 4)
+
+
+async def limited_by_a_helper(ctx: Context) -> None:
+    async with deadline():
+        await nap(ctx)
+
+
 async def nested(ctx: Context) -> None:
     await ctx.call(nap, timeout=4)
 
@@ -80,9 +89,10 @@ async def nested(ctx: Context) -> None:
         (nap, {}, {"concurrency": 1}, {}),
         (nap, {}, {}, {"timeout": 4}),
         (limited, {}, {}, {}),
+        (limited_by_a_helper, {}, {}, {}),
         (nested, {}, {}, {}),
     ],
-    ids=["a fake clock", "a full worker", "the run's timeout", "the code's own", "a step's"],
+    ids=["a fake clock", "a full worker", "a timeout", "the code's own", "a helper's", "a step's"],
 )
 async def test_it_pauses_where_waiting_would_cost_something(target, of_runner, of_worker, of_run):
     runner = Runner(target, **of_runner)

@@ -55,6 +55,10 @@ class CallStack:
         """Whether the running functions have one of these names in their own code."""
         return any(name in code.co_names for code in self.position().functions for name in names)
 
+    def may_be_in_with_block(self) -> bool:
+        """Whether the running functions have a `with` or an `async with` in their own code."""
+        return any(map(_has_with_block, self.position().functions))
+
     def is_from_outside_loops(self, value: object, deps: object, keys: Iterable[str]) -> bool:
         """Whether the code can name an object by `deps`, or a variable that no loop assigns.
 
@@ -137,6 +141,11 @@ class Round(NamedTuple):
     """The loop's variables."""
     filled: list[Any]
     """The objects that the loop may have filled from them, as in `request.to = name`."""
+
+
+@lru_cache(maxsize=4096)
+def _has_with_block(code: CodeType) -> bool:
+    return any(i.opname == "WITH_EXCEPT_START" for i in dis.get_instructions(code))
 
 
 @lru_cache(maxsize=4096)

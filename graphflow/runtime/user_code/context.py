@@ -56,8 +56,6 @@ B = TypeVar("B")
 C = TypeVar("C")
 T = TypeVar("T")
 Arm = Callable[["Context[Any, Any]"], Awaitable[T]]
-_TIME_LIMITS = ("timeout", "timeout_at", "wait_for", "fail_after", "move_on_after", "CancelScope")
-"""The names with which asyncio and anyio set one."""
 
 
 class WorkFactory(Protocol):
@@ -327,7 +325,9 @@ class Context(Generic[Deps, State]):
         return self._guard
 
     def _may_have_a_time_limit(self) -> bool:
-        return self._guard.call_stack.uses_any(_TIME_LIMITS)
+        """Any context manager may set one, or hold a lock or a connection that a pause frees."""
+        stack = self._guard.call_stack
+        return stack.may_be_in_with_block() or stack.uses_any(["wait_for"])
 
     def _emit(self, value: Any) -> bool:
         feed = self._step.run.events
