@@ -43,6 +43,25 @@ async def test_code_may_name_the_environments_own_server(api, server, monkeypatc
     assert SECRET in str(server.requests[0].headers)
 
 
+@pytest.mark.parametrize("api", [api for api in MODELS if api != "gemini"])
+async def test_a_header_from_the_environment_is_kept_out_of_errors(api, server, monkeypatch):
+    url_variable, key_variable = variables(api)
+    monkeypatch.setenv(url_variable, base_url(api, server.url))
+    monkeypatch.setenv(key_variable.replace("API_KEY", "CUSTOM_HEADERS"), f"X-Gateway: {SECRET}")
+    server.play(error(401, f"{SECRET} has expired"))
+    with pytest.raises(AuthenticationError, match="has expired") as caught:
+        await whole(MODELS[api]("m"))
+    assert SECRET not in "".join(traceback.format_exception(caught.value))
+
+
+async def test_an_account_from_a_windows_env_file_is_sent_trimmed(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
+    monkeypatch.setenv("OPENAI_ORG_ID", "org-1\r")
+    server.play("Hi")
+    await whole(OpenAIChatModel("m"))
+    assert server.requests[0].headers["openai-organization"] == "org-1"
+
+
 async def test_the_environments_server_gets_its_account_and_custom_headers(server, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
     monkeypatch.setenv("OPENAI_ORG_ID", "org-1")

@@ -139,17 +139,18 @@ class ServerConfig:
         self.query = dict(parse_qsl(parts.query, keep_blank_values=True))
         self._key_function = api_key if callable(api_key) else None
         self.rotates_key = callable(api_key)
-        self.key = _header_value(
+        self.key = header_value(
             "" if callable(api_key) else api_key, f"api_key (or {vendor.key_variable})"
         )
         self.headers = {
-            name.title(): _header_value(value, f"The header {name!r}")
+            name.title(): header_value(value, f"The header {name!r}")
             for name, value in headers.items()
         }
         user, password = unquote(parts.username or ""), unquote(parts.password or "")
         if user or password:
             login = b64encode(f"{user}:{password}".encode()).decode()
             self.headers.setdefault("Authorization", f"Basic {login}")
+        header_values = [*self.headers.values(), *vendor.environment_headers().values()]
         self._secrets = {
             self.key,
             password or user,
@@ -157,7 +158,7 @@ class ServerConfig:
             *keys_in_path(parts.path),
             # A server may echo a query value still encoded, or a token without "Bearer".
             *(pair.partition("=")[2] for pair in parts.query.split("&")),
-            *(value.rpartition(" ")[2] for value in self.headers.values()),
+            *(value.rpartition(" ")[2] for value in header_values),
         }
         self._requests: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
@@ -171,7 +172,7 @@ class ServerConfig:
         else:  # It may block while it fetches a token.
             result = await anyio.to_thread.run_sync(function, abandon_on_cancel=True)
             key = await maybe_await(result)
-        if key := _header_value(key, "What the api_key= function returns"):
+        if key := header_value(key, "What the api_key= function returns"):
             return key
         raise DefinitionError("The api_key= function returned an empty key.")
 
@@ -241,7 +242,8 @@ def _parse_url(url: str, vendor: Vendor) -> SplitResult:
     )
 
 
-def _header_value(given: Credential, what: str) -> str:
+def header_value(given: Credential, what: str) -> str:
+    """A setting as a header can carry it. Raises DefinitionError."""
     value = given.get_secret_value() if isinstance(given, SecretStr) else given
     if not isinstance(value, str):
         raise DefinitionError(f"{what} must be text, not {type(value).__name__}. Is it set?")

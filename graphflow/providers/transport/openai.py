@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import from_json
 
 from graphflow.providers.transport.clients import Clients, HttpPool
+from graphflow.providers.transport.config import header_value
 from graphflow.providers.transport.endpoint import Endpoint
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ class OpenAIEndpoint(Endpoint):
         headers = {}
         if config.uses_environment:
             for name, variable in _ACCOUNT_VARIABLES.items():
-                if value := os.environ.get(variable):
+                if value := header_value(os.environ.get(variable, ""), variable):
                     headers[name.title()] = value
             headers |= config.vendor.environment_headers()
         if config.rotates_key or not key:  # That header overrides only a fixed key.
