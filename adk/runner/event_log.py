@@ -1,8 +1,10 @@
 """The events that a worker keeps in memory of the runs that it drives."""
 
 from bisect import bisect_right
+from collections import deque
 from itertools import accumulate
 from typing import Any
+from weakref import ref
 
 import anyio
 
@@ -22,6 +24,8 @@ MAX_EVENT_BYTES = 64 * 1024 * 1024
 """The limit for the events of one run, and for those of all the runs that have stopped."""
 _EVENT_BYTES = 250  # Without the values in it.
 _KEPT_RUNS = 100
+_KEPT_TRACEBACKS = 5
+"""A traceback holds all the variables of a run's code, whose size cannot be told."""
 
 
 class _LatestEvents:
@@ -100,11 +104,16 @@ class KeptLogs:
         self.max_count = _KEPT_RUNS
         self._sizes: dict[EventLog, int] = {}
         self._size = 0
+        self._failed: deque[ref[EventLog]] = deque()
 
     def keep(self, log: EventLog) -> None:
         """Hold on to a log. The very last one is kept however large it is."""
         self._size += log.size - self._sizes.pop(log, 0)
         self._sizes[log] = log.size
+        if log.failure is not None and ref(log) not in self._failed:
+            self._failed.append(ref(log))
+            if len(self._failed) > _KEPT_TRACEBACKS and (oldest := self._failed.popleft()()):
+                _drop_tracebacks(oldest.failure)
         self.trim()
 
     def trim(self) -> None:
@@ -112,6 +121,16 @@ class KeptLogs:
         sizes = self._sizes
         while len(sizes) > self.max_count or (len(sizes) > 1 and self._size > MAX_EVENT_BYTES):
             self._size -= sizes.pop(next(iter(sizes)))
+
+
+def _drop_tracebacks(failure: BaseException | None) -> None:
+    """Let go of the frames of an exception and its causes. The worker has logged them."""
+    pending = [failure]
+    while pending:
+        if (error := pending.pop()) is not None and error.__traceback__ is not None:
+            error.__traceback__ = None
+            pending += error.__cause__, error.__context__
+            pending += error.exceptions if isinstance(error, BaseExceptionGroup) else ()
 
 
 def _size_of(event: Event) -> int:

@@ -99,12 +99,12 @@ async def test_a_node_and_a_tool_that_fell_back_say_so_after_a_restart_too():
         assert fell_back == ["c/broken", "c/agent/tools/broken"]
 
 
-async def test_a_journal_is_read_again_only_once_it_may_have_changed():
+async def test_a_journal_is_read_whole_only_once():
     class Counting(MemoryStore):
         reads = 0
 
         async def read(self, checkpoint_id, start=0):
-            self.reads += 1
+            self.reads += start == 0
             return await super().read(checkpoint_id, start)
 
     store = Counting()
@@ -118,7 +118,7 @@ async def test_a_journal_is_read_again_only_once_it_may_have_changed():
         before = store.reads
         assert (await get(client, "/runs/r"))["output"] == 4
         assert columns((await get(client, "/runs/r/steps"))["steps"], "output") == [(4,), (4,)]
-        assert store.reads == before + 1
+        assert store.reads == before
 
 
 async def test_the_step_that_failed_a_run_shows_but_not_a_steps_arguments():

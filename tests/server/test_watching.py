@@ -5,6 +5,7 @@ import os
 import tracemalloc
 from collections import Counter
 from contextlib import closing, suppress
+from functools import partial
 
 import anyio
 import pytest
@@ -16,7 +17,8 @@ from adk.wire.steps import StoredSteps
 from graphflow import Context, Message
 from graphflow.journal import log
 from graphflow.models import ChatModel
-from tests.server.support import echo, events_of, get, post, serving
+from graphflow.testing import FakeClock
+from tests.server.support import answer, echo, events_of, get, post, serving
 
 MB = 1_000_000
 
@@ -123,6 +125,29 @@ async def test_what_is_kept_of_stopped_runs_is_limited_in_bytes(held, store):
             await post(client, "/runs", {"checkpoint_id": str(number)})
         assert held() - before < 6 * MB  # Their outputs take 10 MB, in events and in snapshots.
         assert "step_finished" in [event["kind"] for event in await events_of(client, "19")]
+
+
+async def test_failed_runs_do_not_keep_their_variables(held, store, caplog):
+    async def fail() -> None:
+        pages = await large()
+        raise ValueError(len(pages))
+
+    caplog.set_level("CRITICAL", "graphflow")  # A captured record would hold its traceback.
+    async with serving(fail, store=store) as client:
+        await post(client, "/runs")
+        before = held()
+        for _ in range(20):
+            assert (await post(client, "/runs"))["error"]["type_name"] == "ValueError"
+        assert held() - before < 6 * MB  # Their variables take 10 MB.
+
+
+async def test_a_run_is_shown_as_it_stands_though_the_clock_stands_still():
+    async def twice(ctx: Context) -> int:
+        return await ctx.interrupt("First?", int) + await ctx.interrupt("Second?", int)
+
+    async with serving(twice, runner=partial(Runner, clock=FakeClock())) as client:
+        run = await answer(client, await post(client, "/runs"), 1)
+        assert run["interrupts"][0]["info"] == "Second?"
 
 
 async def test_the_events_of_one_run_are_limited_in_bytes(held):

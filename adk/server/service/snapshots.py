@@ -90,14 +90,15 @@ class SnapshotCache:
     async def _current(self, target: ServedTarget, id: str) -> RunSnapshot:
         store = target.runner.store
         info, cached = await store.info(id), self._snapshots.get(store, id)
-        # A deleted run may have had the same id.
-        if cached is not None and cached.info.created_at == info.created_at:
-            # Only a run's owner writes its journal, and a claim or a release changes its info.
-            if cached.info == info and info.status not in ("running", "crashed"):
-                return cached
-            if (log := await cached.log.caught_up(store)) is not None:
-                cached.advance(info, log)
-                return cached
+        # A deleted run may have had the same id. And a run may have gone on though its info is
+        # unchanged, since a clock may be coarse or stand still.
+        if (
+            cached is not None
+            and cached.info.created_at == info.created_at
+            and (log := await cached.log.caught_up(store)) is not None
+        ):
+            cached.advance(info, log)
+            return cached
         return RunSnapshot(target, info, await RunLog.read(store, id))
 
 
