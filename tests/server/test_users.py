@@ -347,6 +347,18 @@ async def test_the_conversation_of_a_target_that_is_not_served_stays_hidden(prun
         assert refusal(refused) == (404, "ConversationNotFoundError")
 
 
+@pytest.mark.parametrize("limits", [{"user_share": 0.001}])
+async def test_runs_in_a_short_sleep_count_against_no_limit(limits):
+    async def nap(ctx: Context) -> None:
+        await ctx.sleep(5)
+
+    async with serving(nap, auth=lambda request: "ann", **limits) as client:
+        for id in "abc":
+            assert (await client.post("/runs", json={"checkpoint_id": id})).status_code == 201
+            while not (await get(client, f"/runs/{id}"))["interrupts"]:
+                await anyio.sleep(0.001)
+
+
 async def test_one_user_cannot_take_all_the_runs_or_streams():
     gate, limits = anyio.Event(), {"concurrency": 8, "max_streams": 4, "user_share": 0.25}
     async with serving(gated, deps=gate, auth=auth, **limits) as client:

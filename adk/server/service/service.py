@@ -38,7 +38,13 @@ from adk.wire.runs import (
 )
 from graphflow.base.concurrency import task_group
 from graphflow.base.validate import Duration, check_counts, checked_id, checked_seconds
-from graphflow.errors import CheckpointMismatchError, DefinitionError, InvalidAnswerError
+from graphflow.errors import (
+    CheckpointMismatchError,
+    DefinitionError,
+    InvalidAnswerError,
+    StoreError,
+)
+from graphflow.journal.address import parent_of
 from graphflow.journal.log import RunLog
 from graphflow.journal.records import OnChanged
 from graphflow.runtime.observe.callbacks import CallbackHandler, checked_callbacks
@@ -272,18 +278,34 @@ class Service:
             raise _busy("TooManyRuns", f"{self._concurrency} runs", "concurrency")
         self._starting.append((id, user))
         try:
-            if user is not None and len((others | await self._active_runs(user)) - {id}) >= share:
+            if user is not None and await self._has_used_share(user, id, others, share):
                 raise _share_used("TooManyRuns", f"{share} runs")
             yield
         finally:
             self._starting.remove((id, user))
 
-    async def _active_runs(self, user: str) -> set[str]:
+    async def _has_used_share(self, user: str, id: str, starting: set[str], share: int) -> bool:
         """By the store, so that the runs on other servers and on a fleet's workers count too."""
         found = await self.client.store.find(
             statuses=("queued", "running"), user=user, limit=self._concurrency
         )
-        return {run.checkpoint_id for run in found if run.target in self.targets}
+        targets = {run.checkpoint_id: run.target for run in found if run.target in self.targets}
+        active = (starting | targets.keys()) - {id}
+        for other in active - starting:
+            if len(active) >= share and await self._is_asleep(self.targets[targets[other]], other):
+                active.remove(other)
+        return len(active) >= share
+
+    async def _is_asleep(self, target: ServedTarget, id: str) -> bool:
+        """Whether a run's own function sleeps. It may have the status "running" meanwhile."""
+        try:
+            log = await self.log(target, id)
+        except (CheckpointNotFoundError, StoreError):
+            return False
+        return any(
+            asked["kind"] == "timer" and parent_of(asked["address"]) == log.root_address
+            for asked in log.open_interrupts.values()
+        )
 
     def _share_of(self, limit: int) -> int:
         return math.ceil(limit * self._user_share)
