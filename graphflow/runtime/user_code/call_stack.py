@@ -108,7 +108,8 @@ class CallStack:
         waiting, awaited = [], self._body
         while isinstance(awaited, CoroutineType) and awaited.cr_frame is not None:
             waiting.append(awaited.cr_frame)
-            awaited = awaited.cr_await
+            # Python 3.12 may crash if a coroutine that is running is asked what it awaits.
+            awaited = None if awaited.cr_running else awaited.cr_await
         running, frame = [], inspect.currentframe()
         while frame is not None and frame.f_code is not self._supervisor:
             if frame.f_code.co_flags & _ASYNC:
