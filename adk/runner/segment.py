@@ -138,11 +138,15 @@ class Segment:
         """A number above those of any earlier segment's events, which are not stored."""
         return max(self._run.now() - int(self.claim.log.start["at"]), 0) * 1000
 
+    @property
+    def is_resume(self) -> bool:
+        """Whether the run had an owner before this one."""
+        return self.claim.log.end is not None or self.claim.before.status == "crashed"
+
     async def enqueue(self) -> None:
         """Release the run without running anything, for a worker to go on with."""
-        is_resume = self.claim.log.end is not None or self.claim.before.status == "crashed"
         await self._end_stopped(
-            requeue=True, before=self.claim.before.status if is_resume else None
+            requeue=True, before=self.claim.before.status if self.is_resume else None
         )
 
     async def drive(self) -> RunResult[Any]:

@@ -16,16 +16,17 @@ from adk.runner.opener import RunOpener
 from adk.runner.segment import Host, Segment
 from adk.runner.target import Target
 from adk.runner.worker import WorkerSetup
-from adk.stores.store import UNFINISHED, RunInfo, Status
+from adk.stores.store import UNFINISHED, Status
 from adk.temporal import schedules
 from adk.temporal.children.placement import FleetPlacement
 from adk.temporal.client import FleetWaker
+from adk.temporal.database.assignments import Standing
 from adk.temporal.database.feed import MESSAGES_CODEC, ErrorDetails, StopEntry, UnfitEntry
 from adk.temporal.database.limits import FleetLimits
 from adk.temporal.database.retry import OutageError
 from adk.temporal.fleet import Fleet
 from adk.temporal.publisher import EventPublisher, PublishingStore
-from adk.temporal.workflow import ACTIVITY, RunWorkflowInput
+from adk.temporal.workflow import ACTIVITY, BATCH_WORKFLOW, RunWorkflowInput
 from graphflow.base.concurrency import notes_of, task_group
 from graphflow.errors import CheckpointMismatchError, InvalidAnswerError
 from graphflow.journal.failures.describing import describe_failure
@@ -52,6 +53,8 @@ class SegmentActivity:
             async with task_group() as group:
                 group.start_soon(_heartbeat, input.takeover / 4)
                 due_in = await self._attempt(input)
+                if batch := _batch():
+                    await self._leave_batch(batch, input)
                 group.cancel_scope.cancel()
             return due_in
         except Exception as error:
@@ -62,8 +65,8 @@ class SegmentActivity:
 
     async def _attempt(self, input: RunWorkflowInput) -> float | None:
         id, attempt = input.checkpoint_id, activity.info().attempt
-        if attempt > 1:  # Temporal has given up on the last attempt, whose lease may still hold.
-            await self._fleet.expire_lease(id)
+        if attempt > 1:
+            await self._void_last_attempt(id)
         if input.schedule is not None:
             await self._start_scheduled(input.schedule, id)
         try:
@@ -87,6 +90,21 @@ class SegmentActivity:
             await self._fleet.feed.post(id, UnfitEntry(unfit=failure["error"], error=details))
             return _UNFIT_RETRY_SECONDS
 
+    async def _void_last_attempt(self, id: str) -> None:
+        """Temporal has given up on the last attempt, whose lease may still hold."""
+        with suppress(CheckpointNotFoundError):
+            if _is_ours(await self._fleet.assignments.standing(id)):
+                await self._fleet.expire_lease(id)
+
+    async def _leave_batch(self, batch: str, input: RunWorkflowInput) -> None:
+        """Give the run to its own workflow, which has passed over any wakes until now."""
+        fleet, id = self._fleet, input.checkpoint_id
+        with suppress(CheckpointNotFoundError):
+            if await fleet.assignments.leave_batch(id, batch):
+                run = await fleet.assignments.standing(id)
+                if _due_in(run, input.takeover, fleet.clock()) is not None:
+                    await self._waker.wake(id)
+
     async def _start_scheduled(self, schedule_id: str, id: str) -> None:
         if (schedule := await schedules.get(self._fleet, schedule_id)) is None:
             await schedules.drop_if_erased(self._fleet, schedule_id, activity.info().scheduled_time)
@@ -105,17 +123,16 @@ class SegmentActivity:
                 await segment.claim.undo()
                 await self._store.delete(id)
             else:
-                await self._fleet.hand_over(segment, activity.info().task_queue)
+                await self._fleet.enqueue(segment, activity.info().task_queue)
 
     async def _advance_if_due(self, id: str, takeover: float) -> float | None:
         fleet = self._fleet
-        if await fleet.queue_of(id) not in (None, activity.info().task_queue):
-            return None  # A resume has moved it to another pool.
-        run = await self._store.info(id)
+        if not _is_ours(run := await fleet.assignments.standing(id)):
+            return None
         is_due = _due_in(run, takeover, fleet.clock()) == 0
         stop = await self._run_segment(id, run.status) if is_due else None
-        run = await self._store.info(id)
-        if run.status not in UNFINISHED:
+        run = await fleet.assignments.standing(id)
+        if run.has_children and run.status not in UNFINISHED:
             await self._waker.cancel_children(id)
         await (fleet.feed.post(id, stop) if stop else fleet.announce_stop(id))
         return _due_in(run, takeover, fleet.clock())
@@ -190,7 +207,18 @@ async def _heartbeat(interval: float) -> None:
         activity.heartbeat()
 
 
-def _due_in(run: RunInfo, takeover: float, now: datetime) -> float | None:
+def _batch() -> str | None:
+    """The id of this activity's workflow, if that is a batch."""
+    info = activity.info()
+    return info.workflow_id if info.workflow_type == BATCH_WORKFLOW else None
+
+
+def _is_ours(run: Standing) -> bool:
+    """Whether the run is with this activity's workflow. A resume may move it to another pool."""
+    return run.queue in (None, activity.info().task_queue) and run.batch == _batch()
+
+
+def _due_in(run: Standing, takeover: float, now: datetime) -> float | None:
     if run.status in ("queued", "crashed"):
         return 0
     if run.status == "running":  # A client is checking its answers, or a local Runner has it.

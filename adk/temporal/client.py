@@ -31,7 +31,7 @@ class FleetWaker:
 
     async def wake(self, checkpoint_id: str) -> None:
         fleet = self._fleet
-        if (queue := await fleet.queue_of(checkpoint_id)) is None:
+        if (queue := (await fleet.assignments.standing(checkpoint_id)).queue) is None:
             target = (await fleet.retrying_store.info(checkpoint_id)).target
             queue = await fleet.queue(target, self._pools.get(target) or fleet.pool_of(target))
         await fleet.wake(checkpoint_id, queue)
@@ -47,7 +47,7 @@ class FleetWaker:
 
         If the parent is resumed, it resumes them.
         """
-        for child_id in await self._fleet.unfinished_children(checkpoint_id):
+        for child_id in await self._fleet.assignments.unfinished_children(checkpoint_id):
             with suppress(CheckpointNotFoundError):
                 await self.client().cancel(child_id)
 

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import anyio
 from temporalio import worker as temporal
 
-from adk.errors import TemporalError
+from adk.errors import CheckpointNotFoundError, TemporalError
 from adk.runner.call_options import unstorable_names
 from adk.runner.check import check_replay
 from adk.runner.handle import OpenReader
@@ -24,9 +25,9 @@ from adk.stores.store import Status
 from adk.temporal.activity import SegmentActivity
 from adk.temporal.children.child import target_for
 from adk.temporal.client import FleetWaker
-from adk.temporal.fleet import Fleet
+from adk.temporal.fleet import Fleet, own_workflow_id
 from adk.temporal.following import FeedReader, Follower, forward_event
-from adk.temporal.workflow import RunWorkflow
+from adk.temporal.workflow import BatchWorkflow, RunWorkflow
 from graphflow.base.concurrency import task_group
 from graphflow.base.validate import seconds
 from graphflow.errors import CheckpointMismatchError, StoreError, UsageError
@@ -79,7 +80,10 @@ class TemporalExecutor:
         follower = Follower(self.fleet, self.target, reader, on_event)
         follower.expect_stop_of(segment)
         with anyio.CancelScope(shield=True):
-            await reader.skip_to_next_segment()
+            if segment.is_resume:
+                await reader.skip_to_next_segment()
+            else:
+                reader.begin_new_run()
             await self.hand_over(segment)
         with segment.keeper.scope:  # Leaving a stream's block cancels this.
             result = await self._wait(follower, segment)
@@ -144,7 +148,7 @@ class TemporalDispatcher:
             temporal.Worker(
                 client,
                 task_queue=queue,
-                workflows=[RunWorkflow],
+                workflows=[RunWorkflow, BatchWorkflow],
                 activities=[SegmentActivity(fleet, target, pool, setup).advance],
                 max_concurrent_activities=setup.concurrency,
                 max_cached_workflows=0,  # A cached workflow's timers wait for its dead worker.
@@ -232,10 +236,24 @@ async def _reconcile(fleet: Fleet, target: str, default_queue: str) -> None:
                 )
                 # One page each time, so that a backlog neither hides a run nor floods Temporal.
                 cursors[status] = page[-1].cursor if len(page) == RECONCILE_PAGE else None
-                for run in page:
-                    queue = await fleet.queue_of(run.checkpoint_id) or default_queue
-                    if not await fleet.has_pending_task(run.checkpoint_id, queue):
-                        await fleet.wake(run.checkpoint_id, queue)
+                await _wake_forgotten(fleet, [run.checkpoint_id for run in page], default_queue)
             await fleet.feed.expire()
         except (StoreError, TemporalError) as error:
             logger.warning("A worker could not look for forgotten runs: %s", error)
+
+
+async def _wake_forgotten(fleet: Fleet, ids: list[str], default_queue: str) -> None:
+    busy: set[str] = set()  # Temporal is asked once for all the runs of a batch.
+    for id in ids:
+        with suppress(CheckpointNotFoundError):
+            run = await fleet.assignments.standing(id)
+            if run.status == "completed":
+                continue
+            queue = run.queue or default_queue
+            workflow_id = run.batch or own_workflow_id(id, queue)
+            if workflow_id in busy or await fleet.has_pending_task(workflow_id):
+                busy.add(workflow_id)
+                continue
+            if run.batch:
+                await fleet.assignments.leave_batch(id, run.batch)
+            await fleet.wake(id, queue)

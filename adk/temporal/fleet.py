@@ -1,9 +1,11 @@
 """A fleet: all the clients and workers that share one store and one Temporal namespace."""
 
 import hashlib
+import os
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from datetime import timedelta
+from functools import partial
 from typing import Any, TypedDict
 
 import anyio
@@ -12,15 +14,16 @@ from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError
 
-from adk.errors import CheckpointNotFoundError, TemporalError
+from adk.errors import TemporalError
 from adk.runner.options import check_options
 from adk.runner.segment import Segment
 from adk.stores.postgres.store import PostgresStore
-from adk.stores.store import UNFINISHED
-from adk.temporal.database.feed import Entries, FleetFeed
+from adk.temporal.database.assignments import Assignments
+from adk.temporal.database.feed import FleetFeed
 from adk.temporal.database.retry import RetryingStore, retry_store_call
 from adk.temporal.database.tables import FleetTables
-from adk.temporal.workflow import WAKE, WORKFLOW, RunWorkflowInput
+from adk.temporal.shared_call import SharedCall
+from adk.temporal.workflow import BATCH_WORKFLOW, WAKE, WORKFLOW, RunWorkflowInput
 from graphflow.base.clock import Clock, system_clock
 from graphflow.base.validate import Duration, checked_id, checked_seconds, seconds
 from graphflow.errors import DefinitionError
@@ -30,24 +33,9 @@ MAX_NAME_BYTES = 200
 _DEFAULT_TAKEOVER = 10  # seconds
 _RPC_TIMEOUT = timedelta(seconds=30)
 _SIGNALS_AT_ONCE = 8
-"""A burst of runs waits here, rather than time out in a busy service."""
-
-_ASSIGN = """
-    INSERT INTO fleet_queues
-    SELECT id, :queue, (SELECT id FROM runs WHERE checkpoint_id = :parent::text FOR KEY SHARE)
-    FROM runs WHERE checkpoint_id = :id
-    ON CONFLICT (run) DO UPDATE SET queue = :queue RETURNING parent
-"""
-_DELETE = "DELETE FROM runs WHERE checkpoint_id = :id RETURNING 1"
-_ASSIGNED = "SELECT queue FROM fleet_queues JOIN runs ON run = id WHERE checkpoint_id = :id"
-_CHILDREN = """
-    SELECT checkpoint_id FROM fleet_queues JOIN runs ON run = id
-    WHERE parent = (SELECT id FROM runs WHERE checkpoint_id = :id) AND status = ANY(:statuses)
-"""
-_STOPPED = """
-    SELECT CASE WHEN status NOT IN ('queued', 'running', 'crashed') THEN records END
-    FROM runs WHERE checkpoint_id = :id
-"""
+"""A burst of wakes waits here, rather than time out in a busy service."""
+_MAX_BATCH = 16
+"""Each run that ends makes a worker replay its batch's history, so a larger one would cost more."""
 
 
 class FleetOptions(TypedDict, total=False):
@@ -73,6 +61,7 @@ class Fleet:
         _check(store, options)
         self.store, self.retrying_store = store, RetryingStore(store)
         self.tables = FleetTables(store)
+        self.assignments = Assignments(self.tables)
         self.feed = FleetFeed(self.tables, store)
         self.placement = dict(options.get("placement", {}))
         self.takeover = seconds(options.get("takeover", _DEFAULT_TAKEOVER))
@@ -84,6 +73,7 @@ class Fleet:
             self._connection["target_host"] = address
         self._client: Client | None = None
         self._signal_slots: RunVar[anyio.Semaphore] = RunVar("signals")
+        self._starts: dict[str, SharedCall[str, None]] = {}
 
     async def connect(self) -> Client:
         """Open a new connection to Temporal."""
@@ -116,31 +106,30 @@ class Fleet:
         """The name of a target's task queue."""
         return f"graphflow-{await self.tables.fleet_id()}/{_fit_name(pool)}/{_fit_name(target)}"
 
-    async def queue_of(self, id: str) -> str | None:
-        """The queue that a run was last left to. A fork or a local Runner's run has none."""
-        return next((queue for (queue,) in await self._query(id, _ASSIGNED)), None)
-
-    async def assign_queue(self, id: str, queue: str, parent: str | None) -> None:
-        """Store the queue that a run's wakes go to, and the run that it is a child of."""
-        parents = await self._query(id, _ASSIGN, queue=queue, parent=parent)
-        if parent is not None and parents == [(None,)]:
-            # The parent was erased while it started this child, which has a copy of its data.
-            await self._query(id, _DELETE)
-            raise CheckpointNotFoundError(parent)
-
     async def hand_over(self, segment: Segment, queue: str, parent: str | None = None) -> None:
         """Leave a claimed run, with its answers, to the workers of a queue."""
-        id = segment.checkpoint_id
+        id, is_new = segment.checkpoint_id, not segment.is_resume
+        with anyio.CancelScope(shield=True):
+            await self.enqueue(segment, queue, parent)
+            async with self._translating_errors_for(id):
+                await (self._start if is_new else self._signal)(id, queue)
+
+    async def enqueue(self, segment: Segment, queue: str, parent: str | None = None) -> None:
+        """Release a claimed run as queued, and do not tell Temporal."""
         with anyio.CancelScope(shield=True):
             try:
-                await self.assign_queue(id, queue, parent)
+                await self.assignments.assign_queue(segment.checkpoint_id, queue, parent)
             finally:
                 await segment.enqueue()
-            await self.wake(id, queue)
 
-    async def has_pending_task(self, id: str, queue: str) -> bool:
-        """Whether Temporal has given a worker a task for the run, or is about to."""
-        workflow = (await self.client()).get_workflow_handle(_workflow_id(queue, id))
+    async def wake(self, id: str, queue: str) -> None:
+        """Have a worker look at a run."""
+        async with self._translating_errors_for(id):
+            await self._signal(id, queue)
+
+    async def has_pending_task(self, workflow_id: str) -> bool:
+        """Whether Temporal has given a worker a task of this workflow, or is about to."""
+        workflow = (await self.client()).get_workflow_handle(workflow_id)
         with suppress(RPCError):  # Most likely there is no such workflow.
             description = await workflow.describe(rpc_timeout=_RPC_TIMEOUT)
             state = description.raw_description
@@ -152,54 +141,51 @@ class Fleet:
         """Count a run's owner as dead, so that the next claim voids its writes."""
         await retry_store_call(self.tables.database.expire_lease, id)
 
-    async def unfinished_children(self, id: str) -> list[str]:
-        """The ids of a run's placed agents and tools that have not ended."""
-        return [child for (child,) in await self._query(id, _CHILDREN, statuses=list(UNFINISHED))]
-
     async def announce_stop(self, id: str) -> None:
         """Tell those who follow a run that it has stopped, if it has."""
-        if length := await self._stopped_at(id):
-            await self.feed.post(id, {"stop": length})
+        if (run := await self.assignments.standing(id)).has_stopped:
+            await self.feed.post(id, {"stop": run.length})
 
-    async def wait_for_entries(self, id: str, after: int) -> Entries:
-        """Wait for a run's next entries in the feed.
+    def _translating_errors_for(self, id: str) -> AbstractAsyncContextManager[None]:
+        return self.translating_errors(then=f" Run {id!r} is stored, and a worker will find it.")
 
-        Whoever stopped the run may have died before announcing that, or be a local Runner. So if
-        the run stays stopped for `takeover` with no entry, a "stop" entry is made up for it.
-        """
-        seen, since = None, anyio.current_time()
-        while not (entries := await self.feed.wait(id, after)):
-            if (length := await self._stopped_at(id)) != seen:
-                seen, since = length, anyio.current_time()
-            elif length and anyio.current_time() - since >= self.takeover:
-                return [(after, {"stop": length})]
-        return entries
-
-    async def _stopped_at(self, id: str) -> int | None:
-        """The length of a run's journal, unless it is going on."""
-        if not (rows := await self._query(id, _STOPPED)):
-            raise CheckpointNotFoundError(id)
-        length: int | None = rows[0][0]
-        return length
-
-    async def _query(self, id: str, sql: str, **values: Any) -> list[Any]:
-        return await retry_store_call(self.tables.rows, sql, key=id, id=id, **values)
-
-    async def wake(self, id: str, queue: str) -> None:
-        """Have a worker look at a run."""
+    async def _signal(self, id: str, queue: str) -> None:
+        """Wake a run's own workflow, and start one if none is open."""
         if (slots := self._signal_slots.get(None)) is None:
             self._signal_slots.set(slots := anyio.Semaphore(_SIGNALS_AT_ONCE))
-        then = f" Run {id!r} is stored, and a worker will find it."
-        async with slots, self.translating_errors(then=then):
-            await (await self.client()).start_workflow(
-                WORKFLOW,
-                RunWorkflowInput(id, self.takeover),
-                id=_workflow_id(queue, id),
-                task_queue=queue,
-                task_timeout=timedelta(seconds=min(self.takeover, 60)),
-                start_signal=WAKE,
-                rpc_timeout=_RPC_TIMEOUT,
-            )
+        async with slots:
+            input = RunWorkflowInput(id, self.takeover)
+            await self._start_workflow(WORKFLOW, input, own_workflow_id(id, queue), queue, WAKE)
+
+    async def _start(self, id: str, queue: str) -> None:
+        """Have a worker take a new run. Those that come during an earlier start form a batch."""
+        if queue not in self._starts:
+            # Temporal stores a batch's heartbeats in turn, and a short takeover makes many.
+            limit = min(_MAX_BATCH, int(2 * self.takeover))
+            self._starts[queue] = SharedCall(partial(self._start_all, queue), limit=limit)
+        await self._starts[queue](id)
+
+    async def _start_all(self, queue: str, ids: list[str]) -> None:
+        if len(ids) == 1:
+            await self._signal(ids[0], queue)
+            return
+        batch = f"{queue}#batch-{os.urandom(12).hex()}"
+        await self.assignments.join_batch(ids, queue, batch)
+        inputs = [RunWorkflowInput(id, self.takeover) for id in ids]
+        await self._start_workflow(BATCH_WORKFLOW, inputs, batch, queue)
+
+    async def _start_workflow(
+        self, name: str, input: object, workflow_id: str, queue: str, signal: str | None = None
+    ) -> None:
+        await (await self.client()).start_workflow(
+            name,
+            input,
+            id=workflow_id,
+            task_queue=queue,
+            task_timeout=timedelta(seconds=min(self.takeover, 60)),
+            start_signal=signal,
+            rpc_timeout=_RPC_TIMEOUT,
+        )
 
 
 def _check(store: PostgresStore, options: FleetOptions) -> None:
@@ -217,7 +203,8 @@ def _check(store: PostgresStore, options: FleetOptions) -> None:
         checked_id(pool, "A pool's name")
 
 
-def _workflow_id(queue: str, checkpoint_id: str) -> str:
+def own_workflow_id(checkpoint_id: str, queue: str) -> str:
+    """The id of the workflow that drives a run, unless that is in a batch."""
     return f"{queue}/{_fit_name(checkpoint_id, 2 * MAX_NAME_BYTES)}"
 
 

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import anyio
@@ -51,7 +52,8 @@ class FeedReader:
         if not self._has_caught_up:
             return await self.catch_up()
         if not self._fetched:
-            fetch = self._fleet.wait_for_entries if wait else self._fleet.feed.read
+            feed = self._fleet.feed
+            fetch = partial(feed.wait, patience=self._fleet.takeover) if wait else feed.read
             self._fetched.extend(await fetch(self.checkpoint_id, self.version))
         return self._take_in(*self._fetched.popleft()) if self._fetched else None
 
@@ -68,6 +70,10 @@ class FeedReader:
         """Pass over the entries so far, and any events that the last segment has yet to write."""
         self.version = await self._fleet.feed.last(self.checkpoint_id)
         self._has_caught_up = self._skips_events = True
+
+    def begin_new_run(self) -> None:
+        """Spare the first read, for a run that can have no entries yet."""
+        self._has_caught_up = True
 
     def error_for(self, result: RunResult[object]) -> Exception | None:
         if result.error is not None:

@@ -12,7 +12,7 @@ import anyio
 from adk.runner.cut_off import ATTEMPT_KINDS, discard_cut_off
 from adk.stores.store import Blobs, Ending, Lease, Store
 from adk.stores.wrapper import StoreWrapper
-from adk.temporal.database.feed import TICK, Entries, EventsEntry, FleetFeed, OpenEntry
+from adk.temporal.database.feed import OPEN, TICK, Entries, EventsEntry, FleetFeed
 from adk.temporal.database.packing import pack, unpack
 from graphflow.base.concurrency import Notifier
 from graphflow.errors import UnstorableValueError
@@ -27,7 +27,6 @@ from graphflow.runtime.observe.events import (
 from graphflow.runtime.observe.feed import EventFeed
 
 _MAX_BATCH = 5000
-_OPEN: OpenEntry = {"open": True}
 _PROGRESS_KINDS = {cls.kind for cls in (StepStarted, StepFinished, StepFailed, StepPaused)}
 """These only repeat what a run's history tells, and are not worth a second commit for each step."""
 
@@ -49,14 +48,17 @@ class EventPublisher:
 
     async def open(self, log: RunLog, lease: Lease, first_seq: int) -> None:
         """Go on from the last segment's events, and discard the text of cut-off model calls."""
-        opened = await self._feed.last(self._id, _OPEN)
+        if await self._feed.open_if_empty(lease):
+            self.events.skip_to(first_seq)
+            return
+        opened = await self._feed.last(self._id, OPEN)
         entries = await self._feed.read(self._id, opened) if opened else []
         earlier = _events_in(entries)
         self.events.skip_to(max([first_seq, *(seq for _, seq, *_ in earlier)]))
         batches = (entry for _, entry in reversed(entries) if "relayed" in entry)
         if last_batch := next(batches, None):
             self.relayed.update(last_batch["relayed"])
-        await self._feed.post(self._id, _OPEN, lease)
+        await self._feed.post(self._id, OPEN, lease)
         if self.relayed:
             await self._feed.post(self._id, {"relayed": self.relayed}, lease)
         attempts = (unpack(packed) for packed in earlier if packed[0] in ATTEMPT_KINDS)

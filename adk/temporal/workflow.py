@@ -1,9 +1,10 @@
-"""The workflow: it runs segments, and sleeps in between. It sees ids and times, never values.
+"""The workflows: they run segments, and sleep in between. They see ids and times, never values.
 
 Temporal replays this code against the histories of open workflows, so a change to the order of
 its commands needs `workflow.patched`.
 """
 
+import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -12,6 +13,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 
 WORKFLOW, ACTIVITY, WAKE = "graphflow.run", "graphflow.segment", "wake"
+BATCH_WORKFLOW = "graphflow.batch"
 
 _SEGMENTS_PER_HISTORY = 20
 """Workers cache no workflow, so each workflow task replays the history. This keeps it short."""
@@ -57,6 +59,23 @@ class RunWorkflow:
                 with suppress(TimeoutError):
                     await workflow.wait_condition(lambda: self._woken, timeout=due_in)
         workflow.continue_as_new(input)
+
+
+@workflow.defn(name=BATCH_WORKFLOW, sandboxed=False)
+class BatchWorkflow:
+    """Drives the first segments of several new runs, which saves most of a workflow's cost.
+
+    A run is with one workflow at a time, because an activity that is retried voids the run's lease,
+    and must not take it from another workflow's. So while the store lists a run in a batch, its own
+    workflow leaves it alone. The batch's activity first takes the run off that list, and then looks
+    whether it is due. Whoever makes a run due first stores that, and then wakes its own workflow.
+    At least one of the two therefore sees it.
+    """
+
+    @workflow.run
+    async def run(self, runs: list[RunWorkflowInput]) -> None:
+        """Drive the runs. Each activity leaves what remains to its run's own workflow."""
+        await asyncio.gather(*map(_segment, runs))
 
 
 async def _segment(input: RunWorkflowInput) -> float | None:

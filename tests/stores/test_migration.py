@@ -257,7 +257,7 @@ async def test_a_fleets_tables_go_on_working(open_store, old):
     fleet_id = old("add_child", "first", "child")
     fleet = Fleet(store := open_store(), {})
     assert repr(await fleet.tables.fleet_id()) == fleet_id
-    assert await fleet.unfinished_children("first") == ["child"]
+    assert await fleet.assignments.unfinished_children("first") == ["child"]
     await Runner(chat, store=store).send_event("child", "go", PHOTO)
     assert run_sql(open_store, "SELECT count(*) FROM {schema}.blobs") == [(1,)]
     await store.delete_conversation("talk")

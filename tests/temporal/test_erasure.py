@@ -7,6 +7,7 @@ from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
 from adk import CheckpointNotFoundError, Runner
+from adk.temporal.database.assignments import Assignments
 from adk.temporal.fleet import Fleet
 from graphflow import Context
 from tests.runner.support import Gate
@@ -56,8 +57,8 @@ async def test_a_child_that_is_stored_just_after_its_parent_was_erased_is_delete
     async def leave_out_of_conversation(run, *arguments, **options):
         return await create(replace(run, origin_conversation_id=None), *arguments, **options)
 
-    child, assign_queue = custom(run), Fleet.assign_queue
-    monkeypatch.setattr(Fleet, "assign_queue", erase_first)
+    child, assign_queue = custom(run), Assignments.assign_queue
+    monkeypatch.setattr(Assignments, "assign_queue", erase_first)
     runner = cluster.runner(parent, placement={"child": "far"})
     # As if the child were created after the erasure, which therefore does not find it.
     create = runner.store.create

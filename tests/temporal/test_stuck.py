@@ -19,7 +19,11 @@ async def die(*arguments, **options):
 
 
 @pytest.mark.parametrize(
-    "before", ["adk.temporal.fleet.Fleet.assign_queue", "temporalio.client.Client.start_workflow"]
+    "before",
+    [
+        "adk.temporal.database.assignments.Assignments.assign_queue",
+        "temporalio.client.Client.start_workflow",
+    ],
 )
 async def test_a_run_whose_client_died_in_the_hand_over_is_found(cluster, monkeypatch, before):
     runner = cluster.runner(echo, pool="far", takeover=1)

@@ -162,8 +162,11 @@ class Statements(ABC):
     def blobs(self, digests: Collection[str]) -> dict[str, bytes]: ...
 
     def info(self, checkpoint_id: str) -> RunInfo:
-        if found := self.find(RunQuery({"checkpoint_id": checkpoint_id})):
-            return found[0]
+        # Not by `find`, whose statement is planned anew for each call.
+        columns = f"{self._info_columns()}, wake_at, {self._reported_status()}"
+        sql = f"SELECT {columns} FROM runs WHERE checkpoint_id = :id"
+        if rows := self.rows(sql, id=checkpoint_id, **self._dead_owner_params(checkpoint_id)):
+            return self._run_info(rows[0])
         raise CheckpointNotFoundError(checkpoint_id)
 
     def find(self, query: RunQuery) -> list[RunInfo]:

@@ -38,6 +38,14 @@ CREATE TABLE fleet_slots (
 CREATE TABLE fleet_rates (name text PRIMARY KEY, next_start timestamptz NOT NULL);
 CREATE TABLE fleet_schedules (id text PRIMARY KEY, data bytea NOT NULL);
 """
+# Apart from the others, so that it is also added to a fleet that was made without it.
+_BATCHES = """
+CREATE TABLE fleet_batches (
+    run bigint PRIMARY KEY REFERENCES runs ON DELETE CASCADE,
+    queue text NOT NULL,
+    workflow text NOT NULL
+)
+"""
 
 
 class FleetTables:
@@ -69,4 +77,5 @@ class FleetTables:
                 f"{version}, and this Graphflow reads version {VERSION}. They were left as they "
                 "are; upgrade Graphflow"
             )
+        await self.database.ensure_tables("fleet_batches", _BATCHES)
         return str(id)
