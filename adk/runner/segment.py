@@ -143,6 +143,11 @@ class Segment:
         """Whether the run had an owner before this one."""
         return self.claim.log.end is not None or self.claim.before.status == "crashed"
 
+    @property
+    def is_asleep(self) -> bool:
+        """Whether the run is waiting through a short sleep."""
+        return self._durability.is_asleep
+
     async def enqueue(self) -> None:
         """Release the run without running anything, for a worker to go on with."""
         await self._end_stopped(

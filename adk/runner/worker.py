@@ -34,6 +34,11 @@ class RunningSegments:
     def __contains__(self, segment: Segment) -> bool:
         return segment in self._segments
 
+    @property
+    def awake(self) -> int:
+        """How many are not in a short sleep, which ends in a pause if their place is needed."""
+        return sum(not segment.is_asleep for segment in self._segments)
+
     def add(self, segment: Segment) -> None:
         """Count a segment from before it is driven."""
         self._segments.add(segment)
@@ -114,8 +119,8 @@ class Worker(Generic[Out_co]):
 
     @property
     def running(self) -> int:
-        """How many runs it is driving."""
-        return len(self._segments)
+        """How many runs it is driving, apart from those in a short sleep."""
+        return self._segments.awake
 
     async def start(self, value: Any = None, **options: Unpack[StartOptions]) -> RunHandle[Out_co]:
         """Store a new run, and return while it goes on."""

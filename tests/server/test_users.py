@@ -347,14 +347,18 @@ async def test_the_conversation_of_a_target_that_is_not_served_stays_hidden(prun
         assert refusal(refused) == (404, "ConversationNotFoundError")
 
 
-@pytest.mark.parametrize("limits", [{"user_share": 0.001}])
+@pytest.mark.parametrize("limits", [{"user_share": 0.001}, {"user_share": 1, "concurrency": 2}])
 async def test_runs_in_a_short_sleep_count_against_no_limit(limits):
     async def nap(ctx: Context) -> None:
         await ctx.sleep(5)
 
-    async with serving(nap, auth=lambda request: "ann", **limits) as client:
-        for id in "abc":
-            assert (await client.post("/runs", json={"checkpoint_id": id})).status_code == 201
+    async def doze(ctx: Context) -> None:
+        await nap(ctx)
+
+    async with serving(nap, doze, auth=lambda request: "ann", **limits) as client:
+        for id, target in [("a", "nap"), ("b", "doze"), ("c", "nap")]:
+            start = {"checkpoint_id": id, "target": target}
+            assert (await client.post("/runs", json=start)).status_code == 201
             while not (await get(client, f"/runs/{id}"))["interrupts"]:
                 await anyio.sleep(0.001)
 

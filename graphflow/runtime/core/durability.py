@@ -85,6 +85,8 @@ class Durability:
         self.user, self._source, self.on_restart = user, source, on_restart
         self.items, self.refuse_repeat, self.may_wait = items, refuse_repeat, may_wait
         self.on_changed, self.limits = on_changed, limits
+        self.is_asleep = False
+        """The run is waiting through a short sleep."""
         self.new_messages: list[Message] = []
         """The replies and tool results that have been recorded since `log` was read."""
         self.requests = RequestWriter(log.records, journal, conversation)

@@ -92,4 +92,8 @@ async def _wait(step: Step, durability: Durability, asked: AskedRecord) -> None:
     wake_at, now = asked.get("wake_at", math.inf), step.run.now
     while 0 < (seconds := (wake_at - now()) / 1000) <= _SHORT_SECONDS and durability.may_wait():
         await step.commit()
-        await anyio.sleep(min(seconds, _RECHECK_SECONDS))
+        durability.is_asleep = True
+        try:
+            await anyio.sleep(min(seconds, _RECHECK_SECONDS))
+        finally:
+            durability.is_asleep = False
