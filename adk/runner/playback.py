@@ -16,6 +16,7 @@ from adk.runner.node_inputs import NodeInputs
 from adk.runner.recorded_calls import RecordedCalls, group_of, path_of
 from adk.runner.recorded_updates import RecordedUpdates
 from adk.runner.recording import INTERRUPTS, RecordedCall, Recording, checksum, comparable
+from adk.runner.saved_replies import SavedReplies
 from graphflow.base.language import Phrase
 from graphflow.errors import UsageError
 from graphflow.journal.address import (
@@ -73,9 +74,18 @@ class Playback:
     Args:
         live: The names of the tools, steps and nodes that may run for real.
         keep_changed: A call whose input has changed gets the result of a recorded one of its name.
+        replies: Stands between the run and its models.
     """
 
-    def __init__(self, recording: Recording, live: Collection[str], *, keep_changed: bool) -> None:
+    def __init__(
+        self,
+        recording: Recording,
+        live: Collection[str],
+        *,
+        keep_changed: bool,
+        replies: SavedReplies | None,
+    ) -> None:
+        self._replies = replies
         self._recording, self._live, self._keep_changed = recording, live, keep_changed
         self._calls, self._node_inputs = RecordedCalls(recording.calls), NodeInputs(recording)
         self._updates = RecordedUpdates()
@@ -179,6 +189,8 @@ class Playback:
         work = unwrapped(step.work)
         if isinstance(work, ModelWork) and HOSTED_MCP not in self._live:
             _refuse_hosted_mcp(step, work.model, value)
+        if isinstance(work, ModelWork) and self._replies is not None:
+            return self._replies.ask(step, value)
         is_live = work.fn is not None and self._is_live(step)
         if is_live or work.kind == "model" or (work.fn is not None and is_pure(work.fn)):
             return step.work.perform(step, value)

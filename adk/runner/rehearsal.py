@@ -17,6 +17,7 @@ from adk.runner.opener import RunOpener
 from adk.runner.options import RehearseOptions, StartOptions, check_options
 from adk.runner.playback import HOSTED_MCP, Playback
 from adk.runner.recording import Recording
+from adk.runner.saved_replies import SavedReplies
 from adk.runner.segment import Host
 from adk.runner.target import Target
 from adk.stores.memory import MemoryStore
@@ -35,7 +36,11 @@ from graphflow.runtime.works.cells import SESSION_CODEC
 
 
 async def rehearse(
-    target: Target, recording: Recording, clock: Clock, options: RehearseOptions
+    target: Target,
+    recording: Recording,
+    clock: Clock,
+    options: RehearseOptions,
+    replies: SavedReplies | None = None,
 ) -> Rehearsal[Any]:
     """Run a recording's input through the target, and compare."""
     if options.get("on_changed") not in (None, "keep"):
@@ -50,7 +55,8 @@ async def rehearse(
         )
     prices = Price.table(options.get("prices"))
     live = checked_live(options.get("live") or (), target, recording)
-    playback = Playback(recording, live, keep_changed=options.get("on_changed") == "keep")
+    keep_changed = options.get("on_changed") == "keep"
+    playback = Playback(recording, live, keep_changed=keep_changed, replies=replies)
     id, client = f"rehearsal-{os.urandom(8).hex()}", RunClient(MemoryStore(), clock=clock)
     with unwrap_abort():
         value = load(target.inputs, recording.input, recording.target)

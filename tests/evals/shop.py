@@ -7,7 +7,7 @@ from pathlib import Path
 import anyio
 
 from adk import ChatModelAgent
-from graphflow import Chain, Context, Message, Usage, tool
+from graphflow import Chain, Context, Message, Usage, pure, tool
 from graphflow.testing import ScriptedModel, tool_call
 
 INSTRUCTION = "Refund orders."
@@ -58,6 +58,26 @@ def desk(instruction):
 
 agent = desk(INSTRUCTION)
 careful, loud, down = desk("Look orders up."), desk("Refund. Shout."), desk("Crash.")
+
+
+def from_a_file() -> str:
+    return Path(os.environ["INSTRUCTION_FILE"]).read_text()
+
+
+def delegate(request):
+    last = request.messages[-1]
+    return last.text if last.role == "tool" else tool_call("clerk", {"request": last.text})
+
+
+@pure
+def prompt(text: str) -> list[Message]:
+    return [Message.system(from_a_file()), Message.user(text)]
+
+
+reading = desk(lambda ctx: from_a_file())
+clerk = reading.as_tool(name="clerk", description="Ask.")
+delegating = ChatModelAgent(model=ScriptedModel(delegate), tools=[clerk])
+chain = Chain(str).then(prompt).then(ScriptedModel(reply)).compile()
 
 
 def double(number: int) -> int:

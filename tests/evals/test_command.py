@@ -65,6 +65,16 @@ def test_cases_run_side_by_side(graphflow):
     assert done.code == 0, done.out
 
 
+def interrupt(graphflow, *command):
+    """Press Ctrl-C as the model gets "Say c"."""
+    Path("stop.log").write_text("SIGINT Say c")
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # A job may ignore it.
+    try:
+        assert graphflow(*command).code == 130
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
 def edit(name, old, new):
     Path(name).write_text(Path(name).read_text().replace(old, new))
 
@@ -85,16 +95,38 @@ def test_it_goes_on_after_ctrl_c_with_what_has_not_changed(
     graphflow, taken, monkeypatch, change, paid_again
 ):
     Path("cases.yaml").write_text(THREE)
-    Path("stop.log").write_text("SIGINT Say c")
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # A job may ignore it.
-    try:
-        assert graphflow(*ONE_BY_ONE).code == 130
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    interrupt(graphflow, *ONE_BY_ONE)
     taken("paid")
     change(monkeypatch)
     graphflow(*ONE_BY_ONE)
     assert taken("paid") == [f"Say {word}" for word in f"{paid_again}c"]
+
+
+@pytest.mark.services
+@pytest.mark.parametrize("target", ["reading", "delegating", "chain"])
+@pytest.mark.parametrize(("instruction", "paid_again"), [("Be kind.", ""), ("Be brief.", "ab")])
+def test_an_instruction_from_outside_the_project_is_noticed_too(
+    graphflow, taken, monkeypatch, tmp_path_factory, target, instruction, paid_again
+):
+    (path := tmp_path_factory.mktemp("prompts") / "desk.txt").write_text("Be kind.")
+    monkeypatch.setenv("INSTRUCTION_FILE", str(path))
+    Path("cases.yaml").write_text("cases:\n" + "".join(f"- inputs: Say {w}\n" for w in "abc"))
+    command = "eval", f"shop:{target}", *ONE_BY_ONE[2:]
+    interrupt(graphflow, *command)
+    assert Path(".cases.yaml.progress").stat().st_mode & 0o077 == 0
+    taken("paid")
+    path.write_text(instruction)
+    assert graphflow(*command).code == 0
+    assert taken("paid") == [f"Say {word}" for word in f"{paid_again}c"]
+
+
+@pytest.mark.services
+def test_a_finished_case_does_not_run_its_live_tool_again(graphflow, taken):
+    Path("cases.yaml").write_text("cases:\n- inputs: Where is A1\n- inputs: Say c")
+    interrupt(graphflow, *ONE_BY_ONE, "--live", "refund")
+    taken("paid")
+    assert graphflow(*ONE_BY_ONE, "--live", "refund").code == 0
+    assert (taken("paid"), taken("effects")) == (["Say c"], ["refund A1"])
 
 
 @pytest.mark.services

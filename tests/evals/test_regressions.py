@@ -1,5 +1,6 @@
 """What the evaluators of a saved case take for a regression, and what they let pass."""
 
+import json
 import time
 import uuid
 from dataclasses import dataclass, field
@@ -97,10 +98,22 @@ async def test_the_free_text_of_a_typed_answer_may_be_reworded(fields):
         {"advice": []},
         {"parts": [2, 1]},
         {"tags": ["late"]},
+        {"id": str(uuid.UUID(int=1))},
     ],
 )
 async def test_the_rest_of_a_typed_answer_may_not_differ(fields):
     assert await failed(filing(), filing(**fields)) == ["same_answer"]
+
+
+@pytest.mark.parametrize(
+    ("now", "expected"), [({"reason": "货物\n延误了。"}, []), ({"urgent": True}, ["same_answer"])]
+)
+async def test_so_it_is_for_a_typed_model_node(now, expected):
+    def graph(fields):
+        model = ScriptedModel(lambda _: json.dumps(fields))
+        return Chain(str).then(model.with_output(Ticket)).compile()
+
+    assert await failed(graph({}), graph(now)) == expected
 
 
 async def test_text_that_code_picks_is_no_rewording():

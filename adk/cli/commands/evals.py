@@ -71,6 +71,7 @@ async def _run(args: Namespace, screen: Screen, baseline: Path) -> "Report":
     from adk.evals.running.loading import load_cases
     from adk.evals.running.progress import Progress, code_digest
     from adk.evals.running.rehearsing import prepare_cases, run_cases
+    from adk.runner.saved_replies import SavedReplies
 
     runner, place = Runner(load_target(args.target)), args.cases.resolve()
     cases = load_cases(args.cases, evaluators=[*map(load, args.evaluator)])
@@ -81,10 +82,10 @@ async def _run(args: Namespace, screen: Screen, baseline: Path) -> "Report":
 
     async def run(prepared: "PreparedCase") -> "CaseResult":
         nonlocal finished
-        earlier = progress.get(prepared)
-        result = earlier or await prepared.run()
+        earlier, replies = await progress.get(prepared), SavedReplies()
+        result = earlier or await prepared.run(replies)
         if not earlier:
-            progress.put(prepared, result)
+            progress.put(prepared, result, replies)
         finished += 1
         note = " (from the interrupted eval)" if earlier else ""
         screen.note(f"[{finished}/{len(prepared_cases)}] {prepared.name}{note}", "dim")
@@ -95,7 +96,7 @@ async def _run(args: Namespace, screen: Screen, baseline: Path) -> "Report":
         if args.model is not None:
             options["options"] = [model_named(args.model)]
         prepared_cases = prepare_cases(runner, cases, options)
-        if progress and not any(map(progress.get, prepared_cases)):
+        if progress and not any(prepared in progress for prepared in prepared_cases):
             screen.note("The files or settings have changed since the interrupted eval.", "dim")
         report = await run_cases(cases, prepared_cases, run, args.concurrency)
     progress.clear()

@@ -1,15 +1,18 @@
 """The results of an eval that has not finished, so that it can go on without paying again.
 
 A result is kept under a digest of its case and of all that the code may depend on. Nobody can tell
-which files and variables an application reads, so any change to one counts.
+which files and variables an application reads, so any change to one counts. An instruction may also
+come from elsewhere, such as a database, so a case has to repeat itself on its saved replies too.
 """
 
 import hashlib
+import json
 import os
 import re
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,7 @@ from pydantic_core import PydanticSerializationError, to_json
 from pydantic_evals.reporting import ReportCase, ReportCaseAdapter
 
 from adk.evals.running.rehearsing import CaseResult, PreparedCase
+from adk.runner.saved_replies import SavedReplies
 
 _TERMINAL_VARIABLES = re.compile(
     r"_|SHLVL|OLDPWD|COLUMNS|LINES|WINDOWID|STY|GPG_TTY|(I?TERM|TMUX|SSH|XDG_SESSION|VSCODE|WT_).*"
@@ -30,26 +34,35 @@ class Progress:
 
     def __init__(self, path: Path, code: str) -> None:
         self._path, self._code = path, code
-        self._results: dict[bytes, ReportCase[Any, Any, Any]] = {}
+        self._results: dict[bytes, tuple[ReportCase[Any, Any, Any], SavedReplies]] = {}
         for line in path.read_bytes().split(b"\n") if path.exists() else ():
-            key, _, result = line.partition(b" ")
             with suppress(ValueError):
-                self._results[key] = ReportCaseAdapter.validate_json(result)
+                key, result, replies = line.split(b"\t")
+                saved = SavedReplies(json.loads(replies))
+                self._results[key] = ReportCaseAdapter.validate_json(result), saved
 
     def __len__(self) -> int:
         return len(self._results)
 
-    def get(self, prepared: PreparedCase) -> ReportCase[Any, Any, Any] | None:
-        """The result that this case has had with this code."""
-        return self._results.get(self._key(prepared))
+    def __contains__(self, prepared: PreparedCase) -> bool:
+        return self._key(prepared) in self._results
 
-    def put(self, prepared: PreparedCase, result: CaseResult) -> None:
+    async def get(self, prepared: PreparedCase) -> ReportCase[Any, Any, Any] | None:
+        """The result that this case has had with this code, if it would have that again."""
+        saved = self._results.get(self._key(prepared))
+        return saved[0] if saved and await prepared.would_repeat(*saved) else None
+
+    def put(self, prepared: PreparedCase, result: CaseResult, replies: SavedReplies) -> None:
         """Keep a result. A crash may not happen again, so it is not kept."""
         if isinstance(result, ReportCase) and not result.evaluator_failures:
             # An eval has to work in a folder that is read-only, too.
-            with suppress(OSError, PydanticSerializationError), self._path.open("ab") as file:
+            with (
+                suppress(OSError, PydanticSerializationError),
+                open(self._path, "ab", opener=partial(os.open, mode=0o600)) as file,
+            ):
                 data = ReportCaseAdapter.dump_json(result, fallback=repr)
-                file.write(b"\n%b %b" % (self._key(prepared), data))
+                said = json.dumps(replies.by_request).encode()
+                file.write(b"\n%b\t%b\t%b" % (self._key(prepared), data, said))
 
     def clear(self) -> None:
         """Forget the results, so that the next eval asks the model again."""

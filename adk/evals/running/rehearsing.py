@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Unpack
 
 import anyio
@@ -28,9 +28,11 @@ from adk.evals.running.rewording import ModelWords, Rewording
 from adk.evals.saving import SPAN_PREFIX
 from adk.runner.differences import Rehearsal
 from adk.runner.options import RehearseOptions, check_options
-from adk.runner.recording import Recording
-from adk.runner.rehearsal import checked_live, checked_options
+from adk.runner.playback import HOSTED_MCP
+from adk.runner.recording import Recording, comparable
+from adk.runner.rehearsal import checked_live, checked_options, rehearse
 from adk.runner.runner import BaseRunner
+from adk.runner.saved_replies import SavedReplies
 from adk.runner.target import Target
 from graphflow.base.concurrency import task_group
 from graphflow.base.validate import check_counts
@@ -75,9 +77,30 @@ class PreparedCase:
     runner: BaseRunner[Any]
     options: RehearseOptions
 
-    async def run(self) -> CaseResult:
+    async def rehearse(
+        self, options: RehearseOptions, replies: SavedReplies | None
+    ) -> Rehearsal[Any]:
+        """Rehearse the case's recording."""
+        runner = self.runner
+        return await rehearse(runner.target, self.recording, runner.clock, options, replies)
+
+    async def would_repeat(self, result: ReportCase[Any, Any, Any], replies: SavedReplies) -> bool:
+        """Whether it still sends the requests that got these replies, and makes the same of them.
+
+        No model is asked and nothing is live, so it can tell only as far as the first live call.
+        """
+        options: RehearseOptions = {**self.options, "live": []}
+        if HOSTED_MCP in (live := [*(self.options.get("live") or ())]):
+            options["live"] = [HOSTED_MCP]
+        rehearsal = await self.rehearse(options, replace(replies, is_closed=True))
+        if any(call.name in live for call in rehearsal.unrecorded):
+            return True
+        is_same = comparable(_output_of(rehearsal)) == comparable(result.output)
+        return is_same and rehearsal.status != "failed"
+
+    async def run(self, replies: SavedReplies | None = None) -> CaseResult:
         """Rehearse the case and evaluate it. The result leaves out the recording."""
-        lifecycle = _CaseRehearsal(self)
+        lifecycle = _CaseRehearsal(self, replies)
         alone = Cases(name=self.name, cases=[self.case])
         report = await alone.evaluate(
             lifecycle.rehearse, progress=False, lifecycle=lambda _: lifecycle
@@ -197,8 +220,9 @@ class _CaseRehearsal(CaseLifecycle[Any, Any, Any]):
 
     _rehearsal: Rehearsal[Any]
 
-    def __init__(self, prepared: PreparedCase) -> None:
+    def __init__(self, prepared: PreparedCase, replies: SavedReplies | None) -> None:
         super().__init__(prepared.case)
+        self._replies = replies
         self._prepared, self._spans = prepared, InMemorySpanExporter()
         self._provider = TracerProvider(sampler=ALWAYS_ON, shutdown_on_exit=False)
         self._provider.add_span_processor(SimpleSpanProcessor(self._spans))
@@ -215,11 +239,9 @@ class _CaseRehearsal(CaseLifecycle[Any, Any, Any]):
         with self._provider.get_tracer("graphflow").start_as_current_span("rehearsal") as span:
             if not span.is_recording():
                 raise UsageError("Evaluators read spans. Unset OTEL_SDK_DISABLED for evals.")
-            rehearsal = self._rehearsal = await prepared.runner.rehearse(
-                prepared.recording, **options
-            )
+            rehearsal = self._rehearsal = await prepared.rehearse(options, self._replies)
             _check_ending(rehearsal)
-            output = text_if_reply(to_display_json(rehearsal.output))
+            output = _output_of(rehearsal)
             rewording = Rewording(rehearsal, prepared.runner.target.work.output_type, said.words)
             same_calls, same_session = rewording.has_same_calls(), rewording.has_same_session()
             facts = {
@@ -249,8 +271,23 @@ class _CaseRehearsal(CaseLifecycle[Any, Any, Any]):
             ctx.attributes[DIFFERENCES] = str(rehearsal)
         elif rehearsal.unrecorded:
             ctx.attributes[DIFFERENCES] = "\n".join(map(str, rehearsal.unrecorded))
-        # pydantic-evals reads only the global provider, and takes other spans only by this field.
-        return replace(ctx, _span_tree=tree)
+        parts = {part.name: getattr(ctx, part.name) for part in fields(ctx)}
+        return _ContextWithSpans(**parts, spans=tree)
+
+
+@dataclass(kw_only=True)
+class _ContextWithSpans(EvaluatorContext[Any, Any, Any]):
+    """pydantic-evals' own context has only the spans of the global provider."""
+
+    spans: SpanTree = field(repr=False)
+
+    @property
+    def span_tree(self) -> SpanTree:
+        return self.spans
+
+
+def _output_of(rehearsal: Rehearsal[Any]) -> Any:
+    return text_if_reply(to_display_json(rehearsal.output))
 
 
 def _check_ending(rehearsal: Rehearsal[Any]) -> None:

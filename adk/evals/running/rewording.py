@@ -31,6 +31,8 @@ from graphflow.values.plain import schema_nodes
 
 _LABEL = re.compile(r"[!-~]*[\w%)]", re.ASCII)
 """A single word, code or address, which does not end as a sentence does."""
+_JSON_ESCAPES = re.compile(r"(?:\\[bfnrt]|\\u[0-9a-fA-F]{4})+")
+"""A typed answer may be JSON within a reply's text."""
 _RECENT = 3600  # seconds
 
 
@@ -43,7 +45,9 @@ class ModelWords(CallbackHandler):
     def on_end(self, info: StepInfo, output: Any, token: Any) -> None:
         if info.kind == "model":
             texts = (part for part in walk(to_display_json(output), set()) if type(part) is str)
-            self.words |= _words_in(" ".join(texts))
+            text = " ".join(texts)
+            unescaped = _JSON_ESCAPES.sub(lambda found: json.loads(f'"{found[0]}"'), text)
+            self.words |= _words_in(text) | _words_in(unescaped)
 
 
 class Rewording:
@@ -110,7 +114,9 @@ class Rewording:
     def _is_fresh(self, old: Data, new: Data) -> bool:
         """Whether both are what differs in every run: its time, or an id that it has made."""
         with suppress(ValueError, TypeError, AttributeError):
-            return UUID(old) != UUID(new) and old not in self._input + self._results
+            if UUID(old) != UUID(new):
+                is_given = new in self._input or new in self._results
+                return not (is_given or _words_in(new) <= self._words)
         with suppress(ValueError, TypeError, OverflowError):
             then, now = (
                 datetime.fromisoformat(value).timestamp() if isinstance(value, str) else value
