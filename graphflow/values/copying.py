@@ -143,6 +143,8 @@ class Copier:
             return False
         columns = {name: column_of(rows, name) for name in names}
         columns = {name: column for name, column in columns.items() if not _is_flat(column)}
+        if not columns and _is_frozen(cls):
+            return True  # Nothing in them can change.
         if any(any(map(is_resource, column)) for column in columns.values()):
             return False
         copies = dict(zip(map(id, items), _from_rows(cls, rows, items), strict=True))
@@ -200,6 +202,13 @@ def _from_rows(cls: type, rows: list[Row], originals: list[Any]) -> list[Any]:
     if issubclass(cls, BaseModel):
         return new_models(cls, rows, map(attrgetter("__pydantic_fields_set__"), originals))
     return rows if cls is dict else new_records(cls, rows)
+
+
+def _is_frozen(cls: Any) -> bool:
+    if issubclass(cls, BaseModel):
+        return bool(cls.model_config.get("frozen"))
+    options = vars(cls).get("__dataclass_params__")  # A subclass takes further attributes.
+    return options is not None and bool(options.frozen)
 
 
 @lru_cache(maxsize=1024)

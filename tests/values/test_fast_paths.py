@@ -252,6 +252,26 @@ def test_a_long_list_of_records_is_copied_as_a_tuple_of_them_is(cls, oddity):
         assert items[0].model_fields_set == quick[0][2].model_fields_set == {"part"}
 
 
+@dataclasses.dataclass(frozen=True)
+class Frozen:
+    part: Any
+
+
+class FrozenModel(BaseModel, frozen=True):
+    part: Any
+
+
+@pytest.mark.parametrize("cls", [Frozen, FrozenModel])
+def test_frozen_records_are_copied_only_if_they_hold_what_can_change(cls):
+    items = [cls(part=number) for number in range(MANY)]
+    copied = copy_data(items)
+    assert copied is not items
+    assert copied[0] is items[0]
+    items.append(cls(part=[]))
+    copy_data(items)[-1].part.append(1)
+    assert items[-1].part == []
+
+
 @given(JSON, JSON, st.sampled_from([1, 1.0, True]), st.booleans())
 def test_long_lists_are_identical_if_their_json_is(shared, copied, number, reorder):
     old = [{"a": shared, "b": [{"c": 1, "d": copied}]} for _ in range(MANY)]
