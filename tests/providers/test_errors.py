@@ -10,7 +10,9 @@ from contextlib import suppress
 from copy import deepcopy
 from datetime import timedelta
 from email.utils import formatdate
+from functools import partial
 
+import httpx2
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -324,3 +326,19 @@ async def test_a_secret_str_is_sent_and_its_echo_is_hidden(server):
 async def test_what_is_no_request_is_named(server, ask, given):
     with pytest.raises(InvalidValueError, match=r"ModelRequest\(\[Message.user"):
         await ask(connect("chat", server), given)
+
+
+async def test_a_status_that_a_hook_of_the_http_client_raises_is_typed_too(server):
+    async def refuse(response):
+        response.raise_for_status()
+
+    client = partial(httpx2.AsyncClient, event_hooks={"response": [refuse]})
+    server.play(error(429, message="Slow down"))
+    model = OpenAIChatModel("m", base_url=base_url("chat", server.url), http_client=client)
+    await failure(whole(model), RateLimitError)
+
+
+async def test_an_error_keeps_its_code_beside_half_an_emoji(server):
+    server.play(error(400, message="Near \ud83d", code="context_length_exceeded"))
+    model = OpenAIChatModel("m", base_url=base_url("chat", server.url))
+    assert str(await failure(whole(model), ContextTooLongError)).encode()

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
+from graphflow.messages.text import well_formed
 from graphflow.models.errors import (
     AuthenticationError,
     BadRequestError,
@@ -87,14 +88,14 @@ class ProviderErrorBody:
             inner = body["error"]
             body = inner if isinstance(inner, dict) else {"message": inner, **body}
         if not isinstance(body, dict):
-            return cls(str(body or ""), status=status)
+            return cls(well_formed(str(body or "")), status=status)
         codes = tuple(str(body[key]) for key in ("code", "type") if body.get(key))
         implied = (
             int(code) if re.fullmatch(r"[45]\d\d", code) else _STATUS_OF_CODE.get(code)
             for code in codes
         )
         message = body.get("message") or body.get("detail") or body
-        return cls(str(message), codes, status or next(filter(None, implied), None))
+        return cls(well_formed(str(message)), codes, status or next(filter(None, implied), None))
 
     @property
     def error_class(self) -> type[ModelError]:

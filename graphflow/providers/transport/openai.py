@@ -4,12 +4,11 @@ A request is a plain POST, so it needs the SDK only if the user brings a client.
 defines hundreds of pydantic models, which takes longer than all the rest of a program's start.
 """
 
+import json
 import os
 from contextlib import aclosing
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
-
-from pydantic_core import from_json
 
 from graphflow.providers.transport.clients import Clients, HttpPool
 from graphflow.providers.transport.config import header_value
@@ -80,22 +79,24 @@ class OpenAIEndpoint(Endpoint):
                 return response
             async with aclosing(response):
                 await response.aread()
+        except httpx2.HTTPStatusError as error:  # A hook of the user's client has left no body.
+            raise _status_error(error.response, "") from None
         except httpx2.RequestError as error:
             import openai
 
             is_timeout = isinstance(error, httpx2.TimeoutException)
             error_class = openai.APITimeoutError if is_timeout else openai.APIConnectionError
             raise error_class(request=request) from error
-        raise _status_error(response)
+        raise _status_error(response, response.text)
 
 
-def _status_error(response: "httpx2.Response") -> Exception:
+def _status_error(response: "httpx2.Response", text: str) -> Exception:
     import openai
 
     try:
-        body = from_json(response.text)
-    except ValueError:
-        body = response.text.strip()
+        body = json.loads(text)
+    except (ValueError, RecursionError):
+        body = text.strip()
     body = body.get("error", body) if isinstance(body, dict) else body
     status = response.status_code
     error_class = {
