@@ -294,3 +294,23 @@ async def test_a_callback_of_the_garbage_collector_is_not_the_codes_effect():
         assert (await runner.rehearse("a")).output == "paid"
     finally:
         gc.callbacks.remove(callback)
+
+
+async def test_nor_is_the_clean_up_of_a_generator_that_other_code_has_dropped():
+    def rows(cycle):
+        try:
+            yield
+        finally:
+            act()
+
+    async def job(ctx: Context, cents: int) -> str:
+        held.clear()
+        gc.collect()
+        return await ctx.step("pay", pay, cents)
+
+    runner, held = Runner(job), []
+    await runner.run(5, checkpoint_id="a")
+    held.append([])
+    held[0].append(rows(held[0]))
+    next(held[0][0])
+    assert (await runner.rehearse("a")).output == "paid"

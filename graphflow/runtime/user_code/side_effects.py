@@ -9,6 +9,7 @@ from a write, so both count.
 import gc
 import io
 import sys
+import threading
 import types
 from collections.abc import Awaitable, Callable, Generator, Iterator
 from contextvars import ContextVar
@@ -69,6 +70,18 @@ active_watch: ContextVar["SideEffectWatch | None"] = ContextVar("active_watch", 
 """The nearest one. The tasks and threads that its code starts inherit it."""
 
 
+class _Collector(threading.local):
+    """The garbage collector, which cleans up after other code in the middle of any code."""
+
+    is_running = False
+
+    def __call__(self, phase: str, _: object) -> None:
+        self.is_running = phase == "start"
+
+
+_collector = _Collector()
+
+
 class SideEffectWatch:
     """Watches the users' code that runs in `step` itself."""
 
@@ -81,6 +94,8 @@ class SideEffectWatch:
         self.step = step
         self._own_packages = {_package_of_function(unwrapped(step.work).fn)} - _GRAPHFLOW
         """Those of the application, which may be installed as a library is."""
+        if _collector not in gc.callbacks:
+            gc.callbacks.append(_collector)
 
     def before_effect(self, frame: types.FrameType) -> None:
         """Is called just before each call that may have an effect. It may raise to prevent it."""
@@ -120,7 +135,7 @@ class SideEffectWatch:
             active_watch.reset(token)
 
     def _on_event(self, frame: types.FrameType, event: str, function: Any) -> None:
-        if current_step.get() is not self.step:
+        if current_step.get() is not self.step or _collector.is_running:
             return
         if event == "call":
             module, name = _module_of(frame), frame.f_code.co_name
