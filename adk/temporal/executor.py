@@ -79,12 +79,18 @@ class TemporalExecutor:
         reader = FeedReader(self.fleet, segment.checkpoint_id, 0 if segment.events else math.inf)
         follower = Follower(self.fleet, self.target, reader, on_event)
         follower.expect_stop_of(segment)
-        with anyio.CancelScope(shield=True):
-            if segment.is_resume:
-                await reader.skip_to_next_segment()
-            else:
-                reader.begin_new_run()
-            await self.hand_over(segment)
+        try:
+            with anyio.CancelScope(shield=True):
+                if segment.is_resume:
+                    await reader.skip_to_next_segment()
+                else:
+                    reader.begin_new_run()
+                await self.hand_over(segment)
+        except anyio.get_cancelled_exc_class():  # No shield holds off asyncio's own `Task.cancel`.
+            if segment.claim.ended is None:
+                await segment.claim.undo()
+            await follower.cancel_run(self.opener.client)
+            raise
         with segment.keeper.scope:  # Leaving a stream's block cancels this.
             result = await self._wait(follower, segment)
             if segment.events is not None and result.status == "interrupted":

@@ -26,7 +26,7 @@ from adk.temporal.shared_call import SharedCall
 from adk.temporal.workflow import BATCH_WORKFLOW, WAKE, WORKFLOW, RunWorkflowInput
 from graphflow.base.clock import Clock, system_clock
 from graphflow.base.validate import Duration, checked_id, checked_seconds, seconds
-from graphflow.errors import DefinitionError
+from graphflow.errors import DefinitionError, StoreError
 
 DEFAULT_POOL = "default"
 MAX_NAME_BYTES = 200
@@ -170,9 +170,15 @@ class Fleet:
             await self._signal(ids[0], queue)
             return
         batch = f"{queue}#batch-{os.urandom(12).hex()}"
-        await self.assignments.join_batch(ids, queue, batch)
         inputs = [RunWorkflowInput(id, self.takeover) for id in ids]
-        await self._start_workflow(BATCH_WORKFLOW, inputs, batch, queue)
+        try:
+            await self.assignments.join_batch(ids, queue, batch)
+            await self._start_workflow(BATCH_WORKFLOW, inputs, batch, queue)
+        except BaseException:
+            # The callers try again, and a run's own workflow would pass over it while it is listed.
+            with anyio.CancelScope(shield=True), suppress(StoreError):
+                await self.assignments.drop_batch(ids, batch)
+            raise
 
     async def _start_workflow(
         self, name: str, input: object, workflow_id: str, queue: str, signal: str | None = None

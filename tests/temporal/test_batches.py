@@ -5,8 +5,10 @@ import asyncio
 import anyio
 import pytest
 from temporalio.client import Client
+from temporalio.service import RPCError, RPCStatusCode
 
 from adk.temporal.fleet import Fleet
+from adk.temporal.workflow import BATCH_WORKFLOW
 from graphflow import Context
 from tests.runner.support import answer, echo, until_status
 from tests.stores.support import eventually
@@ -123,3 +125,33 @@ async def test_a_resume_takes_a_run_from_a_batch_that_no_worker_serves(cluster, 
     async with runner.worker():
         assert (await runner.resume("a")).output == "a"
     assert (await outcome(runner, "b")).status == "cancelled"
+
+
+@pytest.mark.parametrize("fault", ["refusal", "cancel"])
+async def test_a_batch_that_fails_to_start_holds_no_run_back(cluster, monkeypatch, fault):
+    send, batch = Client.start_workflow, []
+
+    async def are_queued():
+        return len(await runner.list_runs(status="queued")) == len(tasks)
+
+    async def start_workflow(client, name, input, **options):
+        if not batch:
+            await eventually(are_queued)
+            await anyio.sleep(0.2)
+        if name == BATCH_WORKFLOW and not batch:
+            batch.extend(run.checkpoint_id for run in input)
+            if fault == "refusal":
+                raise RPCError("busy", RPCStatusCode.RESOURCE_EXHAUSTED, b"")
+            asyncio.current_task().cancel()
+        await send(client, name, input, **options)
+
+    monkeypatch.setattr(Client, "start_workflow", start_workflow)
+    runner = cluster.runner(echo, takeover=NO_RESCUE)
+    tasks = {id: asyncio.create_task(runner.run(id, checkpoint_id=id)) for id in "abc"}
+    await until(lambda: batch)
+    if fault == "cancel":
+        await asyncio.wait([tasks.pop(batch[0])])
+        assert await runner.status(batch[0]) == "cancelled"
+    async with runner.worker():
+        await until(lambda: all(task.done() for task in tasks.values()), patience=30)
+    assert [task.result().output for task in tasks.values()] == list(tasks)

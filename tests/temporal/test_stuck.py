@@ -38,6 +38,31 @@ async def test_a_run_whose_client_died_in_the_hand_over_is_found(cluster, monkey
         assert [(await outcome(runner, id)).output for id in "abc"] == list("abc")
 
 
+@pytest.mark.parametrize(
+    "during",
+    [
+        "adk.temporal.database.feed.FleetFeed.last",
+        "adk.temporal.database.assignments.Assignments.assign_queue",
+    ],
+)
+async def test_a_task_that_is_cancelled_in_the_hand_over_cancels_its_run(
+    cluster, monkeypatch, during
+):
+    async def be_cancelled(*arguments):
+        asyncio.current_task().cancel()
+        await asyncio.sleep(1)
+
+    async def job(ctx: Context) -> None:
+        await ctx.interrupt("go?")
+
+    paused = await Runner(job, store=cluster.store).run(checkpoint_id="a")
+    runner = cluster.runner(job)
+    monkeypatch.setattr(during, be_cancelled)
+    await asyncio.wait([task := asyncio.create_task(answer(runner, paused, True))])
+    assert task.cancelled()
+    assert await runner.status("a") == "cancelled"
+
+
 async def test_a_stop_that_nobody_announces_is_noticed(cluster):
     async def job(ctx: Context) -> None:
         await ctx.wait_for_event("go")

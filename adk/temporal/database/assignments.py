@@ -100,6 +100,10 @@ class Assignments:
         """Give a run to its own workflow. Return False if it is deleted or has completed."""
         return id in await retry_store_call(self._departures, (id, batch))
 
+    async def drop_batch(self, ids: list[str], batch: str) -> None:
+        """Give all the runs of a batch to their own workflows."""
+        await self._leave_batches([(id, batch) for id in ids])
+
     async def _read_standings(self, ids: list[str]) -> dict[str, Standing]:
         rows = await self._tables.rows(_STANDING, ids=ids)
         return {id: Standing(*facts) for id, *facts in rows}
