@@ -55,6 +55,9 @@ FRAGMENT = "~"
 STOP_WORD = "."
 """The prefix of a stop word. These are kept, since they tell `turn_on` from `turn_off`."""
 
+_ROUNDING = 1e-9
+"""A margin for the rounding errors in a sum of scores."""
+
 _STOP_WORDS = frozenset(
     """
     a an the this that these those some any each all both few more most other such same own no
@@ -272,17 +275,19 @@ class KeywordIndex:
             if term in self._counts
         }
         # The rarest terms come first. Once the rest weigh too little to earn a text a place, they
-        # only reorder the texts that were found, which saves reading the holders of common terms.
+        # only reorder the texts that still can, which saves reading the holders of common terms.
         finders = sorted(filter(weights.__contains__, significant), key=lambda term: -weights[term])
         scores: defaultdict[str, float] = defaultdict(float)
         rest, is_settled = sum(weights.values()), False
-        for term in finders:
-            if not is_settled and limit <= len(scores) <= len(self._counts[term]):
-                is_settled = heapq.nlargest(limit, scores.values())[-1] > rest
+        for term in [*finders, *filter(weights.__contains__, others)]:
+            is_settled |= term in others
+            if limit <= len(scores) and (is_settled or len(scores) <= len(self._counts[term])):
+                needed = heapq.nlargest(limit, scores.values())[-1] - rest - _ROUNDING
+                if needed > 0:
+                    hopeful = {key: score for key, score in scores.items() if score >= needed}
+                    scores, is_settled = defaultdict(float, hopeful), True
             self._add_scores(term, weights[term], scores, scores.keys() if is_settled else among)
             rest -= weights[term]
-        for term in filter(weights.__contains__, others):
-            self._add_scores(term, weights[term], scores, scores.keys())
         best = heapq.nsmallest(limit, [(-score, key) for key, score in scores.items()])
         return {key: -score for score, key in best}
 
