@@ -30,14 +30,9 @@ def services():
         yield services
 
 
+@pytest.mark.services  # These sleep, serve or store megabytes.
 @pytest.mark.parametrize(
-    "kind",
-    [
-        # These sleep, serve or store megabytes.
-        pytest.param(name, marks=[pytest.mark.services] if kind.alone else [])
-        for name, kind in KINDS.items()
-        if name not in COLD and not kind.needs
-    ],
+    "kind", [name for name, kind in KINDS.items() if name not in COLD and not kind.needs]
 )
 async def test_a_workload_passes_its_own_check(kind, services):
     size = 1 if kind in ("images", "files") else 3

@@ -80,6 +80,7 @@ async def finish_released_run(store, name, run, unbroken):
         assert said(await runner.messages(id)) == said(conversation)
 
 
+@pytest.mark.services  # On SQLite too, since it takes half a minute.
 @pytest.mark.timeout(600)
 async def test_released_runs_finish_as_unbroken_ones_do(open_store, subtests):
     store, programs = store_released_runs(open_store)

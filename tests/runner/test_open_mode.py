@@ -46,6 +46,7 @@ WRITING = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:codecs.open")  # Python 3.14 deprecates it.
 @pytest.mark.parametrize("call", READING + WRITING)
 async def test_a_file_is_opened_only_for_reading(call, tmp_path, monkeypatch):
     names = {"Path": Path, "READ": READ, "WRITE": WRITE}
