@@ -401,6 +401,12 @@ async def test_a_file_of_the_release_opens(tmp_path):
     assert [chunk.text for chunk in await index.get(["pets#1", "pets#2", "gone"])] == ["Rain."]
 
 
+async def collect_garbage():
+    """A worker thread holds on to its last job for a moment, and with it the run and the index."""
+    await anyio.to_thread.run_sync(int)
+    gc.collect()
+
+
 def process(store, how, new_index=None):
     index, other = new_index() if new_index else DocumentIndex(), DocumentIndex()
 
@@ -433,7 +439,7 @@ def process(store, how, new_index=None):
 async def test_a_resume_refuses_an_index_that_lost_its_documents_until_it_is_filled(how):
     store = MemoryStore()
     (interrupt,) = (await process(store, how)[0].run(checkpoint_id="a")).interrupts
-    gc.collect()
+    await collect_garbage()
     runner, index = process(store, how)
     with pytest.raises(UsageError, match="Give the index a path"):
         await runner.resume("a", {interrupt.id: True})
@@ -448,7 +454,7 @@ async def test_a_resume_elsewhere_goes_on_with_a_shared_index(reopen, how):
     await index.add([Document("Earlier.")])
     (interrupt,) = (await runner.run(checkpoint_id="a")).interrupts
     del runner, index
-    gc.collect()
+    await collect_garbage()
     runner, _ = process(store, how, reopen)
     assert (await runner.resume("a", {interrupt.id: True})).output == ["cat"]
 
@@ -493,7 +499,7 @@ async def test_a_resume_refuses_a_partly_filled_index_whose_line_a_deploy_has_ch
     runner = librarian(store, lambda ctx: ctx.deps)
     (interrupt,) = (await runner.run(checkpoint_id="a", deps=before)).interrupts
     del runner, before
-    gc.collect()
+    await collect_garbage()
     runner, after = librarian(store, lambda ctx: ctx.deps), DocumentIndex(embedder=None)
     await after.add([Document("At start-up.")])
     with pytest.raises(UsageError, match="Give the index a path"):
@@ -509,7 +515,7 @@ async def test_a_resume_refuses_an_empty_index_that_is_made_on_first_use(opens_f
     (first,), (second,) = [(await runner.run(checkpoint_id=id)).interrupts for id in "ab"]
     assert (await runner.resume("b", {second.id: True})).output == ["cat"]
     shared.cache_clear()
-    gc.collect()
+    await collect_garbage()
     with pytest.raises(UsageError, match="Give the index a path"):
         await runner.resume("a", {first.id: True})
 
@@ -528,7 +534,7 @@ async def test_a_resume_does_not_miss_an_index_that_ended_with_its_step():
 
     runner = Runner(answer)
     (interrupt,) = (await runner.run(checkpoint_id="a")).interrupts
-    gc.collect()
+    await collect_garbage()
     assert (await runner.resume("a", {interrupt.id: True})).output == ["cat"]
 
 
