@@ -94,8 +94,10 @@ class NodeLowering:
         for given in vertex.inputs or ():
             if given.source is None or given.origin != "" or given.target:
                 takes_whole = False
-        fields = {given.target: (given.source, given.origin) for given in vertex.inputs or ()}
-        is_plain = takes_whole and parts.output_key is None
+        wiring = None
+        if not takes_whole or parts.output_key is not None:
+            fields = {given.target: (given.source, given.origin) for given in vertex.inputs or ()}
+            wiring = parts.input_key, fields, parts.output_key
         node = PlanNode(
             vertex.index,
             vertex.name,
@@ -107,7 +109,7 @@ class NodeLowering:
             self._inputs,
             takes_whole,
             parts.output_key is None,
-            None if is_plain else (parts.input_key, fields, parts.output_key),
+            wiring,
         )
         return node, stages
 

@@ -97,7 +97,7 @@ def position_of(place: Place) -> int:
 
 def conversation_index(place: Place) -> int:
     """The index in the conversation of the message at a place. It is negative for a record."""
-    return -1 - (place if isinstance(place, int) else int(place[0]))
+    return -1 - position_of(place)
 
 
 def quote(reply: Message, prefix: str) -> Message:
